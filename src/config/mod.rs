@@ -1,0 +1,74 @@
+//! The resolved settings: what flags, the environment and config files come to.
+
+pub mod duration;
+mod process;
+mod servers;
+mod task;
+mod template;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use process::{Listen, Log, LogFile, LogFormat, Process, State, Syslog};
+pub use servers::{Connection, Consul, Nomad, Retry, Tls, Token, Vault, VaultLogin};
+pub use task::{Command, Inherit, LockPlace, Restart, RestartLock, Task};
+pub use template::{Destination, EnvFormat, GoOptions, OnChange, Source, Syntax, Template, Window};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config {
+    /// Stop after the first generation.
+    pub once: bool,
+    /// What becomes of the output.
+    pub delivery: Delivery,
+    pub templates: Vec<Template>,
+    pub task: Option<Task>,
+    /// Variables without which there is no generation.
+    pub require: Vec<String>,
+    pub damping: Damping,
+    /// The most that a restart, signal or command is put off, at random.
+    pub splay: Duration,
+    /// How long to wait for the first generation.
+    pub timeout: Option<Duration>,
+    /// A file that answers in place of the servers.
+    pub data: Option<PathBuf>,
+    pub consul: Consul,
+    pub nomad: Nomad,
+    pub vault: Vault,
+    pub state: Option<State>,
+    pub listen: Option<Listen>,
+    pub log: Log,
+    pub process: Process,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Delivery {
+    /// Write each destination, and print the templates that have none if there is no task to take them.
+    #[default]
+    Write,
+    /// Print every output under its destination's name, and write and run nothing.
+    Dry,
+    /// Print how the destinations would change, and write and run nothing.
+    Diff,
+    /// Print what the templates read as a data file, and write and run nothing.
+    Snapshot { with_secrets: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Damping {
+    /// How long an instance that appears already passing must keep passing.
+    pub rise: Duration,
+    /// How long an instance must keep failing.
+    pub fall: Duration,
+    /// How long the last instances stay, and how long an empty answer is doubted after an upset.
+    pub hold: Duration,
+}
+
+impl Damping {
+    pub const OFF: Self = Self { rise: Duration::ZERO, fall: Duration::ZERO, hold: Duration::ZERO };
+}
+
+impl Default for Damping {
+    fn default() -> Self {
+        Self { rise: Duration::from_secs(2), fall: Duration::from_secs(2), hold: Duration::from_secs(60) }
+    }
+}

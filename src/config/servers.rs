@@ -1,0 +1,128 @@
+//! How to reach Consul, Nomad and Vault.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// What the three servers have in common.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Connection {
+    /// `host:port`, an `http://` or `https://` URL, or `unix://PATH`. Unset: the server's usual local address.
+    pub address: Option<String>,
+    pub token: Option<Token>,
+    /// Reread when it changes. Wins over `token`.
+    pub token_file: Option<PathBuf>,
+    /// `user` or `user:password`.
+    pub basic_auth: Option<Token>,
+    pub tls: Tls,
+    /// For queries that name none.
+    pub namespace: Option<String>,
+    /// Unset: the server's own default budget.
+    pub max_connections: Option<usize>,
+    pub retry: Retry,
+}
+
+/// How a failed request is repeated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retry {
+    /// After this many failed retries in a row, becalm gives up and exits. Unset: never.
+    pub attempts: Option<u32>,
+    /// The first pause, and the longest. Unset: the source's own.
+    pub backoff: Option<Duration>,
+    pub max_backoff: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tls {
+    /// Whether an address with no scheme means HTTPS.
+    pub enabled: bool,
+    pub skip_verify: bool,
+    pub ca_file: Option<PathBuf>,
+    pub ca_folder: Option<PathBuf>,
+    /// Certificates in PEM form, given in place of a file.
+    pub ca_pem: Option<String>,
+    pub cert_file: Option<PathBuf>,
+    /// Unset: the key is in `cert_file`.
+    pub key_file: Option<PathBuf>,
+    pub server_name: Option<String>,
+}
+
+/// A credential. It has no `Display`, and its `Debug` form hides it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Token(String);
+
+impl Token {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(..)")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Consul {
+    pub connection: Connection,
+    /// How far behind the leader a follower's answer may be. Zero: always ask the leader.
+    pub max_stale: Duration,
+    /// How long the server may hold a blocking query.
+    pub wait: Duration,
+}
+
+impl Default for Consul {
+    fn default() -> Self {
+        Self { connection: Connection::default(), max_stale: Duration::from_secs(2), wait: Duration::from_secs(60) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Nomad {
+    pub connection: Connection,
+    /// For queries that name none.
+    pub region: Option<String>,
+    /// The task's secrets folder, where the Task API socket and the workload identity are.
+    pub secrets_dir: Option<PathBuf>,
+    /// How often an allocation's check results are read.
+    pub poll: Duration,
+    /// Treat a denial of check results as a refusal, instead of listing the instances unfiltered.
+    pub require_checks: bool,
+}
+
+impl Default for Nomad {
+    fn default() -> Self {
+        let poll = Duration::from_secs(1);
+        Self { connection: Connection::default(), region: None, secrets_dir: None, poll, require_checks: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Vault {
+    pub connection: Connection,
+    /// How often a secret without a lease is reread.
+    pub poll: Duration,
+    /// The token is a wrapper around the real one.
+    pub unwrap_token: bool,
+    pub renew_token: bool,
+    pub login: Option<VaultLogin>,
+}
+
+impl Default for Vault {
+    fn default() -> Self {
+        let poll = Duration::from_secs(60);
+        Self { connection: Connection::default(), poll, unwrap_token: false, renew_token: true, login: None }
+    }
+}
+
+/// How becalm gets a token of its own. `mount` is the auth method's path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VaultLogin {
+    AppRole { mount: String, role_id: Token, secret_id: Option<Token>, secret_id_file: Option<PathBuf> },
+    Jwt { mount: String, role: Option<String>, jwt: Option<Token>, jwt_file: Option<PathBuf> },
+}

@@ -1,0 +1,155 @@
+//! One template: where it comes from, where it goes, and what follows a change.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use super::Command;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template {
+    pub source: Source,
+    pub syntax: Syntax,
+    /// Set if the output is an env file: how it is written.
+    pub env: Option<EnvFormat>,
+    pub destination: Option<Destination>,
+    /// For an env template, what a change in its variables does.
+    pub on_change: OnChange,
+    pub command: Option<Command>,
+    pub validate: Option<Command>,
+    /// Unset: by what follows the change.
+    pub settle: Option<Window>,
+    /// Unset: the config's.
+    pub splay: Option<Duration>,
+    /// End becalm when the template fails, instead of keeping its last good output.
+    pub error_fatal: bool,
+    pub go: GoOptions,
+}
+
+impl Template {
+    pub fn new(source: Source) -> Self {
+        let syntax = match &source {
+            Source::File(path) => Syntax::of(path),
+            Source::Inline { .. } => Syntax::Go,
+        };
+        Self {
+            source,
+            syntax,
+            env: None,
+            destination: None,
+            on_change: OnChange::Restart,
+            command: None,
+            validate: None,
+            settle: None,
+            splay: None,
+            error_fatal: false,
+            go: GoOptions::default(),
+        }
+    }
+
+    /// What messages call it.
+    pub fn name(&self) -> String {
+        match &self.source {
+            Source::File(path) => path.display().to_string(),
+            Source::Inline { name, .. } => name.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    File(PathBuf),
+    /// Text from a config file.
+    Inline {
+        name: String,
+        text: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syntax {
+    Jinja,
+    Go,
+}
+
+impl Syntax {
+    pub fn of(path: &Path) -> Self {
+        let extension = path.extension().unwrap_or_default();
+        let jinja = ["j2", "jinja", "jinja2"].iter().any(|known| extension.eq_ignore_ascii_case(known));
+        if jinja { Self::Jinja } else { Self::Go }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EnvFormat {
+    #[default]
+    Dotenv,
+    Sh,
+    Systemd,
+    Docker,
+    Json,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Destination {
+    pub path: PathBuf,
+    /// `path` is a folder, which gets one file for each item that the template emits.
+    pub items: bool,
+    /// Unset: an existing file keeps its own, as with `user` and `group`.
+    pub mode: Option<u32>,
+    /// A name or a number.
+    pub user: Option<String>,
+    pub group: Option<String>,
+    pub create_folders: bool,
+    /// Keep the previous content in `PATH.bak`.
+    pub backup: bool,
+    /// Overwrite the file instead of replacing it. Readers may see it half written, but a bind mount follows.
+    pub in_place: bool,
+}
+
+impl Destination {
+    pub fn new(path: PathBuf) -> Self {
+        Self {
+            path,
+            items: false,
+            mode: None,
+            user: None,
+            group: None,
+            create_folders: true,
+            backup: false,
+            in_place: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnChange {
+    Restart,
+    Signal(Signal),
+    Nothing,
+}
+
+/// Changed output is committed once it has been still for `min`, or has differed for `max`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub min: Duration,
+    pub max: Duration,
+}
+
+impl Window {
+    pub const BEFORE_RESTART: Self = Self { min: Duration::from_secs(1), max: Duration::from_secs(10) };
+    pub const OTHERWISE: Self = Self { min: Duration::from_millis(50), max: Duration::from_secs(1) };
+}
+
+/// Settings that only Go templates have.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GoOptions {
+    pub left_delimiter: Option<String>,
+    pub right_delimiter: Option<String>,
+    pub error_on_missing_key: bool,
+    /// Names or globs of functions that fail when called.
+    pub function_denylist: Vec<String>,
+    /// The folder that `file` may not leave.
+    pub sandbox_path: Option<PathBuf>,
+}

@@ -1,0 +1,7 @@
+mod config;
+mod model;
+mod os;
+mod source;
+mod template;
+
+fn main() {}

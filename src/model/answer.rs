@@ -1,0 +1,81 @@
+//! What a source says about a query.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Instance, Query, consul, nomad, vault};
+
+/// The answers that templates see at one moment.
+pub type Snapshot = foldhash::HashMap<Query, Answer>;
+
+/// The data for a query. Cheap to clone, and equal whenever the data is, so it holds no index of the server's.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// The server is sure that there is no such thing. A list with nothing in it is an empty list instead.
+    Absent,
+    Instances(Arc<[Arc<Instance>]>),
+    Services(Arc<[Listed]>),
+    Nodes(Arc<[Arc<consul::Node>]>),
+    Text(Bytes),
+    Pairs(Arc<[Pair]>),
+    Document(Arc<serde_json::Value>),
+    Variable(Arc<nomad::Variable>),
+    Variables(Arc<[nomad::Variable]>),
+    Secret(Arc<vault::Secret>),
+    Names(Arc<[String]>),
+}
+
+impl Answer {
+    /// Whether this is what a server that had lost its data would say.
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Absent => true,
+            Self::Instances(list) => list.is_empty(),
+            // Consul always lists itself.
+            Self::Services(list) => list.iter().all(|service| service.name == "consul"),
+            Self::Nodes(list) => list.is_empty(),
+            Self::Pairs(list) => list.is_empty(),
+            Self::Variables(list) => list.is_empty(),
+            Self::Names(list) => list.is_empty(),
+            Self::Text(_) | Self::Document(_) | Self::Variable(_) | Self::Secret(_) => false,
+        }
+    }
+}
+
+/// A service in a catalog.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listed {
+    pub name: String,
+    /// Those of all its instances, sorted.
+    pub tags: Vec<String>,
+}
+
+/// A Consul key. A path that ends in a slash is a folder.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pair {
+    /// From the root of the store.
+    pub path: String,
+    pub value: Bytes,
+    pub flags: u64,
+    pub create_index: u64,
+    pub modify_index: u64,
+    pub lock_index: u64,
+    pub session: String,
+}
+
+/// News of one watch. A cause is logged, so it holds no secret, and it stays the same while the fault does.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Update {
+    Answer(Answer),
+    /// The first answer after the server lost its leader or its index went back. For a while, it and the server's
+    /// other answers are not believed if they turn empty.
+    AfterUpset(Answer),
+    /// The server is there, but won't answer this query. The last answer stands.
+    Refused(String),
+    /// The server gives no answer that can be used. The last answer stands, and damping's timers stop.
+    Unreachable(String),
+    /// The retries that the config allows are used up, so becalm ends.
+    GaveUp(String),
+}

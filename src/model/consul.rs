@@ -1,0 +1,158 @@
+//! What can be asked of Consul, and the parts of its answers that are Consul's alone.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::query::write_qualifiers;
+use super::{Labels, Selection};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Query {
+    pub item: Item,
+    pub scope: Scope,
+}
+
+/// Where to look. Whatever is unset is left to the agent and the token.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scope {
+    pub datacenter: Option<String>,
+    pub namespace: Option<String>,
+    pub partition: Option<String>,
+    pub peer: Option<String>,
+    pub sameness_group: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Item {
+    /// `Instances`, by node and id, or by distance from the node `near`. With `connect`, the mesh endpoints.
+    Service {
+        name: String,
+        select: Selection,
+        near: Option<String>,
+        connect: bool,
+    },
+    /// `Services`, by name.
+    Services,
+    /// `Nodes`, by name, or by distance from the node `near`.
+    Nodes {
+        near: Option<String>,
+    },
+    /// `Text` or `Absent`. The path has no leading slash.
+    Key {
+        path: String,
+    },
+    /// `Pairs`, by path: every key below the folder `path`, which has no slash at either end and is empty for the root.
+    Prefix {
+        path: String,
+    },
+    /// A node and its services, or the agent's own node. This and the items below are answered by a `Document`
+    /// that holds the API's JSON, or by `Absent`.
+    Node {
+        name: Option<String>,
+    },
+    Datacenters {
+        skip_failing: bool,
+    },
+    ConnectRoots,
+    ConnectLeaf {
+        service: String,
+    },
+    Peerings,
+    Partitions,
+    ExportedServices,
+    ImportedServices,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub id: String,
+    pub name: String,
+    pub address: String,
+    pub datacenter: String,
+    pub tagged_addresses: Labels,
+    pub meta: Labels,
+}
+
+/// What Consul knows of an instance beyond the common fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    pub node: Arc<Node>,
+    pub checks: Vec<Check>,
+    pub weights: Weights,
+    /// By name.
+    pub tagged_addresses: Vec<TaggedAddress>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Check {
+    pub id: String,
+    pub name: String,
+    pub status: String,
+    pub notes: String,
+    pub output: String,
+    pub kind: String,
+    /// The instance's own check, not its node's.
+    pub own: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Weights {
+    pub passing: i64,
+    pub warning: i64,
+}
+
+impl Default for Weights {
+    fn default() -> Self {
+        Self { passing: 1, warning: 1 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaggedAddress {
+    pub name: String,
+    pub address: String,
+    pub port: u16,
+}
+
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.item {
+            Item::Service { name, select, near, connect } => {
+                write!(f, "{} {name}{select}", if *connect { "connect service" } else { "service" })?;
+                write_qualifiers(f, &[("near", near)])?;
+            }
+            Item::Services => f.write_str("services")?,
+            Item::Nodes { near } => {
+                f.write_str("nodes")?;
+                write_qualifiers(f, &[("near", near)])?;
+            }
+            Item::Key { path } => write!(f, "key {path}")?,
+            Item::Prefix { path } => write!(f, "keys under {path}/")?,
+            Item::Node { name: Some(name) } => write!(f, "node {name}")?,
+            Item::Node { name: None } => f.write_str("the agent's node")?,
+            Item::Datacenters { .. } => f.write_str("datacenters")?,
+            Item::ConnectRoots => f.write_str("Connect roots")?,
+            Item::ConnectLeaf { service } => write!(f, "Connect certificate of {service}")?,
+            Item::Peerings => f.write_str("peerings")?,
+            Item::Partitions => f.write_str("partitions")?,
+            Item::ExportedServices => f.write_str("exported services")?,
+            Item::ImportedServices => f.write_str("imported services")?,
+        }
+        let Scope { datacenter, namespace, partition, peer, sameness_group } = &self.scope;
+        let scope = [
+            ("dc", datacenter),
+            ("ns", namespace),
+            ("partition", partition),
+            ("peer", peer),
+            ("group", sameness_group),
+        ];
+        write_qualifiers(f, &scope)
+    }
+}

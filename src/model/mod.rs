@@ -1,0 +1,26 @@
+//! The words that every other layer shares: queries, their answers, and instances.
+
+mod answer;
+pub mod consul;
+mod instance;
+mod labels;
+pub mod nomad;
+mod query;
+pub mod text;
+pub mod vault;
+
+pub use answer::{Answer, Listed, Pair, Snapshot, Update};
+pub use instance::{Instance, Origin, Selection, Status, StatusSet};
+pub use labels::Labels;
+pub use query::{Query, Server};
+
+/// Environment variables, by name.
+pub type Vars = std::collections::BTreeMap<String, String>;
+
+/// Names one watch of one query. Never reused, so a late answer can't be taken for a newer watch's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct WatchId(pub u64);
+
+/// Names one start of the task. Never reused, so a late exit can't be taken for a newer task's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SpawnId(pub u64);

@@ -1,0 +1,57 @@
+//! Helpers for text that people write, and for telling them about it.
+
+use std::fmt::Write;
+
+/// The candidate that `word` most likely was meant to be, if any is close.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let most = (word.chars().count() / 3).clamp(1, 3);
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= most)
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// `; did you mean "NAME"?`, or nothing when no candidate is close.
+pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(word, candidates).map_or_else(String::new, |near| format!("; did you mean \"{near}\"?"))
+}
+
+/// The line and column of a byte offset, both counted from 1.
+pub fn position(source: &str, offset: usize) -> (usize, usize) {
+    let before = &source[..source.floor_char_boundary(offset)];
+    let line_start = before.rfind('\n').map_or(0, |at| at + 1);
+    (before.matches('\n').count() + 1, before[line_start..].chars().count() + 1)
+}
+
+/// Two lines that show a place in `source`: the text around it, and a caret beneath. Empty if there is no such line.
+pub fn excerpt(source: &str, line: usize, column: usize) -> String {
+    const WIDTH: usize = 100;
+    let Some(text) = source.lines().nth(line.saturating_sub(1)) else { return String::new() };
+    let skipped = column.saturating_sub(WIDTH * 3 / 4);
+    let shown: String = text.chars().skip(skipped).take(WIDTH).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    let mut out = format!("{line:>4} | {}\n", shown.trim_end());
+    let _ = write!(out, "     | {:>width$}", "^", width = column.max(1) - skipped);
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_close_name_is_suggested() {
+        assert_eq!(nearest("servcie", ["key", "service", "services"]), Some("service"));
+        assert_eq!(nearest("KEY", ["key", "env"]), Some("key"));
+        assert_eq!(nearest("banana", ["key", "service"]), None);
+    }
+
+    #[test]
+    fn a_place_is_counted_in_characters() {
+        assert_eq!(position("a\nžž x", 7), (2, 4));
+        assert_eq!(position("ab", 99), (1, 3));
+        assert_eq!(excerpt("a\nžž x", 2, 4), "   2 | žž x\n     |    ^");
+    }
+}

@@ -1,0 +1,72 @@
+//! What can be asked of Vault, and its answers.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::Labels;
+
+/// Paths have no slash at either end.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Query {
+    /// `Secret` or `Absent`. `params` go in the URL: a KV v2 `version`, for one.
+    Read { path: String, params: Labels },
+    /// `Secret`: what Vault answers to this write. Issuing a certificate is one.
+    Write { path: String, data: Labels },
+    /// `Names`, sorted.
+    List { path: String },
+}
+
+/// Vault's answer to a read or a write.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Secret {
+    /// The response's `data`, as sent.
+    pub data: Map<String, Value>,
+    /// `data` is KV v2's wrapper, with the secret under `data` and its version under `metadata`.
+    pub versioned: bool,
+    pub request_id: String,
+    pub lease_id: String,
+    /// Seconds, as first granted.
+    pub lease_duration: u64,
+    pub renewable: bool,
+    pub warnings: Vec<String>,
+    /// The response's `auth` and `wrap_info`, as sent.
+    pub auth: Option<Map<String, Value>>,
+    pub wrap_info: Option<Map<String, Value>>,
+}
+
+impl Secret {
+    /// The secret's own fields, on KV v1 and v2 alike.
+    pub fn fields(&self) -> &Map<String, Value> {
+        self.data.get("data").and_then(Value::as_object).filter(|_| self.versioned).unwrap_or(&self.data)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Secret").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Read { path, params } => {
+                write!(f, "secret {path}")?;
+                params.get("version").map_or(Ok(()), |version| write!(f, " version={version}"))
+            }
+            // What is written may itself be a secret.
+            Self::Write { path, .. } => write!(f, "secret {path}"),
+            Self::List { path } => write!(f, "secrets under {path}/"),
+        }
+    }
+}
+
+impl fmt::Debug for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

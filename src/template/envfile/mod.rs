@@ -1,0 +1,1 @@
+//! Env files: reading them, and writing them for each kind of reader.

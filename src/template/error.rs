@@ -1,0 +1,71 @@
+//! Why a template gave no output.
+
+use std::fmt;
+
+use crate::model::text;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<Parts>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Parts {
+    mistake: bool,
+    file: String,
+    position: Option<(usize, usize)>,
+    cause: String,
+    detail: Option<String>,
+    excerpt: String,
+}
+
+impl Error {
+    /// A fault in the template's own text, which no data could mend.
+    pub fn mistake(file: impl Into<String>, cause: impl Into<String>) -> Self {
+        let mut error = Self::at_run_time(file, cause);
+        error.0.mistake = true;
+        error
+    }
+
+    /// A fault that depends on the data. `cause` must quote none of it: see [`Error::with_detail`].
+    pub fn at_run_time(file: impl Into<String>, cause: impl Into<String>) -> Self {
+        let (file, cause) = (file.into(), cause.into());
+        Self(Box::new(Parts { mistake: false, file, position: None, cause, detail: None, excerpt: String::new() }))
+    }
+
+    /// Places the error in the template's `source`. Lines and columns count from 1.
+    pub fn at(mut self, source: &str, line: usize, column: usize) -> Self {
+        self.0.position = Some((line, column));
+        self.0.excerpt = text::excerpt(source, line, column);
+        self
+    }
+
+    /// Adds text that may quote data. It is withheld if the pass has read a secret.
+    pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
+        self.0.detail = Some(detail.into());
+        self
+    }
+
+    pub fn is_mistake(&self) -> bool {
+        self.0.mistake
+    }
+
+    pub(super) fn withhold_detail(&mut self) {
+        if let Some(detail) = &mut self.0.detail {
+            "details withheld, as the template reads a secret".clone_into(detail);
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Parts { file, position, cause, detail, excerpt, .. } = &*self.0;
+        f.write_str(file)?;
+        if let Some((line, column)) = position {
+            write!(f, ":{line}:{column}")?;
+        }
+        write!(f, ": {cause}")?;
+        if let Some(detail) = detail {
+            write!(f, ": {detail}")?;
+        }
+        if excerpt.is_empty() { Ok(()) } else { write!(f, "\n{excerpt}") }
+    }
+}

@@ -1,0 +1,105 @@
+//! Templates: a snapshot goes in; output, and the queries that were read, come out.
+
+pub mod envfile;
+mod error;
+mod go;
+mod jinja;
+mod output;
+mod pass;
+
+use bytes::Bytes;
+
+pub use error::Error;
+pub use output::{Output, SideFile};
+pub use pass::{Host, Inputs, Interface, Pass, Wait};
+
+use crate::config::{self, Source, Syntax};
+use crate::model::{Answer, Query};
+
+/// The most that one template may write.
+pub const MAX_OUTPUT: usize = 64 << 20;
+
+/// A template, compiled again only when its text changes.
+pub struct Template {
+    spec: config::Template,
+    compiled: Option<(Bytes, Result<Program, Error>)>,
+}
+
+enum Program {
+    Jinja(Box<jinja::Program>),
+    Go(Box<go::Program>),
+}
+
+/// What one pass over a template came to.
+#[derive(Debug)]
+pub struct Rendered {
+    /// Every query that the pass asked for, in order, perhaps with repeats.
+    pub reads: Vec<Query>,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Ready(Output),
+    /// The pass lacked data, so its output and any error were thrown away.
+    Waiting(Vec<Wait>),
+    Failed(Error),
+}
+
+/// What can be told from a template's text, in every branch, without running it.
+#[derive(Debug, Default)]
+pub struct Inspection {
+    pub mistakes: Vec<Error>,
+    /// The queries whose arguments are all written out.
+    pub reads: Vec<Query>,
+    /// Lookups whose arguments are known only at run time: the function, and the line that calls it.
+    pub computed: Vec<(String, usize)>,
+}
+
+impl Template {
+    pub fn new(spec: config::Template) -> Self {
+        Self { spec, compiled: None }
+    }
+
+    pub fn render(&mut self, inputs: &Inputs) -> Rendered {
+        let mut pass = Pass::new(inputs.clone());
+        let result = self.run(&mut pass);
+        pass.finish(result)
+    }
+
+    /// The template's own file and its includes are read through `pass`. While that is waiting, the result is partial.
+    pub fn inspect(&mut self, pass: &mut Pass) -> Inspection {
+        match self.program(pass) {
+            Ok(Program::Jinja(program)) => program.inspect(pass),
+            Ok(Program::Go(program)) => program.inspect(),
+            Err(error) => Inspection { mistakes: vec![error], ..Inspection::default() },
+        }
+    }
+
+    fn run(&mut self, pass: &mut Pass) -> Result<Output, Error> {
+        match self.program(pass)? {
+            Program::Jinja(program) => program.render(pass),
+            Program::Go(program) => program.render(pass),
+        }
+    }
+
+    fn program(&mut self, pass: &mut Pass) -> Result<&mut Program, Error> {
+        let text = match &self.spec.source {
+            Source::File(path) => match pass.read(Query::File(path.clone())) {
+                Some(Answer::Text(text)) => text,
+                _ => return Err(Error::mistake(self.spec.name(), "no such template file")),
+            },
+            Source::Inline { text, .. } => Bytes::copy_from_slice(text.as_bytes()),
+        };
+        self.compiled.take_if(|(compiled_from, _)| *compiled_from != text);
+        let (_, program) = self.compiled.get_or_insert_with(|| (text.clone(), compile(&self.spec, &text)));
+        program.as_mut().map_err(|error| error.clone())
+    }
+}
+
+fn compile(spec: &config::Template, text: &[u8]) -> Result<Program, Error> {
+    Ok(match spec.syntax {
+        Syntax::Jinja => Program::Jinja(Box::new(jinja::Program::compile(spec, text)?)),
+        Syntax::Go => Program::Go(Box::new(go::Program::compile(spec, text)?)),
+    })
+}

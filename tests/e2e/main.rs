@@ -1,0 +1,4 @@
+//! The built program, tried from outside, beside real servers.
+
+// A failed expectation in a test helper should panic.
+#![allow(clippy::expect_used, clippy::panic, clippy::print_stderr, clippy::unwrap_used)]
