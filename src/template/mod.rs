@@ -2,6 +2,7 @@
 
 pub mod envfile;
 mod error;
+pub mod functions;
 mod go;
 mod jinja;
 mod output;
@@ -77,10 +78,23 @@ impl Template {
     }
 
     fn run(&mut self, pass: &mut Pass) -> Result<Output, Error> {
-        match self.program(pass)? {
+        let mut output = match self.program(pass)? {
             Program::Jinja(program) => program.render(pass),
             Program::Go(program) => program.render(pass),
+        }?;
+        if pass.is_waiting() {
+            return Ok(output);
         }
+        if pass.has_items() && !self.spec.destination.as_ref().is_some_and(|destination| destination.items) {
+            let cause = "the template emits files, so its destination must be a folder: end it with a slash";
+            return Err(Error::mistake(self.spec.name(), cause));
+        }
+        if self.spec.env.is_some() && output.vars.is_none() {
+            let env = envfile::from_text(&self.spec, output.bytes);
+            let env = env.map_err(|error| error.in_template(&self.spec.name()))?;
+            output = Output { side_files: output.side_files, ..env };
+        }
+        Ok(output)
     }
 
     fn program(&mut self, pass: &mut Pass) -> Result<&mut Program, Error> {

@@ -119,6 +119,10 @@ impl Pass {
         }
     }
 
+    pub(super) fn has_items(&self) -> bool {
+        !self.items.is_empty()
+    }
+
     /// Whether the pass has lacked something, so that it will be thrown away.
     pub fn is_waiting(&self) -> bool {
         !self.waits.is_empty()

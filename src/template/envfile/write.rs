@@ -1,0 +1,113 @@
+//! Variables as text, quoted for the program that will read them.
+
+use std::fmt::Write;
+
+use super::read::is_control;
+use super::{Error, Line, NAME_EXTRAS, check, is_name};
+use crate::config::EnvFormat;
+use crate::model::Vars;
+use crate::template::functions::shell_quote;
+
+/// Nomad and Docker read lines of up to this many bytes, with the newline.
+const MAX_LINE: usize = (64 << 10) - 1;
+
+/// One variable after another, by name.
+pub fn write(vars: &Vars, format: EnvFormat) -> Result<String, Error> {
+    check(vars)?;
+    let line = match format {
+        EnvFormat::Json => return Ok(format!("{:#}\n", serde_json::json!(vars))),
+        EnvFormat::Dotenv => |name: &str, value: &str| dotenv_line(name, value, true),
+        EnvFormat::Sh => sh_line,
+        EnvFormat::Systemd => systemd_line,
+        EnvFormat::Docker => docker_line,
+    };
+    vars.iter().map(|(name, value)| line(name, value).map_err(|cause| Error::variable(name, cause))).collect()
+}
+
+/// Keeps the order, blank lines and comments. A comment goes above its variable, as readers differ on one beside it.
+pub(super) fn dotenv(lines: &[Line], limit_lines: bool) -> Result<String, Error> {
+    let mut text = String::new();
+    for Line { variable, comment } in lines {
+        if let Some(comment) = comment {
+            let comment = comment[..comment.floor_char_boundary(MAX_LINE - 2)].trim_end();
+            text.push('#');
+            text.extend(comment.chars().map(|c| if c.is_control() && c != '\t' { ' ' } else { c }));
+            text.push('\n');
+        }
+        match variable {
+            Some((name, value)) => {
+                text += &dotenv_line(name, value, limit_lines).map_err(|cause| Error::variable(name, cause))?;
+            }
+            None if comment.is_none() => text.push('\n'),
+            None => {}
+        }
+    }
+    Ok(text)
+}
+
+/// The text, or why the variable can't be written.
+type Written = Result<String, &'static str>;
+
+fn dotenv_line(name: &str, value: &str, limit_lines: bool) -> Written {
+    if !is_name(name, NAME_EXTRAS) {
+        return Err("has a name that the dotenv format can't carry");
+    }
+    let quoted = if value.contains(is_control) { escaped(value) } else { quoted(value) };
+    let line = format!("{name}={quoted}\n");
+    if limit_lines && line.len() > MAX_LINE {
+        return Err("is too long for the dotenv format, whose lines end at 64 KiB");
+    }
+    Ok(line)
+}
+
+fn sh_line(name: &str, value: &str) -> Written {
+    if !is_name(name, &[]) {
+        return Err("has a name that the sh format can't carry");
+    }
+    Ok(format!("export {name}={}\n", quoted(value)))
+}
+
+fn systemd_line(name: &str, value: &str) -> Written {
+    let refused = |c: char| matches!(c, '\u{feff}' | '\u{fdd0}'..='\u{fdef}') || u32::from(c) & 0xfffe == 0xfffe;
+    if !is_name(name, &[]) {
+        Err("has a name that the systemd format can't carry")
+    } else if value.contains(refused) {
+        Err("holds a byte order mark or a Unicode noncharacter, which the systemd format can't carry")
+    } else {
+        Ok(format!("{name}={}\n", quoted(value)))
+    }
+}
+
+fn docker_line(name: &str, value: &str) -> Written {
+    let line = format!("{name}={value}\n");
+    if !is_name(name, &['.', '/', '-']) {
+        Err("has a name that the docker format can't carry")
+    } else if value.contains('\n') || value.ends_with('\r') {
+        Err("holds a line break, which the docker format can't carry")
+    } else if line.len() > MAX_LINE {
+        Err("is too long for the docker format, whose lines end at 64 KiB")
+    } else {
+        Ok(line)
+    }
+}
+
+/// The form that Nomad, sh and systemd all read alike.
+fn quoted(value: &str) -> String {
+    if value.is_empty() { String::new() } else { shell_quote(value) }
+}
+
+/// A JSON string. What a shell would run is escaped too, in case one is given the file.
+fn escaped(value: &str) -> String {
+    let mut text = String::from('"');
+    for c in value.chars() {
+        match c {
+            '"' | '\\' => text.extend(['\\', c]),
+            '\n' => text.push_str("\\n"),
+            '\r' => text.push_str("\\r"),
+            '\t' => text.push_str("\\t"),
+            _ if is_control(c) || matches!(c, '$' | '`') => _ = write!(text, "\\u{:04x}", u32::from(c)),
+            _ => text.push(c),
+        }
+    }
+    text + "\""
+}

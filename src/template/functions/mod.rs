@@ -1,0 +1,15 @@
+//! Pure helpers that both syntaxes share.
+
+mod choose;
+
+pub use choose::choose;
+
+/// One word of a POSIX shell that stands for exactly `text`.
+pub fn shell_quote(text: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "_-./:,@%+=".contains(c);
+    if !text.is_empty() && text.chars().all(plain) {
+        return text.to_owned();
+    }
+    // Unlike '\'', this way to write a quote is also understood by Nomad and systemd.
+    format!("'{}'", text.replace('\'', r#"'"'"'"#))
+}
