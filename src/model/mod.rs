@@ -6,6 +6,7 @@ mod instance;
 mod labels;
 pub mod nomad;
 mod query;
+mod task;
 pub mod text;
 pub mod vault;
 
@@ -13,6 +14,7 @@ pub use answer::{Answer, Listed, Pair, Snapshot, Update};
 pub use instance::{Instance, Origin, Selection, Status, StatusSet};
 pub use labels::Labels;
 pub use query::{Query, Server};
+pub use task::TaskEvent;
 
 /// Environment variables, by name.
 pub type Vars = std::collections::BTreeMap<String, String>;

@@ -2,3 +2,5 @@
 
 // A failed expectation in a test helper should panic.
 #![allow(clippy::expect_used, clippy::panic, clippy::print_stderr, clippy::unwrap_used)]
+
+mod support;

@@ -1,0 +1,4 @@
+//! What the tests share: the program in a folder of its own, and servers.
+
+pub mod becalm;
+pub mod becalm_recorder;
