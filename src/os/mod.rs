@@ -1,1 +1,6 @@
 //! The operating system: files, processes and signals.
+
+pub mod host;
+pub mod process;
+pub mod service;
+pub mod signals;

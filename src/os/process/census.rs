@@ -1,0 +1,103 @@
+//! The processes that /proc lists, for what a signal to a group can't tell or reach.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+
+use nix::unistd::Pid;
+
+#[derive(Debug, PartialEq, Eq)]
+struct Entry {
+    pid: Pid,
+    parent: Pid,
+    group: Pid,
+    session: Pid,
+    is_zombie: bool,
+}
+
+/// False when it can't be told.
+pub fn has_only_zombies(group: Pid) -> bool {
+    let members: Vec<_> = entries().into_iter().filter(|entry| entry.group == group).collect();
+    !members.is_empty() && members.iter().all(|entry| entry.is_zombie)
+}
+
+/// The live processes of a session, and their descendants in any session.
+pub fn offspring(session: Pid) -> HashSet<Pid> {
+    offspring_among(&entries(), session)
+}
+
+fn offspring_among(entries: &[Entry], session: Pid) -> HashSet<Pid> {
+    let mut found = HashSet::new();
+    loop {
+        let known = found.len();
+        for entry in entries.iter().filter(|entry| !entry.is_zombie) {
+            if entry.session == session || found.contains(&entry.parent) {
+                found.insert(entry.pid);
+            }
+        }
+        if found.len() == known {
+            return found;
+        }
+    }
+}
+
+/// Empty if /proc is missing or belongs to another PID namespace, whose numbers mean nothing here.
+fn entries() -> Vec<Entry> {
+    if !fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&Pid::this().to_string())) {
+        return Vec::new();
+    }
+    let listed = fs::read_dir("/proc").into_iter().flatten().flatten();
+    listed
+        .filter(|item| item.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit))
+        .filter_map(|item| parse(&String::from_utf8_lossy(&fs::read(item.path().join("stat")).ok()?)))
+        .collect()
+}
+
+fn parse(stat: &str) -> Option<Entry> {
+    let pid = |field: &str| field.parse().ok().map(Pid::from_raw);
+    // The name between the brackets may hold anything.
+    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    let ([state, parent, group, session, ..], threads) = (fields.as_slice(), *fields.get(17)?) else { return None };
+    Some(Entry {
+        pid: pid(stat.split_once(' ')?.0)?,
+        parent: pid(parent)?,
+        group: pid(group)?,
+        session: pid(session)?,
+        // A process whose first thread has ended shows as a zombie while its other threads run.
+        is_zombie: *state == "Z" && threads == "1",
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(pid: i32, state: char, parent: i32, session: i32, threads: u32) -> Entry {
+        parse(&format!("{pid} (a) S 9 (b) {state} {parent} {pid} {session} 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0"))
+            .unwrap()
+    }
+
+    #[test]
+    fn a_process_with_live_threads_is_no_zombie() {
+        assert!(entry(5, 'Z', 1, 5, 1).is_zombie);
+        assert!(!entry(5, 'Z', 1, 5, 2).is_zombie);
+    }
+
+    #[test]
+    fn offspring_are_a_session_and_its_descendants_in_any_order() {
+        let entries = [
+            entry(2, 'S', 30, 30, 1),
+            entry(30, 'S', 10, 30, 1),
+            entry(10, 'S', 1, 10, 1),
+            entry(11, 'S', 1, 10, 1),
+            entry(12, 'Z', 10, 10, 1),
+            entry(40, 'S', 1, 40, 1),
+        ];
+        assert_eq!(offspring_among(&entries, Pid::from_raw(10)), [2, 10, 11, 30].map(Pid::from_raw).into());
+    }
+
+    #[test]
+    fn this_process_is_listed() {
+        assert!(entries().iter().any(|entry| entry.pid == Pid::this() && entry.parent == Pid::parent()));
+    }
+}

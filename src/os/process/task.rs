@@ -1,0 +1,215 @@
+//! Each start of the task, from its spawn until its group is gone.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use nix::libc::{self, c_int};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::{AccessFlags, Pid, access, gettid};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::terminal::Terminal;
+use super::tether::Tether;
+use super::{census, describe};
+use crate::model::{SpawnId, TaskEvent};
+
+pub struct Tasks {
+    groups: Vec<Group>,
+    terminal: Option<Terminal>,
+    events: UnboundedSender<(SpawnId, TaskEvent)>,
+}
+
+struct Group {
+    id: SpawnId,
+    /// The leader's, and so the group's.
+    pid: Pid,
+    leader: Leader,
+    /// The signals that becalm has sent to any of the group.
+    sent: Vec<Signal>,
+    _tether: Tether,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Leader {
+    Running,
+    Stopped,
+    Exited,
+}
+
+impl Tasks {
+    pub fn new(events: UnboundedSender<(SpawnId, TaskEvent)>, terminal: Option<Terminal>) -> Self {
+        Self { groups: Vec::new(), terminal, events }
+    }
+
+    pub fn spawn(&mut self, id: SpawnId, argv: &[OsString], env: Vec<(OsString, OsString)>) {
+        let name = argv.first().map_or(OsStr::new(""), OsString::as_os_str);
+        let program = locate(name, &env);
+        let mut command = Command::new(program.as_deref().map_or(name, Path::as_os_str));
+        command.arg0(name).args(argv.iter().skip(1)).env_clear().envs(env).process_group(0);
+        // Covers a leader that moves to another group. The signal comes when the spawning thread ends.
+        if gettid() == Pid::this() {
+            // SAFETY: the closure makes one system call.
+            unsafe { command.pre_exec(|| set_pdeathsig(Signal::SIGKILL).or(Ok(()))) };
+        }
+        if let Some(terminal) = &mut self.terminal {
+            terminal.lend_at_spawn(&mut command);
+        }
+        let event = match Tether::spawn(command) {
+            Ok((pid, tether)) => {
+                self.groups.push(Group { id, pid, leader: Leader::Running, sent: Vec::new(), _tether: tether });
+                TaskEvent::Spawned { pid: pid.as_raw().cast_unsigned() }
+            }
+            Err(error) => {
+                self.terminal.iter_mut().for_each(Terminal::take_back);
+                spawn_failure(name, program.as_deref(), &error)
+            }
+        };
+        let _ = self.events.send((id, event));
+    }
+
+    pub fn signal_leader(&mut self, id: SpawnId, signal: Signal) {
+        if let Some(group) = self.groups.iter_mut().find(|group| group.id == id && group.has_leader()) {
+            group.note(signal);
+            let _ = kill(group.pid, signal);
+        }
+    }
+
+    pub fn signal_group(&mut self, id: SpawnId, signal: Signal) {
+        if let Some(group) = self.groups.iter_mut().find(|group| group.id == id) {
+            group.note(signal);
+            group.signal(signal);
+            // A stopped process acts on no signal but SIGKILL.
+            if group.leader == Leader::Stopped {
+                group.signal(Signal::SIGCONT);
+            }
+        }
+    }
+
+    /// Passes on a real-time signal, which `Signal` can't name.
+    pub fn forward(&self, signal: c_int) {
+        for group in self.groups.iter().filter(|group| group.has_leader()) {
+            // SAFETY: the call takes no pointers.
+            unsafe { libc::kill(group.pid.as_raw(), signal) };
+        }
+    }
+
+    /// On Ctrl-Z while becalm has the terminal. If there is a task, becalm stops when that does.
+    pub fn suspend(&mut self) {
+        match (self.groups.iter().find(|group| group.leader == Leader::Running), &mut self.terminal) {
+            (Some(group), _) => group.signal(Signal::SIGTSTP),
+            (None, Some(terminal)) => terminal.stop_job(Signal::SIGTSTP),
+            (None, None) => {}
+        }
+    }
+
+    pub fn resume(&mut self) {
+        for group in self.groups.iter().filter(|group| group.has_leader()) {
+            self.terminal.iter_mut().for_each(|terminal| terminal.resume(group.pid));
+            group.signal(Signal::SIGCONT);
+        }
+    }
+
+    /// Takes in what `waitpid` said of any child.
+    pub fn changed(&mut self, pid: Pid, status: ExitStatus) {
+        let Some(group) = self.groups.iter_mut().find(|group| group.pid == pid && group.has_leader()) else { return };
+        if status.continued() {
+            group.leader = Leader::Running;
+        } else if let Some(signal) = status.stopped_signal() {
+            group.leader = Leader::Stopped;
+            self.follow_stop(pid, signal);
+        } else {
+            group.leader = Leader::Exited;
+            let signal = status.signal().and_then(|signal| Signal::try_from(signal).ok());
+            let from_terminal = self.terminal.as_ref().is_some_and(Terminal::is_lent)
+                && matches!(signal, Some(key @ (Signal::SIGINT | Signal::SIGQUIT)) if !group.sent.contains(&key));
+            match &mut self.terminal {
+                Some(terminal) if status.signal().is_some() => terminal.take_back_and_reset(),
+                Some(terminal) => terminal.take_back(),
+                None => {}
+            }
+            let status = status.signal().map(|signal| 128 + signal).or(status.code()).unwrap_or_default() as u8;
+            let _ = self.events.send((group.id, TaskEvent::Exited { status, signal, from_terminal }));
+        }
+    }
+
+    /// Reports the groups that are gone. Tells whether any other has lost its leader.
+    pub fn sweep(&mut self) -> bool {
+        for group in self.groups.extract_if(.., |group| group.is_gone()) {
+            let _ = self.events.send((group.id, TaskEvent::Gone));
+        }
+        !self.groups.iter().all(Group::has_leader)
+    }
+
+    fn follow_stop(&mut self, group: Pid, signal: c_int) {
+        let Some(terminal) = &mut self.terminal else { return };
+        match Signal::try_from(signal) {
+            Ok(signal @ (Signal::SIGTTIN | Signal::SIGTTOU)) => {
+                if terminal.lend(group) {
+                    let _ = killpg(group, Signal::SIGCONT);
+                } else {
+                    terminal.stop_job(signal);
+                }
+            }
+            // Whoever stopped a task in the background will continue it. In the foreground, some editors stop so.
+            Ok(Signal::SIGSTOP) if !terminal.is_lent() => {}
+            _ => {
+                terminal.stop_job(Signal::SIGTSTP);
+                self.resume();
+            }
+        }
+    }
+}
+
+impl Group {
+    fn has_leader(&self) -> bool {
+        self.leader != Leader::Exited
+    }
+
+    fn note(&mut self, signal: Signal) {
+        if !self.sent.contains(&signal) {
+            self.sent.push(signal);
+        }
+    }
+
+    fn signal(&self, signal: Signal) {
+        let _ = killpg(self.pid, signal);
+        if self.has_leader() && nix::unistd::getpgid(Some(self.pid)).is_ok_and(|group| group != self.pid) {
+            let _ = kill(self.pid, signal);
+        }
+    }
+
+    /// A zombie whose parent has left the group and never reaps it would otherwise hold up the task for ever.
+    fn is_gone(&self) -> bool {
+        !self.has_leader()
+            && (killpg(self.pid, None) == Err(nix::Error::ESRCH)
+                || self.sent.contains(&Signal::SIGKILL) && census::has_only_zombies(self.pid))
+    }
+}
+
+/// Searches the task's `PATH`, or becalm's own if the task is given none.
+fn locate(name: &OsStr, env: &[(OsString, OsString)]) -> Option<PathBuf> {
+    if name.as_encoded_bytes().contains(&b'/') {
+        return Some(name.into());
+    }
+    let given = env.iter().rfind(|(variable, _)| variable == "PATH").map(|(_, value)| value.clone());
+    let folders = given.or_else(|| std::env::var_os("PATH"))?;
+    std::env::split_paths(&folders)
+        .map(|folder| Path::new(".").join(folder).join(name))
+        .find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+}
+
+fn spawn_failure(name: &OsStr, program: Option<&Path>, error: &io::Error) -> TaskEvent {
+    let (status, reason) = match (error.kind(), program) {
+        (io::ErrorKind::NotFound, None) => (127, "not found in PATH".to_owned()),
+        (io::ErrorKind::NotFound, Some(program)) if program.exists() => {
+            (127, "its interpreter was not found; check its #! line, and that it has no CRLF line ends".to_owned())
+        }
+        (io::ErrorKind::NotFound, _) => (127, describe(error)),
+        _ => (126, describe(error)),
+    };
+    TaskEvent::SpawnFailed { status, cause: format!("cannot run {}: {reason}", name.display()) }
+}

@@ -1,0 +1,62 @@
+//! Has the kernel kill a process group when becalm dies, however it dies.
+//!
+//! When one end of a pipe is closed, Linux signals the owner of the other end, if that end is in `O_ASYNC` mode. The
+//! owner may be a process group, and the signal may be SIGKILL. becalm holds both ends, each set up in this way, so the
+//! group is killed as soon as either is closed. That needs no helper process, which could be killed too, and it happens
+//! before becalm's parent learns of the death and can start another.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::libc::{self, c_int};
+use nix::unistd::Pid;
+
+use crate::os::signals::with_all_blocked;
+
+/// The libc crate lacks it.
+const F_SETSIG: c_int = 10;
+
+/// Dropping it kills the group.
+pub struct Tether(PipeReader, PipeWriter);
+
+impl Tether {
+    /// Spawns a command that makes itself the leader of a group, with the signals and limits that becalm inherited.
+    pub fn spawn(mut command: Command) -> io::Result<(Pid, Self)> {
+        let tether = io::pipe().map(|(reader, writer)| Self(reader, writer))?;
+        let ends = tether.ends();
+        // The child shares the two open files, and arms them itself, so that there is no moment when it runs loose.
+        let arm = move || {
+            for end in ends {
+                control(end, libc::F_SETOWN, -Pid::this().as_raw());
+                control(end, F_SETSIG, libc::SIGKILL);
+                control(end, libc::F_SETFL, libc::O_ASYNC);
+            }
+            Ok(())
+        };
+        // SAFETY: `arm` makes system calls only, and neither allocates nor locks.
+        unsafe { command.pre_exec(arm) };
+        super::inherited::restore_in(&mut command);
+        // Until the child has its dispositions back, a signal would run becalm's handler there.
+        let child = with_all_blocked(|| command.spawn())?;
+        Ok((Pid::from_raw(child.id().cast_signed()), tether))
+    }
+
+    /// Lets the group live on.
+    pub fn release(self) {
+        for end in self.ends() {
+            control(end, libc::F_SETFL, 0);
+        }
+    }
+
+    fn ends(&self) -> [RawFd; 2] {
+        [self.0.as_raw_fd(), self.1.as_raw_fd()]
+    }
+}
+
+/// A sandbox that refuses these calls should still run the program, so failure is ignored.
+fn control(end: RawFd, operation: c_int, value: c_int) {
+    // SAFETY: each of the operations used here takes an integer, and the descriptor is open.
+    unsafe { libc::fcntl(end, operation, value) };
+}

@@ -1,0 +1,92 @@
+//! The signals that becalm receives.
+
+use std::fs::File;
+use std::future::poll_fn;
+use std::io;
+use std::task::Poll;
+
+use nix::libc::{self, c_int};
+use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow};
+use tokio::signal::unix::{self, SignalKind};
+
+/// All but those that can't be caught, or that tell of becalm's own faults, limits, pipes and children.
+const WRAPPED: [Signal; 14] = [
+    SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGWINCH, SIGALRM, SIGABRT, SIGURG, SIGIO, SIGPWR, SIGPROF,
+    SIGVTALRM,
+];
+
+/// Ordinary signals, unless there is a terminal: then they are job control, which `os::process` sees to.
+const JOB_CONTROL: [Signal; 4] = [SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT];
+
+/// Every signal that becalm should act on, or pass to the task.
+pub struct Signals(Listener);
+
+/// Call it inside the runtime. From then on none of these signals ends becalm by itself.
+pub fn listen() -> io::Result<Signals> {
+    let job_control: &[Signal] = if controlling_terminal().is_some() { &[] } else { &JOB_CONTROL };
+    let mut listener = Listener::default();
+    for &signal in WRAPPED.iter().chain(job_control) {
+        listener.add(signal as c_int)?;
+    }
+    // A write past `ulimit -f` should fail as one to a full disk does.
+    // SAFETY: this installs no handler.
+    unsafe { nix::sys::signal::signal(SIGXFSZ, SigHandler::SigIgn) }?;
+    Ok(Signals(listener))
+}
+
+impl Signals {
+    /// Safe to cancel.
+    pub async fn recv(&mut self) -> Signal {
+        loop {
+            if let Ok(signal) = Signal::try_from(self.0.recv().await) {
+                return signal;
+            }
+        }
+    }
+}
+
+/// Several signals, by number, as one stream.
+#[derive(Default)]
+pub(super) struct Listener {
+    streams: Vec<(c_int, unix::Signal)>,
+}
+
+impl Listener {
+    pub fn add(&mut self, signal: c_int) -> io::Result<()> {
+        self.streams.push((signal, unix::signal(SignalKind::from_raw(signal))?));
+        // becalm may have been started with it blocked.
+        let mut set = *SigSet::empty().as_ref();
+        // SAFETY: the set is initialised, and stays so.
+        let set = unsafe {
+            libc::sigaddset(&raw mut set, signal);
+            SigSet::from_sigset_t_unchecked(set)
+        };
+        Ok(set.thread_unblock()?)
+    }
+
+    pub async fn recv(&mut self) -> c_int {
+        poll_fn(|context| {
+            let mut streams = self.streams.iter_mut();
+            let ready = streams.find_map(|(signal, stream)| {
+                matches!(stream.poll_recv(context), Poll::Ready(Some(()))).then_some(*signal)
+            });
+            ready.map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+}
+
+pub(super) fn controlling_terminal() -> Option<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    // A serial line would otherwise wait for its carrier.
+    let device = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty").ok()?;
+    io::IsTerminal::is_terminal(&device).then_some(device)
+}
+
+pub(super) fn with_all_blocked<T>(action: impl FnOnce() -> T) -> T {
+    let previous = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let result = action();
+    let _ = previous.and_then(|mask| mask.thread_set_mask());
+    result
+}
