@@ -2,6 +2,7 @@ mod config;
 mod model;
 mod os;
 mod source;
+mod telemetry;
 mod template;
 
 fn main() {}

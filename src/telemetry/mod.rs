@@ -1,0 +1,3 @@
+//! What becalm tells of itself: logs, status and metrics.
+
+pub mod log;
