@@ -70,6 +70,11 @@ impl Folder {
         self
     }
 
+    /// Replaces `data.json` with a data file that has one key, `value`.
+    pub fn set_value(&self, value: &str) -> &Self {
+        self.replace("data.json", serde_json::json!({"keys": {"value": value}}).to_string())
+    }
+
     /// Writes an executable shell script.
     pub fn script(&self, name: &str, body: &str) -> &Self {
         // A file that this process held open could be inherited by another test's fork, and be too busy to execute.
@@ -91,6 +96,13 @@ impl Folder {
 
     pub fn exists(&self, name: &str) -> bool {
         self.path(name).exists()
+    }
+
+    /// Waits for a process to write a pid to the file, as `echo $$ >name` does.
+    #[track_caller]
+    pub fn until_pid(&self, name: &str) -> Pid {
+        until(&format!("a pid in {name}"), || self.read(name).ends_with('\n'));
+        Pid::from_raw(self.read(name).trim().parse().unwrap())
     }
 
     /// What the recording tasks of every becalm in this folder have noted.
