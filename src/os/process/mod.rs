@@ -81,7 +81,10 @@ impl Processes {
 
     /// Does nothing once the group is gone.
     pub fn signal_group(&self, id: SpawnId, signal: Signal) {
-        self.children().tasks.signal_group(id, signal);
+        let mut children = self.children();
+        // The leader may have been stopped a moment ago, and would then have to be woken.
+        children.reap();
+        children.tasks.signal_group(id, signal);
     }
 
     fn children(&self) -> MutexGuard<'_, Children> {
