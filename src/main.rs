@@ -1,3 +1,4 @@
+mod cli;
 mod config;
 mod model;
 mod os;

@@ -1,15 +1,22 @@
 //! The resolved settings: what flags, the environment and config files come to.
 
 pub mod duration;
+pub mod hcl;
+pub mod mapping;
 mod process;
+mod resolve;
+mod section;
 mod servers;
 mod task;
 mod template;
+pub mod tree;
+pub mod words;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use process::{Listen, Log, LogFile, LogFormat, Process, State, Syslog};
+pub use resolve::{Mode, Request, resolve};
 pub use servers::{Connection, Consul, Nomad, Retry, Tls, Token, Vault, VaultLogin};
 pub use task::{Command, Inherit, LockPlace, Restart, RestartLock, Task};
 pub use template::{Destination, EnvFormat, GoOptions, OnChange, Source, Syntax, Template, Window};

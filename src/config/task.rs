@@ -86,9 +86,12 @@ impl Command {
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
     const SHELL: [&str; 2] = ["/bin/sh", "-c"];
 
-    pub fn shell(line: &str) -> Self {
-        let argv = Self::SHELL.into_iter().chain([line]).map(str::to_owned).collect();
+    pub fn new(argv: Vec<String>) -> Self {
         Self { argv, timeout: Some(Self::DEFAULT_TIMEOUT) }
+    }
+
+    pub fn shell(line: &str) -> Self {
+        Self::new(Self::SHELL.into_iter().chain([line]).map(str::to_owned).collect())
     }
 }
 

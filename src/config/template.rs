@@ -6,6 +6,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::Command;
+use super::mapping::Mapping;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
@@ -31,7 +32,7 @@ impl Template {
     pub fn new(source: Source) -> Self {
         let syntax = match &source {
             Source::File(path) => Syntax::of(path),
-            Source::Inline { .. } => Syntax::Go,
+            Source::Inline { .. } | Source::Mapping(_) => Syntax::Go,
         };
         Self {
             source,
@@ -53,6 +54,7 @@ impl Template {
         match &self.source {
             Source::File(path) => path.display().to_string(),
             Source::Inline { name, .. } => name.clone(),
+            Source::Mapping(_) => Mapping::NAME.to_owned(),
         }
     }
 }
@@ -65,6 +67,8 @@ pub enum Source {
         name: String,
         text: String,
     },
+    /// No text at all: variables named after keys, services and secrets.
+    Mapping(Box<Mapping>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,6 +102,8 @@ pub struct Destination {
     pub items: bool,
     /// Unset: an existing file keeps its own, as with `user` and `group`.
     pub mode: Option<u32>,
+    /// For a new file, if `mode` is unset. Unset: by what the file holds.
+    pub new_mode: Option<u32>,
     /// A name or a number.
     pub user: Option<String>,
     pub group: Option<String>,
@@ -114,6 +120,7 @@ impl Destination {
             path,
             items: false,
             mode: None,
+            new_mode: None,
             user: None,
             group: None,
             create_folders: true,

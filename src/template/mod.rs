@@ -1,5 +1,6 @@
 //! Templates: a snapshot goes in; output, and the queries that were read, come out.
 
+mod envconsul;
 pub mod envfile;
 mod error;
 pub mod functions;
@@ -29,6 +30,7 @@ pub struct Template {
 enum Program {
     Jinja(Box<jinja::Program>),
     Go(Box<go::Program>),
+    Mapping(Box<config::mapping::Mapping>),
 }
 
 /// What one pass over a template came to.
@@ -73,6 +75,7 @@ impl Template {
         match self.program(pass) {
             Ok(Program::Jinja(program)) => program.inspect(pass),
             Ok(Program::Go(program)) => program.inspect(),
+            Ok(Program::Mapping(mapping)) => envconsul::inspect(mapping),
             Err(error) => Inspection { mistakes: vec![error], ..Inspection::default() },
         }
     }
@@ -81,6 +84,7 @@ impl Template {
         let mut output = match self.program(pass)? {
             Program::Jinja(program) => program.render(pass),
             Program::Go(program) => program.render(pass),
+            Program::Mapping(mapping) => envconsul::render(mapping, pass),
         }?;
         if pass.is_waiting() {
             return Ok(output);
@@ -104,6 +108,7 @@ impl Template {
                 _ => return Err(Error::mistake(self.spec.name(), "no such template file")),
             },
             Source::Inline { text, .. } => Bytes::copy_from_slice(text.as_bytes()),
+            Source::Mapping(_) => Bytes::new(),
         };
         self.compiled.take_if(|(compiled_from, _)| *compiled_from != text);
         let (_, program) = self.compiled.get_or_insert_with(|| (text.clone(), compile(&self.spec, &text)));
@@ -112,6 +117,9 @@ impl Template {
 }
 
 fn compile(spec: &config::Template, text: &[u8]) -> Result<Program, Error> {
+    if let Source::Mapping(mapping) = &spec.source {
+        return Ok(Program::Mapping(mapping.clone()));
+    }
     Ok(match spec.syntax {
         Syntax::Jinja => Program::Jinja(Box::new(jinja::Program::compile(spec, text)?)),
         Syntax::Go => Program::Go(Box::new(go::Program::compile(spec, text)?)),

@@ -1,0 +1,197 @@
+//! Every flag of `run`, `watch`, `render`, `snapshot` and `check`, and the config key that it sets.
+
+use crate::config::Mode;
+use crate::config::tree::{Entry, Origin, Value};
+
+pub struct Flag {
+    pub name: &'static str,
+    /// What help calls the value. Empty for a switch.
+    pub value: &'static str,
+    /// A key under `template.` is set in each template on the command line. Empty if the flag has no key.
+    pub key: &'static str,
+    pub modes: &'static [Mode],
+    pub help: &'static str,
+}
+
+pub struct Group {
+    pub heading: &'static str,
+    /// Whether `-h` shows it, as well as `--help`.
+    pub common: bool,
+    pub flags: &'static [Flag],
+}
+
+impl Flag {
+    pub fn short(&self) -> Option<char> {
+        ["env", "template", "config"].contains(&self.name).then(|| self.name.chars().next()).flatten()
+    }
+
+    pub fn repeats(&self) -> bool {
+        self.short().is_some() || ["require", "allow-env", "deny-env", "set-env", "deny-function"].contains(&self.name)
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin::Flag(format!("--{}", self.name))
+    }
+
+    /// Whether the switch turns its key off.
+    pub fn is_negative(&self) -> bool {
+        self.name.split('-').any(|word| word == "no")
+    }
+
+    /// The entry for `key`, given the flag's value if it takes one.
+    pub fn entry(&self, key: &str, text: Option<&str>) -> Entry {
+        let value = text.map_or(Value::Bool(!self.is_negative()), |text| Value::Text(text.to_owned()));
+        Entry::nested(key, value, self.origin())
+    }
+}
+
+pub fn all() -> impl Iterator<Item = &'static Flag> {
+    GROUPS.iter().flat_map(|group| group.flags)
+}
+
+const fn flag(
+    name: &'static str,
+    value: &'static str,
+    key: &'static str,
+    modes: &'static [Mode],
+    help: &'static str,
+) -> Flag {
+    Flag { name, value, key, modes, help }
+}
+
+// `check` takes whatever `run` and `watch` do, so that a command line can be checked as it stands.
+pub const ANY: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Render, Mode::Snapshot, Mode::Check];
+const WRITING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Render, Mode::Check];
+const LASTING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Check];
+pub const TASK: &[Mode] = &[Mode::Run, Mode::Check];
+
+/// The flags that all three servers have, by the server's name and the prefix of its variables.
+#[rustfmt::skip]
+macro_rules! connection {
+    ($heading:literal, $server:literal, $tls:literal, $http:literal) => {
+        Group { heading: $heading, common: false, flags: &[
+            flag(concat!($server, "-token"), "TOKEN", concat!($server, ".token"), ANY, concat!("The token. Other users can see a flag, so prefer a file or $", $http, "_TOKEN")),
+            flag(concat!($server, "-token-file"), "FILE", concat!($server, ".token_file"), ANY, "A file with the token, reread when it changes"),
+            flag(concat!($server, "-auth"), "USER[:PASSWORD]", concat!($server, ".auth"), ANY, "HTTP basic authentication"),
+            flag(concat!($server, "-namespace"), "NAME", concat!($server, ".namespace"), ANY, concat!("For queries that name none [env: ", $tls, "_NAMESPACE]")),
+            flag(concat!($server, "-tls"), "", concat!($server, ".ssl.enabled"), ANY, "Use HTTPS for an address with no scheme, as any other TLS flag does"),
+            flag(concat!($server, "-ca-file"), "FILE", concat!($server, ".ssl.ca_cert"), ANY, concat!("The CA to trust [env: ", $tls, "_CACERT]")),
+            flag(concat!($server, "-ca-path"), "DIR", concat!($server, ".ssl.ca_path"), ANY, concat!("A folder of CAs to trust [env: ", $tls, "_CAPATH]")),
+            flag(concat!($server, "-client-cert"), "FILE", concat!($server, ".ssl.cert"), ANY, concat!("The client certificate [env: ", $tls, "_CLIENT_CERT]")),
+            flag(concat!($server, "-client-key"), "FILE", concat!($server, ".ssl.key"), ANY, concat!("Its key [env: ", $tls, "_CLIENT_KEY]")),
+            flag(concat!($server, "-tls-server-name"), "NAME", concat!($server, ".ssl.server_name"), ANY, concat!("The name in the server's certificate [env: ", $tls, "_TLS_SERVER_NAME]")),
+            flag(concat!($server, "-tls-skip-verify"), "", concat!($server, ".ssl.skip_verify"), ANY, "Accept any certificate from the server"),
+            flag(concat!($server, "-retry-attempts"), "N", concat!($server, ".retry.attempts"), ANY, "Exit after this many failed retries in a row [default: never]"),
+            flag(concat!($server, "-retry-backoff"), "D", concat!($server, ".retry.backoff"), ANY, "The first pause before a retry"),
+            flag(concat!($server, "-retry-max-backoff"), "D", concat!($server, ".retry.max_backoff"), ANY, "The longest pause before a retry"),
+        ]}
+    };
+}
+
+#[rustfmt::skip]
+pub const GROUPS: &[Group] = &[
+    Group { heading: "Templates", common: true, flags: &[
+        flag("env", "SRC[:DEST]", "", ANY, "A template whose output is an env file; its variables are the task's. Repeatable; later wins"),
+        flag("template", "SRC[:DEST]", "", ANY, "Any other template. Repeatable. A DEST that ends in / is a folder, with a file for each item"),
+        flag("config", "PATH", "", ANY, "HCL or JSON, a file or a folder. Repeatable; later wins, and flags win over all"),
+        flag("syntax", "jinja|go", "template.syntax", ANY, "[default: Jinja for .j2, .jinja and .jinja2, otherwise Go]"),
+        flag("data", "FILE", "data", ANY, "Answer queries from this watched JSON or YAML file, not from servers"),
+        flag("require", "VAR", "require", ANY, "No generation without a non-empty VAR. Repeatable"),
+        flag("timeout", "D", "timeout", ANY, "Give up if there is no first generation by then [default: 30s for render and snapshot, else never]"),
+        flag("diff", "", "", &[Mode::Render], "Show how each DEST would change, and write nothing"),
+        flag("with-secrets", "", "", &[Mode::Snapshot], "Print secrets instead of masking them"),
+    ]},
+    Group { heading: "Files", common: true, flags: &[
+        flag("env-format", "FORMAT", "template.env_format", ANY, "How an env file is written: dotenv, sh, systemd, docker or json [default: dotenv]"),
+        flag("mode", "OCTAL", "template.perms", WRITING, "The mode of each DEST [default: its own; a new one is 0600 for an env file or a secret]"),
+        flag("owner", "USER[:GROUP]", "template.owner", WRITING, "The owner of each DEST, by name or number"),
+        flag("in-place", "", "template.in_place", WRITING, "Overwrite DEST instead of replacing it, as a bind-mounted file needs. Not atomic"),
+        flag("backup", "", "template.backup", WRITING, "Keep the previous content in DEST.bak"),
+        flag("no-create-dirs", "", "template.create_dest_dirs", WRITING, "Fail if DEST's folder is missing, instead of making it"),
+        flag("validate", "CMD", "template.validate", WRITING, "Run on $BECALM_STAGED before a commit; failure rejects the generation"),
+        flag("command", "CMD", "template.command", WRITING, "Run after a commit, once for all its files, and retried until it succeeds"),
+        flag("command-timeout", "D", "command_timeout", WRITING, "The time limit of every CMD; 0 is none [default: 30s]"),
+    ]},
+    Group { heading: "Timing", common: true, flags: &[
+        flag("settle", "MIN[:MAX]", "settle", LASTING, "Commit once output has been still for MIN, or has differed for MAX [default: 1s:10s before a restart, else 50ms:1s; MAX: 10 times MIN]"),
+        flag("splay", "D", "splay", LASTING, "Put off each restart, signal or command by up to this long, at random"),
+        flag("rise", "D", "damping.rise", LASTING, "How long an instance that appears already passing must keep passing [default: 2s]"),
+        flag("fall", "D", "damping.fall", LASTING, "How long an instance must fail before it is removed [default: 2s]"),
+        flag("hold", "D", "damping.hold", LASTING, "How long a service's last instances stay [default: 1m]"),
+        flag("no-damping", "", "damping.enabled", ANY, "Pass every change of health straight on"),
+    ]},
+    Group { heading: "The task", common: true, flags: &[
+        flag("on-change", "restart|none|SIGNAL", "template.on_change", TASK, "What a change in a --template does to the task [default: restart]"),
+        flag("kill-signal", "SIGNAL", "exec.kill_signal", TASK, "Asks the task to stop [default: SIGTERM]"),
+        flag("kill-timeout", "D", "exec.kill_timeout", TASK, "How long it may take, before SIGKILL [default: 30s]"),
+        flag("restart", "WHEN", "exec.restart", TASK, "When the task exits by itself: never, on-failure or always [default: never]"),
+        flag("pre-stop", "CMD", "exec.pre_stop", TASK, "Run before the task is asked to stop, to drain it"),
+        flag("restart-lock", "consul:PREFIX|nomad:PATH", "exec.restart_lock", TASK, "Take a slot here before a restart, so that replicas take turns"),
+        flag("max-parallel", "N", "exec.max_parallel", TASK, "How many slots there are [default: 1]"),
+        flag("ready", "CMD", "exec.ready", TASK, "The slot is given back once this succeeds [default: once the task has stayed up a moment]"),
+    ]},
+    Group { heading: "The task's environment", common: false, flags: &[
+        flag("pristine", "", "exec.env.pristine", TASK, "Leave out becalm's own environment"),
+        flag("allow-env", "GLOB", "exec.env.allowlist", TASK, "Pass only variables that match, inherited or rendered. Repeatable"),
+        flag("deny-env", "GLOB", "exec.env.denylist", TASK, "Keep out variables that match. Repeatable"),
+        flag("set-env", "NAME=VALUE", "exec.env.custom", TASK, "Set a variable, over all others. Repeatable"),
+    ]},
+    Group { heading: "Go templates", common: false, flags: &[
+        flag("left-delimiter", "TEXT", "template.left_delimiter", ANY, "In place of {{"),
+        flag("right-delimiter", "TEXT", "template.right_delimiter", ANY, "In place of }}"),
+        flag("error-on-missing-key", "", "template.error_on_missing_key", ANY, "Fail instead of printing <no value>"),
+        flag("deny-function", "GLOB", "template.function_denylist", ANY, "Make functions that match fail. Repeatable"),
+        flag("sandbox-path", "DIR", "template.sandbox_path", ANY, "The folder that `file` may not leave"),
+    ]},
+    Group { heading: "Servers", common: true, flags: &[
+        flag("consul-addr", "ADDR", "consul.address", ANY, "HOST:PORT, a URL, or unix://PATH [env: CONSUL_HTTP_ADDR]"),
+        flag("nomad-addr", "ADDR", "nomad.address", ANY, "The same for Nomad [env: NOMAD_ADDR, NOMAD_UNIX_ADDR]"),
+        flag("vault-addr", "ADDR", "vault.address", ANY, "The same for Vault [env: VAULT_AGENT_ADDR, VAULT_ADDR]"),
+        flag("max-connections", "N", "max_connections", ANY, "The most connections to each server [default: 128 for Consul, 64 for Nomad]"),
+        flag("nomad-poll", "D", "nomad.poll", ANY, "How often an allocation's check results are read [default: 1s]"),
+        flag("nomad-require-checks", "", "nomad.require_checks", ANY, "Treat a denial of check results as a failure, instead of listing every instance"),
+        flag("vault-poll", "D", "vault.poll", ANY, "How often a secret with no lease is reread [default: 1m]"),
+    ]},
+    connection!("Consul", "consul", "CONSUL", "CONSUL_HTTP"),
+    Group { heading: "Consul", common: false, flags: &[
+        flag("consul-max-stale", "D", "max_stale", ANY, "How far behind the leader an answer may be; 0 always asks the leader [default: 2s]"),
+        flag("consul-wait", "D", "block_query_wait", ANY, "How long the server may hold a blocking query [default: 1m]"),
+    ]},
+    connection!("Nomad", "nomad", "NOMAD", "NOMAD"),
+    Group { heading: "Nomad", common: false, flags: &[
+        flag("nomad-region", "NAME", "nomad.region", ANY, "For queries that name none [env: NOMAD_REGION]"),
+        flag("nomad-secrets-dir", "DIR", "nomad.secrets_dir", ANY, "Where the Task API socket and the workload identity are [env: NOMAD_SECRETS_DIR]"),
+    ]},
+    connection!("Vault", "vault", "VAULT", "VAULT"),
+    Group { heading: "Vault", common: false, flags: &[
+        flag("vault-unwrap-token", "", "vault.unwrap_token", ANY, "The token is a wrapper around the real one [env: VAULT_UNWRAP_TOKEN]"),
+        flag("vault-no-renew-token", "", "vault.renew_token", ANY, "Leave the token's renewal to something else"),
+        flag("vault-role-id", "ID", "vault.approle.role_id", ANY, "Log in by AppRole, with $VAULT_SECRET_ID or a file [env: VAULT_ROLE_ID]"),
+        flag("vault-secret-id-file", "FILE", "vault.approle.secret_id_file", ANY, "A file with the secret ID [env: VAULT_SECRET_ID_FILE]"),
+        flag("vault-approle-mount", "PATH", "vault.approle.mount", ANY, "Where AppRole is mounted [default: approle]"),
+        flag("vault-jwt-role", "ROLE", "vault.jwt.role", ANY, "Log in by JWT, with $VAULT_JWT, a file, or the Nomad task's identity [env: VAULT_JWT_ROLE]"),
+        flag("vault-jwt-file", "FILE", "vault.jwt.token_file", ANY, "A file with the JWT [env: VAULT_JWT_FILE]"),
+        flag("vault-jwt-mount", "PATH", "vault.jwt.mount", ANY, "Where the JWT method is mounted [default: jwt]"),
+    ]},
+    Group { heading: "Operation", common: true, flags: &[
+        flag("state-dir", "DIR", "state_dir", WRITING, "Keep the last known data here, to start on when a server is down"),
+        flag("state-secrets", "", "state_secrets", WRITING, "Keep secrets there too"),
+        flag("listen", "ADDR", "listen", LASTING, "Serve status and metrics at a socket's path, a port on loopback, or HOST:PORT [env: BECALM_LISTEN]"),
+        flag("reload-signal", "SIGNAL", "reload_signal", LASTING, "Makes becalm read its config again [default: SIGHUP for watch with --config, else none]"),
+        flag("log-level", "LEVEL", "log_level", ANY, "trace, debug, info, warn or error [default: info] [env: BECALM_LOG_LEVEL]"),
+        flag("log-format", "text|json", "log_format", ANY, "[default: text] [env: BECALM_LOG_FORMAT]"),
+    ]},
+    Group { heading: "Operation", common: false, flags: &[
+        flag("once", "", "once", TASK, "Start the task on the first generation, and follow no change"),
+        flag("error-fatal", "", "template_error_fatal", LASTING, "Exit when a template fails, instead of keeping its last good output"),
+        flag("stop-signal", "SIGNAL", "kill_signal", LASTING, "Stops becalm, as SIGTERM, SIGINT and SIGQUIT do"),
+        flag("pid-file", "FILE", "pid_file", LASTING, "Keep becalm's process ID here"),
+        flag("log-file", "FILE", "log_file.path", ANY, "Log here too"),
+        flag("log-rotate-bytes", "N", "log_file.log_rotate_bytes", ANY, "Start a new log file past this size"),
+        flag("log-rotate-duration", "D", "log_file.log_rotate_duration", ANY, "Start a new log file past this age [default: 24h]"),
+        flag("log-rotate-max-files", "N", "log_file.log_rotate_max_files", ANY, "How many old log files stay [default: all]"),
+        flag("syslog", "", "syslog.enabled", ANY, "Log to syslog too"),
+        flag("syslog-facility", "NAME", "syslog.facility", ANY, "The facility [default: LOCAL0]"),
+        flag("syslog-name", "NAME", "syslog.name", ANY, "The program's name in syslog"),
+    ]},
+];

@@ -1,0 +1,128 @@
+//! Reads config files and folders, and lays them between the variables and the flags.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::{Refusal, paths, variables};
+use crate::config::tree::Entry;
+use crate::config::{self, Config, Mode, Request, hcl};
+
+const MAX_FILE: u64 = 16 << 20;
+const MAX_FILES: usize = 10_000;
+const MAX_FOLDER_DEPTH: usize = 32;
+
+/// A config, and what it takes to read it again.
+#[derive(Clone)]
+pub struct Loaded {
+    pub config: Config,
+    /// Each names a setting that has no effect.
+    pub warnings: Vec<String>,
+    layers: Box<Layers>,
+}
+
+/// All that stays the same over a reload.
+#[derive(Clone)]
+pub(super) struct Layers {
+    pub request: Request,
+    pub flags: Vec<Entry>,
+    /// The exit status for a mistake.
+    pub status: u8,
+}
+
+impl Loaded {
+    /// Reads the config files again, under the same flags and environment.
+    pub fn reload(&self) -> Result<Self, Refusal> {
+        // A pipe has given all it had, and opening it again would wait for a writer.
+        let is_spent = |path: &&PathBuf| fs::metadata(path).is_ok_and(|about| !about.is_file() && !about.is_dir());
+        if let Some(path) = self.layers.request.config_paths.iter().find(is_spent) {
+            let message = format!("{} is not a file, so it can't be read again", path.display());
+            return Err(Refusal { message, status: self.layers.status });
+        }
+        self.layers.clone().load()
+    }
+}
+
+impl Layers {
+    pub fn load(self) -> Result<Loaded, Refusal> {
+        let (config, warnings) = self.resolve().map_err(|message| Refusal { message, status: self.status })?;
+        Ok(Loaded { config, warnings, layers: Box::new(self) })
+    }
+
+    fn resolve(&self) -> Result<(Config, Vec<String>), String> {
+        let mode = self.request.mode;
+        let mut entries = variables::entries(mode, &self.request.env);
+        let mut files = Vec::new();
+        for path in &self.request.config_paths {
+            find_files(path, mode, &mut files)?;
+        }
+        for file in &files {
+            let name = file.display().to_string();
+            let text = read(file).map_err(|cause| format!("{name}: {cause}"))?;
+            entries.extend(hcl::parse(&name, &text)?);
+        }
+        entries.extend(self.flags.iter().cloned());
+        let (config, warnings) = config::resolve(&entries, &self.request)?;
+        paths::check(&config, &files)?;
+        Ok((config, warnings))
+    }
+}
+
+fn find_files(path: &Path, mode: Mode, files: &mut Vec<PathBuf>) -> Result<(), String> {
+    if !path.is_dir() {
+        files.push(path.to_owned());
+        return Ok(());
+    }
+    let before = files.len();
+    walk(path, mode, 0, files)?;
+    if files.len() == before && !mode.is_older_tool() {
+        return Err(format!("{}: this folder has no .hcl or .json file", path.display()));
+    }
+    Ok(())
+}
+
+/// In the order of names, and through subfolders. Hidden names are passed over: they are an editor's swap files,
+/// or the second copy that Kubernetes keeps in a mounted volume.
+fn walk(folder: &Path, mode: Mode, depth: usize, files: &mut Vec<PathBuf>) -> Result<(), String> {
+    if depth > MAX_FOLDER_DEPTH {
+        return Err(format!("{}: config folders can be nested at most {MAX_FOLDER_DEPTH} deep", folder.display()));
+    }
+    let listed = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let mut listed = listed.map_err(|error| format!("{}: {}", folder.display(), cause(&error)))?;
+    listed.sort_by_key(fs::DirEntry::file_name);
+    for entry in listed {
+        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().to_ascii_lowercase());
+        // The older tools read every file, whatever it is called.
+        let is_config = mode.is_older_tool() || name.ends_with(".hcl") || name.ends_with(".json");
+        if name.starts_with('.') || name.ends_with('~') {
+            continue;
+        } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            walk(&path, mode, depth + 1, files)?;
+        } else if is_config && (path.is_file() || !path.exists()) {
+            files.push(path);
+        }
+        if files.len() > MAX_FILES {
+            return Err(format!("{}: there can be at most {MAX_FILES} config files", folder.display()));
+        }
+    }
+    Ok(())
+}
+
+fn read(file: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    File::open(file).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).map_err(|error| cause(&error))?;
+    if bytes.len() as u64 > MAX_FILE {
+        return Err(format!("a config file can have at most {} MiB", MAX_FILE >> 20));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        format!("line {} is not UTF-8 text", valid.split(|byte| *byte == b'\n').count())
+    })
+}
+
+fn cause(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::NotFound => "no such config file or folder".to_owned(),
+        kind => format!("can't be read: {kind}"),
+    }
+}

@@ -1,0 +1,135 @@
+//! The subcommands and their help.
+
+use std::ffi::OsString;
+
+use clap::builder::{NonEmptyStringValueParser, ValueHint};
+use clap::{Arg, ArgAction, Command, value_parser};
+use clap_complete::Shell;
+
+use crate::cli::flags::{self, Flag, GROUPS};
+use crate::config::Mode;
+
+const EXAMPLES: &str = "\
+Examples:
+  becalm run --env app.env.j2 -- ./server
+  becalm watch -t upstream.conf.j2:/etc/nginx/conf.d/upstream.conf --command 'nginx -s reload'
+  becalm render -t upstream.conf.j2 --data services.json
+  becalm demo
+
+Each subcommand lists its common flags under -h, and all of them under --help.
+Exit status: 1 for a failure at run time, 2 for a mistake in flags, config or a template; under `run`, the task's.";
+
+pub fn command() -> Command {
+    let listen = Arg::new("listen")
+        .long("listen")
+        .value_name("ADDR")
+        .help("What the running becalm was given as --listen [env: BECALM_LISTEN]");
+    let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
+    let generation = Arg::new("generation").value_name("GENERATION").value_parser(value_parser!(u64));
+    let shell = Arg::new("shell").value_name("SHELL").required(true).ignore_case(true);
+    let older = |mode: Mode| Command::new(mode.name()).disable_help_flag(true);
+    Command::new("becalm")
+        .bin_name("becalm")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .after_help(EXAMPLES)
+        .max_term_width(120)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommands(flags::ANY.iter().copied().map(subcommand))
+        .subcommands([
+            Command::new("status").about("Show what a running becalm knows and waits for").args([&listen, &json]),
+            Command::new("why").about("Show what caused a running becalm's recent generations").args([
+                generation.help("Only this generation"),
+                listen,
+                json,
+            ]),
+            Command::new("demo").about("Play a flapping service through becalm, with no server"),
+            older(Mode::ConsulTemplate).about("Take consul-template's flags, as a link of that name does"),
+            older(Mode::Envconsul).about("Take envconsul's flags, as a link of that name does"),
+            Command::new("completions")
+                .about("Print a shell's completions")
+                .arg(shell.value_parser(value_parser!(Shell))),
+            Command::new("man").about("Print the man page"),
+        ])
+}
+
+fn subcommand(mode: Mode) -> Command {
+    let (about, examples) = match mode {
+        Mode::Run => (
+            "Keep the files current, and TASK running on the latest",
+            "becalm run --env app.env.j2 --require REDIS_URL -- ./server\n  \
+             becalm run -t nginx.conf.j2:nginx.conf --on-change SIGHUP -- nginx -p . -c nginx.conf\n  \
+             becalm run --env app.env.j2 --restart-lock consul:locks/app --ready './healthy' -- ./server",
+        ),
+        Mode::Watch => (
+            "Keep the files current",
+            "becalm watch -t haproxy.cfg.j2:/etc/haproxy/haproxy.cfg \\\n      \
+             --validate 'haproxy -c -f \"$BECALM_STAGED\"' --command 'systemctl reload haproxy'\n  \
+             becalm watch --config /etc/becalm.d --listen /run/becalm.sock",
+        ),
+        Mode::Render => (
+            "Render once and exit; without DEST, to stdout",
+            "becalm render -t upstream.conf.j2 --data services.json\n  \
+             becalm render --env app.env.j2:app.env --env-format systemd\n  \
+             becalm render --config becalm.hcl --diff",
+        ),
+        Mode::Snapshot => {
+            ("Print what the templates read, as a data file", "becalm snapshot -t upstream.conf.j2 > services.json")
+        }
+        _ => (
+            "Find mistakes in config and templates, with no network",
+            "becalm check --config becalm.hcl\n  becalm check --env app.env.j2 -t nginx.conf.ctmpl",
+        ),
+    };
+    let args = GROUPS.iter().flat_map(|group| {
+        let flags = group.flags.iter().filter(|flag| flag.modes.contains(&mode));
+        flags.map(|flag| arg(flag).help_heading(group.heading).hide_short_help(!group.common))
+    });
+    let task = flags::TASK.contains(&mode).then(|| {
+        let task = Arg::new("task").value_name("TASK").num_args(1..).last(true).value_parser(value_parser!(OsString));
+        task.help("The program and its arguments [default: the config's exec.command]")
+    });
+    let footer = format!("D is a duration such as 500ms, 2s or 1h30m.\n\nExamples:\n  {examples}");
+    Command::new(mode.name()).about(about).after_help(footer).args(args).args(task)
+}
+
+fn arg(flag: &Flag) -> Arg {
+    let arg = Arg::new(flag.name).long(flag.name).short(flag.short()).help(flag.help);
+    if flag.value.is_empty() {
+        return arg.action(ArgAction::SetTrue);
+    }
+    let hint = match flag.value {
+        "DIR" => ValueHint::DirPath,
+        "FILE" | "PATH" | "SRC[:DEST]" => ValueHint::AnyPath,
+        _ => ValueHint::Other,
+    };
+    arg.action(if flag.repeats() { ArgAction::Append } else { ArgAction::Set })
+        .value_name(flag.value)
+        .value_hint(hint)
+        .allow_negative_numbers(true)
+        .value_parser(NonEmptyStringValueParser::new())
+}
+
+/// One page for all subcommands: `check` has nearly every flag, so each is listed once, under its group.
+pub fn man_page() -> std::io::Result<Vec<u8>> {
+    let args = GROUPS.iter().flat_map(|group| group.flags.iter().map(|flag| arg(flag).help_heading(group.heading)));
+    let whole = command();
+    let list = whole.get_subcommands().map(|sub| {
+        format!("becalm {}: {}", sub.get_name(), sub.get_about().map(ToString::to_string).unwrap_or_default())
+    });
+    let about = [env!("CARGO_PKG_DESCRIPTION").to_owned()].into_iter().chain(list).collect::<Vec<_>>().join(".\n\n");
+    let page = Command::new("becalm").version(env!("CARGO_PKG_VERSION")).about(env!("CARGO_PKG_DESCRIPTION"));
+    let man = clap_mangen::Man::new(page.long_about(about + ".").args(args));
+    let mut out = Vec::new();
+    man.render_title(&mut out)?;
+    man.render_name_section(&mut out)?;
+    out.extend_from_slice(
+        b".SH SYNOPSIS\n\\fBbecalm\\fR \\fISUBCOMMAND\\fR [\\fIOPTIONS\\fR] [\\-\\- \\fITASK\\fR [\\fIARG\\fR...]]\n",
+    );
+    man.render_description_section(&mut out)?;
+    man.render_options_section(&mut out)?;
+    let examples = EXAMPLES.trim_start_matches("Examples:\n").replace('-', "\\-").replace('\'', "\\(aq");
+    out.extend_from_slice(format!(".SH EXAMPLES\n.nf\n{examples}\n.fi\n").as_bytes());
+    Ok(out)
+}

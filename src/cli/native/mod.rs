@@ -1,0 +1,197 @@
+//! becalm's own command line.
+
+mod grammar;
+
+use std::ffi::OsString;
+
+use clap::ArgMatches;
+use clap::error::{ContextKind, ErrorKind};
+use clap_complete::Shell;
+
+use super::flags::{self, Flag};
+use super::load::Layers;
+use super::{Invocation, MISTAKE, Refusal, variables};
+use crate::config::tree::{Entry, Origin, Value};
+use crate::config::{Delivery, Listen, Mode, Request, words};
+use crate::model::{Vars, text};
+
+pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
+    let matches = match grammar::command().try_get_matches_from(&args) {
+        Ok(matches) => matches,
+        Err(error) if !error.use_stderr() => return Ok(Invocation::Print(error.to_string())),
+        Err(error) => return Err(Refusal::mistake(explain(&error, &args))),
+    };
+    let printed = |bytes: &[u8]| Invocation::Print(String::from_utf8_lossy(bytes).into_owned());
+    let (name, matches) = matches.subcommand().unwrap_or(("", &matches));
+    match (name, mode_named(name)) {
+        (_, Some(mode)) => settings(mode, matches, env),
+        ("status", _) => Ok(Invocation::Status { listen: listen(matches, env)?, json: matches.get_flag("json") }),
+        ("why", _) => {
+            let generation = matches.get_one("generation").copied();
+            Ok(Invocation::Why { listen: listen(matches, env)?, generation, json: matches.get_flag("json") })
+        }
+        ("demo", _) => Ok(Invocation::Demo),
+        ("completions", _) => {
+            let mut script = Vec::new();
+            let shell = matches.get_one("shell").copied().unwrap_or(Shell::Bash);
+            clap_complete::generate(shell, &mut grammar::command(), "becalm", &mut script);
+            Ok(printed(&script))
+        }
+        _ => grammar::man_page().map(|page| printed(&page)).map_err(|error| Refusal::mistake(error.to_string())),
+    }
+}
+
+fn mode_named(name: &str) -> Option<Mode> {
+    flags::ANY.iter().copied().find(|mode| mode.name() == name)
+}
+
+fn listen(matches: &ArgMatches, env: &Vars) -> Result<Listen, Refusal> {
+    let flag = matches.get_one::<String>("listen").map(|text| ("--listen", text));
+    let variable = env.get(variables::LISTEN).filter(|text| !text.is_empty()).map(|text| (variables::LISTEN, text));
+    let missing = || Refusal::mistake("say where becalm listens, with --listen ADDR or BECALM_LISTEN");
+    let (origin, text) = flag.or(variable).ok_or_else(missing)?;
+    words::listen(text).map_err(|cause| Refusal::mistake(format!("{origin}: {cause}")))
+}
+
+/// A flag that was given, and its value unless it is a switch.
+type Given<'a> = (&'static Flag, Option<&'a str>);
+
+fn settings(mode: Mode, matches: &ArgMatches, env: &Vars) -> Result<Invocation, Refusal> {
+    let given = given(mode, matches);
+    let has = |name: &str| given.iter().any(|(flag, _)| flag.name == name);
+    let mut request = Request::new(mode, env);
+    request.delivery = match mode {
+        Mode::Snapshot => Delivery::Snapshot { with_secrets: has("with-secrets") },
+        _ if has("diff") => Delivery::Diff,
+        _ => Delivery::Write,
+    };
+    request.config_paths = matches.get_many::<String>("config").into_iter().flatten().map(Into::into).collect();
+    request.task = matches.try_get_many::<OsString>("task").ok().flatten().into_iter().flatten().cloned().collect();
+    if request.task.first().is_some_and(|program| program.is_empty()) {
+        return Err(Refusal::mistake("the task's name is empty"));
+    }
+    let plain = given.iter().filter(|(flag, _)| !flag.key.is_empty() && !flag.key.starts_with("template."));
+    let mut flags: Vec<Entry> = plain.map(|(flag, value)| flag.entry(flag.key, *value)).collect();
+    flags.extend(templates(&given).map_err(Refusal::mistake)?);
+    let loaded = Layers { request, flags, status: MISTAKE }.load()?;
+    Ok(if mode == Mode::Check { Invocation::Check(loaded) } else { Invocation::Run(loaded) })
+}
+
+/// In the order of the command line.
+fn given(mode: Mode, matches: &ArgMatches) -> Vec<Given<'_>> {
+    let mut given = Vec::new();
+    for flag in flags::all().filter(|flag| flag.modes.contains(&mode)) {
+        let places = matches.indices_of(flag.name).into_iter().flatten();
+        if !flag.value.is_empty() {
+            let values = matches.get_many::<String>(flag.name).into_iter().flatten();
+            given.extend(places.zip(values.map(|value| (flag, Some(value.as_str())))));
+        } else if matches.get_flag(flag.name) {
+            given.extend(places.map(|place| (place, (flag, None))));
+        }
+    }
+    given.sort_by_key(|(place, _)| *place);
+    given.into_iter().map(|(_, given)| given).collect()
+}
+
+/// A template on the command line.
+struct Named {
+    origin: Origin,
+    is_env: bool,
+    has_destination: bool,
+    body: Vec<Entry>,
+}
+
+/// A `template` block for each `--env` and `--template`, holding the flags that cover it.
+fn templates(given: &[Given]) -> Result<Vec<Entry>, String> {
+    let named = given.iter().filter(|(flag, _)| ["env", "template"].contains(&flag.name));
+    let mut named: Vec<Named> =
+        named.map(|(flag, text)| template(flag, text.unwrap_or_default())).collect::<Result<_, _>>()?;
+    for (flag, value) in given {
+        let Some(key) = flag.key.strip_prefix("template.") else { continue };
+        let (covers, needs): (fn(&Named) -> bool, _) = match key {
+            "env_format" => (|named| named.is_env, "an --env template"),
+            "on_change" => (|named| !named.is_env, "a --template, as a change in --env always restarts"),
+            "perms" | "owner" | "in_place" | "backup" | "create_dest_dirs" | "validate" | "command" => {
+                (|named| named.has_destination, "a template with a DEST")
+            }
+            _ => (|_| true, "a template"),
+        };
+        if !named.iter().any(covers) {
+            let in_config = given.iter().any(|(flag, _)| flag.name == "config");
+            let hint = if in_config {
+                format!(". It covers no template of a config file: set {key} there")
+            } else {
+                String::new()
+            };
+            return Err(format!("{} needs {needs}{hint}", flag.origin()));
+        }
+        named.iter_mut().filter(|named| covers(named)).for_each(|named| named.body.push(flag.entry(key, *value)));
+    }
+    Ok(named.into_iter().map(|named| Entry::nested("template", Value::Block(named.body), named.origin)).collect())
+}
+
+fn template(flag: &Flag, text: &str) -> Result<Named, String> {
+    let (source, destination) = text.split_once(':').map_or((text, None), |(source, rest)| (source, Some(rest)));
+    let origin = flag.origin();
+    if source.is_empty() || destination == Some("") {
+        return Err(format!("{origin}: {text:?} is not SRC or SRC:DEST"));
+    }
+    if destination.is_some_and(|destination| destination.contains(':')) {
+        let hint = "a command goes in --command, and a path with a colon in a config file";
+        return Err(format!("{origin}: {source} is followed by more than one colon; {hint}"));
+    }
+    let is_env = flag.name == "env";
+    let mut body = vec![flag.entry("source", Some(source))];
+    body.extend(destination.map(|path| flag.entry("destination", Some(path))));
+    body.extend(is_env.then(|| flag.entry("env", None)));
+    Ok(Named { origin, is_env, has_destination: destination.is_some(), body })
+}
+
+/// clap's error in one line where we can say more, and never with a stray word, which may be a token.
+fn explain(error: &clap::Error, args: &[OsString]) -> String {
+    let subcommand = args.get(1).and_then(|name| name.to_str()).unwrap_or_default();
+    let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    let (word, mode) = (context(ContextKind::InvalidArg), mode_named(subcommand));
+    match (error.kind(), mode) {
+        (ErrorKind::InvalidSubcommand, _) => {
+            let (word, command) = (context(ContextKind::InvalidSubcommand), grammar::command());
+            let near = text::suggestion(&word, command.get_subcommands().map(clap::Command::get_name));
+            format!("unknown subcommand {word:?}{}", if near.is_empty() { "; see becalm --help" } else { &near })
+        }
+        (ErrorKind::UnknownArgument, Some(mode)) if word.starts_with('-') => unknown_flag(&word, mode, args),
+        (ErrorKind::UnknownArgument, Some(mode)) => {
+            let place = args.iter().skip(2).position(|arg| *arg == *word).map_or(0, |place| place + 1);
+            let hint = match mode {
+                Mode::Run | Mode::Check => "a template goes after --template or --env, and the task after --",
+                _ => "a template goes after --template or --env, and only `becalm run` takes a task",
+            };
+            format!("argument {place} of `{subcommand}` belongs to no flag: {hint}")
+        }
+        (ErrorKind::TooManyValues, _) => format!("{word} takes no value"),
+        _ => {
+            let whole = error.to_string();
+            let message = whole.strip_prefix("error: ").unwrap_or(&whole);
+            let is_help = error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
+            format!("{}{}", if is_help { "a subcommand is needed\n\n" } else { "" }, message.trim_end())
+        }
+    }
+}
+
+fn unknown_flag(word: &str, mode: Mode, args: &[OsString]) -> String {
+    let word = word.split_once('=').map_or(word, |(name, _)| name);
+    // To clap `-data` is the short flag `-d`.
+    let mut typed = args.iter().filter_map(|arg| arg.to_str()?.split('=').next());
+    let word = typed.find(|arg| word.len() == 2 && arg.starts_with(word)).unwrap_or(word);
+    let name = word.trim_start_matches('-');
+    if let Some(flag) = flags::all().find(|flag| flag.name == name && !flag.modes.contains(&mode)) {
+        let modes = flag.modes.iter().filter(|mode| **mode != Mode::Check).map(|mode| format!("`{}`", mode.name()));
+        let modes = modes.collect::<Vec<_>>().join(", ");
+        return format!("--{name} does not apply to `{}`, only to {modes}", mode.name());
+    }
+    let names = || flags::all().filter(|flag| flag.modes.contains(&mode)).map(|flag| flag.name);
+    let begun = || names().find(|known| name.len() > 3 && (known.starts_with(name) || name.starts_with(known)));
+    match text::nearest(name, names()).or_else(begun) {
+        Some(near) => format!("unknown flag {word}; did you mean --{near}?"),
+        None => format!("unknown flag {word}; see becalm {} --help", mode.name()),
+    }
+}

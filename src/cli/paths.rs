@@ -1,0 +1,81 @@
+//! Refuses destinations that would overwrite each other, or something that becalm reads.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use crate::config::{Config, Delivery, Source};
+
+/// As many links as Linux follows in one path.
+const MAX_LINKS: usize = 40;
+
+pub fn check(config: &Config, config_files: &[PathBuf]) -> Result<(), String> {
+    let sources = config.templates.iter().filter_map(|template| match &template.source {
+        Source::File(path) => Some((path, "a template")),
+        _ => None,
+    });
+    let connections = [&config.consul.connection, &config.nomad.connection, &config.vault.connection];
+    let others: HashMap<PathBuf, &str> = sources
+        .chain(config.data.iter().map(|path| (path, "the data file")))
+        .chain(config_files.iter().map(|path| (path, "a config file")))
+        .chain(connections.iter().filter_map(|server| server.token_file.as_ref()).map(|path| (path, "a token file")))
+        .chain(config.process.pid_file.iter().map(|path| (path, "the pid file")))
+        .chain(config.log.file.iter().map(|file| (&file.path, "the log file")))
+        .map(|(path, role)| (real(path), role))
+        .collect();
+
+    let mut written = HashMap::new();
+    for template in &config.templates {
+        let Some(destination) = &template.destination else { continue };
+        let (name, shown, path) = (template.name(), destination.path.display(), real(&destination.path));
+        if let Some(role) = others.get(&path) {
+            return Err(format!("{name} would overwrite {shown}, which is {role}"));
+        }
+        if config.delivery == Delivery::Write && path.exists() && path.is_dir() != destination.items {
+            let cause = match destination.items {
+                true => "ends in a slash, but is not a folder",
+                false => "is a folder; name a file, or end it in a slash to get a file for each item",
+            };
+            return Err(format!("the destination of {name}, {shown}, {cause}"));
+        }
+        if let Some((other, _)) = written.insert(path, (name.clone(), destination)) {
+            return Err(format!("{other} and {name} have the same destination, {shown}"));
+        }
+    }
+    for (path, (name, destination)) in &written {
+        if let Some((other, _)) = path.ancestors().skip(1).find_map(|folder| written.get(folder)) {
+            let shown = destination.path.display();
+            return Err(format!("the destination of {name}, {shown}, is inside that of {other}"));
+        }
+    }
+    Ok(())
+}
+
+/// The absolute path with every link followed, even where the end of it does not exist yet.
+fn real(path: &Path) -> PathBuf {
+    let mut path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    for _ in 0..MAX_LINKS {
+        match without_first_link(&path) {
+            (next, true) => path = next,
+            (next, false) => return next,
+        }
+    }
+    path
+}
+
+/// The path with its first link replaced, and whether it had one.
+fn without_first_link(path: &Path) -> (PathBuf, bool) {
+    let (mut walked, mut components) = (PathBuf::new(), path.components());
+    while let Some(component) = components.next() {
+        if component == Component::ParentDir {
+            walked.pop();
+            continue;
+        }
+        walked.push(component);
+        if let Ok(target) = fs::read_link(&walked) {
+            walked.pop();
+            return (walked.join(target).join(components.as_path()), true);
+        }
+    }
+    (walked, false)
+}

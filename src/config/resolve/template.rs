@@ -1,0 +1,286 @@
+//! `template` blocks, in becalm's, consul-template's and Nomad's words.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::task::{self, Exec};
+use super::{Mode, Request, mapping, settle};
+use crate::config::section::Section;
+use crate::config::tree::Origin;
+use crate::config::{Command, Delivery, Destination, EnvFormat, GoOptions, OnChange, Source, Syntax, Template, words};
+
+const SYNTAXES: [(&str, Syntax); 2] = [("jinja", Syntax::Jinja), ("go", Syntax::Go)];
+const ENV_FORMATS: [(&str, EnvFormat); 5] = [
+    ("dotenv", EnvFormat::Dotenv),
+    ("sh", EnvFormat::Sh),
+    ("systemd", EnvFormat::Systemd),
+    ("docker", EnvFormat::Docker),
+    ("json", EnvFormat::Json),
+];
+const NOMAD_SCRIPT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq)]
+enum ChangeMode {
+    Restart,
+    Signal,
+    Script,
+    Noop,
+}
+
+const CHANGE_MODES: [(&str, ChangeMode); 4] = [
+    ("restart", ChangeMode::Restart),
+    ("signal", ChangeMode::Signal),
+    ("script", ChangeMode::Script),
+    ("noop", ChangeMode::Noop),
+];
+
+/// What the rest of the config says about every template.
+struct Shared<'a> {
+    request: &'a Request,
+    exec: &'a Exec,
+    command_timeout: Option<Duration>,
+    delimiters: (Option<String>, Option<String>),
+    error_fatal: Option<bool>,
+    /// A flag's `error_fatal` wins over a template's own.
+    error_fatal_is_flag: bool,
+}
+
+pub fn read_all(top: &Section, request: &Request, exec: &Exec, command_timeout: Option<Duration>) -> Vec<Template> {
+    let shared = Shared {
+        request,
+        exec,
+        command_timeout,
+        delimiters: top.block("default_delimiters", |block| (block.text("left"), block.text("right"))),
+        error_fatal: top.switch("template_error_fatal"),
+        error_fatal_is_flag: matches!(top.origin("template_error_fatal"), Some(Origin::Flag(_))),
+    };
+    let mut templates = top.blocks("template", |block| read(block, &shared));
+    // The older tools run with nothing to read, as when their config folder is still empty.
+    let always = request.mode.is_older_tool() && templates.is_empty();
+    if let Some(mut mapped) = mapping::read(top, request, always) {
+        mapped.error_fatal = shared.error_fatal.unwrap_or(false);
+        templates.insert(0, mapped);
+    }
+    let window = settle(top);
+    for template in &mut templates {
+        template.settle = template.settle.or(window);
+        if exec.task.is_none() {
+            template.on_change = OnChange::Nothing;
+        }
+    }
+    share_commands(&mut templates);
+    templates
+}
+
+/// Templates that name one command get the longest of their timeouts, so that it is one command and runs once.
+fn share_commands(templates: &mut [Template]) {
+    let mut longest: HashMap<Vec<String>, Option<Duration>> = HashMap::new();
+    for command in templates.iter().filter_map(|template| template.command.as_ref()) {
+        let timeout = longest.entry(command.argv.clone()).or_insert(command.timeout);
+        *timeout = timeout.zip(command.timeout).map(|(a, b)| a.max(b));
+    }
+    for command in templates.iter_mut().filter_map(|template| template.command.as_mut()) {
+        command.timeout = longest.get(&command.argv).copied().flatten();
+    }
+}
+
+fn read(block: &Section, shared: &Shared) -> Option<Template> {
+    let request = shared.request;
+    let source = source(block, request);
+    let mut template = Template::new(source.clone().unwrap_or(Source::File(PathBuf::new())));
+    let usual_syntax = if request.mode.is_older_tool() { Syntax::Go } else { template.syntax };
+    template.syntax = block.parsed("syntax", words::one_of(&SYNTAXES)).unwrap_or(usual_syntax);
+    template.go = go_options(block, template.syntax, shared);
+    let format = block.parsed("env_format", words::one_of(&ENV_FORMATS));
+    template.env = block.switch("env").unwrap_or(false).then(|| format.unwrap_or_default());
+    if template.env.is_none() {
+        block.refuse("env_format", "needs env = true");
+    }
+    template.destination = destination(block, request);
+    template.settle = settle(block);
+    template.splay = block.duration("splay");
+    let own_error_fatal = block.switch("error_fatal").filter(|_| !shared.error_fatal_is_flag);
+    template.error_fatal = own_error_fatal.or(shared.error_fatal).unwrap_or(false);
+    read_actions(block, shared, &mut template);
+    block.unused("vault_grace", "becalm times the renewal of leases by itself");
+    if block.switch("once") == Some(true) {
+        block.unused("once", "the template is kept current; `becalm render` renders once");
+    }
+    source?;
+    check_destination(block, shared, &template);
+    Some(template)
+}
+
+fn source(block: &Section, request: &Request) -> Option<Source> {
+    let file = block.parsed("source", |path| expand_path(path, request));
+    let key = block.latest("contents", "data");
+    let text = block.value(key, |value| value.scalar().map(str::to_owned));
+    if block.has("contents") && block.has("data") {
+        block.refuse("data", "is another name for contents, which is set too");
+    }
+    match (file, text) {
+        (Some(file), _) => {
+            block.refuse(key, "can't go with source");
+            Some(Source::File(file.into()))
+        }
+        (None, Some(text)) => {
+            Some(Source::Inline { name: format!("({})", block.origin(key).or(block.start())?), text })
+        }
+        (None, None) => {
+            if !block.has("source") {
+                block.refuse_block("a template needs source or contents");
+            }
+            None
+        }
+    }
+}
+
+/// Fills in `${NOMAD_...}`, as Nomad does in the paths of its template block.
+fn expand_path(path: &str, request: &Request) -> Result<String, String> {
+    let (mut expanded, mut rest) = (String::new(), path);
+    while let Some(start) = rest.find("${NOMAD_") {
+        let Some((name, tail)) = rest[start + 2..].split_once('}') else { break };
+        expanded.push_str(&rest[..start]);
+        match request.env.get(name) {
+            Some(value) => expanded.push_str(value),
+            None if request.check_only => expanded.push_str(name),
+            None => return Err(format!("the variable {name} is not set")),
+        }
+        rest = tail;
+    }
+    words::plain(&(expanded + rest))
+}
+
+fn go_options(block: &Section, syntax: Syntax, shared: &Shared) -> GoOptions {
+    let denied = |key| block.list(key, words::plain);
+    let mut options = GoOptions {
+        left_delimiter: block.text("left_delimiter"),
+        right_delimiter: block.text("right_delimiter"),
+        error_on_missing_key: block.switch("error_on_missing_key").unwrap_or(false),
+        function_denylist: [denied("function_denylist"), denied("function_blacklist")].concat(),
+        sandbox_path: block.path("sandbox_path"),
+    };
+    if syntax == Syntax::Jinja {
+        for key in ["left_delimiter", "right_delimiter", "function_denylist", "function_blacklist", "sandbox_path"] {
+            block.refuse(key, "applies to Go templates, and this one is Jinja");
+        }
+        if !options.error_on_missing_key {
+            block.unused("error_on_missing_key", "Jinja never accepts an undefined value");
+        }
+        return GoOptions::default();
+    }
+    options.left_delimiter = options.left_delimiter.or_else(|| shared.delimiters.0.clone());
+    options.right_delimiter = options.right_delimiter.or_else(|| shared.delimiters.1.clone());
+    options
+}
+
+fn destination(block: &Section, request: &Request) -> Option<Destination> {
+    let path = block.parsed("destination", |path| expand_path(path, request));
+    let mut destination = Destination::new(path.as_deref().unwrap_or_default().into());
+    // To the older tools a mode of 0 means none.
+    destination.mode = block.value("perms", words::mode).filter(|mode| *mode != 0);
+    destination.new_mode = request.mode.is_older_tool().then_some(0o644);
+    let owner = block.text("owner").unwrap_or_default();
+    let (user, group) = owner.split_once(':').unwrap_or((&owner, ""));
+    let part = |name, number, in_owner: &str| {
+        let part = block.text(name).or(block.text(number)).unwrap_or_else(|| in_owner.to_owned());
+        Some(part).filter(|part| !part.is_empty() && part != "-1")
+    };
+    (destination.user, destination.group) = (part("user", "uid", user), part("group", "gid", group));
+    destination.create_folders = block.switch("create_dest_dirs").unwrap_or(true);
+    destination.backup = block.switch("backup").unwrap_or(false);
+    destination.in_place = block.switch("in_place").unwrap_or(false);
+    let Some(path) = path.filter(|path| !["-", "/dev/stdout"].contains(&path.as_str())) else {
+        for key in ["perms", "owner", "user", "uid", "group", "gid", "backup", "in_place", "validate"] {
+            block.unused(key, "the template has no destination");
+        }
+        return None;
+    };
+    destination.items = path.ends_with('/');
+    destination.path = destination.path.components().collect();
+    Some(destination)
+}
+
+fn check_destination(block: &Section, shared: &Shared, template: &Template) {
+    let Request { mode, delivery, check_only, .. } = shared.request;
+    match &template.destination {
+        Some(Destination { items: true, .. }) if template.env.is_some() => {
+            block.refuse("destination", "an env template needs a file, not a folder");
+        }
+        Some(_) => {}
+        None if *check_only || (block.has("destination") && mode.is_one_shot()) => {}
+        None if *delivery == Delivery::Diff => {
+            block.refuse_block(&format!("{} has no destination for --diff to compare with", template.name()));
+        }
+        None if mode.is_one_shot() || *delivery == Delivery::Dry => {}
+        None if template.env.is_some() && (shared.exec.has_task || *mode == Mode::Run) => {}
+        None => {
+            let how = if matches!(block.start(), Some(Origin::Flag(_))) { ": write SRC:DEST" } else { "" };
+            block.refuse_block(&format!("{} needs a file as its destination{how}", template.name()));
+        }
+    }
+}
+
+/// What follows a change: the task's restart or signal, and the commands.
+fn read_actions(block: &Section, shared: &Shared, template: &mut Template) {
+    let timeout = block.parsed("command_timeout", words::limit).unwrap_or(shared.command_timeout);
+    template.validate = task::command(block, "validate", timeout).filter(|_| template.destination.is_some());
+    template.command = task::command(block, "command", timeout);
+    block.block("exec", |exec| read_exec(exec, timeout, template));
+
+    let change_mode = block.parsed("change_mode", words::one_of(&CHANGE_MODES));
+    let signal = block.parsed("change_signal", words::signal);
+    let script = block.block("change_script", change_script);
+    let lacks = |key| block.refuse("change_mode", &format!("needs {key}"));
+    match change_mode {
+        Some(ChangeMode::Signal) if !block.has("change_signal") => lacks("change_signal"),
+        Some(ChangeMode::Script) if script.is_none() => lacks("change_script.command"),
+        Some(ChangeMode::Script) if template.command.is_some() => {
+            block.refuse("change_script", "can't go with command")
+        }
+        Some(ChangeMode::Script) => template.command = script,
+        _ => block.unused("change_script", "change_mode is not \"script\""),
+    }
+    if change_mode != Some(ChangeMode::Signal) {
+        block.unused("change_signal", "change_mode is not \"signal\"");
+    }
+    let nomads = change_mode.and_then(|mode| match mode {
+        ChangeMode::Restart => Some(OnChange::Restart),
+        ChangeMode::Signal => signal.map(OnChange::Signal),
+        ChangeMode::Script | ChangeMode::Noop => Some(OnChange::Nothing),
+    });
+    let own = block.parsed("on_change", words::on_change);
+    if own.is_some() {
+        block.refuse("change_mode", "can't go with on_change");
+    }
+    let usual =
+        shared.exec.reload_signal.filter(|_| template.env.is_none()).map_or(OnChange::Restart, OnChange::Signal);
+    template.on_change = own.or(nomads).unwrap_or(usual);
+    let has_task = shared.exec.has_task || shared.request.mode.is_one_shot();
+    if !has_task && template.on_change != OnChange::Nothing {
+        ["on_change", "change_mode"].into_iter().for_each(|key| block.unused(key, "there is no task"));
+    }
+}
+
+fn read_exec(block: &Section, timeout: Option<Duration>, template: &mut Template) {
+    let timeout = block.parsed("timeout", words::limit).unwrap_or(timeout);
+    let command = task::command(block, "command", timeout).or(template.command.take());
+    let enabled = block.switch("enabled") != Some(false);
+    template.command = command.filter(|_| enabled).map(|command| Command { timeout, ..command });
+    template.splay = template.splay.or(block.duration("splay"));
+    block.unused("env", "a command gets becalm's own environment");
+    block.unused("reload_signal", "a command is run anew for each change");
+    for key in ["kill_signal", "kill_timeout"] {
+        block.unused(key, "a command that passes its timeout is killed");
+    }
+}
+
+fn change_script(block: &Section) -> Option<Command> {
+    let timeout = block.parsed("timeout", words::limit).unwrap_or(Some(NOMAD_SCRIPT_TIMEOUT));
+    let args = block.list("args", words::plain);
+    if block.switch("fail_on_error") == Some(true) {
+        block.unused("fail_on_error", "a command that fails is retried, and the task runs on");
+    }
+    Some(Command { timeout, ..Command::new([vec![block.text("command")?], args].concat()) })
+}

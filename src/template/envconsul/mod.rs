@@ -1,0 +1,94 @@
+//! envconsul's mapping: keys, services and secrets become variables, with no template text.
+
+#[cfg(test)]
+mod tests;
+
+use super::{Error, Inspection, Output, Pass, envfile};
+use crate::config::EnvFormat;
+use crate::config::mapping::{Keys, Mapping, SERVICE_FIELDS, Service};
+use crate::model::{Answer, Query, Vars, consul};
+
+pub fn render(mapping: &Mapping, pass: &mut Pass) -> Result<Output, Error> {
+    let mut found = Vec::new();
+    mapping.prefixes.iter().for_each(|keys| read_prefix(keys, pass, &mut found));
+    mapping.services.iter().for_each(|service| read_service(service, pass, &mut found));
+    mapping.secrets.iter().for_each(|keys| read_secret(keys, pass, &mut found));
+
+    let mut vars = Vars::new();
+    for (mut variable, value) in found {
+        if mapping.sanitize {
+            variable = sanitize(&variable);
+        }
+        if mapping.upcase {
+            variable = variable.to_uppercase();
+        }
+        let fault = |cause| Error::at_run_time(Mapping::NAME, format!("variable {variable:?} {cause}"));
+        // With an equals sign in its name, a key could set another variable.
+        if variable.is_empty() || variable.contains(['=', '\0']) {
+            return Err(fault("has a name that can't be passed to a program"));
+        }
+        let value = value.ok_or_else(|| fault("is not UTF-8 text"))?;
+        vars.insert(variable, value);
+    }
+    // Of the formats, only JSON carries every name.
+    let text = envfile::write(&vars, EnvFormat::Json).map_err(|error| error.in_template(Mapping::NAME))?;
+    Ok(Output::env(if vars.is_empty() { String::new() } else { text }, vars))
+}
+
+pub fn inspect(mapping: &Mapping) -> Inspection {
+    let queries = |keys: &[Keys]| keys.iter().map(|keys| keys.query.clone()).collect::<Vec<_>>();
+    let services = mapping.services.iter().map(|service| service.query.clone()).collect();
+    let reads = [queries(&mapping.prefixes), services, queries(&mapping.secrets)].concat();
+    Inspection { reads, ..Inspection::default() }
+}
+
+/// Names, and their values where those are text.
+type Found = Vec<(String, Option<String>)>;
+
+fn read_prefix(keys: &Keys, pass: &mut Pass, found: &mut Found) {
+    let answer = pass.read(keys.query.clone());
+    let (Query::Consul(consul::Query { item: consul::Item::Prefix { path }, .. }), Some(Answer::Pairs(pairs))) =
+        (&keys.query, answer)
+    else {
+        return;
+    };
+    for pair in pairs.iter() {
+        let key = pair.path.strip_prefix(path.as_str()).unwrap_or_default().trim_start_matches('/');
+        if !key.trim().is_empty() {
+            found.push((full_name(keys, key), str::from_utf8(&pair.value).ok().map(str::to_owned)));
+        }
+    }
+}
+
+fn read_service(service: &Service, pass: &mut Pass, found: &mut Found) {
+    let Some(Answer::Instances(instances)) = pass.read(service.query.clone()) else { return };
+    let Some(last) = instances.last() else { return };
+    let values = [last.id.clone(), last.name.clone(), last.address.clone(), last.tags.join(","), last.port.to_string()];
+    for ((field, format), value) in SERVICE_FIELDS.into_iter().zip(&service.formats).zip(values) {
+        let name = format.as_ref().map_or_else(|| format!("{}/{field}", last.name), |f| f.apply(field, &last.name));
+        found.push((name, Some(value)));
+    }
+}
+
+fn read_secret(keys: &Keys, pass: &mut Pass, found: &mut Found) {
+    let Some(Answer::Secret(secret)) = pass.require(keys.query.clone()) else { return };
+    for (field, value) in secret.fields().iter().filter(|(field, _)| !field.trim().is_empty()) {
+        let Some(value) = value.as_str() else { continue };
+        let selected = || keys.selected.iter().filter(|(name, _)| name == field);
+        let mut names: Vec<String> =
+            selected().filter_map(|(_, format)| Some(format.as_ref()?.apply(field, ""))).collect();
+        if names.is_empty() && (keys.selected.is_empty() || selected().next().is_some()) {
+            names.push(field.clone());
+        }
+        found.extend(names.iter().map(|name| (full_name(keys, name), Some(value.to_owned()))));
+    }
+}
+
+fn full_name(keys: &Keys, key: &str) -> String {
+    let name = keys.name_prefix.as_ref().map_or_else(|| key.to_owned(), |path| format!("{}_{key}", sanitize(path)));
+    keys.format.as_ref().map(|format| format.apply(&name, "")).unwrap_or(name)
+}
+
+fn sanitize(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}
