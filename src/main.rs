@@ -1,5 +1,6 @@
 mod cli;
 mod config;
+mod engine;
 mod model;
 mod os;
 mod source;

@@ -34,6 +34,14 @@ pub struct Inherit {
     pub custom: Vec<(String, String)>,
 }
 
+impl Inherit {
+    /// Whether the globs let a variable through.
+    pub fn admits(&self, name: &str) -> bool {
+        let matches = |globs: &[String]| globs.iter().any(|glob| crate::model::text::glob_matches(glob, name));
+        (self.allow.is_empty() || matches(&self.allow)) && !matches(&self.deny)
+    }
+}
+
 /// Slots that replicas take turns in, so that a change restarts only some of them at a time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RestartLock {

@@ -49,6 +49,15 @@ impl Template {
         }
     }
 
+    /// Whether it fills the same destination as `other`, or is the same template if neither has one.
+    pub fn has_place_of(&self, other: &Self) -> bool {
+        match (&self.destination, &other.destination) {
+            (Some(own), Some(other)) => own.path == other.path,
+            (None, None) => self.name() == other.name(),
+            _ => false,
+        }
+    }
+
     /// What messages call it.
     pub fn name(&self) -> String {
         match &self.source {

@@ -19,6 +19,11 @@ pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>)
     nearest(word, candidates).map_or_else(String::new, |near| format!("; did you mean \"{near}\"?"))
 }
 
+/// Whether `name` fits a pattern with `*`, `?` and `[a-z]`. A malformed pattern fits only itself.
+pub fn glob_matches(pattern: &str, name: &str) -> bool {
+    glob::Pattern::new(pattern).map_or(pattern == name, |pattern| pattern.matches(name))
+}
+
 /// The line and column of a byte offset, both counted from 1.
 pub fn position(source: &str, offset: usize) -> (usize, usize) {
     let before = &source[..source.floor_char_boundary(offset)];

@@ -1,0 +1,153 @@
+//! Says how two answers differ, by field. The values of keys, files, variables and secrets are never quoted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use crate::model::{Answer, Instance, Labels, Origin, Query};
+
+/// One line for each thing that differs.
+pub fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<String> {
+    let mut lines = match (before, after) {
+        _ if before == after => return Vec::new(),
+        (Answer::Absent, _) => vec!["created".to_owned()],
+        (_, Answer::Absent) => vec!["deleted".to_owned()],
+        (Answer::Instances(before), Answer::Instances(after)) => {
+            let identity = |instance: &Instance| (instance.id.clone(), instance.node.clone());
+            let [before, after] = [before, after].map(|list| list.iter().map(|i| (identity(i), &**i)).collect());
+            differing(&before, &after)
+                .flat_map(|(_, before, after)| instance(before.copied(), after.copied()))
+                .collect()
+        }
+        (Answer::Services(before), Answer::Services(after)) => {
+            by_name([before, after].map(|list| list.iter().map(|service| (&service.name, service)).collect()))
+        }
+        (Answer::Nodes(before), Answer::Nodes(after)) => {
+            by_name([before, after].map(|list| list.iter().map(|node| (&node.name, node)).collect()))
+        }
+        (Answer::Pairs(before), Answer::Pairs(after)) => {
+            by_name([before, after].map(|list| list.iter().map(|pair| (&pair.path, &pair.value)).collect()))
+        }
+        (Answer::Variables(before), Answer::Variables(after)) => {
+            by_name([before, after].map(|list| list.iter().map(|variable| (&variable.path, variable)).collect()))
+        }
+        (Answer::Names(before), Answer::Names(after)) => {
+            by_name([before, after].map(|list| list.iter().map(|name| (name, ())).collect()))
+        }
+        (Answer::Variable(before), Answer::Variable(after)) => {
+            by_name([before, after].map(|variable| variable.items.iter().collect()))
+        }
+        (Answer::Secret(before), Answer::Secret(after)) => {
+            by_name([before, after].map(|secret| secret.fields().iter().collect()))
+        }
+        _ => Vec::new(),
+    };
+    if lines.is_empty() {
+        lines.push("changed".to_owned());
+    }
+    lines.into_iter().map(|line| format!("{query}: {line}")).collect()
+}
+
+/// The entries that are in only one of two maps, or differ between them, in order.
+pub fn differing<'a, K: Ord, V: PartialEq>(
+    before: &'a BTreeMap<K, V>,
+    after: &'a BTreeMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
+    let keys: BTreeSet<&K> = before.keys().chain(after.keys()).collect();
+    keys.into_iter().map(|key| (key, before.get(key), after.get(key))).filter(|(_, before, after)| before != after)
+}
+
+pub fn verb(was_there: bool, is_there: bool) -> &'static str {
+    match (was_there, is_there) {
+        (false, _) => "added",
+        (_, false) => "removed",
+        _ => "changed",
+    }
+}
+
+/// The first few items, and how many more there are.
+pub fn abridge(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    const SHOWN: usize = 8;
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(separator),
+        more => format!("{}{separator}and {more} more", shown.join(separator)),
+    }
+}
+
+fn by_name<K: Ord + Display, V: PartialEq>([before, after]: [BTreeMap<K, V>; 2]) -> Vec<String> {
+    differing(&before, &after).map(|(name, was, is)| format!("{name} {}", verb(was.is_some(), is.is_some()))).collect()
+}
+
+fn instance(before: Option<&Instance>, after: Option<&Instance>) -> Vec<String> {
+    let (Some(before), Some(after)) = (before, after) else {
+        let verb = verb(before.is_some(), after.is_some());
+        return before.or(after).map(|it| format!("{} {verb} ({})", it.id, it.endpoint())).into_iter().collect();
+    };
+    let mut lines = Vec::new();
+    let mut field = |name: &str, before: String, after: String| {
+        if before != after {
+            lines.push(format!("{name} {before} -> {after}"));
+        }
+    };
+    field("address", before.address.clone(), after.address.clone());
+    field("port", before.port.to_string(), after.port.to_string());
+    field("status", before.status.to_string(), after.status.to_string());
+    field("tags", format!("[{}]", before.tags.join(", ")), format!("[{}]", after.tags.join(", ")));
+    let value = |meta: &Labels, name: &str| meta.get(name).unwrap_or("(none)").to_owned();
+    for name in before.meta.iter().chain(after.meta.iter()).map(|(name, _)| name).collect::<BTreeSet<_>>() {
+        field(&format!("meta.{name}"), value(&before.meta, name), value(&after.meta, name));
+    }
+    if lines.is_empty() {
+        let part = match (&before.origin, &after.origin) {
+            (Origin::Consul(before), Origin::Consul(after)) if before.node != after.node => "node",
+            (Origin::Consul(before), Origin::Consul(after)) if before.checks != after.checks => "checks",
+            (Origin::Consul(before), Origin::Consul(after)) if before.weights != after.weights => "weights",
+            _ => "details",
+        };
+        lines.push(format!("{part} changed"));
+    }
+    lines.into_iter().map(|line| format!("{}: {line}", after.id)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::engine::fixtures::{instance, key, listing, service};
+    use crate::model::{Status, vault};
+
+    #[test]
+    fn an_instance_change_is_told_by_field() {
+        let old = Instance { port: 6379, ..instance("redis-1", Status::Passing) };
+        let new = Instance { port: 6380, meta: [("role", "primary")].into_iter().collect(), ..old.clone() };
+        let gone = Instance { port: 1, address: "::1".into(), ..instance("redis-2", Status::Passing) };
+        assert_eq!(
+            describe(&service("redis"), &listing([old, gone]), &listing([new])),
+            [
+                "service redis: redis-1: port 6379 -> 6380",
+                "service redis: redis-1: meta.role (none) -> primary",
+                "service redis: redis-2 removed ([::1]:1)",
+            ]
+        );
+    }
+
+    #[test]
+    fn values_are_not_quoted() {
+        let text = |text: &'static str| Answer::Text(text.into());
+        assert_eq!(describe(&key("a"), &text("hunter2"), &text("hunter3")), ["key a: changed"]);
+        let secret = |password: &str| {
+            let data = [("password".to_owned(), password.into()), ("user".to_owned(), "app".into())];
+            Answer::Secret(Arc::new(vault::Secret { data: data.into_iter().collect(), ..Default::default() }))
+        };
+        let query = Query::Vault(vault::Query::Read { path: "kv/app".into(), params: Labels::default() });
+        assert_eq!(describe(&query, &secret("hunter2"), &secret("hunter3")), ["secret kv/app: password changed"]);
+    }
+
+    #[test]
+    fn a_long_list_is_cut_short() {
+        assert_eq!(abridge(1..=2, ", "), "1, 2");
+        assert_eq!(abridge(1..=11, ", "), "1, 2, 3, 4, 5, 6, 7, 8, and 3 more");
+    }
+}

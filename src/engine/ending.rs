@@ -1,0 +1,143 @@
+//! When becalm ends, and with what status.
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use super::Engine;
+use super::io::{Effect, TemplateId, Topic};
+use super::time::{Alarm, Time};
+use crate::config::{Source, duration};
+use crate::model::{Query, Server, Update, WatchId};
+
+/// How long the exit waits for a commit or a command under way. What is cut short is finished at the next start.
+const LAST_WORK: Duration = Duration::from_secs(1);
+
+pub struct Ending {
+    /// Unset: the task's.
+    status: Option<u8>,
+    /// For a task that never ran.
+    fallback: u8,
+    since: Time,
+    exited: bool,
+}
+
+impl Engine {
+    pub(super) fn signalled(&mut self, signal: Signal) {
+        let process = &self.config.process;
+        if !process.stop_signals.contains(&signal) {
+            return self.task.iter().for_each(|task| task.forward(signal, &mut self.out));
+        }
+        if self.ending.is_none() {
+            self.out.info(Topic::Task, format!("stopping on {signal}"));
+        }
+        // Being stopped is how a watcher's work ends. For anything else it is an interruption.
+        let fallback = if self.task.is_some() || self.config.once { 128 + signal as u8 } else { 0 };
+        let passed = (process.pass_stop_signal && signal != Signal::SIGTERM).then_some(signal);
+        self.end(process.stopped_status, fallback, passed);
+    }
+
+    /// Some faults can't be waited out.
+    pub(super) fn end_if_hopeless(&mut self, id: WatchId, update: &Update) {
+        let Some(query) = self.watches.get(id).map(|watch| &watch.query).filter(|_| self.ending.is_none()) else {
+            return;
+        };
+        match update {
+            Update::GaveUp(cause) => {
+                let message = format!("giving up on {query}, as the retries are used up: {cause}");
+                self.out.error(Topic::Source, message);
+                self.fail(self.config.process.failure_status);
+            }
+            Update::Refused(_) if query.server() == Server::Local && !self.ready => {
+                let is_source =
+                    |source: &Source| matches!((source, query), (Source::File(a), Query::File(b)) if a == b);
+                if self.members.values().any(|member| member.live().is_none() && is_source(&member.spec.source)) {
+                    self.fail(self.config.process.mistake_status);
+                } else if self.config.once {
+                    self.fail(self.config.process.failure_status);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// A mistake that was there at start ends becalm. One that came with an edit does not.
+    pub(super) fn end_if_broken(&mut self, id: TemplateId) {
+        let Some((member, error)) = self.members.get(&id).and_then(|it| Some((it, it.error.as_ref()?))) else { return };
+        let at_start = member.live().is_none() && !member.edited;
+        if error.is_mistake() && (at_start || self.config.once) {
+            self.fail(self.config.process.mistake_status);
+        } else if member.spec.error_fatal || self.config.once {
+            self.fail(self.config.process.failure_status);
+        }
+    }
+
+    pub(super) fn end_if_due(&mut self, alarm: &mut Alarm) {
+        if self.ending.is_some() {
+            return;
+        }
+        let failed = self.targets.iter().any(|target| target.retry.is_some())
+            || self.runners.iter().any(|runner| runner.failure.is_some());
+        let waiting = !self.ready && self.targets.iter().any(|target| !target.started && !target.is_committing());
+        if self.config.once && failed {
+            self.fail(self.config.process.failure_status);
+        } else if let Some(timeout) = self.config.timeout.filter(|timeout| waiting && alarm.rung(*timeout)) {
+            let missing: String = self.missing().iter().map(|line| format!("\n{line}")).collect();
+            self.out
+                .error(Topic::Wait, format!("giving up after {}; still missing:{missing}", duration::display(timeout)));
+            self.fail(self.config.process.failure_status);
+        }
+    }
+
+    pub(super) fn exit_if_done(&mut self, alarm: &mut Alarm) {
+        let task_status = match &self.task {
+            Some(task) => task.end(),
+            None if self.config.once && self.ready && self.runners.iter().all(|runner| runner.is_idle()) => {
+                Some(Some(0))
+            }
+            None => self.ending.as_ref().map(|_| None),
+        };
+        let Some(task_status) = task_status else { return };
+        if self.ending.is_none() {
+            self.end(None, 0, None);
+        }
+        let busy = self.targets.iter().any(|target| target.is_publishing())
+            || self.runners.iter().any(|runner| runner.running.is_some());
+        if let Some(ending) =
+            self.ending.as_mut().filter(|it| !it.exited && (!busy || alarm.rung(it.since + LAST_WORK)))
+        {
+            ending.exited = true;
+            self.out.push(Effect::Exit(ending.status.or(task_status).unwrap_or(ending.fallback)));
+        }
+    }
+
+    /// All that keeps the first generation from coming.
+    fn missing(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for target in self.targets.iter().filter(|target| !target.started) {
+            for member in target.members(&self.members) {
+                let name = member.spec.name();
+                lines.extend(member.lacks(&self.watches).map(|lack| format!("{name}: {lack}")));
+                lines.extend(member.error.iter().map(ToString::to_string));
+            }
+            lines.extend(target.obstacle.iter().map(ToString::to_string));
+            lines.extend(target.retry.iter().map(|retry| retry.setback.to_string()));
+        }
+        lines
+    }
+
+    fn fail(&mut self, status: u8) {
+        if self.ending.is_none() {
+            self.end(Some(status), status, None);
+        }
+    }
+
+    /// `signal` stops the task in place of its kill signal.
+    fn end(&mut self, status: Option<u8>, fallback: u8, signal: Option<Signal>) {
+        self.ending.get_or_insert(Ending { status, fallback, since: self.now, exited: false });
+        self.targets.iter_mut().for_each(|target| target.abandon(&mut self.members));
+        if let Some(task) = &mut self.task {
+            task.stop(self.now, signal.unwrap_or(task.spec.kill_signal), &mut self.out);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The record of one generation: from the changed data, to what changed in the output, to the action.
+
+use std::fmt;
+use std::sync::Arc;
+
+use nix::sys::signal::Signal;
+
+use super::cause;
+use crate::config;
+use crate::template::Output;
+
+#[derive(Clone, Debug)]
+pub struct Generation {
+    pub target: String,
+    pub number: u64,
+    /// The first since becalm started.
+    pub first: bool,
+    /// What changed in the data, by field. They quote no secret.
+    pub causes: Vec<String>,
+    pub outputs: Vec<OutputChange>,
+    pub actions: Vec<Action>,
+}
+
+#[derive(Clone, Debug)]
+pub struct OutputChange {
+    pub spec: Arc<config::Template>,
+    pub before: Option<Output>,
+    pub after: Output,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Start,
+    Restart,
+    Signal(Signal),
+    Run(String),
+}
+
+/// A variable that one template added, changed or removed. Its values may be secret.
+pub struct VariableChange<'a> {
+    pub name: &'a str,
+    pub before: Option<&'a str>,
+    pub after: Option<&'a str>,
+}
+
+impl OutputChange {
+    pub fn variables(&self) -> Vec<VariableChange<'_>> {
+        static NONE: crate::model::Vars = crate::model::Vars::new();
+        let [before, after] = [self.before.as_ref(), Some(&self.after)].map(|output| output?.vars.as_deref());
+        let change = |(name, before, after)| VariableChange {
+            name: String::as_str(name),
+            before: Option::map(before, String::as_str),
+            after: Option::map(after, String::as_str),
+        };
+        cause::differing(before.unwrap_or(&NONE), after.unwrap_or(&NONE)).map(change).collect()
+    }
+}
+
+impl Generation {
+    /// Names only.
+    pub fn variables(&self) -> Vec<String> {
+        let changes = self.outputs.iter().flat_map(OutputChange::variables);
+        changes.map(|it| format!("{} {}", it.name, cause::verb(it.before.is_some(), it.after.is_some()))).collect()
+    }
+
+    pub fn files(&self) -> Vec<String> {
+        let destinations = self.outputs.iter().filter_map(|output| output.spec.destination.as_ref());
+        destinations.map(|destination| destination.path.display().to_string()).collect()
+    }
+}
+
+impl fmt::Display for Generation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let actions: Vec<_> = self.actions.iter().map(Action::to_string).collect();
+        let parts = [
+            ("", cause::abridge(&self.causes, "; ")),
+            ("variables: ", cause::abridge(self.variables(), ", ")),
+            ("files: ", cause::abridge(self.files(), ", ")),
+            ("action: ", if self.actions.is_empty() { "none".to_owned() } else { actions.join(", ") }),
+        ];
+        let parts: Vec<_> =
+            parts.iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| format!("{label}{text}")).collect();
+        write!(f, "generation {} of {}: {}", self.number, self.target, parts.join(" | "))
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Start => f.write_str("start"),
+            Self::Restart => f.write_str("restart"),
+            Self::Signal(signal) => write!(f, "send {signal}"),
+            Self::Run(command) => write!(f, "run `{command}`"),
+        }
+    }
+}

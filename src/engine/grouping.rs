@@ -1,0 +1,83 @@
+//! Which templates are committed together.
+
+use std::collections::BTreeMap;
+
+use super::io::TemplateId;
+use super::member::Member;
+use crate::config::{Command, Config, OnChange};
+use crate::model::{Query, vault};
+
+pub const TASK: &str = "task";
+
+/// The templates of one target.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    pub name: String,
+    /// In the order of the config.
+    pub members: Vec<TemplateId>,
+    /// Its generations hold the variables that `require` is about, and feed the task if there is one.
+    pub is_main: bool,
+    /// Something acts on its files, so there is no generation until all of them can be written.
+    pub has_consumer: bool,
+}
+
+/// What templates can have in common that puts them in one target.
+#[derive(PartialEq)]
+enum Tie<'a> {
+    Main,
+    Command(&'a Command),
+    /// A key and its certificate come from one answer, and must change together.
+    Issued(&'a Query),
+    Nobody,
+}
+
+pub fn is_issued(query: &Query) -> bool {
+    matches!(query, Query::Vault(vault::Query::Write { .. }))
+}
+
+pub fn group(config: &Config, order: &[TemplateId], members: &BTreeMap<TemplateId, Member>) -> Vec<Group> {
+    let mut groups: Vec<(Vec<Tie>, Vec<TemplateId>)> = Vec::new();
+    if config.once || config.task.is_some() {
+        groups.push((vec![Tie::Main], Vec::new()));
+    }
+    for member in order.iter().filter_map(|id| members.get(id)) {
+        let mut joined = (ties(config, member), vec![member.id]);
+        for (ties, members) in
+            groups.extract_if(.., |(ties, _)| joined.0.iter().any(|tie| ties.contains(tie))).collect::<Vec<_>>()
+        {
+            joined.0.retain(|tie| !ties.contains(tie));
+            joined.0.splice(0..0, ties);
+            joined.1.extend(members);
+        }
+        groups.push(joined);
+    }
+    let describe = |(ties, members): (Vec<Tie>, Vec<TemplateId>)| {
+        let is_main = ties.contains(&Tie::Main);
+        let command = ties.iter().find_map(|tie| if let Tie::Command(command) = tie { Some(command) } else { None });
+        let name = match command {
+            _ if is_main && config.task.is_some() => TASK.to_owned(),
+            _ if is_main && !config.once => "variables".to_owned(),
+            Some(command) if !is_main => format!("`{command}`"),
+            _ => "files".to_owned(),
+        };
+        let members = order.iter().copied().filter(|id| members.contains(id)).collect();
+        Group { name, members, is_main, has_consumer: is_main || command.is_some() }
+    };
+    groups.into_iter().map(describe).collect()
+}
+
+fn ties<'a>(config: &Config, member: &'a Member) -> Vec<Tie<'a>> {
+    let spec = &member.spec;
+    let is_main = match (&config.task, spec.env) {
+        _ if config.once => true,
+        (Some(_), env) => env.is_some() || spec.on_change != OnChange::Nothing,
+        (None, env) => env.is_some() && !config.require.is_empty(),
+    };
+    let mut ties: Vec<_> =
+        is_main.then_some(Tie::Main).into_iter().chain(spec.command.iter().map(Tie::Command)).collect();
+    if ties.is_empty() {
+        ties.push(Tie::Nobody);
+    }
+    ties.extend(member.reads().filter(|query| is_issued(query)).map(Tie::Issued));
+    ties
+}

@@ -1,0 +1,199 @@
+//! What goes into the engine, and what comes out.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use tracing::Level;
+
+use super::Generation;
+use crate::config::{self, Command, Config};
+use crate::model::{Query, Snapshot, SpawnId, TaskEvent, Update, Vars, WatchId};
+use crate::template::{Output, Rendered};
+
+/// Names a template for as long as its settings stay the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TemplateId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TargetId(pub u64);
+
+/// Names one run of a command, or one request for a restart slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct JobId(pub u64);
+
+#[derive(Debug)]
+pub enum Event {
+    /// The time that `poll_timeout` gave has come.
+    Tick,
+    Update(WatchId, Update),
+    Rendered(Vec<(TemplateId, Rendered)>),
+    Staged(TargetId, Result<(), Setback>),
+    /// For each parcel, whether its command is owed: its files changed, or an earlier becalm died owing it.
+    Published(TargetId, Result<Vec<bool>, String>),
+    /// A destination no longer holds what was written to it.
+    Tampered(TemplateId),
+    Task(SpawnId, TaskEvent),
+    Ran(JobId, Result<(), String>),
+    SlotGranted(JobId),
+    Signal(Signal),
+    /// It has a task if, and only if, the first config had one.
+    Reconfigured(Box<Config>),
+}
+
+/// Why staged files can't go live.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Setback {
+    Invalid(String),
+    Disk(String),
+}
+
+impl fmt::Display for Setback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Invalid(cause) | Self::Disk(cause)) = self;
+        f.write_str(cause)
+    }
+}
+
+/// One template's part of a commit.
+#[derive(Clone, Debug)]
+pub struct Parcel {
+    pub template: TemplateId,
+    pub spec: Arc<config::Template>,
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    AfterCommit,
+    PreStop,
+    Ready,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Watch(WatchId, Query),
+    Unwatch(WatchId),
+    /// Answered by `Rendered`.
+    Render {
+        templates: Vec<(TemplateId, Arc<config::Template>)>,
+        answers: Arc<Snapshot>,
+    },
+    /// A reload has dropped or replaced this template.
+    Forget(TemplateId),
+    /// Stage and validate. Answered by `Staged`, which is followed by `Publish` or `Discard` if all went well.
+    Stage(TargetId, Vec<Parcel>),
+    /// Answered by `Published`.
+    Publish(TargetId),
+    Discard(TargetId),
+    /// These templates' command is no longer owed. To be done before the target's next `Stage`.
+    Paid(TargetId, Vec<Arc<config::Template>>),
+    /// Answered by `Ran`, unless it is cancelled.
+    Run {
+        job: JobId,
+        command: Command,
+        purpose: Purpose,
+        /// For the commands that concern the task, its rendered variables.
+        vars: Arc<Vars>,
+        generation: u64,
+    },
+    Cancel(JobId),
+    Spawn {
+        id: SpawnId,
+        task: Arc<config::Task>,
+        vars: Arc<Vars>,
+        generation: u64,
+    },
+    SignalLeader(SpawnId, Signal),
+    SignalGroup(SpawnId, Signal),
+    /// Answered by `SlotGranted`. The slot is then kept until `ReleaseSlot`, which also withdraws a request.
+    TakeSlot(JobId, config::RestartLock),
+    ReleaseSlot,
+    Note(Note),
+    Generation(Box<Generation>),
+    /// Every target has its first generation, and the task has started.
+    Ready,
+    /// The last effect.
+    Exit(u8),
+}
+
+/// A line for the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    pub level: Level,
+    pub topic: Topic,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    Source,
+    Damping,
+    /// A flap, or a change that was undone, that cost nothing.
+    Absorbed,
+    Wait,
+    Template,
+    Commit,
+    Command,
+    Task,
+}
+
+impl Topic {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Damping => "damping",
+            Self::Absorbed => "absorbed",
+            Self::Wait => "wait",
+            Self::Template => "template",
+            Self::Commit => "commit",
+            Self::Command => "command",
+            Self::Task => "task",
+        }
+    }
+}
+
+/// What every part of the engine needs in order to act: the queue of effects, fresh ids, and seeded chance.
+pub(super) struct Outbox {
+    pub effects: VecDeque<Effect>,
+    last_id: u64,
+    chance: fastrand::Rng,
+}
+
+impl Outbox {
+    pub fn new(seed: u64) -> Self {
+        Self { effects: VecDeque::new(), last_id: 0, chance: fastrand::Rng::with_seed(seed) }
+    }
+
+    pub fn push(&mut self, effect: Effect) {
+        self.effects.push_back(effect);
+    }
+
+    pub fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// A random part of `most`.
+    pub fn splay(&mut self, most: Duration) -> Duration {
+        most.mul_f64(self.chance.f64())
+    }
+
+    pub fn note(&mut self, level: Level, topic: Topic, message: String) {
+        self.push(Effect::Note(Note { level, topic, message }));
+    }
+
+    pub fn info(&mut self, topic: Topic, message: String) {
+        self.note(Level::INFO, topic, message);
+    }
+
+    pub fn warn(&mut self, topic: Topic, message: String) {
+        self.note(Level::WARN, topic, message);
+    }
+
+    pub fn error(&mut self, topic: Topic, message: String) {
+        self.note(Level::ERROR, topic, message);
+    }
+}

@@ -1,0 +1,312 @@
+//! The engine: every decision between an answer and an action, with no I/O, no clock and only seeded chance.
+//!
+//! Give it each event with [`Engine::handle`], carry out what [`Engine::poll_effect`] yields until that is `None`,
+//! and send a `Tick` at [`Engine::poll_timeout`]. Events that are handled before polling are rendered together.
+
+mod cause;
+mod command;
+mod damp;
+mod ending;
+mod generation;
+mod grouping;
+mod io;
+mod member;
+mod reshape;
+pub mod status;
+mod target;
+mod task;
+mod time;
+mod variables;
+mod watch;
+mod watches;
+
+#[cfg(test)]
+mod fixtures;
+#[cfg(test)]
+mod sim;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use generation::{Action, Generation, OutputChange};
+pub use io::{Effect, Event, JobId, Note, Parcel, Purpose, Setback, TargetId, TemplateId, Topic};
+pub use time::Time;
+
+use self::command::Runner;
+use self::ending::Ending;
+use self::io::Outbox;
+use self::target::{Members, Published, Target};
+use self::task::{Basis, Task};
+use self::time::Alarm;
+use self::watch::{Changes, Context, Reader};
+use self::watches::Watches;
+use crate::config::{Config, Damping};
+use crate::model::{Answer, Query, Snapshot, WatchId};
+use crate::template::Rendered;
+
+/// What one run leaves for the next.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    /// By the query that the source is asked.
+    pub answers: Vec<(Query, Answer)>,
+    /// How long ago they were last known to be right.
+    pub age: Duration,
+    /// By the name of the target.
+    pub generations: BTreeMap<String, u64>,
+}
+
+pub struct Setup {
+    pub seed: u64,
+    /// How many bytes of rendered variables the task can be started with.
+    pub variable_budget: usize,
+    pub memory: Memory,
+}
+
+pub struct Engine {
+    config: Config,
+    variable_budget: usize,
+    watches: Watches,
+    members: Members,
+    /// The templates, in the order of the config.
+    order: Vec<TemplateId>,
+    targets: Vec<Target>,
+    runners: Vec<Runner>,
+    task: Option<Task>,
+    /// The queries of [`Reader::Leases`].
+    leases: BTreeSet<Query>,
+    /// The last generation of targets that are not among `targets`.
+    generations: BTreeMap<String, u64>,
+    /// A new config, and new groups, take effect once no commit is under way.
+    next_config: Option<Box<Config>>,
+    next_groups: bool,
+    ready: bool,
+    ending: Option<Ending>,
+
+    now: Time,
+    /// An event has come since decisions were last made.
+    undecided: bool,
+    wake: Option<Time>,
+    changes: Changes,
+    out: Outbox,
+}
+
+impl Engine {
+    pub fn new(config: Config, mut setup: Setup) -> Self {
+        Self {
+            variable_budget: setup.variable_budget,
+            watches: Watches::new(&mut setup.memory),
+            members: Members::new(),
+            order: Vec::new(),
+            targets: Vec::new(),
+            runners: Vec::new(),
+            task: config.task.clone().map(Task::new),
+            leases: BTreeSet::new(),
+            generations: setup.memory.generations,
+            next_config: Some(Box::new(config.clone())),
+            next_groups: false,
+            ready: false,
+            ending: None,
+            now: Time::ZERO,
+            undecided: true,
+            wake: None,
+            changes: Changes::new(),
+            out: Outbox::new(setup.seed),
+            config,
+        }
+    }
+
+    pub fn handle(&mut self, now: Time, event: Event) {
+        (self.now, self.undecided) = (now, true);
+        match event {
+            Event::Tick => {}
+            Event::Update(id, update) => {
+                self.end_if_hopeless(id, &update);
+                self.with_watches(|watches, _, cx| watches.update(id, update, cx));
+            }
+            Event::Rendered(passes) => self.rendered(passes),
+            Event::Staged(id, result) => {
+                if let Some(target) = self.targets.iter_mut().find(|target| target.id == id) {
+                    target.staged(now, result, &mut self.members, &mut self.out);
+                }
+            }
+            Event::Published(id, result) => self.published(id, result),
+            Event::Tampered(id) => self.tampered(id),
+            Event::Task(id, event) => {
+                self.task.iter_mut().for_each(|task| task.handle(now, id, event.clone(), &mut self.out))
+            }
+            Event::Ran(job, result) => match self.runners.iter_mut().find(|runner| runner.running == Some(job)) {
+                Some(runner) => runner.ran(now, result, !self.config.once && self.ending.is_none(), &mut self.out),
+                None => self.task.iter_mut().for_each(|task| task.ran(now, job, &result, &mut self.out)),
+            },
+            Event::SlotGranted(job) => self.task.iter_mut().for_each(|task| task.slot_granted(job)),
+            Event::Signal(signal) => self.signalled(signal),
+            Event::Reconfigured(config) => self.next_config = Some(config),
+        }
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        if self.out.effects.is_empty() && std::mem::take(&mut self.undecided) {
+            self.decide();
+        }
+        self.out.effects.pop_front()
+    }
+
+    pub fn poll_timeout(&self) -> Option<Time> {
+        self.wake
+    }
+
+    /// Every watch that is open, for a source that has to start anew.
+    pub fn watched(&self) -> impl Iterator<Item = (WatchId, &Query)> {
+        self.watches.iter().map(|(id, watch)| (id, &watch.query))
+    }
+
+    /// What the templates see.
+    pub fn snapshot(&mut self) -> Arc<Snapshot> {
+        self.watches.snapshot()
+    }
+
+    pub fn memory(&self, now: Time) -> Memory {
+        let mut generations = self.generations.clone();
+        generations.extend(self.targets.iter().map(|target| (target.group.name.clone(), target.generation)));
+        Memory { answers: self.watches.answers(), age: self.watches.staleness(now), generations }
+    }
+
+    /// Looks at the whole state, and starts whatever is due.
+    fn decide(&mut self) {
+        let mut alarm = Alarm { now: self.now, next: None };
+        if self.ending.is_none() {
+            self.reshape();
+            self.with_watches(|watches, _, cx| watches.tick(&mut alarm, cx));
+            self.advance_targets(&mut alarm);
+        }
+        self.end_if_due(&mut alarm);
+        self.apply(&mut alarm);
+        self.keep_leases();
+        if !self.ready && self.is_started() && self.task.as_ref().is_none_or(|task| task.starts > 0) {
+            self.ready = true;
+            self.watches.mark_started();
+            self.out.push(Effect::Ready);
+        }
+        self.exit_if_done(&mut alarm);
+        self.wake = alarm.next;
+    }
+
+    fn is_started(&self) -> bool {
+        self.targets.iter().all(|target| target.started)
+    }
+
+    fn advance_targets(&mut self, alarm: &mut Alarm) {
+        let reshaping = self.next_config.is_some() || self.next_groups;
+        for target in &mut self.targets {
+            if self.config.once && (target.started || target.is_committing()) {
+                continue;
+            }
+            if !reshaping {
+                target.settle(&mut self.members, &self.config, alarm, &mut self.out);
+            }
+            target.render(&mut self.members, &mut self.watches, alarm, &mut self.out);
+        }
+        self.members.values_mut().for_each(|member| member.explain(&self.watches, alarm, &mut self.out));
+    }
+
+    /// Brings the commands and the task in line with the live generations.
+    fn apply(&mut self, alarm: &mut Alarm) {
+        for runner in &mut self.runners {
+            if let Some(target) = self.targets.iter().find(|target| target.runs(&runner.command, &self.members)) {
+                runner.advance(target, self.ending.is_none(), alarm, &mut self.out);
+            }
+        }
+        // At first the task waits for every file, since it may read those whose changes don't concern it.
+        let all_there = self.ready || self.is_started();
+        let whole = all_there && self.targets.iter().all(|target| !target.group.is_main || target.is_whole());
+        self.task.iter_mut().for_each(|task| task.advance(whole, alarm, &mut self.out));
+    }
+
+    fn keep_leases(&mut self) {
+        let live = self.members.values().filter_map(|member| member.live()).flat_map(|made| made.leases.iter());
+        let wanted: BTreeSet<&Query> = live.chain(self.task.iter().flat_map(Task::leases)).collect();
+        if wanted.iter().copied().eq(&self.leases) {
+            return;
+        }
+        let wanted: BTreeSet<Query> = wanted.into_iter().cloned().collect();
+        let before = std::mem::take(&mut self.leases);
+        self.with_watches(|watches, _, cx| {
+            wanted.difference(&before).for_each(|query| _ = watches.add_reader(query, Reader::Leases, cx));
+            before.difference(&wanted).for_each(|query| watches.remove_reader(query, Reader::Leases, cx));
+        });
+        self.leases = wanted;
+    }
+
+    /// Lets `act` change the watches, then tells each template of the changes in what it reads.
+    fn with_watches<T>(&mut self, act: impl FnOnce(&mut Watches, &mut Members, &mut Context) -> T) -> T {
+        let damping = if self.config.once { Damping::OFF } else { self.config.damping };
+        let mut cx = Context { now: self.now, damping, changes: &mut self.changes, out: &mut self.out };
+        let result = act(&mut self.watches, &mut self.members, &mut cx);
+        for (change, readers) in self.changes.drain(..) {
+            let change = Arc::new(change);
+            for reader in readers {
+                if let Reader::Template(id) = reader {
+                    self.members.entry(id).and_modify(|member| member.notice(&change, self.now));
+                }
+            }
+        }
+        result
+    }
+
+    fn rendered(&mut self, passes: Vec<(TemplateId, Rendered)>) {
+        let mut changed = Vec::new();
+        for (id, pass) in passes {
+            self.next_groups |= pass.reads.iter().any(grouping::is_issued);
+            let differs = self.with_watches(|watches, members, cx| {
+                members.get_mut(&id).is_some_and(|member| member.end_render(pass, watches, cx))
+            });
+            changed.extend(differs.then_some(id));
+            self.end_if_broken(id);
+        }
+        for target in self.targets.iter_mut().filter(|it| changed.iter().any(|id| it.group.members.contains(id))) {
+            target.output_changed(self.now, &self.members, &self.config, self.variable_budget, &mut self.out);
+        }
+    }
+
+    fn tampered(&mut self, id: TemplateId) {
+        let Some(member) = self.members.get_mut(&id).filter(|member| !member.repair) else { return };
+        member.repair = true;
+        if let Some(destination) = &member.spec.destination {
+            let path = destination.path.display();
+            self.out.warn(Topic::Commit, format!("{path} was changed or deleted by something else; restoring it"));
+        }
+    }
+
+    fn published(&mut self, id: TargetId, result: Result<Vec<bool>, String>) {
+        let Some(target) = self.targets.iter_mut().find(|target| target.id == id) else { return };
+        let published = target.published(self.now, result, &mut self.members, &mut self.out);
+        let Some(Published { generation: Some(mut generation), owed }) = published else { return };
+        let splay = |spec: &crate::config::Template| spec.splay.unwrap_or(self.config.splay);
+        if let Some(task) = self.task.as_mut().filter(|_| target.group.is_main) {
+            let parts = target.members(&self.members).filter_map(|member| {
+                Some(task::Part { spec: member.spec.clone(), made: member.live()?.clone(), splay: splay(&member.spec) })
+            });
+            generation.actions = task.offer(Basis::new(generation.number, task.spec.clone(), parts.collect()));
+        }
+        let commands = owed.iter().filter_map(|spec| spec.command.as_ref());
+        for action in commands.map(|command| Action::Run(command.to_string())) {
+            if !generation.actions.contains(&action) {
+                generation.actions.push(action);
+            }
+        }
+        let first = generation.first;
+        self.out.push(Effect::Generation(Box::new(generation)));
+        for spec in owed {
+            let Some(runner) = self.runners.iter_mut().find(|it| spec.command.as_ref() == Some(&it.command)) else {
+                continue;
+            };
+            let at = match runner.due {
+                Some(due) if runner.failure.is_none() => due,
+                _ if first => self.now,
+                _ => task::put_off("the command", splay(&spec), self.now, &mut self.out),
+            };
+            runner.owe(spec, at);
+        }
+    }
+}

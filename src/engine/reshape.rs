@@ -1,0 +1,101 @@
+//! Fits the engine to a config, at start and at each reload. What did not change keeps its watches and its history.
+
+use super::command::Runner;
+use super::io::{Effect, TargetId, TemplateId};
+use super::member::Member;
+use super::target::Target;
+use super::{Engine, grouping};
+use crate::config::Config;
+
+impl Engine {
+    pub(super) fn reshape(&mut self) {
+        if self.next_config.is_none() && self.next_groups {
+            self.next_groups = !self.groups().iter().all(|group| self.targets.iter().any(|it| it.group == *group));
+        }
+        if self.targets.iter().any(Target::is_committing) {
+            return;
+        }
+        if let Some(config) = self.next_config.take() {
+            self.reconfigure(*config);
+        } else if self.next_groups {
+            self.regroup();
+        }
+    }
+
+    fn groups(&self) -> Vec<grouping::Group> {
+        grouping::group(&self.config, &self.order, &self.members)
+    }
+
+    fn reconfigure(&mut self, config: Config) {
+        let old = std::mem::replace(&mut self.config, config);
+        if old.damping != self.config.damping {
+            self.with_watches(|watches, _, cx| watches.start_over(cx));
+        }
+        self.replace_members();
+        let commands = || self.config.templates.iter().filter_map(|spec| spec.command.as_ref());
+        self.runners.retain(|runner| runner.running.is_some() || commands().any(|command| *command == runner.command));
+        for command in commands() {
+            if !self.runners.iter().any(|runner| runner.command == *command) {
+                self.runners.push(Runner::new(command.clone()));
+            }
+        }
+        let before: Vec<_> =
+            self.targets.iter().filter(|it| it.group.is_main).flat_map(|it| it.group.members.clone()).collect();
+        self.regroup();
+        if let Some((task, spec)) = self.task.as_mut().zip(self.config.task.as_ref()) {
+            let other_program = task.spec.argv != spec.argv || task.spec.inherit != spec.inherit;
+            task.spec = spec.clone().into();
+            for target in self.targets.iter_mut().filter(|target| target.group.is_main && target.started) {
+                target.reshaped |= other_program || target.group.members != before;
+            }
+        }
+    }
+
+    fn replace_members(&mut self) {
+        let mut unclaimed = std::mem::take(&mut self.order);
+        let mut fresh = Vec::new();
+        for spec in &self.config.templates {
+            let same = unclaimed.iter().position(|id| self.members.get(id).is_some_and(|old| *old.spec == *spec));
+            self.order.push(same.map(|place| unclaimed.remove(place)).unwrap_or_else(|| {
+                let member = Member::new(TemplateId(self.out.next_id()), spec.clone(), self.now);
+                fresh.push(member);
+                fresh[fresh.len() - 1].id
+            }));
+        }
+        let reloading = !self.targets.is_empty();
+        self.with_watches(|watches, members, cx| {
+            let retired: Vec<_> = unclaimed.iter().filter_map(|id| members.remove(id)).collect();
+            for mut member in fresh {
+                member.edited = reloading;
+                if let Some(old) = retired.iter().find(|old| old.spec.has_place_of(&member.spec)) {
+                    member.succeed(old, watches, cx);
+                }
+                members.insert(member.id, member);
+            }
+            for old in retired {
+                cx.out.push(Effect::Forget(old.id));
+                old.retire(watches, cx);
+            }
+        });
+    }
+
+    fn regroup(&mut self) {
+        self.next_groups = false;
+        let groups = self.groups();
+        let mut old = std::mem::take(&mut self.targets);
+        for group in groups {
+            let known = old.iter().position(|target| target.group.name == group.name).map(|place| old.remove(place));
+            let generation = self.generations.get(&group.name).copied().unwrap_or(0);
+            let mut target = known.unwrap_or_else(|| {
+                let mut target = Target::new(TargetId(self.out.next_id()), group.clone(), generation);
+                let started = target.members(&self.members).any(|member| member.live().is_some());
+                target.started = started;
+                target
+            });
+            target.group = group;
+            target.output_changed(self.now, &self.members, &self.config, self.variable_budget, &mut self.out);
+            self.targets.push(target);
+        }
+        self.generations.extend(old.into_iter().map(|target| (target.group.name, target.generation)));
+    }
+}

@@ -1,0 +1,336 @@
+//! A target: its templates are rendered from one view, settle together, and are committed as one generation.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::cause;
+use super::generation::{Generation, OutputChange};
+use super::grouping::Group;
+use super::io::{Effect, Outbox, Parcel, Setback, TargetId, TemplateId, Topic};
+use super::member::{Made, Member};
+use super::time::{Alarm, Doubling, Time};
+use super::variables::{self, Obstacle};
+use super::watches::Watches;
+use crate::config::{self, Config, OnChange, Window};
+
+const AFTER_DISK_FAULT: Doubling = Doubling { first: Duration::from_millis(500), most: Duration::from_secs(5) };
+/// A validator may fail for a reason that is not in the files, such as a name that does not resolve yet.
+const AFTER_REJECTION: Doubling = Doubling { first: Duration::from_secs(10), most: Duration::from_secs(300) };
+/// Whatever its window, a commit waits at least this long for a template whose first answers are on their way.
+const FOR_FIRST_ANSWERS: Duration = Duration::from_secs(1);
+/// Keeps two writers of one file from fighting at full speed.
+const BETWEEN_REPAIRS: Duration = Duration::from_secs(1);
+
+pub type Members = BTreeMap<TemplateId, Member>;
+
+pub struct Target {
+    pub id: TargetId,
+    pub group: Group,
+    pub generation: u64,
+    /// It has had a generation since becalm started.
+    pub started: bool,
+    /// A reload has changed its templates or its task, which takes a generation even if no output differs.
+    pub reshaped: bool,
+    pub obstacle: Option<Obstacle>,
+    pub retry: Option<Retry>,
+    /// When its output last changed, and since when it has differed from the live generation.
+    changed_at: Time,
+    differs_since: Option<Time>,
+    commit: Option<Commit>,
+    /// A publish failed part-way, so its files may be of two generations.
+    torn: bool,
+    repair_after: Time,
+    /// Of the generation to come, over all attempts to commit it.
+    causes: Vec<String>,
+}
+
+struct Commit {
+    parts: Vec<Part>,
+    /// Unset for a commit that only restores files.
+    is_generation: bool,
+    publishing: bool,
+    /// The output has changed since it was staged.
+    outdated: bool,
+}
+
+struct Part {
+    template: TemplateId,
+    made: Made,
+    differs: bool,
+}
+
+pub struct Retry {
+    pub setback: Setback,
+    /// Unset once there is other output to try.
+    at: Option<Time>,
+    failures: u32,
+}
+
+/// A commit that has gone live.
+pub struct Published {
+    pub generation: Option<Generation>,
+    /// The templates whose command must run.
+    pub owed: Vec<Arc<config::Template>>,
+}
+
+impl Target {
+    pub fn new(id: TargetId, group: Group, generation: u64) -> Self {
+        Self {
+            id,
+            group,
+            generation,
+            started: false,
+            reshaped: false,
+            obstacle: None,
+            retry: None,
+            changed_at: Time::ZERO,
+            differs_since: None,
+            commit: None,
+            torn: false,
+            repair_after: Time::ZERO,
+            causes: Vec::new(),
+        }
+    }
+
+    pub fn members<'a>(&'a self, members: &'a Members) -> impl Iterator<Item = &'a Member> + Clone {
+        self.group.members.iter().filter_map(|id| members.get(id))
+    }
+
+    pub fn runs(&self, command: &config::Command, members: &Members) -> bool {
+        self.members(members).any(|member| member.spec.command.as_ref() == Some(command))
+    }
+
+    pub fn is_committing(&self) -> bool {
+        self.commit.is_some()
+    }
+
+    pub fn is_publishing(&self) -> bool {
+        self.commit.as_ref().is_some_and(|commit| commit.publishing)
+    }
+
+    pub fn is_settling(&self) -> bool {
+        self.differs_since.is_some()
+    }
+
+    /// Whether its files are all of one generation, so that something may act on them.
+    pub fn is_whole(&self) -> bool {
+        !self.torn && !self.is_publishing()
+    }
+
+    /// Starts a render of the templates that are out of date, unless one is under way.
+    pub fn render(&self, members: &mut Members, watches: &mut Watches, alarm: &mut Alarm, out: &mut Outbox) {
+        if self.members(members).any(Member::is_rendering) || !self.members(members).any(|it| it.is_due(alarm)) {
+            return;
+        }
+        let mut templates = Vec::new();
+        for id in &self.group.members {
+            templates.extend(members.get_mut(id).and_then(|it| it.begin_render().then(|| (*id, Arc::clone(&it.spec)))));
+        }
+        out.push(Effect::Render { templates, answers: watches.snapshot() });
+    }
+
+    /// What the next generation would hold has changed. `budget` is the room for the task's variables.
+    pub fn output_changed(&mut self, now: Time, members: &Members, config: &Config, budget: usize, out: &mut Outbox) {
+        self.changed_at = now;
+        self.commit.iter_mut().for_each(|commit| commit.outdated = true);
+        self.retry.iter_mut().for_each(|retry| retry.at = None);
+        let outputs: Option<Vec<_>> = self.members(members).map(|member| Some(&member.next()?.output)).collect();
+        let obstacle = outputs
+            .filter(|_| self.group.is_main)
+            .and_then(|outputs| variables::obstacle(&variables::merge(outputs), &config.require, budget));
+        if let Some(obstacle) = obstacle.as_ref().filter(|new| self.obstacle.as_ref() != Some(new)) {
+            match obstacle {
+                _ if self.started => {
+                    out.warn(Topic::Wait, format!("keeping the live generation; waiting for {obstacle}"))
+                }
+                Obstacle::Missing(_) => out.info(Topic::Wait, format!("waiting for {obstacle}")),
+                Obstacle::TooLarge { .. } => out.error(Topic::Wait, format!("waiting for {obstacle}")),
+            }
+        }
+        self.obstacle = obstacle;
+    }
+
+    /// Begins a commit if one is due.
+    pub fn settle(&mut self, members: &mut Members, config: &Config, alarm: &mut Alarm, out: &mut Outbox) {
+        if self.commit.is_some() {
+            return;
+        }
+        let differs = self.members(members).any(Member::differs);
+        if !differs && self.started && !self.reshaped {
+            self.cancel(members, out);
+        }
+        let complete = self.members(members).all(|member| member.next().is_some());
+        let wanted = differs || self.reshaped || (!self.started && complete);
+        let possible = self.obstacle.is_none() && (complete || !self.group.has_consumer);
+        let retry = self.retry.as_ref().and_then(|retry| Some((alarm.rung(retry.at?), &retry.setback)));
+        if wanted && possible && retry.is_none_or(|(due, _)| due) {
+            if retry.is_some() || self.has_settled(members, config, complete, alarm) {
+                self.stage(members, true, out);
+            }
+            return;
+        }
+        self.differs_since = None;
+        let disk_failed = matches!(retry, Some((false, Setback::Disk(_))));
+        let broken = self.members(members).any(|member| member.repair && member.live().is_some());
+        if broken && !disk_failed && alarm.rung(self.repair_after) {
+            self.repair_after = alarm.now + BETWEEN_REPAIRS;
+            self.stage(members, false, out);
+        }
+    }
+
+    pub fn staged(&mut self, now: Time, result: Result<(), Setback>, members: &mut Members, out: &mut Outbox) {
+        // The output may have gone back to the live one while a validator ran.
+        let needless = self.started && !self.reshaped && !self.members(members).any(Member::differs);
+        match (&mut self.commit, result) {
+            (None, Ok(())) => out.push(Effect::Discard(self.id)),
+            (None, Err(_)) => {}
+            (Some(commit), Ok(())) if needless && commit.is_generation => {
+                self.abandon(members);
+                out.push(Effect::Discard(self.id));
+            }
+            (Some(commit), Ok(())) => {
+                commit.publishing = true;
+                out.push(Effect::Publish(self.id));
+            }
+            (Some(_), Err(setback)) => self.set_back(now, setback, members, out),
+        }
+    }
+
+    /// Gives up a commit that is not yet being published.
+    pub fn abandon(&mut self, members: &mut Members) {
+        let Some(commit) = self.commit.take_if(|commit| !commit.publishing) else { return };
+        for part in commit.parts.iter().filter(|part| !part.differs || self.torn) {
+            members.entry(part.template).and_modify(|member| member.repair = true);
+        }
+    }
+
+    pub fn published(
+        &mut self,
+        now: Time,
+        result: Result<Vec<bool>, String>,
+        members: &mut Members,
+        out: &mut Outbox,
+    ) -> Option<Published> {
+        let touched = match result {
+            Ok(touched) => touched,
+            Err(cause) => {
+                self.commit.as_mut()?.publishing = false;
+                self.torn = true;
+                self.set_back(now, Setback::Disk(cause), members, out);
+                return None;
+            }
+        };
+        let commit = self.commit.take()?;
+        self.torn = false;
+        let (mut outputs, mut owed) = (Vec::new(), Vec::new());
+        for (part, touched) in commit.parts.into_iter().zip(touched) {
+            let Some(member) = members.get_mut(&part.template).filter(|_| part.differs) else { continue };
+            let (spec, before) = (Arc::clone(&member.spec), member.live().map(|live| live.output.clone()));
+            if spec.command.is_some() && (touched || before.is_some()) {
+                owed.push(Arc::clone(&spec));
+            }
+            outputs.push(OutputChange { spec, before, after: part.made.output.clone() });
+            member.went_live(part.made);
+        }
+        if !commit.is_generation {
+            // Files that were restored don't show that the generation which failed can now be written.
+            self.retry.take_if(|_| !self.group.members.iter().any(|id| members.get(id).is_some_and(Member::differs)));
+            return Some(Published { generation: None, owed });
+        }
+        let first = !std::mem::replace(&mut self.started, true);
+        if std::mem::take(&mut self.reshaped) && !first {
+            self.causes.insert(0, "the config changed".to_owned());
+        }
+        (self.generation, self.retry) = (self.generation + 1, None);
+        let causes = std::mem::take(&mut self.causes).into_iter().filter(|_| !first).collect();
+        let (target, number) = (self.group.name.clone(), self.generation);
+        Some(Published {
+            generation: Some(Generation { target, number, first, causes, outputs, actions: Vec::new() }),
+            owed,
+        })
+    }
+
+    fn has_settled(&mut self, members: &Members, config: &Config, complete: bool, alarm: &mut Alarm) -> bool {
+        if !self.started && complete {
+            return true;
+        }
+        let since = *self.differs_since.get_or_insert(alarm.now);
+        let window = |member: &Member| match member.spec.settle {
+            Some(window) => window,
+            None if config.task.is_some() && member.spec.on_change == OnChange::Restart => Window::BEFORE_RESTART,
+            None => Window::OTHERWISE,
+        };
+        let windows = self.members(members).filter(|member| member.differs()).map(window);
+        let (min, max) =
+            windows.fold((Duration::ZERO, Duration::ZERO), |(min, max), it| (min.max(it.min), max.max(it.max)));
+        if self.members(members).any(Member::expects_answers) {
+            alarm.rung(since + max.max(FOR_FIRST_ANSWERS))
+        } else {
+            alarm.rung((self.changed_at + min).min(since + max))
+        }
+    }
+
+    /// The output is the live one again.
+    fn cancel(&mut self, members: &mut Members, out: &mut Outbox) {
+        let mut undone = Vec::new();
+        for id in &self.group.members {
+            undone.extend(members.get_mut(id).into_iter().flat_map(Member::drop_causes));
+        }
+        if self.differs_since.take().is_some() && !undone.is_empty() {
+            out.info(Topic::Absorbed, format!("{}: changed back before it settled", cause::abridge(undone, ", ")));
+        }
+        self.causes.clear();
+        self.retry.take_if(|retry| matches!(retry.setback, Setback::Invalid(_)) || retry.at.is_none());
+    }
+
+    fn stage(&mut self, members: &mut Members, is_generation: bool, out: &mut Outbox) {
+        let (mut parts, mut parcels) = (Vec::new(), Vec::new());
+        for id in &self.group.members {
+            let Some(member) = members.get_mut(id) else { continue };
+            let (differs, repair) = (is_generation && member.differs(), std::mem::take(&mut member.repair));
+            let made = if differs { member.next() } else { member.live().filter(|_| repair) };
+            let Some(made) = made.cloned() else { continue };
+            let mut parcel = Parcel { template: *id, spec: Arc::clone(&member.spec), output: made.output.clone() };
+            if differs {
+                let causes: Vec<_> = member.take_causes().into_iter().filter(|it| !self.causes.contains(it)).collect();
+                self.causes.extend(causes);
+                // Should this commit fail, the old file is still to be restored.
+                member.repair = repair;
+            } else {
+                // Restoring live output is no change: it is not judged, owes nothing, and adds to no file again.
+                parcel.spec = Arc::new(config::Template { command: None, validate: None, ..(*member.spec).clone() });
+                parcel.output.side_files.retain(|file| !file.append);
+            }
+            parts.push(Part { template: *id, made, differs });
+            parcels.push(parcel);
+        }
+        self.differs_since = None;
+        self.commit = Some(Commit { parts, is_generation, publishing: false, outdated: false });
+        out.push(Effect::Stage(self.id, parcels));
+    }
+
+    fn set_back(&mut self, now: Time, setback: Setback, members: &mut Members, out: &mut Outbox) {
+        let outdated = self.commit.as_ref().is_some_and(|commit| commit.outdated);
+        self.abandon(members);
+        let earlier = self.retry.take();
+        let (pause, known) = match (&setback, &earlier) {
+            (Setback::Invalid(_), Some(Retry { setback: Setback::Invalid(_), at, .. })) => {
+                (AFTER_REJECTION, at.is_some())
+            }
+            (Setback::Invalid(_), _) => (AFTER_REJECTION, false),
+            (Setback::Disk(_), _) => (AFTER_DISK_FAULT, earlier.as_ref().is_some_and(|it| it.setback == setback)),
+        };
+        if !known {
+            let fate = if self.torn { "is not all in place" } else { "is held back" };
+            out.error(
+                Topic::Commit,
+                format!("generation {} of {} {fate}: {setback}", self.generation + 1, self.group.name),
+            );
+        }
+        // The causes of many failed attempts would otherwise pile up.
+        self.causes.drain(..self.causes.len().saturating_sub(100));
+        let failures = earlier.filter(|_| known).map_or(1, |retry| retry.failures.saturating_add(1));
+        self.retry = Some(Retry { setback, at: (!outdated).then(|| now + pause.after(failures)), failures });
+    }
+}

@@ -1,0 +1,87 @@
+//! What a task is started from, and what it takes to bring a running task from one generation to another.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use crate::config::{self, OnChange};
+use crate::engine::member::Made;
+use crate::engine::variables;
+use crate::model::{Query, Vars};
+use crate::template::Output;
+
+/// One generation, as the task sees it.
+pub struct Basis {
+    pub generation: u64,
+    pub task: Arc<config::Task>,
+    /// Those that reach the task.
+    pub vars: Arc<Vars>,
+    parts: Vec<Part>,
+}
+
+pub struct Part {
+    pub spec: Arc<config::Template>,
+    pub made: Made,
+    pub splay: Duration,
+}
+
+impl Basis {
+    pub fn new(generation: u64, task: Arc<config::Task>, parts: Vec<Part>) -> Self {
+        let mut vars = variables::merge(parts.iter().map(|part| &part.made.output));
+        vars.retain(|name, _| task.inherit.admits(name));
+        Self { generation, task, vars: Arc::new(vars), parts }
+    }
+
+    pub fn leases(&self) -> impl Iterator<Item = &Query> {
+        self.parts.iter().flat_map(|part| part.made.leases.iter())
+    }
+
+    /// If a task that was started from `running` must restart to match, the most that this may be put off.
+    pub fn restart_from(&self, running: &Self) -> Option<Duration> {
+        let restarts = |part: &&Part| part.spec.on_change == OnChange::Restart;
+        let changed_var = |part: &Part| part.names().any(|name| self.vars.get(name) != running.vars.get(name));
+        let changed = self.parts.iter().filter(restarts).filter(|part| changed_var(part) || part.files_differ(running));
+        let dropped = running.parts.iter().filter(restarts).filter(|part| changed_var(part));
+        let program = self.task.argv != running.task.argv || self.task.inherit != running.task.inherit;
+        changed.chain(dropped).map(|part| part.splay).chain(program.then_some(Duration::ZERO)).max()
+    }
+
+    /// The signals that a task which has read the files of `read` needs, and the most that they may be put off.
+    pub fn signals_from(&self, read: &Self) -> Option<(BTreeSet<Signal>, Duration)> {
+        let due = self.parts.iter().filter_map(|part| match part.spec.on_change {
+            OnChange::Signal(signal) if part.files_differ(read) || part.vars_differ(read) => Some((signal, part.splay)),
+            _ => None,
+        });
+        let (signals, splays): (BTreeSet<_>, Vec<_>) = due.unzip();
+        Some((signals, splays.into_iter().max()?))
+    }
+}
+
+impl Part {
+    fn names(&self) -> impl Iterator<Item = &String> {
+        self.made.output.vars.iter().flat_map(|vars| vars.keys())
+    }
+
+    /// What `other` has for the same destination, or for the same template if there is none.
+    fn counterpart<'a>(&self, other: &'a Basis) -> Option<&'a Output> {
+        other.parts.iter().find(|part| part.spec.has_place_of(&self.spec)).map(|part| &part.made.output)
+    }
+
+    fn vars_differ(&self, other: &Basis) -> bool {
+        self.counterpart(other).and_then(|output| output.vars.as_ref()) != self.made.output.vars.as_ref()
+    }
+
+    /// An env file counts by its variables alone, so that a comment costs nothing.
+    fn files_differ(&self, other: &Basis) -> bool {
+        let output = &self.made.output;
+        match self.counterpart(other) {
+            Some(other) if output.vars.is_some() => other.side_files != output.side_files,
+            Some(other) => {
+                (&other.bytes, &other.items, &other.side_files) != (&output.bytes, &output.items, &output.side_files)
+            }
+            None => output.vars.is_none(),
+        }
+    }
+}

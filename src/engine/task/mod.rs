@@ -1,0 +1,368 @@
+//! The task's life. It queues no requests: it compares what the task was spawned with to the newest generation.
+
+mod basis;
+mod slot;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+pub use basis::{Basis, Part};
+use slot::Slot;
+
+use super::generation::Action;
+use super::io::{Effect, JobId, Outbox, Purpose, Topic};
+use super::time::{Alarm, Doubling, Time};
+use crate::config::{self, Restart, duration};
+use crate::model::{Query, SpawnId, TaskEvent};
+
+/// A task that has just started may not have set up its handlers, and would die of a reload signal.
+const BEFORE_SIGNALS: Duration = Duration::from_secs(1);
+const AFTER_EXIT: Doubling = Doubling { first: Duration::from_millis(250), most: Duration::from_secs(30) };
+/// A task that stayed up this long was not crashing in a loop.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+
+pub struct Task {
+    pub spec: Arc<config::Task>,
+    newest: Option<Arc<Basis>>,
+    phase: Phase,
+    slot: Slot,
+    /// Set once becalm is ending: the signal that stops the task.
+    ending: Option<Signal>,
+    /// How the task last exited.
+    status: Option<u8>,
+    quick_exits: u32,
+    pub starts: u64,
+}
+
+enum Phase {
+    Down {
+        until: Time,
+    },
+    Spawning(Life),
+    Running(Life, Pending),
+    /// The pre-stop command is running.
+    Draining(Life, JobId),
+    /// Its group has been signalled. `kill_at` is unset once that was SIGKILL. `then` is the phase to follow.
+    Stopping {
+        life: Life,
+        kill_at: Option<Time>,
+        then: Next,
+    },
+    Ended,
+}
+
+#[derive(Clone, Copy)]
+enum Next {
+    Spawn { pause: Duration },
+    End,
+}
+
+/// One start of the task.
+struct Life {
+    id: SpawnId,
+    pid: Option<u32>,
+    since: Time,
+    spawned_with: Arc<Basis>,
+    /// The last generation whose files it was told of.
+    has_read: Arc<Basis>,
+    /// Signals for files that changed while it was starting. It may have read those, so a change back cancels nothing.
+    owed: BTreeSet<Signal>,
+}
+
+/// When the splay of what is due ends.
+#[derive(Default)]
+struct Pending {
+    restart: Option<Time>,
+    signal: Option<Time>,
+}
+
+/// The task, for people.
+pub struct Summary {
+    pub state: &'static str,
+    pub pid: Option<u32>,
+    pub since: Option<Time>,
+    pub generation: Option<u64>,
+    /// It needs no restart or signal to match the newest generation.
+    pub current: bool,
+    pub slot: &'static str,
+}
+
+impl Task {
+    pub fn new(spec: config::Task) -> Self {
+        let (spec, phase, slot) = (Arc::new(spec), Phase::Down { until: Time::ZERO }, Slot::Free);
+        Self { spec, newest: None, phase, slot, ending: None, status: None, quick_exits: 0, starts: 0 }
+    }
+
+    /// Takes a new generation, and returns what that calls for.
+    pub fn offer(&mut self, basis: Basis) -> Vec<Action> {
+        let newest = self.newest.insert(Arc::new(basis));
+        match &mut self.phase {
+            Phase::Down { until } => {
+                // It may be what the task was crashing for lack of.
+                *until = Time::ZERO;
+                vec![Action::Start]
+            }
+            Phase::Spawning(life) | Phase::Running(life, _) => match newest.restart_from(&life.spawned_with) {
+                Some(_) => vec![Action::Restart],
+                None => {
+                    newest.signals_from(&life.has_read).into_iter().flat_map(|due| due.0).map(Action::Signal).collect()
+                }
+            },
+            Phase::Draining(..) | Phase::Stopping { .. } => vec![Action::Restart],
+            Phase::Ended => Vec::new(),
+        }
+    }
+
+    /// Once it is gone for good: its last exit status, if it ever ran.
+    pub fn end(&self) -> Option<Option<u8>> {
+        matches!(self.phase, Phase::Ended).then_some(self.status)
+    }
+
+    pub fn leases(&self) -> impl Iterator<Item = &Query> {
+        self.life().into_iter().flat_map(|life| life.spawned_with.leases())
+    }
+
+    pub fn summary(&self) -> Summary {
+        let state = match self.phase {
+            Phase::Down { .. } => "waiting",
+            Phase::Spawning(_) => "starting",
+            Phase::Running(..) => "running",
+            Phase::Draining(..) => "draining",
+            Phase::Stopping { .. } => "stopping",
+            Phase::Ended => "ended",
+        };
+        let slot = match self.slot {
+            Slot::Free => "none",
+            Slot::Asked(_) => "awaited",
+            Slot::Granted | Slot::Proving(_) => "held",
+        };
+        let life = self.life();
+        let current = life.zip(self.newest.as_ref()).is_some_and(|(life, newest)| {
+            newest.restart_from(&life.spawned_with).is_none() && newest.signals_from(&life.has_read).is_none()
+        });
+        let (pid, since) = (life.and_then(|life| life.pid), life.map(|life| life.since));
+        Summary { state, pid, since, generation: life.map(|life| life.spawned_with.generation), current, slot }
+    }
+
+    /// Without `whole`, the files are not all of one generation, so nothing may be told to read them.
+    pub fn advance(&mut self, whole: bool, alarm: &mut Alarm, out: &mut Outbox) {
+        self.phase = match (self.take_phase(), self.newest.clone()) {
+            (Phase::Down { .. }, _) if self.ending.is_some() => Phase::Ended,
+            (Phase::Down { until }, Some(newest)) if whole && alarm.rung(until) => self.spawn(newest, alarm.now, out),
+            (Phase::Running(life, _), _) if self.ending.is_some() => self.drain(life, alarm.now, out),
+            (Phase::Running(life, pending), Some(newest)) => self.attend(life, pending, &newest, whole, alarm, out),
+            (phase, _) => phase,
+        };
+        match &mut self.phase {
+            Phase::Stopping { life, kill_at, .. } if kill_at.is_some_and(|at| alarm.rung(at)) => {
+                let time = duration::display(self.spec.kill_timeout);
+                out.warn(Topic::Task, format!("the task has not stopped in {time}; killing it"));
+                out.push(Effect::SignalGroup(life.id, Signal::SIGKILL));
+                *kill_at = None;
+            }
+            Phase::Ended => self.slot.release(out),
+            _ => {}
+        }
+    }
+
+    /// becalm is ending. A second call passes `signal` on at once.
+    pub fn stop(&mut self, now: Time, signal: Signal, out: &mut Outbox) {
+        let repeated = self.ending.replace(signal).is_some();
+        self.phase = match self.take_phase() {
+            Phase::Draining(life, job) if repeated => {
+                out.push(Effect::Cancel(job));
+                self.signal_stop(life, now, Next::End, out)
+            }
+            Phase::Stopping { life, kill_at, .. } => {
+                if repeated {
+                    out.push(Effect::SignalGroup(life.id, signal));
+                }
+                Phase::Stopping { life, kill_at, then: Next::End }
+            }
+            phase => phase,
+        };
+    }
+
+    pub fn forward(&self, signal: Signal, out: &mut Outbox) {
+        self.life().into_iter().for_each(|life| out.push(Effect::SignalLeader(life.id, signal)));
+    }
+
+    pub fn slot_granted(&mut self, job: JobId) {
+        self.slot.granted(job);
+    }
+
+    pub fn ran(&mut self, now: Time, job: JobId, result: &Result<(), String>, out: &mut Outbox) {
+        self.slot.ran(now, job, result.is_ok(), out);
+        self.phase = match self.take_phase() {
+            Phase::Draining(life, drain) if drain == job => {
+                if let Err(cause) = result {
+                    out.warn(Topic::Command, format!("the pre-stop command {cause}; stopping the task all the same"));
+                }
+                self.signal_stop(life, now, Next::Spawn { pause: Duration::ZERO }, out)
+            }
+            phase => phase,
+        };
+    }
+
+    pub fn handle(&mut self, now: Time, id: SpawnId, event: TaskEvent, out: &mut Outbox) {
+        if self.life().is_none_or(|life| life.id != id) {
+            return;
+        }
+        if let TaskEvent::Exited { status, .. } | TaskEvent::SpawnFailed { status, .. } = event {
+            self.status = Some(status);
+        }
+        self.phase = match (self.take_phase(), event) {
+            (Phase::Spawning(life), TaskEvent::Spawned { pid }) => {
+                self.starts += 1;
+                out.info(
+                    Topic::Task,
+                    format!("started the task on generation {} (pid {pid})", life.spawned_with.generation),
+                );
+                Phase::Running(Life { pid: Some(pid), since: now, ..life }, Pending::default())
+            }
+            (Phase::Spawning(life), TaskEvent::SpawnFailed { cause, .. }) => {
+                out.error(Topic::Task, cause);
+                self.after_own_exit(now - life.since, false, out).phase(now)
+            }
+            (Phase::Running(life, _), TaskEvent::Exited { status, signal, from_terminal }) => {
+                let how =
+                    signal.map_or_else(|| format!("exited with status {status}"), |it| format!("was ended by {it}"));
+                out.info(Topic::Task, format!("the task {how}"));
+                let then =
+                    if from_terminal { Next::End } else { self.after_own_exit(now - life.since, status == 0, out) };
+                // Whatever it left behind goes with it.
+                self.signal_stop(life, now, then, out)
+            }
+            (Phase::Draining(life, job), TaskEvent::Exited { .. }) => {
+                out.push(Effect::Cancel(job));
+                self.signal_stop(life, now, Next::Spawn { pause: Duration::ZERO }, out)
+            }
+            (Phase::Stopping { then, .. }, TaskEvent::Gone) => then.phase(now),
+            (phase, _) => phase,
+        };
+    }
+
+    fn take_phase(&mut self) -> Phase {
+        std::mem::replace(&mut self.phase, Phase::Ended)
+    }
+
+    fn life(&self) -> Option<&Life> {
+        match &self.phase {
+            Phase::Spawning(life) | Phase::Running(life, _) | Phase::Draining(life, _) => Some(life),
+            Phase::Stopping { life, .. } => Some(life),
+            Phase::Down { .. } | Phase::Ended => None,
+        }
+    }
+
+    fn spawn(&mut self, basis: Arc<Basis>, now: Time, out: &mut Outbox) -> Phase {
+        let id = SpawnId(out.next_id());
+        out.push(Effect::Spawn {
+            id,
+            task: basis.task.clone(),
+            vars: basis.vars.clone(),
+            generation: basis.generation,
+        });
+        Phase::Spawning(Life {
+            id,
+            pid: None,
+            since: now,
+            spawned_with: Arc::clone(&basis),
+            has_read: basis,
+            owed: BTreeSet::new(),
+        })
+    }
+
+    fn attend(
+        &mut self,
+        mut life: Life,
+        pending: Pending,
+        newest: &Arc<Basis>,
+        whole: bool,
+        alarm: &mut Alarm,
+        out: &mut Outbox,
+    ) -> Phase {
+        if let Some(splay) = newest.restart_from(&life.spawned_with) {
+            let at = pending.restart.unwrap_or_else(|| put_off("the restart", splay, alarm.now, out));
+            if whole && alarm.rung(at) && self.slot.take(self.spec.lock.as_ref(), out) {
+                return self.drain(life, alarm.now, out);
+            }
+            return Phase::Running(life, Pending { restart: Some(at), signal: None });
+        }
+        if pending.restart.is_some() {
+            out.info(Topic::Absorbed, "the newest generation matches the running task; no restart".to_owned());
+        }
+        self.slot.attend(self.spec.lock.as_ref(), &life.spawned_with, life.since, alarm, out);
+        let (mut signals, splay) = newest.signals_from(&life.has_read).unwrap_or_default();
+        signals.extend(&life.owed);
+        if alarm.now < life.since + BEFORE_SIGNALS {
+            life.owed.clone_from(&signals);
+        }
+        if !signals.is_empty() {
+            let at = pending.signal.unwrap_or_else(|| put_off("the signal", splay, alarm.now, out));
+            if !whole || !alarm.rung(at.max(life.since + BEFORE_SIGNALS)) {
+                return Phase::Running(life, Pending { restart: None, signal: Some(at) });
+            }
+            signals.into_iter().for_each(|signal| out.push(Effect::SignalLeader(life.id, signal)));
+        }
+        (life.has_read, life.owed) = (Arc::clone(newest), BTreeSet::new());
+        Phase::Running(life, Pending::default())
+    }
+
+    fn drain(&mut self, life: Life, now: Time, out: &mut Outbox) -> Phase {
+        let Some(command) = self.spec.pre_stop.clone() else {
+            return self.signal_stop(life, now, Next::Spawn { pause: Duration::ZERO }, out);
+        };
+        out.info(Topic::Task, format!("draining the task with `{command}`"));
+        let (job, Basis { vars, generation, .. }) = (JobId(out.next_id()), &*life.spawned_with);
+        out.push(Effect::Run { job, command, purpose: Purpose::PreStop, vars: vars.clone(), generation: *generation });
+        Phase::Draining(life, job)
+    }
+
+    fn signal_stop(&mut self, life: Life, now: Time, then: Next, out: &mut Outbox) -> Phase {
+        self.slot.start_over(out);
+        out.push(Effect::SignalGroup(life.id, self.ending.unwrap_or(self.spec.kill_signal)));
+        Phase::Stopping { life, kill_at: Some(now + self.spec.kill_timeout), then }
+    }
+
+    fn after_own_exit(&mut self, lived: Duration, succeeded: bool, out: &mut Outbox) -> Next {
+        let again = match self.spec.restart {
+            // Exiting would free the slot, and the bad value would go on to the next replica.
+            _ if self.slot.is_proving() && !succeeded => true,
+            Restart::Never => false,
+            Restart::OnFailure => !succeeded,
+            Restart::Always => true,
+        };
+        if !again || self.ending.is_some() {
+            return Next::End;
+        }
+        if !self.slot.is_proving() {
+            self.slot.release(out);
+        }
+        self.quick_exits = if lived < STABLE_AFTER { self.quick_exits.saturating_add(1) } else { 1 };
+        let pause = AFTER_EXIT.after(self.quick_exits);
+        let keeping = if self.slot.is_proving() { ", and keeping the restart slot until it is ready" } else { "" };
+        out.info(Topic::Task, format!("starting the task again in {}{keeping}", duration::display(pause)));
+        Next::Spawn { pause }
+    }
+}
+
+impl Next {
+    fn phase(self, now: Time) -> Phase {
+        match self {
+            Self::Spawn { pause } => Phase::Down { until: now + pause },
+            Self::End => Phase::Ended,
+        }
+    }
+}
+
+/// Picks the end of a splay.
+pub fn put_off(what: &str, most: Duration, now: Time, out: &mut Outbox) -> Time {
+    let splay = out.splay(most);
+    if !splay.is_zero() {
+        out.info(Topic::Wait, format!("splay puts off {what} by {}", duration::display(splay)));
+    }
+    now + splay
+}

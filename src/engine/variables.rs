@@ -1,0 +1,40 @@
+//! The variables of a generation, and what can keep them from the task.
+
+use crate::model::Vars;
+use crate::template::Output;
+
+/// Later outputs win.
+pub fn merge<'a>(outputs: impl IntoIterator<Item = &'a Output>) -> Vars {
+    let each = outputs.into_iter().filter_map(|output| output.vars.as_deref()).flatten();
+    each.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// Why these variables can't make a generation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Missing(Vec<String>),
+    TooLarge { largest: String },
+}
+
+/// `budget` is how many bytes of environment the task can be started with.
+pub fn obstacle(vars: &Vars, require: &[String], budget: usize) -> Option<Obstacle> {
+    let missing: Vec<_> = require.iter().filter(|name| vars.get(*name).is_none_or(String::is_empty)).cloned().collect();
+    if !missing.is_empty() {
+        return Some(Obstacle::Missing(missing));
+    }
+    // Each also takes an equals sign, a NUL and a pointer.
+    let size = |(name, value): (&String, &String)| name.len() + value.len() + 2 + size_of::<usize>();
+    let largest = vars.iter().max_by_key(|var| size(*var))?.0;
+    (vars.iter().map(size).sum::<usize>() > budget).then(|| Obstacle::TooLarge { largest: largest.clone() })
+}
+
+impl std::fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Missing(names) => write!(f, "a value for the required {}", names.join(", ")),
+            Self::TooLarge { largest } => {
+                write!(f, "variables that are small enough together to start a program with (the largest is {largest})")
+            }
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! One watch: what its source has said, how much of that is believed, and what each selection of it shows.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::damp::{Damper, News, Reason, Rules, Trust};
+use super::io::{Outbox, TemplateId, Topic};
+use super::time::{Stopwatch, Time};
+use crate::config::{Damping, duration};
+use crate::model::{Answer, Listed, Query};
+
+/// Who keeps a query watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reader {
+    Template(TemplateId),
+    /// Live files and the running task, whose leases must last even if no template reads them any more.
+    Leases,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    Refused(String),
+    Unreachable(String),
+}
+
+/// What templates see of a query has changed.
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub query: Query,
+    pub before: Option<Answer>,
+    pub after: Answer,
+}
+
+/// Changes, each with those who read it.
+pub type Changes = Vec<(Change, Vec<Reader>)>;
+
+pub struct Watch {
+    pub query: Query,
+    pub believed: Option<Answer>,
+    /// `believed` is from an earlier run, and the server has not answered yet.
+    pub recalled: bool,
+    pub fault: Option<Fault>,
+    /// When the answer or the fault last changed.
+    pub since: Time,
+    pub views: Vec<View>,
+    /// Services that have left this catalog, but whose last instances are still held.
+    pub kept: Vec<Listed>,
+    /// An empty answer, and the reading of `clock` at which it will be believed.
+    doubted: Option<(Answer, Time)>,
+    /// Stands still during a fault.
+    clock: Stopwatch,
+    /// It began after the first generation.
+    late: bool,
+}
+
+pub struct View {
+    pub query: Query,
+    pub readers: BTreeSet<Reader>,
+    pub answer: Option<Answer>,
+    damper: Option<Damper>,
+}
+
+/// What a watch needs in order to act.
+pub struct Context<'a> {
+    pub now: Time,
+    pub damping: Damping,
+    pub changes: &'a mut Changes,
+    pub out: &'a mut Outbox,
+}
+
+impl Watch {
+    pub fn new(query: Query, now: Time, late: bool) -> Self {
+        Self {
+            query,
+            believed: None,
+            recalled: false,
+            fault: None,
+            since: now,
+            views: Vec::with_capacity(1),
+            kept: Vec::new(),
+            doubted: None,
+            clock: Stopwatch::default(),
+            late,
+        }
+    }
+
+    pub fn add_reader(&mut self, query: &Query, reader: Reader, cx: &mut Context) {
+        if let Some(view) = self.views.iter_mut().find(|view| view.query == *query) {
+            view.readers.insert(reader);
+        } else {
+            self.views.push(View { query: query.clone(), readers: [reader].into(), answer: None, damper: None });
+            self.show(None, cx);
+        }
+    }
+
+    /// `distrust` is how much longer the server's empty answers are doubted.
+    pub fn answer(&mut self, answer: Answer, distrust: Duration, cx: &mut Context) {
+        self.clock.resume(cx.now);
+        // A server that was down when becalm started may have come back with nothing.
+        let distrust = if std::mem::take(&mut self.recalled) { cx.damping.hold } else { distrust };
+        self.since = cx.now;
+        if answer.is_empty() && self.believed.as_ref().is_some_and(|believed| !believed.is_empty()) {
+            if let Some((doubted, _)) = &mut self.doubted {
+                *doubted = answer;
+                return;
+            }
+            if !distrust.is_zero() {
+                let (server, time) = (self.query.server(), duration::display(distrust));
+                let message =
+                    format!("{}: empty after an upset of {server}; the last answer stays for {time}", self.query);
+                cx.out.warn(Topic::Damping, message);
+                self.doubted = Some((answer, self.clock.read(cx.now) + distrust));
+                return;
+            }
+        }
+        if self.doubted.take().is_some() {
+            cx.out.info(Topic::Absorbed, format!("{}: the data is back", self.query));
+        }
+        self.believe(answer, if distrust.is_zero() { Trust::Full } else { Trust::Shaken }, cx);
+    }
+
+    /// Stands in for a server that does not answer.
+    pub fn recall(&mut self, answer: Answer, cx: &mut Context) {
+        self.clock.stop(cx.now);
+        self.recalled = true;
+        self.believe(answer, Trust::Full, cx);
+    }
+
+    pub fn stop_clock(&mut self, now: Time) {
+        self.clock.stop(now);
+    }
+
+    pub fn tick(&mut self, cx: &mut Context) {
+        let reading = self.clock.read(cx.now);
+        match self.doubted.take_if(|(_, until)| *until <= reading) {
+            Some((answer, _)) => {
+                cx.out.warn(Topic::Damping, format!("{}: still empty, and now believed", self.query));
+                self.believe(answer, Trust::Overdue, cx);
+            }
+            None => self.show(None, cx),
+        }
+    }
+
+    /// Drops all history, for new damping rules.
+    pub fn start_over(&mut self, cx: &mut Context) {
+        self.kept.clear();
+        self.views.iter_mut().for_each(|view| view.damper = None);
+        let doubted = self.doubted.take_if(|_| cx.damping.hold.is_zero());
+        self.believed = doubted.map(|(answer, _)| answer).or(self.believed.take());
+        self.show(Some(Trust::Full), cx);
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        let dampers = self.views.iter().filter_map(|view| view.damper.as_ref()?.deadline());
+        self.clock.when(dampers.chain(self.doubted.as_ref().map(|(_, until)| *until)).min()?)
+    }
+
+    pub fn is_doubted(&self) -> bool {
+        self.doubted.is_some()
+    }
+
+    /// Each instance that `view` does not show as it is, why, and for how much longer.
+    pub fn holds<'a>(&self, view: &'a View, now: Time) -> Vec<(&'a str, Reason, Duration)> {
+        let Some((damper, select)) = view.damper.as_ref().zip(view.query.selection()) else { return Vec::new() };
+        let reading = self.clock.read(now);
+        damper
+            .holds(select)
+            .into_iter()
+            .map(|(id, reason, until)| (id, reason, until.saturating_sub(reading)))
+            .collect()
+    }
+
+    pub fn shows_damped_instances(&self) -> bool {
+        self.views.iter().any(|view| view.damper.as_ref().is_some_and(|damper| !damper.shown().is_empty()))
+    }
+
+    fn believe(&mut self, answer: Answer, trust: Trust, cx: &mut Context) {
+        if let (Some(Answer::Services(before)), Answer::Services(after)) = (&self.believed, &answer)
+            && !cx.damping.hold.is_zero()
+        {
+            let listed: foldhash::HashSet<&str> = after.iter().map(|service| &*service.name).collect();
+            self.kept.retain(|service| !listed.contains(&*service.name));
+            self.kept.extend(before.iter().filter(|service| !listed.contains(&*service.name)).cloned());
+        }
+        self.believed = Some(answer);
+        self.show(Some(trust), cx);
+    }
+
+    /// Brings each view up to date. `news` is set if `believed` has changed.
+    pub fn show(&mut self, news: Option<Trust>, cx: &mut Context) {
+        let Some(believed) = &self.believed else { return };
+        let reading = self.clock.read(cx.now);
+        for view in &mut self.views {
+            let after = match (believed, view.query.selection()) {
+                (Answer::Instances(instances), Some(select)) => {
+                    let rules = Rules { damping: cx.damping, select };
+                    let mut decisions = Vec::new();
+                    match (&mut view.damper, news) {
+                        (Some(damper), Some(trust)) => damper.update(reading, instances, rules, trust, &mut decisions),
+                        (Some(damper), None) => damper.tick(reading, rules, &mut decisions),
+                        (None, _) => {
+                            view.damper = rules.apply().then(|| Damper::start(reading, instances, rules, self.late));
+                        }
+                    }
+                    decisions.into_iter().for_each(|decision| tell(&view.query, decision, cx.out));
+                    Answer::Instances(
+                        view.damper.as_ref().map_or_else(|| rules.present(instances), |d| d.shown().clone()),
+                    )
+                }
+                (Answer::Services(listed), _) if !self.kept.is_empty() => {
+                    let mut all: Vec<_> = listed.iter().chain(&self.kept).cloned().collect();
+                    all.sort_by(|a, b| a.name.cmp(&b.name));
+                    Answer::Services(all.into())
+                }
+                _ => believed.clone(),
+            };
+            let before = view.answer.replace(after.clone());
+            if before.as_ref() != Some(&after) {
+                let change = Change { query: view.query.clone(), before, after };
+                cx.changes.push((change, view.readers.iter().copied().collect()));
+            }
+        }
+    }
+}
+
+fn tell(query: &Query, news: News, out: &mut Outbox) {
+    match news {
+        News::Held { instance, reason, time } => {
+            let time = duration::display(time);
+            let what = match reason {
+                Reason::Rising => format!("is new, and is added once it has passed for {time}"),
+                Reason::Flapping => format!("keeps flapping, and is added once it has passed for {time}"),
+                Reason::Falling(status) => format!("is {status}, and is removed if that lasts {time}"),
+                Reason::Missing => format!("is missing after an upset, and is removed if that lasts {time}"),
+                Reason::Last => format!("was the last, and is held for {time} or until an instance is added"),
+            };
+            out.info(Topic::Damping, format!("{query}: {instance} {what}"));
+        }
+        News::Absorbed { instance, reason } => {
+            let what = match reason {
+                Reason::Rising | Reason::Flapping => "stopped passing before it was added",
+                Reason::Falling(_) => "passes again, and was never removed",
+                Reason::Missing | Reason::Last => "is back, and was never removed",
+            };
+            out.info(Topic::Absorbed, format!("{query}: {instance} {what}"));
+        }
+        News::HoldEnded => {
+            out.warn(Topic::Damping, format!("{query}: no instance came back, so the list is now empty"))
+        }
+    }
+}

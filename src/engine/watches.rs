@@ -1,0 +1,292 @@
+//! The table of watches: who reads what, the timers, each server's faults, and the snapshot for the next render.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+
+use super::Memory;
+use super::io::{Effect, Topic};
+use super::time::{Alarm, Time};
+use super::watch::{Change, Context, Fault, Reader, Watch};
+use crate::config::duration;
+use crate::model::{Answer, Query, Server, Snapshot, Update, WatchId, consul, nomad};
+
+/// How long a server has to answer before its answers from an earlier run stand in.
+const RECALL_AFTER: Duration = Duration::from_secs(3);
+/// A revoked token refuses every query at once. The first few tell the story.
+const MAX_REFUSALS_LOGGED: usize = 10;
+
+#[derive(Default)]
+pub struct Watches {
+    watches: BTreeMap<WatchId, Watch>,
+    /// By the query that the source is asked.
+    ids: HashMap<Query, WatchId>,
+    timers: BTreeSet<(Time, WatchId)>,
+    /// How many watches have each fault.
+    faults: BTreeMap<(Server, Fault), usize>,
+    distrust_until: BTreeMap<Server, Time>,
+    /// Renders share it, so changes gather beside it until the next one starts. `None` removes an entry.
+    snapshot: Arc<Snapshot>,
+    unshared: HashMap<Query, Option<Answer>>,
+    /// Catalogs that keep a service which has left them.
+    keeping: BTreeSet<WatchId>,
+    /// Answers from an earlier run, until the first generation.
+    memory: Option<Recall>,
+    /// How old they were at start.
+    recalled_age: Duration,
+    started: bool,
+}
+
+struct Recall {
+    answers: HashMap<Query, Answer>,
+    /// Watches that could use one of the answers, by when they may.
+    due: BTreeSet<(Time, WatchId)>,
+    /// Servers that have been stood in for, and have not answered since.
+    silent: BTreeSet<Server>,
+}
+
+impl Watches {
+    pub fn new(memory: &mut Memory) -> Self {
+        let answers: HashMap<_, _> = std::mem::take(&mut memory.answers).into_iter().collect();
+        let recall = Recall { answers, due: BTreeSet::new(), silent: BTreeSet::new() };
+        Self { memory: (!recall.answers.is_empty()).then_some(recall), recalled_age: memory.age, ..Self::default() }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (WatchId, &Watch)> {
+        self.watches.iter().map(|(id, watch)| (*id, watch))
+    }
+
+    pub fn get(&self, id: WatchId) -> Option<&Watch> {
+        self.watches.get(&id)
+    }
+
+    pub fn of(&self, query: &Query) -> Option<&Watch> {
+        self.watches.get(self.ids.get(&query.unselected())?)
+    }
+
+    /// The last known answers, with those of an earlier run that nothing has replaced yet.
+    pub fn answers(&self) -> Vec<(Query, Answer)> {
+        let mut answers: BTreeMap<_, _> = self.memory.iter().flat_map(|memory| &memory.answers).collect();
+        answers.extend(self.watches.values().filter_map(|watch| Some((&watch.query, watch.believed.as_ref()?))));
+        let served = answers.into_iter().filter(|(query, _)| query.server() != Server::Local);
+        served.map(|(query, answer)| (query.clone(), answer.clone())).collect()
+    }
+
+    /// How long the least recently confirmed answer has stood unconfirmed.
+    pub fn staleness(&self, now: Time) -> Duration {
+        let stale = self.watches.values().filter_map(|watch| match (&watch.believed, &watch.fault) {
+            _ if watch.recalled => Some(self.recalled_age + now),
+            (Some(_), Some(_)) if watch.query.server() != Server::Local => Some(now.saturating_sub(watch.since)),
+            _ => None,
+        });
+        stale.max().unwrap_or_default()
+    }
+
+    /// Every target has its first generation.
+    pub fn mark_started(&mut self) {
+        (self.started, self.memory) = (true, None);
+    }
+
+    /// Returns whether the query has an answer already.
+    pub fn add_reader(&mut self, query: &Query, reader: Reader, cx: &mut Context) -> bool {
+        let id = *self.ids.entry(query.unselected()).or_insert_with_key(|whole| {
+            let id = WatchId(cx.out.next_id());
+            cx.out.push(Effect::Watch(id, whole.clone()));
+            self.watches.insert(id, Watch::new(whole.clone(), cx.now, self.started));
+            if let Some(memory) = self.memory.as_mut().filter(|memory| memory.answers.contains_key(whole)) {
+                let patience = if memory.silent.contains(&whole.server()) { Duration::ZERO } else { RECALL_AFTER };
+                memory.due.insert((cx.now + patience, id));
+            }
+            id
+        });
+        self.change(id, cx, |watch, cx| watch.add_reader(query, reader, cx));
+        self.watches.get(&id).is_some_and(|watch| watch.believed.is_some())
+    }
+
+    pub fn remove_reader(&mut self, query: &Query, reader: Reader, cx: &mut Context) {
+        let whole = query.unselected();
+        let Some(&id) = self.ids.get(&whole) else { return };
+        let mut unread = false;
+        self.change(id, cx, |watch, _| {
+            watch.views.retain_mut(|view| {
+                let last = view.query == *query && view.readers.remove(&reader) && view.readers.is_empty();
+                unread |= last;
+                !last
+            });
+        });
+        if unread {
+            self.unshared.insert(query.clone(), None);
+        }
+        if self.watches.get(&id).is_some_and(|watch| watch.views.is_empty()) {
+            self.set_fault(id, None, cx.now);
+            self.change(id, cx, |watch, cx| watch.stop_clock(cx.now));
+            self.watches.remove(&id);
+            self.keeping.remove(&id);
+            self.ids.remove(&whole);
+            cx.out.push(Effect::Unwatch(id));
+        }
+    }
+
+    pub fn update(&mut self, id: WatchId, update: Update, cx: &mut Context) {
+        let Some(server) = self.watches.get(&id).map(|watch| watch.query.server()) else { return };
+        if matches!(update, Update::AfterUpset(_)) {
+            self.distrust_until.insert(server, cx.now + cx.damping.hold);
+        }
+        match update {
+            Update::Answer(answer) | Update::AfterUpset(answer) => self.answer(id, server, answer, cx),
+            Update::Refused(cause) => self.fail(id, Fault::Refused(cause), cx),
+            Update::Unreachable(cause) | Update::GaveUp(cause) => self.fail(id, Fault::Unreachable(cause), cx),
+        }
+    }
+
+    pub fn tick(&mut self, alarm: &mut Alarm, cx: &mut Context) {
+        while let Some(&(_, id)) = self.timers.first().filter(|(at, _)| alarm.rung(*at)) {
+            self.change(id, cx, Watch::tick);
+        }
+        self.recall(alarm, cx);
+        for id in self.keeping.clone() {
+            self.prune_catalog(id, cx);
+        }
+    }
+
+    pub fn start_over(&mut self, cx: &mut Context) {
+        for id in self.watches.keys().copied().collect::<Vec<_>>() {
+            self.change(id, cx, Watch::start_over);
+        }
+    }
+
+    /// What templates see now.
+    pub fn snapshot(&mut self) -> Arc<Snapshot> {
+        if !self.unshared.is_empty() {
+            let snapshot = Arc::make_mut(&mut self.snapshot);
+            for (query, answer) in std::mem::take(&mut self.unshared) {
+                match answer {
+                    Some(answer) => snapshot.insert(query, answer),
+                    None => snapshot.remove(&query),
+                };
+            }
+        }
+        Arc::clone(&self.snapshot)
+    }
+
+    /// Changes a watch, and keeps the timers and the snapshot in step with it.
+    fn change(&mut self, id: WatchId, cx: &mut Context, how: impl FnOnce(&mut Watch, &mut Context)) {
+        let Some(watch) = self.watches.get_mut(&id) else { return };
+        if let Some(at) = watch.deadline() {
+            self.timers.remove(&(at, id));
+        }
+        let earlier = cx.changes.len();
+        how(watch, cx);
+        self.timers.extend(watch.deadline().map(|at| (at, id)));
+        if watch.kept.is_empty() {
+            self.keeping.remove(&id);
+        } else {
+            self.keeping.insert(id);
+        }
+        for (Change { query, after, .. }, _) in &cx.changes[earlier..] {
+            self.unshared.insert(query.clone(), Some(after.clone()));
+        }
+    }
+
+    fn answer(&mut self, id: WatchId, server: Server, answer: Answer, cx: &mut Context) {
+        if let Some(memory) = &mut self.memory {
+            memory.silent.remove(&server);
+        }
+        match (self.set_fault(id, None, cx.now), self.watches.get(&id)) {
+            (Some((Fault::Unreachable(_), 0)), _) => cx.out.info(Topic::Source, format!("{server} answers again")),
+            (Some((Fault::Refused(_), others)), Some(watch)) if others < MAX_REFUSALS_LOGGED => {
+                cx.out.info(Topic::Source, format!("{} can be read again", watch.query));
+            }
+            _ => {}
+        }
+        let distrust = self.distrust_until.get(&server).map_or(Duration::ZERO, |until| until.saturating_sub(cx.now));
+        self.change(id, cx, |watch, cx| watch.answer(answer, distrust, cx));
+    }
+
+    fn fail(&mut self, id: WatchId, fault: Fault, cx: &mut Context) {
+        let Some(watch) = self.watches.get(&id).filter(|watch| watch.fault.as_ref() != Some(&fault)) else { return };
+        let (query, server) = (&watch.query, watch.query.server());
+        let others = self.faults.get(&(server, fault.clone())).copied().unwrap_or(0);
+        let stands = if watch.believed.is_some() { "; the last answer stands" } else { "" };
+        match &fault {
+            Fault::Unreachable(cause) if others == 0 => {
+                cx.out.warn(Topic::Source, format!("no answer from {server} for {query}: {cause}{stands}"));
+            }
+            Fault::Refused(cause) if others < MAX_REFUSALS_LOGGED => {
+                cx.out.warn(Topic::Source, format!("can't read {query}: {cause}{stands}"));
+            }
+            _ => {}
+        }
+        self.set_fault(id, Some(fault), cx.now);
+        self.change(id, cx, |watch, cx| watch.stop_clock(cx.now));
+    }
+
+    /// Returns the fault that the watch had, and how many others still have it.
+    fn set_fault(&mut self, id: WatchId, fault: Option<Fault>, now: Time) -> Option<(Fault, usize)> {
+        let watch = self.watches.get_mut(&id)?;
+        let server = watch.query.server();
+        if let Some(fault) = &fault {
+            *self.faults.entry((server, fault.clone())).or_default() += 1;
+            if watch.fault.is_none() {
+                watch.since = now;
+            }
+        }
+        let key = (server, std::mem::replace(&mut watch.fault, fault)?);
+        let others = self.faults.remove(&key)? - 1;
+        if others > 0 {
+            self.faults.insert(key.clone(), others);
+        }
+        Some((key.1, others))
+    }
+
+    fn recall(&mut self, alarm: &mut Alarm, cx: &mut Context) {
+        let Some(mut memory) = self.memory.take() else { return };
+        while let Some(&(_, id)) = memory.due.first().filter(|(at, _)| alarm.rung(*at)) {
+            memory.due.pop_first();
+            // A refusal is an answer: data that may no longer be read is not used.
+            let is_silent =
+                |watch: &&Watch| watch.believed.is_none() && !matches!(watch.fault, Some(Fault::Refused(_)));
+            let Some(query) = self.watches.get(&id).filter(is_silent).map(|watch| &watch.query) else { continue };
+            let Some(answer) = memory.answers.get(query).cloned() else { continue };
+            if memory.silent.insert(query.server()) {
+                let (server, age) = (query.server(), duration::display(self.recalled_age + cx.now));
+                cx.out.warn(Topic::Source, format!("{server} does not answer; using its stored answers, {age} old"));
+            }
+            self.change(id, cx, |watch, cx| watch.recall(answer, cx));
+        }
+        self.memory = Some(memory);
+    }
+
+    /// A template that walks the catalog would lose a service with its last instance, and so never see the hold. The
+    /// service therefore stays listed for as long as damping shows instances of it.
+    fn prune_catalog(&mut self, id: WatchId, cx: &mut Context) {
+        let Some(catalog) = self.watches.get(&id) else { return };
+        let kept: HashSet<&str> = catalog.kept.iter().map(|service| &*service.name).collect();
+        let held = self.watches.values().filter_map(|watch| {
+            let name = listed_name(&watch.query, &catalog.query)?;
+            (kept.contains(name) && watch.shows_damped_instances()).then(|| name.to_owned())
+        });
+        let held: HashSet<String> = held.collect();
+        if held.len() < kept.len() {
+            self.change(id, cx, |watch, cx| {
+                watch.kept.retain(|service| held.contains(&service.name));
+                watch.show(None, cx);
+            });
+        }
+    }
+}
+
+/// The service that `query` asks for, if it is one that `catalog` would list.
+fn listed_name<'a>(query: &'a Query, catalog: &Query) -> Option<&'a str> {
+    match (query, catalog) {
+        (Query::Consul(consul::Query { item: consul::Item::Service { name, .. }, scope }), Query::Consul(catalog)) => {
+            (*scope == catalog.scope).then_some(name)
+        }
+        (Query::Nomad(query @ nomad::Query { item: nomad::Item::Service { name, .. }, .. }), Query::Nomad(catalog)) => {
+            (query.namespace == catalog.namespace && query.region == catalog.region).then_some(name)
+        }
+        _ => None,
+    }
+}
