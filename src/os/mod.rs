@@ -4,3 +4,4 @@ pub mod host;
 pub mod process;
 pub mod service;
 pub mod signals;
+pub mod files;

@@ -1,0 +1,154 @@
+//! Keeping a second becalm off a destination.
+//!
+//! A claim is a lock on one byte of the destination's folder, at a hash of its name. So it leaves no file behind, is
+//! seen through any mount of the folder, and ends with the process. A folder can only be locked for reading, which
+//! excludes nobody; each claimant therefore locks first, and then asks whether anyone else has.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+
+use super::{Error, items, place};
+use crate::config;
+
+/// Two that start together see each other, and both step back for a random time.
+const ATTEMPTS: usize = 8;
+const PAUSE_MILLIS: std::ops::Range<u64> = 5..50;
+
+static HELD: Mutex<Vec<Weak<Lock>>> = Mutex::new(Vec::new());
+
+/// Lasts until it is dropped. Claims of one process don't exclude each other, so a reload can overlap them.
+#[derive(Default)]
+pub struct Claim {
+    _lock: Option<Arc<Lock>>,
+}
+
+struct Lock {
+    /// Shared by all claims in one folder.
+    folder: Arc<File>,
+    identity: (u64, u64),
+    offset: libc::off_t,
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = fcntl(&*self.folder, FcntlArg::F_OFD_SETLK(&byte(libc::F_UNLCK, self.offset)));
+    }
+}
+
+/// Refuses a destination that another becalm writes, and clears what an earlier one left staged.
+pub fn claim(template: &config::Template) -> Result<Claim, Error> {
+    match &template.destination {
+        Some(destination) if destination.items => {
+            let folder = place::resolve(&destination.path);
+            take(&items::manifest_path(&folder), &destination.path, || place::clear_leftover_items(&folder))
+        }
+        Some(destination) if !place::is_stream(&destination.path) => claim_file(&destination.path),
+        _ => Ok(Claim::default()),
+    }
+}
+
+pub fn claim_file(path: &Path) -> Result<Claim, Error> {
+    let resolved = place::resolve(path);
+    take(&resolved, path, || place::clear_leftovers(&resolved, Duration::ZERO))
+}
+
+fn take(resolved: &Path, shown: &Path, clear_leftovers: impl FnOnce()) -> Result<Claim, Error> {
+    // While the folder is missing, the nearest one above stands in. So those above are asked too.
+    let mut places = resolved.ancestors().skip(1).filter_map(|folder| {
+        let file = File::open(folder.join(".")).ok()?;
+        let found = file.metadata().ok()?;
+        let hash = place::hash(resolved.strip_prefix(folder).ok()?.as_os_str());
+        Some((file, (found.dev(), found.ino()), (hash % libc::off_t::MAX as u64) as libc::off_t))
+    });
+    let Some((file, identity, offset)) = places.next() else { return Ok(Claim::default()) };
+    let above: Vec<_> = places.take_while(|(_, (device, _), _)| *device == identity.0).collect();
+
+    let mut held = HELD.lock().unwrap_or_else(PoisonError::into_inner);
+    held.retain(|lock| lock.strong_count() > 0);
+    let own: Vec<_> = held.iter().filter_map(Weak::upgrade).collect();
+    let own_at = |identity, offset| own.iter().find(|lock| (lock.identity, lock.offset) == (identity, offset));
+    if let Some(lock) =
+        own_at(identity, offset).or_else(|| above.iter().find_map(|(_, at, offset)| own_at(*at, *offset)))
+    {
+        return Ok(Claim { _lock: Some(lock.clone()) });
+    }
+    let folder = own.iter().find(|lock| lock.identity == identity).map_or(Arc::new(file), |lock| lock.folder.clone());
+
+    for _ in 0..ATTEMPTS {
+        if let Err(cause) = fcntl(&*folder, FcntlArg::F_OFD_SETLK(&byte(libc::F_RDLCK, offset))) {
+            tracing::debug!("{}; a second becalm would go unnoticed", Error::new("lock", shown, cause));
+            clear_leftovers();
+            return Ok(Claim::default());
+        }
+        let lock = Lock { folder: folder.clone(), identity, offset };
+        if !is_locked(&folder, offset) && !above.iter().any(|(folder, _, offset)| is_locked(folder, *offset)) {
+            let lock = Arc::new(lock);
+            held.push(Arc::downgrade(&lock));
+            clear_leftovers();
+            return Ok(Claim { _lock: Some(lock) });
+        }
+        drop(lock);
+        std::thread::sleep(Duration::from_millis(fastrand::u64(PAUSE_MILLIS)));
+    }
+    Err(Error::new("write", shown, "another becalm is already writing it"))
+}
+
+/// Whether the byte is locked through any other descriptor.
+fn is_locked(folder: &File, offset: libc::off_t) -> bool {
+    let mut probe = byte(libc::F_WRLCK, offset);
+    fcntl(folder, FcntlArg::F_OFD_GETLK(&mut probe)).is_ok() && libc::c_int::from(probe.l_type) != libc::F_UNLCK
+}
+
+fn byte(kind: libc::c_int, offset: libc::off_t) -> libc::flock {
+    libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: offset, l_len: 1, l_pid: 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What another process's claim on `name` in `folder` looks like.
+    fn rival(folder: &Path, name: &str) -> (File, libc::off_t) {
+        let file = File::open(folder).unwrap();
+        let offset = (place::hash(name.as_ref()) % libc::off_t::MAX as u64) as libc::off_t;
+        fcntl(&file, FcntlArg::F_OFD_SETLK(&byte(libc::F_RDLCK, offset))).unwrap();
+        (file, offset)
+    }
+
+    #[test]
+    fn only_the_claimed_name_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let _rival = rival(folder.path(), "a.conf");
+        let refusal = claim_file(&folder.path().join("a.conf")).err().unwrap();
+        assert!(refusal.to_string().contains("another becalm"), "{refusal}");
+        assert!(claim_file(&folder.path().join("b.conf")).is_ok());
+    }
+
+    #[test]
+    fn a_claim_made_before_the_folder_existed_still_counts() {
+        let folder = tempfile::tempdir().unwrap();
+        let _rival = rival(folder.path(), "later/a.conf");
+        std::fs::create_dir(folder.path().join("later")).unwrap();
+        assert!(claim_file(&folder.path().join("later/a.conf")).is_err());
+    }
+
+    #[test]
+    fn the_lock_lasts_until_the_last_claim_of_the_process_ends() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.conf");
+        let _neighbour = claim_file(&folder.path().join("b.conf")).unwrap();
+        let (first, second) = (claim_file(&path).unwrap(), claim_file(&path).unwrap());
+        let (other, offset) = rival(folder.path(), "a.conf");
+        drop(first);
+        assert!(is_locked(&other, offset));
+        drop(second);
+        assert!(!is_locked(&other, offset));
+        assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+}
