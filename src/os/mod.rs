@@ -1,7 +1,7 @@
 //! The operating system: files, processes and signals.
 
+pub mod files;
 pub mod host;
 pub mod process;
 pub mod service;
 pub mod signals;
-pub mod files;

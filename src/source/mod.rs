@@ -1,5 +1,7 @@
 //! Where answers come from. Each source turns watches into a stream of updates.
 
+pub mod file;
+
 use tokio::sync::mpsc;
 
 use crate::model::{Update, WatchId};

@@ -1,0 +1,88 @@
+//! Reading a file that may be huge, missing, or no file at all.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+const MAX_SIZE: u64 = 64 << 20;
+/// How long the program behind a pipe may take to finish.
+const PIPE_TIME: Duration = Duration::from_secs(10);
+const DEV_NULL: libc::dev_t = libc::makedev(1, 3);
+
+/// A pipe can be read only once, so what it held is kept, by inode.
+static PIPES: Mutex<BTreeMap<u64, Reading>> = Mutex::new(BTreeMap::new());
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Text(Bytes),
+    Absent,
+    /// Why it can't be read, without its name.
+    Fault(String),
+}
+
+pub fn read(path: &Path) -> Reading {
+    let found = match fs::metadata(path) {
+        Ok(found) => found,
+        Err(cause) => return reading(Err(cause)),
+    };
+    let fault = |cause: &str| Reading::Fault(cause.to_owned());
+    if found.is_file() {
+        reading(read_to_end(path, found.len()))
+    } else if is_unnamed_pipe(path) {
+        super::lock(&PIPES).entry(found.ino()).or_insert_with(|| reading(read_to_end(path, 0))).clone()
+    } else if found.file_type().is_char_device() && found.rdev() == DEV_NULL {
+        Reading::Text(Bytes::new())
+    } else if found.is_dir() {
+        fault("it is a folder")
+    } else {
+        fault("it is a named pipe, a socket or a device, not a regular file")
+    }
+}
+
+/// Such as `/dev/stdin` in a pipeline, or a shell's `<(...)`.
+pub fn is_unnamed_pipe(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|found| found.file_type().is_fifo()) && fs::canonicalize(path).is_err()
+}
+
+fn reading(result: io::Result<Vec<u8>>) -> Reading {
+    match result {
+        Ok(bytes) => Reading::Text(bytes.into()),
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Reading::Absent,
+        Err(cause) => Reading::Fault(cause.to_string().split(" (os error ").next().unwrap_or_default().to_owned()),
+    }
+}
+
+fn read_to_end(path: &Path, expected: u64) -> io::Result<Vec<u8>> {
+    let too_large = || io::Error::other(format!("it is larger than the limit of {} MiB", MAX_SIZE >> 20));
+    if expected > MAX_SIZE {
+        return Err(too_large());
+    }
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let mut limited = (&file).take(MAX_SIZE + 1);
+    let mut bytes = Vec::with_capacity(expected as usize);
+    let deadline = Instant::now() + PIPE_TIME;
+    loop {
+        match limited.read_to_end(&mut bytes) {
+            Ok(_) if limited.limit() == 0 => return Err(too_large()),
+            Ok(_) => return Ok(bytes),
+            Err(cause) if cause.kind() != ErrorKind::WouldBlock => return Err(cause),
+            Err(_) => {
+                let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                    return Err(io::Error::other(format!("its writer did not finish within {}s", PIPE_TIME.as_secs())));
+                };
+                let left = PollTimeout::try_from(left).unwrap_or(PollTimeout::ZERO);
+                // Whatever ends the wait, the next read tells how things stand.
+                let _ = poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLIN)], left);
+            }
+        }
+    }
+}
