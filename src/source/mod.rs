@@ -1,9 +1,18 @@
 //! Where answers come from. Each source turns watches into a stream of updates.
 
+mod backoff;
+mod budget;
+mod cursor;
 pub mod file;
+mod http;
+mod report;
+mod watch;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::mpsc;
 
+use self::report::{Fault, Reporter};
 use crate::model::{Update, WatchId};
 
 /// Where sources put their news. Updates sent with no `await` between them are rendered together.
@@ -20,4 +29,9 @@ impl Sink {
         // The receiver only goes when the program ends.
         let _ = self.0.send((watch, update));
     }
+}
+
+/// These locks guard plain data on one thread, and are never held across an `await`.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

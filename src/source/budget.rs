@@ -1,0 +1,177 @@
+//! How many connections to use on one server.
+//!
+//! A server caps the connections of each client address, so the host's other programs share the cap. It also goes on
+//! counting a blocking query that was hung up on until its wait ends, even when the process that sent it is gone.
+
+use std::time::{Duration, Instant};
+
+/// More fetches at once only queue up in the server.
+const MOST_FETCHES: usize = 32;
+/// So few watches can be left behind by many restarts without harm.
+const HARMLESS: usize = 4;
+/// A process this young may be in a crash loop, and holds no more than `INFANT_HOLDS`.
+const INFANCY: Duration = Duration::from_millis(500);
+const INFANT_HOLDS: usize = 16;
+/// How long a lowered limit must go unchallenged before it is raised.
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+const MOST_PATIENCE: Duration = Duration::from_secs(120);
+
+/// What a connection is wanted for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    /// The blocking queries of one watch.
+    Hold,
+    /// The blocking queries of a watch that stands in for many.
+    Hint,
+    /// One request whose answer somebody waits for.
+    Fetch,
+    /// One request that can wait its turn: a sweep or a retry.
+    Routine,
+}
+
+impl Use {
+    pub fn blocks(self) -> bool {
+        matches!(self, Self::Hold | Self::Hint)
+    }
+}
+
+#[derive(Debug)]
+pub struct Budget {
+    most: usize,
+    /// In connections. Below `most` after the server turned one away.
+    limit: usize,
+    /// Requests per connection.
+    width: usize,
+    holds: usize,
+    fetches: usize,
+    /// When the server will let go of each query that was hung up on.
+    hung_up: Vec<Instant>,
+    /// Since when there has been no sign of crowding. Unset while the cap is believed to be far away.
+    calm_since: Option<Instant>,
+    born: Instant,
+    patience: Duration,
+    raise_at: Option<Instant>,
+    raised: bool,
+    served: bool,
+}
+
+impl Budget {
+    /// `stock_cap` is the server's default cap. An operator who allows more than that has lifted it.
+    pub fn new(now: Instant, most: usize, stock_cap: usize) -> Self {
+        Self {
+            most,
+            limit: most,
+            width: 1,
+            holds: 0,
+            fetches: 0,
+            hung_up: Vec::new(),
+            calm_since: (most <= stock_cap).then_some(now),
+            born: now,
+            patience: LEAST_PATIENCE,
+            raise_at: None,
+            raised: false,
+            served: false,
+        }
+    }
+
+    /// Takes a connection if there is room. One fetch is always allowed, so that nothing starves.
+    pub fn take(&mut self, now: Instant, purpose: Use) -> bool {
+        self.advance(now);
+        let lanes = self.capacity().saturating_sub(self.blocked()).clamp(1, MOST_FETCHES);
+        let allowed = match purpose {
+            Use::Fetch => self.fetches < lanes,
+            Use::Routine => self.fetches < lanes - lanes / 4,
+            Use::Hold if self.infancy(now).is_some() && self.holds >= INFANT_HOLDS => false,
+            Use::Hold | Use::Hint => self.blocked() < self.room(purpose) && self.spare() > 0,
+        };
+        *self.count(purpose) += usize::from(allowed);
+        allowed
+    }
+
+    /// `held_until` is the end of the wait of a blocking query that was hung up on.
+    pub fn give_back(&mut self, purpose: Use, held_until: Option<Instant>) {
+        *self.count(purpose) -= 1;
+        self.hung_up.extend(held_until.filter(|_| self.width == 1));
+    }
+
+    /// Whether a watch may go on using the connection that it holds.
+    pub fn may_keep(&mut self, now: Instant, purpose: Use, hints: usize) -> bool {
+        self.advance(now);
+        self.blocked() <= self.room(Use::Hint).min(self.room(purpose) + hints)
+    }
+
+    /// Whether each of this many watches can have a blocking query of its own.
+    pub fn fits(&mut self, now: Instant, watches: usize) -> bool {
+        self.advance(now);
+        watches + self.hung_up.len() <= self.room(Use::Hold)
+    }
+
+    /// How long a blocking query may wait. No longer than there has been calm, so that a process which is restarted
+    /// again and again leaves only short-lived queries behind.
+    pub fn wait(&self, now: Instant, full: Duration, watches: usize) -> Duration {
+        match self.calm_since {
+            Some(since) if self.width == 1 && watches > HARMLESS => (now - since).max(INFANCY).min(full),
+            _ => full,
+        }
+    }
+
+    /// The server answered, on a connection that carries `width` requests at once.
+    pub fn served(&mut self, width: usize) {
+        (self.served, self.width) = (true, width);
+    }
+
+    /// The server turned a request away. The limit falls below what is in use, to leave room for the neighbours.
+    pub fn crowded(&mut self, now: Instant) {
+        self.advance(now);
+        let others = (self.blocked() + self.fetches).saturating_sub(1).div_ceil(self.width);
+        self.limit = self.limit.min(others * 3 / 4).max(1);
+        if std::mem::take(&mut self.raised) {
+            // A server that serves nothing is down, and says nothing about its cap.
+            self.patience = if self.served { (self.patience * 2).min(MOST_PATIENCE) } else { LEAST_PATIENCE };
+        }
+        (self.calm_since, self.raise_at, self.served) = (Some(now), Some(now + self.patience), false);
+    }
+
+    /// How many connections may be open beyond those in use.
+    pub fn spare(&self) -> usize {
+        self.capacity().saturating_sub(self.blocked() + self.fetches)
+    }
+
+    /// When time alone will next make room.
+    pub fn next_change(&self, now: Instant) -> Option<Instant> {
+        self.hung_up.iter().copied().chain(self.raise_at).chain(self.infancy(now)).min()
+    }
+
+    fn advance(&mut self, now: Instant) {
+        self.hung_up.retain(|until| *until > now);
+        if self.raise_at.is_some_and(|at| at <= now) {
+            self.limit = self.limit.saturating_mul(2).min(self.most);
+            self.raised = true;
+            // Once a step has held, the next ones come quickly.
+            self.raise_at = (self.limit < self.most).then_some(now + 2 * LEAST_PATIENCE);
+        }
+    }
+
+    /// The end of infancy, while it lasts.
+    fn infancy(&self, now: Instant) -> Option<Instant> {
+        Some(self.born + INFANCY).filter(|end| now < *end && self.calm_since.is_some() && self.width == 1)
+    }
+
+    fn capacity(&self) -> usize {
+        self.limit.saturating_mul(self.width)
+    }
+
+    fn blocked(&self) -> usize {
+        self.holds + self.hung_up.len()
+    }
+
+    /// Ordinary watches leave some connections for hints, and hints leave some for fetches.
+    fn room(&self, purpose: Use) -> usize {
+        let capacity = self.capacity();
+        capacity - if purpose == Use::Hint { capacity.div_ceil(4).min(8) } else { capacity.div_ceil(2).min(16) }
+    }
+
+    fn count(&mut self, purpose: Use) -> &mut usize {
+        if purpose.blocks() { &mut self.holds } else { &mut self.fetches }
+    }
+}

@@ -1,0 +1,347 @@
+//! The loop of one watch: wait for a turn, call, and judge the outcome.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::nudge::{Level, Nudger};
+use super::reply::{Reply, no_leader};
+use super::{Slot, Watcher, is_crowded, now, sleep_until};
+use crate::source::backoff::Backoff;
+use crate::source::budget::Use;
+use crate::source::cursor::{Call, Cursor};
+use crate::source::http::{Error, ErrorKind, Request, Response};
+use crate::source::{Fault, lock};
+
+/// How often a hint is fetched when even it has no connection of its own.
+const HINT_POLL: Duration = Duration::from_millis(600);
+/// How long a process that renders once waits before it starts blocking queries, which would outlive it.
+const ONCE_DELAY: Duration = Duration::from_millis(250);
+/// A watch that was in step this shortly before another saw the index go back has seen the same server.
+const SAME_UPSET: Duration = Duration::from_secs(2);
+/// For this long after one watch met an upset, the changes that others find are put down to it too.
+const AFTERMATH: Duration = Duration::from_secs(10);
+/// How often a request is turned away before that is reported. The budget usually mends it sooner.
+const QUIET_TRIES: u8 = 5;
+const QUIET_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Plain,
+    Hint,
+    Polled(Duration),
+}
+
+/// What a changed reply was read as.
+pub struct Fresh<T> {
+    pub value: T,
+    /// The server has been away or without a leader, or its index went back.
+    pub after_upset: bool,
+}
+
+pub struct Watch {
+    watcher: Watcher,
+    request: Request,
+    kind: Kind,
+    nudger: Nudger,
+    cursor: Cursor,
+    backoff: Backoff,
+    hold: Option<Slot>,
+    /// Of the last reply that was handed on. Unset when the next must be handed on in any case.
+    digest: Option<u64>,
+    /// When the last good call started. Unset when a fetch is due now.
+    fetched: Option<Instant>,
+    /// When the last call that didn't block started.
+    in_step: Option<Instant>,
+    /// When an upset was last handed on.
+    told: Option<Instant>,
+    /// No call has been made since the first good one.
+    newborn: bool,
+    streamed: bool,
+    ask_leader: bool,
+    trouble: Trouble,
+}
+
+/// What has gone wrong since the last good call.
+#[derive(Default)]
+struct Trouble {
+    retry_at: Option<Instant>,
+    /// Whether the fault that was reported is a refusal.
+    refused: Option<bool>,
+    quiet_tries: u8,
+    /// A connection ended without an answer, so the server may have been replaced.
+    cut: bool,
+    upset: bool,
+}
+
+impl Watch {
+    pub(super) fn new(watcher: Watcher, request: Request, kind: Kind) -> Self {
+        let watch = Self {
+            backoff: Backoff::new(watcher.0.retry, fastrand::u64(..)),
+            watcher,
+            request,
+            kind,
+            nudger: Nudger::default(),
+            cursor: Cursor::default(),
+            hold: None,
+            digest: None,
+            fetched: None,
+            in_step: None,
+            told: None,
+            newborn: true,
+            streamed: false,
+            ask_leader: false,
+            trouble: Trouble::default(),
+        };
+        watch.census().map(|count| count.fetch_add(1, Relaxed));
+        watch
+    }
+
+    pub fn nudger(&self) -> Nudger {
+        self.nudger.clone()
+    }
+
+    /// Waits for a reply that differs from the last, and gives it to `read`. After a fault, call again: the pause
+    /// is taken then. Dropping the call loses nothing, but hangs up, which costs a connection for a while.
+    pub async fn next<T>(&mut self, mut read: impl FnMut(&Reply) -> Result<T, Fault>) -> Result<Fresh<T>, Fault> {
+        let mut resync = self.watcher.0.resync.subscribe();
+        loop {
+            self.hold.take_if(|hold| hold.held_until.is_some());
+            let in_step = self.in_step;
+            let step = async {
+                let lane = self.turn().await;
+                // Boxed, so that the many watches that have no call under way stay small.
+                Box::pin(self.call(lane)).await
+            };
+            let called = tokio::select! {
+                biased;
+                _ = resync.wait_for(|since| in_step.is_some() && *since > in_step) => None,
+                called = step => Some(called),
+            };
+            let Some((call, level, outcome)) = called else {
+                self.cursor.distrust();
+                (self.fetched, self.in_step, self.trouble.retry_at) = (None, None, None);
+                continue;
+            };
+            if self.bear_quietly(&outcome) {
+                continue;
+            }
+            let crowded = is_crowded(&outcome);
+            let reply = outcome.map_err(Fault::from).and_then(|ok| Reply::new(self.watcher.0.rules.server, ok));
+            match reply.and_then(|reply| self.judge(call, reply, &mut read)) {
+                Ok(Some(fresh)) => return Ok(fresh),
+                Ok(None) if level == Level::Changed => self.nudger.raise(Level::Unconfirmed),
+                Ok(None) => {}
+                Err(fault) => return Err(self.fail(fault, crowded)),
+            }
+        }
+    }
+
+    /// Waits until the next call may start. Gives the slot for it, unless the watch holds one.
+    async fn turn(&mut self) -> Option<Slot> {
+        let shared = &*self.watcher.0;
+        if let Some(retry_at) = self.trouble.retry_at {
+            let pause = async {
+                sleep_until(Some(retry_at)).await;
+                if let Some(refused) = self.trouble.refused {
+                    let booked = lock(&shared.retries)[usize::from(refused)].book(now());
+                    sleep_until(Some(booked)).await;
+                }
+            };
+            tokio::select! {
+                () = pause => {}
+                () = shared.recovered.notified() => {}
+            }
+            return Some(shared.slots.take(if self.kind == Kind::Hint { Use::Fetch } else { Use::Routine }).await);
+        }
+        sleep_until(self.cursor.not_before(now()).or(Some(now()))).await;
+        let hints = shared.hints.load(Relaxed);
+        self.hold.take_if(|hold| !lock(&shared.slots.budget).may_keep(now(), hold.purpose, hints));
+        if self.hold.is_some() {
+            return None;
+        }
+        let Some(fetched) = self.fetched else { return Some(shared.slots.take(Use::Fetch).await) };
+        if self.kind == Kind::Plain && self.watcher.is_over_budget() {
+            shared.squeezed.notify_one();
+        }
+        let slot = Box::pin(async {
+            tokio::select! {
+                biased;
+                hold = self.get_hold(fetched) => hold,
+                lane = self.get_lane(fetched) => lane,
+            }
+        })
+        .await;
+        self.newborn = false;
+        if slot.purpose.blocks() {
+            self.hold = Some(slot);
+            return None;
+        }
+        Some(slot)
+    }
+
+    async fn get_hold(&self, fetched: Instant) -> Slot {
+        let shared = &self.watcher.0;
+        if matches!(self.kind, Kind::Polled(_)) || !self.cursor.can_block() {
+            return std::future::pending().await;
+        }
+        if self.newborn && shared.rules.once {
+            sleep_until(Some(fetched + ONCE_DELAY)).await;
+        }
+        if self.newborn && self.kind == Kind::Plain {
+            // The server runs a blocking query once before it blocks, which would slow the first answers of others.
+            shared.slots.let_fetches_pass().await;
+        }
+        shared.slots.take(if self.kind == Kind::Hint { Use::Hint } else { Use::Hold }).await
+    }
+
+    async fn get_lane(&self, fetched: Instant) -> Slot {
+        let shared = &self.watcher.0;
+        let (every, purpose) = match self.kind {
+            Kind::Hint => (HINT_POLL, Use::Fetch),
+            Kind::Polled(every) => (every, Use::Routine),
+            Kind::Plain => loop {
+                let due @ (at, urgent) = self.nudger.suspicion().due(fetched, shared.rules.wait);
+                let lane = async {
+                    sleep_until(Some(at)).await;
+                    if !urgent {
+                        let booked = lock(&shared.sweep).book(now());
+                        sleep_until(Some(booked)).await;
+                    }
+                    shared.slots.take(if urgent { Use::Fetch } else { Use::Routine }).await
+                };
+                tokio::select! {
+                    lane = lane => return lane,
+                    () = self.nudger.moved(due, fetched, shared.rules.wait) => {}
+                }
+            },
+        };
+        sleep_until(Some(fetched + every)).await;
+        shared.slots.take(purpose).await
+    }
+
+    async fn call(&mut self, _lane: Option<Slot>) -> (Call, Level, Result<Response, Error>) {
+        let (shared, started) = (&self.watcher.0, now());
+        let (mut request, mut wait) = (self.request.clone(), None);
+        if !(shared.rules.max_stale.is_zero() || self.ask_leader || matches!(self.kind, Kind::Polled(_))) {
+            request = request.flag("stale");
+        }
+        if let (Some(hold), Some(index)) = (&mut self.hold, self.cursor.index()) {
+            let watches = shared.watches.load(Relaxed);
+            let time = *wait.insert(lock(&shared.slots.budget).wait(started, shared.rules.wait, watches));
+            request = request.blocking(index, time);
+            hold.held_until = Some(started + time + time / 16);
+        } else {
+            self.in_step = Some(started);
+        }
+        let level = self.nudger.clear();
+        let outcome = self.watcher.send(&request).await;
+        if let Some(hold) = &mut self.hold {
+            hold.held_until = None;
+        }
+        (Call { started, wait, index: None, changed: false, bytes: 0 }, level, outcome)
+    }
+
+    /// One cut connection, or a few that are turned away, are tried again without a word.
+    fn bear_quietly(&mut self, outcome: &Result<Response, Error>) -> bool {
+        let cut = outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Cut);
+        let trouble = &mut self.trouble;
+        let pause = if cut && !std::mem::replace(&mut trouble.cut, true) {
+            Duration::ZERO
+        } else if is_crowded(outcome) && trouble.quiet_tries < QUIET_TRIES {
+            trouble.quiet_tries += 1;
+            QUIET_PAUSE.mul_f64(f64::from(1 << trouble.quiet_tries) * (0.25 + fastrand::f64() / 4.0))
+        } else {
+            return false;
+        };
+        self.retry_after(pause);
+        true
+    }
+
+    fn retry_after(&mut self, pause: Duration) {
+        self.cursor.distrust();
+        (self.hold, self.ask_leader, self.trouble.retry_at) = (None, false, Some(now() + pause));
+    }
+
+    fn fail(&mut self, fault: Fault, crowded: bool) -> Fault {
+        let refused = matches!(fault, Fault::Refused(_));
+        self.trouble.upset |= !refused && !crowded;
+        (self.digest, self.trouble.refused) = (None, Some(refused));
+        let pause = self.backoff.fail();
+        self.retry_after(pause.unwrap_or(self.watcher.0.rules.wait));
+        if pause.is_some() { fault } else { fault.give_up() }
+    }
+
+    /// Gives nothing if the reply is no news, or must be confirmed by another call.
+    fn judge<T>(
+        &mut self,
+        call: Call,
+        reply: Reply,
+        read: impl FnOnce(&Reply) -> Result<T, Fault>,
+    ) -> Result<Option<Fresh<T>>, Fault> {
+        let (watcher, now) = (self.watcher.clone(), now());
+        let (shared, asked_leader) = (&watcher.0, std::mem::take(&mut self.ask_leader));
+        let digest = reply.digest(self.kind == Kind::Hint);
+        let changed = self.digest != Some(digest);
+        let lagging = !asked_leader && !shared.rules.max_stale.is_zero() && reply.lag > shared.rules.max_stale;
+        if lagging && reply.leaderless {
+            return Err(no_leader());
+        }
+        if lagging || (changed && reply.streamed && call.wait.is_some() && reply.response.body.trim_ascii() == b"[]") {
+            self.cursor.distrust();
+            (self.ask_leader, self.fetched) = (lagging, None);
+            self.trouble.retry_at = self.trouble.retry_at.map(|_| now);
+            return Ok(None);
+        }
+
+        let call = Call { index: reply.index, changed, bytes: reply.response.body.len(), ..call };
+        // A stream and a direct read number the same data differently.
+        let comparable = std::mem::replace(&mut self.streamed, reply.streamed) == reply.streamed;
+        if self.cursor.advance(now, call) && comparable {
+            self.trouble.upset = true;
+            self.in_step = Some(call.started);
+            let is_new = |since: &Option<Instant>| since.is_none_or(|since| since + AFTERMATH < now);
+            if is_new(&shared.resync.borrow()) {
+                shared.resync.send_replace(now.checked_sub(SAME_UPSET));
+            }
+        }
+        let upset = self.trouble.upset || (reply.leaderless && changed && !matches!(self.kind, Kind::Polled(_)));
+        if upset {
+            *lock(&shared.upset_at) = Some(now);
+        }
+        let value = (changed || upset).then(|| read(&reply)).transpose()?;
+
+        let trouble = std::mem::take(&mut self.trouble);
+        if trouble.refused.is_some() {
+            lock(&shared.retries).iter_mut().for_each(|pace| pace.clear());
+            shared.recovered.notify_waiters();
+        }
+        self.backoff.succeed();
+        self.fetched = Some(call.started);
+        let aftermath = trouble.cut || lock(&shared.upset_at).is_some_and(|at| now < at + AFTERMATH);
+        let after_upset = upset || (self.digest.is_some() && aftermath && !self.told_within_aftermath(now));
+        self.digest = Some(digest);
+        if after_upset && value.is_some() {
+            self.told = Some(now);
+        }
+        Ok(value.map(|value| Fresh { value, after_upset }))
+    }
+
+    fn told_within_aftermath(&self, now: Instant) -> bool {
+        self.told.is_some_and(|at| now < at + AFTERMATH)
+    }
+
+    /// The count that this watch is part of.
+    fn census(&self) -> Option<&AtomicUsize> {
+        match self.kind {
+            Kind::Plain => Some(&self.watcher.0.watches),
+            Kind::Hint => Some(&self.watcher.0.hints),
+            Kind::Polled(_) => None,
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.census().map(|count| count.fetch_sub(1, Relaxed));
+    }
+}

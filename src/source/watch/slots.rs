@@ -1,0 +1,65 @@
+//! Queues for the connections that the budget allows.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use tokio::sync::Notify;
+
+use super::{now, sleep_until};
+use crate::source::budget::{Budget, Use};
+use crate::source::http::Client;
+use crate::source::lock;
+
+pub(super) struct Slots {
+    pub budget: Mutex<Budget>,
+    client: Client,
+    /// One queue for each use, first come, first served. Only the head of a queue waits for `freed`.
+    queues: [tokio::sync::Mutex<()>; 4],
+    freed: Notify,
+}
+
+/// The right to one connection, given back when dropped.
+pub struct Slot {
+    slots: Arc<Slots>,
+    pub(super) purpose: Use,
+    /// Set while the server holds a blocking query: the latest that it will let go.
+    pub(super) held_until: Option<Instant>,
+}
+
+impl Slots {
+    pub fn new(budget: Budget, client: Client) -> Arc<Self> {
+        Arc::new(Self { budget: Mutex::new(budget), client, queues: Default::default(), freed: Notify::new() })
+    }
+
+    pub async fn take(self: &Arc<Self>, purpose: Use) -> Slot {
+        let _head = self.queues[purpose as usize].lock().await;
+        loop {
+            let freed = self.freed.notified();
+            let next_change = {
+                let mut budget = lock(&self.budget);
+                if budget.take(now(), purpose) {
+                    return Slot { slots: self.clone(), purpose, held_until: None };
+                }
+                budget.next_change(now())
+            };
+            tokio::select! {
+                () = freed => {}
+                () = sleep_until(next_change) => {}
+            }
+        }
+    }
+
+    /// Returns once the fetches that are queued now have started.
+    pub async fn let_fetches_pass(&self) {
+        drop(self.queues[Use::Fetch as usize].lock().await);
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let mut budget = lock(&self.slots.budget);
+        budget.give_back(self.purpose, self.held_until);
+        self.slots.client.trim(budget.spare());
+        self.slots.freed.notify_waiters();
+    }
+}
