@@ -2,3 +2,6 @@
 
 pub mod becalm;
 pub mod becalm_recorder;
+pub mod consul;
+pub mod servers;
+mod servers_http;
