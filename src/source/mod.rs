@@ -6,6 +6,7 @@ mod cursor;
 pub mod file;
 mod http;
 mod report;
+pub mod vault;
 mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,0 +1,111 @@
+//! Keeps one kind of request from overlapping itself, or from coming again too soon after a failure.
+
+use std::time::{Duration, Instant};
+
+use super::fault::Fault;
+use super::term::{self, Grant, Term};
+use crate::config::{Config, Retry};
+use crate::source::backoff::Backoff;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// Short, so that a recovery is noticed within seconds.
+const LONGEST_IN_OUTAGE: Duration = Duration::from_secs(3);
+/// A refusal lasts until a person acts, and each one fills the audit log.
+const LONGEST_WHEN_REFUSED: Duration = Duration::from_secs(15);
+const SHORTEST: Duration = Duration::from_millis(100);
+
+/// The settings that timing depends on, and its source of chance.
+pub struct Rules {
+    pub poll: Duration,
+    pub lead: Duration,
+    retry: Retry,
+    random: fastrand::Rng,
+}
+
+impl Rules {
+    pub fn new(config: &Config, seed: u64) -> Self {
+        Self {
+            poll: config.vault.poll.clamp(SHORTEST, term::LONGEST),
+            lead: term::lead(config),
+            retry: config.vault.connection.retry,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn term(&mut self, asked: Instant, grant: Grant) -> Term {
+        Term::new(asked, grant, self.lead, &mut self.random)
+    }
+
+    pub fn backoff(&mut self, is_passing: bool) -> Backoff {
+        let longest = if is_passing { LONGEST_IN_OUTAGE } else { LONGEST_WHEN_REFUSED };
+        Backoff::with_defaults(self.retry, FIRST_PAUSE, longest.min(self.poll), self.random.u64(..))
+    }
+}
+
+/// Counts a failure, and gives the time of the next try and whether the retries are used up.
+pub fn next_try(now: Instant, backoff: &mut Backoff) -> (Instant, bool) {
+    let pause = backoff.fail();
+    (now + pause.unwrap_or(LONGEST_IN_OUTAGE).clamp(SHORTEST, term::LONGEST), pause.is_none())
+}
+
+#[derive(Debug, Default)]
+pub struct Attempts {
+    busy: bool,
+    backoff: Option<Backoff>,
+    exhausted: bool,
+    not_before: Option<Instant>,
+    fault: Option<Fault>,
+}
+
+impl Attempts {
+    /// When a request that is wanted at this time may go. `None` while one is under way.
+    pub fn allow(&self, wanted: Instant) -> Option<Instant> {
+        (!self.busy).then(|| self.not_before.map_or(wanted, |earliest| earliest.max(wanted)))
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    /// Why the last request failed, if it did.
+    pub fn fault(&self) -> Option<&Fault> {
+        self.fault.as_ref()
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.exhausted
+    }
+
+    pub fn start(&mut self) {
+        self.busy = true;
+    }
+
+    /// Even success has a least pause, so that no answer, however odd, makes a tight loop.
+    pub fn succeeded(&mut self, now: Instant) {
+        *self = Self { not_before: Some(now + SHORTEST), ..Self::default() };
+    }
+
+    pub fn failed(&mut self, now: Instant, fault: Fault, rules: &mut Rules) {
+        let is_alike = self.fault.as_ref().is_some_and(|last| last.is_passing() == fault.is_passing());
+        let mut backoff = self.backoff.take().filter(|_| is_alike).unwrap_or_else(|| rules.backoff(fault.is_passing()));
+        let (at, exhausted) = next_try(now, &mut backoff);
+        *self = Self { busy: false, backoff: Some(backoff), exhausted, not_before: Some(at), fault: Some(fault) };
+    }
+
+    /// Leaves room for several more tries before `term` ends.
+    pub fn hurry(&mut self, now: Instant, term: &Term) {
+        if now < term.ends() {
+            self.not_before = self.not_before.min(Some(now + (term.left(now) / 4).max(SHORTEST)));
+        }
+    }
+
+    /// Sets the earliest time of the next try, as when the cause of a failure may have gone.
+    pub fn resume_at(&mut self, at: Instant) {
+        self.not_before = Some(at);
+    }
+
+    /// What failed is no longer wanted.
+    pub fn forgive(&mut self) {
+        *self = Self { busy: self.busy, ..Self::default() };
+    }
+}

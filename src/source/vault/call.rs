@@ -1,0 +1,77 @@
+//! What the rules ask of the outside, and what comes back.
+
+use std::time::{Duration, Instant};
+
+use super::fault::Fault;
+use super::lifespan::Lifespan;
+use super::term::Grant;
+use crate::config::Token;
+use crate::model::Answer;
+use crate::model::vault::Query;
+
+/// Names one token that was taken into use. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TokenId(pub u64);
+
+/// A call, and whom its outcome is for.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub asker: Asker,
+    pub call: Call,
+    /// The token to send.
+    pub token: Option<Token>,
+    pub asked: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Asker {
+    /// The search for the next token, as it stood after this many offers.
+    NextToken {
+        offers: u64,
+    },
+    Token(TokenId),
+    /// A fetch, or with no token a look at the disk.
+    Secret {
+        query: Query,
+        token: Option<TokenId>,
+    },
+    Lease {
+        query: Query,
+        serial: u64,
+        token: Option<TokenId>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Call {
+    /// Answered by `Token`.
+    LogIn,
+    /// Opens the token that is sent. Answered by `Token`.
+    Unwrap,
+    /// Asks about the token that is sent. Answered by `Grant`.
+    LookUp,
+    /// Answered by `Grant`.
+    Renew { what: Renewable, length: Duration, left: Duration },
+    /// Answered by `Fetched`.
+    Fetch(Query),
+    /// Looks for a certificate that an earlier run left on disk. Answered by `Fetched` or `Nothing`.
+    Recall(Query),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Renewable {
+    /// A lease's ID is kept like a token: it is enough to renew or revoke it.
+    Lease(Token),
+    Token(Token),
+}
+
+/// A token with no grant does not expire.
+#[derive(Clone, Debug)]
+pub enum Reply {
+    Token(Token, Option<Grant>),
+    Grant(Option<Grant>),
+    Fetched(Answer, Lifespan),
+    Nothing,
+}
+
+pub type Outcome = Result<Reply, Fault>;

@@ -1,0 +1,136 @@
+//! Certificates and keys in PEM form, wherever in a text they stand.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use x509_cert::der::Decode;
+use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::ext::pkix::{AuthorityKeyIdentifier, SubjectAltName, SubjectKeyIdentifier};
+
+/// How far Vault sets a certificate's start back, unless the role says otherwise.
+const BACKDATING: Duration = Duration::from_secs(30);
+
+/// One PEM block. It may be a key, so it has no `Debug` form.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Block {
+    pub label: String,
+    der: Vec<u8>,
+}
+
+impl Block {
+    /// Finds blocks that are indented, or quoted as in an env or JSON file, too.
+    pub fn find(text: &str) -> Vec<Self> {
+        let read = |rest: &str| {
+            let (label, rest) = rest.split_once("-----")?;
+            let (body, _) = rest.split_once("-----END ")?;
+            let mut body = body.replace("\\n", "").replace("\\r", "").replace("\\/", "/");
+            body.retain(|c| !c.is_whitespace());
+            Some(Self { label: label.to_owned(), der: STANDARD.decode(body).ok()? })
+        };
+        text.split("-----BEGIN ").skip(1).filter_map(read).collect()
+    }
+
+    /// As Vault writes it: in lines of 64, with no final newline.
+    pub fn text(&self) -> String {
+        let lines: Vec<_> = self.der.chunks(48).map(|line| STANDARD.encode(line)).collect();
+        format!("-----BEGIN {0}-----\n{1}\n-----END {0}-----", self.label, lines.join("\n"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Name {
+    /// A host's name or an email address, in lower case.
+    Text(String),
+    Address(IpAddr),
+    Uri(String),
+    Other,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Certificate {
+    pub block: Block,
+    parsed: x509_cert::Certificate,
+}
+
+impl Certificate {
+    pub fn find(text: &str) -> Vec<Self> {
+        Block::find(text).into_iter().filter_map(Self::of).collect()
+    }
+
+    pub fn of(block: Block) -> Option<Self> {
+        let parsed = x509_cert::Certificate::from_der(&block.der).ok().filter(|_| block.label == "CERTIFICATE")?;
+        Some(Self { block, parsed })
+    }
+
+    /// Its start and end, in Unix time.
+    pub fn validity(&self) -> (Duration, Duration) {
+        let validity = self.parsed.tbs_certificate().validity();
+        (validity.not_before.to_unix_duration(), validity.not_after.to_unix_duration())
+    }
+
+    /// The time from issue to expiry, given the time from start to end.
+    pub fn term_of_span(span: Duration) -> Duration {
+        if span > BACKDATING { span - BACKDATING } else { span }
+    }
+
+    pub fn common_name(&self) -> Option<String> {
+        self.parsed.tbs_certificate().subject().common_name().ok()?.map(String::from)
+    }
+
+    pub fn alternative_names(&self) -> BTreeSet<Name> {
+        let names = self.parsed.tbs_certificate().get_extension::<SubjectAltName>().ok().flatten();
+        let read = |name: GeneralName| match name {
+            GeneralName::DnsName(text) | GeneralName::Rfc822Name(text) => Name::Text(text.as_str().to_lowercase()),
+            GeneralName::UniformResourceIdentifier(text) => Name::Uri(text.to_string()),
+            GeneralName::IpAddress(bytes) => (<[u8; 4]>::try_from(bytes.as_bytes()).map(IpAddr::from))
+                .or_else(|_| <[u8; 16]>::try_from(bytes.as_bytes()).map(IpAddr::from))
+                .map_or(Name::Other, Name::Address),
+            _ => Name::Other,
+        };
+        names.into_iter().flat_map(|(_, names)| names.0).map(read).collect()
+    }
+
+    /// As Vault writes it.
+    pub fn serial_number(&self) -> String {
+        let bytes = self.parsed.tbs_certificate().serial_number().as_bytes();
+        colons(bytes.strip_prefix(&[0]).unwrap_or(bytes))
+    }
+
+    /// As Vault writes it.
+    pub fn authority_key_id(&self) -> Option<String> {
+        let (_, id) = self.parsed.tbs_certificate().get_extension::<AuthorityKeyIdentifier>().ok()??;
+        Some(colons(id.key_identifier?.as_bytes()))
+    }
+
+    /// Goes by names and key IDs. It finds an issuer among our own files and Vault's answers, and proves nothing.
+    pub fn is_issued_by(&self, issuer: &Self) -> bool {
+        let theirs = issuer.parsed.tbs_certificate();
+        let key_id =
+            theirs.get_extension::<SubjectKeyIdentifier>().ok().flatten().map(|(_, id)| colons(id.0.as_bytes()));
+        self.parsed.tbs_certificate().issuer() == theirs.subject()
+            && self.authority_key_id().zip(key_id).is_none_or(|(named, actual)| named == actual)
+    }
+
+    /// What Vault calls the key's type, if this certificate is for that key.
+    pub fn type_of_key(&self, key: &Block) -> Option<&'static str> {
+        let key = PrivateKeyDer::from_pem_slice(key.text().as_bytes()).ok()?;
+        let key = rustls::crypto::ring::sign::any_supported_type(&key).ok()?;
+        let algorithm = key.algorithm();
+        CertifiedKey::new(vec![CertificateDer::from(self.block.der.clone())], key).keys_match().ok()?;
+        Some(match algorithm {
+            rustls::SignatureAlgorithm::RSA => "rsa",
+            rustls::SignatureAlgorithm::ED25519 => "ed25519",
+            _ => "ec",
+        })
+    }
+}
+
+fn colons(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":")
+}

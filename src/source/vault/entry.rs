@@ -1,0 +1,328 @@
+//! One query: its answer, when to fetch it again, and the leases behind it.
+
+use std::time::{Duration, Instant};
+
+use tracing::{debug, info};
+
+use super::attempts::{Attempts, Rules};
+use super::call::{Asker, Call, Job, Outcome, Renewable, Reply, TokenId};
+use super::fault::{Fault, Kind};
+use super::lifespan::{self, Lifespan};
+use super::session::Session;
+use super::stored::Wish;
+use super::term::Term;
+use crate::config::duration;
+use crate::model::vault::Query;
+use crate::model::{Answer, Update, WatchId};
+
+/// How many replaced leases of one query are kept alive.
+const MOST_REPLACED: usize = 8;
+/// The shortest pause between reads of something that is expected any moment.
+const EAGER: Duration = Duration::from_millis(500);
+
+pub struct Entry {
+    query: Query,
+    /// Each watch, and what it was last told.
+    watches: Vec<(WatchId, Option<Update>)>,
+    /// When it was last watched or unwatched.
+    pub touched: Instant,
+    held: Option<(Answer, Life)>,
+    /// The old task may hold one of these yet.
+    replaced: Vec<Lease>,
+    leases_made: u64,
+    attempts: Attempts,
+    /// The token of the fetch that is under way.
+    fetching_with: Option<TokenId>,
+    /// The disk has yet to be searched for a certificate.
+    may_recall: bool,
+}
+
+enum Life {
+    /// `expected`: since when a change has been looked for, as when the secret is absent or its rotation is late.
+    Polled {
+        next: Instant,
+        expected: Option<Instant>,
+    },
+    Leased(Box<Lease>),
+    Lasting,
+}
+
+struct Lease {
+    serial: u64,
+    term: Term,
+    renew: Option<Renewable>,
+    /// The token that it dies with.
+    token: Option<TokenId>,
+    attempts: Attempts,
+}
+
+impl Lease {
+    fn renew_at(&self) -> Option<Instant> {
+        self.renew.as_ref()?;
+        self.attempts.allow(self.term.renew_at()?).filter(|at| *at < self.term.ends())
+    }
+
+    fn is_alive(&self, now: Instant, session: &Session) -> bool {
+        now < self.term.ends() && self.token.is_none_or(|token| session.is_alive(token))
+    }
+
+    fn has_lost_token(&self, session: &Session) -> bool {
+        self.token.is_some() && self.token != session.current()
+    }
+}
+
+impl Entry {
+    pub fn new(now: Instant, query: Query) -> Self {
+        Self {
+            may_recall: Wish::of(&query).is_some(),
+            query,
+            watches: Vec::new(),
+            touched: now,
+            held: None,
+            replaced: Vec::new(),
+            leases_made: 0,
+            attempts: Attempts::default(),
+            fetching_with: None,
+        }
+    }
+
+    pub fn watch(&mut self, now: Instant, id: WatchId) {
+        self.watches.push((id, None));
+        self.touched = now;
+    }
+
+    pub fn unwatch(&mut self, now: Instant, id: WatchId) {
+        self.watches.retain(|(watch, _)| *watch != id);
+        self.touched = now;
+    }
+
+    /// Whether it is only a remembered result.
+    pub fn is_idle(&self) -> bool {
+        !self.is_watched() && !self.attempts.is_busy()
+    }
+
+    fn is_watched(&self) -> bool {
+        !self.watches.is_empty()
+    }
+
+    /// Drops what has expired, and tells whether anything is left that is worth keeping. With no watch, that is only
+    /// what a fetch would not give again, and only while a new watch could be answered with it.
+    pub fn prune(&mut self, now: Instant, session: &Session) -> bool {
+        self.replaced.retain(|lease| lease.is_alive(now, session));
+        if !self.is_watched() {
+            self.held.take_if(|(_, life)| match life {
+                Life::Polled { .. } => true,
+                Life::Leased(lease) => lease.has_lost_token(session) || lease.term.replace_at() <= now,
+                Life::Lasting => false,
+            });
+        }
+        self.held.is_some() || !self.is_idle()
+    }
+
+    pub fn needs(&self, token: TokenId) -> bool {
+        self.fetching_with == Some(token) || self.leases().any(|lease| lease.token == Some(token))
+    }
+
+    /// A new token may succeed where the last was refused.
+    pub fn token_changed(&mut self, now: Instant) {
+        if self.attempts.fault().is_some() {
+            self.attempts.resume_at(now);
+        }
+    }
+
+    /// Every time at which a job comes due.
+    pub fn times(&self, session: &Session) -> impl Iterator<Item = Instant> {
+        self.leases().filter_map(Lease::renew_at).chain(self.fetch_at(session))
+    }
+
+    pub fn fetch_at(&self, session: &Session) -> Option<Instant> {
+        self.attempts.allow(self.due_at(session)?)
+    }
+
+    pub fn may_recall(&self) -> bool {
+        self.may_recall
+    }
+
+    /// The first job for a certificate is to search the disk, which needs no token.
+    pub fn fetch(&mut self, now: Instant, session: &Session, token: Option<TokenId>) -> Job {
+        let query = self.query.clone();
+        let token = token.filter(|_| !self.may_recall);
+        let call =
+            if std::mem::take(&mut self.may_recall) { Call::Recall(query.clone()) } else { Call::Fetch(query.clone()) };
+        self.attempts.start();
+        self.fetching_with = token;
+        Job { asker: Asker::Secret { query, token }, call, token: token.and_then(|id| session.token(id)), asked: now }
+    }
+
+    pub fn next_renewal(&mut self, now: Instant, session: &Session) -> Option<Job> {
+        let is_due = |lease: &Lease| lease.renew_at().is_some_and(|at| at <= now) && lease.is_alive(now, session);
+        let serial = self.leases().find(|lease| is_due(lease))?.serial;
+        let query = self.query.clone();
+        let lease = self.lease_mut(serial)?;
+        let what = lease.renew.clone()?;
+        lease.attempts.start();
+        let (id, token) = match &what {
+            Renewable::Lease(_) => (lease.token, lease.token.and_then(|id| session.token(id))),
+            Renewable::Token(own) => (None, Some(own.clone())),
+        };
+        let call = Call::Renew { what, length: lease.term.length(), left: lease.term.left(now) };
+        Some(Job { asker: Asker::Lease { query, serial, token: id }, call, token, asked: now })
+    }
+
+    pub fn fetched(&mut self, now: Instant, job: &Job, outcome: Outcome, session: &Session, rules: &mut Rules) {
+        let token = self.fetching_with.take();
+        match outcome {
+            Ok(Reply::Fetched(answer, lifespan)) => {
+                self.attempts.succeeded(now);
+                let answer = match (&self.held, answer) {
+                    (Some((Answer::Secret(old), Life::Polled { .. })), Answer::Secret(new)) => {
+                        Answer::Secret(if lifespan::is_same(old, &new, &lifespan) { old.clone() } else { new })
+                    }
+                    (_, answer) => answer,
+                };
+                let life = self.life(now, job.asked, &answer, lifespan, token, rules);
+                if let Some((_, Life::Leased(old))) = self.held.replace((answer, life)) {
+                    self.retire(now, *old, session);
+                }
+            }
+            Ok(_) => self.attempts = Attempts::default(),
+            Err(fault) => {
+                self.attempts.failed(now, fault, rules);
+                if let Some((_, Life::Leased(lease))) = &self.held {
+                    self.attempts.hurry(now, &lease.term);
+                }
+            }
+        }
+    }
+
+    pub fn renewed(&mut self, now: Instant, job: &Job, serial: u64, outcome: Outcome, rules: &mut Rules) {
+        let query = self.query.clone();
+        let Some(lease) = self.lease_mut(serial) else { return };
+        match outcome {
+            Ok(reply) => {
+                let granted = if let Reply::Grant(Some(grant)) = reply { grant.left } else { Duration::ZERO };
+                debug!("{query}: renewed a lease for {}", duration::display(granted));
+                lease.term.renewed(job.asked, granted);
+                lease.attempts.succeeded(now);
+            }
+            Err(fault) => {
+                debug!("{query}: could not renew a lease: {}", fault.cause);
+                lease.term.renewal_failed(&fault);
+                if matches!(fault.kind, Kind::Gone | Kind::BadToken) {
+                    lease.term.observe(job.asked, Duration::ZERO);
+                } else if !fault.is_passing() {
+                    info!("{query}: its lease will be replaced, as it can't be renewed: {}", fault.cause);
+                }
+                lease.attempts.failed(now, fault.during("can't renew its lease"), rules);
+                lease.attempts.hurry(now, &lease.term);
+            }
+        }
+    }
+
+    /// Tells each watch what it does not know yet.
+    pub fn tell(&mut self, now: Instant, session: &Session, mut send: impl FnMut(WatchId, Update)) {
+        let is_due = self.due_at(session).is_some_and(|at| at <= now);
+        if !is_due && self.attempts.fault().is_some() {
+            // A renewal has made the replacement needless.
+            self.attempts.forgive();
+        }
+        let lacks_token = is_due && !self.may_recall && !self.attempts.is_busy() && session.usable(now).is_none();
+        let fetching = [lacks_token.then(|| session.attempts()), Some(&self.attempts)];
+        let fetching =
+            fetching.into_iter().flatten().find_map(|attempts| Some((attempts.fault()?, attempts.is_exhausted())));
+        let renewing = self.current_lease().and_then(|lease| lease.attempts.fault()).filter(|fault| fault.is_passing());
+        let news = match (fetching.or(renewing.map(|fault| (fault, false))), &self.held) {
+            (Some((fault, true)), _) => Update::GaveUp(fault.cause.clone()),
+            (Some((fault, _)), _) => report(fault),
+            // What is about to be replaced is no sign that a fault has passed.
+            (None, Some((_, Life::Leased(_)))) if is_due && self.watches.iter().all(|(_, told)| told.is_some()) => {
+                return;
+            }
+            (None, Some((answer, _))) => Update::Answer(answer.clone()),
+            (None, None) => return,
+        };
+        for (id, told) in self.watches.iter_mut().filter(|(_, told)| told.as_ref() != Some(&news)) {
+            *told = Some(news.clone());
+            send(*id, news.clone());
+        }
+    }
+
+    fn due_at(&self, session: &Session) -> Option<Instant> {
+        match self.held.as_ref().map(|(_, life)| life) {
+            _ if !self.is_watched() => None,
+            None => Some(self.touched),
+            Some(Life::Polled { next, .. }) => Some(*next),
+            // The old token may be revoked at any moment, by whoever replaced it.
+            Some(Life::Leased(lease)) if lease.has_lost_token(session) => Some(self.touched),
+            Some(Life::Leased(lease)) => Some(lease.term.replace_at()),
+            Some(Life::Lasting) => None,
+        }
+    }
+
+    fn life(
+        &mut self,
+        now: Instant,
+        asked: Instant,
+        answer: &Answer,
+        lifespan: Lifespan,
+        token: Option<TokenId>,
+        rules: &mut Rules,
+    ) -> Life {
+        let poll = rules.poll;
+        let within = |time: Duration| Life::Polled { next: now + time.min(poll), expected: None };
+        match lifespan {
+            _ if *answer == Answer::Absent || lifespan == Lifespan::Rotating(Duration::ZERO) => {
+                let since = match &self.held {
+                    Some((_, Life::Polled { expected: Some(since), .. })) => *since,
+                    _ => now,
+                };
+                Life::Polled { next: now + ((now - since) / 4).max(EAGER).min(poll), expected: Some(since) }
+            }
+            Lifespan::Static { advised } => within(advised.unwrap_or(poll)),
+            Lifespan::Rotating(left) => within(left),
+            Lifespan::Lasting => Life::Lasting,
+            Lifespan::Expiring { grant, renew, dies_with_token } => {
+                self.leases_made += 1;
+                let (term, token) = (rules.term(asked, grant), token.filter(|_| dies_with_token));
+                Life::Leased(Box::new(Lease {
+                    serial: self.leases_made,
+                    term,
+                    renew,
+                    token,
+                    attempts: Attempts::default(),
+                }))
+            }
+        }
+    }
+
+    fn retire(&mut self, now: Instant, old: Lease, session: &Session) {
+        let why = match old.term.left(now) {
+            _ if old.has_lost_token(session) => "the token that held its lease was replaced".to_owned(),
+            Duration::ZERO => "the last one has expired or was revoked".to_owned(),
+            left => format!("the last one ends in {}", duration::display(left)),
+        };
+        info!("{}: fetched anew, as {why}", self.query);
+        self.replaced.push(old);
+        if self.replaced.len() > MOST_REPLACED {
+            self.replaced.remove(0);
+        }
+    }
+
+    fn current_lease(&self) -> Option<&Lease> {
+        if let Some((_, Life::Leased(lease))) = &self.held { Some(lease) } else { None }
+    }
+
+    /// Those to keep alive: with no watch, none.
+    fn leases(&self) -> impl Iterator<Item = &Lease> {
+        self.current_lease().into_iter().chain(&self.replaced).filter(|_| self.is_watched())
+    }
+
+    fn lease_mut(&mut self, serial: u64) -> Option<&mut Lease> {
+        let current = if let Some((_, Life::Leased(lease))) = &mut self.held { Some(&mut **lease) } else { None };
+        current.into_iter().chain(&mut self.replaced).find(|lease| lease.serial == serial)
+    }
+}
+
+fn report(fault: &Fault) -> Update {
+    if fault.is_passing() { Update::Unreachable(fault.cause.clone()) } else { Update::Refused(fault.cause.clone()) }
+}

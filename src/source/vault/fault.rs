@@ -1,0 +1,134 @@
+//! Why a request failed. Vault's own text may quote what was sent, so a cause is only ever made of our words.
+
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Nothing can be had from Vault just now.
+    Down,
+    /// This request failed, and may succeed later.
+    Failed,
+    Denied,
+    /// The token has expired or was revoked.
+    BadToken,
+    /// The request, or a credential of ours, is at fault.
+    Rejected,
+    /// The lease has expired or was revoked.
+    Gone,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub kind: Kind,
+    pub cause: String,
+}
+
+/// What a phrase in a refusal means.
+const REASONS: [(&str, &str); 18] = [
+    ("unknown role", "there is no such role"),
+    ("could not be found", "there is no such role"),
+    ("missing role", "a role must be named"),
+    ("not allowed by this role", "the role does not allow one of the names"),
+    ("is not an allowed role", "the database connection does not allow this role"),
+    ("beyond the expiration of the CA", "the certificate would outlive its CA"),
+    ("common_name field is required", "common_name must be given"),
+    ("invalid role or secret ID", "the role ID or the secret ID is wrong"),
+    ("invalid role ID", "the role ID is wrong"),
+    ("invalid secret id", "the secret ID is wrong"),
+    ("token is expired", "the JWT has expired"),
+    ("audience", "the JWT's audience does not suit the role"),
+    ("error verifying token signature", "the JWT's signature is not trusted"),
+    ("error validating", "the JWT does not suit the role"),
+    ("wrapping token is not valid", "the wrapping token has expired or was already used"),
+    ("no handler for route", "nothing is mounted at this path"),
+    ("unsupported path", "the engine has no such path"),
+    ("unsupported operation", "the path does not take this kind of request"),
+];
+
+impl Fault {
+    pub fn new(kind: Kind, cause: impl Into<String>) -> Self {
+        Self { kind, cause: cause.into() }
+    }
+
+    pub fn garbled() -> Self {
+        Self::new(Kind::Failed, "the answer is not one of Vault's")
+    }
+
+    /// For a response that is not a success.
+    pub fn of_response(status: u16, body: &Value) -> Self {
+        let says = |phrase| says(body, "errors", phrase);
+        let with_reason = |cause: String| match REASONS.iter().find(|(phrase, _)| says(phrase)) {
+            Some((_, reason)) => format!("{cause}: {reason}"),
+            None => cause,
+        };
+        let (kind, cause) = match status {
+            503 if says("sealed") => (Kind::Down, "it is sealed".to_owned()),
+            502..=504 => (Kind::Down, format!("it is unavailable (HTTP {status})")),
+            401 | 403 if says("invalid token") => return Self::bad_token(),
+            401 | 403 => (Kind::Denied, "permission denied".to_owned()),
+            400 if says("lease not found") || says("lease expired") => (Kind::Gone, "the lease is gone".to_owned()),
+            400 if says("Upgrading from non-versioned") => (Kind::Failed, "the engine is being upgraded".to_owned()),
+            404 if says("backend is nil") || says("tainted") => (Kind::Failed, "the engine is not ready".to_owned()),
+            412 => (Kind::Failed, "this node has not caught up (HTTP 412)".to_owned()),
+            429 => (Kind::Failed, "too many requests (HTTP 429)".to_owned()),
+            400..=499 => (Kind::Rejected, with_reason(format!("the request was rejected (HTTP {status})"))),
+            _ => (Kind::Failed, with_reason(format!("the request failed (HTTP {status})"))),
+        };
+        Self { kind, cause }
+    }
+
+    pub fn bad_token() -> Self {
+        Self::new(Kind::BadToken, "the token is unknown, expired or revoked")
+    }
+
+    /// Whether the same request may well succeed in a moment.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.kind, Kind::Down | Kind::Failed)
+    }
+
+    /// Says what was being tried. An outage keeps its one cause, whichever request meets it.
+    pub fn during(self, what: &str) -> Self {
+        if self.kind == Kind::Down { self } else { Self { cause: format!("{what}: {}", self.cause), ..self } }
+    }
+}
+
+/// Whether one of a response's `errors` or `warnings` holds the phrase.
+pub fn says(body: &Value, list: &str, phrase: &str) -> bool {
+    body[list].as_array().into_iter().flatten().filter_map(Value::as_str).any(|text| text.contains(phrase))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn responses_are_sorted_by_what_to_do_about_them() {
+        let cases = [
+            (503, "Vault is sealed", Kind::Down),
+            (502, "", Kind::Down),
+            (500, "internal", Kind::Failed),
+            (429, "", Kind::Failed),
+            (412, "", Kind::Failed),
+            (404, "route entry found, but backend is nil", Kind::Failed),
+            (403, "permission denied", Kind::Denied),
+            (403, "* permission denied\n* invalid token", Kind::BadToken),
+            (400, "lease not found", Kind::Gone),
+            (400, "unknown role: x", Kind::Rejected),
+        ];
+        for (status, text, kind) in cases {
+            assert_eq!(Fault::of_response(status, &json!({"errors": [text]})).kind, kind, "{status} {text}");
+        }
+    }
+
+    #[test]
+    fn no_cause_quotes_vault() {
+        for status in 100..600 {
+            for phrase in REASONS.map(|(phrase, _)| phrase) {
+                let fault = Fault::of_response(status, &json!({"errors": [format!("hunter2 {phrase} hunter2")]}));
+                assert!(!format!("{fault:?}").contains("hunter2"));
+            }
+        }
+    }
+}

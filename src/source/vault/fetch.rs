@@ -1,0 +1,162 @@
+//! Reads, writes and lists, on whichever engine holds the path.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use super::api::{Api, Response, request};
+use super::call::{Outcome, Reply};
+use super::fault::{Fault, Kind, says};
+use super::lifespan::Lifespan;
+use super::mount::{Engine, Mount, Route};
+use crate::config::Token;
+use crate::model::Answer;
+use crate::model::vault::{Query, Secret};
+use crate::source::http::Method;
+use crate::source::lock;
+
+/// Making a large key or a cloud account is slow, and a request that is given up may have made one all the same.
+const MAKING_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Remembers the mounts that it has found.
+#[derive(Default)]
+pub struct Fetcher {
+    mounts: Mutex<Vec<Mount>>,
+}
+
+impl Fetcher {
+    pub async fn fetch(&self, api: &Api, query: &Query, token: Option<&Token>) -> Outcome {
+        let (Query::Read { path, .. } | Query::Write { path, .. } | Query::List { path }) = query;
+        if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
+            return Err(Fault::new(Kind::Rejected, "no part of a path may be empty, \".\" or \"..\""));
+        }
+        let known = lock(&self.mounts).iter().find(|mount| mount.holds(path)).cloned();
+        let mount = match known.clone() {
+            Some(mount) => Some(mount),
+            None => self.detect(api, path, token).await?,
+        };
+        let attempt = Attempt::make(api, query, path, mount, token).await?;
+        // An engine that was upgraded or replaced has its secrets at other paths, under other policies.
+        if known.is_some() && matches!(attempt.response.status, 403 | 404) {
+            let mount = self.detect(api, path, token).await?;
+            if mount.is_some() && mount != known {
+                return Attempt::make(api, query, path, mount, token).await?.read(query);
+            }
+        }
+        attempt.read(query)
+    }
+
+    /// `None` if Vault won't say, which is not remembered: the token may be given the right, or the engine mounted.
+    async fn detect(&self, api: &Api, path: &str, token: Option<&Token>) -> Result<Option<Mount>, Fault> {
+        let response = api.send(request(Method::GET, "sys/internal/ui/mounts").path(path), token).await?;
+        let mount = match response.success() {
+            Ok(body) if body["data"].is_object() => Mount::read(path, &body["data"]),
+            Ok(_) => return Err(Fault::garbled()),
+            Err(fault) if matches!(fault.kind, Kind::Denied | Kind::Rejected) => None,
+            Err(fault) => return Err(fault),
+        };
+        let mut mounts = lock(&self.mounts);
+        mounts.retain(|known| !known.holds(path));
+        mounts.extend(mount.clone());
+        Ok(mount)
+    }
+}
+
+struct Attempt {
+    engine: Option<Engine>,
+    versioned: bool,
+    response: Response,
+}
+
+impl Attempt {
+    async fn make(
+        api: &Api,
+        query: &Query,
+        path: &str,
+        mount: Option<Mount>,
+        token: Option<&Token>,
+    ) -> Result<Self, Fault> {
+        let Route { path, versioned } = match &mount {
+            Some(mount) => mount.route(path, matches!(query, Query::List { .. })),
+            None => Route { path: path.to_owned(), versioned: false },
+        };
+        let engine = mount.map(|mount| mount.engine);
+        let mut request = match query {
+            Query::Read { params, .. } => {
+                params.iter().fold(request(Method::GET, &path), |request, (name, value)| request.query(name, value))
+            }
+            Query::List { .. } => request(Method::GET, &path).query("list", true),
+            Query::Write { data, .. } if versioned => request(Method::PUT, &path).json(&json!({"data": data})),
+            Query::Write { data, .. } => request(Method::PUT, &path).json(&json!(data)),
+        };
+        if !matches!(engine, Some(Engine::Plain | Engine::Versioned)) {
+            request = request.timeout(MAKING_TIMEOUT);
+        }
+        Ok(Self { engine, versioned, response: api.send(request, token).await? })
+    }
+
+    fn read(self, query: &Query) -> Outcome {
+        let Response { status, body } = &self.response;
+        if *status == 404 && says(body, "warnings", "Invalid path for a versioned") {
+            return Err(Fault::new(
+                Kind::Rejected,
+                "the engine is KV v2, and the token may not ask where it is mounted",
+            ));
+        }
+        // A proxy's 404 says nothing about the secret.
+        let is_vaults = body["errors"].is_array() || body["request_id"].is_string();
+        let is_absent = *status == 404 && is_vaults && !Fault::of_response(*status, body).is_passing();
+        let answer = match query {
+            Query::List { .. } if is_absent => Answer::Names(Arc::default()),
+            Query::Read { .. } if is_absent || *status == 204 => Answer::Absent,
+            Query::List { .. } => Answer::Names(names(&self.response.success()?)?),
+            _ => return self.secret(query),
+        };
+        Ok(Reply::Fetched(answer, Lifespan::STATIC))
+    }
+
+    fn secret(self, query: &Query) -> Outcome {
+        let mut body = self.response.success()?;
+        if !["data", "auth", "wrap_info"].iter().any(|part| body.get(part).is_some()) {
+            // Endpoints under `sys` answer with their fields bare. Elsewhere this is some other server's JSON.
+            if self.engine != Some(Engine::Other) {
+                return Err(Fault::garbled());
+            }
+            body = json!({"data": body});
+        }
+        let is_wrapped = body["data"]["data"].is_object() && body["data"]["metadata"]["version"].is_number();
+        let is_read = matches!(query, Query::Read { .. });
+        if self.versioned && is_read && !is_wrapped {
+            return Err(Fault::garbled());
+        }
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let secret = Secret {
+            versioned: is_wrapped && (self.versioned || self.engine.is_none()),
+            request_id: text(&body["request_id"]),
+            lease_id: text(&body["lease_id"]),
+            lease_duration: body["lease_duration"].as_u64().unwrap_or_default(),
+            renewable: body["renewable"] == true,
+            warnings: body["warnings"].as_array().into_iter().flatten().map(text).collect(),
+            data: take_object(&mut body["data"]).unwrap_or_default(),
+            auth: take_object(&mut body["auth"]),
+            wrap_info: take_object(&mut body["wrap_info"]),
+        };
+        let is_stored = secret.versioned || matches!(self.engine, Some(Engine::Plain | Engine::Versioned));
+        let lifespan = Lifespan::of(query, &secret, is_stored, Timestamp::now());
+        Ok(Reply::Fetched(Answer::Secret(Arc::new(secret)), lifespan))
+    }
+}
+
+fn take_object(value: &mut Value) -> Option<Map<String, Value>> {
+    if let Value::Object(fields) = value.take() { Some(fields) } else { None }
+}
+
+/// The sorted keys of a listing.
+pub fn names(body: &Value) -> Result<Arc<[String]>, Fault> {
+    let keys = body.get("data").ok_or_else(Fault::garbled)?["keys"].as_array();
+    let mut names: Vec<_> = keys.into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect();
+    names.sort_unstable();
+    Ok(names.into())
+}

@@ -1,0 +1,142 @@
+//! All that is decided about Vault, with no I/O: events come in with their time, and jobs and updates go out.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::attempts::Rules;
+use super::call::{Asker, Job, Outcome};
+use super::entry::Entry;
+use super::fault::{Fault, Kind};
+use super::session::{Offer, Session};
+use crate::config::Config;
+use crate::model::vault::Query;
+use crate::model::{Update, WatchId};
+
+const DEFAULT_REQUESTS: usize = 8;
+/// How many results are remembered for queries that nothing watches.
+const MOST_UNWATCHED: usize = 1000;
+
+pub struct Keeper {
+    rules: Rules,
+    session: Session,
+    entries: BTreeMap<Query, Entry>,
+    watches: BTreeMap<WatchId, Query>,
+    most_requests: usize,
+    requests: usize,
+}
+
+impl Keeper {
+    pub fn new(config: &Config, seed: u64) -> Self {
+        Self {
+            rules: Rules::new(config, seed),
+            session: Session::new(config.vault.renew_token),
+            entries: BTreeMap::new(),
+            watches: BTreeMap::new(),
+            most_requests: config.vault.connection.max_connections.unwrap_or(DEFAULT_REQUESTS).max(1),
+            requests: 0,
+        }
+    }
+
+    pub fn offer(&mut self, now: Instant, offer: Offer) {
+        self.session.offer(now, offer, &mut self.rules);
+    }
+
+    pub fn watch(&mut self, now: Instant, id: WatchId, query: Query) {
+        let entry = self.entries.entry(query.clone()).or_insert_with(|| Entry::new(now, query.clone()));
+        entry.prune(now, &self.session);
+        entry.watch(now, id);
+        self.watches.insert(id, query);
+    }
+
+    pub fn unwatch(&mut self, now: Instant, id: WatchId) {
+        if let Some(entry) = self.watches.remove(&id).and_then(|query| self.entries.get_mut(&query)) {
+            entry.unwatch(now, id);
+        }
+    }
+
+    pub fn finish(&mut self, now: Instant, job: Job, mut outcome: Outcome) {
+        self.requests -= 1;
+        let (session, rules) = (&mut self.session, &mut self.rules);
+        if let (Asker::Secret { token: Some(id), .. } | Asker::Lease { token: Some(id), .. }, Err(fault)) =
+            (&job.asker, &mut outcome)
+        {
+            session.doubt(now, *id, fault, rules);
+            if fault.kind == Kind::Denied && job.token.is_none() {
+                *fault = Fault::new(Kind::Denied, "permission denied, and no token is set: set VAULT_TOKEN");
+            }
+        }
+        match &job.asker {
+            &Asker::NextToken { offers } => {
+                let before = session.current();
+                session.sought(now, job, offers, outcome, rules);
+                if session.current() != before {
+                    self.entries.values_mut().for_each(|entry| entry.token_changed(now));
+                }
+            }
+            Asker::Token(id) => session.kept(now, &job, *id, outcome, rules),
+            Asker::Secret { query, .. } => {
+                if let Some(entry) = self.entries.get_mut(query) {
+                    entry.fetched(now, &job, outcome, session, rules);
+                }
+            }
+            Asker::Lease { query, serial, .. } => {
+                if let Some(entry) = self.entries.get_mut(query) {
+                    entry.renewed(now, &job, *serial, outcome, rules);
+                }
+            }
+        }
+    }
+
+    /// To be called after events, and at the time that it last returned. Each job must be given to `finish`.
+    pub fn advance(
+        &mut self,
+        now: Instant,
+        mut start: impl FnMut(Job),
+        mut send: impl FnMut(WatchId, Update),
+    ) -> Option<Instant> {
+        self.prune(now);
+        while let Some(job) = self.next_job(now) {
+            self.requests += 1;
+            start(job);
+        }
+        for entry in self.entries.values_mut() {
+            entry.tell(now, &self.session, &mut send);
+        }
+        // What is due and not started waits for a token or a free request, and an event brings either.
+        let times = self.entries.values().flat_map(|entry| entry.times(&self.session));
+        times.chain(self.session.times()).filter(|at| *at > now).min()
+    }
+
+    fn next_job(&mut self, now: Instant) -> Option<Job> {
+        if self.requests >= self.most_requests {
+            return None;
+        }
+        let upkeep = self.session.next_job(now);
+        let upkeep =
+            upkeep.or_else(|| self.entries.values_mut().find_map(|entry| entry.next_renewal(now, &self.session)));
+        // Slow fetches must leave room for renewals.
+        if upkeep.is_some() || self.requests >= self.most_requests - self.most_requests / 4 {
+            return upkeep;
+        }
+        let token = self.session.usable(now);
+        let ready = self.entries.values_mut().filter(|entry| token.is_some() || entry.may_recall());
+        let due = ready.filter_map(|entry| Some((entry.fetch_at(&self.session).filter(|at| *at <= now)?, entry)));
+        due.min_by_key(|(at, _)| *at).map(|(_, entry)| entry.fetch(now, &self.session, token))
+    }
+
+    fn prune(&mut self, now: Instant) {
+        self.entries.retain(|_, entry| entry.prune(now, &self.session));
+        let mut unwatched: Vec<_> =
+            self.entries.values().filter(|entry| entry.is_idle()).map(|entry| entry.touched).collect();
+        if unwatched.len() > MOST_UNWATCHED {
+            let oldest_kept = *unwatched.select_nth_unstable_by(MOST_UNWATCHED - 1, |a, b| b.cmp(a)).1;
+            self.entries.retain(|_, entry| !entry.is_idle() || entry.touched >= oldest_kept);
+        }
+        self.session.retain(|token| self.entries.values().any(|entry| entry.needs(token)));
+    }
+}
+
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,229 @@
+//! The keeper beside a model of Vault's leases and tokens, on a clock that jumps from one event to the next.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::super::call::{Call, Job, Outcome, Renewable, Reply};
+use super::super::fault::{Fault, Kind};
+use super::super::lifespan::Lifespan;
+use super::super::session::Offer;
+use super::super::term::Grant;
+use super::Keeper;
+use crate::config::{Config, Source, Task, Template, Token};
+use crate::model::vault::{Query, Secret};
+use crate::model::{Answer, Update, WatchId};
+
+const LATENCY: f64 = 0.02;
+
+/// A term and a maximum, in seconds.
+pub type Limits = (f64, f64);
+pub const FOREVER: Limits = (1e8, 1e8);
+
+/// A token or a lease.
+pub struct Granted {
+    pub ends: f64,
+    term: f64,
+    last_end: f64,
+    parent: Option<String>,
+}
+
+/// Times are seconds from the start.
+pub struct World {
+    pub keeper: Keeper,
+    pub now: f64,
+    start: Instant,
+    under_way: Vec<(f64, Job)>,
+    pub most_under_way: usize,
+    pub calls: Vec<(f64, Call)>,
+    pub updates: Vec<(f64, WatchId, Update)>,
+    pub granted: BTreeMap<String, Granted>,
+    pub lease_limits: Limits,
+    pub login_limits: Limits,
+    /// What `kv` holds.
+    pub stored: Option<&'static str>,
+    /// What becomes of a call, in place of its answer.
+    pub fault: fn(&Call) -> Option<Kind>,
+}
+
+pub fn read(path: &str) -> Query {
+    Query::Read { path: path.to_owned(), params: Default::default() }
+}
+
+pub fn write(path: &str) -> Query {
+    Query::Write { path: path.to_owned(), data: Default::default() }
+}
+
+impl World {
+    pub fn new(change: impl FnOnce(&mut Config)) -> Self {
+        let (templates, task) = (vec![Template::new(Source::File("a".into()))], Some(Task::new(vec!["app".into()])));
+        let mut config = Config { templates, task, ..Config::default() };
+        change(&mut config);
+        Self {
+            keeper: Keeper::new(&config, 7),
+            now: 0.0,
+            start: Instant::now(),
+            under_way: Vec::new(),
+            most_under_way: 0,
+            calls: Vec::new(),
+            updates: Vec::new(),
+            granted: BTreeMap::new(),
+            lease_limits: (6.0, 20.0),
+            login_limits: FOREVER,
+            stored: Some("one"),
+            fault: |_| None,
+        }
+    }
+
+    /// With a lasting token, and one watch.
+    pub fn watching(query: Query) -> Self {
+        let mut world = Self::new(|_| {});
+        world.give_token("first", FOREVER);
+        world.watch(1, query);
+        world
+    }
+
+    pub fn give_token(&mut self, name: &str, limits: Limits) {
+        self.grant(name, limits, None);
+        self.offer(Offer::Plain(Token::new(name)));
+    }
+
+    pub fn offer(&mut self, offer: Offer) {
+        self.keeper.offer(self.instant(), offer);
+    }
+
+    pub fn watch(&mut self, id: u64, query: Query) {
+        self.keeper.watch(self.instant(), WatchId(id), query);
+    }
+
+    pub fn unwatch(&mut self, id: u64) {
+        self.keeper.unwatch(self.instant(), WatchId(id));
+    }
+
+    pub fn run_until(&mut self, end: f64) {
+        loop {
+            let (now, at) = (self.instant(), self.now);
+            let start = |job| self.under_way.push((at + LATENCY, job));
+            let wake = self.keeper.advance(now, start, |id, update| self.updates.push((at, id, update)));
+            self.most_under_way = self.most_under_way.max(self.under_way.len());
+            let wake = wake.map_or(f64::MAX, |wake| (wake - self.start).as_secs_f64() + 1e-6);
+            let answered = self.under_way.first().map_or(f64::MAX, |(at, _)| *at);
+            self.now = wake.min(answered).min(end);
+            if self.now == answered {
+                let (_, job) = self.under_way.remove(0);
+                let outcome = self.answer(&job);
+                self.calls.push((self.now, job.call.clone()));
+                self.keeper.finish(self.instant(), job, outcome);
+            } else if self.now == end {
+                return;
+            }
+        }
+    }
+
+    /// When a lease really ends, which its token has a say in.
+    pub fn end_of(&self, name: &str) -> f64 {
+        let granted = &self.granted[name];
+        granted.ends.min(granted.parent.as_ref().map_or(f64::MAX, |parent| self.end_of(parent)))
+    }
+
+    /// Each update's time, and its secret's value or its kind.
+    pub fn told(&self) -> Vec<(f64, String)> {
+        let describe = |update: &Update| match update {
+            Update::Answer(Answer::Secret(secret)) => secret.data["value"].as_str().unwrap().to_owned(),
+            Update::Answer(Answer::Absent) => "absent".to_owned(),
+            other => format!("{other:?}").split('(').next().unwrap().to_lowercase(),
+        };
+        self.updates.iter().map(|(at, _, update)| (*at, describe(update))).collect()
+    }
+
+    pub fn story(&self) -> String {
+        self.told().into_iter().map(|(_, what)| what).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn count(&self, is_counted: impl Fn(&Call) -> bool) -> usize {
+        self.calls.iter().filter(|(_, call)| is_counted(call)).count()
+    }
+
+    fn instant(&self) -> Instant {
+        self.start + Duration::from_secs_f64(self.now)
+    }
+
+    fn grant(&mut self, name: &str, (term, maximum): Limits, parent: Option<String>) -> Grant {
+        self.granted
+            .insert(name.to_owned(), Granted { ends: self.now + term, term, last_end: self.now + maximum, parent });
+        Grant::new(Duration::from_secs_f64(term), true)
+    }
+
+    fn next_name(&self, kind: &str) -> String {
+        format!("{kind} {}", self.granted.keys().filter(|name| name.starts_with(kind)).count() + 1)
+    }
+
+    fn is_alive(&self, name: &str) -> bool {
+        self.granted.contains_key(name) && self.now < self.end_of(name)
+    }
+
+    fn answer(&mut self, job: &Job) -> Outcome {
+        if let Some(kind) = (self.fault)(&job.call) {
+            return Err(Fault::new(kind, "fault"));
+        }
+        let token = job.token.as_ref().map_or("", Token::expose);
+        match &job.call {
+            Call::Recall(_) => Ok(Reply::Nothing),
+            Call::LogIn => {
+                let name = self.next_name("token");
+                Ok(Reply::Token(Token::new(&name), Some(self.grant(&name, self.login_limits, None))))
+            }
+            Call::Unwrap if self.granted.contains_key("inner") => Err(Fault::new(Kind::Rejected, "used")),
+            Call::Unwrap => Ok(Reply::Token(Token::new("inner"), Some(self.grant("inner", (6.0, 1e6), None)))),
+            _ if !self.is_alive(token) => Err(Fault::bad_token()),
+            Call::LookUp => {
+                let Granted { ends, term, .. } = self.granted[token];
+                let left = Duration::from_secs((ends - self.now) as u64);
+                Ok(Reply::Grant(Some(Grant { left, length: Duration::from_secs_f64(term), renewable: true })))
+            }
+            Call::Renew { what: Renewable::Lease(name) | Renewable::Token(name), .. } => {
+                if !self.is_alive(name.expose()) {
+                    return Err(Fault::new(Kind::Gone, "gone"));
+                }
+                let granted = self.granted.get_mut(name.expose()).unwrap();
+                let term = granted.term.min(granted.last_end.floor() - self.now.floor()).max(0.0);
+                granted.ends = self.now + term;
+                Ok(Reply::Grant(Some(Grant::new(Duration::from_secs_f64(term), true))))
+            }
+            Call::Fetch(query) => Ok(self.fetch(query, token)),
+        }
+    }
+
+    fn fetch(&mut self, query: &Query, token: &str) -> Reply {
+        let (Query::Read { path, .. } | Query::Write { path, .. } | Query::List { path }) = query;
+        let fetches = self.count(|call| matches!(call, Call::Fetch(_))) + 1;
+        let (mut data, lifespan) = match path.as_str() {
+            "kv" => match self.stored {
+                Some(value) => (json!({"value": value}), Lifespan::STATIC),
+                None => return Reply::Fetched(Answer::Absent, Lifespan::STATIC),
+            },
+            // It is due every 100 seconds, and Vault gets to it 3 seconds late.
+            "rotating" => {
+                let turn = ((self.now - 3.0) / 100.0).max(0.0).floor();
+                let ttl = ((turn + 1.0) * 100.0 - self.now).max(0.0).round() as u64;
+                (json!({"value": format!("turn {turn}"), "ttl": ttl}), Lifespan::Rotating(Duration::from_secs(ttl)))
+            }
+            "encrypt" => (json!({"value": format!("result {fetches}")}), Lifespan::Lasting),
+            "pki/issue/web" => {
+                let grant = Grant::new(Duration::from_secs(1000), false);
+                (json!({"value": format!("certificate {fetches}")}), Lifespan::fixed(grant))
+            }
+            _ => {
+                let name = self.next_name("lease");
+                let grant = self.grant(&name, self.lease_limits, Some(token.to_owned()));
+                let renew = Some(Renewable::Lease(Token::new(&name)));
+                (json!({"value": name}), Lifespan::Expiring { grant, renew, dies_with_token: true })
+            }
+        };
+        let data = std::mem::take(data.as_object_mut().unwrap());
+        let secret = Secret { data, request_id: fetches.to_string(), ..Secret::default() };
+        Reply::Fetched(Answer::Secret(Arc::new(secret)), lifespan)
+    }
+}

@@ -1,0 +1,209 @@
+//! What a secret says about how long it is good for.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use super::call::Renewable;
+use super::certificate::Certificate;
+use super::term::Grant;
+use crate::config::Token;
+use crate::model::vault::{Query, Secret};
+
+/// Fields that show `ttl` to be the time until the next rotation.
+const ROTATION_MARKS: [&str; 3] = ["rotation_period", "rotation_schedule", "last_vault_rotation"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Lifespan {
+    /// It changes when someone changes it. Vault may advise a shorter time between reads.
+    Static { advised: Option<Duration> },
+    /// Vault changes it after this long.
+    Rotating(Duration),
+    /// It was made for this request, and stops working.
+    Expiring { grant: Grant, renew: Option<Renewable>, dies_with_token: bool },
+    /// The result of a write that names no end.
+    Lasting,
+}
+
+impl Lifespan {
+    pub const STATIC: Self = Self::Static { advised: None };
+
+    /// `is_stored`: the secret is from a key-value store, whose fields are the user's and mean nothing to us.
+    pub fn of(query: &Query, secret: &Secret, is_stored: bool, now: Timestamp) -> Self {
+        let fixed = |left| Self::fixed(Grant::new(left, false));
+        let lease = Some(Duration::from_secs(secret.lease_duration)).filter(|length| !length.is_zero());
+        let data = &secret.data;
+        if let (Some(length), false) = (lease, secret.lease_id.is_empty()) {
+            let renew = Some(Renewable::Lease(Token::new(&secret.lease_id)));
+            return Self::Expiring { grant: Grant::new(length, secret.renewable), renew, dies_with_token: true };
+        }
+        match query {
+            Query::Write { .. } if is_stored => Self::Lasting,
+            Query::Write { .. } => match &secret.auth {
+                Some(auth) => Self::of_token(auth),
+                None => (secret.wrap_info.as_ref().and_then(|info| seconds(info, "ttl")))
+                    .or_else(|| certificate_life(data, now))
+                    .or_else(|| ssh_certificate_life(data, now))
+                    .or_else(|| seconds(data, "secret_id_ttl").or_else(|| seconds(data, "token_ttl")))
+                    .or(lease)
+                    .map_or(Self::Lasting, fixed),
+            },
+            _ if is_stored => Self::Static { advised: lease },
+            _ if rotates(data) => Self::Rotating(seconds(data, "ttl").unwrap_or_default()),
+            // Identity tokens and cloud access tokens have no lease, yet each read makes a new one.
+            _ if data.contains_key("token") => (seconds(data, "token_ttl").or_else(|| seconds(data, "ttl")))
+                .map_or(Self::Static { advised: lease }, fixed),
+            _ => Self::Static { advised: lease },
+        }
+    }
+
+    /// For something that can't be renewed, and that no token holds up.
+    pub fn fixed(grant: Grant) -> Self {
+        Self::Expiring { grant, renew: None, dies_with_token: false }
+    }
+
+    fn of_token(auth: &Map<String, Value>) -> Self {
+        let is = |name| auth.get(name) == Some(&Value::Bool(true));
+        let renew = auth.get("client_token").and_then(Value::as_str).map(|token| Renewable::Token(Token::new(token)));
+        grant_of(auth).map_or(Self::Lasting, |grant| Self::Expiring { grant, renew, dies_with_token: !is("orphan") })
+    }
+}
+
+/// The `lease_duration` and `renewable` of a response, or of its `auth`.
+pub fn grant_of(fields: &Map<String, Value>) -> Option<Grant> {
+    let renewable = fields.get("renewable") == Some(&Value::Bool(true));
+    seconds(fields, "lease_duration").map(|length| Grant::new(length, renewable))
+}
+
+/// Whether a second read tells nothing new. Its request ID always differs, and so may a countdown.
+pub fn is_same(old: &Secret, new: &Secret, lifespan: &Lifespan) -> bool {
+    let is_token_record = new.data.contains_key("accessor") && new.data.contains_key("expire_time");
+    let counts_down = matches!(lifespan, Lifespan::Rotating(_)) || is_token_record;
+    let matters = |(name, _): &(&String, &Value)| !(counts_down && *name == "ttl");
+    old.data.iter().filter(matters).eq(new.data.iter().filter(matters))
+        && (old.versioned, &old.lease_id, &old.auth, &old.wrap_info)
+            == (new.versioned, &new.lease_id, &new.auth, &new.wrap_info)
+}
+
+fn rotates(data: &Map<String, Value>) -> bool {
+    data.get("ttl").is_some_and(Value::is_number) && ROTATION_MARKS.iter().any(|mark| data.contains_key(*mark))
+}
+
+/// A field that holds a positive number of seconds.
+pub fn seconds(fields: &Map<String, Value>, name: &str) -> Option<Duration> {
+    Duration::try_from_secs_f64(fields.get(name)?.as_f64()?).ok().filter(|time| !time.is_zero())
+}
+
+fn certificate_life(data: &Map<String, Value>, now: Timestamp) -> Option<Duration> {
+    match Certificate::find(data.get("certificate")?.as_str()?).into_iter().next() {
+        Some(certificate) => Some(life(certificate.validity(), now)),
+        None => Some(life((Duration::ZERO, seconds(data, "expiration")?), now)),
+    }
+}
+
+/// Reads the validity out of OpenSSH's certificate format.
+fn ssh_certificate_life(data: &Map<String, Value>, now: Timestamp) -> Option<Duration> {
+    fn skip_strings(mut bytes: &[u8], count: usize) -> Option<&[u8]> {
+        for _ in 0..count {
+            let (length, rest) = bytes.split_first_chunk()?;
+            bytes = rest.get(u32::from_be_bytes(*length) as usize..)?;
+        }
+        Some(bytes)
+    }
+    let mut words = data.get("signed_key")?.as_str()?.split_whitespace();
+    let (kind, bytes) = (words.next()?, STANDARD.decode(words.next()?).ok()?);
+    let key_fields = match kind {
+        _ if kind.starts_with("ssh-ed25519") => 1,
+        _ if kind.starts_with("sk-ecdsa") => 3,
+        _ if kind.starts_with("ssh-dss") => 4,
+        _ => 2,
+    };
+    // The type, a nonce and the key; a serial and a kind; the key's ID and the principals.
+    let rest = skip_strings(skip_strings(&bytes, 2 + key_fields)?.get(8 + 4..)?, 2)?;
+    let (from, rest) = rest.split_first_chunk()?;
+    let time = |bytes: &[u8; 8]| Duration::from_secs(u64::from_be_bytes(*bytes));
+    Some(life((time(from), time(rest.first_chunk()?)), now))
+}
+
+/// What is left of a new certificate, given its start and end in Unix time.
+fn life((from, until): (Duration, Duration), now: Timestamp) -> Duration {
+    let left = until.saturating_sub(now.as_duration().unsigned_abs());
+    // If this host's clock is far from Vault's, the certificate's own span is the better guide.
+    let span = until.saturating_sub(from);
+    if left.is_zero() || left > span { Certificate::term_of_span(span) } else { left }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const NOW: i64 = 1_800_000_000;
+
+    fn secret(fields: Value) -> Secret {
+        serde_json::from_value(fields).unwrap()
+    }
+
+    fn of_read(fields: Value, is_stored: bool) -> Lifespan {
+        let query = Query::Read { path: "a".into(), params: Default::default() };
+        Lifespan::of(&query, &secret(fields), is_stored, Timestamp::from_second(NOW).unwrap())
+    }
+
+    fn of_write(fields: Value) -> Lifespan {
+        let query = Query::Write { path: "a".into(), data: Default::default() };
+        Lifespan::of(&query, &secret(fields), false, Timestamp::from_second(NOW).unwrap())
+    }
+
+    fn fixed(seconds: u64) -> Lifespan {
+        Lifespan::fixed(Grant::new(Duration::from_secs(seconds), false))
+    }
+
+    #[test]
+    fn a_stored_secret_is_static_whatever_its_fields_are_called() {
+        let fields = json!({"data": {"ttl": 5, "rotation_period": 9, "token": "t"}});
+        assert_eq!(of_read(fields.clone(), true), Lifespan::STATIC);
+        assert_eq!(of_read(fields, false), Lifespan::Rotating(Duration::from_secs(5)));
+    }
+
+    #[test]
+    fn what_is_made_without_a_lease_still_expires() {
+        assert_eq!(of_read(json!({"data": {"token": "t", "client_id": "c", "ttl": 600}}), false), fixed(600));
+        assert_eq!(of_write(json!({"data": {"certificate": "DER", "expiration": NOW + 70}})), fixed(70));
+        assert_eq!(of_write(json!({"data": {"secret_id": "s", "secret_id_ttl": 30}})), fixed(30));
+        assert_eq!(of_write(json!({"wrap_info": {"ttl": 20}})), fixed(20));
+        assert_eq!(of_write(json!({"data": {"ciphertext": "c", "secret_id_ttl": 0}})), Lifespan::Lasting);
+    }
+
+    #[test]
+    fn an_ssh_certificate_lasts_as_it_says() {
+        let string = |text: &str| [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat();
+        let kind = "ssh-rsa-cert-v01@openssh.com";
+        let mut bytes = [kind, "nonce", "e", "n"].map(string).concat();
+        bytes.extend([0; 12].into_iter().chain(["id", "me"].map(string).concat()));
+        bytes.extend([NOW - 30, NOW + 900].map(i64::to_be_bytes).concat());
+        let of =
+            |bytes: &[u8]| of_write(json!({"data": {"signed_key": format!("{kind} {}\n", STANDARD.encode(bytes))}}));
+        assert_eq!(of(&bytes), fixed(900));
+        assert!((0..bytes.len()).all(|cut| of(&bytes[..cut]) == Lifespan::Lasting));
+    }
+
+    #[test]
+    fn a_wrong_clock_does_not_make_a_new_certificate_due() {
+        let validity = (Duration::from_secs(1000), Duration::from_secs(4630));
+        for now in [0, 100_000] {
+            assert_eq!(life(validity, Timestamp::from_second(now).unwrap()), Duration::from_secs(3600));
+        }
+    }
+
+    #[test]
+    fn a_ttl_is_news_only_where_it_is_no_countdown() {
+        let read = |id: &str, ttl: u64| secret(json!({"request_id": id, "data": {"password": "p", "ttl": ttl}}));
+        assert!(is_same(&read("a", 9), &read("b", 9), &Lifespan::STATIC));
+        assert!(!is_same(&read("a", 9), &read("b", 8), &Lifespan::STATIC));
+        assert!(is_same(&read("a", 9), &read("b", 8), &Lifespan::Rotating(Duration::ZERO)));
+    }
+}

@@ -1,0 +1,113 @@
+//! Reuses a certificate that an earlier run wrote, so that a start of becalm issues nothing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+use tracing::info;
+
+use super::api::{Api, request};
+use super::call::Reply;
+use super::certificate::Certificate;
+use super::fault::{Fault, Kind};
+use super::fetch::names;
+use super::lifespan::Lifespan;
+use super::stored::{Found, Stored, Wish};
+use super::term;
+use crate::config::{Config, Destination, duration};
+use crate::model::Answer;
+use crate::model::vault::Query;
+use crate::source::file::{Reading, read};
+use crate::source::http::{Method, Request};
+use crate::source::lock;
+
+/// Short, as a task can start on a certificate from disk while Vault is away.
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MOST_ISSUERS: usize = 32;
+
+pub struct Recall {
+    destinations: Vec<Destination>,
+    lead: Duration,
+    /// Read once, before this process has written a certificate of its own.
+    stored: OnceCell<Mutex<Stored>>,
+}
+
+impl Recall {
+    pub fn new(config: &Config) -> Self {
+        let destinations = config.templates.iter().filter_map(|template| template.destination.clone()).collect();
+        Self { destinations, lead: term::lead(config), stored: OnceCell::new() }
+    }
+
+    pub async fn recall(&self, api: &Api, query: &Query) -> Option<Reply> {
+        let wish = Wish::of(query)?;
+        let stored = self.stored.get_or_init(|| async {
+            let destinations = self.destinations.clone();
+            Mutex::new(tokio::task::spawn_blocking(move || read_all(&destinations)).await.unwrap_or_default())
+        });
+        let stored = stored.await;
+        let mut found = lock(stored).claim(&wish, Timestamp::now(), self.lead)?;
+        if let Ok(Some(objection)) = verify(api, &wish, &mut found).await {
+            info!("{query}: not reusing the certificate on disk, as {objection}");
+            return None;
+        }
+        info!("{query}: reusing the certificate on disk, which is good for {}", duration::display(found.grant.left));
+        Some(Reply::Fetched(Answer::Secret(Arc::new(found.secret(&wish))), Lifespan::fixed(found.grant)))
+    }
+}
+
+fn read_all(destinations: &[Destination]) -> Stored {
+    let items = |folder: &Path| -> Vec<PathBuf> {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        // Hidden ones are staged, and were never live.
+        entries
+            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+            .map(|entry| entry.path())
+            .collect()
+    };
+    let paths = destinations.iter().flat_map(|to| if to.items { items(&to.path) } else { vec![to.path.clone()] });
+    let mut stored = Stored::default();
+    for path in paths.filter(|path| path.is_file()) {
+        if let Reading::Text(content) = read(&path) {
+            stored.add(&String::from_utf8_lossy(&content));
+        }
+    }
+    stored
+}
+
+/// Asks the engine's public endpoints about the certificate, and takes the chain from there, which the files may
+/// hold only in part. Gives the reason not to use it, if there is one.
+async fn verify(api: &Api, wish: &Wish, found: &mut Found) -> Result<Option<&'static str>, Fault> {
+    let at = |part: &str| request(Method::GET, &wish.mount).path(part);
+    let record = ask(api, at("cert").segment(&found.certificate.serial_number())).await?;
+    if record.is_some_and(|record| record["data"]["revocation_time"].as_u64().is_some_and(|time| time > 0)) {
+        return Ok(Some("it was revoked"));
+    }
+    let issuers = match (&wish.issuer, ask(api, at("issuers").query("list", true)).await?) {
+        (Some(name), _) => Arc::from([name.clone()]),
+        (None, Some(listing)) => names(&listing)?,
+        // Before version 1.11 an engine had one issuer, and did not list it.
+        (None, None) => return Ok(None),
+    };
+    for name in issuers.iter().take(MOST_ISSUERS) {
+        let issuer = ask(api, at("issuer").segment(name).segment("json")).await?.unwrap_or_default();
+        let texts = issuer["data"]["ca_chain"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let chain: Vec<_> = texts.flat_map(Certificate::find).collect();
+        if chain.first().is_some_and(|issuer| found.certificate.is_issued_by(issuer)) {
+            found.chain = chain;
+            return Ok(None);
+        }
+    }
+    Ok(Some("it is from another CA"))
+}
+
+/// `None` if there is no such thing.
+async fn ask(api: &Api, request: Request) -> Result<Option<Value>, Fault> {
+    match api.send(request.timeout(TIMEOUT), None).await?.success() {
+        Err(fault) if fault.kind == Kind::Rejected => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

@@ -1,0 +1,355 @@
+//! Which token to use: when to log in, unwrap, look up and renew.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use tracing::{debug, info, warn};
+
+use super::attempts::{Attempts, Rules, next_try};
+use super::call::{Asker, Call, Job, Outcome, Renewable, Reply, TokenId};
+use super::fault::{Fault, Kind};
+use super::term::{Grant, Term};
+use crate::config::{Token, duration};
+use crate::source::backoff::Backoff;
+
+/// The least time between two lookups of a token.
+const LOOKUP_GAP: Duration = Duration::from_secs(1);
+/// Tokens that keep dying younger than this are replaced ever more slowly.
+const YOUNG: Duration = Duration::from_secs(60);
+
+/// What the settings, or a file that they name, give for a token.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Offer {
+    /// The credentials for a login are there, or have changed.
+    Login,
+    Plain(Token),
+    Wrapped(Token),
+    /// Requests go without a token, which suits a proxy that adds its own.
+    Anonymous,
+    /// Why there is none just now.
+    Missing(String),
+}
+
+pub struct Session {
+    renew: bool,
+    /// Where the next token comes from.
+    offer: Option<Offer>,
+    /// Counts offers, so that a late answer about an earlier one is known.
+    offers: u64,
+    /// Since when the offer has been waiting to be taken up.
+    wanted: Option<Instant>,
+    attempts: Attempts,
+    current: Option<TokenId>,
+    /// The current token, and the earlier ones that leases still hang on.
+    held: BTreeMap<TokenId, Held>,
+    taken: u64,
+    /// The last current token that was found dead.
+    buried: Option<Token>,
+    /// Set while tokens keep dying young.
+    deaths: Option<Backoff>,
+}
+
+struct Held {
+    token: Option<Token>,
+    since: Instant,
+    term: Option<Term>,
+    attempts: Attempts,
+    looked_up: Instant,
+    /// Something hints that it is dead.
+    suspect: bool,
+    /// A lookup has worked, so a denial of one means death. Older Vaults say no more than that.
+    may_look_up: bool,
+    end_announced: bool,
+}
+
+impl Session {
+    pub fn new(renew: bool) -> Self {
+        Self {
+            renew,
+            offer: None,
+            offers: 0,
+            wanted: None,
+            attempts: Attempts::default(),
+            current: None,
+            held: BTreeMap::new(),
+            taken: 0,
+            buried: None,
+            deaths: None,
+        }
+    }
+
+    /// The token in use stays so until the offered one has proved good.
+    pub fn offer(&mut self, now: Instant, offer: Offer, rules: &mut Rules) {
+        let in_use = self.current.and_then(|id| self.held.get(&id)).map(|held| held.token.clone());
+        if offer == Offer::Login && self.logs_in() {
+            // New credentials are no reason to give up a good token, only to try again sooner.
+            return self.attempts.resume_at(now);
+        }
+        // An agent may remove its file for a moment, and whoever reads one may remove it for good.
+        if matches!(offer, Offer::Anonymous | Offer::Missing(_)) && (in_use.is_some() || self.wanted.is_some()) {
+            return;
+        }
+        (self.offers, self.attempts, self.wanted) = (self.offers + 1, Attempts::default(), None);
+        match &offer {
+            Offer::Plain(token) if in_use == Some(Some(token.clone())) => {}
+            Offer::Login | Offer::Plain(_) | Offer::Wrapped(_) => self.wanted = Some(now),
+            Offer::Anonymous => self.take(now, now, None, None, rules),
+            Offer::Missing(cause) => self.attempts.failed(now, Fault::new(Kind::Rejected, cause), rules),
+        }
+        self.offer = Some(offer);
+    }
+
+    pub fn current(&self) -> Option<TokenId> {
+        self.current
+    }
+
+    /// The token for a fetch. There is none while its successor is expected, as a lease would be replaced at once.
+    pub fn usable(&self, now: Instant) -> Option<TokenId> {
+        let held = self.held.get(&self.current?)?;
+        let has_ended = self.logs_in() && held.term.as_ref().is_some_and(|term| term.ends() <= now);
+        let is_awaited = self.attempts.fault().is_none()
+            && (self.attempts.is_busy() || self.next_token_at().is_some_and(|at| at <= now));
+        self.current.filter(|_| !has_ended && !is_awaited)
+    }
+
+    pub fn token(&self, id: TokenId) -> Option<Token> {
+        self.held.get(&id)?.token.clone()
+    }
+
+    pub fn is_alive(&self, id: TokenId) -> bool {
+        self.held.contains_key(&id)
+    }
+
+    /// How the search for a token is going.
+    pub fn attempts(&self) -> &Attempts {
+        &self.attempts
+    }
+
+    /// Lets go of the earlier tokens that are not needed.
+    pub fn retain(&mut self, is_needed: impl Fn(TokenId) -> bool) {
+        self.held.retain(|id, _| self.current == Some(*id) || is_needed(*id));
+    }
+
+    /// Every time at which a job comes due.
+    pub fn times(&self) -> impl Iterator<Item = Instant> {
+        let upkeep = self.held.iter().filter_map(|(id, held)| held.next(self.current == Some(*id)));
+        upkeep.map(|(at, _)| at).chain(self.next_token_at())
+    }
+
+    pub fn next_job(&mut self, now: Instant) -> Option<Job> {
+        let current = self.current;
+        for (id, held) in &mut self.held {
+            if let Some((_, call)) = held.next(current == Some(*id)).filter(|(at, _)| *at <= now) {
+                held.attempts.start();
+                let call = match (call, &held.term, &held.token) {
+                    (Upkeep::Renew, Some(term), Some(token)) => Call::Renew {
+                        what: Renewable::Token(token.clone()),
+                        length: term.length(),
+                        left: term.left(now),
+                    },
+                    _ => Call::LookUp,
+                };
+                return Some(Job { asker: Asker::Token(*id), call, token: held.token.clone(), asked: now });
+            }
+        }
+        self.next_token_at().filter(|at| *at <= now)?;
+        let (call, token) = match self.offer.as_ref()? {
+            Offer::Login => (Call::LogIn, None),
+            Offer::Plain(token) => (Call::LookUp, Some(token.clone())),
+            Offer::Wrapped(token) => (Call::Unwrap, Some(token.clone())),
+            Offer::Anonymous | Offer::Missing(_) => return None,
+        };
+        self.attempts.start();
+        Some(Job { asker: Asker::NextToken { offers: self.offers }, call, token, asked: now })
+    }
+
+    /// The outcome of a step towards the next token.
+    pub fn sought(&mut self, now: Instant, job: Job, offers: u64, outcome: Outcome, rules: &mut Rules) {
+        if offers != self.offers {
+            return;
+        }
+        let (token, grant, looked_up) = match (&job.call, outcome) {
+            // A wrapper opens once, so from here on the offer is what it held.
+            (Call::Unwrap, Ok(Reply::Token(token, _))) => return self.offer(now, Offer::Plain(token), rules),
+            (Call::LogIn, Ok(Reply::Token(token, grant))) => (Some(token), grant, false),
+            (Call::LookUp, Ok(Reply::Grant(grant))) => (job.token, grant, true),
+            // A token need not have the right to look itself up.
+            (Call::LookUp, Err(fault)) if fault.kind == Kind::Denied && job.token != self.buried => {
+                debug!("the Vault token may not look itself up, so it is taken to last");
+                (job.token, None, false)
+            }
+            (_, outcome) => return self.seeking_failed(now, &job.call, outcome.err(), rules),
+        };
+        let is_first = self.taken == 0;
+        self.take(now, job.asked, token, grant, rules);
+        if let Some(held) = self.current.and_then(|id| self.held.get_mut(&id)) {
+            (held.may_look_up, held.suspect) = (looked_up, job.call == Call::LogIn);
+        }
+        let life = grant.map_or_else(
+            || "has no known end".to_owned(),
+            |grant| format!("is good for {}", duration::display(grant.left)),
+        );
+        match job.call {
+            Call::LogIn if is_first => info!("logged in to Vault; the token {life}"),
+            Call::LogIn => info!("logged in to Vault again, as the token was near or past its end; the new one {life}"),
+            _ if is_first => debug!("the Vault token {life}"),
+            _ => info!("using a new Vault token, which {life}"),
+        }
+    }
+
+    /// The outcome of a renewal or a lookup of a token that is held.
+    pub fn kept(&mut self, now: Instant, job: &Job, id: TokenId, outcome: Outcome, rules: &mut Rules) {
+        let is_replaceable = self.logs_in() || self.current != Some(id);
+        let Some(held) = self.held.get_mut(&id) else { return };
+        let is_lookup = job.call == Call::LookUp;
+        if is_lookup {
+            held.looked_up = now;
+        }
+        match outcome {
+            Ok(reply) => {
+                let left = if let Reply::Grant(Some(grant)) = reply { grant.left } else { Duration::ZERO };
+                held.attempts.succeeded(now);
+                held.suspect = false;
+                held.may_look_up |= is_lookup;
+                match &mut held.term {
+                    Some(term) if !is_lookup => {
+                        debug!("renewed the Vault token for {}", duration::display(left));
+                        term.renewed(job.asked, left);
+                    }
+                    Some(term) if term.renew_at().is_none() => term.observe(job.asked, left),
+                    _ => {}
+                }
+            }
+            Err(fault)
+                if fault.kind == Kind::BadToken || (is_lookup && held.may_look_up && fault.kind == Kind::Denied) =>
+            {
+                return self.bury(now, id, rules);
+            }
+            Err(fault) => {
+                debug!("could not {} the Vault token: {}", if is_lookup { "look up" } else { "renew" }, fault.cause);
+                held.suspect = if is_lookup { held.suspect && fault.is_passing() } else { !fault.is_passing() };
+                let term = held.term.as_mut().filter(|_| !is_lookup);
+                held.attempts.failed(now, fault.clone(), rules);
+                if let Some(term) = term {
+                    term.renewal_failed(&fault);
+                    held.attempts.hurry(now, term);
+                }
+            }
+        }
+        // Whoever renews a token that we don't is trusted to replace it too.
+        if self.renew && !is_replaceable {
+            held.announce_end(now);
+        }
+    }
+
+    /// Takes note of a fault that a request with this token met.
+    pub fn doubt(&mut self, now: Instant, id: TokenId, fault: &Fault, rules: &mut Rules) {
+        match (fault.kind, self.held.get_mut(&id).filter(|held| held.token.is_some())) {
+            (Kind::BadToken, Some(_)) => self.bury(now, id, rules),
+            (Kind::Denied, Some(held)) => held.suspect |= held.may_look_up,
+            _ => {}
+        }
+    }
+
+    fn logs_in(&self) -> bool {
+        self.offer == Some(Offer::Login)
+    }
+
+    fn next_token_at(&self) -> Option<Instant> {
+        let term = self.current.and_then(|id| self.held.get(&id)?.term.as_ref());
+        self.attempts.allow(self.wanted.or(term.filter(|_| self.logs_in()).map(Term::replace_at))?)
+    }
+
+    fn take(&mut self, now: Instant, asked: Instant, token: Option<Token>, grant: Option<Grant>, rules: &mut Rules) {
+        let term = grant.map(|grant| rules.term(asked, Grant { renewable: grant.renewable && self.renew, ..grant }));
+        self.taken += 1;
+        let id = TokenId(self.taken);
+        let held = Held {
+            token,
+            since: now,
+            term,
+            attempts: Attempts::default(),
+            looked_up: now,
+            suspect: false,
+            may_look_up: false,
+            end_announced: false,
+        };
+        self.held.insert(id, held);
+        (self.current, self.wanted) = (Some(id), None);
+        self.attempts.succeeded(now);
+    }
+
+    fn seeking_failed(&mut self, now: Instant, call: &Call, fault: Option<Fault>, rules: &mut Rules) {
+        let fault = match (call, fault.unwrap_or_else(Fault::garbled)) {
+            (Call::LogIn, fault) => fault.during("can't log in"),
+            (Call::Unwrap, fault) => fault.during("can't unwrap the token"),
+            (_, fault) if fault.kind == Kind::Denied => Fault::bad_token(),
+            (_, fault) => fault,
+        };
+        // With no token at all, the secrets that wait for one report the fault.
+        if self.current.is_some() && fault.kind != Kind::Down && self.attempts.fault() != Some(&fault) {
+            warn!("keeping the old Vault token, as there is no new one: {}", fault.cause);
+        }
+        let is_spent_wrapper = *call == Call::Unwrap && !fault.is_passing();
+        self.attempts.failed(now, fault, rules);
+        if is_spent_wrapper {
+            self.wanted = None;
+        } else if let Some(term) = self.current.and_then(|id| self.held.get(&id)?.term.as_ref()) {
+            self.attempts.hurry(now, term);
+        }
+    }
+
+    fn bury(&mut self, now: Instant, id: TokenId, rules: &mut Rules) {
+        let Some(held) = self.held.remove(&id) else { return };
+        if self.current.take_if(|current| *current == id).is_none() {
+            return;
+        }
+        self.buried = held.token;
+        if self.wanted.is_some() || self.attempts.is_busy() || self.attempts.fault().is_some() {
+            // The search for the next one is already on.
+            self.wanted = self.wanted.or(self.logs_in().then_some(now));
+            return;
+        }
+        // Without a login, the same token is tried now and then, in case Vault comes to know it again.
+        self.wanted = Some(now);
+        if !self.logs_in() {
+            self.attempts.failed(now, Fault::bad_token(), rules);
+        }
+        match self.deaths.as_mut().filter(|_| now - held.since < YOUNG) {
+            Some(backoff) => self.attempts.resume_at(next_try(now, backoff).0),
+            None => self.deaths = Some(rules.backoff(false)),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Upkeep {
+    Renew,
+    LookUp,
+}
+
+impl Held {
+    fn next(&self, is_current: bool) -> Option<(Instant, Upkeep)> {
+        let soonest = self.looked_up + LOOKUP_GAP;
+        let (at, upkeep) = match (&self.term, self.term.as_ref().and_then(Term::renew_at)) {
+            (_, renew_at) if self.suspect && renew_at.is_none_or(|at| soonest < at) => (soonest, Upkeep::LookUp),
+            (_, Some(at)) => (at, Upkeep::Renew),
+            // Only Vault knows whether someone else has renewed it.
+            (Some(term), None) if is_current => {
+                (soonest.max(self.looked_up + term.left(self.looked_up) / 2), Upkeep::LookUp)
+            }
+            _ => return None,
+        };
+        Some((self.attempts.allow(at)?, upkeep))
+    }
+
+    fn announce_end(&mut self, now: Instant) {
+        let Some(term) = self.term.as_ref().filter(|term| term.renew_at().is_none()) else { return };
+        if term.replace_at() <= now && !std::mem::replace(&mut self.end_announced, true) {
+            let left = duration::display(term.left(now));
+            warn!(
+                "the Vault token ends in {left}, and its leases with it: it can't be renewed, and no new one has come"
+            );
+        }
+    }
+}

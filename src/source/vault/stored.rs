@@ -1,0 +1,266 @@
+//! Certificates that an earlier run left in the destinations, and which of them can stand for a new issue.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use super::certificate::{Block, Certificate, Name};
+use super::term::Grant;
+use crate::config::duration;
+use crate::model::vault::{Query, Secret};
+
+/// The arguments whose effect a certificate shows. With any other, there is no telling whether one suits.
+const KNOWN_ARGUMENTS: [&str; 9] = [
+    "common_name",
+    "alt_names",
+    "ip_sans",
+    "uri_sans",
+    "exclude_cn_from_sans",
+    "ttl",
+    "format",
+    "private_key_format",
+    "remove_roots_from_chain",
+];
+/// How far this host's clock may be behind Vault's.
+const SKEW: Duration = Duration::from_secs(60);
+const LONGEST_CHAIN: usize = 10;
+
+/// What a query asks of a certificate.
+pub struct Wish {
+    /// Where the PKI engine is.
+    pub mount: String,
+    /// The issuer that the path names.
+    pub issuer: Option<String>,
+    common_name: Option<String>,
+    names: BTreeSet<Name>,
+    excludes_common_name: bool,
+    ttl: Option<Duration>,
+    pkcs8: bool,
+    without_roots: bool,
+}
+
+impl Wish {
+    /// `None` unless the query issues a certificate that could be recognised on disk.
+    pub fn of(query: &Query) -> Option<Self> {
+        let Query::Write { path, data } = query else { return None };
+        let (front, _role) = path.rsplit_once("/issue/")?;
+        let (mount, issuer) = front.rsplit_once("/issuer/").map_or((front, None), |(mount, name)| (mount, Some(name)));
+        let text = |name| data.get(name).map(str::trim).filter(|text| !text.is_empty());
+        if !data.iter().all(|(name, _)| KNOWN_ARGUMENTS.contains(&name))
+            || text("format").is_some_and(|format| format != "pem")
+        {
+            return None;
+        }
+        let is = |name| text(name).is_some_and(|text| ["true", "t", "1"].contains(&text.to_lowercase().as_str()));
+        let list = |name| text(name).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty());
+        let mut names: BTreeSet<_> = list("alt_names").map(|name| Name::Text(name.to_lowercase())).collect();
+        names.extend(list("uri_sans").map(|uri| Name::Uri(uri.to_owned())));
+        for address in list("ip_sans") {
+            names.insert(Name::Address(address.parse().ok()?));
+        }
+        Some(Self {
+            mount: mount.to_owned(),
+            issuer: issuer.map(str::to_owned),
+            common_name: text("common_name").map(str::to_lowercase),
+            names,
+            excludes_common_name: is("exclude_cn_from_sans"),
+            ttl: text("ttl").and_then(vault_duration),
+            pkcs8: text("private_key_format") == Some("pkcs8"),
+            without_roots: is("remove_roots_from_chain"),
+        })
+    }
+
+    fn is_for(&self, certificate: &Certificate) -> bool {
+        let mut names = certificate.alternative_names();
+        // Vault adds the common name to the others, if it looks like one of them.
+        let added = self.common_name.clone().map(Name::Text);
+        if let Some(added) = added.filter(|name| !self.excludes_common_name && !self.names.contains(name)) {
+            names.remove(&added);
+        }
+        names == self.names && certificate.common_name().map(|name| name.to_lowercase()) == self.common_name
+    }
+}
+
+/// Seconds, days, or one of Go's durations. Zero asks for the default.
+fn vault_duration(text: &str) -> Option<Duration> {
+    let (number, unit) = text.strip_suffix('d').map_or((text, 1), |days| (days, 86_400));
+    let whole = number.parse::<u64>().ok().map(|count| Duration::from_secs(count.saturating_mul(unit)));
+    whole.or_else(|| duration::parse(text).ok()).filter(|ttl| !ttl.is_zero())
+}
+
+#[derive(Default)]
+pub struct Stored {
+    certificates: Vec<Certificate>,
+    keys: Vec<Block>,
+}
+
+/// A certificate that suits a wish, and what belongs to it.
+pub struct Found {
+    pub certificate: Certificate,
+    /// Its issuer, and theirs, as far as they are known.
+    pub chain: Vec<Certificate>,
+    pub grant: Grant,
+    key: Block,
+    key_type: &'static str,
+}
+
+impl Stored {
+    pub fn add(&mut self, text: &str) {
+        for block in Block::find(text) {
+            if block.label.ends_with("PRIVATE KEY") {
+                self.keys.push(block);
+            } else {
+                self.certificates.extend(Certificate::of(block).filter(|found| !self.certificates.contains(found)));
+            }
+        }
+    }
+
+    /// Each certificate goes to one wish at most, as each query has its own. If several suit, they came from queries
+    /// that differ in a way that they don't show, such as the role, and none is taken.
+    pub fn claim(&mut self, wish: &Wish, now: Timestamp, lead: Duration) -> Option<Found> {
+        let mut suitable = self.certificates.iter().enumerate().filter(|(_, certificate)| wish.is_for(certificate));
+        let (at, certificate) = suitable.next().filter(|_| suitable.next().is_none())?;
+        let (now, (from, until)) = (now.as_duration().unsigned_abs(), certificate.validity());
+        let length = Certificate::term_of_span(until.saturating_sub(from));
+        let grant =
+            Grant { left: until.saturating_sub(now), length: length.min(wish.ttl.unwrap_or(length)), renewable: false };
+        let is_too_long = wish.ttl.is_some_and(|ttl| grant.left > ttl.saturating_add(SKEW));
+        if from > now + SKEW || is_too_long || grant.is_nearly_due(lead) {
+            return None;
+        }
+        let (key, key_type) = self.keys.iter().find_map(|key| Some((key.clone(), certificate.type_of_key(key)?)))?;
+        // Ed25519 keys have no other form.
+        if wish.pkcs8 != (key.label == "PRIVATE KEY") && key_type != "ed25519" {
+            return None;
+        }
+        let certificate = self.certificates.remove(at);
+        Some(Found { chain: self.chain_of(&certificate), certificate, grant, key, key_type })
+    }
+
+    fn chain_of(&self, certificate: &Certificate) -> Vec<Certificate> {
+        let issuer_of = |subject: &Certificate| {
+            self.certificates.iter().find(|issuer| *issuer != subject && subject.is_issued_by(issuer))
+        };
+        std::iter::successors(issuer_of(certificate), |last| issuer_of(last)).take(LONGEST_CHAIN).cloned().collect()
+    }
+}
+
+impl Found {
+    /// What Vault answered when it issued this.
+    pub fn secret(&self, wish: &Wish) -> Secret {
+        let chain = self.chain.iter().filter(|issuer| !(wish.without_roots && issuer.is_issued_by(issuer)));
+        let chain: Vec<_> = chain.map(|issuer| issuer.block.text()).collect();
+        let fields: [(&str, Option<Value>); 8] = [
+            ("certificate", Some(self.certificate.block.text().into())),
+            ("private_key", Some(self.key.text().into())),
+            ("private_key_type", Some(self.key_type.into())),
+            ("serial_number", Some(self.certificate.serial_number().into())),
+            ("expiration", Some(self.certificate.validity().1.as_secs().into())),
+            ("authority_key_id", self.certificate.authority_key_id().map(Value::from)),
+            ("issuing_ca", self.chain.first().map(|issuer| issuer.block.text().into())),
+            ("ca_chain", (!chain.is_empty()).then(|| chain.into())),
+        ];
+        let data: Map<_, _> = fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+        Secret { data, ..Secret::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, DnType, Issuer, KeyPair, date_time_ymd};
+
+    use super::*;
+
+    struct Issued {
+        certificate: String,
+        key: String,
+        authority: String,
+    }
+
+    /// Good from the 1st of January to the 31st.
+    fn issue(names: &[&str]) -> Issued {
+        let (authority_key, key) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
+        let authority = CertificateParams::default();
+        let mut params = CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
+        params.distinguished_name.push(DnType::CommonName, names[0]);
+        (params.not_before, params.not_after) = (date_time_ymd(2030, 1, 1), date_time_ymd(2030, 1, 31));
+        params.serial_number = Some(0x80_0f.into());
+        let certificate = params.signed_by(&key, &Issuer::from_params(&authority, &authority_key)).unwrap();
+        let trimmed = |pem: String| pem.trim_end().to_owned();
+        Issued {
+            certificate: trimmed(certificate.pem()),
+            key: trimmed(key.serialize_pem()),
+            authority: trimmed(authority.self_signed(&authority_key).unwrap().pem()),
+        }
+    }
+
+    fn wish(arguments: &[(&str, &str)]) -> Option<Wish> {
+        let usual = [("common_name", "web.test"), ("private_key_format", "pkcs8")];
+        Wish::of(&Query::Write { path: "pki/issue/web".into(), data: usual.iter().chain(arguments).copied().collect() })
+    }
+
+    fn claim(files: &[&str], arguments: &[(&str, &str)], day: &str) -> Option<Secret> {
+        let mut stored = Stored::default();
+        files.iter().for_each(|text| stored.add(text));
+        let (wish, now) = (wish(arguments)?, format!("{day}T00:00:00Z").parse().unwrap());
+        let found = stored.claim(&wish, now, Duration::from_secs(60))?;
+        assert!(stored.claim(&wish, now, Duration::ZERO).is_none(), "claimed twice");
+        Some(found.secret(&wish))
+    }
+
+    #[test]
+    fn a_certificate_is_recovered_byte_for_byte_however_it_was_laid_out() {
+        let Issued { certificate, key, authority } = issue(&["web.test"]);
+        let quoted = format!("KEY={}\n", Value::from(key.as_str()));
+        let indented = format!("cert: |\r\n  {}\r\n{authority}", certificate.replace('\n', "\r\n  "));
+        let data = claim(&[&indented, &quoted, &certificate], &[], "2030-01-10").unwrap().data;
+        assert_eq!([&data["certificate"], &data["private_key"], &data["issuing_ca"]], [&certificate, &key, &authority]);
+        assert_eq!((&data["serial_number"], &data["ca_chain"]), (&"80:0f".into(), &vec![authority].into()));
+    }
+
+    #[test]
+    fn one_that_is_expired_nearly_due_or_not_yet_valid_is_not_reused() {
+        let Issued { certificate, key, .. } = issue(&["web.test"]);
+        for (day, reused) in [("2029-12-30", false), ("2030-01-20", true), ("2030-01-25", false), ("2030-02-01", false)]
+        {
+            assert_eq!(claim(&[&certificate, &key], &[], day).is_some(), reused, "{day}");
+        }
+    }
+
+    #[test]
+    fn one_for_other_arguments_is_not_reused() {
+        let Issued { certificate, key, .. } = issue(&["web.test", "www.test", "10.0.0.1"]);
+        let reused = |change: (&str, &str)| {
+            let arguments = [("alt_names", " WWW.test"), ("ip_sans", "10.0.0.1"), ("ttl", "30d"), change];
+            claim(&[&certificate, &key], &arguments, "2030-01-10").is_some()
+        };
+        assert!(reused(("format", "pem")) && reused(("alt_names", "www.test,web.test")));
+        let changes = [
+            ("common_name", "www.test"),
+            ("alt_names", ""),
+            ("alt_names", "www.test,more.test"),
+            ("ip_sans", "10.0.0.2"),
+            ("uri_sans", "spiffe://web"),
+            ("exclude_cn_from_sans", "true"),
+            ("ttl", "24h"),
+            ("format", "der"),
+            ("private_key_format", ""),
+            ("other_sans", "1.2.3;UTF8:x"),
+        ];
+        for change in changes {
+            assert!(!reused(change), "{change:?}");
+        }
+    }
+
+    #[test]
+    fn one_without_its_own_key_or_with_a_twin_is_not_reused() {
+        let (one, other) = (issue(&["web.test"]), issue(&["web.test"]));
+        let cut_key = one.key.replacen('M', "", 1);
+        for files in [&[&*one.certificate][..], &[&one.certificate, &other.key], &[&one.certificate, &cut_key]] {
+            assert!(claim(files, &[], "2030-01-10").is_none());
+        }
+        assert!(claim(&[&one.certificate, &one.key, &other.certificate, &other.key], &[], "2030-01-10").is_none());
+    }
+}
