@@ -5,6 +5,7 @@ mod budget;
 mod cursor;
 pub mod file;
 mod http;
+pub mod nomad;
 mod report;
 pub mod vault;
 mod watch;
@@ -35,4 +36,19 @@ impl Sink {
 /// These locks guard plain data on one thread, and are never held across an `await`.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Work in the background that ends when this is dropped.
+struct Task(tokio::task::AbortHandle);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work).abort_handle())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
 }

@@ -1,0 +1,228 @@
+//! Keeps the watches prompt that the budget has no connection for, by telling them when to fetch.
+//!
+//! One connection serves all the services of a namespace, and one all its variables.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::{Scope, wire};
+use crate::model::WatchId;
+use crate::model::nomad::Item;
+use crate::source::http::{Request, Stream};
+use crate::source::watch::{Nudger, Slot, Watcher};
+use crate::source::{Fault, Task, lock};
+
+/// A stream that is allowed says something at once. One that is denied gets a 200 too, and then silence.
+const GREETING: Duration = Duration::from_secs(3);
+/// Nomad sends a heartbeat every 30 s.
+const SILENCE: Duration = Duration::from_secs(40);
+const REOPEN_PAUSE: Duration = Duration::from_secs(1);
+/// How often a stream that could not be had is tried again, and the need for hints is looked at.
+const REVIEW: Duration = Duration::from_secs(30);
+const LONGEST_LINE: usize = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Topic {
+    Services,
+    Variables,
+}
+
+pub struct Hints {
+    watcher: Watcher,
+    wanted: watch::Receiver<bool>,
+    groups: HashMap<(Scope, Topic), (Group, Task)>,
+    _weighing: Task,
+}
+
+/// The watches that one hint stands in for.
+#[derive(Clone, Default)]
+struct Group(Arc<Mutex<Members>>);
+
+#[derive(Default)]
+struct Members {
+    watches: HashMap<WatchId, (Item, Nudger)>,
+    hinted: bool,
+}
+
+impl Hints {
+    pub fn new(watcher: Watcher) -> Self {
+        let (sender, wanted) = watch::channel(false);
+        Self { _weighing: Task::spawn(weigh(watcher.clone(), sender)), watcher, wanted, groups: HashMap::default() }
+    }
+
+    pub fn add(&mut self, id: WatchId, scope: Scope, item: Item, nudger: Nudger) {
+        let topic = match item {
+            Item::Service { .. } | Item::Services => Topic::Services,
+            Item::Variable { .. } | Item::Variables { .. } => Topic::Variables,
+        };
+        let (group, _) = self.groups.entry((scope.clone(), topic)).or_insert_with(|| {
+            let group = Group::default();
+            (group.clone(), Task::spawn(serve(self.watcher.clone(), self.wanted.clone(), scope, topic, group)))
+        });
+        let mut members = lock(&group.0);
+        nudger.set_hinted(members.hinted);
+        members.watches.insert(id, (item, nudger));
+    }
+
+    pub fn remove(&mut self, id: WatchId) {
+        self.groups.retain(|_, (group, _)| {
+            let mut members = lock(&group.0);
+            members.watches.remove(&id);
+            !members.watches.is_empty()
+        });
+    }
+}
+
+impl Group {
+    fn each(&self, nudge: impl Fn(&Item, &Nudger)) {
+        lock(&self.0).watches.values().for_each(|(item, nudger)| nudge(item, nudger));
+    }
+
+    /// When hints begin, whatever happened before them is still to be found.
+    fn set_hinted(&self, hinted: bool) {
+        if std::mem::replace(&mut lock(&self.0).hinted, hinted) != hinted {
+            self.each(|_, nudger| {
+                nudger.may_have_changed();
+                nudger.set_hinted(hinted);
+            });
+        }
+    }
+}
+
+/// Says whether hints are worth their connections.
+async fn weigh(watcher: Watcher, wanted: watch::Sender<bool>) {
+    loop {
+        watcher.squeezed().await;
+        while watcher.is_over_budget() {
+            wanted.send_replace(true);
+            sleep(REVIEW).await;
+        }
+        wanted.send_replace(false);
+    }
+}
+
+async fn serve(watcher: Watcher, mut wanted: watch::Receiver<bool>, scope: Scope, topic: Topic, group: Group) {
+    while wanted.wait_for(|wanted| *wanted).await.is_ok() {
+        let hint = Box::pin(async {
+            match topic {
+                Topic::Services => hint_services(&watcher, &scope, &group).await,
+                Topic::Variables => hint_variables(&watcher, &scope, &group).await,
+            }
+        });
+        tokio::select! {
+            _ = hint => {}
+            _ = wanted.wait_for(|wanted| !wanted) => group.set_hinted(false),
+        }
+    }
+}
+
+/// The event stream names the service that changed. Without it, the list of services tells only that one did.
+async fn hint_services(watcher: &Watcher, scope: &Scope, group: &Group) -> Infallible {
+    loop {
+        let retry = async {
+            loop {
+                sleep(REVIEW).await;
+                if let Some(events) = Events::open(watcher, scope).await {
+                    return events;
+                }
+            }
+        };
+        let mut events = match Events::open(watcher, scope).await {
+            Some(events) => events,
+            None => tokio::select! {
+                events = retry => events,
+                never = hint_coarsely(watcher, scope, group) => return never,
+            },
+        };
+        group.set_hinted(false);
+        group.set_hinted(true);
+        while let Ok(Some(names)) = timeout(SILENCE, events.next()).await {
+            group.each(|item, nudger| match item {
+                Item::Service { name, .. } if names.contains(name) => nudger.changed(),
+                Item::Services if !names.is_empty() => nudger.changed(),
+                _ => {}
+            });
+        }
+        drop(events);
+        group.set_hinted(false);
+        sleep(REOPEN_PAUSE).await;
+    }
+}
+
+async fn hint_coarsely(watcher: &Watcher, scope: &Scope, group: &Group) -> Infallible {
+    let mut watch = watcher.hint(scope.apply(Request::get("/v1/services")));
+    loop {
+        group.set_hinted(watch.next(|_| Ok(())).await.is_ok());
+        group.each(|_, nudger| nudger.may_have_changed());
+    }
+}
+
+/// The listing has each variable's index. It leaves out those that the token may not list, but wakes for them too.
+async fn hint_variables(watcher: &Watcher, scope: &Scope, group: &Group) -> Infallible {
+    let mut watch = watcher.hint(scope.apply(Request::get("/v1/vars")));
+    let mut last = None;
+    loop {
+        let listing = watch.next(|reply| wire::variables(&reply.response.body).map_err(Fault::Unreachable)).await;
+        let now: Option<BTreeMap<_, _>> =
+            listing.ok().map(|fresh| fresh.value.into_iter().map(|entry| (entry.path, entry.modify_index)).collect());
+        group.set_hinted(now.is_some());
+        if let Some((now, last)) = now.as_ref().zip(last.as_ref()) {
+            let changed = differences(last, now);
+            group.each(|item, nudger| match item {
+                Item::Variable { path } if changed.contains(path) => nudger.changed(),
+                Item::Variable { path } if !now.contains_key(path) => nudger.may_have_changed(),
+                Item::Variables { prefix } if changed.iter().any(|path| path.starts_with(prefix)) => nudger.changed(),
+                _ => {}
+            });
+        }
+        last = now;
+    }
+}
+
+fn differences<'a>(old: &'a BTreeMap<String, u64>, new: &'a BTreeMap<String, u64>) -> BTreeSet<&'a String> {
+    old.keys().chain(new.keys()).filter(|path| old.get(*path) != new.get(*path)).collect()
+}
+
+/// An event stream that is known to be allowed.
+struct Events {
+    stream: Stream,
+    unread: Vec<u8>,
+    _slot: Slot,
+}
+
+impl Events {
+    async fn open(watcher: &Watcher, scope: &Scope) -> Option<Self> {
+        let request = scope.apply(Request::get("/v1/event/stream")).query("topic", "Service");
+        let open = async {
+            let slot = watcher.reserve().await;
+            let stream = watcher.client().stream(&request).await.ok().filter(|stream| stream.status == 200)?;
+            let mut events = Self { stream, unread: Vec::new(), _slot: slot };
+            events.next().await.map(|_| events)
+        };
+        timeout(GREETING, open).await.ok()?
+    }
+
+    /// The services named by the next lines. Nothing once the stream ends or can't be understood.
+    async fn next(&mut self) -> Option<BTreeSet<String>> {
+        loop {
+            let piece = self.stream.piece().await.ok()??;
+            self.unread.extend_from_slice(&piece);
+            if let Some(after) = piece.iter().rev().position(|byte| *byte == b'\n') {
+                let rest = self.unread.split_off(self.unread.len() - after);
+                let whole = std::mem::replace(&mut self.unread, rest);
+                let lines = whole.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+                let named: Result<Vec<_>, _> = lines.map(wire::changed_services).collect();
+                return Some(named.ok()?.into_iter().flatten().collect());
+            }
+            if self.unread.len() > LONGEST_LINE {
+                return None;
+            }
+        }
+    }
+}

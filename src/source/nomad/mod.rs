@@ -1,0 +1,177 @@
+//! Nomad's services and variables.
+//!
+//! Every query is one blocking watch. A service whose health is wanted passes through [`health`] as well, as Nomad's
+//! list has none: check results live on each allocation's node, and must be polled.
+
+mod allocation;
+mod checks;
+mod health;
+mod hints;
+mod poller;
+mod schedule;
+mod task;
+mod wire;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tokio::sync::mpsc;
+
+use self::health::{Health, Policy};
+use self::hints::Hints;
+use self::poller::Input;
+use self::wire::Registration;
+use super::http::Request;
+use super::watch::{Reply, Rules, Watch, Watcher};
+use super::{Fault, Reporter, Sink, Task};
+use crate::config::Config;
+use crate::model::nomad::{Item, Query};
+use crate::model::{Answer, Server, WatchId};
+
+const MAX_STALE: Duration = Duration::from_secs(2);
+const WAIT: Duration = Duration::from_secs(60);
+/// Fewer than the connections that the usual budget keeps for fetches, so that hung polls can't take them all.
+const MOST_POLLS: usize = 12;
+
+pub struct Nomad {
+    sink: Sink,
+    watcher: Watcher,
+    /// For queries that name none.
+    usual: Scope,
+    watches: HashMap<WatchId, Task>,
+    hints: Hints,
+    health: mpsc::UnboundedSender<Input>,
+    _poller: Task,
+}
+
+/// Where a request looks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scope {
+    namespace: String,
+    /// Unset: the region of the agent that is asked.
+    region: Option<String>,
+}
+
+impl Scope {
+    fn of(region: Option<&str>, registration: &Registration) -> Self {
+        Self { namespace: registration.namespace.clone(), region: region.map(str::to_owned) }
+    }
+
+    fn apply(&self, request: Request) -> Request {
+        request.query("namespace", &self.namespace).query_if("region", self.region.as_ref())
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "namespace {}", self.namespace)?;
+        self.region.as_ref().map_or(Ok(()), |region| write!(f, " of region {region}"))
+    }
+}
+
+impl Nomad {
+    pub fn new(config: &Config, sink: Sink) -> Result<Self, String> {
+        let connection = task::connection(&config.nomad);
+        let rules = Rules { server: Server::Nomad, max_stale: MAX_STALE, wait: WAIT, once: config.once };
+        let watcher = Watcher::new(&connection, rules)?;
+        let job = task::Job::from_env();
+        let budget = connection.max_connections.filter(|most| *most > 0);
+        let policy = Policy {
+            poll: config.nomad.poll,
+            slots: budget.map_or(MOST_POLLS, |most| (most / 4).min(MOST_POLLS)),
+            require_checks: config.nomad.require_checks,
+            remedy: Box::new(move |scope| task::remedy(job.as_ref(), scope)),
+        };
+        let (health, inputs) = mpsc::unbounded_channel();
+        let namespace = connection.namespace.unwrap_or_else(|| "default".to_owned());
+        Ok(Self {
+            sink,
+            usual: Scope { namespace, region: config.nomad.region.clone() },
+            watches: HashMap::default(),
+            hints: Hints::new(watcher.clone()),
+            health,
+            _poller: Task::spawn(poller::run(Health::new(policy, fastrand::u64(..)), watcher.clone(), inputs)),
+            watcher,
+        })
+    }
+
+    pub fn watch(&mut self, id: WatchId, query: Query) {
+        let Query { item, namespace, region } = query;
+        let scope = Scope {
+            namespace: namespace.unwrap_or_else(|| self.usual.namespace.clone()),
+            region: region.or_else(|| self.usual.region.clone()),
+        };
+        let watch = self.watcher.watch(scope.apply(request(&item)));
+        self.hints.add(id, scope.clone(), item.clone(), watch.nudger());
+        let reporter = Reporter::new(self.sink.clone(), id);
+        let task = match &item {
+            Item::Service { select, .. } if !select.statuses.is_any() => {
+                let _ = self.health.send(Input::Watch(id, reporter));
+                Task::spawn(follow_registrations(watch, id, scope.region, self.health.clone()))
+            }
+            _ => Task::spawn(follow(watch, item, reporter)),
+        };
+        self.watches.insert(id, task);
+    }
+
+    pub fn unwatch(&mut self, id: WatchId) {
+        self.watches.remove(&id);
+        self.hints.remove(id);
+        let _ = self.health.send(Input::Unwatch(id));
+    }
+}
+
+fn request(item: &Item) -> Request {
+    match item {
+        Item::Service { name, .. } => Request::get("/v1/service").segment(name),
+        Item::Services => Request::get("/v1/services"),
+        Item::Variable { path } => Request::get("/v1/var").path(path),
+        Item::Variables { prefix } => Request::get("/v1/vars").query("prefix", prefix),
+    }
+}
+
+async fn follow(mut watch: Watch, item: Item, mut reporter: Reporter) {
+    loop {
+        match watch.next(|reply| answer(&item, reply)).await {
+            Ok(fresh) => reporter.answer(fresh.value, fresh.after_upset),
+            Err(fault) => reporter.fault(fault),
+        }
+    }
+}
+
+async fn follow_registrations(
+    mut watch: Watch,
+    id: WatchId,
+    region: Option<String>,
+    health: mpsc::UnboundedSender<Input>,
+) {
+    let read = |reply: &Reply| {
+        let list = wire::registrations(found(reply)?).map_err(Fault::Unreachable)?;
+        if list.is_empty() { reply.vouch_for_empty().map(|()| list) } else { Ok(list) }
+    };
+    loop {
+        let _ = health.send(match watch.next(read).await {
+            Ok(list) => Input::Listed { watch: id, region: region.clone(), list },
+            Err(fault) => Input::Faulted(id, fault),
+        });
+    }
+}
+
+fn answer(item: &Item, reply: &Reply) -> Result<Answer, Fault> {
+    let answer = match item {
+        Item::Service { .. } => wire::registrations(found(reply)?).map(|list| wire::unfiltered(&list)),
+        Item::Services => wire::services(found(reply)?),
+        Item::Variable { .. } if reply.response.status == 404 => Ok(Answer::Absent),
+        Item::Variable { .. } => wire::variable(found(reply)?).map(|variable| Answer::Variable(Arc::new(variable))),
+        Item::Variables { .. } => wire::variables(found(reply)?).map(|list| Answer::Variables(list.into())),
+    };
+    let answer = answer.map_err(Fault::Unreachable)?;
+    if answer.is_empty() { reply.vouch_for_empty().map(|()| answer) } else { Ok(answer) }
+}
+
+/// Nomad answers for an empty list with a 200, so a 404 is not one.
+fn found(reply: &Reply) -> Result<&[u8], Fault> {
+    if reply.response.status == 200 { Ok(&reply.response.body) } else { Err(Fault::of(&reply.response)) }
+}
