@@ -11,14 +11,15 @@ use super::{Instance, Query, consul, nomad, vault};
 pub type Snapshot = foldhash::HashMap<Query, Answer>;
 
 /// The data for a query. Cheap to clone, and equal whenever the data is, so it holds no index of the server's.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Answer {
     /// The server is sure that there is no such thing. A list with nothing in it is an empty list instead.
     Absent,
     Instances(Arc<[Arc<Instance>]>),
     Services(Arc<[Listed]>),
     Nodes(Arc<[Arc<consul::Node>]>),
-    Text(Bytes),
+    Text(#[serde(with = "super::binary")] Bytes),
     Pairs(Arc<[Pair]>),
     Document(Arc<serde_json::Value>),
     Variable(Arc<nomad::Variable>),
@@ -53,10 +54,12 @@ pub struct Listed {
 }
 
 /// A Consul key. A path that ends in a slash is a folder.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Pair {
     /// From the root of the store.
     pub path: String,
+    #[serde(with = "super::binary")]
     pub value: Bytes,
     pub flags: u64,
     pub create_index: u64,

@@ -1,6 +1,7 @@
 //! The words that every other layer shares: queries, their answers, and instances.
 
 mod answer;
+mod binary;
 pub mod consul;
 mod instance;
 mod labels;
