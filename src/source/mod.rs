@@ -2,6 +2,7 @@
 
 mod backoff;
 mod budget;
+pub mod consul;
 mod cursor;
 pub mod file;
 mod http;

@@ -66,6 +66,10 @@ fn describe_tls(error: &rustls::Error) -> String {
         InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
             "the server's certificate is not signed by a trusted CA".to_owned()
         }
+        // Such a certificate passes only if it is itself trusted.
+        InvalidCertificate(Certificate::Other(other)) if other.to_string().contains("CaUsedAsEndEntity") => {
+            "the server's certificate is itself a CA, and not a trusted CA".to_owned()
+        }
         // The library's own words for these two hold the present time.
         InvalidCertificate(Certificate::Expired | Certificate::ExpiredContext { .. }) => {
             "the server's certificate has expired".to_owned()

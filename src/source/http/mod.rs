@@ -7,6 +7,8 @@ mod http1;
 mod http2;
 mod message;
 mod pool;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod token;
 

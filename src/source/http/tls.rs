@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -81,9 +81,13 @@ fn stamps(settings: &config::Tls) -> [Stamp; 4] {
     })
 }
 
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and needs only a C compiler")]
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn build(settings: &config::Tls) -> Result<Arc<ClientConfig>, String> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that this build has")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
     let trust = if settings.skip_verify { None } else { Some(Trust::load(settings)?) };
     let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider)

@@ -23,6 +23,8 @@ const AFTERMATH: Duration = Duration::from_secs(10);
 /// How often a request is turned away before that is reported. The budget usually mends it sooner.
 const QUIET_TRIES: u8 = 5;
 const QUIET_PAUSE: Duration = Duration::from_millis(100);
+/// Each try at an answer past the size limit costs the server that much work.
+const TOO_LARGE_PAUSE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -100,6 +102,11 @@ impl Watch {
         self.nudger.clone()
     }
 
+    /// Makes the next reply news, even if it is the same as the last.
+    pub fn forget(&mut self) {
+        self.digest = None;
+    }
+
     /// Waits for a reply that differs from the last, and gives it to `read`. After a fault, call again: the pause
     /// is taken then. Dropping the call loses nothing, but hangs up, which costs a connection for a while.
     pub async fn next<T>(&mut self, mut read: impl FnMut(&Reply) -> Result<T, Fault>) -> Result<Fresh<T>, Fault> {
@@ -125,13 +132,21 @@ impl Watch {
             if self.bear_quietly(&outcome) {
                 continue;
             }
-            let crowded = is_crowded(&outcome);
-            let reply = outcome.map_err(Fault::from).and_then(|ok| Reply::new(self.watcher.0.rules.server, ok));
+            let (crowded, polled) = (is_crowded(&outcome), matches!(self.kind, Kind::Polled(_)));
+            let too_large = outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::TooLarge);
+            let seen_before = self.digest.is_some();
+            let reply = outcome.map_err(Fault::from).and_then(|ok| Reply::new(self.watcher.0.rules.server, ok, polled));
             match reply.and_then(|reply| self.judge(call, reply, &mut read)) {
-                Ok(Some(fresh)) => return Ok(fresh),
+                Ok(Some(fresh)) => {
+                    if seen_before {
+                        // A change that is undone between two looks of a hint would never be reported as undone.
+                        self.nudger.may_have_changed();
+                    }
+                    return Ok(fresh);
+                }
                 Ok(None) if level == Level::Changed => self.nudger.raise(Level::Unconfirmed),
                 Ok(None) => {}
-                Err(fault) => return Err(self.fail(fault, crowded)),
+                Err(fault) => return Err(self.fail(fault, crowded, too_large)),
             }
         }
     }
@@ -155,23 +170,20 @@ impl Watch {
         }
         sleep_until(self.cursor.not_before(now()).or(Some(now()))).await;
         let hints = shared.hints.load(Relaxed);
-        self.hold.take_if(|hold| !lock(&shared.slots.budget).may_keep(now(), hold.purpose, hints));
+        let may_keep = |hold: &Slot| lock(&shared.slots.budget).may_keep(now(), hold.purpose, hints);
+        self.hold.take_if(|hold| !(self.cursor.can_block() && may_keep(hold)));
         if self.hold.is_some() {
             return None;
-        }
-        let Some(fetched) = self.fetched else { return Some(shared.slots.take(Use::Fetch).await) };
-        if self.kind == Kind::Plain && self.watcher.is_over_budget() {
-            shared.squeezed.notify_one();
         }
         let slot = Box::pin(async {
             tokio::select! {
                 biased;
-                hold = self.get_hold(fetched) => hold,
-                lane = self.get_lane(fetched) => lane,
+                hold = self.get_hold() => hold,
+                lane = self.get_lane() => lane,
             }
         })
         .await;
-        self.newborn = false;
+        self.newborn &= self.fetched.is_none();
         if slot.purpose.blocks() {
             self.hold = Some(slot);
             return None;
@@ -179,10 +191,16 @@ impl Watch {
         Some(slot)
     }
 
-    async fn get_hold(&self, fetched: Instant) -> Slot {
+    async fn get_hold(&self) -> Slot {
         let shared = &self.watcher.0;
-        if matches!(self.kind, Kind::Polled(_)) || !self.cursor.can_block() {
-            return std::future::pending().await;
+        let fetched = match (self.kind, self.fetched) {
+            // Its first answer should come before those of the watches that it stands in for.
+            (Kind::Hint, None) => return shared.slots.take(Use::Hint).await,
+            (Kind::Plain | Kind::Hint, Some(fetched)) if self.cursor.can_block() => fetched,
+            _ => return std::future::pending().await,
+        };
+        if self.kind == Kind::Plain && self.watcher.is_over_budget() {
+            shared.squeezed.notify_one();
         }
         if self.newborn && shared.rules.once {
             sleep_until(Some(fetched + ONCE_DELAY)).await;
@@ -194,8 +212,9 @@ impl Watch {
         shared.slots.take(if self.kind == Kind::Hint { Use::Hint } else { Use::Hold }).await
     }
 
-    async fn get_lane(&self, fetched: Instant) -> Slot {
+    async fn get_lane(&self) -> Slot {
         let shared = &self.watcher.0;
+        let Some(fetched) = self.fetched else { return shared.slots.take(Use::Fetch).await };
         let (every, purpose) = match self.kind {
             Kind::Hint => (HINT_POLL, Use::Fetch),
             Kind::Polled(every) => (every, Use::Routine),
@@ -262,12 +281,13 @@ impl Watch {
         (self.hold, self.ask_leader, self.trouble.retry_at) = (None, false, Some(now() + pause));
     }
 
-    fn fail(&mut self, fault: Fault, crowded: bool) -> Fault {
+    fn fail(&mut self, fault: Fault, crowded: bool, too_large: bool) -> Fault {
         let refused = matches!(fault, Fault::Refused(_));
         self.trouble.upset |= !refused && !crowded;
         (self.digest, self.trouble.refused) = (None, Some(refused));
         let pause = self.backoff.fail();
-        self.retry_after(pause.unwrap_or(self.watcher.0.rules.wait));
+        let least = if too_large { TOO_LARGE_PAUSE } else { Duration::ZERO };
+        self.retry_after(pause.unwrap_or(self.watcher.0.rules.wait).max(least));
         if pause.is_some() { fault } else { fault.give_up() }
     }
 
@@ -304,7 +324,7 @@ impl Watch {
                 shared.resync.send_replace(now.checked_sub(SAME_UPSET));
             }
         }
-        let upset = self.trouble.upset || (reply.leaderless && changed && !matches!(self.kind, Kind::Polled(_)));
+        let upset = self.trouble.upset || (reply.leaderless && changed);
         if upset {
             *lock(&shared.upset_at) = Some(now);
         }

@@ -8,8 +8,9 @@ mod nudge;
 mod reply;
 mod slots;
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
@@ -21,10 +22,11 @@ pub use self::slots::Slot;
 use self::slots::Slots;
 use super::backoff::Pace;
 use super::budget::{Budget, Use};
+use super::file::Files;
 use super::http::{Client, Error, ErrorKind, Request, Response};
-use super::lock;
-use crate::config::{Connection, Retry};
-use crate::model::Server;
+use super::{Sink, Task, lock};
+use crate::config::{Config, Connection, Retry};
+use crate::model::{Server, WatchId};
 
 /// The gap between the fetches of a sweep: 800 a second.
 const SWEEP_GAP: Duration = Duration::from_micros(1250);
@@ -63,6 +65,7 @@ struct Shared {
     /// Watches that were last in step with the server before this moment must ask afresh.
     resync: watch::Sender<Option<Instant>>,
     upset_at: Mutex<Option<Instant>>,
+    _token_task: Option<Task>,
 }
 
 impl Watcher {
@@ -73,7 +76,10 @@ impl Watcher {
         rules.wait = rules.wait.clamp(Duration::from_millis(100), Duration::from_secs(longest_wait));
         let most = connection.max_connections.map_or(usual, |most| if most == 0 { usize::MAX } else { most });
         let client = Client::new(rules.server, connection)?;
+        let resync = watch::Sender::new(None);
+        let follow = |path| Task::spawn(follow_token(path, client.clone(), rules.server, resync.clone()));
         let shared = Arc::new(Shared {
+            _token_task: connection.token_file.clone().map(follow),
             slots: Slots::new(Budget::new(now(), most, stock_cap), client.clone()),
             client,
             rules,
@@ -84,12 +90,9 @@ impl Watcher {
             retries: Mutex::new([Pace::new(RETRY_GAP); 2]),
             recovered: Notify::new(),
             squeezed: Notify::new(),
-            resync: watch::Sender::new(None),
+            resync,
             upset_at: Mutex::new(None),
         });
-        if connection.token_file.is_some() {
-            tokio::spawn(follow_token(Arc::downgrade(&shared), shared.client.token()));
-        }
         Ok(Self(shared))
     }
 
@@ -151,14 +154,15 @@ fn is_crowded(outcome: &Result<Response, Error>) -> bool {
 }
 
 /// A blocking query ends under the rights that it began with, so a new token must not wait for that.
-async fn follow_token(shared: Weak<Shared>, mut last: Result<Option<crate::config::Token>, Error>) {
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let Some(shared) = shared.upgrade() else { return };
-        let token = shared.client.token();
+async fn follow_token(path: PathBuf, client: Client, server: Server, resync: watch::Sender<Option<Instant>>) {
+    let (mut last, (sink, mut edits)) = (client.token(), Sink::channel());
+    let Ok(mut files) = Files::new(&Config::default(), sink) else { return };
+    files.watch(WatchId(0), std::path::absolute(&path).unwrap_or(path));
+    while edits.recv().await.is_some() {
+        let token = client.token();
         if token != last {
-            tracing::info!("the {} token has changed, so everything is read again", shared.rules.server);
-            shared.resync.send_replace(Some(now()));
+            tracing::info!("the {server} token has changed, so everything is read again");
+            resync.send_replace(Some(now()));
             last = token;
         }
     }

@@ -88,3 +88,24 @@ impl Nudger {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fetch_is_due_by_the_strongest_suspicion_and_is_always_due_at_last() {
+        let (nudger, fetched, longest) = (Nudger::default(), Instant::now(), Duration::from_secs(60));
+        let due = || nudger.suspicion().due(fetched, longest);
+        assert_eq!(due(), (fetched + SWEEP, false));
+        nudger.set_hinted(true);
+        assert_eq!(due(), (fetched + longest, false));
+        nudger.may_have_changed();
+        assert_eq!(due(), (fetched + SWEEP, false));
+        nudger.changed();
+        nudger.may_have_changed();
+        assert_eq!(due(), (fetched, true));
+        nudger.clear();
+        assert_eq!(due(), (fetched + longest, false));
+    }
+}

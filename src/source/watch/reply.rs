@@ -20,7 +20,8 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub(super) fn new(server: Server, response: Response) -> Result<Self, Fault> {
+    /// Endpoints that are `polled` leave the headers about the leader unfilled.
+    pub(super) fn new(server: Server, response: Response, polled: bool) -> Result<Self, Fault> {
         let [index, leader, contact] = match server {
             Server::Nomad => ["x-nomad-index", "x-nomad-knownleader", "x-nomad-lastcontact"],
             _ => ["x-consul-index", "x-consul-knownleader", "x-consul-lastcontact"],
@@ -32,7 +33,7 @@ impl Reply {
             return Err(Fault::of(&response));
         }
         let streamed = response.header("x-consul-query-backend") == Some("streaming");
-        let first_hand = !streamed && response.header("x-cache").is_none();
+        let first_hand = !polled && !streamed && response.header("x-cache").is_none();
         Ok(Self {
             index,
             leaderless: first_hand && response.header(leader) == Some("false"),
@@ -50,6 +51,10 @@ impl Reply {
             Self { filtered: true, .. } => Err(Fault::Refused("ACLs hide every result from this token".to_owned())),
             _ => Ok(()),
         }
+    }
+
+    pub fn has_leader(&self) -> bool {
+        !self.leaderless
     }
 
     /// Equal for replies that would be read alike.

@@ -175,3 +175,6 @@ impl Budget {
         if purpose.blocks() { &mut self.holds } else { &mut self.fetches }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,73 @@
+//! Consul: services, nodes, keys and the rest, each followed by a task of its own.
+
+mod api;
+mod follow;
+mod hints;
+mod plan;
+mod read;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
+
+use super::watch::{Nudger, Rules, Watcher};
+use super::{Reporter, Sink, Task, lock};
+use crate::config::Config;
+use crate::model::consul::Query;
+use crate::model::{Answer, Server, WatchId};
+
+/// Answers `Query::Consul`.
+pub struct Consul {
+    shared: Arc<Shared>,
+    sink: Sink,
+    namespace: Option<String>,
+    tasks: BTreeMap<WatchId, Task>,
+    _hints: Task,
+}
+
+struct Shared {
+    watcher: Watcher,
+    nodes: Mutex<read::Nodes>,
+    /// The watches that hints may speak for.
+    watches: Mutex<BTreeMap<WatchId, Entry>>,
+    /// Rung when `watches` gains or loses one.
+    bell: Notify,
+}
+
+struct Entry {
+    query: Arc<Query>,
+    nudger: Nudger,
+    last: Option<Answer>,
+}
+
+impl Consul {
+    pub fn new(config: &Config, sink: Sink) -> Result<Self, String> {
+        let consul = &config.consul;
+        let rules = Rules { server: Server::Consul, wait: consul.wait, max_stale: consul.max_stale, once: config.once };
+        let watcher = Watcher::new(&consul.connection, rules)?;
+        let shared =
+            Arc::new(Shared { watcher, nodes: Mutex::default(), watches: Mutex::default(), bell: Notify::new() });
+        Ok(Self {
+            _hints: Task::spawn(hints::supervise(shared.clone(), config.once)),
+            shared,
+            sink,
+            namespace: consul.connection.namespace.clone().filter(|name| !name.is_empty()),
+            tasks: BTreeMap::new(),
+        })
+    }
+
+    pub fn watch(&mut self, id: WatchId, mut query: Query) {
+        if query.scope.namespace.is_none() && api::has_namespace(&query.item) {
+            query.scope.namespace.clone_from(&self.namespace);
+        }
+        let task = follow::start(self.shared.clone(), id, Arc::new(query), Reporter::new(self.sink.clone(), id));
+        self.tasks.insert(id, task);
+    }
+
+    pub fn unwatch(&mut self, id: WatchId) {
+        self.tasks.remove(&id);
+        lock(&self.shared.watches).remove(&id);
+        self.shared.bell.notify_one();
+    }
+}

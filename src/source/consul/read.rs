@@ -1,0 +1,352 @@
+//! Consul's JSON, turned into answers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use bytes::Bytes;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::api;
+use crate::model::consul::{Check, Details, Item, Node, TaggedAddress, Weights};
+use crate::model::{Answer, Instance, Labels, Listed, Origin, Pair, Status};
+use crate::source::Fault;
+use crate::source::http::Response;
+
+/// The nodes that answers refer to, each kept once.
+#[derive(Default)]
+pub struct Nodes {
+    known: foldhash::HashSet<Arc<Node>>,
+    purge_at: usize,
+}
+
+impl Nodes {
+    fn share(&mut self, node: WireNode) -> Arc<Node> {
+        let WireNode { id, node: name, address, datacenter, tagged_addresses, meta } = node;
+        let node = Node { id, name, address, datacenter, tagged_addresses, meta };
+        if let Some(known) = self.known.get(&node) {
+            return known.clone();
+        }
+        if self.known.len() >= self.purge_at {
+            self.known.retain(|node| Arc::strong_count(node) > 1);
+            self.purge_at = 2 * self.known.len() + 16;
+        }
+        let node = Arc::new(node);
+        self.known.insert(node.clone());
+        node
+    }
+}
+
+/// `last` is the answer before. Whatever is unchanged since is shared with it.
+pub fn answer(item: &Item, response: &Response, last: Option<&Answer>, nodes: &mut Nodes) -> Result<Answer, Fault> {
+    Ok(match item {
+        Item::Key { .. } if response.status == 404 => Answer::Absent,
+        Item::Prefix { .. } if response.status == 404 => Answer::Pairs(Arc::default()),
+        _ if response.status != 200 => return Err(Fault::of(response)),
+        Item::Service { near, .. } => {
+            let mut list: Vec<_> = response.json::<Vec<Entry>>()?.into_iter().map(|entry| entry.read(nodes)).collect();
+            if near.is_none() {
+                list.sort_by(|a, b| identity(a).cmp(&identity(b)));
+            }
+            Answer::Instances(share(list, if let Some(Answer::Instances(last)) = last { last } else { &[] }))
+        }
+        Item::Services => {
+            let services: BTreeMap<String, Option<Vec<String>>> = response.json()?;
+            let listed = |(name, tags): (_, Option<_>)| Listed { name, tags: sorted(tags.unwrap_or_default()) };
+            Answer::Services(services.into_iter().map(listed).collect())
+        }
+        Item::Nodes { near } => {
+            let mut list: Vec<_> =
+                response.json::<Vec<WireNode>>()?.into_iter().map(|node| nodes.share(node)).collect();
+            if near.is_none() {
+                list.sort_by(|a, b| (&a.name, &a.address).cmp(&(&b.name, &b.address)));
+            }
+            Answer::Nodes(list.into())
+        }
+        Item::Key { .. } => {
+            let [pair]: [WirePair; 1] = response.json()?;
+            Answer::Text(pair.value)
+        }
+        Item::Prefix { path } => {
+            let (folder, mut pairs) = (api::folder(path), response.json::<Vec<WirePair>>()?);
+            pairs.retain(|pair| pair.key.strip_prefix(&folder).is_some_and(|rest| !rest.is_empty()));
+            pairs.sort_by(|a, b| a.key.cmp(&b.key));
+            Answer::Pairs(pairs.into_iter().map(Pair::from).collect())
+        }
+        Item::Datacenters { .. } => Answer::Document(Arc::new(sorted(response.json()?).into())),
+        Item::Node { .. } | Item::ConnectRoots | Item::ConnectLeaf { .. } => {
+            let object: Option<serde_json::Map<_, _>> = response.json()?;
+            object.map_or(Answer::Absent, |object| Answer::Document(Arc::new(object.into())))
+        }
+        Item::Peerings | Item::Partitions | Item::ExportedServices | Item::ImportedServices => {
+            let (Listing::Bare(list) | Listing::Wrapped { list }) = response.json()?;
+            let mut list = list.unwrap_or_default();
+            list.sort_by_cached_key(|entry| {
+                ["Name", "Service", "Namespace"].map(|key| entry[key].as_str().map(str::to_owned))
+            });
+            Answer::Document(Arc::new(list.into()))
+        }
+    })
+}
+
+/// The name of the agent's node, from its description of itself.
+pub fn node_name(response: &Response) -> Result<String, Fault> {
+    let name = response.json::<Value>()?["Config"]["NodeName"].as_str().map(str::to_owned);
+    name.ok_or_else(|| Fault::Unreachable("the agent does not name its node".to_owned()))
+}
+
+fn identity(instance: &Instance) -> (&str, &str) {
+    (&instance.node, &instance.id)
+}
+
+fn share(list: Vec<Instance>, last: &[Arc<Instance>]) -> Arc<[Arc<Instance>]> {
+    let last: foldhash::HashMap<_, _> = last.iter().map(|instance| (identity(instance), instance)).collect();
+    let unchanged = |new: &Instance| last.get(&identity(new)).filter(|old| ****old == *new).map(|old| Arc::clone(old));
+    list.into_iter().map(|instance| unchanged(&instance).unwrap_or_else(|| Arc::new(instance))).collect()
+}
+
+fn sorted(mut names: Vec<String>) -> Vec<String> {
+    names.sort_unstable();
+    names.shrink_to_fit();
+    names
+}
+
+/// Go writes an empty list or map as `null`.
+fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+/// The catalog takes any number, and one bad registration must not cost the whole list.
+fn port<'de, D: Deserializer<'de>>(from: D) -> Result<u16, D::Error> {
+    Ok(i64::deserialize(from)?.try_into().unwrap_or(0))
+}
+
+fn base64<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
+    let text: String = or_empty(from)?;
+    base64::prelude::BASE64_STANDARD.decode(text).map(Bytes::from).map_err(D::Error::custom)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Entry {
+    node: WireNode,
+    service: WireService,
+    #[serde(default, deserialize_with = "or_empty")]
+    checks: Vec<WireCheck>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct WireNode {
+    #[serde(default, rename = "ID")]
+    id: String,
+    node: String,
+    #[serde(default)]
+    address: String,
+    #[serde(default)]
+    datacenter: String,
+    #[serde(default, deserialize_with = "or_empty")]
+    tagged_addresses: Labels,
+    #[serde(default, deserialize_with = "or_empty")]
+    meta: Labels,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct WireService {
+    #[serde(rename = "ID")]
+    id: String,
+    service: String,
+    #[serde(default, deserialize_with = "or_empty")]
+    tags: Vec<String>,
+    #[serde(default)]
+    address: String,
+    #[serde(default, deserialize_with = "port")]
+    port: u16,
+    #[serde(default, deserialize_with = "or_empty")]
+    meta: Labels,
+    #[serde(default, deserialize_with = "or_empty")]
+    tagged_addresses: BTreeMap<String, WireAddress>,
+    weights: Option<WireWeights>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct WireAddress {
+    address: String,
+    #[serde(deserialize_with = "port")]
+    port: u16,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct WireWeights {
+    passing: i64,
+    warning: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct WireCheck {
+    #[serde(rename = "CheckID")]
+    id: String,
+    name: String,
+    status: String,
+    notes: String,
+    output: String,
+    #[serde(rename = "Type")]
+    kind: String,
+    #[serde(rename = "ServiceID")]
+    service_id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct WirePair {
+    key: String,
+    #[serde(deserialize_with = "base64")]
+    value: Bytes,
+    #[serde(default)]
+    flags: u64,
+    #[serde(default)]
+    create_index: u64,
+    #[serde(default)]
+    modify_index: u64,
+    #[serde(default)]
+    lock_index: u64,
+    #[serde(default)]
+    session: String,
+}
+
+/// The Enterprise edition wraps the list of imported services.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Listing {
+    Bare(Option<Vec<Value>>),
+    Wrapped {
+        #[serde(rename = "ImportedServices")]
+        list: Option<Vec<Value>>,
+    },
+}
+
+impl Entry {
+    fn read(self, nodes: &mut Nodes) -> Instance {
+        let (node, service) = (nodes.share(self.node), self.service);
+        let mut checks: Vec<Check> = self.checks.into_iter().map(Check::from).collect();
+        // The server's order, the node's checks first, which a stream does not keep.
+        checks.sort_by(|a, b| (a.own, &a.id).cmp(&(b.own, &b.id)));
+        checks.shrink_to_fit();
+        let tagged = |(name, WireAddress { address, port })| TaggedAddress { name, address, port };
+        let mut tagged_addresses: Vec<_> = service.tagged_addresses.into_iter().map(tagged).collect();
+        tagged_addresses.shrink_to_fit();
+        let weights = service.weights.map(|WireWeights { passing, warning }| Weights { passing, warning });
+        Instance {
+            id: service.id,
+            name: service.service,
+            node: node.name.clone(),
+            address: if service.address.is_empty() { node.address.clone() } else { service.address },
+            port: service.port,
+            tags: sorted(service.tags),
+            meta: service.meta,
+            status: checks.iter().map(status).max().unwrap_or(Status::Passing),
+            origin: Origin::Consul(Details { node, checks, weights: weights.unwrap_or_default(), tagged_addresses }),
+        }
+    }
+}
+
+/// Maintenance calls itself critical, and is known by the check's id. A status that is unknown is not healthy.
+fn status(check: &Check) -> Status {
+    if check.id == "_node_maintenance" || check.id.starts_with("_service_maintenance:") {
+        return Status::Maintenance;
+    }
+    Status::parse(&check.status).unwrap_or(Status::Critical)
+}
+
+impl From<WireCheck> for Check {
+    fn from(WireCheck { id, name, status, notes, output, kind, service_id }: WireCheck) -> Self {
+        Self { id, name, status, notes, output, kind, own: !service_id.is_empty() }
+    }
+}
+
+impl From<WirePair> for Pair {
+    fn from(WirePair { key, value, flags, create_index, modify_index, lock_index, session }: WirePair) -> Self {
+        Self { path: key, value, flags, create_index, modify_index, lock_index, session }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::Selection;
+
+    fn read(item: &Item, body: &Value, last: Option<&Answer>, nodes: &mut Nodes) -> Result<Answer, Fault> {
+        answer(
+            item,
+            &Response { status: 200, headers: http::HeaderMap::new(), body: body.to_string().into() },
+            last,
+            nodes,
+        )
+    }
+
+    fn instances(entries: &[Value], last: &[Arc<Instance>], nodes: &mut Nodes) -> Arc<[Arc<Instance>]> {
+        let item = Item::Service { name: "web".into(), select: Selection::any(), near: None, connect: false };
+        match read(&item, &entries.into(), Some(&Answer::Instances(last.into())), nodes) {
+            Ok(Answer::Instances(list)) => list,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn entry(node: &str, id: &str, checks: &[(&str, &str)]) -> Value {
+        let checks: Vec<_> = checks.iter().map(|(id, status)| json!({"CheckID": id, "Status": status})).collect();
+        json!({"Node": {"Node": node, "Address": "10.0.0.1", "Meta": null},
+               "Service": {"ID": id, "Service": "web", "Tags": null, "Port": 70000}, "Checks": checks})
+    }
+
+    #[test]
+    fn an_instance_has_the_worst_status_of_its_checks() {
+        for (checks, status) in [
+            (&[][..], Status::Passing),
+            (&[("a", "passing"), ("b", "warning")], Status::Warning),
+            (&[("a", "critical"), ("b", "warning")], Status::Critical),
+            (&[("a", "unheard-of")], Status::Critical),
+            (&[("a", "critical"), ("_node_maintenance", "critical")], Status::Maintenance),
+            (&[("_service_maintenance:x", "critical")], Status::Maintenance),
+        ] {
+            assert_eq!(instances(&[entry("n", "x", checks)], &[], &mut Nodes::default())[0].status, status);
+        }
+    }
+
+    #[test]
+    fn nodes_and_unchanged_instances_are_shared() {
+        let nodes = &mut Nodes::default();
+        let before = instances(&[entry("n", "b", &[]), entry("n", "a", &[])], &[], nodes);
+        let after = instances(&[entry("n", "a", &[]), entry("n", "b", &[("c", "warning")])], &before, nodes);
+        assert!(Arc::ptr_eq(&before[0], &after[0]) && before[1] != after[1]);
+        assert_eq!(nodes.known.len(), 1);
+    }
+
+    #[test]
+    fn nodes_that_are_gone_are_forgotten() {
+        let nodes = &mut Nodes::default();
+        for number in 0..1000 {
+            instances(&[entry(&number.to_string(), "a", &[])], &[], nodes);
+        }
+        assert!(nodes.known.len() <= 16);
+    }
+
+    #[test]
+    fn json_of_another_shape_is_a_fault_and_not_an_empty_answer() {
+        let service = Item::Service { name: "web".into(), select: Selection::any(), near: None, connect: false };
+        for item in
+            [service, Item::Key { path: "a".into() }, Item::Prefix { path: "a".into() }, Item::Nodes { near: None }]
+        {
+            for body in [json!(null), json!({}), json!([{}]), json!("ok")] {
+                assert!(read(&item, &body, None, &mut Nodes::default()).is_err(), "{item:?} {body}");
+            }
+        }
+    }
+}

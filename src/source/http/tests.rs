@@ -1,0 +1,220 @@
+//! The client against scripted servers, for what real ones don't do on request.
+
+use std::sync::Arc;
+
+use rustls::pki_types::PrivateKeyDer;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+
+use super::dial::Io;
+use super::*;
+use crate::source::Task;
+
+const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+/// Ends an answer after which the server hangs up.
+const CLOSE: &str = "<close>";
+
+/// Gives its answers in turn, a few bytes at a time, and then is silent.
+struct Scripted {
+    port: u16,
+    /// Each request, with the number of its connection.
+    requests: Arc<Mutex<Vec<(usize, String)>>>,
+    _task: Task,
+}
+
+impl Scripted {
+    async fn start(answers: &[&str]) -> Self {
+        Self::with(answers, None).await
+    }
+
+    async fn with(answers: &[&str], tls: Option<tokio_rustls::TlsAcceptor>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (port, requests) = (listener.local_addr().unwrap().port(), Arc::<Mutex<Vec<_>>>::default());
+        let (seen, mut answers) =
+            (requests.clone(), answers.iter().rev().map(|text| text.to_string()).collect::<Vec<_>>());
+        let task = Task::spawn(async move {
+            for number in 0.. {
+                let stream = listener.accept().await.unwrap().0;
+                stream.set_nodelay(true).unwrap();
+                let mut io: Io = match &tls {
+                    Some(tls) => match tls.accept(stream).await {
+                        Ok(stream) => Box::new(stream),
+                        Err(_) => continue,
+                    },
+                    None => Box::new(stream),
+                };
+                let mut buffer = [0; 4096];
+                while let Ok(size @ 1..) = io.read(&mut buffer).await {
+                    lock(&seen).push((number, String::from_utf8_lossy(&buffer[..size]).into_owned()));
+                    let Some(answer) = answers.pop() else { continue };
+                    for piece in answer.trim_end_matches(CLOSE).as_bytes().chunks(3) {
+                        let _ = io.write_all(piece).await;
+                        tokio::task::yield_now().await;
+                    }
+                    if answer.ends_with(CLOSE) {
+                        break;
+                    }
+                }
+            }
+        });
+        Self { port, requests, _task: task }
+    }
+
+    fn settings(&self) -> Connection {
+        let address = Some(format!("127.0.0.1:{}", self.port));
+        Connection { address, token: Some(Token::new("s3cret-token")), ..Connection::default() }
+    }
+
+    fn client(&self) -> Client {
+        Client::new(Server::Vault, &self.settings()).unwrap()
+    }
+
+    fn request(&self, at: usize) -> (usize, String) {
+        lock(&self.requests)[at].clone()
+    }
+}
+
+async fn get(client: &Client) -> Result<Bytes, Error> {
+    client.send(&Request::get("/v1/x")).await.map(|response| response.body)
+}
+
+fn redirect(to: &str) -> String {
+    format!("HTTP/1.1 307 Temporary Redirect\r\nLocation: {to}\r\nContent-Length: 0\r\n\r\n{CLOSE}")
+}
+
+#[tokio::test]
+async fn every_framing_of_a_body_is_read_on_one_connection() {
+    let chunked =
+        "HTTP/1.1 200 OK\r\ntransfer-encoding: Chunked\r\n\r\n1;x=y\r\no\r\n1\r\nk\r\n0\r\nTrailer: 1\r\n\r\n";
+    let interim = format!("HTTP/1.1 103 Early Hints\r\n\r\n{OK}");
+    let server = Scripted::start(&[OK, chunked, &interim, "HTTP/1.0 200 OK\r\n\r\nok<close>"]).await;
+    let client = server.client();
+    for at in 0..4 {
+        assert_eq!((get(&client).await.unwrap(), server.request(at).0), ("ok".into(), 0));
+    }
+}
+
+#[tokio::test]
+async fn a_broken_answer_is_an_error_of_its_kind() {
+    for (answer, kind) in [
+        ("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nok<close>", ErrorKind::Cut),
+        ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n<close>", ErrorKind::Cut),
+        ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", ErrorKind::Garbled),
+        ("HTTP/1.1 200 OK\r\nContent-Length: -1\r\n\r\n", ErrorKind::Garbled),
+        ("SSH-2.0-OpenSSH\r\n", ErrorKind::Garbled),
+        ("HTTP/1.1 200 OK\r\n\r\nmore than ten bytes", ErrorKind::TooLarge),
+    ] {
+        let server = Scripted::start(&[answer]).await;
+        let outcome = server.client().send(&Request::get("/").limit(10)).await;
+        assert_eq!(outcome.err().map(|error| error.kind), Some(kind), "{answer}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_query_that_is_never_answered_is_abandoned() {
+    let (server, started, wait) = (Scripted::start(&[]).await, Instant::now(), Duration::from_secs(60));
+    let client = server.client();
+    // The stopped clock would run ahead of a connection that is being made.
+    let io = std::net::TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+    io.set_nonblocking(true).unwrap();
+    Pool::put(&client.0.pool, Box::new(tokio::net::TcpStream::from_std(io).unwrap()), 0);
+    let outcome = client.send(&Request::get("/").blocking(1, wait)).await;
+    assert_eq!(outcome.err().map(|error| error.kind), Some(ErrorKind::Timeout));
+    assert!((wait + wait / 16..wait + wait / 6).contains(&started.elapsed()));
+}
+
+#[tokio::test]
+async fn only_a_plain_read_is_repeated_when_its_kept_connection_closes() {
+    let blocking = Request::get("/").blocking(1, Duration::from_secs(60));
+    for (request, repeated) in [(Request::get("/"), true), (Request::new(Method::PUT, "/"), false), (blocking, false)] {
+        let server = Scripted::start(&[OK, CLOSE, OK]).await;
+        let client = server.client();
+        get(&client).await.unwrap();
+        assert_eq!(client.send(&request).await.is_ok(), repeated);
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_is_followed_on_the_same_host_with_the_method_body_and_token() {
+    let active = Scripted::start(&[OK]).await;
+    let standby = Scripted::start(&[&redirect(&format!("http://127.0.0.1:{}/v1/y?a=b", active.port))]).await;
+    let request = Request::new(Method::PUT, "/v1/x").json(&serde_json::json!([1]));
+    assert_eq!(standby.client().send(&request).await.unwrap().body, "ok");
+    let (_, sent) = active.request(0);
+    assert!(
+        sent.starts_with("PUT /v1/y?a=b ") && sent.contains("x-vault-token: s3cret-token") && sent.ends_with("[1]")
+    );
+}
+
+#[tokio::test]
+async fn a_redirect_to_another_host_is_not_followed() {
+    let other = Scripted::start(&[OK]).await;
+    let standby = Scripted::start(&[&redirect(&format!("http://localhost:{}/", other.port))]).await;
+    assert!(get(&standby.client()).await.unwrap_err().to_string().contains("not given the token"));
+    assert!(lock(&other.requests).is_empty());
+}
+
+#[tokio::test]
+async fn a_token_that_the_server_quotes_is_struck_from_its_complaint() {
+    let server = Scripted::start(&["HTTP/1.0 403 No\r\n\r\ntoken s3cret-token is unknown<close>"]).await;
+    let response = server.client().send(&Request::get("/")).await.unwrap();
+    assert_eq!(response.complaint(), "403 Forbidden: token (token) is unknown");
+}
+
+#[tokio::test]
+async fn a_token_file_is_reread_and_never_becomes_more_headers() {
+    let (server, folder) = (Scripted::start(&[OK; 3]).await, tempfile::tempdir().unwrap());
+    let path = folder.path().join("token");
+    let settings = Connection { token: None, token_file: Some(path.clone()), ..server.settings() };
+    let client = Client::new(Server::Nomad, &settings).unwrap();
+    assert!(get(&client).await.unwrap_err().to_string().contains("no such file"));
+    for (at, (text, token)) in [("\u{feff}one\r\n", "one"), ("", "one"), (" two\n", "two")].into_iter().enumerate() {
+        std::fs::write(&path, text).unwrap();
+        get(&client).await.unwrap();
+        assert!(server.request(at).1.contains(&format!("x-nomad-token: {token}\r\n")));
+    }
+    std::fs::write(&path, "one\r\nx-other: two").unwrap();
+    assert_eq!(get(&client).await.unwrap_err().to_string(), "the value for x-nomad-token holds a control character");
+}
+
+/// A server whose own certificate is marked as a CA, and that certificate.
+async fn self_signed(last_year: i32) -> (Scripted, String) {
+    let (mut params, key) =
+        (rcgen::CertificateParams::new(["vault.test".into()]).unwrap(), rcgen::KeyPair::generate().unwrap());
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+    let certificate = params.self_signed(&key).unwrap();
+    let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_no_client_auth().with_single_cert(vec![certificate.der().clone()], key);
+    (Scripted::with(&[OK; 2], Some(Arc::new(config.unwrap()).into())).await, certificate.pem())
+}
+
+async fn get_securely(server: &Scripted, ca_pem: &str, name: &str, skip_verify: bool) -> Result<Bytes, String> {
+    let (ca_pem, server_name) = (Some(ca_pem.to_owned()), Some(name.to_owned()));
+    let tls = crate::config::Tls { enabled: true, ca_pem, server_name, skip_verify, ..Default::default() };
+    get(&Client::new(Server::Vault, &Connection { tls, ..server.settings() })?).await.map_err(|error| error.to_string())
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_marked_as_a_ca_passes_only_if_trusted_in_date_and_for_the_name() {
+    let ((server, pem), (expired, expired_pem)) = (self_signed(2200).await, self_signed(2001).await);
+    assert_eq!(get_securely(&server, &pem, "vault.test", false).await.unwrap(), "ok");
+    assert!(get_securely(&server, &pem, "other.test", false).await.unwrap_err().contains("other.test"));
+    assert!(get_securely(&server, &expired_pem, "vault.test", false).await.unwrap_err().contains("trusted CA"));
+    assert!(get_securely(&expired, &expired_pem, "vault.test", false).await.unwrap_err().contains("expired"));
+    assert_eq!(get_securely(&expired, &pem, "other.test", true).await.unwrap(), "ok");
+}
+
+#[test]
+fn tls_files_are_read_only_when_tls_is_used() {
+    let tls = crate::config::Tls { ca_file: Some("/nonexistent/ca.pem".into()), ..Default::default() };
+    let client = |address: &str| {
+        Client::new(
+            Server::Consul,
+            &Connection { address: Some(address.into()), tls: tls.clone(), ..Default::default() },
+        )
+    };
+    assert!(client("http://consul.test").is_ok());
+    assert!(client("https://consul.test").err().unwrap().contains("/nonexistent/ca.pem: no such file"));
+}
