@@ -81,6 +81,7 @@ macro_rules! connection {
             flag(concat!($server, "-client-key"), "FILE", concat!($server, ".ssl.key"), ANY, concat!("Its key [env: ", $tls, "_CLIENT_KEY]")),
             flag(concat!($server, "-tls-server-name"), "NAME", concat!($server, ".ssl.server_name"), ANY, concat!("The name in the server's certificate [env: ", $tls, "_TLS_SERVER_NAME]")),
             flag(concat!($server, "-tls-skip-verify"), "", concat!($server, ".ssl.skip_verify"), ANY, "Accept any certificate from the server"),
+            flag(concat!($server, "-user-agent"), "TEXT", concat!($server, ".client_user_agent"), ANY, "The User-Agent header [default: becalm and its version]"),
             flag(concat!($server, "-retry-attempts"), "N", concat!($server, ".retry.attempts"), ANY, "Exit after this many failed retries in a row [default: never]"),
             flag(concat!($server, "-retry-backoff"), "D", concat!($server, ".retry.backoff"), ANY, "The first pause before a retry"),
             flag(concat!($server, "-retry-max-backoff"), "D", concat!($server, ".retry.max_backoff"), ANY, "The longest pause before a retry"),
@@ -154,6 +155,7 @@ pub const GROUPS: &[Group] = &[
     ]},
     connection!("Consul", "consul", "CONSUL", "CONSUL_HTTP"),
     Group { heading: "Consul", common: false, flags: &[
+        flag("consul-partition", "NAME", "consul.partition", ANY, "For queries that name none [env: CONSUL_PARTITION]"),
         flag("consul-max-stale", "D", "max_stale", ANY, "How far behind the leader an answer may be; 0 always asks the leader [default: 2s]"),
         flag("consul-wait", "D", "block_query_wait", ANY, "How long the server may hold a blocking query [default: 1m]"),
     ]},

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Refusal, paths, variables};
+use super::{Refusal, older, paths, variables};
 use crate::config::tree::Entry;
-use crate::config::{self, Config, Mode, Request, hcl};
+use crate::config::{self, Config, Mistakes, Mode, Request, hcl};
 
 const MAX_FILE: u64 = 16 << 20;
 const MAX_FILES: usize = 10_000;
@@ -26,8 +26,6 @@ pub struct Loaded {
 pub(super) struct Layers {
     pub request: Request,
     pub flags: Vec<Entry>,
-    /// The exit status for a mistake.
-    pub status: u8,
 }
 
 impl Loaded {
@@ -37,7 +35,7 @@ impl Loaded {
         let is_spent = |path: &&PathBuf| fs::metadata(path).is_ok_and(|about| !about.is_file() && !about.is_dir());
         if let Some(path) = self.layers.request.config_paths.iter().find(is_spent) {
             let message = format!("{} is not a file, so it can't be read again", path.display());
-            return Err(Refusal { message, status: self.layers.status });
+            return Err(self.layers.refusal(message.into()));
         }
         self.layers.clone().load()
     }
@@ -45,11 +43,19 @@ impl Loaded {
 
 impl Layers {
     pub fn load(self) -> Result<Loaded, Refusal> {
-        let (config, warnings) = self.resolve().map_err(|message| Refusal { message, status: self.status })?;
+        let (config, warnings) = self.resolve().map_err(|mistakes| self.refusal(mistakes))?;
         Ok(Loaded { config, warnings, layers: Box::new(self) })
     }
 
-    fn resolve(&self) -> Result<(Config, Vec<String>), String> {
+    fn refusal(&self, Mistakes { message, in_flag }: Mistakes) -> Refusal {
+        match (self.request.mode.is_older_tool(), in_flag) {
+            (false, _) => Refusal::mistake(message),
+            (true, true) => Refusal { message, status: older::BAD_FLAG },
+            (true, false) => Refusal { message, status: older::BAD_CONFIG },
+        }
+    }
+
+    fn resolve(&self) -> Result<(Config, Vec<String>), Mistakes> {
         let mode = self.request.mode;
         let mut entries = variables::entries(mode, &self.request.env);
         let mut files = Vec::new();
@@ -59,7 +65,7 @@ impl Layers {
         for file in &files {
             let name = file.display().to_string();
             let text = read(file).map_err(|cause| format!("{name}: {cause}"))?;
-            entries.extend(hcl::parse(&name, &text)?);
+            entries.extend(hcl::parse(&name, &text)?.into_iter().flat_map(|entry| older::modernize(mode, entry)));
         }
         entries.extend(self.flags.iter().cloned());
         let (config, warnings) = config::resolve(&entries, &self.request)?;

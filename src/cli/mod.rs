@@ -3,14 +3,18 @@
 mod flags;
 mod load;
 mod native;
+mod older;
 mod paths;
+#[cfg(test)]
+mod tests;
 mod variables;
 
 use std::ffi::OsString;
+use std::path::Path;
 
 pub use load::Loaded;
 
-use crate::config::Listen;
+use crate::config::{Listen, Mode};
 use crate::model::Vars;
 
 /// The exit status for a mistake in flags or config.
@@ -49,5 +53,14 @@ impl Refusal {
 
 /// `args` begins with the name that the program was called by.
 pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
+    // A link may carry a version, as in `consul-template_0.42.1`.
+    let called = args.first().and_then(|path| Path::new(path).file_name()).unwrap_or_default().to_string_lossy();
+    for mode in [Mode::ConsulTemplate, Mode::Envconsul] {
+        if called.starts_with(mode.name()) {
+            return older::parse(mode, &args[1..], env);
+        } else if args.get(1).is_some_and(|word| word == mode.name()) {
+            return older::parse(mode, &args[2..], env);
+        }
+    }
     native::parse(args, env)
 }

@@ -22,6 +22,7 @@ const EVERY_MODE: Table = &[
     ("CONSUL_CLIENT_KEY", "consul.ssl.key"),
     ("CONSUL_TLS_SERVER_NAME", "consul.ssl.server_name"),
     ("CONSUL_NAMESPACE", "consul.namespace"),
+    ("CONSUL_PARTITION", "consul.partition"),
     ("NOMAD_UNIX_ADDR", "nomad.address"),
     ("NOMAD_ADDR", "nomad.address"),
     ("NOMAD_TOKEN", "nomad.token"),

@@ -1,6 +1,8 @@
 //! The resolved settings: what flags, the environment and config files come to.
 
 pub mod duration;
+#[cfg(test)]
+pub mod fuzz;
 pub mod hcl;
 pub mod mapping;
 mod process;
@@ -17,6 +19,7 @@ use std::time::Duration;
 
 pub use process::{Listen, Log, LogFile, LogFormat, Process, State, Syslog};
 pub use resolve::{Mode, Request, resolve};
+pub use section::Mistakes;
 pub use servers::{Connection, Consul, Nomad, Retry, Tls, Token, Vault, VaultLogin};
 pub use task::{Command, Inherit, LockPlace, Restart, RestartLock, Task};
 pub use template::{Destination, EnvFormat, GoOptions, OnChange, Source, Syntax, Template, Window};

@@ -1,6 +1,6 @@
 //! Reads typed settings from entries. A key is known because something asks for it: the rest are reported.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,20 +10,36 @@ use crate::model::text;
 
 const MAX_MISTAKES_SHOWN: usize = 10;
 
+/// Why there is no config.
+#[derive(Debug)]
+pub struct Mistakes {
+    /// One a line.
+    pub message: String,
+    /// Among them is a flag whose value can't be read.
+    pub in_flag: bool,
+}
+
+impl From<String> for Mistakes {
+    fn from(message: String) -> Self {
+        Self { message, in_flag: false }
+    }
+}
+
 /// What reading has found to say.
 #[derive(Default)]
 pub struct Report {
     unknown: RefCell<Vec<String>>,
     mistakes: RefCell<Vec<String>>,
     warnings: RefCell<Vec<String>>,
+    in_flag: Cell<bool>,
     /// The path of every key that was asked for.
     #[cfg(test)]
     pub asked: RefCell<std::collections::BTreeSet<String>>,
 }
 
 impl Report {
-    /// The warnings, or else the mistakes, one a line. A misspelt key causes other mistakes, so it hides them.
-    pub fn finish(self) -> Result<Vec<String>, String> {
+    /// The warnings, or else the mistakes. A misspelt key causes other mistakes, so it hides them.
+    pub fn finish(self) -> Result<Vec<String>, Mistakes> {
         let unknown = self.unknown.into_inner();
         let mut mistakes = if unknown.is_empty() { self.mistakes.into_inner() } else { unknown };
         mistakes.dedup();
@@ -33,7 +49,7 @@ impl Report {
         let hidden = mistakes.len().saturating_sub(MAX_MISTAKES_SHOWN);
         mistakes.truncate(MAX_MISTAKES_SHOWN);
         mistakes.extend((hidden > 0).then(|| format!("and {hidden} more")));
-        Err(mistakes.join("\n"))
+        Err(Mistakes { message: mistakes.join("\n"), in_flag: self.in_flag.get() })
     }
 }
 
@@ -203,6 +219,9 @@ impl<'a> Section<'a> {
     }
 
     fn checked<T>(&self, entry: &Entry, result: Result<T, String>) -> Option<T> {
+        if result.is_err() && matches!(entry.origin, Origin::Flag(_)) {
+            self.report.in_flag.set(true);
+        }
         result.map_err(|cause| self.report.mistakes.borrow_mut().push(self.about(entry, &cause))).ok()
     }
 

@@ -20,6 +20,8 @@ pub struct Connection {
     /// Unset: the server's own default budget.
     pub max_connections: Option<usize>,
     pub retry: Retry,
+    /// Unset: becalm's name and version.
+    pub user_agent: Option<String>,
 }
 
 /// How a failed request is repeated.
@@ -70,6 +72,8 @@ impl fmt::Debug for Token {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Consul {
     pub connection: Connection,
+    /// For queries that name none.
+    pub partition: Option<String>,
     /// How far behind the leader a follower's answer may be. Zero: always ask the leader.
     pub max_stale: Duration,
     /// How long the server may hold a blocking query.
@@ -78,7 +82,8 @@ pub struct Consul {
 
 impl Default for Consul {
     fn default() -> Self {
-        Self { connection: Connection::default(), max_stale: Duration::from_secs(2), wait: Duration::from_secs(60) }
+        let (max_stale, wait) = (Duration::from_secs(2), Duration::from_secs(60));
+        Self { connection: Connection::default(), partition: None, max_stale, wait }
     }
 }
 

@@ -19,8 +19,8 @@ pub struct Task {
     pub lock: Option<RestartLock>,
 }
 
-/// Which variables reach the task, beside `BECALM_GENERATION`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// Which variables reach the task or a command, beside `BECALM_GENERATION`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inherit {
     /// Leave out becalm's own environment.
     pub pristine: bool,
@@ -88,6 +88,7 @@ pub struct Command {
     /// The program and its arguments. Never empty.
     pub argv: Vec<String>,
     pub timeout: Option<Duration>,
+    pub inherit: Inherit,
 }
 
 impl Command {
@@ -95,7 +96,7 @@ impl Command {
     const SHELL: [&str; 2] = ["/bin/sh", "-c"];
 
     pub fn new(argv: Vec<String>) -> Self {
-        Self { argv, timeout: Some(Self::DEFAULT_TIMEOUT) }
+        Self { argv, timeout: Some(Self::DEFAULT_TIMEOUT), inherit: Inherit::default() }
     }
 
     pub fn shell(line: &str) -> Self {

@@ -10,12 +10,17 @@ use clap_complete::Shell;
 
 use super::flags::{self, Flag};
 use super::load::Layers;
-use super::{Invocation, MISTAKE, Refusal, variables};
+use super::{Invocation, Refusal, variables};
 use crate::config::tree::{Entry, Origin, Value};
 use crate::config::{Delivery, Listen, Mode, Request, words};
 use crate::model::{Vars, text};
 
 pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
+    if let Some(mode) = args.get(1).and_then(|name| mode_named(name.to_str()?))
+        && let Some(word) = long_flag_with_one_dash(&args)
+    {
+        return Err(Refusal::mistake(unknown_flag(word, mode)));
+    }
     let matches = match grammar::command().try_get_matches_from(&args) {
         Ok(matches) => matches,
         Err(error) if !error.use_stderr() => return Ok(Invocation::Print(error.to_string())),
@@ -39,6 +44,15 @@ pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
         }
         _ => grammar::man_page().map(|page| printed(&page)).map_err(|error| Refusal::mistake(error.to_string())),
     }
+}
+
+/// clap would take `-consul-token=X` for `-c`, with the rest as the name of a file.
+fn long_flag_with_one_dash(args: &[OsString]) -> Option<&str> {
+    let is_long = |name: &str| {
+        name.len() > 2 && !name.starts_with('-') && name.chars().all(|c| c.is_ascii_lowercase() || c == '-')
+    };
+    let mut words = args.iter().take_while(|arg| *arg != "--").filter_map(|arg| arg.to_str()?.split('=').next());
+    words.find(|word| word.strip_prefix('-').is_some_and(is_long))
 }
 
 fn mode_named(name: &str) -> Option<Mode> {
@@ -73,7 +87,7 @@ fn settings(mode: Mode, matches: &ArgMatches, env: &Vars) -> Result<Invocation, 
     let plain = given.iter().filter(|(flag, _)| !flag.key.is_empty() && !flag.key.starts_with("template."));
     let mut flags: Vec<Entry> = plain.map(|(flag, value)| flag.entry(flag.key, *value)).collect();
     flags.extend(templates(&given).map_err(Refusal::mistake)?);
-    let loaded = Layers { request, flags, status: MISTAKE }.load()?;
+    let loaded = Layers { request, flags }.load()?;
     Ok(if mode == Mode::Check { Invocation::Check(loaded) } else { Invocation::Run(loaded) })
 }
 
@@ -158,7 +172,7 @@ fn explain(error: &clap::Error, args: &[OsString]) -> String {
             let near = text::suggestion(&word, command.get_subcommands().map(clap::Command::get_name));
             format!("unknown subcommand {word:?}{}", if near.is_empty() { "; see becalm --help" } else { &near })
         }
-        (ErrorKind::UnknownArgument, Some(mode)) if word.starts_with('-') => unknown_flag(&word, mode, args),
+        (ErrorKind::UnknownArgument, Some(mode)) if word.starts_with('-') => unknown_flag(&word, mode),
         (ErrorKind::UnknownArgument, Some(mode)) => {
             let place = args.iter().skip(2).position(|arg| *arg == *word).map_or(0, |place| place + 1);
             let hint = match mode {
@@ -177,11 +191,8 @@ fn explain(error: &clap::Error, args: &[OsString]) -> String {
     }
 }
 
-fn unknown_flag(word: &str, mode: Mode, args: &[OsString]) -> String {
+fn unknown_flag(word: &str, mode: Mode) -> String {
     let word = word.split_once('=').map_or(word, |(name, _)| name);
-    // To clap `-data` is the short flag `-d`.
-    let mut typed = args.iter().filter_map(|arg| arg.to_str()?.split('=').next());
-    let word = typed.find(|arg| word.len() == 2 && arg.starts_with(word)).unwrap_or(word);
     let name = word.trim_start_matches('-');
     if let Some(flag) = flags::all().find(|flag| flag.name == name && !flag.modes.contains(&mode)) {
         let modes = flag.modes.iter().filter(|mode| **mode != Mode::Check).map(|mode| format!("`{}`", mode.name()));

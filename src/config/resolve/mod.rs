@@ -1,16 +1,19 @@
 //! Turns entries into a `Config`: every key, its default, and the rules between keys.
 
+mod exported;
 mod mapping;
 mod process;
 mod servers;
 mod task;
 mod template;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::section::{Report, Section};
+use super::section::{Mistakes, Report, Section};
 use super::tree::Entry;
 use super::{Config, Damping, Delivery, Window, words};
 use crate::model::Vars;
@@ -79,7 +82,7 @@ impl Request {
 }
 
 /// The config and its warnings, or every mistake.
-pub fn resolve(entries: &[Entry], request: &Request) -> Result<(Config, Vec<String>), String> {
+pub fn resolve(entries: &[Entry], request: &Request) -> Result<(Config, Vec<String>), Mistakes> {
     let report = Report::default();
     let config = Section::read(entries, &report, |top| read(top, request));
     report.finish().map(|warnings| (config, warnings))
@@ -103,6 +106,9 @@ fn read(top: &Section, request: &Request) -> Config {
     };
     servers::read(top, request, &mut config);
     process::read(top, request, &mut config);
+    if request.mode == Mode::ConsulTemplate {
+        exported::add_to_children(&mut config);
+    }
     if config.templates.is_empty() {
         top.refuse_block("no template is given: name one with --template or --env, or in a file given to --config");
     } else if !config.require.is_empty() && config.templates.iter().all(|template| template.env.is_none()) {

@@ -25,8 +25,11 @@ const LOGIN_VARIABLES: [&str; 7] = [
 pub fn read(top: &Section, request: &Request, config: &mut Config) {
     let budget = top.parsed("max_connections", words::bounded(1, MAX_CONNECTIONS));
     let usual = Consul::default();
+    let (connection, partition) =
+        top.block("consul", |block| (connection(block, budget, false), block.text("partition")));
     config.consul = Consul {
-        connection: top.block("consul", |block| connection(block, budget, false)),
+        connection,
+        partition,
         max_stale: top.duration("max_stale").unwrap_or(usual.max_stale),
         wait: top.parsed("block_query_wait", words::limit).flatten().unwrap_or(usual.wait),
     };
@@ -41,8 +44,16 @@ pub fn read(top: &Section, request: &Request, config: &mut Config) {
         }
         vault
     });
+    let mut children = Vec::new();
+    let mut commands: Vec<_> = config.templates.iter_mut().flat_map(|t| [&mut t.command, &mut t.validate]).collect();
     if let Some(task) = &mut config.task {
-        task.inherit.withheld.extend(withheld.into_iter().map(str::to_owned));
+        children.push(&mut task.inherit);
+        commands.push(&mut task.pre_stop);
+        commands.extend(task.lock.as_mut().map(|lock| &mut lock.ready));
+    }
+    children.extend(commands.into_iter().flatten().map(|command| &mut command.inherit));
+    for inherit in children {
+        inherit.withheld = withheld.iter().copied().map(str::to_owned).collect();
     }
 }
 
@@ -61,6 +72,7 @@ fn connection(block: &Section, budget: Option<usize>, usually_tls: bool) -> Conn
         namespace: block.text("namespace"),
         max_connections: own_budget.or(block.block("transport", transport)).or(budget),
         retry: block.block("retry", retry),
+        user_agent: block.text("client_user_agent"),
     }
 }
 
@@ -147,7 +159,6 @@ fn nomad(block: &Section, budget: Option<usize>) -> Nomad {
 
 fn vault(block: &Section, budget: Option<usize>) -> Vault {
     switch_off_is_unused(block);
-    block.unused("client_user_agent", "becalm sends its own name");
     block.unused("lease_renewal_threshold", "becalm replaces a secret in time for the restart that follows");
     let mut connection = connection(block, budget, true);
     let agents_file = token_file(block, "vault_agent_token_file");
@@ -169,7 +180,7 @@ fn vault(block: &Section, budget: Option<usize>) -> Vault {
     };
     if login.is_some() {
         (connection.token, connection.token_file) = (None, None);
-        for key in ["token", "token_file", "vault_agent_token_file"] {
+        for key in ["token", "token_file", "vault_agent_token_file", "unwrap_token"] {
             block.unused(key, "becalm logs in for a token of its own");
         }
     }

@@ -57,7 +57,11 @@ fn read_block(block: &Section, request: &Request, command_timeout: Option<Durati
     task.kill_signal = kill_signal.map_or(task.kill_signal, |signal| signal.unwrap_or(Signal::SIGKILL));
     task.kill_timeout = block.duration("kill_timeout").unwrap_or(task.kill_timeout);
     task.restart = block.parsed("restart", words::one_of(&RESTART)).unwrap_or_default();
-    task.inherit = block.block("env", |env| inherit(env, request.mode));
+    task.inherit = block.block("env", inherit);
+    // Under envconsul this key keeps out what was fetched, too.
+    if task.inherit.pristine && request.mode == Mode::Envconsul {
+        task.inherit.deny.push("*".to_owned());
+    }
     task.pre_stop = command(block, "pre_stop", command_timeout);
     task.lock = lock(block, command_timeout);
     block.switch("enabled");
@@ -73,20 +77,15 @@ fn read_block(block: &Section, request: &Request, command_timeout: Option<Durati
     Exec { task, reload_signal, splay: block.duration("splay"), has_task }
 }
 
-pub fn inherit(block: &Section, mode: Mode) -> Inherit {
+pub fn inherit(block: &Section) -> Inherit {
     let globs = |keys: [&'static str; 2]| keys.into_iter().flat_map(|key| block.list(key, words::plain)).collect();
-    let mut inherit = Inherit {
+    Inherit {
         pristine: block.switch("pristine").unwrap_or(false),
         allow: globs(["allowlist", "whitelist"]),
         deny: globs(["denylist", "blacklist"]),
         withheld: Vec::new(),
         custom: block.list("custom", words::assignment),
-    };
-    // Under envconsul this key keeps out what was fetched, too.
-    if inherit.pristine && mode == Mode::Envconsul {
-        inherit.deny.push("*".to_owned());
     }
-    inherit
 }
 
 fn lock(block: &Section, command_timeout: Option<Duration>) -> Option<RestartLock> {

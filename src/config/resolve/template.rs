@@ -115,7 +115,8 @@ fn read(block: &Section, shared: &Shared) -> Option<Template> {
 fn source(block: &Section, request: &Request) -> Option<Source> {
     let file = block.parsed("source", |path| expand_path(path, request));
     let key = block.latest("contents", "data");
-    let text = block.value(key, |value| value.scalar().map(str::to_owned));
+    let inline = |key| block.value(key, |value| value.scalar().map(str::to_owned));
+    let text = inline(key).or_else(|| inline("data"));
     if block.has("contents") && block.has("data") {
         block.refuse("data", "is another name for contents, which is set too");
     }
@@ -267,9 +268,12 @@ fn read_exec(block: &Section, timeout: Option<Duration>, template: &mut Template
     let timeout = block.parsed("timeout", words::limit).unwrap_or(timeout);
     let command = task::command(block, "command", timeout).or(template.command.take());
     let enabled = block.switch("enabled") != Some(false);
-    template.command = command.filter(|_| enabled).map(|command| Command { timeout, ..command });
+    let inherit = block.block("env", task::inherit);
+    template.command = command.filter(|_| enabled).map(|command| Command { timeout, inherit, ..command });
+    if template.command.is_none() {
+        block.unused("env", "the template has no command");
+    }
     template.splay = template.splay.or(block.duration("splay"));
-    block.unused("env", "a command gets becalm's own environment");
     block.unused("reload_signal", "a command is run anew for each change");
     for key in ["kill_signal", "kill_timeout"] {
         block.unused(key, "a command that passes its timeout is killed");

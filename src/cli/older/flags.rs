@@ -1,0 +1,165 @@
+//! The flags of consul-template and envconsul, and the config keys that they set.
+
+use crate::cli::flags as native;
+use crate::config::Mode;
+
+pub struct Flag {
+    pub name: String,
+    /// What help calls the value. Empty for a switch.
+    pub value: &'static str,
+    /// None if the flag is dealt with by name.
+    pub keys: Vec<String>,
+    /// For a flag with no key.
+    pub help: &'static str,
+    /// The switch turns its key off.
+    pub negative: bool,
+}
+
+/// A name, its value, and the keys that it sets, with spaces between.
+type Keyed = &'static [(&'static str, &'static str, &'static str)];
+/// A name, its value, and its help.
+type Named = &'static [(&'static str, &'static str, &'static str)];
+
+const NAMED_IN_BOTH: Named = &[
+    ("config", "PATH", "HCL or JSON, a file or a folder; repeatable"),
+    ("exec", "CMD", "The task to keep running"),
+    ("version", "", "Print the version, as -v does"),
+];
+
+const NAMED_IN_CONSUL_TEMPLATE: Named = &[
+    ("template", "IN:OUT[:CMD]", "A template, its file, and a command to run after a change; repeatable"),
+    ("dry", "", "Print the output, and write and run nothing"),
+    ("parse-only", "", "Find mistakes in the templates, and exit"),
+];
+
+const NAMED_IN_ENVCONSUL: Named = &[
+    ("prefix", "PATH", "A variable for each Consul key in this folder; repeatable"),
+    ("secret", "PATH", "A variable for each field of this Vault secret; repeatable"),
+    ("no-prefix", "", "Leave the path out of the names that -prefix and -secret give"),
+    ("service-query", "SERVICE", "Variables for an instance of this service; repeatable"),
+    ("service-format-id", "FORMAT", "The name of the variable with its ID, after -service-query"),
+    ("service-format-name", "FORMAT", "The same for its name"),
+    ("service-format-address", "FORMAT", "The same for its address"),
+    ("service-format-tag", "FORMAT", "The same for its tags"),
+    ("service-format-port", "FORMAT", "The same for its port"),
+];
+
+const BOTH: Keyed = &[
+    ("once", "", "once"),
+    ("wait", "MIN[:MAX]", "wait"),
+    ("exec-kill-signal", "SIGNAL", "exec.kill_signal"),
+    ("exec-kill-timeout", "D", "exec.kill_timeout"),
+    ("exec-splay", "D", "exec.splay"),
+    ("kill-signal", "SIGNAL", "kill_signal"),
+    ("reload-signal", "SIGNAL", "reload_signal"),
+    ("pid-file", "FILE", "pid_file"),
+    ("log-level", "LEVEL", "log_level"),
+    ("syslog", "", "syslog.enabled"),
+    ("syslog-facility", "NAME", "syslog.facility"),
+    ("max-stale", "D", "max_stale"),
+    ("consul-auth", "USER[:PASSWORD]", "consul.auth"),
+    ("vault-agent-token-file", "FILE", "vault.vault_agent_token_file"),
+    ("vault-renew-token", "", "vault.renew_token"),
+    ("vault-unwrap-token", "", "vault.unwrap_token"),
+];
+
+/// Each follows `consul-` and `vault-`.
+const EACH_SERVER: Keyed = &[
+    ("addr", "ADDR", "address"),
+    ("token", "TOKEN", "token"),
+    ("retry", "", "retry.enabled"),
+    ("retry-attempts", "N", "retry.attempts"),
+    ("retry-backoff", "D", "retry.backoff"),
+    ("retry-max-backoff", "D", "retry.max_backoff"),
+    ("ssl", "", "ssl.enabled"),
+    ("ssl-ca-cert", "FILE", "ssl.ca_cert"),
+    ("ssl-ca-path", "DIR", "ssl.ca_path"),
+    ("ssl-cert", "FILE", "ssl.cert"),
+    ("ssl-key", "FILE", "ssl.key"),
+    ("ssl-server-name", "NAME", "ssl.server_name"),
+    ("ssl-verify", "", "ssl.verify"),
+    ("transport-dial-keep-alive", "D", "transport.dial_keep_alive"),
+    ("transport-dial-timeout", "D", "transport.dial_timeout"),
+    ("transport-disable-keep-alives", "", "transport.disable_keep_alives"),
+    ("transport-max-idle-conns-per-host", "N", "transport.max_idle_conns_per_host"),
+    ("transport-max-conns-per-host", "N", "transport.max_conns_per_host"),
+    ("transport-tls-handshake-timeout", "D", "transport.tls_handshake_timeout"),
+];
+
+const CONSUL_TEMPLATE: Keyed = &[
+    ("consul-token-file", "FILE", "consul.token_file"),
+    ("vault-client-user-agent", "TEXT", "vault.client_user_agent"),
+    ("vault-default-lease-duration", "D", "vault.default_lease_duration"),
+    ("retry", "D", "consul.retry.backoff"),
+    ("dedup", "", "deduplicate.enabled"),
+    ("default-left-delimiter", "TEXT", "default_delimiters.left"),
+    ("default-right-delimiter", "TEXT", "default_delimiters.right"),
+    ("template-error-fatal", "", "template_error_fatal"),
+    ("exec-reload-signal", "SIGNAL", "exec.reload_signal"),
+    ("exec-env-pristine", "", "exec.env.pristine"),
+    ("exec-env-custom", "NAME=VALUE", "exec.env.custom"),
+    ("exec-env-allowlist", "GLOB", "exec.env.allowlist"),
+    ("exec-env-denylist", "GLOB", "exec.env.denylist"),
+    ("log-file", "FILE", "log_file.path"),
+    ("log-rotate-bytes", "N", "log_file.log_rotate_bytes"),
+    ("log-rotate-duration", "D", "log_file.log_rotate_duration"),
+    ("log-rotate-max-files", "N", "log_file.log_rotate_max_files"),
+    ("syslog-name", "NAME", "syslog.name"),
+];
+
+const ENVCONSUL: Keyed = &[
+    ("pristine", "", "pristine"),
+    ("sanitize", "", "sanitize"),
+    ("upcase", "", "upcase"),
+    ("vault-namespace", "NAME", "vault.namespace"),
+    ("vault-k8s-auth-role-name", "ROLE", "vault.k8s_auth_role_name"),
+    ("vault-k8s-service-account-token", "TOKEN", "vault.k8s_service_account_token"),
+    ("vault-k8s-service-account-token-path", "FILE", "vault.k8s_service_account_token_path"),
+    ("vault-k8s-service-mount-path", "PATH", "vault.k8s_service_mount_path"),
+    // The names of its early releases, which it still takes.
+    ("consul", "ADDR", "consul.address"),
+    ("token", "TOKEN", "consul.token"),
+    ("auth", "USER[:PASSWORD]", "consul.auth"),
+    ("retry", "D", RETRY_KEYS),
+    ("splay", "D", "exec.splay"),
+    ("timeout", "D", "exec.kill_timeout"),
+    ("ssl", "", "consul.ssl.enabled vault.ssl.enabled"),
+    ("ssl-verify", "", "consul.ssl.verify vault.ssl.verify"),
+    ("ssl-ca-cert", "FILE", "consul.ssl.ca_cert vault.ssl.ca_cert"),
+    ("ssl-cert", "FILE", "consul.ssl.cert vault.ssl.cert"),
+];
+
+pub const RETRY_KEYS: &str =
+    "consul.retry.backoff consul.retry.max_backoff vault.retry.backoff vault.retry.max_backoff";
+
+/// The tool's own flags.
+pub fn own(mode: Mode) -> Vec<Flag> {
+    let (named, keyed) = match mode {
+        Mode::Envconsul => (NAMED_IN_ENVCONSUL, ENVCONSUL),
+        _ => (NAMED_IN_CONSUL_TEMPLATE, CONSUL_TEMPLATE),
+    };
+    let flag = |name: &str, value, keys: &str, help| {
+        let keys = keys.split_whitespace().map(str::to_owned).collect();
+        Flag { name: name.to_owned(), value, keys, help, negative: false }
+    };
+    let named = named.iter().chain(NAMED_IN_BOTH).map(|(name, value, help)| flag(name, *value, "", *help));
+    let keyed = BOTH.iter().chain(keyed).map(|(name, value, keys)| flag(name, *value, keys, ""));
+    let of_servers = ["consul", "vault"].into_iter().flat_map(|server| {
+        let each = EACH_SERVER.iter();
+        each.map(move |(name, value, key)| flag(&format!("{server}-{name}"), *value, &format!("{server}.{key}"), ""))
+    });
+    named.chain(keyed).chain(of_servers).collect()
+}
+
+/// The tool's flags, and after them those of becalm's that are not about one template. The first of a name counts.
+pub fn all(mode: Mode) -> Vec<Flag> {
+    let becalms = native::all().filter(|flag| !flag.key.is_empty() && !flag.key.starts_with("template."));
+    let becalms = becalms.map(|flag| Flag {
+        name: flag.name.to_owned(),
+        value: flag.value,
+        keys: vec![flag.key.to_owned()],
+        help: flag.help,
+        negative: flag.is_negative(),
+    });
+    own(mode).into_iter().chain(becalms).collect()
+}

@@ -1,0 +1,175 @@
+//! The command lines of consul-template and envconsul, which follow Go's `flag` package.
+
+pub(super) mod flags;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsString;
+use std::fmt::Write;
+
+use self::flags::Flag;
+use super::load::Layers;
+use super::{Invocation, Refusal};
+use crate::config::tree::{Entry, Origin, Value};
+use crate::config::{Delivery, Mode, Request, hcl, words};
+use crate::model::{Vars, text};
+
+/// The tools' exit statuses.
+pub const BAD_FLAG: u8 = 13;
+pub const BAD_CONFIG: u8 = 15;
+
+/// A whole config in a variable, which lies between the files and the flags.
+const LOCAL_CONFIG: &str = "CT_LOCAL_CONFIG";
+
+/// A flag and its value, which for a switch is `true` or `false`.
+type Given<'a> = (&'a Flag, &'a str);
+
+enum Line<'a> {
+    Help,
+    Version,
+    Flags(Vec<Given<'a>>, &'a [&'a str]),
+}
+
+/// `args` follows the tool's name.
+pub fn parse(mode: Mode, args: &[OsString], env: &Vars) -> Result<Invocation, Refusal> {
+    let bad_flag = |message| Refusal { message, status: BAD_FLAG };
+    let args: Option<Vec<&str>> = args.iter().map(|arg| arg.to_str()).collect();
+    let args = args.ok_or_else(|| bad_flag("an argument is not UTF-8 text".to_owned()))?;
+    let known = flags::all(mode);
+    let layers = match split(&known, &args).map_err(bad_flag)? {
+        Line::Help => return Ok(Invocation::Print(help(mode))),
+        Line::Version => {
+            return Ok(Invocation::Print(format!("{} (becalm {})\n", mode.name(), env!("CARGO_PKG_VERSION"))));
+        }
+        Line::Flags(given, rest) => layers(mode, &given, rest, env).map_err(bad_flag)?,
+    };
+    Ok(if layers.request.check_only { Invocation::Check(layers.load()?) } else { Invocation::Run(layers.load()?) })
+}
+
+/// A flag has one dash or two. Its value follows `=` or is the next word, but a switch takes one only after `=`.
+/// The flags end at `--`, or at the first word that is not one.
+fn split<'a>(known: &'a [Flag], mut args: &'a [&'a str]) -> Result<Line<'a>, String> {
+    let mut given = Vec::new();
+    while let [word, rest @ ..] = args {
+        let Some(body) = word.strip_prefix('-').filter(|body| !body.is_empty()) else { break };
+        args = rest;
+        if body == "-" {
+            break;
+        }
+        let body = body.strip_prefix('-').unwrap_or(body);
+        let (name, attached) = body.split_once('=').map_or((body, None), |(name, value)| (name, Some(value)));
+        match name {
+            "h" | "help" => return Ok(Line::Help),
+            "v" | "version" => return Ok(Line::Version),
+            _ => {}
+        }
+        let flag = known.iter().find(|flag| flag.name == name).ok_or_else(|| {
+            let near = text::nearest(name, known.iter().map(|flag| flag.name.as_str()));
+            format!(
+                "unknown flag -{name}; {}",
+                near.map_or("see -help".to_owned(), |near| format!("did you mean -{near}?"))
+            )
+        })?;
+        let value = match (attached, args) {
+            _ if flag.value.is_empty() => {
+                let on = attached.map_or(Ok(true), words::switch).map_err(|cause| format!("-{name}: {cause}"))?;
+                if on != flag.negative { "true" } else { "false" }
+            }
+            (Some(value), _) => value,
+            (None, [value, rest @ ..]) => {
+                args = rest;
+                value
+            }
+            (None, []) => return Err(format!("-{name} needs a value: {}", flag.value)),
+        };
+        given.push((flag, value));
+    }
+    Ok(Line::Flags(given, args))
+}
+
+fn layers(mode: Mode, given: &[Given], rest: &[&str], env: &Vars) -> Result<Layers, String> {
+    let mut request = Request::new(mode, env);
+    let mut entries = match env.get(LOCAL_CONFIG).filter(|_| mode == Mode::ConsulTemplate) {
+        Some(text) => hcl::parse(LOCAL_CONFIG, text)?,
+        None => Vec::new(),
+    };
+    let last = |name: &str| given.iter().rev().find(|(flag, _)| flag.name == name).map(|(_, value)| *value);
+    for &(flag, value) in given {
+        let origin = Origin::Flag(format!("-{}", flag.name));
+        let entry = |key: &str, text: &str| Entry::nested(key, Value::Text(text.to_owned()), origin.clone());
+        let block = |key: &str, body| Entry::nested(key, Value::Block(body), origin.clone());
+        match flag.name.as_str() {
+            "config" => request.config_paths.push(value.into()),
+            "dry" => request.delivery = if value == "true" { Delivery::Dry } else { Delivery::Write },
+            "parse-only" => request.check_only = value == "true",
+            "exec" => entries.extend([entry("exec.command", value), entry("exec.enabled", "true")]),
+            "template" if value.split(':').next().is_none_or(|source| source.trim().is_empty()) => {
+                return Err(format!("{origin} needs a value: {}", flag.value));
+            }
+            "template" => {
+                let parts = ["source", "destination", "command"].into_iter().zip(value.splitn(3, ':'));
+                entries.push(block("template", parts.map(|(key, text)| entry(key, text)).collect()));
+            }
+            name @ ("prefix" | "secret") => {
+                let path = entry("path", value.strip_prefix('/').filter(|path| !path.is_empty()).unwrap_or(value));
+                let no_prefix = last("no-prefix").map(|on| entry("no_prefix", on));
+                entries.push(block(name, [path].into_iter().chain(no_prefix).collect()));
+            }
+            "service-query" => entries.push(block("service", vec![entry("query", value)])),
+            name if name.starts_with("service-format-") => match entries.iter_mut().rev().find(|e| e.is("service")) {
+                Some(Entry { value: Value::Block(body), .. }) => {
+                    body.push(entry(&name.replace("service-format-", "format_"), value));
+                }
+                _ => return Err(format!("{origin} must follow the -service-query that it is for")),
+            },
+            _ => entries.extend(flag.keys.iter().map(|key| entry(key, value))),
+        }
+    }
+    if !rest.is_empty() {
+        if mode == Mode::ConsulTemplate || last("exec").is_some() {
+            let after = given.last().map_or_else(String::new, |(flag, _)| format!(" after -{}", flag.name));
+            return Err(format!(
+                "the word{after} belongs to no flag: a switch takes its value after =, and the task goes in -exec, quoted"
+            ));
+        }
+        // envconsul makes one line of the words, for the shell to split again.
+        let origin = Origin::Flag("the command".to_owned());
+        entries.push(Entry::nested("exec.command", Value::Text(rest.join(" ")), origin.clone()));
+        entries.push(Entry::nested("exec.enabled", Value::Bool(true), origin));
+    }
+    Ok(Layers { request, flags: entries })
+}
+
+/// Moves the top-level keys of the tools' early releases to where they are today.
+pub fn modernize(mode: Mode, entry: Entry) -> Vec<Entry> {
+    let keys = match entry.key.to_ascii_lowercase().as_str() {
+        "consul" if matches!(entry.value, Value::Text(_)) => "consul.address",
+        _ if mode != Mode::Envconsul => return vec![entry],
+        "auth" => "consul.auth",
+        "token" => "consul.token",
+        "retry" => flags::RETRY_KEYS,
+        "ssl" => "consul.ssl vault.ssl",
+        "splay" => "exec.splay",
+        "timeout" => "exec.kill_timeout",
+        _ => return vec![entry],
+    };
+    keys.split(' ').map(|key| Entry::nested(key, entry.value.clone(), entry.origin.clone())).collect()
+}
+
+fn help(mode: Mode) -> String {
+    let name = mode.name();
+    let (operands, example) = match mode {
+        Mode::Envconsul => (" COMMAND [ARG...]", "-upcase -sanitize -prefix shop/config ./server"),
+        _ => ("", "-template 'nginx.ctmpl:/etc/nginx/nginx.conf:nginx -s reload'"),
+    };
+    let mut help = format!(
+        "becalm, in place of {name}: the same flags, config files and exit statuses.\n\n\
+         Usage: becalm {name} [FLAG...]{operands}\n\nExample:\n  becalm {name} {example}\n\nFlags:\n"
+    );
+    for Flag { name, value, keys, help: about, .. } in flags::own(mode) {
+        let usage = format!("-{name}{}{value}", if value.is_empty() { "" } else { "=" });
+        let about = if keys.is_empty() { about.to_owned() } else { format!("Sets {}", keys.join(", ")) };
+        let _ = writeln!(help, "  {usage:<45}  {about}");
+    }
+    help + "\nbecalm's own flags work here too, such as -no-damping and -listen: see `becalm run --help`.\n"
+}
