@@ -16,13 +16,13 @@ pub struct Access {
     mode: Option<u32>,
     user: Option<u32>,
     group: Option<u32>,
-    /// A new file is for its owner alone.
-    private: bool,
+    /// For a new file, when `mode` is unset.
+    new_mode: u32,
 }
 
 impl Access {
     /// Looks up the user and the group, each a name or a number. `path` is for messages.
-    pub fn new(path: &Path, mode: Option<u32>, owner: [Option<&str>; 2], private: bool) -> Result<Self, Error> {
+    pub fn new(path: &Path, mode: Option<u32>, owner: [Option<&str>; 2], new_mode: u32) -> Result<Self, Error> {
         let id = |name: Option<&str>, kind: &str, find: fn(&str) -> Option<u32>| {
             let Some(name) = name.map(str::trim).filter(|name| !name.is_empty()) else { return Ok(None) };
             let unknown = || Error::new("set the owner of", path, format!("there is no {kind} \"{name}\""));
@@ -32,7 +32,7 @@ impl Access {
             mode: mode.map(|mode| mode & MODE_BITS),
             user: id(owner[0], "user", |name| Some(User::from_name(name).ok()??.uid.as_raw()))?,
             group: id(owner[1], "group", |name| Some(Group::from_name(name).ok()??.gid.as_raw()))?,
-            private,
+            new_mode,
         })
     }
 
@@ -59,8 +59,7 @@ impl Access {
                 tracing::warn!("{}; it gets becalm's own", Error::new(part, path, cause));
             }
         }
-        let usual = if self.private { 0o600 } else { 0o644 };
-        let mode = self.mode.or(old.map(|old| old.mode() & MODE_BITS)).unwrap_or(usual);
+        let mode = self.mode.or(old.map(|old| old.mode() & MODE_BITS)).unwrap_or(self.new_mode);
         // After the owner, whose change clears the set-id bits.
         if mode != now.mode() & MODE_BITS || user.or(group).is_some() {
             file.set_permissions(Permissions::from_mode(mode)).doing("set the mode of", path)?;

@@ -101,12 +101,12 @@ impl Stager {
             self.stream(path, &output.bytes);
             return Ok(());
         }
-        let private = template.env.is_some() || output.secret;
+        let new_mode = to.new_mode.unwrap_or(usual_mode(template.env.is_some() || output.secret));
         let wanted = Wanted {
             path: &path,
             checked_as: Some(to.path.clone()),
             bytes: &output.bytes,
-            access: Access::new(&to.path, to.mode, [to.user.as_deref(), to.group.as_deref()], private)?,
+            access: Access::new(&to.path, to.mode, [to.user.as_deref(), to.group.as_deref()], new_mode)?,
             naming: Naming::File,
             in_place: to.in_place,
             backup: to.backup,
@@ -132,7 +132,7 @@ impl Stager {
         if destinations.contains(path) {
             return Err(Error::new("write", path, "a template asks for it, but it is also a destination"));
         }
-        let access = Access::new(path, file.mode, [file.user.as_deref(), file.group.as_deref()], secret)?;
+        let access = Access::new(path, file.mode, [file.user.as_deref(), file.group.as_deref()], usual_mode(secret))?;
         self.folder(place::folder_of(path), true)?;
         if file.append && examine(path)?.is_some() {
             if !is_appended(path, bytes) {
@@ -260,6 +260,10 @@ impl Stager {
             Err(Error::new("write in", folder, "there is no such folder"))
         }
     }
+}
+
+fn usual_mode(private: bool) -> u32 {
+    if private { 0o600 } else { 0o644 }
 }
 
 /// The regular file at `path`, if there is anything there.
