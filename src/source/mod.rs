@@ -4,6 +4,7 @@ mod backoff;
 mod budget;
 pub mod consul;
 mod cursor;
+pub mod data;
 pub mod file;
 mod http;
 pub mod nomad;

@@ -10,7 +10,7 @@ mod wire;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -21,7 +21,7 @@ pub(super) use read::{Reading, read};
 use verdict::Verdict;
 use wire::Wire;
 
-use super::Sink;
+use super::{Sink, lock};
 use crate::config::Config;
 use crate::model::{Answer, Update, WatchId};
 
@@ -119,8 +119,4 @@ async fn wait(bell: &Notify, deadline: Option<Instant>) {
         Some(deadline) => drop(tokio::time::timeout_at(deadline, bell.notified()).await),
         None => bell.notified().await,
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,0 +1,127 @@
+//! `--data`: a watched JSON or YAML file that answers in place of the servers.
+
+mod json;
+mod load;
+mod print;
+mod sections;
+mod snapshot;
+mod store;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod write;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::JoinHandle;
+
+pub use snapshot::snapshot;
+use store::Store;
+
+use super::file::{self, Files, Reading};
+use super::{Sink, lock};
+use crate::config::Config;
+use crate::model::{Answer, Query, Update, WatchId};
+
+/// Answers every Consul, Nomad and Vault query.
+pub struct Data {
+    state: Arc<Mutex<State>>,
+    task: JoinHandle<()>,
+    _file: Files,
+}
+
+struct State {
+    store: Store,
+    /// Each with what it was last sent.
+    watches: BTreeMap<WatchId, (Query, Update)>,
+    sink: Sink,
+}
+
+impl Data {
+    pub fn new(config: &Config, sink: Sink) -> Result<Self, String> {
+        let path = config.data.clone().ok_or("there is no data file; name one with --data")?;
+        let bytes = match file::read(&path) {
+            Reading::Text(bytes) => bytes,
+            Reading::Absent => return Err(missing(&path)),
+            Reading::Fault(cause) => return Err(unreadable(&path, &cause)),
+        };
+        let state = Arc::new(Mutex::new(State { store: load::load(&path, &bytes)?, watches: BTreeMap::new(), sink }));
+        let (file_sink, edits) = Sink::channel();
+        let mut file = Files::new(config, file_sink)?;
+        file.watch(WatchId(0), path.clone());
+        Ok(Self { task: tokio::spawn(follow(path, bytes, edits, state.clone())), state, _file: file })
+    }
+
+    pub fn watch(&mut self, id: WatchId, query: Query) {
+        let mut state = lock(&self.state);
+        let update = state.store.update(&query);
+        state.sink.send(id, update.clone());
+        state.watches.insert(id, (query, update));
+    }
+
+    pub fn unwatch(&mut self, id: WatchId) {
+        lock(&self.state).watches.remove(&id);
+    }
+}
+
+impl Drop for Data {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl State {
+    fn replace(&mut self, store: Store) {
+        self.store = store;
+        for (id, (query, last)) in &mut self.watches {
+            let update = self.store.update(query);
+            if update != *last {
+                self.sink.send(*id, update.clone());
+                *last = update;
+            }
+        }
+    }
+}
+
+async fn follow(
+    path: PathBuf,
+    mut good: Bytes,
+    mut edits: UnboundedReceiver<(WatchId, Update)>,
+    state: Arc<Mutex<State>>,
+) {
+    let mut reported = None;
+    while let Some((_, edit)) = edits.recv().await {
+        let outcome = match edit {
+            Update::Answer(Answer::Text(bytes)) if bytes == good => Ok(()),
+            Update::Answer(Answer::Text(bytes)) => {
+                let (path, text) = (path.clone(), bytes.clone());
+                let Ok(loaded) = tokio::task::spawn_blocking(move || load::load(&path, &text)).await else { return };
+                loaded.map(|store| {
+                    good = bytes;
+                    lock(&state).replace(store);
+                })
+            }
+            Update::Refused(cause) => Err(unreadable(&path, &cause)),
+            _ => Err(missing(&path)),
+        };
+        match &outcome {
+            Ok(()) if reported.is_some() => tracing::info!("the data file {} is good again", path.display()),
+            Err(fault) if reported.as_ref() != Some(fault) => tracing::warn!("keeping the last good data: {fault}"),
+            _ => {}
+        }
+        reported = outcome.err();
+    }
+}
+
+fn missing(path: &Path) -> String {
+    format!("{}: no such data file", path.display())
+}
+
+fn unreadable(path: &Path, cause: &str) -> String {
+    format!("{}: cannot read the data file: {cause}", path.display())
+}
