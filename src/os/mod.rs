@@ -5,3 +5,4 @@ pub mod host;
 pub mod process;
 pub mod service;
 pub mod signals;
+pub mod state;

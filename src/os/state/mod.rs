@@ -1,0 +1,115 @@
+//! `--state-dir`: the last known answers and the generation counters, for a start while a server is down.
+//! Everything here blocks.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::files::{self, Claim, Doing, Error};
+use crate::config::State;
+use crate::model::{Answer, Query, Server};
+
+const VERSION: u64 = 1;
+const FILE: &str = "state.json";
+const MAX_SIZE: u64 = 1 << 30;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Saved {
+    /// By the queries that the sources were asked.
+    pub answers: Vec<(Query, Answer)>,
+    pub saved_at: Timestamp,
+    /// The newest generation of each target, by the target's name.
+    pub generations: BTreeMap<String, u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Form {
+    version: u64,
+    saved_at: String,
+    generations: BTreeMap<String, u64>,
+    answers: Vec<(Query, Answer)>,
+}
+
+/// All that is read of a file before its version is known.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+/// Creates the folder, refuses one that another becalm uses, and clears what a crash left in it.
+pub fn claim(state: &State) -> Result<Claim, Error> {
+    files::claim_file(&prepare(state)?)
+}
+
+/// `None` if nothing was saved, or if the file was damaged and has been set aside.
+pub fn load(state: &State) -> Result<Option<Saved>, Error> {
+    let path = state.folder.join(FILE);
+    let found = match fs::metadata(&path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+        found => found.doing("read", &path)?,
+    };
+    // Its content becomes the task's environment.
+    if ![0, nix::unistd::geteuid().as_raw()].contains(&found.uid()) {
+        return Err(Error::new("use", &path, "it belongs to another user"));
+    }
+    let bytes =
+        if found.is_file() && found.len() <= MAX_SIZE { fs::read(&path).doing("read", &path)? } else { Vec::new() };
+    if let Ok(Versioned { version }) = serde_json::from_slice(&bytes)
+        && version > VERSION
+    {
+        let cause = format!("a newer becalm wrote it, in version {version} of the format; this one reads {VERSION}");
+        return Err(Error::new("use", &path, cause));
+    }
+    let saved = serde_json::from_slice(&bytes).ok().and_then(|Form { saved_at, generations, mut answers, .. }| {
+        answers.retain(|(query, _)| is_kept(state, query));
+        Some(Saved { answers, saved_at: saved_at.parse().ok()?, generations })
+    });
+    if saved.is_none() {
+        set_aside(&path);
+    }
+    Ok(saved)
+}
+
+/// Replaces what was saved, atomically and durably.
+pub fn save(state: &State, saved: &Saved) -> Result<(), Error> {
+    let path = prepare(state)?;
+    let mut answers: Vec<_> = saved.answers.iter().filter(|(query, _)| is_kept(state, query)).cloned().collect();
+    answers.sort_by(|(a, _), (b, _)| a.cmp(b));
+    let (saved_at, generations) = (saved.saved_at.to_string(), saved.generations.clone());
+    let bytes = serde_json::to_vec(&Form { version: VERSION, saved_at, generations, answers }).doing("write", &path)?;
+    files::replace_private(&path, &bytes)?;
+    files::sync_folder(&state.folder)
+}
+
+/// A secret query is left out whole, as the arguments of a write are secret too. Local files need no copy.
+fn is_kept(state: &State, query: &Query) -> bool {
+    query.server() != Server::Local && (state.with_secrets || !query.is_secret())
+}
+
+/// Returns the file's path, in a folder that exists.
+fn prepare(state: &State) -> Result<PathBuf, Error> {
+    let folder = files::resolve(&state.folder);
+    let mut created = Vec::new();
+    files::create_folders(folder.parent().unwrap_or(&folder), 0o755, &mut created)?;
+    files::create_folders(&folder, 0o700, &mut created)?;
+    created.iter().filter_map(|folder| folder.parent()).try_for_each(files::sync_folder)?;
+    Ok(folder.join(FILE))
+}
+
+fn set_aside(path: &Path) {
+    let aside = path.with_added_extension("damaged");
+    match fs::rename(path, &aside).doing("move", path) {
+        Ok(()) => {
+            tracing::warn!("{} is damaged; it is now {}, and becalm starts afresh", path.display(), aside.display())
+        }
+        Err(error) => tracing::warn!("{} is damaged, so becalm starts afresh; {error}", path.display()),
+    }
+}
