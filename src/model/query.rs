@@ -16,6 +16,11 @@ pub enum Query {
     Vault(vault::Query),
     /// A local file: a template, an include, or one read by `file()`. Answered by `Text` or `Absent`.
     File(PathBuf),
+    /// Like `File`, but refused while the path, with its links followed, leads out of the folder `sandbox`.
+    SandboxedFile {
+        path: PathBuf,
+        sandbox: PathBuf,
+    },
     /// What a program prints, given these arguments. Answered by `Text`.
     Plugin {
         program: String,
@@ -38,7 +43,7 @@ impl Query {
             Self::Consul(_) => Server::Consul,
             Self::Nomad(_) => Server::Nomad,
             Self::Vault(_) => Server::Vault,
-            Self::File(_) | Self::Plugin { .. } => Server::Local,
+            Self::File(_) | Self::SandboxedFile { .. } | Self::Plugin { .. } => Server::Local,
         }
     }
 
@@ -73,7 +78,7 @@ impl Query {
             Self::Consul(query) => matches!(query.item, consul::Item::ConnectLeaf { .. }),
             Self::Nomad(query) => matches!(query.item, nomad::Item::Variable { .. }),
             Self::Vault(query) => !matches!(query, vault::Query::List { .. }),
-            Self::File(_) | Self::Plugin { .. } => false,
+            Self::File(_) | Self::SandboxedFile { .. } | Self::Plugin { .. } => false,
         }
     }
 }
@@ -84,7 +89,7 @@ impl fmt::Display for Query {
             Self::Consul(query) => query.fmt(f),
             Self::Nomad(query) => query.fmt(f),
             Self::Vault(query) => query.fmt(f),
-            Self::File(path) => write!(f, "file {}", path.display()),
+            Self::File(path) | Self::SandboxedFile { path, .. } => write!(f, "file {}", path.display()),
             // The arguments may hold anything that the template has read.
             Self::Plugin { program, .. } => write!(f, "plugin {program}"),
         }

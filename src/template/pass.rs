@@ -128,6 +128,10 @@ impl Pass {
         !self.waits.is_empty()
     }
 
+    pub fn has_read_secret(&self) -> bool {
+        self.secret
+    }
+
     pub(super) fn finish(mut self, result: Result<Output, Error>) -> Rendered {
         let outcome = match result {
             _ if self.is_waiting() => {
