@@ -1,20 +1,103 @@
-//! Go templates.
+//! Go templates: the language of Go's `text/template`, with consul-template's functions.
+//!
+//! `syntax` compiles the text once, and `run` walks the result. `value` has Go's types and `format` prints them.
+//! `functions` is the table of what a template can call; `data` gives the model's answers their Go shapes, and
+//! `codec` reads and writes JSON, YAML and TOML.
+
+mod codec;
+mod data;
+mod fault;
+mod format;
+mod functions;
+mod inspect;
+mod limits;
+mod run;
+mod syntax;
+mod time;
+mod value;
+
+use std::mem;
+
+use fault::{Fault, Result};
+use functions::{Args, Function, Regexes};
+use run::Context;
+use value::{Key, List, Map, Object, Str, Value};
 
 use super::{Error, Inspection, Output, Pass};
-use crate::config;
+use crate::config::{self, GoOptions};
+use crate::model::text;
 
-pub struct Program(String);
+pub struct Program {
+    source: Source,
+    options: GoOptions,
+    tree: syntax::Tree,
+    regexes: Regexes,
+    /// The size of the last output, which the next is likely to have too.
+    last_size: usize,
+}
 
 impl Program {
-    pub fn compile(spec: &config::Template, _text: &[u8]) -> Result<Self, Error> {
-        Ok(Self(spec.name()))
+    pub fn compile(spec: &config::Template, text: &[u8]) -> Result<Self, Error> {
+        let source = Source { name: spec.name(), text: text.into() };
+        let dialect = syntax::Dialect { options: &spec.go, functions: &functions::LIBRARY };
+        let tree = syntax::parse(text, dialect).map_err(|fault| source.mistake(fault))?;
+        Ok(Self { source, options: spec.go.clone(), tree, regexes: Regexes::default(), last_size: 0 })
     }
 
     pub fn inspect(&self) -> Inspection {
-        Inspection::default()
+        inspect::inspect(self)
     }
 
-    pub fn render(&mut self, _pass: &mut Pass) -> Result<Output, Error> {
-        Err(Error::mistake(&self.0, "Go templates are not supported"))
+    pub fn render(&mut self, pass: &mut Pass) -> Result<Output, Error> {
+        let mut context = Context::new(&self.tree, &self.options, &mut self.regexes, pass);
+        context.out.reserve(self.last_size + self.last_size / 64);
+        let result = context.run();
+        let (mut out, side_files) = (mem::take(&mut context.out), mem::take(&mut context.side_files));
+        let debug_text = mem::take(&mut context.debug_text);
+        drop(context);
+        if !debug_text.is_empty() && !pass.is_waiting() {
+            self.log(&debug_text, pass.has_read_secret());
+        }
+        Map::break_cycles();
+        result.map_err(|fault| self.source.error(fault))?;
+        self.last_size = out.len();
+        // The output is kept for long, so it should not hold the room that it grew in.
+        out.shrink_to(out.len() + out.len() / 16);
+        Ok(Output { side_files, ..Output::text(out) })
+    }
+
+    fn log(&self, debug_text: &[u8], secret: bool) {
+        let name = &self.source.name;
+        if secret {
+            return tracing::info!("{name}: debugging output withheld, as the template reads a secret");
+        }
+        String::from_utf8_lossy(debug_text).lines().for_each(|line| tracing::info!("{name}: {line}"));
+    }
+}
+
+/// A template's text, kept to show where a fault is.
+struct Source {
+    name: String,
+    text: Box<[u8]>,
+}
+
+impl Source {
+    fn mistake(&self, mut fault: Fault) -> Error {
+        fault.0.mistake = true;
+        self.error(fault)
+    }
+
+    fn error(&self, Fault(fault): Fault) -> Error {
+        let new = if fault.mistake { Error::mistake } else { Error::at_run_time };
+        let mut error = new(self.name.as_str(), fault.cause);
+        if let Some(at) = fault.at {
+            let before = String::from_utf8_lossy(&self.text[..at]);
+            let (line, column) = text::position(&before, before.len());
+            error = error.at(&String::from_utf8_lossy(&self.text), line, column);
+        }
+        match fault.detail {
+            Some(detail) => error.with_detail(detail),
+            None => error,
+        }
     }
 }

@@ -1,0 +1,146 @@
+//! Regular expressions, in Go's syntax.
+
+use foldhash::HashMap;
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::{Args, Function};
+use crate::template::go::limits::check_bytes;
+use crate::template::go::{Context, Fault, Result, Str, Value};
+
+pub const FUNCTIONS: &[Function] = &[
+    Function::new("regexMatch", 2, |context, args| Ok(context.regex(args.str(0)?)?.is_match(args.str(1)?).into())),
+    Function::new("regexReplaceAll", 3, replace_all),
+];
+
+const MAX_KEPT: usize = 64;
+const MAX_PATTERN: usize = 256 << 10;
+/// About what compiling a small pattern costs.
+const STEPS_TO_COMPILE: usize = 500;
+
+/// The patterns that a template has compiled, kept from one render to the next.
+#[derive(Default)]
+pub struct Regexes(HashMap<Box<[u8]>, Regex>);
+
+impl Context<'_> {
+    pub fn regex(&mut self, pattern: &Str) -> Result<&Regex> {
+        if !self.regexes.0.contains_key(&**pattern) {
+            self.spend(STEPS_TO_COMPILE + 10 * pattern.len())?;
+            if self.regexes.0.len() >= MAX_KEPT {
+                self.regexes.0.clear();
+            }
+            self.regexes.0.insert((**pattern).into(), compile(pattern)?);
+        }
+        Ok(&self.regexes.0[&**pattern])
+    }
+}
+
+fn compile(pattern: &Str) -> Result<Regex> {
+    if pattern.len() > MAX_PATTERN {
+        return Err(Fault::new("the regular expression is longer than 256 KiB"));
+    }
+    RegexBuilder::new(&translate(&pattern.text())).octal(true).build().map_err(|error| {
+        let error = error.to_string();
+        let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        Fault::new("this is not a valid regular expression").detail(format_args!("{reason} in {pattern:?}"))
+    })
+}
+
+/// Rewrites what Go and the regex crate read differently: Go's `\d`, `\s`, `\w` and `\b` are ASCII, its classes have
+/// no nesting or operators, a brace that is no repetition is a brace, and it has `\Q...\E`.
+fn translate(pattern: &str) -> String {
+    let (mut out, mut rest) = (String::with_capacity(pattern.len()), pattern);
+    let mut in_class = false;
+    while let Some(c) = rest.chars().next() {
+        rest = &rest[c.len_utf8()..];
+        let through = |end: &str| rest.get(..rest.floor_char_boundary(40))?.find(end).map(|at| at + end.len());
+        let copied = match c {
+            '\\' => {
+                rest = translate_escape(rest, &mut out);
+                continue;
+            }
+            '[' if in_class => through(":]").filter(|_| rest.starts_with(':')),
+            '[' => {
+                in_class = true;
+                let negation = usize::from(rest.starts_with('^'));
+                Some(negation + usize::from(rest[negation..].starts_with(']')))
+            }
+            ']' => std::mem::take(&mut in_class).then_some(0),
+            '&' | '~' if in_class => None,
+            '-' if in_class && (out.ends_with(['-', '[']) || rest.starts_with(']')) => None,
+            '-' if in_class && out.ends_with(']') => None,
+            '{' if !in_class => through("}").filter(|end| is_repetition(&rest[..end - 1])),
+            '}' => None,
+            _ => Some(0),
+        };
+        if copied.is_none() {
+            out.push('\\');
+        }
+        out.push(c);
+        let (taken, after) = rest.split_at(copied.unwrap_or(0));
+        out.push_str(taken);
+        rest = after;
+    }
+    out
+}
+
+fn is_repetition(inside: &str) -> bool {
+    let (least, most) = inside.split_once(',').unwrap_or((inside, ""));
+    !least.is_empty() && least.bytes().chain(most.bytes()).all(|byte| byte.is_ascii_digit())
+}
+
+/// Translates what follows a backslash, and gives the rest.
+fn translate_escape<'a>(escaped: &'a str, out: &mut String) -> &'a str {
+    let mut chars = escaped.chars();
+    let (first, rest) = (chars.next(), chars.as_str());
+    out.push_str(match first {
+        Some('d') => "[0-9]",
+        Some('D') => "[^0-9]",
+        Some('s') => r"[\t\n\f\r ]",
+        Some('S') => r"[^\t\n\f\r ]",
+        Some('w') => "[0-9A-Za-z_]",
+        Some('W') => "[^0-9A-Za-z_]",
+        Some('b') => r"(?-u:\b)",
+        Some('B') => r"(?-u:\B)",
+        Some('<') => "<",
+        Some('>') => ">",
+        Some('Q') => {
+            let (literal, after) = rest.split_once(r"\E").unwrap_or((rest, ""));
+            out.push_str(&regex::escape(literal));
+            return after;
+        }
+        // A backreference, which neither has. It must not pass for an octal code.
+        Some('1'..='7') if !rest.starts_with(|c: char| c.is_digit(8)) => r"\8",
+        _ => {
+            let braced = matches!(first, Some('p' | 'P' | 'x')) && rest.starts_with('{');
+            let argument = if braced { rest.find('}').map_or(rest.len(), |at| at + 1) } else { 0 };
+            out.push('\\');
+            out.push_str(&escaped[..escaped.len() - rest.len() + argument]);
+            return &rest[argument..];
+        }
+    });
+    rest
+}
+
+fn replace_all(context: &mut Context, args: Args) -> Result<Value> {
+    let (replacement, text) = (args.str(1)?, args.str(2)?);
+    Ok(replace(context.regex(args.str(0)?)?, text, replacement)?.into())
+}
+
+/// Go's `Regexp.ReplaceAllString`: `$1`, `$name` and `${name}` in `replacement` stand for groups.
+pub fn replace(regex: &Regex, text: &[u8], replacement: &[u8]) -> Result<Str> {
+    let references = replacement.iter().filter(|byte| **byte == b'$').count();
+    let (mut out, mut copied) = (Vec::with_capacity(text.len()), 0);
+    for groups in regex.captures_iter(text) {
+        let found = groups.get_match();
+        // Go steps by characters, so it finds no empty match inside one.
+        if found.is_empty() && text.get(found.start()).is_some_and(|byte| byte & 0xc0 == 0x80) {
+            continue;
+        }
+        check_bytes(out.len() + references.saturating_mul(found.len()))?;
+        out.extend_from_slice(&text[copied..found.start()]);
+        groups.expand(replacement, &mut out);
+        copied = found.end();
+    }
+    out.extend_from_slice(&text[copied..]);
+    check_bytes(out.len()).map(|()| out.into())
+}

@@ -1,0 +1,83 @@
+//! The scratchpad: named values that last for one render.
+
+use std::cell::{Cell, RefCell};
+
+use super::{Args, Function};
+use crate::template::go::{Context, Fault, List, Map, Object, Result, Value};
+
+pub const FUNCTIONS: &[Function] =
+    &[Function::new("scratch", 0, |context, _| Ok(Value::Object(context.scratch.clone())))];
+
+pub struct Scratch {
+    values: RefCell<Map>,
+    /// A write may have been skipped for lack of data, so a key that is not in `values` is unknown, not absent.
+    in_doubt: Cell<bool>,
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self { values: RefCell::new(Map::empty()), in_doubt: Cell::new(false) }
+    }
+}
+
+impl Scratch {
+    pub const WRITERS: [&str; 4] = ["Set", "SetX", "MapSet", "MapSetX"];
+
+    /// Makes every key unknown, until it is set again.
+    pub fn doubt(&self) {
+        self.in_doubt.set(true);
+        if !self.values.borrow().is_empty() {
+            self.values.replace(Map::empty());
+        }
+    }
+
+    fn run(&self, method: &str, args: Args) -> Result<Value> {
+        if args[0].is_unknown() {
+            if Self::WRITERS.contains(&method) {
+                self.doubt();
+            }
+            return Ok(Value::Unknown);
+        }
+        let (key, values) = (args.str(0)?, self.values.borrow().clone());
+        let store = |value: Value| {
+            values.insert(key, value);
+            Ok(Value::EMPTY)
+        };
+        match (method, values.get(key).or_else(|| self.in_doubt.get().then_some(Value::Unknown))) {
+            ("Set", _) | ("SetX", None) => store(args[1].clone()),
+            ("SetX", _) => Ok(Value::EMPTY),
+            (_, Some(Value::Unknown)) => Ok(Value::Unknown),
+            ("Key", stored) => Ok(stored.is_some().into()),
+            ("Get", stored) => Ok(stored.unwrap_or_default()),
+            ("MapValues", Some(Value::Map(map))) => {
+                Ok(List::new(map.entries().into_iter().map(|(_, item)| item)).into())
+            }
+            ("MapValues", _) => Ok(List::nil(List::ANY).into()),
+            _ if args.iter().any(Value::is_unknown) => store(Value::Unknown),
+            (_, None) => store(Map::new([(args.str(1)?, args[2].clone())]).into()),
+            (_, Some(Value::Map(map))) => {
+                if method == "MapSet" || map.get(args.str(1)?).is_none() {
+                    map.insert(args.str(1)?, args[2].clone());
+                }
+                Ok(Value::EMPTY)
+            }
+            _ => Err(Fault::new("the key holds something that is not a map").detail(format_args!("{key:?}"))),
+        }
+    }
+}
+
+impl Object for Scratch {
+    fn type_name(&self) -> &'static str {
+        "*template.Scratch"
+    }
+
+    fn call(&self, _: &mut Context, name: &str, args: Args) -> Option<Result<Value>> {
+        let count = match name {
+            "Key" | "Get" | "MapValues" => 1,
+            "Set" | "SetX" => 2,
+            "MapSet" | "MapSetX" => 3,
+            _ => return None,
+        };
+        Some(args.exactly(count).and_then(|args| self.run(name, args)))
+    }
+}

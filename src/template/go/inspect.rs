@@ -1,0 +1,70 @@
+//! What can be told from a template without running it, in every branch.
+
+use super::functions::{Regexes, Trait};
+use super::run::check_shape;
+use super::syntax::{Command, Node, Part, Term, walk};
+use super::{Args, Context, Fault, Function, Program, Value};
+use crate::template::{Inspection, Output, Pass};
+
+/// Placing a mistake reads the whole text, and a longer list helps nobody.
+const MAX_MISTAKES: usize = 100;
+
+pub fn inspect(program: &Program) -> Inspection {
+    let (mut pass, mut regexes) = (Pass::default(), Regexes::default());
+    let mut context = Context::new(&program.tree, &program.options, &mut regexes, &mut pass);
+    let (mut faults, mut computed) = (Vec::new(), Vec::new());
+    let mut visit = |part| match part {
+        Part::Node(Node::Call { at, definition, .. }, _) => {
+            faults.extend(program.tree.definitions[*definition].check(*at).err());
+        }
+        Part::Command(command, before) => {
+            if let Err(fault) = check_shape(command, before.is_some(), before.is_some_and(|before| !before.is_empty()))
+            {
+                faults.push(fault);
+            } else if let Term::Function(function @ Function { special: Trait::Lookup, .. }) = command.head {
+                // With no answers to be had, a lookup only records its query.
+                match written_args(command, before.unwrap_or_default()) {
+                    Some(args) => {
+                        let result = (function.run)(&mut context, Args::new(&args));
+                        faults.extend(result.err().map(|fault| fault.in_call(function.name, command.at)));
+                    }
+                    None => computed.push((command.at, function.name)),
+                }
+            }
+        }
+        _ => {}
+    };
+    for body in program.tree.definitions.iter().filter_map(|definition| definition.body.as_ref()) {
+        walk(&body.nodes, false, &mut visit);
+    }
+
+    faults.sort_by_key(|Fault(fault)| fault.at);
+    let mistakes = faults.into_iter().take(MAX_MISTAKES).map(|fault| program.source.mistake(fault)).collect();
+    computed.sort_unstable();
+    let (mut line, mut counted) = (1, 0);
+    let computed = computed.into_iter().map(|(at, name)| {
+        line += program.source.text[counted..at].iter().filter(|byte| **byte == b'\n').count();
+        counted = at;
+        (name.to_owned(), line)
+    });
+    let mut reads = pass.finish(Ok(Output::default())).reads;
+    let mut seen = foldhash::HashSet::default();
+    reads.retain(|query| seen.insert(query.clone()));
+    Inspection { mistakes, reads, computed: computed.collect() }
+}
+
+/// A call's arguments, if all of them are written out.
+fn written_args(command: &Command, before: &[Command]) -> Option<Vec<Value>> {
+    if !command.fields.is_empty() {
+        return Some(Vec::new());
+    }
+    command.args.iter().chain(before.last()).map(written).collect()
+}
+
+fn written(command: &Command) -> Option<Value> {
+    match &command.head {
+        Term::Literal(literal) => Some(literal.value()),
+        Term::Group(group) if command.fields.is_empty() => written(group.commands.last()?),
+        _ => None,
+    }
+}

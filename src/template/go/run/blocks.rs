@@ -1,0 +1,185 @@
+//! Runs a template's nodes: text, actions, choices, loops and calls.
+
+use std::mem;
+
+use super::Context;
+use crate::template::MAX_OUTPUT;
+use crate::template::go::syntax::{Arm, Loop, Node, Pipeline};
+use crate::template::go::{Fault, Result, Value, format};
+
+/// How a run of nodes ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    Done,
+    Break,
+    Continue,
+    /// A `break` or `continue` may or may not have run, depending on data that has not arrived.
+    Unsure,
+}
+
+impl Context<'_> {
+    pub(super) fn call_template(&mut self, index: usize, dot: Value) -> Result<()> {
+        let Some(body) = &self.tree.definitions[index].body else { return Ok(()) };
+        let size = body.slots * size_of::<Value>();
+        self.step(body.slots)?;
+        self.keep(size)?;
+        let outer = mem::replace(&mut self.frame, self.variables.len());
+        self.variables.resize(self.frame + body.slots, Value::Nil);
+        self.variables[self.frame] = dot.clone();
+        let result = self.block(&body.nodes, &dot);
+        self.variables.truncate(self.frame);
+        self.frame = outer;
+        self.set_aside -= size;
+        result.map(|_| ())
+    }
+
+    fn block(&mut self, nodes: &[Node], dot: &Value) -> Result<Flow> {
+        self.step(1 + nodes.len())?;
+        self.nested(|this| {
+            for node in nodes {
+                let flow = this.node(node, dot)?;
+                if this.out.len() > MAX_OUTPUT {
+                    return Err(Fault::new("the output is larger than 64 MiB"));
+                }
+                if flow != Flow::Done {
+                    return Ok(flow);
+                }
+            }
+            Ok(Flow::Done)
+        })
+    }
+
+    #[inline]
+    fn node(&mut self, node: &Node, dot: &Value) -> Result<Flow> {
+        match node {
+            Node::Text(text) => self.out.extend_from_slice(text),
+            Node::Field { slot, field, pipeline } => {
+                let receiver = slot.map_or(dot, |slot| &self.variables[self.frame + slot]);
+                if !matches!(receiver, Value::Instance(instance) if field.print(instance, &mut self.out)) {
+                    self.action(pipeline, dot)?;
+                }
+            }
+            Node::Action(pipeline) => self.action(pipeline, dot)?,
+            Node::Choice { arms, otherwise } => return self.choice(arms, otherwise, dot),
+            Node::Loop(range) => return self.range(range, dot).map_err(|fault| fault.at(range.over.at)),
+            Node::Call { at, definition, dot: arg } => self.call(*at, *definition, arg.as_ref(), dot)?,
+            Node::Break => return Ok(Flow::Break),
+            Node::Continue => return Ok(Flow::Continue),
+        }
+        Ok(Flow::Done)
+    }
+
+    fn action(&mut self, pipeline: &Pipeline, dot: &Value) -> Result<()> {
+        let value = self.pipeline(pipeline, dot)?;
+        if pipeline.slots.is_empty() {
+            self.gaps += usize::from(value.is_unknown());
+            format::show(&mut self.out, &value).map_err(|fault| fault.at(pipeline.at))?;
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, at: usize, index: usize, arg: Option<&Pipeline>, dot: &Value) -> Result<()> {
+        self.tree.definitions[index].check(at)?;
+        let dot = arg.map_or(Ok(Value::Nil), |arg| self.pipeline(arg, dot))?;
+        self.call_template(index, dot).map_err(|fault| fault.at(at))
+    }
+
+    fn choice(&mut self, arms: &[Arm], otherwise: &[Node], dot: &Value) -> Result<Flow> {
+        for (index, arm) in arms.iter().enumerate() {
+            let value = self.pipeline(&arm.condition, dot)?;
+            if value.is_unknown() {
+                return self.skip_choice(&arms[index..], otherwise);
+            }
+            if value.is_true() {
+                return self.block(&arm.nodes, if arm.sets_dot { &value } else { dot });
+            }
+        }
+        if otherwise.is_empty() { Ok(Flow::Done) } else { self.block(otherwise, dot) }
+    }
+
+    fn range(&mut self, range: &Loop, dot: &Value) -> Result<Flow> {
+        let over = self.pipeline(&range.over, dot)?.plain();
+        let mut turns = Turns { range, count: 0, unsure: false };
+        match &over {
+            Value::Unknown => return self.skip_loop(range),
+            Value::List(items) => {
+                for item in items.iter() {
+                    if !self.turn(&mut turns, None, item)? {
+                        break;
+                    }
+                }
+            }
+            _ => self.range_over_other(&mut turns, &over)?,
+        }
+        if turns.count > 0 {
+            return Ok(Flow::Done);
+        }
+        // As in Go, a break in the else of a range ends that range, and a continue goes to the one around it.
+        self.block(&range.otherwise, dot).map(|flow| if flow == Flow::Break { Flow::Done } else { flow })
+    }
+
+    fn range_over_other(&mut self, turns: &mut Turns, over: &Value) -> Result<()> {
+        match over {
+            Value::Nil => {}
+            Value::Map(map) => {
+                let entries = map.entries();
+                let size = size_of_val(entries.as_slice());
+                self.keep(size)?;
+                for (key, item) in entries {
+                    if !self.turn(turns, Some(key.value()), &item)? {
+                        break;
+                    }
+                }
+                self.set_aside -= size;
+            }
+            Value::Channel(numbers) => {
+                let next = || numbers.borrow_mut().next();
+                while let Some(number) = next()
+                    && self.turn(turns, None, &Value::int64(number))?
+                {}
+            }
+            Value::Int(..) | Value::Uint(..) if turns.range.over.slots.len() > 1 => {
+                return Err(Fault::new("range over a number sets only one variable"));
+            }
+            &Value::Int(count, width) => {
+                let mut numbers = (0..count).map(|number| Value::Int(number, width));
+                while let Some(number) = numbers.next()
+                    && self.turn(turns, None, &number)?
+                {}
+            }
+            &Value::Uint(count, width) => {
+                let mut numbers = (0..count).map(|number| Value::Uint(number, width));
+                while let Some(number) = numbers.next()
+                    && self.turn(turns, None, &number)?
+                {}
+            }
+            _ => return Err(Fault::new(format!("range can't go over a value of type {}", over.type_name()))),
+        }
+        Ok(())
+    }
+
+    /// Runs a loop's body for one item. False if the loop should end.
+    #[inline]
+    fn turn(&mut self, turns: &mut Turns, key: Option<Value>, item: &Value) -> Result<bool> {
+        if let [keys @ .., last] = &turns.range.over.slots[..] {
+            if let [first] = keys {
+                self.variables[self.frame + first] = key.unwrap_or_else(|| turns.count.into());
+            }
+            self.variables[self.frame + last] = item.clone();
+        }
+        turns.count += 1;
+        let flow = self.block(&turns.range.nodes, item)?;
+        // Later turns still run, so that one pass finds all their queries, but nothing that they set is believed.
+        turns.unsure |= flow == Flow::Unsure;
+        if turns.unsure {
+            self.skip_loop(turns.range)?;
+        }
+        Ok(flow != Flow::Break)
+    }
+}
+
+struct Turns<'a> {
+    range: &'a Loop,
+    count: usize,
+    unsure: bool,
+}
