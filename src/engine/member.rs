@@ -39,6 +39,8 @@ pub struct Member {
     pub edited: bool,
     /// Its files must be written again even if its output is the live one.
     pub repair: bool,
+    /// The reason for that is that something else has touched them.
+    pub tampered: bool,
     /// Unset while it can't render, so that the live output stands.
     newest: Option<Made>,
     live: Option<Made>,
@@ -71,6 +73,7 @@ impl Member {
             error: None,
             edited: false,
             repair: false,
+            tampered: false,
             newest: None,
             live: None,
             differs: false,
@@ -107,6 +110,10 @@ impl Member {
 
     pub fn live(&self) -> Option<&Made> {
         self.live.as_ref()
+    }
+
+    pub fn can_render(&self) -> bool {
+        self.newest.is_some()
     }
 
     pub fn differs(&self) -> bool {

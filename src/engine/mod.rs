@@ -131,7 +131,7 @@ impl Engine {
                 }
             }
             Event::Published(id, result) => self.published(id, result),
-            Event::Tampered(id) => self.tampered(id),
+            Event::Tampered(id) => _ = self.members.entry(id).and_modify(|it| (it.repair, it.tampered) = (true, true)),
             Event::Task(id, event) => {
                 self.task.iter_mut().for_each(|task| task.handle(now, id, event.clone(), &mut self.out))
             }
@@ -266,15 +266,6 @@ impl Engine {
         }
         for target in self.targets.iter_mut().filter(|it| changed.iter().any(|id| it.group.members.contains(id))) {
             target.output_changed(self.now, &self.members, &self.config, self.variable_budget, &mut self.out);
-        }
-    }
-
-    fn tampered(&mut self, id: TemplateId) {
-        let Some(member) = self.members.get_mut(&id).filter(|member| !member.repair) else { return };
-        member.repair = true;
-        if let Some(destination) = &member.spec.destination {
-            let path = destination.path.display();
-            self.out.warn(Topic::Commit, format!("{path} was changed or deleted by something else; restoring it"));
         }
     }
 

@@ -225,7 +225,14 @@ impl Target {
         self.torn = false;
         let (mut outputs, mut owed) = (Vec::new(), Vec::new());
         for (part, touched) in commit.parts.into_iter().zip(touched) {
-            let Some(member) = members.get_mut(&part.template).filter(|_| part.differs) else { continue };
+            let Some(member) = members.get_mut(&part.template) else { continue };
+            let was_tampered = std::mem::take(&mut member.tampered) && touched && !part.differs;
+            if let Some(path) = member.spec.destination.as_ref().filter(|_| was_tampered).map(|it| it.path.display()) {
+                out.warn(Topic::Commit, format!("restored {path}, which something else had changed or deleted"));
+            }
+            if !part.differs {
+                continue;
+            }
             let (spec, before) = (Arc::clone(&member.spec), member.live().map(|live| live.output.clone()));
             if spec.command.is_some() && (touched || before.is_some()) {
                 owed.push(Arc::clone(&spec));
@@ -280,7 +287,9 @@ impl Target {
         if self.differs_since.take().is_some() && !undone.is_empty() {
             out.info(Topic::Absorbed, format!("{}: changed back before it settled", cause::abridge(undone, ", ")));
         }
-        self.causes.clear();
+        if self.members(members).all(Member::can_render) {
+            self.causes.clear();
+        }
         self.retry.take_if(|retry| matches!(retry.setback, Setback::Invalid(_)) || retry.at.is_none());
     }
 
@@ -289,6 +298,9 @@ impl Target {
         for id in &self.group.members {
             let Some(member) = members.get_mut(id) else { continue };
             let (differs, repair) = (is_generation && member.differs(), std::mem::take(&mut member.repair));
+            if !member.differs() {
+                member.drop_causes();
+            }
             let made = if differs { member.next() } else { member.live().filter(|_| repair) };
             let Some(made) = made.cloned() else { continue };
             let mut parcel = Parcel { template: *id, spec: Arc::clone(&member.spec), output: made.output.clone() };

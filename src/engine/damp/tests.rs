@@ -1,1 +1,216 @@
-//! x
+use super::*;
+use crate::engine::fixtures::{instance, secs};
+use crate::model::{StatusSet, consul};
+
+/// A damper with the default rules. Instances are written `a` (passing), `a!` (critical) and `a~` (in maintenance).
+struct Scene {
+    damper: Damper,
+    select: Selection,
+    news: Vec<News>,
+}
+
+fn parse(text: &str) -> Instances {
+    let one = |word: &str| match word.split_at(1) {
+        (id, "!") => instance(id, Status::Critical),
+        (id, "~") => instance(id, Status::Maintenance),
+        (id, "?") => instance(id, Status::Warning),
+        (id, _) => instance(id, Status::Passing),
+    };
+    text.split_whitespace().map(one).map(Arc::new).collect()
+}
+
+impl Scene {
+    fn new(text: &str) -> Self {
+        Self::of(Selection::passing(), parse(text), false)
+    }
+
+    fn of(select: Selection, instances: Instances, late: bool) -> Self {
+        let damper =
+            Damper::start(Time::ZERO, &instances, Rules { damping: Damping::default(), select: &select }, late);
+        Self { damper, select, news: Vec::new() }
+    }
+
+    fn at(&mut self, time: f64) -> String {
+        let rules = Rules { damping: Damping::default(), select: &self.select };
+        while let Some(deadline) = self.damper.deadline().filter(|deadline| *deadline <= secs(time)) {
+            self.damper.tick(deadline, rules, &mut self.news);
+        }
+        self.damper.shown().iter().map(|instance| &*instance.id).collect::<Vec<_>>().join(" ")
+    }
+
+    fn give(&mut self, time: f64, instances: Instances, trust: Trust) -> String {
+        self.at(time);
+        let rules = Rules { damping: Damping::default(), select: &self.select };
+        self.damper.update(secs(time), &instances, rules, trust, &mut self.news);
+        self.at(time)
+    }
+
+    fn set(&mut self, time: f64, text: &str) -> String {
+        self.give(time, parse(text), Trust::Full)
+    }
+
+    /// Fails `b` for long enough to be removed, lets it pass at `time`, and tells how long its return takes.
+    fn wait_after_fall(&mut self, time: f64) -> f64 {
+        self.set(time - 3.0, "a b!");
+        self.set(time, "a b");
+        (0..).map(f64::from).find(|wait| self.at(time + wait) == "a b").unwrap()
+    }
+}
+
+#[test]
+fn instances_at_start_show_their_present_health() {
+    assert_eq!(Scene::new("a b! c~ d").at(0.0), "a d");
+}
+
+#[test]
+fn a_failing_instance_that_passes_is_added_at_once() {
+    assert_eq!(Scene::new("a b!").set(1.0, "a b"), "a b");
+    assert_eq!(Scene::new("a b~").set(1.0, "a b"), "a b");
+}
+
+#[test]
+fn an_instance_that_appears_passing_waits_for_rise() {
+    let mut scene = Scene::new("a");
+    assert_eq!(scene.set(1.0, "a b"), "a");
+    assert_eq!(scene.set(2.0, "a b"), "a");
+    assert_eq!(scene.at(2.999), "a");
+    assert_eq!(scene.at(3.0), "a b");
+}
+
+#[test]
+fn a_failing_instance_stays_for_fall() {
+    let mut scene = Scene::new("a b");
+    assert_eq!(scene.set(1.0, "a b!"), "a b");
+    assert_eq!(scene.set(2.0, "a b?"), "a b");
+    assert_eq!(scene.at(2.999), "a b");
+    assert_eq!(scene.at(3.0), "a");
+}
+
+#[test]
+fn a_short_failure_is_not_seen_at_all() {
+    let mut scene = Scene::new("a b");
+    let before = scene.damper.shown().clone();
+    scene.set(1.0, "a b!");
+    assert_eq!(*scene.damper.shown(), before);
+    scene.set(2.9, "a b");
+    assert_eq!(scene.at(100.0), "a b");
+    assert_eq!(
+        scene.news.last(),
+        Some(&News::Absorbed { instance: "b".into(), reason: Reason::Falling(Status::Critical) })
+    );
+}
+
+#[test]
+fn deregistration_and_maintenance_remove_at_once() {
+    assert_eq!(Scene::new("a b").set(1.0, "a"), "a");
+    assert_eq!(Scene::new("a b").set(1.0, "a b~"), "a");
+}
+
+#[test]
+fn the_last_list_is_held_until_hold_ends() {
+    let mut scene = Scene::new("a b");
+    assert_eq!(scene.set(1.0, ""), "a b");
+    assert_eq!(scene.set(30.0, "c!"), "a b");
+    assert_eq!(scene.at(60.999), "a b");
+    assert_eq!(scene.at(61.0), "");
+}
+
+#[test]
+fn the_founding_flap_shows_the_old_instance_and_then_its_successor() {
+    let mut scene = Scene::new("a");
+    let seen = [(1.0, ""), (5.0, "b"), (6.0, "b!"), (12.0, "b")].map(|(time, text)| scene.set(time, text));
+    assert_eq!(seen, ["a", "a", "a", "b"]);
+}
+
+#[test]
+fn each_further_fall_doubles_the_wait_up_to_two_minutes() {
+    let mut scene = Scene::new("a b");
+    let waits = (1..=9).map(|round| scene.wait_after_fall(f64::from(round) * 200.0)).collect::<Vec<_>>();
+    assert_eq!(waits, [0.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 120.0, 120.0]);
+}
+
+#[test]
+fn five_minutes_of_health_clear_the_penalty() {
+    let mut scene = Scene::new("a b");
+    assert_eq!([10.0, 20.0, 322.0, 625.0].map(|time| scene.wait_after_fall(time)), [0.0, 2.0, 4.0, 0.0]);
+}
+
+#[test]
+fn a_flapping_instance_does_not_wait_when_no_other_is_left() {
+    let mut scene = Scene::new("a b");
+    assert_eq!([10.0, 20.0, 30.0].map(|time| scene.wait_after_fall(time)), [0.0, 2.0, 4.0]);
+    scene.set(40.0, "a b!");
+    assert_eq!(scene.set(50.0, "a b"), "a");
+    assert_eq!(scene.set(51.0, "b"), "b");
+}
+
+#[test]
+fn registering_anew_does_not_clear_the_penalty() {
+    let mut scene = Scene::new("a b");
+    assert_eq!([10.0, 20.0, 30.0].map(|time| scene.wait_after_fall(time)), [0.0, 2.0, 4.0]);
+    scene.set(40.0, "a");
+    scene.set(41.0, "a b");
+    assert_eq!([scene.at(44.9), scene.at(45.0)], ["a", "a b"]);
+}
+
+#[test]
+fn a_change_of_address_passes_straight_on_even_while_failing() {
+    let mut scene = Scene::new("a");
+    for (time, port, status) in [(1.0, 1, Status::Passing), (2.0, 2, Status::Critical)] {
+        scene.give(time, [Arc::new(Instance { port, ..instance("a", status) })].into(), Trust::Full);
+        assert_eq!(*scene.damper.shown()[0], Instance { port, ..instance("a", Status::Passing) });
+    }
+}
+
+#[test]
+fn a_tag_selects_at_once_among_instances_with_a_history() {
+    let tagged = |primary: &str| -> Instances {
+        let tags = |id| if id == primary { vec!["primary".to_owned()] } else { Vec::new() };
+        ["a", "b"].map(|id| Arc::new(Instance { tags: tags(id), ..instance(id, Status::Passing) })).into()
+    };
+    let mut scene = Scene::of(Selection { tags: vec!["primary".into()], ..Selection::passing() }, tagged("a"), false);
+    assert_eq!(scene.give(1.0, tagged("nobody"), Trust::Full), "a");
+    assert_eq!(scene.give(2.0, tagged("b"), Trust::Full), "b");
+}
+
+#[test]
+fn only_a_wish_for_healthy_instances_is_damped() {
+    let applies = |statuses: &str| {
+        let select = Selection { tags: Vec::new(), statuses: StatusSet::parse(statuses).unwrap() };
+        Rules { damping: Damping::default(), select: &select }.apply()
+    };
+    assert_eq!(["passing", "passing,warning", "any", "critical"].map(applies), [true, true, false, false]);
+}
+
+#[test]
+fn a_server_that_gets_its_instances_back_one_by_one_causes_no_change() {
+    let mut scene = Scene::new("a b c");
+    assert_eq!(scene.give(1.0, parse("b"), Trust::Shaken), "a b c");
+    assert_eq!(scene.give(2.0, parse("a b"), Trust::Shaken), "a b c");
+    assert_eq!(scene.at(3.0), "a b");
+    assert_eq!(scene.give(9.0, parse("a b c"), Trust::Shaken), "a b c");
+}
+
+#[test]
+fn an_empty_answer_that_was_doubted_is_not_held_again() {
+    assert_eq!(Scene::new("a").give(1.0, parse(""), Trust::Overdue), "");
+}
+
+#[test]
+fn a_new_service_that_was_caught_without_its_check_is_not_held() {
+    let on_a_live_node = |status| -> Instances {
+        let checks = vec![consul::Check { id: "serfHealth".into(), ..Default::default() }];
+        let origin = Origin::Consul(consul::Details { checks, ..Default::default() });
+        [Arc::new(Instance { origin, ..instance("a", status) })].into()
+    };
+    for (late, time, seen) in [(true, 1.0, ""), (true, 2.0, "a"), (false, 1.0, "a")] {
+        let mut scene = Scene::of(Selection::passing(), on_a_live_node(Status::Passing), late);
+        assert_eq!(scene.give(time, on_a_live_node(Status::Critical), Trust::Full), seen);
+    }
+}
+
+#[test]
+fn instances_with_one_id_keep_their_own_histories() {
+    let mut scene = Scene::new("a a!");
+    assert_eq!(scene.set(1.0, "a a"), "a a");
+}

@@ -1,1 +1,7 @@
-//! x
+//! The real engine on a fake clock, in a made-up world of servers, disks and processes.
+
+mod histories;
+mod promises;
+mod reference;
+mod rules;
+mod world;

@@ -1,0 +1,82 @@
+//! One rule a test, in virtual time.
+
+mod applying;
+mod settling;
+mod sources;
+
+use super::world::{Seen, World, template};
+use crate::config::{Config, Task};
+use crate::engine::{Memory, Time};
+use crate::model::Answer;
+
+/// A task with one env template.
+fn wrapper(words: &str) -> Config {
+    Config {
+        templates: vec![template("task.env", words)],
+        task: Some(Task::new(vec!["task".into()])),
+        ..Config::default()
+    }
+}
+
+/// A world in which the keys `x` and `y` are 0, before any time has passed.
+fn world(config: Config) -> World {
+    let mut world = World::new(config, 1, Memory::default());
+    world.pace.exact = true;
+    world.put("k:x", "0");
+    world.put("k:y", "0");
+    world
+}
+
+/// The same, ten seconds on.
+fn started(config: Config) -> World {
+    let mut world = world(config);
+    world.run_for(10.0);
+    world
+}
+
+impl World {
+    fn put(&mut self, word: &str, value: &str) {
+        self.set(word, Answer::Text(value.to_owned().into()));
+    }
+
+    fn put_then(&mut self, word: &str, value: &str, seconds: f64) {
+        self.put(word, value);
+        self.run_for(seconds);
+    }
+
+    /// When each thing of a kind was seen, in seconds.
+    fn times(&self, kind: impl Fn(&Seen) -> bool) -> Vec<f64> {
+        let millis = |time: &Time| time.as_millis() as f64 / 1000.0;
+        self.diary.iter().filter(|(_, seen)| kind(seen)).map(|(time, _)| millis(time)).collect()
+    }
+
+    fn starts(&self) -> Vec<f64> {
+        self.times(|seen| matches!(seen, Seen::Spawned { .. }))
+    }
+
+    fn runs(&self, wanted: &str) -> Vec<f64> {
+        self.times(|seen| matches!(seen, Seen::Run { command, .. } if command == wanted))
+    }
+
+    fn exit(&self) -> Option<u8> {
+        self.diary.iter().find_map(|(_, seen)| if let Seen::Exit(status) = seen { Some(*status) } else { None })
+    }
+
+    /// The value of a variable at each start.
+    fn saw(&self, name: &str) -> Vec<&str> {
+        let starts = self
+            .diary
+            .iter()
+            .filter_map(|(_, seen)| if let Seen::Spawned { vars, .. } = seen { Some(vars) } else { None });
+        starts.map(|vars| &*vars[name]).collect()
+    }
+
+    fn logged(&self, text: &str) -> usize {
+        let has_it = |seen: &Seen| match seen {
+            Seen::Note(note) => note.message.contains(text),
+            Seen::Generation(line) => line.contains(text),
+            _ => false,
+        };
+        self.times(has_it).len()
+    }
+}

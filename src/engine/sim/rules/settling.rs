@@ -1,0 +1,185 @@
+use super::*;
+use crate::config::{Command, OnChange};
+use crate::engine::fixtures::secs;
+use crate::engine::{Event, TemplateId};
+
+fn watcher(templates: &[(&str, &str, Option<&str>)]) -> Config {
+    let with_command = |(name, words, command): &(&str, &str, Option<&str>)| crate::config::Template {
+        command: command.map(Command::shell),
+        on_change: OnChange::Nothing,
+        ..template(name, words)
+    };
+    Config { templates: templates.iter().map(with_command).collect(), ..Config::default() }
+}
+
+fn commits(world: &World) -> Vec<f64> {
+    world.times(|seen| matches!(seen, Seen::Published { .. }))
+}
+
+#[test]
+fn the_first_generation_does_not_wait_and_a_later_one_waits_for_min() {
+    let mut world = started(wrapper("k:x"));
+    world.put_then("k:x", "1", 0.6);
+    world.put_then("k:x", "2", 5.0);
+    assert_eq!((world.starts(), world.saw("x")), (vec![0.0, 11.6], vec!["0", "2"]));
+    assert_eq!(
+        world.logged("generation 2 of task: key x: changed | variables: x changed | files: task.env | action: restart"),
+        1
+    );
+}
+
+#[test]
+fn output_that_never_rests_is_committed_at_max() {
+    let mut world = started(wrapper("k:x"));
+    (1..30).for_each(|value| world.put_then("k:x", &value.to_string(), 0.7));
+    assert_eq!(world.starts(), [0.0, 20.0]);
+}
+
+#[test]
+fn files_with_no_restart_have_the_short_window() {
+    let mut world = started(watcher(&[("a.conf", "k:x", None)]));
+    world.put_then("k:x", "1", 1.0);
+    assert_eq!(commits(&world), [0.0, 10.05]);
+}
+
+#[test]
+fn a_return_to_the_live_output_cancels_the_wait() {
+    let mut world = started(wrapper("k:x"));
+    world.put_then("k:x", "1", 0.9);
+    world.put_then("k:x", "0", 30.0);
+    assert_eq!((commits(&world), world.logged("key x: changed back before it settled")), (vec![0.0], 1));
+}
+
+#[test]
+fn a_stuck_target_holds_up_no_other() {
+    let mut world = started(watcher(&[("a.conf", "k:x", Some("a")), ("b.conf", "k:missing", Some("b"))]));
+    world.put_then("k:x", "1", 1.0);
+    assert_eq!((world.runs("a").len(), world.runs("b").len()), (2, 0));
+    assert_eq!(world.logged("b.conf waits for key missing, which does not exist"), 1);
+}
+
+#[test]
+fn a_file_that_nothing_acts_on_is_written_though_its_neighbour_waits() {
+    let world = started(watcher(&[("a.conf", "k:x", None), ("b.conf", "k:missing", None)]));
+    assert_eq!(world.files.keys().collect::<Vec<_>>(), ["a.conf"]);
+}
+
+#[test]
+fn a_command_waits_for_all_its_files() {
+    let mut world = started(watcher(&[("a.conf", "k:x", Some("c")), ("b.conf", "k:z", Some("c"))]));
+    assert!(world.files.is_empty());
+    world.put_then("k:z", "1", 1.0);
+    assert_eq!(world.runs("c"), [10.0]);
+}
+
+#[test]
+fn templates_that_share_an_issued_secret_change_in_one_generation() {
+    let mut world = world(watcher(&[("cert", "w:pki", Some("c")), ("key", "w:pki", None)]));
+    world.put_then("w:pki", "1", 5.0);
+    world.put_then("w:pki", "2", 5.0);
+    assert_eq!(commits(&world), [0.0, 5.05]);
+}
+
+#[test]
+fn a_broken_template_keeps_its_output_and_is_logged_once() {
+    let mut world = started(wrapper("k:x k:y"));
+    world.put_then("k:x", "bad", 5.0);
+    world.put_then("k:y", "1", 5.0);
+    assert_eq!((world.starts().len(), world.logged("bad value"), &*world.files["task.env"]), (1, 1, "0 0"));
+    world.put_then("k:x", "2", 5.0);
+    assert_eq!(world.saw("y"), ["0", "1"]);
+}
+
+#[test]
+fn there_is_no_generation_without_a_required_variable() {
+    let mut world = world(Config { require: vec!["x".into()], ..wrapper("k:x") });
+    for value in ["", "1", "", "2"] {
+        world.put_then("k:x", value, 20.0);
+    }
+    assert_eq!((world.starts(), world.logged("required x")), (vec![20.0, 61.0], 2));
+}
+
+#[test]
+fn variables_too_large_for_exec_leave_the_task_alone() {
+    let mut world = started(wrapper("k:x k:y"));
+    world.put_then("k:y", &"v".repeat(1000), 20.0);
+    assert_eq!((world.starts().len(), world.logged("the largest is y"), world.logged("vvv")), (1, 1, 0));
+}
+
+#[test]
+fn a_rejected_generation_changes_no_file_and_the_next_good_one_goes_through() {
+    let mut config = wrapper("k:x");
+    config.templates[0].validate = Some(Command::shell("validate"));
+    let mut world = started(config);
+    world.put_then("k:x", "invalid", 1000.0);
+    assert_eq!((commits(&world).len(), world.logged("not valid")), (1, 1));
+    world.put_then("k:x", "1", 5.0);
+    assert_eq!(world.starts(), [0.0, 1011.0]);
+}
+
+#[test]
+fn a_commit_is_retried_until_the_disk_takes_it() {
+    let mut world = started(wrapper("k:x"));
+    world.disk_full = true;
+    world.put_then("k:x", "1", 600.0);
+    assert_eq!((world.starts().len(), world.logged("the disk is full")), (1, 1));
+    world.disk_full = false;
+    world.run_for(5.0);
+    assert_eq!(world.saw("x"), ["0", "1"]);
+}
+
+#[test]
+fn a_destination_that_was_tampered_with_is_restored_with_no_action() {
+    let mut world = started(watcher(&[("a.conf", "k:x", Some("c"))]));
+    world.files.clear();
+    world.send(Event::Tampered(TemplateId(1)));
+    world.run_for(5.0);
+    assert_eq!((&*world.files["a.conf"], world.runs("c").len(), world.logged("restored")), ("0", 1, 1));
+}
+
+#[test]
+fn the_timeout_lists_all_that_is_missing() {
+    let world = started(Config { timeout: Some(secs(5.0)), ..wrapper("k:p k:q") });
+    let missing = "still missing:\ntask.env: key p, which does not exist\ntask.env: key q, which does not exist";
+    assert_eq!((world.exit(), world.logged(missing)), (Some(1), 1));
+}
+
+#[test]
+fn one_render_ends_with_its_command_and_fails_with_it() {
+    for (failing, status) in [(vec![], 0), (vec!["c".to_owned()], 1)] {
+        let mut world = world(Config { once: true, ..watcher(&[("a.conf", "k:x", Some("c"))]) });
+        world.failing = failing;
+        world.run_for(10.0);
+        assert_eq!((world.runs("c").len(), world.exit()), (1, Some(status)));
+    }
+}
+
+#[test]
+fn a_reload_keeps_the_watches_and_the_task_that_did_not_change() {
+    let mut world = started(wrapper("k:x"));
+    let watched = world.watched.clone();
+    let mut config = wrapper("k:x");
+    config.templates[0].splay = Some(secs(1.0));
+    config.templates.extend(watcher(&[("b.conf", "k:x", None)]).templates);
+    world.send(Event::Reconfigured(Box::new(config)));
+    world.run_for(20.0);
+    assert_eq!((&world.watched, world.starts().len(), world.files.len()), (&watched, 1, 2));
+}
+
+#[test]
+fn a_reload_restarts_the_task_only_once_its_new_template_renders() {
+    let mut world = started(wrapper("k:x"));
+    world.send(Event::Reconfigured(Box::new(wrapper("k:x k:z"))));
+    world.run_for(20.0);
+    assert_eq!(world.starts().len(), 1);
+    world.put_then("k:z", "1", 5.0);
+    assert_eq!(world.starts(), [0.0, 31.0]);
+}
+
+#[test]
+fn a_reload_that_changes_the_program_restarts_it() {
+    let mut world = started(wrapper("k:x"));
+    world.send(Event::Reconfigured(Box::new(Config { task: Some(Task::new(vec!["other".into()])), ..wrapper("k:x") })));
+    world.run_for(20.0);
+    assert_eq!((world.starts().len(), world.logged("the config changed")), (2, 1));
+}

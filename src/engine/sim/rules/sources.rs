@@ -1,0 +1,138 @@
+use super::super::world::query;
+use super::*;
+use crate::engine::Event;
+use crate::engine::fixtures::{instance, listing, secs};
+use crate::model::{Listed, Status, Update};
+
+fn passing(ids: &[&str]) -> Answer {
+    listing(ids.iter().map(|id| instance(id, Status::Passing)))
+}
+
+fn catalog(names: impl IntoIterator<Item = impl ToString>) -> Answer {
+    Answer::Services(names.into_iter().map(|name| Listed { name: name.to_string(), tags: Vec::new() }).collect())
+}
+
+fn serving(ids: &[&str]) -> World {
+    let mut world = world(wrapper("s:web k:x"));
+    world.set("s:web", passing(ids));
+    world.run_for(10.0);
+    world
+}
+
+#[test]
+fn twenty_founding_flaps_cost_twenty_restarts_each_a_second_after_the_check_passes() {
+    let mut world = serving(&["0"]);
+    let mut expected = vec![0.0];
+    for round in 1..=20 {
+        let successor = |status| listing([instance(&round.to_string(), status)]);
+        for answer in [passing(&[]), successor(Status::Passing), successor(Status::Critical)] {
+            world.set("s:web", answer);
+            world.run_for(1.5);
+        }
+        world.set("s:web", successor(Status::Passing));
+        expected.push(world.now.as_secs_f64() + 1.0);
+        world.run_for(5.5);
+    }
+    assert_eq!(world.starts(), expected);
+    assert!(!world.saw("web").contains(&""));
+}
+
+#[test]
+fn a_week_of_outage_changes_nothing_stops_the_timers_and_is_logged_once() {
+    let mut world = serving(&["a"]);
+    world.set("s:web", passing(&[]));
+    world.run_for(50.0);
+    world.set_outage(true);
+    world.run_for(7.0 * 86_400.0);
+    assert_eq!((world.engine.poll_timeout(), world.logged("connection refused")), (None, 1));
+    world.set_outage(false);
+    world.run_for(10.9);
+    assert_eq!((world.saw("web"), world.logged("Consul answers again")), (vec!["a:0"], 1));
+    world.run_for(0.1);
+    assert_eq!(world.saw("web"), ["a:0", ""]);
+}
+
+#[test]
+fn after_an_upset_every_answer_that_turns_empty_is_doubted_for_hold() {
+    let mut world = serving(&["a"]);
+    world.tell("k:x", Update::AfterUpset(Answer::Absent));
+    world.tell("s:web", Update::Answer(passing(&[])));
+    world.run_for(59.0);
+    assert_eq!((world.saw("web"), world.logged("does not exist")), (vec!["a:0"], 0));
+    world.put_then("k:x", "0", 2.0);
+    assert_eq!(world.saw("web"), ["a:0", ""]);
+}
+
+#[test]
+fn a_refusal_never_counts_as_absent() {
+    let mut world = serving(&["a"]);
+    world.tell("s:web", Update::Refused("permission denied".into()));
+    world.run_for(1000.0);
+    assert_eq!((world.starts().len(), world.logged("permission denied")), (1, 1));
+    assert!(world.engine.status(world.now).queries.iter().any(|query| query.state == "refused"));
+}
+
+#[test]
+fn a_service_stays_in_the_catalog_while_its_last_instance_is_held() {
+    let mut world = world(wrapper("all"));
+    world.set("all", catalog(["web"]));
+    world.set("s:web", passing(&["a"]));
+    world.run_for(10.0);
+    world.set("all", catalog([""; 0]));
+    world.run_for(0.1);
+    world.set("s:web", passing(&[]));
+    world.run_for(100.0);
+    assert_eq!((world.starts(), world.watched.len()), (vec![0.0, 71.1], 1));
+}
+
+#[test]
+fn first_answers_are_rendered_together() {
+    let mut world = world(wrapper("all"));
+    world.pace = super::super::world::Pace { answer: secs(1.0), ..Default::default() };
+    world.set("all", catalog(0..20));
+    world.run_for(10.0);
+    assert_eq!(world.starts().len(), 1);
+    assert!(world.renders <= 6, "{} renders", world.renders);
+}
+
+#[test]
+fn only_the_templates_that_read_a_change_are_rendered() {
+    let mut config = wrapper("k:x");
+    config.templates.push(template("a.conf", "k:y"));
+    let mut world = started(config);
+    let before = world.renders;
+    world.put_then("k:x", "0", 5.0);
+    world.put_then("k:y", "1", 5.0);
+    assert_eq!(world.renders, before + 1);
+}
+
+#[test]
+fn a_lease_that_no_template_reads_lasts_until_its_task_has_stopped() {
+    let mut world = world(wrapper("k:x v:db"));
+    world.pace.stop = secs(5.0);
+    world.put_then("v:db", "password", 10.0);
+    world.send(Event::Reconfigured(Box::new(wrapper("k:x"))));
+    let is_leased = |world: &World| world.watched.values().any(|watched| *watched == query("v:db"));
+    world.run_for(5.9);
+    assert!(is_leased(&world));
+    world.run_for(0.2);
+    assert!(!is_leased(&world));
+}
+
+#[test]
+fn stored_answers_stand_in_for_a_silent_server_and_generations_go_on_counting() {
+    let earlier = serving(&["a"]);
+    let memory = Memory { age: secs(3600.0), ..earlier.engine.memory(earlier.now) };
+    let mut world = World::new(wrapper("s:web k:x"), 1, memory);
+    world.set_outage(true);
+    world.run_for(100.0);
+    assert_eq!((world.starts(), world.logged("1h old"), world.logged("on generation 2")), (vec![3.0], 1, 1));
+    assert_eq!(world.engine.memory(world.now).age, secs(3700.0));
+    // It comes back with nothing, and gets its data later.
+    world.set_outage(false);
+    world.run_for(30.0);
+    world.put("k:x", "0");
+    world.set("s:web", passing(&["a"]));
+    world.run_for(100.0);
+    assert_eq!(world.starts().len(), 1);
+}

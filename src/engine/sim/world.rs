@@ -1,0 +1,373 @@
+//! Carries out the engine's effects in virtual time, and keeps a diary of what an observer would see.
+//!
+//! A template here is a list of words: `s:NAME` reads a service, `k:NAME` a key that must exist, `v:NAME` a secret,
+//! `w:NAME` an issued secret, and `all` the catalog and each service in it. A key with the value `bad` fails the
+//! render, and one with the value `invalid` fails validation.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use crate::config::{self, Config, Destination, EnvFormat, Source};
+use crate::engine::fixtures::{consul, key, secs, service};
+use crate::engine::*;
+use crate::model::{Answer, Labels, Query, SpawnId, TaskEvent, Update, Vars, WatchId, consul::Item, vault};
+use crate::template::{Error, Inputs, Output, Pass, Rendered};
+
+pub fn template(destination: &str, words: &str) -> config::Template {
+    let mut template = config::Template::new(Source::Inline { name: destination.into(), text: words.into() });
+    template.destination = Some(Destination::new(destination.into()));
+    template.env = destination.ends_with(".env").then_some(EnvFormat::Dotenv);
+    template
+}
+
+pub fn query(word: &str) -> Query {
+    match word.split_once(':') {
+        Some(("s", name)) => service(name),
+        Some(("k", name)) => key(name),
+        Some(("v", path)) => Query::Vault(vault::Query::Read { path: path.into(), params: Labels::default() }),
+        Some(("w", path)) => Query::Vault(vault::Query::Write { path: path.into(), data: Labels::default() }),
+        _ => consul(Item::Services),
+    }
+}
+
+pub fn show(answer: &Answer) -> String {
+    match answer {
+        Answer::Instances(list) => list.iter().map(|it| format!("{}:{}", it.id, it.port)).collect::<Vec<_>>().join(","),
+        Answer::Services(list) => list.iter().map(|it| it.name.clone()).collect::<Vec<_>>().join(","),
+        Answer::Text(text) => String::from_utf8_lossy(text).into_owned(),
+        _ => String::new(),
+    }
+}
+
+/// Each word's value is a variable named after it. The text is the values, joined by spaces.
+pub fn render(spec: &config::Template, answers: Arc<crate::model::Snapshot>) -> Rendered {
+    let Source::Inline { text, .. } = &spec.source else { panic!("a file") };
+    let mut pass = Pass::new(Inputs { answers, ..Inputs::default() });
+    let mut words: Vec<String> = text.split_whitespace().map(str::to_owned).collect();
+    let mut vars = Vars::new();
+    while let Some(word) = words.pop() {
+        let value = pass.require(query(&word)).map(|answer| show(&answer)).unwrap_or_default();
+        if word == "all" {
+            words.extend(value.split_terminator(',').map(|name| format!("s:{name}")));
+        }
+        vars.insert(word.rsplit(':').next().unwrap().to_owned(), value);
+    }
+    let bytes = vars.values().cloned().collect::<Vec<_>>().join(" ");
+    vars.remove("comment");
+    let result = match vars.values().any(|value| value == "bad") {
+        true => Err(Error::at_run_time(spec.name(), "bad value")),
+        false if spec.env.is_some() => Ok(Output::env(bytes, vars)),
+        false => Ok(Output::text(bytes)),
+    };
+    pass.finish(result)
+}
+
+pub type Files = BTreeMap<String, String>;
+
+/// Something that an observer would see.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Seen {
+    /// The files were being replaced until this time.
+    Published {
+        began: Time,
+        files: Files,
+    },
+    Spawned {
+        vars: Vars,
+        generation: u64,
+        files: Files,
+    },
+    Stop(Signal),
+    Gone,
+    Signal {
+        signal: Signal,
+        files: Files,
+    },
+    Run {
+        purpose: Purpose,
+        command: String,
+        files: Files,
+    },
+    Ran {
+        command: String,
+        passed: bool,
+    },
+    Paid,
+    SlotAsked,
+    SlotReleased,
+    Note(Note),
+    Generation(String),
+    Exit(u8),
+}
+
+/// How long things take: each time, a random part of this, or with `exact` all of it.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    pub answer: Duration,
+    pub render: Duration,
+    pub disk: Duration,
+    pub spawn: Duration,
+    pub stop: Duration,
+    pub command: Duration,
+    pub exact: bool,
+}
+
+enum Due {
+    Event(Event),
+    Answer(WatchId),
+    Staged(TargetId),
+    Published(TargetId, Time),
+    Exit(SpawnId, u8),
+    Gone(SpawnId),
+    Ran(JobId),
+}
+
+pub struct World {
+    pub engine: Engine,
+    pub now: Time,
+    pub pace: Pace,
+    pub diary: Vec<(Time, Seen)>,
+    pub files: Files,
+    pub renders: usize,
+    /// Commands that fail while they are listed.
+    pub failing: Vec<String>,
+    pub disk_full: bool,
+    /// The next publish fails after its first file.
+    pub tear: bool,
+    pub outage: bool,
+    pub slot: Option<JobId>,
+    pub watched: BTreeMap<WatchId, Query>,
+    pub task: Option<SpawnId>,
+    /// The last task whose leader has exited.
+    dead: Option<SpawnId>,
+    data: BTreeMap<Query, Answer>,
+    staged: BTreeMap<TargetId, Vec<Parcel>>,
+    jobs: BTreeMap<JobId, String>,
+    agenda: BTreeMap<(Time, u64), Due>,
+    counter: u64,
+    exited: bool,
+    chance: fastrand::Rng,
+}
+
+impl World {
+    pub fn new(config: Config, seed: u64, memory: Memory) -> Self {
+        Self {
+            engine: Engine::new(config, Setup { seed, variable_budget: 1000, memory }),
+            now: Time::ZERO,
+            pace: Pace::default(),
+            diary: Vec::new(),
+            files: Files::new(),
+            renders: 0,
+            failing: Vec::new(),
+            disk_full: false,
+            tear: false,
+            outage: false,
+            slot: None,
+            watched: BTreeMap::new(),
+            task: None,
+            dead: None,
+            data: BTreeMap::new(),
+            staged: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+            agenda: BTreeMap::new(),
+            counter: 0,
+            exited: false,
+            chance: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn send(&mut self, event: Event) {
+        self.engine.handle(self.now, event);
+    }
+
+    pub fn set(&mut self, word: &str, answer: Answer) {
+        self.data.insert(query(word).unselected(), answer.clone());
+        if !self.outage {
+            self.tell(word, Update::Answer(answer));
+        }
+    }
+
+    pub fn tell(&mut self, word: &str, update: Update) {
+        let whole = query(word).unselected();
+        if let Some((id, _)) = self.watched.iter().find(|(_, query)| **query == whole) {
+            self.send(Event::Update(*id, update));
+        }
+    }
+
+    pub fn set_outage(&mut self, outage: bool) {
+        self.outage = outage;
+        self.watched.clone().into_keys().for_each(|id| self.answer(id));
+    }
+
+    /// The task exits by itself.
+    pub fn crash(&mut self, status: u8) {
+        if let Some(id) = self.task {
+            self.after(self.pace.spawn, Due::Exit(id, status));
+        }
+    }
+
+    pub fn run_for(&mut self, seconds: f64) {
+        self.run_until(self.now + secs(seconds));
+    }
+
+    pub fn run_until(&mut self, end: Time) {
+        for _ in 0..1_000_000 {
+            while let Some(effect) = self.engine.poll_effect() {
+                assert!(!self.exited, "an effect after the exit: {effect:?}");
+                self.carry_out(effect);
+            }
+            let due = self.agenda.first_key_value().map(|((at, _), _)| *at);
+            let wake = self.engine.poll_timeout();
+            assert!(wake.is_none_or(|wake| wake > self.now), "a wake-up in the past");
+            let Some(next) = due.into_iter().chain(wake).min().filter(|next| *next <= end && !self.exited) else {
+                self.now = end;
+                return;
+            };
+            self.now = next;
+            match self.agenda.first_entry().filter(|_| due == Some(next)) {
+                Some(entry) => {
+                    let due = entry.remove();
+                    self.happen(due);
+                }
+                None => self.send(Event::Tick),
+            }
+        }
+        panic!("the engine never comes to rest");
+    }
+
+    fn after(&mut self, most: Duration, due: Due) {
+        let time = if self.pace.exact { most } else { most.mul_f64(self.chance.f64()) };
+        self.counter += 1;
+        self.agenda.insert((self.now + time, self.counter), due);
+    }
+
+    fn see(&mut self, seen: Seen) {
+        self.diary.push((self.now, seen));
+    }
+
+    fn answer(&mut self, id: WatchId) {
+        let Some(query) = self.watched.get(&id) else { return };
+        let update = match self.data.get(query) {
+            _ if self.outage => Update::Unreachable("connection refused".into()),
+            Some(answer) => Update::Answer(answer.clone()),
+            None if query.selection().is_some() => Update::Answer(Answer::Instances([].into())),
+            None => Update::Answer(Answer::Absent),
+        };
+        self.send(Event::Update(id, update));
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        match effect {
+            Effect::Watch(id, query) => {
+                assert!(!self.watched.values().any(|other| *other == query), "{query} is watched twice");
+                self.watched.insert(id, query);
+                self.after(self.pace.answer, Due::Answer(id));
+            }
+            Effect::Unwatch(id) => assert!(self.watched.remove(&id).is_some()),
+            Effect::Render { templates, answers } => {
+                self.renders += templates.len();
+                let passes = templates.iter().map(|(id, spec)| (*id, render(spec, answers.clone()))).collect();
+                self.after(self.pace.render, Due::Event(Event::Rendered(passes)));
+            }
+            Effect::Stage(target, parcels) => {
+                assert!(self.staged.insert(target, parcels).is_none(), "two commits at once");
+                self.after(self.pace.disk, Due::Staged(target));
+            }
+            Effect::Publish(target) => self.after(self.pace.disk, Due::Published(target, self.now)),
+            Effect::Discard(target) => _ = self.staged.remove(&target),
+            Effect::Paid(..) => self.see(Seen::Paid),
+            Effect::Run { job, command, purpose, .. } => {
+                let command = command.to_string();
+                assert!(!self.jobs.values().any(|running| *running == command), "{command} runs twice at once");
+                self.jobs.insert(job, command.clone());
+                self.see(Seen::Run { purpose, command, files: self.files.clone() });
+                self.after(self.pace.command, Due::Ran(job));
+            }
+            Effect::Cancel(job) => _ = self.jobs.remove(&job),
+            Effect::Spawn { id, vars, generation, .. } => {
+                assert_eq!(self.task.replace(id), None, "two tasks at once");
+                self.see(Seen::Spawned { vars: (*vars).clone(), generation, files: self.files.clone() });
+                self.after(self.pace.spawn, Due::Event(Event::Task(id, TaskEvent::Spawned { pid: 1 })));
+            }
+            Effect::SignalLeader(_, signal) => self.see(Seen::Signal { signal, files: self.files.clone() }),
+            Effect::SignalGroup(id, signal) if self.task == Some(id) => {
+                self.see(Seen::Stop(signal));
+                self.after(if signal == Signal::SIGKILL { Duration::ZERO } else { self.pace.stop }, Due::Gone(id));
+            }
+            Effect::TakeSlot(job, _) => {
+                self.slot = Some(job);
+                self.see(Seen::SlotAsked);
+            }
+            Effect::ReleaseSlot => {
+                self.slot = None;
+                self.see(Seen::SlotReleased);
+            }
+            Effect::Note(note) => self.see(Seen::Note(note)),
+            Effect::Generation(generation) => self.see(Seen::Generation(generation.to_string())),
+            Effect::Exit(status) => {
+                self.exited = true;
+                self.see(Seen::Exit(status));
+            }
+            Effect::SignalGroup(..) | Effect::Forget(_) | Effect::Ready => {}
+        }
+    }
+
+    fn happen(&mut self, due: Due) {
+        match due {
+            // A task can't exit before it has started.
+            Due::Exit(id, _) | Due::Gone(id) if self.is_spawning(id) => {
+                self.after(self.pace.spawn + Duration::from_millis(1), due);
+            }
+            Due::Event(event) => self.send(event),
+            Due::Answer(id) => self.answer(id),
+            Due::Staged(target) => {
+                let invalid = |it: &Parcel| it.spec.validate.is_some() && text(it).contains("invalid");
+                let result = match () {
+                    () if self.disk_full => Err(Setback::Disk("the disk is full".into())),
+                    () if self.staged[&target].iter().any(invalid) => Err(Setback::Invalid("not valid".into())),
+                    () => Ok(()),
+                };
+                if result.is_err() {
+                    self.staged.remove(&target);
+                }
+                self.send(Event::Staged(target, result));
+            }
+            Due::Published(target, began) => {
+                let (parcels, torn) = (self.staged.remove(&target).unwrap(), std::mem::take(&mut self.tear));
+                let written = parcels.iter().take(if torn { 1 } else { usize::MAX });
+                let changed = written.map(|it| self.files.insert(it.spec.name(), text(it)) != Some(text(it))).collect();
+                self.see(Seen::Published { began, files: self.files.clone() });
+                self.send(Event::Published(target, if torn { Err("cannot rename".into()) } else { Ok(changed) }));
+            }
+            Due::Gone(id) if self.task == Some(id) => {
+                self.happen(Due::Exit(id, 0));
+                self.task = None;
+                self.see(Seen::Gone);
+                self.send(Event::Task(id, TaskEvent::Gone));
+            }
+            Due::Exit(id, status) if self.task == Some(id) && self.dead.replace(id) != Some(id) => {
+                self.send(Event::Task(id, TaskEvent::Exited { status, signal: None, from_terminal: false }));
+            }
+            Due::Exit(..) | Due::Gone(_) => {}
+            Due::Ran(job) => {
+                let Some(command) = self.jobs.remove(&job) else { return };
+                let passed = !self.failing.contains(&command);
+                self.see(Seen::Ran { command, passed });
+                self.send(Event::Ran(job, if passed { Ok(()) } else { Err("exited with status 1".into()) }));
+            }
+        }
+    }
+
+    fn is_spawning(&self, id: SpawnId) -> bool {
+        self.agenda
+            .values()
+            .any(|due| matches!(due, Due::Event(Event::Task(it, TaskEvent::Spawned { .. })) if *it == id))
+    }
+}
+
+fn text(parcel: &Parcel) -> String {
+    String::from_utf8_lossy(&parcel.output.bytes).into_owned()
+}
