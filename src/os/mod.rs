@@ -6,3 +6,4 @@ pub mod process;
 pub mod service;
 pub mod signals;
 pub mod state;
+pub mod stdout;

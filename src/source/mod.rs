@@ -1,5 +1,6 @@
 //! Where answers come from. Each source turns watches into a stream of updates.
 
+mod all;
 mod backoff;
 mod budget;
 pub mod consul;
@@ -16,6 +17,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::mpsc;
 
+pub use self::all::Sources;
 use self::report::{Fault, Reporter};
 use crate::model::{Update, WatchId};
 

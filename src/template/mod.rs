@@ -21,6 +21,9 @@ use crate::model::{Answer, Query};
 /// The most that one template may write.
 pub const MAX_OUTPUT: usize = 64 << 20;
 
+/// The stack that a thread needs to compile and render the deepest template that the limits allow.
+pub const STACK_SIZE: usize = 64 << 20;
+
 /// A template, compiled again only when its text changes.
 pub struct Template {
     spec: config::Template,

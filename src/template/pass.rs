@@ -132,7 +132,11 @@ impl Pass {
         self.secret
     }
 
-    pub(super) fn finish(mut self, result: Result<Output, Error>) -> Rendered {
+    pub fn into_reads(self) -> Vec<Query> {
+        self.reads
+    }
+
+    pub fn finish(mut self, result: Result<Output, Error>) -> Rendered {
         let outcome = match result {
             _ if self.is_waiting() => {
                 self.waits.sort();

@@ -42,14 +42,23 @@ struct State {
     sink: Sink,
 }
 
+/// Finds the mistake in a data file, if it has one.
+pub fn check(path: &Path) -> Result<(), String> {
+    load::load(path, &read(path)?).map(drop)
+}
+
+fn read(path: &Path) -> Result<Bytes, String> {
+    match file::read(path) {
+        Reading::Text(bytes) => Ok(bytes),
+        Reading::Absent => Err(missing(path)),
+        Reading::Fault(cause) => Err(unreadable(path, &cause)),
+    }
+}
+
 impl Data {
     pub fn new(config: &Config, sink: Sink) -> Result<Self, String> {
         let path = config.data.clone().ok_or("there is no data file; name one with --data")?;
-        let bytes = match file::read(&path) {
-            Reading::Text(bytes) => bytes,
-            Reading::Absent => return Err(missing(&path)),
-            Reading::Fault(cause) => return Err(unreadable(&path, &cause)),
-        };
+        let bytes = read(&path)?;
         let state = Arc::new(Mutex::new(State { store: load::load(&path, &bytes)?, watches: BTreeMap::new(), sink }));
         let (file_sink, edits) = Sink::channel();
         let mut file = Files::new(config, file_sink)?;

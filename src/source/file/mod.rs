@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 pub use hints::Hints;
-pub(super) use read::{Reading, read};
+pub use read::{Reading, read};
 use verdict::Verdict;
 use wire::Wire;
 

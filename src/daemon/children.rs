@@ -1,0 +1,132 @@
+//! The task, commands and plugins, and the environment that each is given.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::time::Duration;
+
+use tokio::task::AbortHandle;
+
+use super::{Report, Reports};
+use crate::config::{self, Command, Config};
+use crate::engine::{Event, JobId, Purpose};
+use crate::model::{Answer, SpawnId, Update, Vars, WatchId};
+use crate::os::process::{self, Finished, Output, Processes, RunError, RunOptions};
+use crate::template::MAX_OUTPUT;
+
+const GENERATION: &str = "BECALM_GENERATION";
+const PLUGIN_RETRY: Duration = Duration::from_secs(5);
+
+pub struct Children {
+    runner: Runner,
+    jobs: HashMap<JobId, AbortHandle>,
+    plugins: HashMap<WatchId, AbortHandle>,
+    reports: Reports,
+}
+
+/// Runs commands without the variables that are becalm's alone.
+#[derive(Clone)]
+pub struct Runner {
+    processes: Processes,
+    withheld: Vec<String>,
+}
+
+impl Runner {
+    pub async fn run(
+        &self,
+        command: &Command,
+        env: Vec<(OsString, OsString)>,
+        output: Output,
+    ) -> Result<Finished, RunError> {
+        self.processes.run(command, RunOptions { env, withheld: self.withheld.clone(), output }).await
+    }
+}
+
+impl Children {
+    pub fn new(processes: Processes, config: &Config, reports: Reports) -> Self {
+        let runner = Runner { processes, withheld: Vec::new() };
+        let mut children = Self { runner, jobs: HashMap::new(), plugins: HashMap::new(), reports };
+        children.reconfigure(config);
+        children
+    }
+
+    pub fn reconfigure(&mut self, config: &Config) {
+        let credentials = config.task.iter().flat_map(|task| task.inherit.withheld.iter().cloned());
+        // A command that reported to the service manager would be taken for becalm.
+        self.runner.withheld = credentials.chain(["NOTIFY_SOCKET".to_owned()]).collect();
+    }
+
+    pub fn runner(&self) -> Runner {
+        self.runner.clone()
+    }
+
+    pub fn processes(&self) -> &Processes {
+        &self.runner.processes
+    }
+
+    pub fn spawn(&self, id: SpawnId, task: &config::Task, vars: &Vars, generation: u64) {
+        let mut env: BTreeMap<_, _> = inherited(task).collect();
+        env.extend(with_generation(vars, generation));
+        env.extend(task.inherit.custom.iter().map(|(name, value)| (name.into(), value.into())));
+        self.processes().spawn_task(id, &task.argv, env.into_iter().collect());
+    }
+
+    pub fn run(&mut self, job: JobId, command: Command, purpose: Purpose, vars: &Vars, generation: u64) {
+        let (runner, reports, env) = (self.runner(), self.reports.clone(), with_generation(vars, generation).collect());
+        // A probe is expected to fail for a while, and would fill the log with it.
+        let output = if purpose == Purpose::Ready { Output::Capture } else { Output::Pass };
+        let running = tokio::spawn(async move {
+            let result = runner.run(&command, env, output).await;
+            reports.event(Event::Ran(job, result.map(drop).map_err(|error| error.to_string())));
+        });
+        self.jobs.retain(|_, job| !job.is_finished());
+        self.jobs.insert(job, running.abort_handle());
+    }
+
+    pub fn cancel(&mut self, job: JobId) {
+        self.jobs.remove(&job).inspect(|job| job.abort());
+    }
+
+    /// A plugin is run once for each list of arguments, and again only if it fails.
+    pub fn start_plugin(&mut self, id: WatchId, program: String, args: Vec<String>) {
+        let (runner, reports) = (self.runner(), self.reports.clone());
+        let command = Command::new([program].into_iter().chain(args).collect());
+        let running = tokio::spawn(async move {
+            loop {
+                match runner.run(&command, Vec::new(), Output::Answer { limit: MAX_OUTPUT }).await {
+                    Ok(done) => {
+                        return reports.send(Report::Update(id, Update::Answer(Answer::Text(done.stdout.into()))));
+                    }
+                    Err(error) => reports.send(Report::Update(id, Update::Refused(format!("it {error}")))),
+                }
+                tokio::time::sleep(PLUGIN_RETRY).await;
+            }
+        });
+        self.plugins.insert(id, running.abort_handle());
+    }
+
+    pub fn stop_plugin(&mut self, id: WatchId) {
+        self.plugins.remove(&id).inspect(|plugin| plugin.abort());
+    }
+}
+
+/// The room that exec leaves for rendered variables.
+pub fn variable_budget(task: &config::Task) -> usize {
+    let cost = |text: &OsStr| text.len() + 1 + size_of::<usize>();
+    let custom = task.inherit.custom.iter().map(|(name, value)| (name.into(), value.into()));
+    let env = inherited(task).chain(custom).chain(with_generation(&Vars::new(), u64::MAX).collect::<Vec<_>>());
+    let taken = env.map(|(name, value)| name.len() + 1 + cost(&value)).chain(task.argv.iter().map(|arg| cost(arg)));
+    process::exec_budget().saturating_sub(taken.sum())
+}
+
+fn inherited(task: &config::Task) -> impl Iterator<Item = (OsString, OsString)> {
+    let inherit = &task.inherit;
+    std::env::vars_os().filter(|(name, _)| {
+        let name = name.to_string_lossy();
+        !inherit.pristine && inherit.admits(&name) && !inherit.withheld.iter().any(|withheld| *withheld == name)
+    })
+}
+
+fn with_generation(vars: &Vars, generation: u64) -> impl Iterator<Item = (OsString, OsString)> {
+    let vars = vars.iter().map(|(name, value)| (name.into(), value.into()));
+    vars.chain([(GENERATION.into(), generation.to_string().into())])
+}

@@ -1,0 +1,111 @@
+//! Notices when something else changes or deletes a destination.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{Report, Reports, blocking};
+use crate::engine::{Parcel, TargetId, TemplateId};
+use crate::os::files::{self, Stamps};
+use crate::source::file::Hints;
+
+/// Lets an editor finish saving, and gathers the events of one save.
+const QUIET: Duration = Duration::from_millis(250);
+
+pub struct Guard {
+    enabled: bool,
+    hints: Option<Hints>,
+    guarded: HashMap<TemplateId, Guarded>,
+    /// The templates of each target's last commit.
+    staged: HashMap<TargetId, Vec<TemplateId>>,
+    last_check: u64,
+    reports: Reports,
+}
+
+struct Guarded {
+    path: PathBuf,
+    /// Unset while becalm itself is changing the files.
+    stamps: Option<Stamps>,
+    /// The look that is under way, and whether another must follow it.
+    check: Option<u64>,
+    again: bool,
+}
+
+impl Guard {
+    pub fn new(enabled: bool, reports: Reports) -> Self {
+        Self { enabled, hints: None, guarded: HashMap::new(), staged: HashMap::new(), last_check: 0, reports }
+    }
+
+    pub fn staging(&mut self, target: TargetId, parcels: &[Parcel]) {
+        self.staged.insert(target, parcels.iter().map(|parcel| parcel.template).collect());
+        for parcel in parcels.iter().filter(|_| self.enabled) {
+            let Some(destination) = &parcel.spec.destination else { continue };
+            self.guarded.entry(parcel.template).or_insert_with(|| {
+                if !files::is_stream(&destination.path) {
+                    self.hints.get_or_insert_with(|| listen(self.reports.clone())).watch(&destination.path);
+                }
+                Guarded { path: destination.path.clone(), stamps: None, check: None, again: false }
+            });
+        }
+    }
+
+    pub fn publishing(&mut self, target: TargetId) {
+        for template in self.staged.get(&target).into_iter().flatten() {
+            self.guarded.entry(*template).and_modify(|guarded| (guarded.stamps, guarded.check) = (None, None));
+        }
+    }
+
+    pub fn stamped(&mut self, stamps: Vec<(TemplateId, Stamps)>) {
+        for (template, stamps) in stamps {
+            self.guarded.entry(template).and_modify(|guarded| guarded.stamps = Some(stamps));
+            // A change during the commit would have been taken for becalm's own.
+            self.look(template);
+        }
+    }
+
+    pub fn touched(&mut self, path: &Path) {
+        let touched = self.guarded.iter().filter(|(_, guarded)| guarded.path == path).map(|(template, _)| *template);
+        touched.collect::<Vec<_>>().into_iter().for_each(|template| self.look(template));
+    }
+
+    /// Takes the result of a look. One that began before the last commit says nothing.
+    pub fn is_tampered(&mut self, template: TemplateId, check: u64, intact: bool) -> bool {
+        let Some(guarded) = self.guarded.get_mut(&template).filter(|it| it.check == Some(check)) else { return false };
+        guarded.check = None;
+        if !intact {
+            guarded.stamps = None;
+        } else if guarded.again {
+            self.look(template);
+        }
+        !intact
+    }
+
+    pub fn forget(&mut self, template: TemplateId) {
+        if let Some((gone, hints)) = self.guarded.remove(&template).zip(self.hints.as_mut()) {
+            hints.unwatch(&gone.path);
+        }
+    }
+
+    fn look(&mut self, template: TemplateId) {
+        let Some(guarded) = self.guarded.get_mut(&template) else { return };
+        guarded.again = guarded.check.is_some();
+        let Some(stamps) = guarded.stamps.clone().filter(|_| !guarded.again) else { return };
+        self.last_check += 1;
+        let (check, reports) = (*guarded.check.insert(self.last_check), self.reports.clone());
+        tokio::spawn(async move {
+            tokio::time::sleep(QUIET).await;
+            let intact = blocking(move || stamps.intact()).await.unwrap_or(true);
+            reports.send(Report::Verified { template, check, intact });
+        });
+    }
+}
+
+fn listen(reports: Reports) -> Hints {
+    let (hints, mut touched) = Hints::new();
+    tokio::spawn(async move {
+        while let Some(path) = touched.recv().await {
+            reports.send(Report::Touched(path));
+        }
+    });
+    hints
+}

@@ -1,0 +1,338 @@
+//! The one loop: events go into the engine, and its effects are carried out. Nothing here waits for a disk, a server
+//! or a template; such work is done elsewhere and reports back.
+
+mod children;
+mod commit;
+mod guard;
+mod print;
+mod reload;
+mod render;
+mod state;
+mod validate;
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::time::Instant;
+use tracing::Level;
+
+use self::children::Children;
+use self::commit::{Commits, Order};
+use self::guard::Guard;
+use self::reload::Reload;
+use self::render::Renderer;
+use self::state::Keeper;
+use crate::cli::{Loaded, Refusal};
+use crate::config::{Config, Delivery};
+use crate::engine::{Effect, Engine, Event, Generation, Note, Setup, TemplateId, Time};
+use crate::model::{Query, SpawnId, TaskEvent, Update, WatchId};
+use crate::os::files::{self, Claim, Stamps};
+use crate::os::process::Processes;
+use crate::os::service::{self, Phase, PidFile};
+use crate::os::signals::{self, Signals};
+use crate::source::{Sink, Sources};
+use crate::telemetry::log;
+use crate::template::{Host, STACK_SIZE};
+
+/// How long the exit waits for a worker thread, so that one which is staging can remove its files.
+const WORKERS_AT_EXIT: Duration = Duration::from_millis(250);
+
+/// What work that was done elsewhere comes back as.
+enum Report {
+    Event(Event),
+    Update(WatchId, Update),
+    /// These templates' files were left like this.
+    Stamped(Vec<(TemplateId, Stamps)>),
+    Touched(std::path::PathBuf),
+    Verified {
+        template: TemplateId,
+        check: u64,
+        intact: bool,
+    },
+    Reloaded(Result<Box<Reload>, String>),
+}
+
+#[derive(Clone)]
+struct Reports(UnboundedSender<Report>);
+
+impl Reports {
+    fn send(&self, report: Report) {
+        // The receiver only goes when the program ends.
+        let _ = self.0.send(report);
+    }
+
+    fn event(&self, event: Event) {
+        self.send(Report::Event(event));
+    }
+}
+
+struct Inbox {
+    signals: Signals,
+    task: UnboundedReceiver<(SpawnId, TaskEvent)>,
+    reports: UnboundedReceiver<Report>,
+    updates: UnboundedReceiver<(WatchId, Update)>,
+}
+
+struct Daemon {
+    loaded: Loaded,
+    engine: Engine,
+    started: Instant,
+    sources: Sources,
+    renderer: Renderer,
+    commits: Commits,
+    guard: Guard,
+    children: Children,
+    keeper: Option<Keeper>,
+    reports: Reports,
+    reloads: reload::Queue,
+    ready: bool,
+    claims: Vec<Claim>,
+    pid_file: Option<PidFile>,
+}
+
+/// Runs until the work is done or becalm is stopped, and returns the exit status.
+pub fn run(loaded: Loaded, host: Host) -> Result<u8, Refusal> {
+    let status = loaded.config.process.failure_status;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(STACK_SIZE).build();
+    let runtime = runtime.map_err(|error| Refusal { message: format!("cannot start: {error}"), status })?;
+    let (result, held) = runtime.block_on(async {
+        match Daemon::start(loaded, host) {
+            Ok((mut daemon, inbox)) => (daemon.serve(inbox).await, Some((daemon.claims, daemon.pid_file))),
+            Err(refusal) => (Err(refusal), None),
+        }
+    });
+    runtime.shutdown_timeout(WORKERS_AT_EXIT);
+    drop(held);
+    result
+}
+
+impl Daemon {
+    fn start(loaded: Loaded, host: Host) -> Result<(Self, Inbox), Refusal> {
+        let config = effective(&loaded.config);
+        let failure = |message: String| Refusal { message, status: config.process.failure_status };
+        let signals = signals::listen().map_err(|error| failure(format!("cannot handle signals: {error}")))?;
+        let (processes, task) = Processes::start().map_err(|error| failure(format!("cannot start: {error}")))?;
+        log::init(&config.log).map_err(failure)?;
+        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+
+        let claims = claim(&config).map_err(failure)?;
+        let pid_file = config.process.pid_file.as_deref().map(PidFile::create).transpose().map_err(failure)?;
+        let (keeper, memory) = config.state.as_ref().map(Keeper::open).transpose().map_err(failure)?.unzip();
+        let (sink, updates) = Sink::channel();
+        let mistake = |message| Refusal { message, status: config.process.mistake_status };
+        let sources = Sources::new(&config, sink).map_err(mistake)?;
+
+        let (sender, reports_in) = mpsc::unbounded_channel();
+        let reports = Reports(sender);
+        let children = Children::new(processes, &config, reports.clone());
+        let setup = Setup {
+            seed: fastrand::u64(..),
+            variable_budget: config.task.as_ref().map_or(usize::MAX, children::variable_budget),
+            memory: memory.unwrap_or_default(),
+        };
+        let daemon = Self {
+            started: Instant::now(),
+            sources,
+            renderer: Renderer::new(host, reports.clone()),
+            commits: Commits::new(reports.clone()),
+            guard: Guard::new(!config.once && config.delivery == Delivery::Write, reports.clone()),
+            children,
+            keeper,
+            reports,
+            reloads: reload::Queue::default(),
+            ready: false,
+            claims,
+            pid_file,
+            engine: Engine::new(config, setup),
+            loaded,
+        };
+        Ok((daemon, Inbox { signals, task, reports: reports_in, updates }))
+    }
+
+    async fn serve(&mut self, mut inbox: Inbox) -> Result<u8, Refusal> {
+        let timer = tokio::time::sleep_until(self.started);
+        tokio::pin!(timer);
+        loop {
+            while let Some(effect) = self.engine.poll_effect() {
+                if let Effect::Exit(status) = effect {
+                    self.finish().await;
+                    return Ok(status);
+                }
+                self.carry_out(effect)?;
+            }
+            let wake = [self.engine.poll_timeout(), self.keeper.as_ref().and_then(Keeper::due)];
+            let wake = wake.into_iter().flatten().min().map(|at| self.started + at);
+            if let Some(wake) = wake.filter(|wake| *wake != timer.deadline() || timer.is_elapsed()) {
+                timer.as_mut().reset(wake);
+            }
+            tokio::select! {
+                biased;
+                signal = inbox.signals.recv() => self.signalled(signal),
+                Some((id, event)) = inbox.task.recv() => self.handle(Event::Task(id, event)),
+                Some(report) = inbox.reports.recv() => self.receive(report),
+                Some((id, update)) = inbox.updates.recv() => self.receive(Report::Update(id, update)),
+                () = &mut timer, if wake.is_some() => self.handle(Event::Tick),
+            }
+            // Whatever has arrived is rendered together.
+            while let Ok((id, update)) = inbox.updates.try_recv() {
+                self.receive(Report::Update(id, update));
+            }
+            let now = self.now();
+            self.keeper.iter_mut().for_each(|keeper| keeper.save_if_due(now, &self.engine));
+        }
+    }
+
+    fn now(&self) -> Time {
+        self.started.elapsed()
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.engine.handle(self.now(), event);
+    }
+
+    fn signalled(&mut self, signal: Signal) {
+        let process = &self.loaded.config.process;
+        if process.reload_signal == Some(signal) {
+            return self.reload();
+        }
+        if process.stop_signals.contains(&signal) {
+            service::notify(Phase::Stopping);
+        }
+        self.handle(Event::Signal(signal));
+    }
+
+    fn receive(&mut self, report: Report) {
+        match report {
+            Report::Event(event) => self.handle(event),
+            Report::Update(id, update) => {
+                let now = self.now();
+                self.keeper.iter_mut().for_each(|keeper| keeper.answers_changed(now));
+                self.handle(Event::Update(id, update));
+            }
+            Report::Stamped(stamps) => self.guard.stamped(stamps),
+            Report::Touched(path) => self.guard.touched(&path),
+            Report::Verified { template, check, intact } => {
+                if self.guard.is_tampered(template, check, intact) {
+                    self.handle(Event::Tampered(template));
+                }
+            }
+            Report::Reloaded(result) => self.reloaded(result),
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect) -> Result<(), Refusal> {
+        match effect {
+            Effect::Watch(id, query) => self.watch(id, query)?,
+            Effect::Unwatch(id) => {
+                self.sources.unwatch(id);
+                self.children.stop_plugin(id);
+            }
+            Effect::Render { templates, answers } => self.renderer.render(templates, answers),
+            Effect::Forget(template) => {
+                self.renderer.forget(template);
+                self.guard.forget(template);
+            }
+            Effect::Stage(target, parcels) => {
+                self.guard.staging(target, &parcels);
+                let config = &self.loaded.config;
+                let answers = matches!(config.delivery, Delivery::Snapshot { .. }).then(|| self.engine.snapshot());
+                let printer = print::Printer { delivery: config.delivery, has_task: config.task.is_some(), answers };
+                self.commits.order(target, Order::Stage { parcels, printer, runner: self.children.runner() });
+            }
+            Effect::Publish(target) => {
+                self.guard.publishing(target);
+                self.commits.order(target, Order::Publish);
+            }
+            Effect::Discard(target) => self.commits.order(target, Order::Discard),
+            Effect::Paid(target, templates) => self.commits.order(target, Order::Paid(templates)),
+            Effect::Run { job, command, purpose, vars, generation } => {
+                self.children.run(job, command, purpose, &vars, generation);
+            }
+            Effect::Cancel(job) => self.children.cancel(job),
+            Effect::Spawn { id, task, vars, generation } => self.children.spawn(id, &task, &vars, generation),
+            Effect::SignalLeader(id, signal) => self.children.processes().signal_leader(id, signal),
+            Effect::SignalGroup(id, signal) => self.children.processes().signal_group(id, signal),
+            Effect::TakeSlot(job, _) => self.handle(Event::SlotGranted(job)),
+            Effect::ReleaseSlot => {}
+            Effect::Note(note) => log_note(&note),
+            Effect::Generation(generation) => {
+                let now = self.now();
+                self.keeper.iter_mut().for_each(|keeper| keeper.generation_changed(now));
+                log_generation(&generation, &self.loaded.config);
+            }
+            Effect::Ready => {
+                self.ready = true;
+                service::notify(Phase::Ready);
+            }
+            Effect::Exit(_) => {}
+        }
+        Ok(())
+    }
+
+    /// A server's settings are first put to use here. A mistake in them ends becalm only if it has not started yet.
+    fn watch(&mut self, id: WatchId, query: Query) -> Result<(), Refusal> {
+        if let Query::Plugin { program, args } = query {
+            self.children.start_plugin(id, program, args);
+            return Ok(());
+        }
+        match self.sources.watch(id, query) {
+            Err(message) if !self.ready => Err(Refusal { message, status: self.loaded.config.process.mistake_status }),
+            Err(message) => {
+                self.reports.send(Report::Update(id, Update::Refused(message)));
+                Ok(())
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+
+    async fn finish(&mut self) {
+        let now = self.now();
+        let saved = async {
+            if let Some(keeper) = self.keeper.take() {
+                keeper.close(now, &self.engine).await;
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(1), async { tokio::join!(saved, self.commits.close()) }).await;
+    }
+}
+
+/// The config that the engine is given. Where output is only shown, nothing is validated or run.
+fn effective(config: &Config) -> Config {
+    let mut config = config.clone();
+    if config.delivery != Delivery::Write {
+        (config.task, config.state) = (None, None);
+        config.templates.iter_mut().for_each(|template| (template.command, template.validate) = (None, None));
+    }
+    config
+}
+
+fn claim(config: &Config) -> Result<Vec<Claim>, String> {
+    let written = config.templates.iter().filter(|_| config.delivery == Delivery::Write);
+    written.map(|template| files::claim(template).map_err(|error| error.to_string())).collect()
+}
+
+/// Runs `work` on a worker thread. The error says that it panicked, which would be a bug.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, String> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| "an internal fault in becalm".to_owned())
+}
+
+fn log_note(Note { level, topic, message }: &Note) {
+    let topic = topic.name();
+    match *level {
+        Level::ERROR => tracing::error!(topic, "{message}"),
+        Level::WARN => tracing::warn!(topic, "{message}"),
+        Level::INFO => tracing::info!(topic, "{message}"),
+        _ => tracing::debug!(topic, "{message}"),
+    }
+}
+
+fn log_generation(record: &Generation, config: &Config) {
+    let (topic, target, generation) = ("generation", &*record.target, record.number);
+    // A program that is asked for one render, and has nothing to report, says nothing.
+    if config.once && config.task.is_none() || config.delivery != Delivery::Write {
+        tracing::debug!(topic, target, generation, "{record}");
+    } else {
+        tracing::info!(topic, target, generation, "{record}");
+    }
+}

@@ -1,0 +1,60 @@
+//! What a commit writes to stdout.
+
+use std::sync::Arc;
+
+use crate::config::Delivery;
+use crate::engine::Parcel;
+use crate::model::{Snapshot, Vars};
+use crate::os::{files, stdout};
+use crate::source::data;
+use crate::template::envfile;
+
+pub struct Printer {
+    pub delivery: Delivery,
+    /// A task takes the variables that have no destination.
+    pub has_task: bool,
+    /// Set for a snapshot.
+    pub answers: Option<Arc<Snapshot>>,
+}
+
+impl Printer {
+    /// Blocks.
+    pub fn print(&self, parcels: &[Parcel]) -> Result<(), String> {
+        let text = match self.delivery {
+            Delivery::Write if self.has_task => Vec::new(),
+            Delivery::Write => homeless(parcels)?,
+            Delivery::Dry => parcels.iter().flat_map(labelled).collect(),
+            Delivery::Diff => parcels.iter().flat_map(|it| files::diff(&it.spec, &it.output).into_bytes()).collect(),
+            Delivery::Snapshot { with_secrets } => {
+                self.answers.iter().flat_map(|answers| data::snapshot(answers, with_secrets).into_bytes()).collect()
+            }
+        };
+        if text.is_empty() { Ok(()) } else { stdout::write(&text) }
+    }
+}
+
+/// The outputs that have no destination, in order. Several env templates become one file, in the first one's place.
+fn homeless(parcels: &[Parcel]) -> Result<Vec<u8>, String> {
+    let homeless = || parcels.iter().filter(|parcel| parcel.spec.destination.is_none());
+    let envs: Vec<_> = homeless().filter_map(|parcel| parcel.output.vars.as_deref()).collect();
+    let mut merged: Option<Vars> = Some(envs.iter().copied().flatten().map(|(k, v)| (k.clone(), v.clone())).collect());
+    let mut text = Vec::new();
+    for parcel in homeless() {
+        match parcel.spec.env.filter(|_| envs.len() > 1) {
+            None => text.extend_from_slice(&parcel.output.bytes),
+            Some(format) => {
+                let Some(vars) = merged.take() else { continue };
+                text.extend_from_slice(envfile::write(&vars, format).map_err(|error| error.to_string())?.as_ref());
+            }
+        }
+    }
+    Ok(text)
+}
+
+fn labelled(Parcel { spec, output, .. }: &Parcel) -> Vec<u8> {
+    let path = spec.destination.as_ref().map(|destination| destination.path.clone()).unwrap_or_default();
+    let items = output.items.iter().map(|(name, bytes)| (path.join(name), bytes));
+    let whole = spec.destination.as_ref().is_none_or(|destination| !destination.items);
+    let files = whole.then(|| (path.clone(), &output.bytes)).into_iter().chain(items);
+    files.flat_map(|(path, bytes)| [format!("> {}\n", path.display()).as_bytes(), bytes].concat()).collect()
+}

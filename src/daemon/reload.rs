@@ -1,0 +1,94 @@
+//! Reading the config again. Whatever can go wrong is tried first, so that a refusal changes nothing.
+
+use super::{Daemon, Report, blocking, claim, effective};
+use crate::check;
+use crate::cli::Loaded;
+use crate::config::Config;
+use crate::engine::Event;
+use crate::model::Query;
+use crate::os::files::Claim;
+use crate::os::service::{self, Phase, PidFile};
+use crate::telemetry::log;
+
+pub struct Reload {
+    loaded: Loaded,
+    claims: Vec<Claim>,
+}
+
+/// One reload is read at a time. A signal that comes meanwhile may be for a later edit, and gets one more.
+#[derive(Default)]
+pub struct Queue {
+    reading: bool,
+    again: bool,
+}
+
+impl Daemon {
+    pub(super) fn reload(&mut self) {
+        self.reloads.again = std::mem::replace(&mut self.reloads.reading, true);
+        if self.reloads.again {
+            return;
+        }
+        if self.ready {
+            service::notify(Phase::Reloading);
+        }
+        let (running, reports) = (self.loaded.clone(), self.reports.clone());
+        tokio::spawn(async move { reports.send(Report::Reloaded(blocking(move || read(&running)).await.flatten())) });
+    }
+
+    pub(super) fn reloaded(&mut self, result: Result<Box<Reload>, String>) {
+        match result.and_then(|reload| self.adopt(*reload)) {
+            Ok(()) => tracing::info!(topic = "config", "reloaded the config"),
+            Err(cause) => tracing::error!(topic = "config", "keeping the running config: {cause}"),
+        }
+        if self.ready {
+            service::notify(Phase::Ready);
+        }
+        if std::mem::take(&mut self.reloads).again {
+            self.reload();
+        }
+    }
+
+    fn adopt(&mut self, Reload { loaded, claims }: Reload) -> Result<(), String> {
+        let (old, config) = (&self.loaded.config, effective(&loaded.config));
+        let moved = (config.process.pid_file != old.process.pid_file).then_some(config.process.pid_file.as_deref());
+        let pid_file = moved.map(|path| path.map(PidFile::create).transpose()).transpose()?;
+        log::init(&config.log)?;
+        let restarted = self.sources.reconfigure(&config).inspect_err(|_| _ = log::init(&old.log))?;
+
+        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let orphans = self.engine.watched().filter(|(_, query)| restarted.contains(&query.server()));
+        for (id, query) in orphans.map(|(id, query)| (id, Query::clone(query))).collect::<Vec<_>>() {
+            // Its source was just built, so this can't fail.
+            let _ = self.sources.watch(id, query);
+        }
+        self.children.reconfigure(&config);
+        self.pid_file = pid_file.unwrap_or_else(|| self.pid_file.take());
+        (self.loaded, self.claims) = (loaded, claims);
+        self.handle(Event::Reconfigured(Box::new(config)));
+        Ok(())
+    }
+}
+
+/// Blocks.
+fn read(running: &Loaded) -> Result<Box<Reload>, String> {
+    let loaded = running.reload().map_err(|refusal| refusal.message)?;
+    let (old, new) = (&running.config, &loaded.config);
+    if let Some(what) = fixed_difference(old, new) {
+        return Err(format!("{what} takes a restart of becalm"));
+    }
+    let changed = new.templates.iter().filter(|template| !old.templates.contains(template));
+    if let Some(mistake) = changed.flat_map(|template| check::inspect(template).mistakes).next() {
+        return Err(mistake.to_string());
+    }
+    Ok(Box::new(Reload { claims: claim(new)?, loaded }))
+}
+
+fn fixed_difference(old: &Config, new: &Config) -> Option<&'static str> {
+    let differences = [
+        (old.task.is_some() != new.task.is_some(), "adding or removing the task"),
+        (old.once != new.once || old.delivery != new.delivery, "changing what becomes of the output"),
+        (old.listen != new.listen, "changing the address for status"),
+        (old.state != new.state, "changing the state folder"),
+    ];
+    differences.into_iter().find_map(|(differs, what)| differs.then_some(what))
+}

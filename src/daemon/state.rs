@@ -1,0 +1,83 @@
+//! Keeps the state folder current, off the loop and at a bounded rate.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::blocking;
+use crate::config::State;
+use crate::engine::{Engine, Memory, Time};
+use crate::os::files::Claim;
+use crate::os::state::{self, Saved};
+
+/// How long a change in the answers may go unsaved. A new generation is saved at once, so its number is not reused.
+const AFTER_CHANGE: Duration = Duration::from_secs(1);
+/// Answers that don't change are saved again this often, so that their age stays near the truth.
+const WHEN_STILL: Duration = Duration::from_secs(600);
+
+pub struct Keeper {
+    due: Option<Time>,
+    saves: mpsc::UnboundedSender<Saved>,
+    worker: JoinHandle<()>,
+}
+
+impl Keeper {
+    pub fn open(settings: &State) -> Result<(Self, Memory), String> {
+        let claim = state::claim(settings).map_err(|error| error.to_string())?;
+        let memory = state::load(settings).map_err(|error| error.to_string())?.map(|saved| Memory {
+            age: Timestamp::now().duration_since(saved.saved_at).try_into().unwrap_or_default(),
+            answers: saved.answers,
+            generations: saved.generations,
+        });
+        let (saves, received) = mpsc::unbounded_channel();
+        let worker = tokio::spawn(save_each(settings.clone(), claim, received));
+        Ok((Self { due: None, saves, worker }, memory.unwrap_or_default()))
+    }
+
+    pub fn due(&self) -> Option<Time> {
+        self.due
+    }
+
+    pub fn answers_changed(&mut self, now: Time) {
+        // Until there is a generation, the answers are not known to be enough for one.
+        self.due = self.due.map(|due| due.min(now + AFTER_CHANGE));
+    }
+
+    pub fn generation_changed(&mut self, now: Time) {
+        self.due = Some(now);
+    }
+
+    pub fn save_if_due(&mut self, now: Time, engine: &Engine) {
+        if self.due.is_some_and(|due| due <= now) {
+            let Memory { answers, age, generations } = engine.memory(now);
+            let saved_at = Timestamp::now().checked_sub(age).unwrap_or_default();
+            let _ = self.saves.send(Saved { answers, saved_at, generations });
+            self.due = Some(now + WHEN_STILL);
+        }
+    }
+
+    pub async fn close(mut self, now: Time, engine: &Engine) {
+        self.due = self.due.map(|_| now);
+        self.save_if_due(now, engine);
+        drop(self.saves);
+        let _ = self.worker.await;
+    }
+}
+
+async fn save_each(settings: State, _claim: Claim, mut saves: mpsc::UnboundedReceiver<Saved>) {
+    let mut last_fault = None;
+    while let Some(mut saved) = saves.recv().await {
+        while let Ok(newer) = saves.try_recv() {
+            saved = newer;
+        }
+        let settings = settings.clone();
+        let fault =
+            blocking(move || state::save(&settings, &saved).map_err(|error| error.to_string())).await.flatten().err();
+        if let Some(fault) = fault.as_ref().filter(|_| fault != last_fault) {
+            tracing::warn!(topic = "state", "the state is not being saved: {fault}");
+        }
+        last_fault = fault;
+    }
+}
