@@ -18,20 +18,19 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::task::JoinHandle;
 
 pub use snapshot::snapshot;
 use store::Store;
 
 use super::file::{self, Files, Reading};
-use super::{Sink, lock};
+use super::{Sink, Task, lock};
 use crate::config::Config;
 use crate::model::{Answer, Query, Update, WatchId};
 
 /// Answers every Consul, Nomad and Vault query.
 pub struct Data {
     state: Arc<Mutex<State>>,
-    task: JoinHandle<()>,
+    _task: Task,
     _file: Files,
 }
 
@@ -63,7 +62,7 @@ impl Data {
         let (file_sink, edits) = Sink::channel();
         let mut file = Files::new(config, file_sink)?;
         file.watch(WatchId(0), path.clone());
-        Ok(Self { task: tokio::spawn(follow(path, bytes, edits, state.clone())), state, _file: file })
+        Ok(Self { _task: Task::spawn(follow(path, bytes, edits, state.clone())), state, _file: file })
     }
 
     pub fn watch(&mut self, id: WatchId, query: Query) {
@@ -75,12 +74,6 @@ impl Data {
 
     pub fn unwatch(&mut self, id: WatchId) {
         lock(&self.state).watches.remove(&id);
-    }
-}
-
-impl Drop for Data {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 

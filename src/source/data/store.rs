@@ -140,7 +140,10 @@ impl Store {
             Item::Services => Answer::Services(section.catalog.clone().unwrap_or_else(|| catalog(&section.services))),
             Item::Nodes { .. } => Answer::Nodes(section.all_nodes()),
             Item::Key { path } => section.keys.get(path).map_or(Answer::Absent, |key| Answer::Text(key.value.clone())),
-            Item::Prefix { path } => Answer::Pairs(starting(&section.keys, &folder(path)).cloned().collect()),
+            Item::Prefix { path } => {
+                let folder = folder(path);
+                Answer::Pairs(starting(&section.keys, &folder).filter(|key| key.path != folder).cloned().collect())
+            }
             Item::Node { name } => section.node(name.as_deref()).map_or(Answer::Absent, document),
             Item::Datacenters { .. } => document(json!(self.datacenters())),
             Item::Peerings | Item::Partitions | Item::ExportedServices | Item::ImportedServices => document(json!([])),

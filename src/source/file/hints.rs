@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, mpsc};
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::verdict::{MOST_QUIET, POLL};
+use super::wait;
 use super::wire::Wire;
-use super::{lock, wait};
+use crate::source::{Task, lock};
 
 /// Sends a watched path, as it was given, after anything has touched it or, if it is a folder, a file in it. Only a
 /// hint: becalm's own writes count too, and one follows each `watch`, to cover the time before the watch held.
 pub struct Hints {
     shared: Arc<Shared>,
-    task: JoinHandle<()>,
+    _task: Task,
 }
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl Hints {
     pub fn new() -> (Self, mpsc::UnboundedReceiver<PathBuf>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         let shared = Arc::<Shared>::default();
-        (Self { task: tokio::spawn(follow(shared.clone(), sender)), shared }, receiver)
+        (Self { _task: Task::spawn(follow(shared.clone(), sender)), shared }, receiver)
     }
 
     /// Does nothing if the path is watched already.
@@ -49,12 +49,6 @@ impl Hints {
 
     pub fn unwatch(&mut self, path: impl AsRef<Path>) {
         lock(&self.shared.watches).remove(path.as_ref());
-    }
-}
-
-impl Drop for Hints {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 

@@ -13,7 +13,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 pub use hints::Hints;
@@ -21,7 +20,7 @@ pub use read::{Reading, read};
 use verdict::Verdict;
 use wire::Wire;
 
-use super::{Sink, lock};
+use super::{Sink, Task, lock};
 use crate::config::Config;
 use crate::model::{Answer, Update, WatchId};
 
@@ -29,7 +28,7 @@ use crate::model::{Answer, Update, WatchId};
 pub struct Files {
     shared: Arc<Shared>,
     once: bool,
-    task: JoinHandle<()>,
+    _task: Task,
 }
 
 #[derive(Default)]
@@ -40,29 +39,42 @@ struct Shared {
 
 struct Watch {
     wire: Arc<Wire>,
+    sandbox: Option<PathBuf>,
     verdict: Verdict,
+}
+
+/// A watch whose file is about to be read.
+struct Due {
+    id: WatchId,
+    wire: Arc<Wire>,
+    sandbox: Option<PathBuf>,
+    wants_events: bool,
 }
 
 impl Files {
     pub fn new(config: &Config, sink: Sink) -> Result<Self, String> {
         let shared = Arc::<Shared>::default();
-        Ok(Self { task: tokio::spawn(follow(shared.clone(), sink)), shared, once: config.once })
+        Ok(Self { _task: Task::spawn(follow(shared.clone(), sink)), shared, once: config.once })
     }
 
     pub fn watch(&mut self, id: WatchId, path: PathBuf) {
+        self.add(id, path, None);
+    }
+
+    /// Like [`Files::watch`], but refused whenever the path leads out of the folder `sandbox`.
+    pub fn watch_inside(&mut self, id: WatchId, path: PathBuf, sandbox: PathBuf) {
+        self.add(id, path, Some(sandbox));
+    }
+
+    fn add(&mut self, id: WatchId, path: PathBuf, sandbox: Option<PathBuf>) {
         let wire = Arc::new(Wire::new(path, self.shared.bell.clone()));
-        lock(&self.shared.watches).insert(id, Watch { wire, verdict: Verdict::new(Instant::now(), self.once) });
+        lock(&self.shared.watches)
+            .insert(id, Watch { wire, sandbox, verdict: Verdict::new(Instant::now(), self.once) });
         self.shared.bell.notify_one();
     }
 
     pub fn unwatch(&mut self, id: WatchId) {
         lock(&self.shared.watches).remove(&id);
-    }
-}
-
-impl Drop for Files {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 
@@ -72,12 +84,17 @@ async fn follow(shared: Arc<Shared>, sink: Sink) {
         let now = Instant::now();
         let mut due = Vec::new();
         let mut next = None;
-        for (id, Watch { wire, verdict }) in lock(&shared.watches).iter_mut() {
+        for (id, Watch { wire, sandbox, verdict }) in lock(&shared.watches).iter_mut() {
             if let Some(touch) = wire.take() {
                 verdict.touched(now, touch);
             }
             match verdict.due() {
-                Some(at) if at <= now => due.push((*id, wire.clone(), verdict.wants_events())),
+                Some(at) if at <= now => due.push(Due {
+                    id: *id,
+                    wire: wire.clone(),
+                    sandbox: sandbox.clone(),
+                    wants_events: verdict.wants_events(),
+                }),
                 at => next = next.into_iter().chain(at).min(),
             }
         }
@@ -89,7 +106,7 @@ async fn follow(shared: Arc<Shared>, sink: Sink) {
         let now = Instant::now();
         let mut watches = lock(&shared.watches);
         for (id, reading, has_events) in looks {
-            let Some(Watch { wire, verdict }) = watches.get_mut(&id) else { continue };
+            let Some(Watch { wire, verdict, .. }) = watches.get_mut(&id) else { continue };
             if let Some(news) = verdict.looked(now, reading, has_events, wire.take()) {
                 sink.send(id, update(news));
             }
@@ -98,9 +115,13 @@ async fn follow(shared: Arc<Shared>, sink: Sink) {
 }
 
 /// Each wire is armed before its file is read, so no write falls between the two unnoticed.
-fn look(due: &[(WatchId, Arc<Wire>, bool)]) -> Vec<(WatchId, Reading, bool)> {
-    let armed: Vec<_> = due.iter().map(|(_, wire, wants_events)| *wants_events && wire.arm()).collect();
-    let looks = due.iter().zip(armed).map(|((id, wire, _), armed)| (*id, read(wire.path()), armed)).collect();
+fn look(due: &[Due]) -> Vec<(WatchId, Reading, bool)> {
+    let armed: Vec<_> = due.iter().map(|due| due.wants_events && due.wire.arm()).collect();
+    let reading = |due: &Due| match &due.sandbox {
+        Some(sandbox) => read::read_inside(due.wire.path(), sandbox),
+        None => read(due.wire.path()),
+    };
+    let looks = due.iter().zip(armed).map(|(due, armed)| (due.id, reading(due), armed)).collect();
     wire::flush();
     looks
 }

@@ -38,7 +38,7 @@ pub fn read(path: &Path) -> Reading {
     if found.is_file() {
         reading(read_to_end(path, found.len()))
     } else if is_unnamed_pipe(path) {
-        super::lock(&PIPES).entry(found.ino()).or_insert_with(|| reading(read_to_end(path, 0))).clone()
+        crate::source::lock(&PIPES).entry(found.ino()).or_insert_with(|| reading(read_to_end(path, 0))).clone()
     } else if found.file_type().is_char_device() && found.rdev() == DEV_NULL {
         Reading::Text(Bytes::new())
     } else if found.is_dir() {
@@ -46,6 +46,18 @@ pub fn read(path: &Path) -> Reading {
     } else {
         fault("it is a named pipe, a socket or a device, not a regular file")
     }
+}
+
+/// Reads a file only if it really is below the folder `sandbox`, whatever links lead to it.
+pub fn read_inside(path: &Path, sandbox: &Path) -> Reading {
+    let real = match fs::canonicalize(path) {
+        Ok(real) => real,
+        Err(cause) => return reading(Err(cause)),
+    };
+    let is_inside = fs::canonicalize(sandbox).is_ok_and(|sandbox| real.starts_with(sandbox));
+    // Looked at again, in case a link was put on the way meanwhile.
+    let found = is_inside.then(|| read(&real)).filter(|_| !fs::canonicalize(&real).is_ok_and(|now| now != real));
+    found.unwrap_or_else(|| Reading::Fault("it is outside sandbox_path".to_owned()))
 }
 
 /// Such as `/dev/stdin` in a pipeline, or a shell's `<(...)`.

@@ -150,6 +150,20 @@ async fn what_is_no_ordinary_file_is_refused_with_the_cause() {
 }
 
 #[test]
+fn no_link_leads_out_of_a_sandbox() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name| folder.path().join(name);
+    write(at("box/inside"), "in");
+    write(at("boxed"), "out");
+    symlink("inside", at("box/near")).unwrap();
+    symlink("../boxed", at("box/far")).unwrap();
+    let found =
+        ["box/near", "box/far", "box/../boxed", "box/none"].map(|name| read::read_inside(&at(name), &at("box")));
+    let outside = Reading::Fault("it is outside sandbox_path".into());
+    assert_eq!(found, [Reading::Text("in".into()), outside.clone(), outside, Reading::Absent]);
+}
+
+#[test]
 fn an_unnamed_pipe_is_read_to_its_end_and_remembered() {
     let (reader, mut writer) = std::io::pipe().unwrap();
     let path = PathBuf::from(format!("/dev/fd/{}", reader.as_raw_fd()));

@@ -9,8 +9,9 @@ use notify::event::{AccessKind, EventKindMask, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 
+use super::read;
 use super::trail::Trail;
-use super::{lock, read};
+use crate::source::lock;
 
 /// A path that changes faster than it can be armed this many times is polled for a turn.
 const ARM_ATTEMPTS: usize = 4;
