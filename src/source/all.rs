@@ -36,7 +36,9 @@ impl Sources {
         match (query, &mut self.data) {
             (Query::Plugin { .. }, _) => {}
             (Query::File(path), _) => built(&mut self.files, Files::new, config, sink)?.watch(id, path),
-            (Query::SandboxedFile { .. }, _) => return Err("sandbox_path can't be enforced".to_owned()),
+            (Query::SandboxedFile { path, sandbox }, _) => {
+                built(&mut self.files, Files::new, config, sink)?.watch_inside(id, path, sandbox);
+            }
             (query, Some(data)) => data.watch(id, query),
             (Query::Consul(query), None) => built(&mut self.consul, Consul::new, config, sink)?.watch(id, query),
             (Query::Nomad(query), None) => built(&mut self.nomad, Nomad::new, config, sink)?.watch(id, query),
