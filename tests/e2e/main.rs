@@ -4,3 +4,5 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::print_stderr, clippy::unwrap_used)]
 
 mod support;
+mod commands;
+mod wrapper;

@@ -5,3 +5,4 @@ pub mod becalm_recorder;
 pub mod consul;
 pub mod servers;
 mod servers_http;
+pub mod becalm_terminal;

@@ -1,0 +1,290 @@
+//! becalm as the task's parent: exit statuses, signals, streams and restarts.
+
+mod logs;
+mod terminal;
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
+use nix::unistd::Pid;
+
+use crate::support::becalm::{Folder, Launch, PROGRAM, is_alive, process_state, until};
+use crate::support::servers;
+
+const RUN: [&str; 7] = ["run", "--data", "data.json", "--settle", "0", "-e", "app.env.tmpl"];
+const RUN_WITH_FILE: [&str; 7] = ["run", "--data", "data.json", "--settle", "0", "-t", "app.env.tmpl:app.conf"];
+
+/// Its template gives `VALUE=a`.
+fn folder() -> Folder {
+    let folder = Folder::new();
+    folder.write("app.env.tmpl", "VALUE={{ key `value` }}\n").set_value("a");
+    folder
+}
+
+fn run(task: &str) -> Launch {
+    folder().becalm(RUN).shell_task(task)
+}
+
+#[test]
+fn the_exit_status_is_the_tasks() {
+    for (task, status) in [("exit 0", 0), ("exit 7", 7), ("exit 255", 255), ("kill -KILL $$", 137), ("kill -40 $$", 168)] {
+        run(task).finish().expect_status(status);
+    }
+}
+
+#[test]
+fn a_task_that_cannot_start_gives_a_shells_status_and_the_cause() {
+    let folder = folder();
+    folder.write("plain", "true").script("orphan", "");
+    folder.program("sed", ["-i", "1s,.*,#!/no/such/shell,", "orphan"]).finish().expect_status(0);
+    for (task, status, cause) in [
+        ("no-such-program", 127, "no-such-program: not found in PATH"),
+        ("./absent", 127, "./absent: no such file"),
+        ("./orphan", 127, "interpreter was not found"),
+        ("./plain", 126, "./plain: permission denied"),
+        ("/", 126, "permission denied"),
+    ] {
+        let stderr = folder.becalm(RUN).args(["--", task]).finish().expect_status(status).stderr;
+        assert!(stderr.contains(cause), "{stderr}");
+    }
+}
+
+#[test]
+fn the_task_has_becalms_streams_and_becalm_adds_nothing_to_stdout() {
+    let folder = folder();
+    let input = File::open(folder.write("input", "typed\n").path("input")).unwrap();
+    let launch = folder.becalm(RUN).shell_task("cat; echo $VALUE $BECALM_GENERATION; echo aside >&2");
+    let finished = launch.with(|command| command.stdin(input)).finish().expect_status(0);
+    assert_eq!(finished.stdout, "typed\na 1\n");
+    assert!(finished.stderr.lines().any(|line| line == "aside"));
+}
+
+#[test]
+fn the_task_starts_with_the_signals_limits_and_descriptors_that_it_would_have_had_alone() {
+    fn unusual(command: &mut Command) -> &mut Command {
+        let change = || {
+            for ignored in [Signal::SIGHUP, Signal::SIGPIPE] {
+                // SAFETY: this installs no handler.
+                unsafe { signal(ignored, SigHandler::SigIgn) }?;
+            }
+            SigSet::from_iter([Signal::SIGCHLD, Signal::SIGUSR1]).thread_block()?;
+            Ok(setrlimit(Resource::RLIMIT_NOFILE, 200, getrlimit(Resource::RLIMIT_NOFILE)?.1)?)
+        };
+        // SAFETY: `change` makes system calls only.
+        unsafe { command.pre_exec(change) }
+    }
+    let folder = folder();
+    let probes: [&[&str]; 2] = [
+        &["grep", "-hE", "^(SigBlk|SigIgn|Max open files)", "/proc/self/status", "/proc/self/limits"],
+        &["ls", "/proc/self/fd"],
+    ];
+    let starts: [fn(&mut Command) -> &mut Command; 2] = [|command| command, unusual];
+    for (probe, start) in probes.into_iter().flat_map(|probe| starts.map(|start| (probe, start))) {
+        let alone = folder.program(probe[0], &probe[1..]).with(start).finish().expect_status(0);
+        let wrapped = folder.becalm(RUN).args(["--"]).args(probe).with(start).finish().expect_status(0);
+        assert_eq!(wrapped.stdout, alone.stdout);
+    }
+}
+
+#[test]
+fn a_normal_start_and_stop_log_no_warning() {
+    for stop in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT] {
+        let mut becalm = folder().becalm(RUN).recorder().start();
+        becalm.until_starts(1);
+        becalm.signal(stop);
+        assert_eq!(becalm.wait(), 0);
+        assert_eq!(becalm.record().life, ["start", &stop.as_str()[3..], "stop"]);
+        let log = becalm.stderr().to_lowercase();
+        assert!(!log.contains("warn") && !log.contains("error"));
+    }
+}
+
+#[test]
+fn other_signals_reach_the_leader_alone_and_a_stop_signal_the_group() {
+    let folder = folder();
+    folder.script(
+        "member",
+        r#"for signal in HUP USR1 USR2 WINCH ALRM TTIN 40; do trap "echo $signal >>$1" $signal; done
+           trap "echo TERM >>$1; exit" TERM
+           touch $1
+           while :; do sleep 600 & wait $!; done"#,
+    );
+    let mut becalm = folder.becalm(RUN).shell_task("./member child & exec ./member leader").start();
+    becalm.until("both processes", || folder.exists("leader") && folder.exists("child"));
+    let signals = [libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2, libc::SIGWINCH, libc::SIGALRM, libc::SIGTTIN, 40];
+    for (sent, signal) in signals.into_iter().enumerate() {
+        // SAFETY: the call takes no pointers.
+        unsafe { libc::kill(becalm.pid().as_raw(), signal) };
+        becalm.until("the signal", || folder.lines("leader").len() > sent);
+    }
+    becalm.stop();
+    assert_eq!(folder.lines("leader"), ["HUP", "USR1", "USR2", "WINCH", "ALRM", "TTIN", "40", "TERM"]);
+    assert_eq!(folder.lines("child")[0], "TERM");
+}
+
+#[test]
+fn a_task_that_ignores_the_stop_is_killed_after_the_timeout() {
+    let launch = run("trap '' TERM; sleep 600 & echo $! >child; wait");
+    let mut becalm = launch.args(["--kill-timeout", "300ms"]).start();
+    let child = becalm.until_pid("child");
+    let start = Instant::now();
+    assert_eq!(becalm.stop(), 137);
+    assert!(start.elapsed() >= Duration::from_millis(300));
+    assert!(!is_alive(child));
+}
+
+#[test]
+fn a_stopped_task_is_woken_to_hear_the_stop() {
+    let mut becalm = folder().becalm(RUN).args(["--kill-timeout", "10m"]).recorder().start();
+    becalm.until_starts(1);
+    let task = becalm.record().starts[0].pid;
+    kill(task, Signal::SIGSTOP).unwrap();
+    becalm.until("the task to stop", || process_state(task) == Some('T'));
+    assert_eq!(becalm.stop(), 0);
+}
+
+#[test]
+fn what_the_task_leaves_behind_is_stopped_and_its_status_kept() {
+    let mut becalm = run("trap '' TERM; sleep 600 & echo $! >child; exit 3").args(["--kill-timeout", "100ms"]).start();
+    assert_eq!(becalm.wait(), 3);
+    assert_eq!(process_state(becalm.until_pid("child")), None);
+}
+
+#[test]
+fn the_next_task_waits_for_the_whole_group() {
+    let folder = folder();
+    folder.script(
+        "worker",
+        r#"trap 'trap "" TERM; sleep 0.3; echo stop $VALUE >>life; exit' TERM
+           echo start $VALUE >>life
+           while :; do sleep 0.1; done"#,
+    );
+    let becalm = folder.becalm(RUN).shell_task("./worker & wait").start();
+    becalm.until_file("life", "start a\n");
+    folder.set_value("b");
+    becalm.until_file("life", "start a\nstop a\nstart b\n");
+}
+
+#[test]
+fn a_zombie_that_nobody_reaps_does_not_hold_up_the_exit() {
+    // The inner shell starts a member of the group, then leaves the group and never waits.
+    let task = "sh -c 'sleep 600 & exec setsid sh -c \"echo \\$\\$ >escaped; exec sleep 100\"' & wait";
+    let mut becalm = run(task).args(["--kill-timeout", "100ms"]).start();
+    let escaped = becalm.until_pid("escaped");
+    assert_eq!(becalm.stop(), 143);
+    kill(escaped, Signal::SIGKILL).unwrap();
+}
+
+#[test]
+fn the_whole_group_dies_with_becalm() {
+    let mut becalm = run("trap '' TERM HUP IO; (sleep 600 & echo $! >orphan); echo $$ >leader; sleep 600").start();
+    let group = [becalm.until_pid("leader"), becalm.until_pid("orphan")];
+    becalm.kill();
+    until("the group to die", || !group.into_iter().any(is_alive));
+}
+
+#[test]
+fn orphans_are_reaped_while_the_task_runs() {
+    let becalm = run("(setsid sleep 600 & echo $! >stray); touch orphaned; sleep 600").start();
+    let stray = becalm.until_pid("stray");
+    becalm.until("its parent to exit", || becalm.exists("orphaned"));
+    let status = fs::read_to_string(format!("/proc/{stray}/status")).unwrap();
+    kill(stray, Signal::SIGKILL).unwrap();
+    assert!(status.contains(&format!("PPid:\t{}\n", becalm.pid())));
+    becalm.until("it to be reaped", || process_state(stray).is_none());
+}
+
+#[test]
+fn as_pid_1_it_reaps_restarts_and_stops() {
+    const UNSHARE: [&str; 5] = ["--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"];
+    let folder = folder();
+    if folder.program("unshare", UNSHARE).args(["true"]).finish().status != 0 {
+        return servers::skip("no PID namespace can be made here");
+    }
+    let task = "trap 'exit 5' TERM; (sleep 0.01 & echo $! >orphan); while [ -e /proc/$(cat orphan) ]; do sleep 0.01; done
+                echo $PPID $VALUE >>life; while :; do sleep 0.1; done";
+    let mut unshare = folder.program("unshare", UNSHARE).args([PROGRAM]).args(RUN).shell_task(task).start();
+    unshare.until_file("life", "1 a\n");
+    folder.set_value("b");
+    unshare.until_file("life", "1 a\n1 b\n");
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", unshare.pid())).unwrap();
+    kill(Pid::from_raw(children.trim().parse().unwrap()), Signal::SIGTERM).unwrap();
+    assert_eq!(unshare.wait(), 5);
+}
+
+#[test]
+fn restart_on_failure_ends_with_the_first_success() {
+    let mut becalm = run("echo >>runs; [ $(wc -l <runs) = 2 ]").args(["--restart", "on-failure"]).start();
+    assert_eq!(becalm.wait(), 0);
+    assert_eq!(becalm.lines("runs").len(), 2);
+}
+
+#[test]
+fn restart_always_goes_on_until_becalm_is_stopped() {
+    let mut becalm = run("echo >>runs").args(["--restart", "always"]).start();
+    becalm.until("a second run", || becalm.lines("runs").len() >= 2);
+    assert!(becalm.stop() >= 0);
+}
+
+#[test]
+fn a_restart_uses_the_kill_signal() {
+    let becalm = folder().becalm(RUN).args(["--kill-signal", "SIGINT"]).recorder().start();
+    becalm.until_starts(1);
+    becalm.set_value("b");
+    becalm.until_starts(2);
+    assert_eq!(becalm.record().life, ["start", "INT", "stop", "start"]);
+    assert_eq!(becalm.saw("BECALM_GENERATION"), ["1", "2"]);
+}
+
+#[test]
+fn on_change_a_signal_is_sent_after_the_file_is_written() {
+    let task = "trap 'cat app.conf >>seen' HUP; cat app.conf >>seen; while :; do sleep 600 & wait $!; done";
+    let becalm = folder().becalm(RUN_WITH_FILE).args(["--on-change", "SIGHUP"]).shell_task(task).start();
+    becalm.until_file("seen", "VALUE=a\n");
+    becalm.set_value("b");
+    becalm.until_file("seen", "VALUE=a\nVALUE=b\n");
+}
+
+#[test]
+fn on_change_none_leaves_the_task_alone_and_the_default_restarts_it() {
+    for (flags, life) in [(&["--on-change", "none"][..], 1), (&[], 2)] {
+        let mut becalm = folder().becalm(RUN_WITH_FILE).args(flags).recorder().start();
+        becalm.until_starts(1);
+        becalm.set_value("b");
+        becalm.until_file("app.conf", "VALUE=b\n");
+        becalm.until_starts(life);
+        becalm.stop();
+        assert_eq!(becalm.record().life, ["start", "TERM", "stop"].repeat(life));
+    }
+}
+
+#[test]
+fn changes_during_the_splay_or_the_stop_cost_no_further_restart() {
+    let folder = folder();
+    let task = "trap 'trap \"\" TERM; until [ -e go ]; do sleep 0.01; done; exit' TERM; echo $VALUE >>life
+                while :; do sleep 0.1; done";
+    let flags = ["run", "--data", "data.json", "--settle", "0", "--splay", "300ms", "-e", "app.env.tmpl:app.env"];
+    let becalm = folder.becalm(flags).shell_task(task).start();
+    becalm.until_file("life", "a\n");
+    for value in ["b", "c", "d"] {
+        folder.set_value(value);
+        becalm.until_file("app.env", &format!("VALUE={value}\n"));
+    }
+    folder.write("go", "");
+    becalm.until_file("life", "a\nd\n");
+}
+
+#[test]
+fn a_stop_does_not_wait_for_the_splay() {
+    let mut becalm = folder().becalm(RUN_WITH_FILE).args(["--splay", "10000h"]).recorder().start();
+    becalm.until_starts(1);
+    becalm.set_value("b");
+    becalm.until_file("app.conf", "VALUE=b\n");
+    assert_eq!(becalm.stop(), 0);
+    assert_eq!(becalm.record().life, ["start", "TERM", "stop"]);
+}
