@@ -64,7 +64,7 @@ impl Children {
     }
 
     pub fn spawn(&self, id: SpawnId, task: &config::Task, vars: &Vars, generation: u64) {
-        let mut env: BTreeMap<_, _> = inherited(task).collect();
+        let mut env: BTreeMap<_, _> = process::inherited_variables(&task.inherit).collect();
         env.extend(with_generation(vars, generation));
         env.extend(task.inherit.custom.iter().map(|(name, value)| (name.into(), value.into())));
         self.processes().spawn_task(id, &task.argv, env.into_iter().collect());
@@ -113,17 +113,11 @@ impl Children {
 pub fn variable_budget(task: &config::Task) -> usize {
     let cost = |text: &OsStr| text.len() + 1 + size_of::<usize>();
     let custom = task.inherit.custom.iter().map(|(name, value)| (name.into(), value.into()));
-    let env = inherited(task).chain(custom).chain(with_generation(&Vars::new(), u64::MAX).collect::<Vec<_>>());
+    let env = process::inherited_variables(&task.inherit)
+        .chain(custom)
+        .chain(with_generation(&Vars::new(), u64::MAX).collect::<Vec<_>>());
     let taken = env.map(|(name, value)| name.len() + 1 + cost(&value)).chain(task.argv.iter().map(|arg| cost(arg)));
     process::exec_budget().saturating_sub(taken.sum())
-}
-
-fn inherited(task: &config::Task) -> impl Iterator<Item = (OsString, OsString)> {
-    let inherit = &task.inherit;
-    std::env::vars_os().filter(|(name, _)| {
-        let name = name.to_string_lossy();
-        !inherit.pristine && inherit.admits(&name) && !inherit.withheld.iter().any(|withheld| *withheld == name)
-    })
 }
 
 fn with_generation(vars: &Vars, generation: u64) -> impl Iterator<Item = (OsString, OsString)> {

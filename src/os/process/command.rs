@@ -14,9 +14,10 @@ use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
+use super::program::{Program, inherited_variables};
 use super::tether::Tether;
-use super::{Processes, census, describe};
-use crate::config;
+use super::{Processes, census};
+use crate::config::{self, Inherit};
 
 /// How much of the end of a command's output is kept.
 const KEPT_OUTPUT: usize = 8 << 10;
@@ -28,9 +29,9 @@ const DEATH_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
-    /// Added to becalm's own environment.
+    /// Added to what the command inherits.
     pub env: Vec<(OsString, OsString)>,
-    /// Left out of becalm's own environment.
+    /// Left out of what the command inherits.
     pub withheld: Vec<String>,
     pub output: Output,
 }
@@ -80,9 +81,11 @@ impl Processes {
     /// If the command fails or times out, or the future is dropped, all that it started is killed. If it succeeds, what
     /// it leaves running lives on.
     pub async fn run(&self, command: &config::Command, options: RunOptions) -> Result<Finished, RunError> {
+        let argv: Vec<_> = command.argv.iter().map(OsString::from).collect();
+        let program = Program::find(&argv, environment(&command.inherit, options.env, &options.withheld));
         let mut run = self
-            .spawn_command(command, options)
-            .map_err(|error| RunError { failure: Failure::Start(describe(&error)), output: String::new() })?;
+            .spawn_command(program.command(), options.output)
+            .map_err(|error| RunError { failure: Failure::Start(program.explain(&error)), output: String::new() })?;
         let outcome = run.wait(command.timeout).await;
         let output = run.output.text();
         match outcome {
@@ -94,16 +97,10 @@ impl Processes {
         }
     }
 
-    fn spawn_command(&self, spec: &config::Command, options: RunOptions) -> io::Result<Run> {
-        let mut command = Command::new(spec.argv.first().map_or("", String::as_str));
-        command.args(spec.argv.iter().skip(1)).stdin(Stdio::null());
-        for name in &options.withheld {
-            command.env_remove(name);
-        }
-        command.envs(options.env);
-
+    fn spawn_command(&self, mut command: Command, handling: Output) -> io::Result<Run> {
+        command.stdin(Stdio::null());
         let (mut stdout, mut output) = (Capture::default(), Capture::default());
-        match options.output {
+        match handling {
             Output::Pass => {}
             Output::Capture => {
                 let writer = output.open(Keep::End)?;
@@ -124,6 +121,12 @@ impl Processes {
         children.commands.insert(session, waiter);
         Ok(Run { session, tether: Some(tether), exit, stdout, output })
     }
+}
+
+fn environment(inherit: &Inherit, added: Vec<(OsString, OsString)>, withheld: &[String]) -> Vec<(OsString, OsString)> {
+    let inherited = inherited_variables(inherit).filter(|(name, _)| !withheld.iter().any(|other| name == &**other));
+    let custom = inherit.custom.iter().map(|(name, value)| (name.into(), value.into()));
+    inherited.chain(added).chain(custom).collect()
 }
 
 struct Run {

@@ -3,6 +3,7 @@
 mod census;
 mod command;
 mod inherited;
+mod program;
 mod task;
 mod terminal;
 mod tether;
@@ -23,6 +24,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 
 pub use command::{Failure, Finished, Output, RunError, RunOptions};
+pub use program::inherited_variables;
 
 use super::signals::Listener;
 use crate::model::{SpawnId, TaskEvent};
@@ -139,9 +141,4 @@ pub fn exec_budget() -> usize {
     const PATHS: usize = 2 * libc::PATH_MAX as usize;
     let most = sysconf(SysconfVar::ARG_MAX).ok().flatten().and_then(|most| usize::try_from(most).ok());
     most.unwrap_or(KERNEL_LEAST).clamp(KERNEL_LEAST, KERNEL_MOST) - PATHS
-}
-
-/// The system's words for an error, without Rust's "(os error N)".
-fn describe(error: &io::Error) -> String {
-    error.raw_os_error().map_or_else(|| error.to_string(), |code| nix::Error::from_raw(code).desc().to_lowercase())
 }

@@ -1,20 +1,20 @@
 //! Each start of the task, from its spawn until its group is gone.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 
 use nix::libc::{self, c_int};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::{AccessFlags, Pid, access, gettid};
+use nix::unistd::{Pid, getpgid, gettid};
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::census;
+use super::program::Program;
 use super::terminal::Terminal;
 use super::tether::Tether;
-use super::{census, describe};
 use crate::model::{SpawnId, TaskEvent};
 
 pub struct Tasks {
@@ -46,10 +46,9 @@ impl Tasks {
     }
 
     pub fn spawn(&mut self, id: SpawnId, argv: &[OsString], env: Vec<(OsString, OsString)>) {
-        let name = argv.first().map_or(OsStr::new(""), OsString::as_os_str);
-        let program = locate(name, &env);
-        let mut command = Command::new(program.as_deref().map_or(name, Path::as_os_str));
-        command.arg0(name).args(argv.iter().skip(1)).env_clear().envs(env).process_group(0);
+        let program = Program::find(argv, env);
+        let mut command = program.command();
+        command.process_group(0);
         // Covers a leader that moves to another group. The signal comes when the spawning thread ends.
         if gettid() == Pid::this() {
             // SAFETY: the closure makes one system call.
@@ -65,7 +64,9 @@ impl Tasks {
             }
             Err(error) => {
                 self.terminal.iter_mut().for_each(Terminal::take_back);
-                spawn_failure(name, program.as_deref(), &error)
+                let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+                let cause = format!("cannot run {}: {}", program.name().display(), program.explain(&error));
+                TaskEvent::SpawnFailed { status, cause }
             }
         };
         let _ = self.events.send((id, event));
@@ -177,7 +178,7 @@ impl Group {
 
     fn signal(&self, signal: Signal) {
         let _ = killpg(self.pid, signal);
-        if self.has_leader() && nix::unistd::getpgid(Some(self.pid)).is_ok_and(|group| group != self.pid) {
+        if self.has_leader() && getpgid(Some(self.pid)).is_ok_and(|group| group != self.pid) {
             let _ = kill(self.pid, signal);
         }
     }
@@ -188,28 +189,4 @@ impl Group {
             && (killpg(self.pid, None) == Err(nix::Error::ESRCH)
                 || self.sent.contains(&Signal::SIGKILL) && census::has_only_zombies(self.pid))
     }
-}
-
-/// Searches the task's `PATH`, or becalm's own if the task is given none.
-fn locate(name: &OsStr, env: &[(OsString, OsString)]) -> Option<PathBuf> {
-    if name.as_encoded_bytes().contains(&b'/') {
-        return Some(name.into());
-    }
-    let given = env.iter().rfind(|(variable, _)| variable == "PATH").map(|(_, value)| value.clone());
-    let folders = given.or_else(|| std::env::var_os("PATH"))?;
-    std::env::split_paths(&folders)
-        .map(|folder| Path::new(".").join(folder).join(name))
-        .find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
-}
-
-fn spawn_failure(name: &OsStr, program: Option<&Path>, error: &io::Error) -> TaskEvent {
-    let (status, reason) = match (error.kind(), program) {
-        (io::ErrorKind::NotFound, None) => (127, "not found in PATH".to_owned()),
-        (io::ErrorKind::NotFound, Some(program)) if program.exists() => {
-            (127, "its interpreter was not found; check its #! line, and that it has no CRLF line ends".to_owned())
-        }
-        (io::ErrorKind::NotFound, _) => (127, describe(error)),
-        _ => (126, describe(error)),
-    };
-    TaskEvent::SpawnFailed { status, cause: format!("cannot run {}: {reason}", name.display()) }
 }

@@ -1,0 +1,65 @@
+//! A program with its arguments and environment: where it is, and why it did not start.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::unistd::{AccessFlags, access};
+
+use crate::config::Inherit;
+
+pub struct Program<'a> {
+    argv: &'a [OsString],
+    /// Later pairs win.
+    env: Vec<(OsString, OsString)>,
+    path: Option<PathBuf>,
+}
+
+impl<'a> Program<'a> {
+    pub fn find(argv: &'a [OsString], env: Vec<(OsString, OsString)>) -> Self {
+        Self { argv, path: argv.first().and_then(|name| locate(name, &env)), env }
+    }
+
+    pub fn name(&self) -> &OsStr {
+        self.argv.first().map_or(OsStr::new(""), OsString::as_os_str)
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(self.path.as_deref().map_or(self.name(), Path::as_os_str));
+        command.arg0(self.name()).args(self.argv.iter().skip(1)).env_clear().envs(self.env.iter().cloned());
+        command
+    }
+
+    pub fn explain(&self, error: &io::Error) -> String {
+        match (error.kind(), &self.path, error.raw_os_error()) {
+            (io::ErrorKind::NotFound, None, _) => "not found in PATH".to_owned(),
+            (io::ErrorKind::NotFound, Some(path), _) if path.exists() => {
+                "its interpreter was not found; check its #! line, and that it has no CRLF line ends".to_owned()
+            }
+            (_, _, Some(code)) => nix::Error::from_raw(code).desc().to_lowercase(),
+            (_, _, None) => error.to_string(),
+        }
+    }
+}
+
+/// Those of becalm's own variables that a child may have.
+pub fn inherited_variables(inherit: &Inherit) -> impl Iterator<Item = (OsString, OsString)> {
+    std::env::vars_os().filter(|(name, _)| {
+        let name = name.to_string_lossy();
+        !inherit.pristine && inherit.admits(&name) && !inherit.withheld.iter().any(|withheld| *withheld == name)
+    })
+}
+
+/// Searches the child's `PATH`, or becalm's own if the child is given none.
+fn locate(name: &OsStr, env: &[(OsString, OsString)]) -> Option<PathBuf> {
+    if name.as_encoded_bytes().contains(&b'/') {
+        return Some(name.into());
+    }
+    let given = env.iter().rfind(|(variable, _)| variable == "PATH").map(|(_, value)| value.clone());
+    let folders = given.or_else(|| std::env::var_os("PATH"))?;
+    std::env::split_paths(&folders)
+        .map(|folder| Path::new(".").join(folder).join(name))
+        .find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+}
