@@ -61,6 +61,24 @@ fn a_command_has_no_stdin() {
 }
 
 #[test]
+fn a_command_inherits_only_what_its_settings_admit() {
+    for (settings, expected) in [
+        ("", ["APP_A=1", "APP_B=2"].as_slice()),
+        (r#"denylist = ["*_B"]"#, &["APP_A=1"]),
+        (r#"custom = ["APP_A=3"]"#, &["APP_A=3", "APP_B=2"]),
+        (r#"pristine = true, custom = ["APP_C=4"]"#, &["APP_C=4"]),
+    ] {
+        let folder = folder();
+        let exec = format!("exec {{\n command = [\"env\", \"--\"]\n env {{ {settings} }}\n}}");
+        folder.write("c.hcl", format!("template {{\n source = \"one.tmpl\"\n destination = \"one\"\n {exec}\n}}"));
+        let launch =
+            folder.becalm(["render", "--data", "data.json", "-c", "c.hcl"]).env("APP_A", "1").env("APP_B", "2");
+        let stdout = launch.finish().expect_status(0).stdout;
+        assert_eq!(stdout.lines().filter(|line| line.starts_with("APP_")).collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
 fn a_failed_command_leaves_no_process() {
     let folder = folder();
     // `timeout` makes a group of its own.
@@ -84,7 +102,8 @@ fn a_command_that_hangs_is_killed_and_retried() {
 fn a_daemon_that_a_successful_command_starts_lives_on() {
     let folder = folder();
     for flag in ["--command", "--validate"] {
-        let daemon = format!("(until [ -e go{flag} ]; do sleep 0.01; done; seq 100000 && touch wrote{flag}; exec sleep 100)");
+        let daemon =
+            format!("(until [ -e go{flag} ]; do sleep 0.01; done; seq 100000 && touch wrote{flag}; exec sleep 100)");
         let line = format!("[ -e pid{flag} ] || {{ {daemon} & echo $! >pid{flag}; }}");
         let mut becalm = folder.set_value(flag).becalm(["watch", flag, &line]).args(FLAGS).start();
         let daemon = folder.until_pid(&format!("pid{flag}"));

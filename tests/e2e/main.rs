@@ -3,6 +3,6 @@
 // A failed expectation in a test helper should panic.
 #![allow(clippy::expect_used, clippy::panic, clippy::print_stderr, clippy::unwrap_used)]
 
-mod support;
 mod commands;
+mod support;
 mod wrapper;

@@ -32,7 +32,9 @@ fn run(task: &str) -> Launch {
 
 #[test]
 fn the_exit_status_is_the_tasks() {
-    for (task, status) in [("exit 0", 0), ("exit 7", 7), ("exit 255", 255), ("kill -KILL $$", 137), ("kill -40 $$", 168)] {
+    for (task, status) in
+        [("exit 0", 0), ("exit 7", 7), ("exit 255", 255), ("kill -KILL $$", 137), ("kill -40 $$", 168)]
+    {
         run(task).finish().expect_status(status);
     }
 }
@@ -188,6 +190,24 @@ fn the_whole_group_dies_with_becalm() {
     until("the group to die", || !group.into_iter().any(is_alive));
 }
 
+/// `BECALM_KILLS` asks for a longer run.
+#[test]
+fn kills_at_random_moments_never_leave_two_tasks_at_once() {
+    let kills = std::env::var("BECALM_KILLS").map_or(20, |kills| kills.parse().unwrap());
+    let (folder, mut random) = (folder(), fastrand::Rng::with_seed(7));
+    for life in 0..kills {
+        let task = format!("trap '' TERM HUP; while :; do echo {life} >>beats; sleep 0.001; done & wait");
+        let mut becalm = folder.becalm(RUN).shell_task(&task).start();
+        if random.bool() {
+            becalm.until("a beat", || folder.lines("beats").last() == Some(&life.to_string()));
+        }
+        std::thread::sleep(Duration::from_micros(random.u64(0..20_000)));
+        becalm.kill();
+    }
+    let beats: Vec<usize> = folder.lines("beats").iter().map(|life| life.parse().unwrap()).collect();
+    assert!(!beats.is_empty() && beats.is_sorted(), "{beats:?}");
+}
+
 #[test]
 fn orphans_are_reaped_while_the_task_runs() {
     let becalm = run("(setsid sleep 600 & echo $! >stray); touch orphaned; sleep 600").start();
@@ -206,7 +226,8 @@ fn as_pid_1_it_reaps_restarts_and_stops() {
     if folder.program("unshare", UNSHARE).args(["true"]).finish().status != 0 {
         return servers::skip("no PID namespace can be made here");
     }
-    let task = "trap 'exit 5' TERM; (sleep 0.01 & echo $! >orphan); while [ -e /proc/$(cat orphan) ]; do sleep 0.01; done
+    let task =
+        "trap 'exit 5' TERM; (sleep 0.01 & echo $! >orphan); while [ -e /proc/$(cat orphan) ]; do sleep 0.01; done
                 echo $PPID $VALUE >>life; while :; do sleep 0.1; done";
     let mut unshare = folder.program("unshare", UNSHARE).args([PROGRAM]).args(RUN).shell_task(task).start();
     unshare.until_file("life", "1 a\n");

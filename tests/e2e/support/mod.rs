@@ -2,7 +2,7 @@
 
 pub mod becalm;
 pub mod becalm_recorder;
+pub mod becalm_terminal;
 pub mod consul;
 pub mod servers;
 mod servers_http;
-pub mod becalm_terminal;

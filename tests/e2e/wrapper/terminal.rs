@@ -24,7 +24,7 @@ fn an_interactive_shell_has_job_control() {
     let launch = folder().becalm(RUN).args(["--", "bash", "--norc", "-i"]).env("PS1", "inner> ");
     let mut terminal = Terminal::start(launch);
     terminal.expect("inner> ").press("sh -c 'echo value=$VALUE; exec sleep 600'\n").expect("value=a");
-    terminal.press(CTRL_Z).expect("Stopped").expect("inner> ").press("kill -KILL %1; wait -f; exit 4\n");
+    terminal.press(CTRL_Z).expect("Stopped").expect("inner> ").press("exit 4\nexit 4\n");
     assert_eq!(terminal.program.wait(), 4);
 }
 
@@ -88,7 +88,13 @@ fn in_the_background_it_leaves_the_terminal_alone_until_fg() {
     let becalm = folder.until_pid("becalm");
     until("the job to stop for input", || process_state(becalm) == Some('T'));
     assert_eq!(terminal.foreground_group(), terminal.program.pid());
-    terminal.press("jobs; fg\n").expect("Stopped").press("hello\n").expect("got hello").press("end\n").expect("outer> ");
+    terminal
+        .press("jobs; fg\n")
+        .expect("Stopped")
+        .press("hello\n")
+        .expect("got hello")
+        .press("end\n")
+        .expect("outer> ");
 }
 
 #[test]
@@ -104,7 +110,8 @@ fn in_a_pipeline_the_task_gets_the_terminal_only_when_it_reads_it() {
 #[test]
 fn a_script_gets_its_terminal_back_as_it_was() {
     let folder = folder();
-    let script = r#""$0" "$@" -- sh -c 'stty -echo; echo $$ >task; exec sleep 600'; echo ended; read line; echo "got $line""#;
+    let script =
+        r#""$0" "$@" -- sh -c 'stty -echo; echo $$ >task; exec sleep 600'; echo ended; read line; echo "got $line""#;
     let mut terminal = Terminal::start(folder.program("sh", ["-c", script, PROGRAM]).args(RUN));
     let task = folder.until_pid("task");
     assert!(!terminal.echoes());
