@@ -1,0 +1,192 @@
+//! The arguments of a function or filter, checked the same way when a template is read and when it runs.
+
+use std::cell::Cell;
+
+use minijinja::{ErrorKind, Value};
+
+use super::stand_in;
+use crate::model::text::{nearest, suggestion};
+
+/// A fault that becalm's own code finds in a template. It travels as the source of minijinja's error.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Fault {
+    /// `cause` quotes no data; `detail` may.
+    #[error("{cause}")]
+    Data { cause: String, detail: Option<String> },
+    #[error("{0}")]
+    Mistake(String),
+    /// A fault of an included file, which already has its place.
+    #[error("{0}")]
+    Placed(crate::template::Error),
+}
+
+impl Fault {
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self::Data { cause: cause.into(), detail: None }
+    }
+
+    pub fn quoting(cause: impl Into<String>, detail: impl ToString) -> Self {
+        Self::Data { cause: cause.into(), detail: Some(detail.to_string()) }
+    }
+
+    /// The whole text, for a fault in arguments that the template itself spells out.
+    pub fn in_full(&self) -> String {
+        match self {
+            Self::Data { cause, detail: Some(detail) } => format!("{cause}: {detail}"),
+            _ => self.to_string(),
+        }
+    }
+}
+
+impl From<Fault> for minijinja::Error {
+    fn from(fault: Fault) -> Self {
+        Self::from(ErrorKind::InvalidOperation).with_source(fault)
+    }
+}
+
+/// A parameter that ends in `=` is optional. `...` stands for any further named arguments.
+#[derive(Clone, Copy)]
+pub struct Signature {
+    pub name: &'static str,
+    pub params: &'static [&'static str],
+}
+
+impl Signature {
+    fn names(self) -> impl Iterator<Item = &'static str> {
+        self.params.iter().filter(|param| **param != "...").map(|param| param.trim_end_matches('='))
+    }
+
+    fn is_open(self) -> bool {
+        self.params.last() == Some(&"...")
+    }
+
+    fn required(self) -> impl Iterator<Item = &'static str> {
+        self.params.iter().copied().filter(|param| !param.ends_with(['=', '.']))
+    }
+
+    /// For minijinja's own filters and tests, which check the names of their arguments themselves.
+    pub fn check_count(self, count: usize) -> Result<(), Fault> {
+        match self.required().nth(count) {
+            Some(missing) => Err(self.lacks(missing)),
+            None if count > self.params.len() && !self.is_open() => Err(self.too_many(count)),
+            None => Ok(()),
+        }
+    }
+
+    fn lacks(self, param: &str) -> Fault {
+        Fault::Mistake(format!("{} needs the argument \"{param}\": {self}", self.name))
+    }
+
+    fn too_many(self, count: usize) -> Fault {
+        Fault::Mistake(format!("too many arguments for {}, which is given {count}: {self}", self.name))
+    }
+
+    /// `waiting` says that the arguments may hold stand-ins.
+    pub fn bind(self, args: &[Value], waiting: bool) -> Result<Args, Fault> {
+        let (positional, keywords) = split(args);
+        if positional.len() > self.names().count() {
+            return Err(self.too_many(positional.len()));
+        }
+        let mut named: Vec<_> = self.names().zip(positional.iter().cloned()).collect();
+        let mut rest = Vec::new();
+        for (key, value) in keywords.into_iter().flat_map(pairs) {
+            let key = key.as_str().unwrap_or_default();
+            match self.names().find(|name| *name == key) {
+                Some(name) if named.iter().any(|(given, _)| *given == name) => {
+                    return Err(Fault::Mistake(format!("{} is given \"{name}\" twice", self.name)));
+                }
+                Some(name) => named.push((name, value)),
+                // A misspelt `default=` must not turn a read into a write.
+                None if self.is_open() && nearest(key, self.names()).is_none() => rest.push((key.to_owned(), value)),
+                None => {
+                    let near = suggestion(key, self.names());
+                    let hint = if near.is_empty() { format!(": {self}") } else { near };
+                    return Err(Fault::Mistake(format!("{} has no argument \"{key}\"{hint}", self.name)));
+                }
+            }
+        }
+        match self.required().find(|param| named.iter().all(|(given, _)| given != param)) {
+            Some(missing) => Err(self.lacks(missing)),
+            None => Ok(Args { function: self.name, named, rest, waiting, lacking: Cell::new(false) }),
+        }
+    }
+}
+
+impl std::fmt::Display for Signature {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name)?;
+        if self.params.is_empty() { Ok(()) } else { write!(f, "({})", self.params.join(", ")) }
+    }
+}
+
+/// The positional arguments, and the map of named ones.
+pub fn split(args: &[Value]) -> (&[Value], Option<&Value>) {
+    match args.split_last() {
+        Some((last, positional)) if last.is_kwargs() => (positional, Some(last)),
+        _ => (args, None),
+    }
+}
+
+/// The entries of a map.
+pub fn pairs(map: &Value) -> impl Iterator<Item = (Value, Value)> + use<> {
+    map.as_object().and_then(|object| object.try_iter_pairs()).into_iter().flatten()
+}
+
+/// An optional argument that is `none` counts as left out, and so does a stand-in.
+pub struct Args {
+    function: &'static str,
+    named: Vec<(&'static str, Value)>,
+    pub rest: Vec<(String, Value)>,
+    waiting: bool,
+    lacking: Cell<bool>,
+}
+
+impl Args {
+    /// Whether an argument that was asked for was a stand-in, so that what was built from it must not be used.
+    pub fn is_lacking(&self) -> bool {
+        self.lacking.get()
+    }
+
+    /// As given, even if it is `none` or a stand-in.
+    pub fn raw(&self, name: &str) -> Option<&Value> {
+        self.named.iter().find(|(given, _)| *given == name).map(|(_, value)| value)
+    }
+
+    pub fn known<'a>(&self, value: &'a Value) -> Option<&'a Value> {
+        let unknown = self.waiting && stand_in::is_in(value);
+        self.lacking.set(self.lacking.get() || unknown);
+        (!unknown && !value.is_none() && !value.is_undefined()).then_some(value)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.known(self.raw(name)?)
+    }
+
+    pub fn wrong(&self, name: &str, wanted: &str) -> Fault {
+        Fault::new(format!("the argument \"{name}\" of {} must be {wanted}", self.function))
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<String>, Fault> {
+        self.get(name).map(|value| scalar(value).ok_or_else(|| self.wrong(name, "text"))).transpose()
+    }
+
+    /// Empty if it is a stand-in.
+    pub fn required_text(&self, name: &str) -> Result<String, Fault> {
+        self.text(name)?.or_else(|| self.is_lacking().then(String::new)).ok_or_else(|| self.wrong(name, "text"))
+    }
+
+    /// Also from digits, as keys and environment variables are text.
+    pub fn count(&self, name: &str) -> Result<Option<usize>, Fault> {
+        let count = |value| scalar(value)?.trim().parse().ok();
+        self.get(name).map(|value| count(value).ok_or_else(|| self.wrong(name, "a whole number from 0"))).transpose()
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.get(name).is_some_and(Value::is_true)
+    }
+}
+
+/// Text, or a number as text.
+pub fn scalar(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned).or_else(|| value.is_number().then(|| value.to_string()))
+}

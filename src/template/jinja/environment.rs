@@ -1,0 +1,242 @@
+//! Sets minijinja up with becalm's functions, filters, hooks and loader.
+
+use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
+use minijinja::{AutoEscape, Environment, Error, Output, State, TemplateSource, UndefinedBehavior, Value};
+
+use super::call::{Fault, Signature, pairs, split};
+use super::filters::{FILTERS, Filter};
+use super::lookups::LOOKUPS;
+use super::session::{Loaded, Shared};
+use super::stand_in::{self, Kind};
+use super::{encode, methods, source, values};
+
+/// Each step costs one, and so do every 64 bytes that are built or written.
+const FUEL: u64 = 10_000_000;
+
+/// Goes before the name of each filter in the template.
+pub const FILTER_HOOK: &str = "_";
+/// Applied, in an env template, to whatever may be the text of a macro or a block.
+pub const CAPTURE_HOOK: &str = "__capture";
+/// Applied to what is stored in a namespace, which is the only way for a loop to build on its last turn.
+pub const STORE_HOOK: &str = "__store";
+/// Written in place of bytes that are not text. See [`super::sink::Sink`].
+pub const BINARY: &str = "\u{fdd1}";
+
+const ENV: Signature = Signature { name: "env", params: &["name", "default="] };
+const FAIL: Signature = Signature { name: "fail", params: &["message"] };
+const RANGE: Signature = Signature { name: "range", params: &["start", "stop=", "step="] };
+const EMIT: Signature = Signature { name: "emit", params: &["name", "caller="] };
+
+/// The functions that are not lookups, but for minijinja's `dict` and `namespace`, which take anything.
+pub const FUNCTIONS: [Signature; 4] = [ENV, FAIL, RANGE, EMIT];
+
+type Arguments = Rest<ValueOrKwargs>;
+type Function = dyn Fn(&Shared, &mut State, &[Value]) -> Result<Value, Error> + Send + Sync;
+
+pub fn build(shared: &Shared) -> Environment<'static> {
+    let is_env = shared.lock().is_env();
+    let mut env = Environment::new();
+    env.set_syntax(source::syntax());
+    env.set_undefined_behavior(UndefinedBehavior::Strict);
+    env.set_fuel(Some(FUEL));
+    // This is what names the expression in an error about an undefined value.
+    env.set_debug(true);
+    // With any escaping on, minijinja marks the text that it captures, which is how the ledger knows it.
+    env.set_auto_escape_callback(move |_| if is_env { AutoEscape::Custom("env".into()) } else { AutoEscape::None });
+    env.remove_global("debug");
+    add_functions(&mut env, shared);
+    add_filters(&mut env, shared, is_env);
+
+    let session = shared.clone();
+    env.set_formatter(move |out, state, value| {
+        if is_env { write_reference(&session, out, state, value) } else { write_value(&session, out, state, value) }
+    });
+    let session = shared.clone();
+    env.set_unknown_method_callback(move |state, value, method, args| {
+        if lacks(&session, std::slice::from_ref(value)) || lacks(&session, args) {
+            return Ok(Kind::Any.stand_in());
+        }
+        methods::call(state, value, method, args)
+    });
+    let session = shared.clone();
+    env.set_loader(move |name| load(&session, name));
+    env
+}
+
+fn lacks(shared: &Shared, args: &[Value]) -> bool {
+    shared.lock().pass.is_waiting() && args.iter().any(stand_in::is_in)
+}
+
+/// Fails on an undefined argument, with minijinja's own error, which names the expression.
+fn defined(state: &State, args: &[Value]) -> Result<(), Error> {
+    let check = |value: &Value| if value.is_undefined() { minijinja::filters::bool(state, value) } else { Ok(true) };
+    let (positional, named) = split(args);
+    positional.iter().try_for_each(|value| check(value).map(drop))?;
+    named.into_iter().flat_map(pairs).try_for_each(|(_, value)| check(&value).map(drop))
+}
+
+fn add_functions(env: &mut Environment, shared: &Shared) {
+    let mut add = |name, function: Box<Function>| {
+        let shared = shared.clone();
+        env.add_function(name, move |state: &mut State, args: Arguments| {
+            let args = args.into_values();
+            defined(state, &args)?;
+            function(&shared, state, &args)
+        });
+    };
+    for lookup in &LOOKUPS {
+        add(lookup.signature.name, Box::new(|shared, _, args| Ok(shared.lock().look_up(lookup, args)?)));
+    }
+    add(ENV.name, Box::new(env_variable));
+    add(FAIL.name, Box::new(fail));
+    add(RANGE.name, Box::new(range));
+    add(EMIT.name, Box::new(emit));
+}
+
+fn env_variable(shared: &Shared, _: &mut State, args: &[Value]) -> Result<Value, Error> {
+    if lacks(shared, args.get(..1).unwrap_or_default()) {
+        return Ok(Kind::Text.stand_in());
+    }
+    Ok(shared.lock().env(&ENV.bind(args, false)?)?)
+}
+
+fn fail(shared: &Shared, _: &mut State, args: &[Value]) -> Result<Value, Error> {
+    if shared.lock().pass.is_waiting() {
+        return Ok(Kind::Text.stand_in());
+    }
+    let message = FAIL.bind(args, false)?.required_text("message")?;
+    Err(Fault::quoting("the template refuses its data", message.escape_debug()).into())
+}
+
+fn range(shared: &Shared, _: &mut State, args: &[Value]) -> Result<Value, Error> {
+    if lacks(shared, args) {
+        return Ok(Kind::Any.stand_in());
+    }
+    let args = RANGE.bind(args, false)?;
+    // Numbers of 32 bits keep minijinja's arithmetic from overflowing.
+    let whole = |name| {
+        let fit =
+            |value: &Value| i32::try_from(value.clone()).map_err(|_| args.wrong(name, "a whole number of 32 bits"));
+        args.get(name).map(|value| fit(value).map(|number| number as isize)).transpose()
+    };
+    minijinja::functions::range(whole("start")?.unwrap_or(0), whole("stop")?, whole("step")?)
+}
+
+/// `{% call emit(name) %}`, which does what `{% filter emit(name) %}` does.
+fn emit(shared: &Shared, state: &mut State, args: &[Value]) -> Result<Value, Error> {
+    let args = EMIT.bind(args, false)?;
+    let misused = || Fault::Mistake("emit needs a body: {% call emit(name) %} ... {% endcall %}".into());
+    let content = args.get("caller").ok_or_else(misused)?.call(state, &[])?;
+    let mut session = shared.lock();
+    if session.pass.is_waiting() {
+        return Ok(Value::from(""));
+    }
+    let content = if session.is_env() { session.ledger.capture(&content)? } else { content };
+    Ok(session.emit(&content, &args)?)
+}
+
+fn add_filters(env: &mut Environment, shared: &Shared, is_env: bool) {
+    for filter in FILTERS {
+        let name = filter.signature.name;
+        if let Some(apply) = filter.apply {
+            let shared = shared.clone();
+            env.add_filter(name, move |value: &Value, args: Arguments| {
+                let args = filter.signature.bind(&args.into_values(), false)?;
+                Ok::<_, Error>(apply(value, &args, &mut shared.lock())?)
+            });
+        }
+        let shared = shared.clone();
+        env.add_filter(format!("{FILTER_HOOK}{name}"), move |state: &mut State, args: Arguments| {
+            apply(&shared, state, filter, args.into_values(), is_env)
+        });
+    }
+    let session = shared.clone();
+    env.add_filter(CAPTURE_HOOK, move |value: &Value| Ok::<_, Error>(session.lock().ledger.capture(value)?));
+    env.add_filter(STORE_HOOK, |value: &Value, namespace: &Value| {
+        values::check_stored(value, namespace)?;
+        Ok::<_, Error>(value.clone())
+    });
+    env.add_test("containing", |state: &State, all: &Value, one: &Value| minijinja::tests::is_in(state, one, all));
+    let session = shared.clone();
+    env.add_test("matching", move |value: &Value, pattern: &Value| {
+        if lacks(&session, &[value.clone(), pattern.clone()]) {
+            return Ok(false);
+        }
+        Ok::<_, Error>(session.lock().patterns.get(&encode::text(pattern)?)?.is_match(&encode::text(value)?))
+    });
+}
+
+/// Every filter that a template names comes through here.
+fn apply(shared: &Shared, state: &mut State, filter: &Filter, mut args: Vec<Value>, env: bool) -> Result<Value, Error> {
+    let name = filter.signature.name;
+    if !matches!(name, "default" | "d") {
+        defined(state, &args)?;
+    }
+    if lacks(shared, &args) {
+        return Ok(filter.gives.stand_in());
+    }
+    let Some(input) = args.first_mut().filter(|_| env) else { return state.apply_filter(name, &args) };
+    *input = shared.lock().ledger.capture(input)?;
+    let block = shared.lock().ledger.block(input);
+    let result = state.apply_filter(name, &args)?;
+
+    // A block stays a block under the filters that can't put data into its text.
+    let (Some(block), Some(text)) = (block, result.as_str()) else { return Ok(result) };
+    let is_word = |new: &str| new.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    let by_piece = matches!(name, "upper" | "lower")
+        || (name == "replace" && args.get(2).and_then(Value::as_str).is_some_and(is_word));
+    let kept = match name {
+        "trim" => block.narrowed_to(text),
+        _ if by_piece => block.changed_to(text, |piece| {
+            args[0] = Value::from(piece);
+            state.apply_filter(name, &args).ok()
+        }),
+        _ => None,
+    };
+    Ok(kept.map_or(result, |block| shared.lock().ledger.keep(block)))
+}
+
+fn write_value(shared: &Shared, out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
+    if value.kind() == ValueKind::Bytes {
+        shared.lock().binary = Some(value.clone());
+        out.write_str(BINARY)?;
+        // If the sink did not take the bytes, they were written inside a macro or a block, which can only hold text.
+        return shared.lock().binary.take().map_or(Ok(()), |_| Err(values::not_text().into()));
+    }
+    if value.as_object().is_some() {
+        values::check(value)?;
+    }
+    minijinja::escape_formatter(out, state, value)
+}
+
+fn write_reference(shared: &Shared, out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
+    let mut session = shared.lock();
+    let text = match value.kind() {
+        ValueKind::Undefined => return Ok(()),
+        ValueKind::Bytes => return Err(values::not_text().into()),
+        ValueKind::String => session.ledger.capture(value)?,
+        _ => values::check(value).map(|()| Value::from(value.to_string()))?,
+    };
+    state.consume_fuel(text.as_str().map_or(0, str::len) as u64 / 64)?;
+    let reference = session.ledger.hold(text);
+    drop(session);
+    Ok(out.write_str(&reference)?)
+}
+
+fn load(shared: &Shared, name: &str) -> Result<Option<TemplateSource>, Error> {
+    let mut session = shared.lock();
+    let from_stand_in = session.pass.is_waiting() && stand_in::is_in_text(name);
+    Ok(match if from_stand_in { Loaded::Unanswered } else { session.load(name)? } {
+        Loaded::Absent => None,
+        Loaded::Unanswered => Some(TemplateSource::new("").with_uptodate_check(|| false)),
+        Loaded::File(file) => {
+            if let Some((offset, cause)) = file.facts.mistakes.first() {
+                return Err(Fault::Placed(file.mistake(*offset, cause)).into());
+            }
+            // minijinja asks at every use of the compiled file, which is the moment to record that it is read.
+            let (shared, name) = (shared.clone(), name.to_owned());
+            let is_current = move || matches!(shared.lock().load(&name), Ok(Loaded::File(_)));
+            Some(TemplateSource::new(file.with_hooks()).with_uptodate_check(is_current))
+        }
+    })
+}

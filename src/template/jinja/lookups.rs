@@ -1,0 +1,246 @@
+//! The functions that read data: from arguments to a query, and from its answer to a value.
+
+use minijinja::Value;
+use minijinja::value::ValueKind;
+
+use super::call::{Args, Fault, Signature, pairs, scalar};
+use super::objects;
+use super::stand_in::Kind;
+use super::values::from_bytes;
+use crate::model::text::suggestion;
+use crate::model::{Answer, Labels, Pair, Query, Selection, Status, StatusSet, consul, nomad, vault};
+use crate::template::functions::choose;
+use crate::template::{Pass, Wait};
+
+pub struct Lookup {
+    pub signature: Signature,
+    pub gives: Kind,
+    build: fn(&Args) -> Result<Query, Fault>,
+}
+
+const fn lookup(
+    name: &'static str,
+    params: &'static [&'static str],
+    gives: Kind,
+    build: fn(&Args) -> Result<Query, Fault>,
+) -> Lookup {
+    Lookup { signature: Signature { name, params }, gives, build }
+}
+
+pub static LOOKUPS: [Lookup; 13] = [
+    lookup(
+        "service",
+        &["name", "tag=", "tags=", "status=", "min=", "choose=", "key=", "near=", "dc=", "ns=", "partition=", "peer="],
+        Kind::Any,
+        |args| {
+            let (name, select, near) = (name(args)?, selection(args)?, qualifier(args, "near")?);
+            in_consul(args, consul::Item::Service { name, select, near, connect: false })
+        },
+    ),
+    lookup("services", &["dc=", "ns=", "partition="], Kind::Any, |args| in_consul(args, consul::Item::Services)),
+    lookup("nodes", &["near=", "dc=", "partition="], Kind::Any, |args| {
+        in_consul(args, consul::Item::Nodes { near: qualifier(args, "near")? })
+    }),
+    lookup("key", &["path", "default=", "dc=", "ns=", "partition="], Kind::Text, |args| {
+        let path = address(args, "path")?.trim_start_matches('/').to_owned();
+        in_consul(args, consul::Item::Key { path: filled(args, "path", path)? })
+    }),
+    lookup("ls", &["path", "dc=", "ns=", "partition="], Kind::Any, prefix),
+    lookup("tree", &["path", "dc=", "ns=", "partition="], Kind::Any, prefix),
+    lookup(
+        "nomad_service",
+        &["name", "tag=", "tags=", "status=", "min=", "choose=", "key=", "ns=", "region="],
+        Kind::Any,
+        |args| in_nomad(args, nomad::Item::Service { name: name(args)?, select: selection(args)? }),
+    ),
+    lookup("nomad_services", &["ns=", "region="], Kind::Any, |args| in_nomad(args, nomad::Item::Services)),
+    lookup("nomad_var", &["path", "default=", "ns=", "region="], Kind::Any, |args| {
+        in_nomad(args, nomad::Item::Variable { path: path(args)? })
+    }),
+    lookup("nomad_vars", &["prefix=", "ns=", "region="], Kind::Any, |args| {
+        let prefix = qualifier(args, "prefix")?.unwrap_or_default().trim_start_matches('/').to_owned();
+        in_nomad(args, nomad::Item::Variables { prefix })
+    }),
+    lookup("secret", &["path", "default=", "version=", "query=", "write=", "..."], Kind::Any, secret),
+    lookup("secrets", &["path"], Kind::Any, |args| Ok(Query::Vault(vault::Query::List { path: path(args)? }))),
+    lookup("file", &["path", "default="], Kind::Text, |args| {
+        Ok(Query::File(filled(args, "path", args.required_text("path")?)?.into()))
+    }),
+];
+
+impl Lookup {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        LOOKUPS.iter().find(|lookup| lookup.signature.name == name)
+    }
+
+    /// `None` if it would be built from a stand-in.
+    pub fn query(&self, args: &Args) -> Result<Option<Query>, Fault> {
+        let query = Some((self.build)(args)?).filter(|_| !args.is_lacking());
+        // These play no part in the query, but a mistake in them should show before its answer comes.
+        args.count("min")?;
+        args.count("choose")?;
+        args.text("key")?;
+        match (args.raw("choose"), args.raw("key")) {
+            (Some(_), None) | (None, Some(_)) => {
+                Err(Fault::Mistake(format!("{} takes \"choose\" and \"key\" together", self.signature.name)))
+            }
+            _ => Ok(query),
+        }
+    }
+
+    /// `None` if the pass must wait.
+    pub fn read(&self, query: Query, args: &Args, pass: &mut Pass) -> Result<Option<Value>, Fault> {
+        let least = args.count("min")?.map(|need| (need, query.clone()));
+        let default = args.raw("default");
+        let may_be_absent = self.signature.params.contains(&"default=") && default.is_none();
+        let Some(answer) = (if may_be_absent { pass.require(query) } else { pass.read(query) }) else {
+            return Ok(None);
+        };
+        if let Some((need, query)) = least {
+            let have = if let Answer::Instances(instances) = &answer { instances.len() } else { 0 };
+            if have < need {
+                pass.wait_for(Wait::TooFew { query, have, need });
+                return Ok(None);
+            }
+        }
+        Ok(Some(match answer {
+            Answer::Absent if matches!(self.signature.name, "ls" | "tree") => minijinja::context! {},
+            Answer::Absent => default.cloned().unwrap_or_else(|| Vec::<Value>::new().into()),
+            Answer::Instances(_) if args.is_lacking() => return Ok(None),
+            Answer::Instances(all) => Value::from_object(objects::Instances(match args.count("choose")? {
+                Some(count) => choose(&all, count, &args.required_text("key")?).into(),
+                None => all,
+            })),
+            Answer::Services(services) => services.iter().map(objects::listed).collect(),
+            Answer::Nodes(nodes) => nodes.iter().map(|node| objects::node(node)).collect(),
+            Answer::Text(text) => from_bytes(&text),
+            Answer::Pairs(pairs) => keys(&pairs, &address(args, "path")?, self.signature.name == "tree"),
+            Answer::Document(document) => super::values::from_json(&document),
+            Answer::Variable(variable) => Value::from_object(objects::Variable(variable)),
+            Answer::Variables(variables) => variables.iter().map(|variable| &variable.path).collect(),
+            Answer::Secret(secret) => Value::from_object(objects::Secret(secret)),
+            Answer::Names(names) => names.iter().collect(),
+        }))
+    }
+}
+
+/// By their path below `folder`, without the folders.
+fn keys(pairs: &[Pair], folder: &str, deep: bool) -> Value {
+    Value::from_pairs(pairs.iter().filter_map(|pair| {
+        let name = pair.path.strip_prefix(folder.trim_matches('/'))?;
+        let name = name.strip_prefix('/').unwrap_or(name);
+        let wanted = !name.is_empty() && !name.ends_with('/') && (deep || !name.contains('/'));
+        wanted.then(|| (name, from_bytes(&pair.value)))
+    }))
+}
+
+/// Text that goes into a URL's path, where `..` would lead to some other thing.
+fn address(args: &Args, param: &str) -> Result<String, Fault> {
+    let text = args.required_text(param)?;
+    if text.len() > 4096 || text.contains(char::is_control) || text.split('/').any(|part| matches!(part, "." | "..")) {
+        return Err(args.wrong(param, "at most 4,096 bytes, with no control character and no part that is . or .."));
+    }
+    Ok(text)
+}
+
+fn filled(args: &Args, param: &str, text: String) -> Result<String, Fault> {
+    if text.is_empty() && !args.is_lacking() { Err(args.wrong(param, "text that is not empty")) } else { Ok(text) }
+}
+
+fn name(args: &Args) -> Result<String, Fault> {
+    filled(args, "name", address(args, "name")?)
+}
+
+fn path(args: &Args) -> Result<String, Fault> {
+    filled(args, "path", address(args, "path")?.trim_matches('/').to_owned())
+}
+
+/// Empty text counts as left out, so that `dc=env("DC", default="")` works.
+fn qualifier(args: &Args, param: &str) -> Result<Option<String>, Fault> {
+    match args.text(param)? {
+        Some(text) if text.contains(char::is_control) => Err(args.wrong(param, "text with no control character")),
+        text => Ok(text.filter(|text| !text.is_empty())),
+    }
+}
+
+fn selection(args: &Args) -> Result<Selection, Fault> {
+    let mut tags = list(args, "tags", args.get("tags"))?;
+    tags.extend(qualifier(args, "tag")?);
+    tags.retain(|tag| !tag.is_empty());
+    tags.sort();
+    tags.dedup();
+    let statuses = match list(args, "status", args.get("status"))?.join(",").as_str() {
+        "" => StatusSet::PASSING,
+        text => StatusSet::parse(text).map_err(|word| {
+            let near = suggestion(word, Status::ALL.map(Status::name).into_iter().chain(["any"]));
+            Fault::quoting("a status must be passing, warning, critical, maintenance or any", format!("{word:?}{near}"))
+        })?,
+    };
+    Ok(Selection { tags, statuses })
+}
+
+/// One text, or a list of them.
+fn list(args: &Args, param: &str, value: Option<&Value>) -> Result<Vec<String>, Fault> {
+    let text = |value: &Value| match value.kind() {
+        ValueKind::Bool => Some(value.is_true().to_string()),
+        _ => scalar(value),
+    };
+    let texts = match value {
+        None => Some(Vec::new()),
+        Some(value) if matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) => {
+            value.try_iter().into_iter().flatten().map(|item| text(&item)).collect()
+        }
+        Some(value) => text(value).map(|text| vec![text]),
+    };
+    texts.ok_or_else(|| args.wrong(param, "text or a list of texts"))
+}
+
+fn in_consul(args: &Args, item: consul::Item) -> Result<Query, Fault> {
+    let scope = consul::Scope {
+        datacenter: qualifier(args, "dc")?,
+        namespace: qualifier(args, "ns")?,
+        partition: qualifier(args, "partition")?,
+        peer: qualifier(args, "peer")?,
+        sameness_group: None,
+    };
+    Ok(Query::Consul(consul::Query { item, scope }))
+}
+
+fn prefix(args: &Args) -> Result<Query, Fault> {
+    in_consul(args, consul::Item::Prefix { path: address(args, "path")?.trim_matches('/').to_owned() })
+}
+
+fn in_nomad(args: &Args, item: nomad::Item) -> Result<Query, Fault> {
+    Ok(Query::Nomad(nomad::Query { item, namespace: qualifier(args, "ns")?, region: qualifier(args, "region")? }))
+}
+
+fn secret(args: &Args) -> Result<Query, Fault> {
+    let path = path(args)?;
+    if args.raw("write").is_none() && args.rest.is_empty() {
+        let version = args.count("version")?.map(|version| ("version".to_owned(), Value::from(version)));
+        let params = fields(args, "query", version)?;
+        return Ok(Query::Vault(vault::Query::Read { path, params }));
+    }
+    if let Some(param) = ["default", "version", "query"].into_iter().find(|param| args.raw(param).is_some()) {
+        return Err(Fault::Mistake(format!("secret takes \"{param}\" for a read, but is also given fields to write")));
+    }
+    Ok(Query::Vault(vault::Query::Write { path, data: fields(args, "write", args.rest.clone())? }))
+}
+
+/// The entries of the map `param`, and `more`. Vault takes a list as text joined by commas.
+fn fields(args: &Args, param: &str, more: impl IntoIterator<Item = (String, Value)>) -> Result<Labels, Fault> {
+    let map = args.get(param);
+    if map.is_some_and(|map| map.kind() != ValueKind::Map) {
+        return Err(args.wrong(param, "a map"));
+    }
+    let mut fields = Vec::new();
+    for (name, value) in map.into_iter().flat_map(pairs).map(|(name, value)| (name.to_string(), value)).chain(more) {
+        if let Some(value) = args.known(&value) {
+            let unfit =
+                |_| Fault::quoting("a field for Vault must be text, a number, a boolean or a list of those", &name);
+            let text = list(args, param, Some(value)).map_err(unfit)?.join(",");
+            fields.push((name, text));
+        }
+    }
+    Ok(fields.into_iter().collect())
+}

@@ -1,0 +1,74 @@
+//! From minijinja's errors to becalm's, keeping whatever may quote data out of the cause.
+
+use std::error::Error as _;
+
+use minijinja::ErrorKind;
+
+use super::call::Fault;
+use super::methods::METHODS;
+use super::objects::INSTANCE_FIELDS;
+use super::session::Session;
+use super::values::too_large;
+use crate::model::text::suggestion;
+use crate::template::Error;
+
+pub fn report(session: &Session, outer: &minijinja::Error) -> Error {
+    // An error inside an include or a block is wrapped once for each, and the innermost has the place.
+    let chain = || std::iter::successors(Some(outer), |&error| error.source()?.downcast_ref::<minijinja::Error>());
+    let error = chain().last().unwrap_or(outer);
+    let fault = match error.source().and_then(|source| source.downcast_ref::<Fault>()) {
+        Some(fault) => fault.clone(),
+        None => classify(error),
+    };
+    let placed = chain().filter_map(|error| Some((session.files.get(error.name()?)?, error))).last();
+    let place = placed.map(|(file, error)| match error.range() {
+        Some(range) => (file, file.without_hooks(range.start)),
+        None => (file, file.line_start(error.line().unwrap_or(1))),
+    });
+    match (fault, place) {
+        (Fault::Placed(error), _) => error,
+        (Fault::Mistake(cause), Some((file, offset))) => file.mistake(offset, cause),
+        (Fault::Mistake(cause), None) => Error::mistake(session.spec.name(), cause),
+        (Fault::Data { cause, detail }, place) => {
+            let error = match place {
+                Some((file, offset)) => file.failure(offset, cause),
+                None => Error::at_run_time(session.spec.name(), cause),
+            };
+            detail.into_iter().fold(error, |error, detail| error.with_detail(shorten(&detail)))
+        }
+    }
+}
+
+fn shorten(detail: &str) -> String {
+    let kept = &detail[..detail.floor_char_boundary(300)];
+    kept.replace(char::is_control, " ") + if kept.len() < detail.len() { "..." } else { "" }
+}
+
+fn classify(error: &minijinja::Error) -> Fault {
+    let (kind, detail) = (error.kind(), error.detail());
+    match (kind, detail) {
+        (ErrorKind::OutOfFuel, _) => {
+            Fault::new("the template runs for over 10 million steps, or builds too much text on the way")
+        }
+        (ErrorKind::WriteFailure, _) => too_large(),
+        // This form quotes the template alone.
+        (ErrorKind::UndefinedError, Some(detail)) if detail.starts_with('`') => {
+            let field = detail.split('`').nth(1).and_then(|path| path.rsplit_once('.')).map_or("", |(_, field)| field);
+            let fields = INSTANCE_FIELDS.iter().copied().filter(|_| !INSTANCE_FIELDS.contains(&field));
+            Fault::new(format!("{detail}{}", suggestion(field, fields)))
+        }
+        (ErrorKind::UndefinedError, None) => Fault::new("a value is undefined, as the first item of an empty list is"),
+        (ErrorKind::UnknownMethod, Some(detail)) => {
+            let method = detail.rsplit(' ').next().unwrap_or_default();
+            let methods = METHODS.iter().copied().filter(|_| !METHODS.contains(&method));
+            Fault::new(format!("{detail}{}", suggestion(method, methods)))
+        }
+        (ErrorKind::SyntaxError | ErrorKind::UnknownFunction | ErrorKind::UnknownBlock, Some(detail)) => {
+            Fault::Mistake(format!("{kind}: {detail}"))
+        }
+        (ErrorKind::TooManyArguments | ErrorKind::MissingArgument, _) => {
+            Fault::Mistake(detail.map_or_else(|| kind.to_string(), |detail| format!("{kind}: {detail}")))
+        }
+        _ => Fault::Data { cause: kind.to_string(), detail: detail.map(str::to_owned) },
+    }
+}

@@ -1,0 +1,369 @@
+//! One walk over every branch of a file, for its mistakes, its reads, its names and the places for hooks.
+
+use std::collections::BTreeSet;
+
+use minijinja::Value;
+use minijinja::machinery::ast::{BinOpKind, Call, CallArg, Expr, Macro, Spanned, Stmt};
+use minijinja::value::Kwargs;
+
+use super::call::{Fault, Signature};
+use super::environment::{CAPTURE_HOOK, FILTER_HOOK, FUNCTIONS, STORE_HOOK};
+use super::filters::{FILTERS, Filter, tests};
+use super::lookups::Lookup;
+use super::patterns;
+use super::stand_in::Kind;
+use crate::model::Query;
+use crate::model::text::suggestion;
+
+/// Every place is an offset in the file.
+#[derive(Default)]
+pub struct Facts {
+    pub mistakes: Vec<(usize, String)>,
+    pub reads: Vec<Query>,
+    /// Lookups and includes whose arguments are computed.
+    pub computed: Vec<(usize, &'static str)>,
+    pub includes: Vec<Include>,
+    /// A file whose name is computed may define any name.
+    pub open: bool,
+    /// Names that are given a value, or tested for having one, anywhere.
+    pub defined: BTreeSet<String>,
+    /// The first use of each other name, and whether it is called.
+    pub used: Vec<(usize, String, bool)>,
+    /// A secret may be looked up in some branches only.
+    pub conditional_secret: bool,
+    /// Text to set in, in order.
+    pub hooks: Vec<(usize, String)>,
+}
+
+pub struct Include {
+    pub offset: usize,
+    pub name: String,
+    pub optional: bool,
+}
+
+pub fn scan(tree: &Stmt, text: &str, env: bool) -> Facts {
+    let mut scan =
+        Scan { text, env, facts: Facts::default(), seen: BTreeSet::new(), conditional: false, can_break: false };
+    scan.statement(tree);
+    scan.facts.hooks.sort_by_key(|(offset, _)| *offset);
+    scan.facts
+}
+
+struct Scan<'a> {
+    text: &'a str,
+    env: bool,
+    facts: Facts,
+    seen: BTreeSet<(String, bool)>,
+    conditional: bool,
+    /// The innermost scope is a loop's.
+    can_break: bool,
+}
+
+fn start(expr: &Expr) -> usize {
+    expr.span().start_offset as usize
+}
+
+fn end(expr: &Expr) -> usize {
+    expr.span().end_offset as usize
+}
+
+impl Scan<'_> {
+    fn hook(&mut self, offset: usize, text: impl Into<String>) {
+        self.facts.hooks.push((offset, text.into()));
+    }
+
+    fn note(&mut self, offset: usize, result: Result<(), Fault>) {
+        self.facts.mistakes.extend(result.err().map(|fault| (offset, fault.in_full())));
+    }
+
+    fn body(&mut self, body: &[Stmt], can_break: bool) {
+        let outer = std::mem::replace(&mut self.can_break, can_break);
+        body.iter().for_each(|statement| self.statement(statement));
+        self.can_break = outer;
+    }
+
+    fn conditionally(&mut self, walk: impl FnOnce(&mut Self)) {
+        let outer = std::mem::replace(&mut self.conditional, true);
+        walk(self);
+        self.conditional = outer;
+    }
+
+    fn statement(&mut self, statement: &Stmt) {
+        match statement {
+            Stmt::Template(template) => self.body(&template.children, false),
+            Stmt::EmitRaw(_) => {}
+            Stmt::EmitExpr(emit) => self.expr(&emit.expr),
+            Stmt::ForLoop(for_loop) => {
+                self.define(&for_loop.target);
+                self.expr(&for_loop.iter);
+                let walk = |scan: &mut Self| {
+                    for_loop.filter_expr.iter().for_each(|filter| scan.expr(filter));
+                    scan.body(&for_loop.body, true);
+                };
+                if for_loop.filter_expr.is_some() {
+                    self.conditionally(walk)
+                } else {
+                    walk(self)
+                }
+                self.conditionally(|scan| scan.body(&for_loop.else_body, scan.can_break));
+            }
+            Stmt::IfCond(branch) => {
+                self.expr(&branch.expr);
+                self.conditionally(|scan| {
+                    scan.body(&branch.true_body, scan.can_break);
+                    scan.body(&branch.false_body, scan.can_break);
+                });
+            }
+            Stmt::WithBlock(with) => {
+                for (target, value) in &with.assignments {
+                    self.define(target);
+                    self.expr(value);
+                }
+                self.body(&with.body, false);
+            }
+            Stmt::Set(set) => {
+                self.define(&set.target);
+                let sign = self.text[end(&set.target)..].find('=').map(|at| end(&set.target) + at + 1);
+                if let (Expr::GetAttr(target), Some(value_start)) = (&set.target, sign)
+                    && let Expr::Var(namespace) = &target.expr
+                {
+                    self.hook(value_start, "(");
+                    self.expr(&set.expr);
+                    self.hook(set.span().end_offset as usize, format!(")|{STORE_HOOK}({})", namespace.id));
+                } else {
+                    self.expr(&set.expr);
+                }
+            }
+            Stmt::SetBlock(set) => {
+                self.define(&set.target);
+                match &set.filter {
+                    Some(filter) => self.expr(filter),
+                    None if self.env => self.hook(end(&set.target), format!("|{CAPTURE_HOOK}")),
+                    None => {}
+                }
+                self.body(&set.body, false);
+            }
+            Stmt::AutoEscape(escape) => {
+                if self.env {
+                    let cause = "autoescape can't be used in an env template, where `| safe` opts out";
+                    self.facts.mistakes.push((start(&escape.enabled), cause.into()));
+                }
+                self.expr(&escape.enabled);
+                self.body(&escape.body, false);
+            }
+            Stmt::FilterBlock(block) => {
+                self.expr(&block.filter);
+                self.body(&block.body, false);
+            }
+            Stmt::Block(block) => self.body(&block.body, false),
+            Stmt::Import(import) => {
+                self.include(&import.expr, false);
+                self.define(&import.name);
+            }
+            Stmt::FromImport(import) => {
+                self.include(&import.expr, false);
+                import.names.iter().for_each(|(name, alias)| self.define(alias.as_ref().unwrap_or(name)));
+            }
+            Stmt::Extends(extends) => self.include(&extends.name, false),
+            Stmt::Include(include) => {
+                self.facts.conditional_secret |= self.conditional;
+                self.include(&include.name, include.ignore_missing);
+            }
+            Stmt::Macro(definition) => {
+                self.facts.defined.insert(definition.name.to_owned());
+                self.definition(definition);
+            }
+            Stmt::CallBlock(block) => {
+                self.call(&block.call);
+                self.definition(&block.macro_decl);
+            }
+            Stmt::Do(action) => self.call(&action.call),
+            Stmt::Continue(jump) => self.jump(jump.span().start_offset),
+            Stmt::Break(jump) => self.jump(jump.span().start_offset),
+        }
+    }
+
+    /// minijinja would jump out of the block without closing it.
+    fn jump(&mut self, offset: u32) {
+        if !self.can_break {
+            let cause = "break and continue can't leave a with, set, filter or call block";
+            self.facts.mistakes.push((offset as usize, cause.into()));
+        }
+    }
+
+    fn definition(&mut self, definition: &Macro) {
+        definition.args.iter().for_each(|arg| self.define(arg));
+        self.conditionally(|scan| {
+            definition.defaults.iter().for_each(|default| scan.expr(default));
+            scan.body(&definition.body, false);
+        });
+    }
+
+    fn define(&mut self, target: &Expr) {
+        match target {
+            Expr::Var(var) => _ = self.facts.defined.insert(var.id.to_owned()),
+            Expr::List(list) => list.items.iter().for_each(|item| self.define(item)),
+            Expr::Tuple(tuple) => tuple.items.iter().for_each(|item| self.define(item)),
+            other => self.expr(other),
+        }
+    }
+
+    fn use_name(&mut self, offset: usize, name: &str, called: bool) {
+        if self.seen.insert((name.to_owned(), called)) {
+            self.facts.used.push((offset, name.to_owned(), called));
+        }
+    }
+
+    fn include(&mut self, name: &Expr, optional: bool) {
+        self.expr(name);
+        let offset = start(name);
+        let Some(value) = name.as_const() else {
+            self.facts.open = true;
+            return self.facts.computed.push((offset, "include"));
+        };
+        // Of a list of names, the first that exists is used.
+        let (names, optional): (Vec<_>, _) = match value.as_str() {
+            Some(_) => (vec![value], optional),
+            None => (value.try_iter().into_iter().flatten().collect(), true),
+        };
+        self.facts.includes.extend(names.iter().map(|name| Include { offset, name: name.to_string(), optional }));
+    }
+
+    fn all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr<'e>>) {
+        exprs.into_iter().for_each(|expr| self.expr(expr));
+    }
+
+    fn expr(&mut self, expr: &Expr) {
+        match expr {
+            Expr::Const(_) => {}
+            Expr::Var(var) => self.use_name(start(expr), var.id, false),
+            Expr::Slice(slice) => {
+                self.expr(&slice.expr);
+                self.all([&slice.start, &slice.stop, &slice.step].into_iter().flatten());
+            }
+            Expr::UnaryOp(op) => self.expr(&op.expr),
+            Expr::BinOp(op) if matches!(op.op, BinOpKind::ScAnd | BinOpKind::ScOr) => {
+                self.expr(&op.left);
+                self.conditionally(|scan| scan.expr(&op.right));
+            }
+            Expr::BinOp(op) => self.all([&op.left, &op.right]),
+            Expr::Compare(chain) => self.all([&chain.expr].into_iter().chain(chain.ops.iter().map(|op| &op.expr))),
+            Expr::IfExpr(choice) => {
+                self.expr(&choice.test_expr);
+                self.conditionally(|scan| scan.all([&choice.true_expr].into_iter().chain(&choice.false_expr)));
+            }
+            Expr::Filter(filter) => {
+                self.input(filter.expr.as_ref(), matches!(filter.name, "default" | "d"));
+                self.hook(start(expr), FILTER_HOOK);
+                let args = self.arguments(&filter.args);
+                self.note(start(expr), check_filter(filter.name, args.as_deref(), filter.args.len()));
+            }
+            Expr::Test(test) => {
+                self.input(Some(&test.expr), matches!(test.name, "defined" | "undefined"));
+                let args = self.arguments(&test.args);
+                self.note(start(expr), check_test(test.name, args.as_deref()));
+            }
+            Expr::GetAttr(get) => self.expr(&get.expr),
+            Expr::GetItem(get) => self.all([&get.expr, &get.subscript_expr]),
+            Expr::Call(call) => {
+                let captures = root(&call.expr).filter(|(_, name)| self.env && Lookup::named(name).is_none());
+                self.facts.hooks.extend(captures.map(|(offset, _)| (offset, "(".to_owned())));
+                self.call(call);
+                self.facts.hooks.extend(captures.map(|_| (end(expr), format!("|{CAPTURE_HOOK})"))));
+            }
+            Expr::List(list) => self.all(&list.items),
+            Expr::Tuple(tuple) => self.all(&tuple.items),
+            Expr::Map(map) => self.all(map.keys.iter().chain(&map.values)),
+        }
+    }
+
+    fn input(&mut self, input: Option<&Expr>, may_be_undefined: bool) {
+        match input {
+            Some(var @ Expr::Var(_)) if may_be_undefined => self.define(var),
+            _ => self.all(input),
+        }
+    }
+
+    /// The arguments as the function would get them, with a stand-in for each that is computed. `None` if some are spread.
+    fn arguments(&mut self, args: &[CallArg]) -> Option<Vec<Value>> {
+        let (mut positional, mut named, mut spread) = (Vec::new(), Vec::new(), false);
+        for arg in args {
+            let (CallArg::Pos(expr) | CallArg::Kwarg(_, expr) | CallArg::PosSplat(expr) | CallArg::KwargSplat(expr)) =
+                arg;
+            self.expr(expr);
+            let value = expr.as_const().unwrap_or_else(|| Kind::Any.stand_in());
+            match arg {
+                CallArg::Pos(_) => positional.push(value),
+                CallArg::Kwarg(name, _) => named.push((*name, value)),
+                _ => spread = true,
+            }
+        }
+        if !named.is_empty() {
+            positional.push(Kwargs::from_iter(named).into());
+        }
+        (!spread).then_some(positional)
+    }
+
+    fn call(&mut self, call: &Spanned<Call>) {
+        let Expr::Var(function) = &call.expr else {
+            self.expr(&call.expr);
+            self.arguments(&call.args);
+            return;
+        };
+        let (offset, name) = (start(&call.expr), function.id);
+        self.use_name(offset, name, true);
+        let args = self.arguments(&call.args);
+        if self.facts.defined.contains(name) && self.text.contains(&format!("macro {name}")) {
+            return;
+        }
+        if let Some(lookup) = Lookup::named(name) {
+            self.facts.conditional_secret |= self.conditional && name.starts_with("secret");
+            match args.map_or(Ok(None), |args| lookup.query(&lookup.signature.bind(&args, true)?)) {
+                Ok(Some(query)) => self.facts.reads.push(query),
+                Ok(None) => self.facts.computed.push((offset, lookup.signature.name)),
+                Err(fault) => self.note(offset, Err(fault)),
+            }
+        } else if let (Some(signature), Some(args)) = (FUNCTIONS.iter().find(|known| known.name == name), args) {
+            self.note(offset, signature.bind(&args, true).map(drop));
+        }
+    }
+}
+
+/// The name that a chain of attributes, items and calls starts from.
+fn root<'e>(expr: &'e Expr) -> Option<(usize, &'e str)> {
+    match expr {
+        Expr::Var(var) => Some((start(expr), var.id)),
+        Expr::GetAttr(get) => root(&get.expr),
+        Expr::GetItem(get) => root(&get.expr),
+        _ => None,
+    }
+}
+
+fn check_filter(name: &str, args: Option<&[Value]>, count: usize) -> Result<(), Fault> {
+    let unknown = || unknown("filter", name, FILTERS.iter().map(|filter| filter.signature));
+    let filter = Filter::named(name).ok_or_else(unknown)?;
+    let Some(args) = args else { return Ok(()) };
+    if filter.apply.is_some() {
+        return check_pattern(filter.signature, args);
+    }
+    filter.signature.check_count(count)?;
+    let named_at = |index: usize| args.get(index).and_then(Value::as_str).map(|name| (name, &args[index + 1..]));
+    match (name, named_at(usize::from(name.ends_with("attr")))) {
+        ("map", Some((inner, rest))) => check_filter(inner, Some(rest), count - 1),
+        ("select" | "reject" | "selectattr" | "rejectattr", Some((test, rest))) => check_test(test, Some(rest)),
+        _ => Ok(()),
+    }
+}
+
+fn check_test(name: &str, args: Option<&[Value]>) -> Result<(), Fault> {
+    let signature = tests().find(|test| test.name == name).ok_or_else(|| unknown("test", name, tests()))?;
+    args.map_or(Ok(()), |args| check_pattern(signature, args))
+}
+
+fn check_pattern(signature: Signature, args: &[Value]) -> Result<(), Fault> {
+    signature.bind(args, true)?.text("pattern")?.map_or(Ok(()), |pattern| patterns::compile(&pattern).map(drop))
+}
+
+fn unknown(what: &str, name: &str, known: impl Iterator<Item = Signature>) -> Fault {
+    Fault::Mistake(format!("unknown {what} \"{name}\"{}", suggestion(name, known.map(|known| known.name))))
+}

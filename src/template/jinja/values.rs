@@ -1,0 +1,109 @@
+//! Walking a template's values, within bounds: a template can build one that is very deep, or that holds itself.
+
+use minijinja::Value;
+use minijinja::value::ValueKind;
+use serde_json::Value as Json;
+
+use super::call::{Fault, pairs};
+use super::objects;
+use crate::template::MAX_OUTPUT;
+
+pub const MAX_DEPTH: usize = 128;
+/// What a list's item or a map's entry is taken to cost, beside its text.
+const NODE_SIZE: usize = 64;
+
+/// Text if the bytes are UTF-8.
+pub fn from_bytes(bytes: &[u8]) -> Value {
+    str::from_utf8(bytes).map_or_else(|_| Value::from_bytes(bytes.to_vec()), Value::from)
+}
+
+pub fn from_json(json: &Json) -> Value {
+    match json {
+        Json::Null => Value::from(()),
+        Json::Bool(flag) => Value::from(*flag),
+        Json::Number(number) => {
+            let whole = number.as_i64().map(Value::from).or_else(|| number.as_u64().map(Value::from));
+            whole.unwrap_or_else(|| Value::from(number.as_f64()))
+        }
+        Json::String(text) => Value::from(text),
+        Json::Array(items) => items.iter().map(from_json).collect(),
+        Json::Object(map) => from_json_map(map),
+    }
+}
+
+pub fn from_json_map(map: &serde_json::Map<String, Json>) -> Value {
+    Value::from_pairs(map.iter().map(|(key, value)| (key, from_json(value))))
+}
+
+/// What a list or a map that the template built holds, keys included. A server's answer holds nothing of the template's.
+pub fn children(value: &Value) -> Box<dyn Iterator<Item = Value>> {
+    match value.kind() {
+        _ if objects::is_answer(value) => Box::new(std::iter::empty()),
+        ValueKind::Map => Box::new(pairs(value).flat_map(<[Value; 2]>::from)),
+        ValueKind::Seq | ValueKind::Iterable => Box::new(value.try_iter().into_iter().flatten()),
+        _ => Box::new(std::iter::empty()),
+    }
+}
+
+pub fn too_large() -> Fault {
+    Fault::new("the template builds a value or writes output of over 64 MiB")
+}
+
+fn too_deep() -> Fault {
+    Fault::new("a value is nested over 128 levels deep, or holds itself")
+}
+
+/// Refuses a value that could not be written out.
+pub fn check(value: &Value) -> Result<(), Fault> {
+    measure(value, usize::MAX, 0, &mut 0, &|_| false)
+}
+
+/// Refuses a value that shows a loop running away as it is stored in `namespace`. Every turn of the loop comes here, so
+/// only the first items of each list are looked at.
+pub fn check_stored(value: &Value, namespace: &Value) -> Result<(), Fault> {
+    measure(value, 8, 0, &mut 0, &|part| part.as_object().is_some() && minijinja::tests::is_sameas(part, namespace))
+}
+
+fn measure(
+    value: &Value,
+    breadth: usize,
+    depth: usize,
+    size: &mut usize,
+    is_holder: &dyn Fn(&Value) -> bool,
+) -> Result<(), Fault> {
+    *size += NODE_SIZE + value.as_bytes().map_or(0, <[u8]>::len);
+    if *size > MAX_OUTPUT {
+        return Err(too_large());
+    }
+    if depth > MAX_DEPTH || is_holder(value) {
+        return Err(too_deep());
+    }
+    children(value).take(breadth).try_for_each(|child| measure(&child, breadth, depth + 1, size, is_holder))
+}
+
+pub fn to_json(value: &Value) -> Result<Json, Fault> {
+    check(value)?;
+    convert(value, &mut 0)
+}
+
+fn convert(value: &Value, size: &mut usize) -> Result<Json, Fault> {
+    *size += NODE_SIZE + value.as_bytes().map_or(0, <[u8]>::len);
+    Ok(match value.kind() {
+        _ if *size > MAX_OUTPUT => return Err(too_large()),
+        ValueKind::Undefined => return Err(Fault::new("a list or a map holds an undefined value")),
+        ValueKind::Bytes => return Err(not_text()),
+        ValueKind::Map => {
+            let entries = pairs(value).map(|(key, value)| Ok((key.to_string(), convert(&value, size)?)));
+            Json::Object(entries.collect::<Result<_, Fault>>()?)
+        }
+        ValueKind::Seq | ValueKind::Iterable => {
+            let items = value.try_iter().into_iter().flatten();
+            Json::Array(items.map(|item| convert(&item, size)).collect::<Result<_, _>>()?)
+        }
+        _ => serde_json::to_value(value).map_err(|error| Fault::quoting("a value has no form in JSON", error))?,
+    })
+}
+
+pub fn not_text() -> Fault {
+    Fault::new("a value is not UTF-8 text; encode it, as with b64encode")
+}
