@@ -197,7 +197,10 @@ fn report(path: &Path, cause: &notify::Error) {
     static REPORTED: AtomicBool = AtomicBool::new(false);
     if !REPORTED.swap(true, Ordering::Relaxed) {
         let cause = match &cause.kind {
-            notify::ErrorKind::Io(cause) => cause.to_string(),
+            notify::ErrorKind::Io(cause) if cause.raw_os_error() == Some(nix::libc::EMFILE) => {
+                "the limit fs.inotify.max_user_instances, or that on open files, is reached".to_owned()
+            }
+            notify::ErrorKind::Io(cause) => cause.kind().to_string(),
             notify::ErrorKind::MaxFilesWatch => "the limit fs.inotify.max_user_watches is reached".to_owned(),
             _ => cause.to_string(),
         };
