@@ -4,5 +4,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::print_stderr, clippy::unwrap_used)]
 
 mod commands;
+mod data;
+mod files;
 mod support;
 mod wrapper;
