@@ -2,6 +2,7 @@ mod check;
 mod cli;
 mod config;
 mod daemon;
+mod demo;
 mod engine;
 mod model;
 mod os;
@@ -13,6 +14,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use cli::{Invocation, Refusal};
+use telemetry::status;
 
 fn main() -> ExitCode {
     ExitCode::from(run().unwrap_or_else(|Refusal { message, status }| {
@@ -22,15 +24,15 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<u8, Refusal> {
+    let failure = |message| Refusal { message, status: 1 };
     let host = os::host::read();
     let text = match cli::parse(std::env::args_os().collect(), &host.env)? {
         Invocation::Run(loaded) => return daemon::run(loaded, host),
         Invocation::Print(text) => text,
         Invocation::Check(loaded) => check::run(&loaded)?,
-        Invocation::Status { .. } | Invocation::Why { .. } | Invocation::Demo => {
-            return Err(Refusal { message: "not available yet".to_owned(), status: 1 });
-        }
+        Invocation::Status { listen, json } => status::status(&listen, json).map_err(failure)?,
+        Invocation::Why { listen, generation, json } => status::why(&listen, generation, json).map_err(failure)?,
+        Invocation::Demo => return demo::run().map(|()| 0).map_err(failure),
     };
-    let printed = os::stdout::write(text.as_bytes());
-    printed.map(|()| 0).map_err(|message| Refusal { message, status: 1 })
+    os::stdout::write(text.as_bytes()).map(|()| 0).map_err(failure)
 }

@@ -1,5 +1,6 @@
 //! becalm's own process: its logs, its state, and how it is reached and stopped.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -50,6 +51,15 @@ pub enum Listen {
     Unix(PathBuf),
     /// `host:port`.
     Tcp(String),
+}
+
+impl fmt::Display for Listen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unix(path) => path.display().fmt(f),
+            Self::Tcp(address) => f.write_str(address),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,6 +12,7 @@ mod validate;
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::Instant;
@@ -33,6 +34,7 @@ use crate::os::service::{self, Phase, PidFile};
 use crate::os::signals::{self, Signals};
 use crate::source::{Sink, Sources};
 use crate::telemetry::log;
+use crate::telemetry::status::{History, Question, Server};
 use crate::template::{Host, STACK_SIZE};
 
 /// How long the exit waits for a worker thread, so that one which is staging can remove its files.
@@ -50,6 +52,7 @@ enum Report {
         check: u64,
         intact: bool,
     },
+    Asked(Question),
     Reloaded(Result<Box<Reload>, String>),
 }
 
@@ -84,6 +87,8 @@ struct Daemon {
     guard: Guard,
     children: Children,
     keeper: Option<Keeper>,
+    /// Set with `--listen`.
+    status: Option<(Server, History)>,
     reports: Reports,
     reloads: reload::Queue,
     ready: bool,
@@ -125,6 +130,10 @@ impl Daemon {
 
         let (sender, reports_in) = mpsc::unbounded_channel();
         let reports = Reports(sender);
+        let asked = reports.clone();
+        let server =
+            config.listen.as_ref().map(|at| Server::start(at, move |question| asked.send(Report::Asked(question))));
+        let status = server.transpose().map_err(failure)?.map(|server| (server, History::default()));
         let children = Children::new(processes, &config, reports.clone());
         let setup = Setup {
             seed: fastrand::u64(..),
@@ -139,6 +148,7 @@ impl Daemon {
             guard: Guard::new(!config.once && config.delivery == Delivery::Write, reports.clone()),
             children,
             keeper,
+            status,
             reports,
             reloads: reload::Queue::default(),
             ready: false,
@@ -217,6 +227,11 @@ impl Daemon {
                     self.handle(Event::Tampered(template));
                 }
             }
+            Report::Asked(Question::IsReady(reply)) => _ = reply.send(self.engine.is_ready()),
+            Report::Asked(Question::Everything(reply)) => {
+                let history = self.status.as_ref().map(|(_, history)| history.clone()).unwrap_or_default();
+                let _ = reply.send((self.engine.status(self.now()), history));
+            }
             Report::Reloaded(result) => self.reloaded(result),
         }
     }
@@ -255,11 +270,17 @@ impl Daemon {
             Effect::SignalGroup(id, signal) => self.children.processes().signal_group(id, signal),
             Effect::TakeSlot(job, _) => self.handle(Event::SlotGranted(job)),
             Effect::ReleaseSlot => {}
-            Effect::Note(note) => log_note(&note),
+            Effect::Note(note) => {
+                log_note(&note);
+                self.status.iter_mut().for_each(|(_, history)| history.note(Timestamp::now(), &note));
+            }
             Effect::Generation(generation) => {
                 let now = self.now();
                 self.keeper.iter_mut().for_each(|keeper| keeper.generation_changed(now));
                 log_generation(&generation, &self.loaded.config);
+                if let Some((_, history)) = &mut self.status {
+                    history.generation(Timestamp::now(), *generation);
+                }
             }
             Effect::Ready => {
                 self.ready = true;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Engine;
 use super::damp::Reason;
 use super::target::Target;
+use super::task::Task;
 use super::time::Time;
 use super::watch::{Fault, View, Watch};
 use crate::model::Answer;
@@ -76,6 +77,10 @@ pub struct Held {
 }
 
 impl Engine {
+    pub fn is_ready(&self) -> bool {
+        self.ready && self.ending.is_none() && self.task.as_ref().is_none_or(Task::is_running)
+    }
+
     pub fn status(&self, now: Time) -> Status {
         let task = self.task.as_ref().map(|task| {
             let summary = task.summary();
@@ -94,7 +99,7 @@ impl Engine {
         queries.sort_by(|a, b| a.query.cmp(&b.query));
         Status {
             version: 1,
-            ready: self.ready && self.ending.is_none() && task.as_ref().is_none_or(|task| task.state == "running"),
+            ready: self.is_ready(),
             uptime_seconds: seconds(now),
             task,
             targets: self.targets.iter().map(|target| self.target_status(target)).collect(),

@@ -1,3 +1,4 @@
 //! What becalm tells of itself: logs, status and metrics.
 
 pub mod log;
+pub mod status;

@@ -121,6 +121,10 @@ impl Task {
         matches!(self.phase, Phase::Ended).then_some(self.status)
     }
 
+    pub fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Running(..))
+    }
+
     pub fn leases(&self) -> impl Iterator<Item = &Query> {
         self.life().into_iter().flat_map(|life| life.spawned_with.leases())
     }
