@@ -32,6 +32,7 @@ use crate::os::files::{self, Claim, Stamps};
 use crate::os::process::Processes;
 use crate::os::service::{self, Phase, PidFile};
 use crate::os::signals::{self, Signals};
+use crate::source::slot::{Board, Slots};
 use crate::source::{Sink, Sources};
 use crate::telemetry::log;
 use crate::telemetry::status::{History, Question, Server};
@@ -39,6 +40,8 @@ use crate::template::{Host, STACK_SIZE};
 
 /// How long the exit waits for a worker thread, so that one which is staging can remove its files.
 const WORKERS_AT_EXIT: Duration = Duration::from_millis(250);
+
+const LAST_WRITES: Duration = Duration::from_secs(1);
 
 /// What work that was done elsewhere comes back as.
 enum Report {
@@ -87,6 +90,7 @@ struct Daemon {
     guard: Guard,
     children: Children,
     keeper: Option<Keeper>,
+    slots: Option<Slots>,
     /// Set with `--listen`.
     status: Option<(Server, History)>,
     reports: Reports,
@@ -127,6 +131,7 @@ impl Daemon {
         let (sink, updates) = Sink::channel();
         let mistake = |message| Refusal { message, status: config.process.mistake_status };
         let sources = Sources::new(&config, sink).map_err(mistake)?;
+        check_lock(&config).map_err(mistake)?;
 
         let (sender, reports_in) = mpsc::unbounded_channel();
         let reports = Reports(sender);
@@ -148,6 +153,7 @@ impl Daemon {
             guard: Guard::new(!config.once && config.delivery == Delivery::Write, reports.clone()),
             children,
             keeper,
+            slots: None,
             status,
             reports,
             reloads: reload::Queue::default(),
@@ -268,8 +274,14 @@ impl Daemon {
             Effect::Spawn { id, task, vars, generation } => self.children.spawn(id, &task, &vars, generation),
             Effect::SignalLeader(id, signal) => self.children.processes().signal_leader(id, signal),
             Effect::SignalGroup(id, signal) => self.children.processes().signal_group(id, signal),
-            Effect::TakeSlot(job, _) => self.handle(Event::SlotGranted(job)),
-            Effect::ReleaseSlot => {}
+            Effect::TakeSlot(job, lock) => match Board::new(&self.loaded.config, lock) {
+                Ok(board) => {
+                    let reports = self.reports.clone();
+                    self.slots.get_or_insert_with(Slots::start).take(board, move || reports.event(Event::SlotGranted(job)));
+                }
+                Err(cause) => tracing::error!(topic = "slot", "cannot ask for a restart slot: {cause}"),
+            },
+            Effect::ReleaseSlot => self.slots.iter().for_each(Slots::release),
             Effect::Note(note) => {
                 log_note(&note);
                 self.status.iter_mut().for_each(|(_, history)| history.note(Timestamp::now(), &note));
@@ -307,6 +319,7 @@ impl Daemon {
         }
     }
 
+    /// Gives the last writes and the restart slot a moment. Each is also put right without that, in time.
     async fn finish(&mut self) {
         let now = self.now();
         let saved = async {
@@ -314,7 +327,12 @@ impl Daemon {
                 keeper.close(now, &self.engine).await;
             }
         };
-        let _ = tokio::time::timeout(Duration::from_secs(1), async { tokio::join!(saved, self.commits.close()) }).await;
+        let released = async {
+            if let Some(slots) = self.slots.take() {
+                slots.close().await;
+            }
+        };
+        let _ = tokio::time::timeout(LAST_WRITES, async { tokio::join!(saved, released, self.commits.close()) }).await;
     }
 }
 
@@ -326,6 +344,12 @@ fn effective(config: &Config) -> Config {
         config.templates.iter_mut().for_each(|template| (template.command, template.validate) = (None, None));
     }
     config
+}
+
+/// A mistake in the settings of the lock's server should show now, not at the first restart.
+fn check_lock(config: &Config) -> Result<(), String> {
+    let lock = config.task.as_ref().and_then(|task| task.lock.clone());
+    lock.map_or(Ok(()), |lock| Board::new(config, lock).map(drop))
 }
 
 fn claim(config: &Config) -> Result<Vec<Claim>, String> {

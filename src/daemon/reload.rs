@@ -1,6 +1,6 @@
 //! Reading the config again. Whatever can go wrong is tried first, so that a refusal changes nothing.
 
-use super::{Daemon, Report, blocking, claim, effective};
+use super::{Daemon, Report, blocking, check_lock, claim, effective};
 use crate::check;
 use crate::cli::Loaded;
 use crate::config::Config;
@@ -80,6 +80,7 @@ fn read(running: &Loaded) -> Result<Box<Reload>, String> {
     if let Some(mistake) = changed.flat_map(|template| check::inspect(template).mistakes).next() {
         return Err(mistake.to_string());
     }
+    check_lock(new)?;
     Ok(Box::new(Reload { claims: claim(new)?, loaded }))
 }
 

@@ -10,6 +10,7 @@ pub mod file;
 mod http;
 pub mod nomad;
 mod report;
+pub mod slot;
 pub mod vault;
 mod watch;
 

@@ -19,6 +19,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::sync::mpsc;
 
+pub(super) use self::task::connection;
 use self::health::{Health, Policy};
 use self::hints::Hints;
 use self::poller::Input;
