@@ -277,7 +277,9 @@ impl Daemon {
             Effect::TakeSlot(job, lock) => match Board::new(&self.loaded.config, lock) {
                 Ok(board) => {
                     let reports = self.reports.clone();
-                    self.slots.get_or_insert_with(Slots::start).take(board, move || reports.event(Event::SlotGranted(job)));
+                    self.slots
+                        .get_or_insert_with(Slots::start)
+                        .take(board, move || reports.event(Event::SlotGranted(job)));
                 }
                 Err(cause) => tracing::error!(topic = "slot", "cannot ask for a restart slot: {cause}"),
             },

@@ -10,7 +10,7 @@ fn the_demo_shows_the_undamped_task_losing_its_address_and_becalms_keeping_it() 
         let row = shown.lines().find_map(|line| line.trim().strip_prefix(label)).unwrap();
         row.split_whitespace().map(|figure| figure.parse().unwrap()).collect()
     };
-    assert!(matches!(figures("restarts")[..], [2.., 1]), "{shown}");
-    assert!(matches!(figures("starts with no address")[..], [1.., 0]), "{shown}");
+    assert!(matches!(figures("restarts")[..], [(2..), 1]), "{shown}");
+    assert!(matches!(figures("starts with no address")[..], [(1..), 0]), "{shown}");
     assert_eq!(std::fs::read_dir(folder.path("../tmp")).unwrap().count(), 0);
 }

@@ -5,6 +5,10 @@
 
 mod commands;
 mod data;
+mod demo;
 mod files;
+mod main_job;
+mod offline;
+mod status;
 mod support;
 mod wrapper;

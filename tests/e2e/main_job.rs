@@ -33,7 +33,12 @@ fn the_founding_flap_costs_one_restart_and_is_explained() {
     assert_eq!(becalm.saw("BECALM_GENERATION"), ["1", "2"]);
     assert_eq!(folder.read("app.env"), "REDIS=10.0.0.2:6379\n");
     let log = becalm.stderr();
-    assert!(log.contains("new added (10.0.0.2:6379); service redis: old removed (10.0.0.1:6379) | variables: REDIS changed"), "{log}");
+    assert!(
+        log.contains(
+            "new added (10.0.0.2:6379); service redis: old removed (10.0.0.1:6379) | variables: REDIS changed"
+        ),
+        "{log}"
+    );
     assert!(!log.to_lowercase().contains("warn") && !log.to_lowercase().contains("error"), "{log}");
 }
 
@@ -79,7 +84,11 @@ fn with_a_state_folder_the_task_starts_while_consul_is_down_and_catches_up_later
 fn a_timeout_ends_the_wait_and_lists_all_that_is_missing() {
     let folder = Folder::new();
     folder.write("in.j2", "{{ key('a') }} {{ service('b', min=2) }}").write("data.json", "{}");
-    let result = folder.becalm(["render", "--data", "data.json", "-t", "in.j2", "--timeout", "3s"]).finish().expect_status(1);
+    let result =
+        folder.becalm(["render", "--data", "data.json", "-t", "in.j2", "--timeout", "3s"]).finish().expect_status(1);
     let listed = result.stderr.split_once("still missing:").unwrap().1;
-    assert!(listed.contains("key a, which does not exist") && listed.contains("service b, which has 0 of the 2"), "{listed}");
+    assert!(
+        listed.contains("key a, which does not exist") && listed.contains("service b, which has 0 of the 2"),
+        "{listed}"
+    );
 }

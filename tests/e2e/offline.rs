@@ -8,7 +8,9 @@ use crate::support::consul::Consul;
 #[test]
 fn check_lists_what_is_read_and_finds_mistakes_in_branches_that_would_not_run() {
     let folder = Folder::new();
-    folder.write("a.j2", "{% include 'part.j2' %}{{ key(env('NAME')) }}").write("part.j2", "{{ service('web', tag='v1') }}");
+    folder
+        .write("a.j2", "{% include 'part.j2' %}{{ key(env('NAME')) }}")
+        .write("part.j2", "{{ service('web', tag='v1') }}");
     folder.write("b.tpl", "{{ if false }}{{ key \"app/level\" }}{{ end }}");
     let report = folder.becalm(["check", "-t", "a.j2", "-t", "b.tpl"]).finish().expect_status(0).stdout;
     for part in ["a.j2 reads:", "service web tag=v1", "key(...) on line 1", "b.tpl reads:\n  key app/level"] {
@@ -16,8 +18,11 @@ fn check_lists_what_is_read_and_finds_mistakes_in_branches_that_would_not_run() 
     }
 
     folder.write("part.j2", "\n{% if false %}{{ servcie('web') }}{% endif %}");
-    folder.write("b.tpl", "{{ if false }}{{ key }}\n{{ service \"web|sick\" }}{{ end }}").write("data.json", "{\"kyes\": {}}");
-    let mistakes = folder.becalm(["check", "-t", "a.j2", "-t", "b.tpl", "--data", "data.json"]).finish().expect_status(2).stderr;
+    folder
+        .write("b.tpl", "{{ if false }}{{ key }}\n{{ service \"web|sick\" }}{{ end }}")
+        .write("data.json", "{\"kyes\": {}}");
+    let mistakes =
+        folder.becalm(["check", "-t", "a.j2", "-t", "b.tpl", "--data", "data.json"]).finish().expect_status(2).stderr;
     for part in ["part.j2:2", "\"service\"", "b.tpl:1", "b.tpl:2", "data.json:1"] {
         assert!(mistakes.contains(part), "{part} in:\n{mistakes}");
     }
@@ -50,7 +55,8 @@ fn a_diff_shows_what_would_change_and_writes_and_runs_nothing() {
     let folder = Folder::new();
     folder.write("in.j2", "top\n{{ key('value') }}\n").write("out", "top\nold\n").set_value("new");
     folder.write("config.hcl", "template {\n source = \"in.j2\"\n destination = \"out\"\n command = \"touch ran\"\n}");
-    let diff = folder.becalm(["render", "--diff", "--data", "data.json", "-c", "config.hcl"]).finish().expect_status(0).stdout;
+    let diff =
+        folder.becalm(["render", "--diff", "--data", "data.json", "-c", "config.hcl"]).finish().expect_status(0).stdout;
     assert!(diff.contains("\n top\n-old\n+new\n"), "{diff}");
     assert_eq!((folder.read("out"), folder.exists("ran")), ("top\nold\n".to_owned(), false));
 }

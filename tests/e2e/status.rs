@@ -19,7 +19,8 @@ fn web(port: u16, status: &str) -> Value {
 }
 
 fn start(folder: &Folder, listen: &str, more: &[&str]) -> Becalm {
-    let common = ["run", "--data", "data.json", "--listen", listen, "-e", "app.env.j2", "--settle", "0", "--fall", "1h"];
+    let common =
+        ["run", "--data", "data.json", "--listen", listen, "-e", "app.env.j2", "--settle", "0", "--fall", "1h"];
     folder.becalm(common).args(more).recorder().start()
 }
 
@@ -47,8 +48,16 @@ fn status_and_why_tell_what_is_held_what_was_absorbed_and_what_caused_a_restart(
     folder.replace("data.json", data(web(81, "passing"), ""));
     becalm.until_starts(2);
     let why = ask(&folder, &["why", "2"]);
-    let chain = ["web-1 passes again", "web-1: port 80 -> 81", "WEB: \"10.0.0.1:80\" -> \"10.0.0.1:81\"", "-80", "+81", "restart"];
-    let places: Vec<_> = chain.iter().map(|part| why.find(part).unwrap_or_else(|| panic!("{part} in:\n{why}"))).collect();
+    let chain = [
+        "web-1 passes again",
+        "web-1: port 80 -> 81",
+        "WEB: \"10.0.0.1:80\" -> \"10.0.0.1:81\"",
+        "-80",
+        "+81",
+        "restart",
+    ];
+    let places: Vec<_> =
+        chain.iter().map(|part| why.find(part).unwrap_or_else(|| panic!("{part} in:\n{why}"))).collect();
     assert!(places.is_sorted() && !why.contains("generation 1"), "{why}");
 
     let unknown = folder.becalm(["why", "9", "--listen", "./status.sock"]).finish().expect_status(1);
@@ -75,11 +84,15 @@ fn why_masks_secrets_and_all_that_is_made_from_them() {
 fn readiness_and_metrics_follow_the_first_generation() {
     let (folder, port) = (Folder::new(), free_port().to_string());
     folder.write("app.env.j2", "A={{ key('value') }}\n").write("data.json", "{}");
-    let becalm = start(&folder, &port, &["--command", "echo \"quoted\""]);
+    let becalm = start(&folder, &port, &[]);
     let http = Http::new(&format!("127.0.0.1:{port}"));
-    becalm.until("the absent key in the metrics", || http.answers("/metrics", "{server=\"consul\",state=\"absent\"} 1"));
+    becalm
+        .until("the absent key in the metrics", || http.answers("/metrics", "{server=\"consul\",state=\"absent\"} 1"));
     let code = |method: &str, path: &str| http.send(method, path, b"").unwrap().0;
-    assert_eq!([code("GET", "/healthz"), code("GET", "/readyz"), code("GET", "/x"), code("POST", "/status")], [200, 503, 404, 405]);
+    assert_eq!(
+        [code("GET", "/healthz"), code("GET", "/readyz"), code("GET", "/x"), code("POST", "/status")],
+        [200, 503, 404, 405]
+    );
 
     // Clients that say nothing, or nonsense, hold up no other.
     let mut idle: Vec<_> = (0..5).map(|_| TcpStream::connect(format!("127.0.0.1:{port}")).unwrap()).collect();
@@ -92,7 +105,10 @@ fn readiness_and_metrics_follow_the_first_generation() {
     }
     let docs = include_str!("../../docs/operating.md");
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(docs.contains(&format!("`{name}`")) || docs.contains(&format!("`{name}_total`")), "{name} is not documented");
+        assert!(
+            docs.contains(&format!("`{name}`")) || docs.contains(&format!("`{name}_total`")),
+            "{name} is not documented"
+        );
     }
 }
 

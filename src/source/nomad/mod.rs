@@ -19,10 +19,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::sync::mpsc;
 
-pub(super) use self::task::connection;
 use self::health::{Health, Policy};
 use self::hints::Hints;
 use self::poller::Input;
+pub(super) use self::task::connection;
 use self::wire::Registration;
 use super::http::Request;
 use super::watch::{Reply, Rules, Watch, Watcher};

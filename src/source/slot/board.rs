@@ -81,7 +81,8 @@ impl Board {
         let session = json!({"Name": "becalm restart", "TTL": TIME_TO_LIVE, "LockDelay": "0s", "Behavior": "delete"});
         let created = self.send(put("/v1/session/create").json(&session)).await?;
         let ticket = Ticket { slot, id: text_at(created, "/ID")? };
-        let acquire = put("/v1/kv").path(&self.path(slot)).query("acquire", &ticket.id).json(&json!({"holder": holder}));
+        let acquire =
+            put("/v1/kv").path(&self.path(slot)).query("acquire", &ticket.id).json(&json!({"holder": holder}));
         let acquired = self.send(acquire).await.map(|answer| answer.is_some_and(|it| it.body.trim_ascii() == b"true"));
         if acquired != Ok(true) {
             let _ = self.release(&ticket).await;
