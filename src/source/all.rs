@@ -62,7 +62,8 @@ impl Sources {
         let other_data = old.data != config.data;
         let is_stale = |differs: bool| other_data || differs && config.data.is_none();
         let [consul, nomad, vault] =
-            [old.consul != config.consul, old.nomad != config.nomad, old.vault != config.vault].map(is_stale);
+            [old.consul != config.consul, old.nomad != config.nomad, Vault::is_outdated(&old.vault, &config.vault)]
+                .map(is_stale);
         let served = config.data.is_none();
         let fresh = (
             self.rebuilt(other_data, !served, Data::new, config)?,
@@ -74,6 +75,7 @@ impl Sources {
         self.consul = fresh.1.unwrap_or_else(|| self.consul.take());
         self.nomad = fresh.2.unwrap_or_else(|| self.nomad.take());
         self.vault = fresh.3.unwrap_or_else(|| self.vault.take());
+        self.vault.iter_mut().for_each(|source| source.retime(config));
         self.config = config.clone();
         let servers = [(consul, Server::Consul), (nomad, Server::Nomad), (vault, Server::Vault)];
         Ok(servers.into_iter().filter_map(|(stale, server)| stale.then_some(server)).collect())

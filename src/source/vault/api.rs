@@ -21,6 +21,7 @@ const RENEWAL_TIMEOUT: (Duration, Duration) = (Duration::from_secs(2), Duration:
 pub struct Api {
     client: Client,
     namespace: Option<String>,
+    may_renew_token: bool,
 }
 
 /// A response of any status. It has no `Debug` form, as its body may be secret.
@@ -50,7 +51,11 @@ impl Api {
         let connection = &config.vault.connection;
         let namespace = connection.namespace.as_deref().map(|name| name.trim().trim_matches('/'));
         let namespace = namespace.filter(|name| !name.is_empty()).map(str::to_owned);
-        Ok(Self { client: Client::new(Server::Vault, connection)?, namespace })
+        Ok(Self {
+            client: Client::new(Server::Vault, connection)?,
+            namespace,
+            may_renew_token: config.vault.renew_token,
+        })
     }
 
     pub async fn send(&self, request: Request, token: Option<&Token>) -> Result<Response, Fault> {
@@ -77,7 +82,14 @@ impl Api {
     }
 
     pub async fn look_up(&self, token: Option<&Token>) -> Outcome {
-        let body = self.send(request(Method::GET, "auth/token/lookup-self"), token).await?.success()?;
+        let body = match (self.send(request(Method::GET, "auth/token/lookup-self"), token).await?.success(), token) {
+            // Some policies allow renewal alone, which tells the term as well. An increment of 0 asks for the usual one.
+            (Err(denial), Some(own)) if denial.kind == Kind::Denied && self.may_renew_token => {
+                let renewal = self.renew(&Renewable::Token(own.clone()), Duration::ZERO, Duration::MAX, token).await;
+                return renewal.map_err(|fault| if fault.is_passing() { fault } else { denial });
+            }
+            (outcome, _) => outcome?,
+        };
         let data = body["data"].as_object().filter(|data| data.contains_key("ttl")).ok_or_else(Fault::garbled)?;
         // In its last second a token's `ttl` is 0, as a root token's is.
         let left = seconds(data, "ttl").or_else(|| body["data"]["expire_time"].is_string().then_some(Duration::ZERO));
@@ -108,7 +120,7 @@ fn token_in(body: &Value) -> Option<Reply> {
 fn fault_of(error: http::Error) -> Fault {
     match error.kind {
         // Requests differ in how long they wait, and a frozen Vault must give them all one cause.
-        ErrorKind::Timeout => Fault::new(Kind::Down, "it does not answer"),
+        ErrorKind::Timeout => Fault::new(Kind::Down, "Vault does not answer"),
         ErrorKind::Unsendable | ErrorKind::TooLarge => Fault::new(Kind::Rejected, error.to_string()),
         _ => Fault::new(Kind::Down, error.to_string()),
     }

@@ -130,6 +130,14 @@ impl Entry {
         }
     }
 
+    pub fn retime(&mut self, now: Instant, rules: &Rules) {
+        match &mut self.held {
+            Some((_, Life::Polled { next, .. })) => *next = (*next).min(now + rules.poll),
+            Some((_, Life::Leased(lease))) => lease.term.set_lead(rules.lead),
+            _ => {}
+        }
+    }
+
     /// Every time at which a job comes due.
     pub fn times(&self, session: &Session) -> impl Iterator<Item = Instant> {
         self.leases().filter_map(Lease::renew_at).chain(self.fetch_at(session))

@@ -24,7 +24,7 @@ pub struct Fault {
 }
 
 /// What a phrase in a refusal means.
-const REASONS: [(&str, &str); 18] = [
+const REASONS: [(&str, &str); 19] = [
     ("unknown role", "there is no such role"),
     ("could not be found", "there is no such role"),
     ("missing role", "a role must be named"),
@@ -36,6 +36,7 @@ const REASONS: [(&str, &str); 18] = [
     ("invalid role ID", "the role ID is wrong"),
     ("invalid secret id", "the secret ID is wrong"),
     ("token is expired", "the JWT has expired"),
+    ("not yet valid", "the JWT is not valid yet; check the clocks"),
     ("audience", "the JWT's audience does not suit the role"),
     ("error verifying token signature", "the JWT's signature is not trusted"),
     ("error validating", "the JWT does not suit the role"),
@@ -62,8 +63,8 @@ impl Fault {
             None => cause,
         };
         let (kind, cause) = match status {
-            503 if says("sealed") => (Kind::Down, "it is sealed".to_owned()),
-            502..=504 => (Kind::Down, format!("it is unavailable (HTTP {status})")),
+            503 if says("sealed") => (Kind::Down, "Vault is sealed".to_owned()),
+            502..=504 => (Kind::Down, format!("Vault is unavailable (HTTP {status})")),
             401 | 403 if says("invalid token") => return Self::bad_token(),
             401 | 403 => (Kind::Denied, "permission denied".to_owned()),
             400 if says("lease not found") || says("lease expired") => (Kind::Gone, "the lease is gone".to_owned()),

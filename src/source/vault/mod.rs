@@ -22,27 +22,33 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use self::api::Api;
+use self::attempts::Rules;
 use self::call::{Call, Job, Outcome, Reply};
 use self::credentials::Credentials;
 use self::fault::Fault;
 use self::fetch::Fetcher;
 use self::keeper::Keeper;
 use self::recall::Recall;
-use super::Sink;
 use super::file::Hints;
-use crate::config::Config;
+use super::{Sink, Task};
+use crate::config::{self, Config, Connection};
 use crate::model::WatchId;
 use crate::model::vault::Query;
 
 /// Dropping it ends all renewals. It revokes nothing, as files may hold secrets that outlast becalm.
 pub struct Vault {
-    /// A query to watch, or none to end the watch.
-    orders: mpsc::UnboundedSender<(WatchId, Option<Query>)>,
-    task: JoinHandle<()>,
+    orders: mpsc::UnboundedSender<Order>,
+    _task: Task,
+}
+
+enum Order {
+    Watch(WatchId, Query),
+    Unwatch(WatchId),
+    Retime(Rules),
 }
 
 impl Vault {
@@ -56,22 +62,27 @@ impl Vault {
         let (orders, received) = mpsc::unbounded_channel();
         let followed = caller.credentials.file().filter(|_| !config.once || config.task.is_some()).map(PathBuf::from);
         let keeper = Keeper::new(config, fastrand::u64(..));
-        Ok(Self { orders, task: tokio::spawn(drive(keeper, Arc::new(caller), followed, received, sink)) })
+        Ok(Self { orders, _task: Task::spawn(drive(keeper, Arc::new(caller), followed, received, sink)) })
     }
 
     pub fn watch(&mut self, id: WatchId, query: Query) {
         // The task only ends when this is dropped.
-        let _ = self.orders.send((id, Some(query)));
+        let _ = self.orders.send(Order::Watch(id, query));
     }
 
     pub fn unwatch(&mut self, id: WatchId) {
-        let _ = self.orders.send((id, None));
+        let _ = self.orders.send(Order::Unwatch(id));
     }
-}
 
-impl Drop for Vault {
-    fn drop(&mut self) {
-        self.task.abort();
+    /// Whether a change of settings is more than [`Vault::retime`] can take, and calls for a new source.
+    pub fn is_outdated(old: &config::Vault, new: &config::Vault) -> bool {
+        let connection = Connection { retry: new.connection.retry, ..old.connection.clone() };
+        *new != config::Vault { connection, poll: new.poll, ..old.clone() }
+    }
+
+    /// Takes the poll, the retries and the lead from a reloaded config, and keeps its token and leases.
+    pub fn retime(&mut self, config: &Config) {
+        let _ = self.orders.send(Order::Retime(Rules::new(config, fastrand::u64(..))));
     }
 }
 
@@ -79,7 +90,7 @@ async fn drive(
     mut keeper: Keeper,
     caller: Arc<Caller>,
     followed: Option<PathBuf>,
-    mut orders: mpsc::UnboundedReceiver<(WatchId, Option<Query>)>,
+    mut orders: mpsc::UnboundedReceiver<Order>,
     sink: Sink,
 ) {
     let now = || Instant::now().into_std();
@@ -101,8 +112,9 @@ async fn drive(
             1.. = orders.recv_many(&mut batch, usize::MAX) => {
                 for order in std::mem::take(&mut batch) {
                     match order {
-                        (id, Some(query)) => keeper.watch(now(), id, query),
-                        (id, None) => keeper.unwatch(now(), id),
+                        Order::Watch(id, query) => keeper.watch(now(), id, query),
+                        Order::Unwatch(id) => keeper.unwatch(now(), id),
+                        Order::Retime(rules) => keeper.retime(now(), rules),
                     }
                 }
             }

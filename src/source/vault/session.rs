@@ -130,6 +130,10 @@ impl Session {
         self.held.retain(|id, _| self.current == Some(*id) || is_needed(*id));
     }
 
+    pub fn retime(&mut self, rules: &Rules) {
+        self.held.values_mut().filter_map(|held| held.term.as_mut()).for_each(|term| term.set_lead(rules.lead));
+    }
+
     /// Every time at which a job comes due.
     pub fn times(&self) -> impl Iterator<Item = Instant> {
         let upkeep = self.held.iter().filter_map(|(id, held)| held.next(self.current == Some(*id)));
@@ -290,10 +294,11 @@ impl Session {
         if self.current.is_some() && fault.kind != Kind::Down && self.attempts.fault() != Some(&fault) {
             warn!("keeping the old Vault token, as there is no new one: {}", fault.cause);
         }
-        let is_spent_wrapper = *call == Call::Unwrap && !fault.is_passing();
+        let is_passing = fault.is_passing();
         self.attempts.failed(now, fault, rules);
-        if is_spent_wrapper {
-            self.wanted = None;
+        if !is_passing {
+            // A wrapper won't open at a second try, and Vault locks out those whose logins fail often.
+            self.wanted.take_if(|_| *call == Call::Unwrap);
         } else if let Some(term) = self.current.and_then(|id| self.held.get(&id)?.term.as_ref()) {
             self.attempts.hurry(now, term);
         }

@@ -91,6 +91,10 @@ impl Term {
         }
     }
 
+    pub fn set_lead(&mut self, lead: Duration) {
+        self.wanted_lead = lead;
+    }
+
     pub fn ends(&self) -> Instant {
         self.ends
     }

@@ -37,6 +37,13 @@ impl Keeper {
         }
     }
 
+    /// Applies new rules to what is held, too.
+    pub fn retime(&mut self, now: Instant, rules: Rules) {
+        self.session.retime(&rules);
+        self.entries.values_mut().for_each(|entry| entry.retime(now, &rules));
+        self.rules = rules;
+    }
+
     pub fn offer(&mut self, now: Instant, offer: Offer) {
         self.session.offer(now, offer, &mut self.rules);
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use super::super::attempts::Rules;
 use super::super::call::{Call, Job, Outcome, Renewable, Reply};
 use super::super::fault::{Fault, Kind};
 use super::super::lifespan::Lifespan;
@@ -96,6 +97,10 @@ impl World {
 
     pub fn watch(&mut self, id: u64, query: Query) {
         self.keeper.watch(self.instant(), WatchId(id), query);
+    }
+
+    pub fn retime(&mut self, config: &Config) {
+        self.keeper.retime(self.instant(), Rules::new(config, 7));
     }
 
     pub fn unwatch(&mut self, id: u64) {

@@ -1,8 +1,10 @@
+use std::time::Duration;
+
 use super::super::call::{Call, Renewable};
 use super::super::fault::Kind;
 use super::super::session::Offer;
 use super::simulation::{FOREVER, World, read, write};
-use crate::config::Token;
+use crate::config::{Config, Source, Template, Token};
 
 fn is_fetch(call: &Call) -> bool {
     matches!(call, Call::Fetch(_))
@@ -143,6 +145,17 @@ fn a_write_is_not_repeated_for_a_new_watch_while_its_result_is_valid() {
         }
         assert_eq!(world.story(), story);
     }
+}
+
+#[test]
+fn a_longer_splay_moves_the_replacement_of_a_lease_that_is_already_held() {
+    let mut world = World::watching(read("db"));
+    world.lease_limits = (1000.0, 1000.0);
+    world.run_until(1.0);
+    let templates = vec![Template::new(Source::File("a".into()))];
+    world.retime(&Config { templates, splay: Duration::from_secs(400), ..Config::default() });
+    world.run_until(600.0);
+    assert_eq!(world.story(), "lease 1, lease 2");
 }
 
 #[test]
