@@ -11,4 +11,8 @@ mod main_job;
 mod offline;
 mod status;
 mod support;
+mod vault_certificates;
+mod vault_leases;
+mod vault_secrets;
+mod vault_tokens;
 mod wrapper;

@@ -4,5 +4,7 @@ pub mod becalm;
 pub mod becalm_recorder;
 pub mod becalm_terminal;
 pub mod consul;
+pub mod postgres;
 pub mod servers;
 mod servers_http;
+pub mod vault;

@@ -1,0 +1,204 @@
+//! A real Vault with its data on disk, so that it can be sealed and restarted, and a fake for what a real one can't show.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::becalm::{Folder, Launch};
+use super::consul::write_certificates;
+use super::postgres::Postgres;
+use super::servers::{self, Daemon, Http};
+
+/// It has KV v2 at `secret` and KV v1 at `plain`. The policy `app` may use every engine, and `none` nothing.
+pub struct Vault {
+    pub address: String,
+    /// Where it speaks TLS, and wants a client certificate. See [`Vault::file`].
+    pub tls_address: String,
+    pub root_token: String,
+    pub program: PathBuf,
+    unseal_key: String,
+    http: Http,
+    daemon: Daemon,
+    folder: TempDir,
+}
+
+impl Vault {
+    /// `None`: the test is skipped.
+    pub fn start() -> Option<Self> {
+        let (program, folder) = (servers::program("vault")?, tempfile::tempdir().unwrap());
+        let (address, tls_address) = (servers::free_address(), servers::free_address());
+        write_certificates(folder.path());
+        let tls = json!({"address": tls_address, "tls_cert_file": "server.pem", "tls_key_file": "server.key",
+                         "tls_client_ca_file": "ca.pem", "tls_require_and_verify_client_cert": true});
+        let config = json!({
+            "storage": {"file": {"path": "data"}},
+            "listener": [{"tcp": {"address": address, "tls_disable": true}}, {"tcp": tls}],
+            "api_addr": format!("http://{address}"),
+            "disable_mlock": true,
+            "disable_clustering": true,
+        });
+        fs::write(folder.path().join("vault.json"), config.to_string()).unwrap();
+        let daemon = launch(&program, folder.path(), &address);
+        let keys = Http::new(&address).put("/v1/sys/init", &json!({"secret_shares": 1, "secret_threshold": 1}));
+        let (root_token, unseal_key) = (text(&keys["root_token"]), text(&keys["keys"][0]));
+        let http = Http::new(&address).header("X-Vault-Token", &root_token);
+        let mut vault = Self { address, tls_address, root_token, program, unseal_key, http, daemon, folder };
+        vault.unseal();
+        vault.write("sys/mounts/secret", json!({"type": "kv", "options": {"version": "2"}}));
+        vault.write("sys/mounts/plain", json!({"type": "kv"}));
+        let rule =
+            |path| format!("path \"{path}/*\" {{ capabilities = [\"create\", \"read\", \"update\", \"list\"] }}\n");
+        let policy = ["secret", "plain", "database", "pki", "transit"].map(rule).concat();
+        vault.write("sys/policies/acl/app", json!({"policy": policy}));
+        vault.write("sys/policies/acl/none", json!({"policy": "# nothing"}));
+        vault.daemon.until("KV v2 to be ready", || vault.http.answers("/v1/secret/config", "max_versions"));
+        Some(vault)
+    }
+
+    /// One of `ca.pem`, `client.pem` and `client.key`.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    #[track_caller]
+    pub fn write(&self, path: &str, body: Value) -> Value {
+        self.json("POST", &format!("/v1/{path}"), &body)
+    }
+
+    /// Writes a secret under `secret`.
+    pub fn store(&self, name: &str, fields: Value) {
+        self.write(&format!("secret/data/{name}"), json!({"data": fields}));
+    }
+
+    /// A token with the policy `app`, unless `options` say otherwise.
+    pub fn token(&self, mut options: Value) -> String {
+        options.as_object_mut().unwrap().entry("policies").or_insert(json!(["app"]));
+        text(&self.write("auth/token/create", options)["auth"]["client_token"])
+    }
+
+    pub fn wrapped_token(&self, options: Value) -> Value {
+        self.http.clone().header("X-Vault-Wrap-TTL", "5m").put("/v1/auth/token/create", &options)["wrap_info"].take()
+    }
+
+    pub fn revoke(&self, token: &str) {
+        self.write("auth/token/revoke", json!({"token": token}));
+    }
+
+    /// The role ID and a secret ID of a role with the policy `app`.
+    pub fn approle(&self, mut role: Value) -> (String, String) {
+        role["token_policies"] = json!(["app"]);
+        self.write("sys/auth/approle", json!({"type": "approle"}));
+        self.write("auth/approle/role/app", role);
+        let secret_id = self.write("auth/approle/role/app/secret-id", json!({}));
+        (text(&self.get("/v1/auth/approle/role/app/role-id")["data"]["role_id"]), text(&secret_id["data"]["secret_id"]))
+    }
+
+    /// Mounts a new CA at `pki`, with the roles `web`, for EC keys, and `rsa`.
+    pub fn pki(&self) {
+        self.write("sys/mounts/pki", json!({"type": "pki"}));
+        self.write("pki/root/generate/internal", json!({"common_name": "Test CA", "key_type": "ec", "ttl": "48h"}));
+        for (role, key_type) in [("web", "ec"), ("rsa", "rsa")] {
+            self.write(
+                &format!("pki/roles/{role}"),
+                json!({"allow_any_name": true, "key_type": key_type, "ttl": "1h"}),
+            );
+        }
+    }
+
+    /// How many certificates were issued, beside the CA's own.
+    pub fn issued(&self) -> usize {
+        self.get("/v1/pki/certs?list=true")["data"]["keys"].as_array().unwrap().len() - 1
+    }
+
+    /// Mounts the database engine, with the role `app`. Its users are dropped when their leases end.
+    pub fn database(&self, postgres: &Postgres, term: &str, maximum: &str) {
+        self.write("sys/mounts/database", json!({"type": "database"}));
+        let url = format!("host={} user=owner dbname=postgres", postgres.host().display());
+        let plugin = "postgresql-database-plugin";
+        self.write("database/config/db", json!({"plugin_name": plugin, "connection_url": url, "allowed_roles": "*"}));
+        let create = "CREATE ROLE \"{{name}}\" WITH LOGIN PASSWORD '{{password}}' VALID UNTIL '{{expiration}}';";
+        let role = json!({"db_name": "db", "creation_statements": create, "default_ttl": term, "max_ttl": maximum});
+        self.write("database/roles/app", role);
+    }
+
+    /// becalm with this Vault's address, and no token.
+    pub fn becalm(&self, folder: &Folder, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Launch {
+        folder.becalm(args).env("VAULT_ADDR", format!("http://{}", self.address))
+    }
+
+    /// becalm with a lasting token for the policy `app`.
+    pub fn app(&self, folder: &Folder, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Launch {
+        self.becalm(folder, args).env("VAULT_TOKEN", self.token(json!({})))
+    }
+
+    pub fn seal(&self) {
+        self.write("sys/seal", json!({}));
+    }
+
+    pub fn unseal(&self) {
+        self.write("sys/unseal", json!({"key": self.unseal_key}));
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.daemon.signal(signal);
+    }
+
+    pub fn kill(&mut self) {
+        self.daemon.kill();
+    }
+
+    /// It comes back sealed.
+    pub fn restart(&mut self) {
+        self.daemon = launch(&self.program, self.folder.path(), &self.address);
+    }
+}
+
+impl Deref for Vault {
+    type Target = Http;
+
+    fn deref(&self) -> &Http {
+        &self.http
+    }
+}
+
+fn launch(program: &Path, folder: &Path, address: &str) -> Daemon {
+    let mut daemon = Daemon::start(Command::new(program).args(["server", "-config=vault.json"]).current_dir(folder));
+    daemon.until("Vault to answer", || Http::new(address).answers("/v1/sys/seal-status", "sealed"));
+    daemon
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> String {
+    value.as_str().expect("text").to_owned()
+}
+
+/// Serves a status and a body for each request, which is given whole, as text. Returns its URL.
+pub fn fake(mut answer: impl FnMut(&str) -> (u16, String) + Send + 'static) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let (mut reader, mut request) = (BufReader::new(&stream), String::new());
+            while reader.read_line(&mut request).is_ok_and(|length| length > 2) {}
+            let head = request.to_lowercase();
+            let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            let _ = reader.take(length.unwrap_or(0)).read_to_string(&mut request);
+            let (status, body) = answer(&request);
+            let _ = write!(
+                stream,
+                "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            );
+        }
+    });
+    url
+}
