@@ -47,6 +47,8 @@ pub struct Poll {
     pub scope: Scope,
     /// One of its services, which Nomad can be asked about without the node's help.
     pub service: String,
+    /// Nomad was away at the last poll. An agent answers for its own allocations regardless, so results don't end that.
+    pub after_outage: bool,
     /// Unless the results have exactly these ids, the plan must be read too.
     pub known_checks: Option<Vec<String>>,
 }
@@ -219,10 +221,13 @@ impl Health {
         }
 
         let failed = !matches!(outcome, Outcome::Read(..) | Outcome::Denied);
-        self.note_access(now, &scope, &outcome);
+        let last_outage = self.access.get(&scope).and_then(|access| access.last_outage);
+        // A poll that was already out when an outage was found does not show that it is over.
+        if last_outage.is_none_or(|found| found <= began) {
+            self.note_access(now, &scope, &outcome);
+        }
         let Some(allocation) = self.allocations.get_mut(id) else { return };
         // Time during which Nomad was away does not count against an allocation.
-        let last_outage = self.access.get(&scope).and_then(|access| access.last_outage);
         let is_long = |since: Instant| now >= since.max(last_outage.unwrap_or(since)) + LOST_AFTER;
         match outcome {
             Outcome::Read(results, plan) => {
@@ -350,7 +355,8 @@ impl Health {
             allocation.begin_poll(now);
             self.schedule.started(&allocation.node);
             let (scope, service) = (allocation.scope.clone(), allocation.service().to_owned());
-            return Some(Poll { allocation: id, scope, service, known_checks: allocation.known_checks() });
+            let after_outage = self.access.get(&scope).is_some_and(|access| access.outage.is_some());
+            return Some(Poll { allocation: id, scope, service, after_outage, known_checks: allocation.known_checks() });
         }
     }
 

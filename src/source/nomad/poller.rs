@@ -61,18 +61,21 @@ pub async fn run(mut health: Health, watcher: Watcher, mut inputs: mpsc::Unbound
     }
 }
 
-/// A failure says something about the allocation only if Nomad's leader answers, to this token, where no node is involved.
 async fn carry_out(watcher: &Watcher, poll: &Poll) -> Outcome {
-    let failure = match read(watcher, poll).await {
-        Ok(outcome) => return outcome,
-        Err(failure) => failure,
-    };
-    let witness = poll.scope.apply(Request::get("/v1/service").segment(&poll.service));
-    match watcher.fetch(&witness.query("per_page", 1)).await {
-        Ok(response) if response.status != 200 => Outcome::Outage(Fault::of(&response)),
-        Ok(_) => failure,
-        Err(error) => Outcome::Outage(error.into()),
+    if poll.after_outage && let Err(fault) = ask_leader(watcher, poll).await {
+        return Outcome::Outage(fault);
     }
+    match read(watcher, poll).await {
+        Ok(outcome) => outcome,
+        Err(failure) => ask_leader(watcher, poll).await.map_or_else(Outcome::Outage, |()| failure),
+    }
+}
+
+/// A failure says something about the allocation only if Nomad answers, to this token, where no node is involved.
+async fn ask_leader(watcher: &Watcher, poll: &Poll) -> Result<(), Fault> {
+    let request = poll.scope.apply(Request::get("/v1/service").segment(&poll.service)).query("per_page", 1);
+    let response = watcher.fetch(&request).await?;
+    if response.status == 200 { Ok(()) } else { Err(Fault::of(&response)) }
 }
 
 async fn read(watcher: &Watcher, poll: &Poll) -> Result<Outcome, Outcome> {

@@ -94,8 +94,9 @@ impl World {
     }
 
     fn outcome(&self, poll: &Poll) -> Outcome {
+        let away = self.truths.values().find(|truth| matches!(truth, Truth::Other(Outcome::Outage(_))));
         let mut body = allocation(&[service("web", "http", &["up"])], &[]);
-        let results = match self.truths[&*poll.allocation].clone() {
+        let results = match away.filter(|_| poll.after_outage).unwrap_or(&self.truths[&*poll.allocation]).clone() {
             Truth::Other(outcome) => return outcome,
             Truth::Check(status, time) => results_at(time, &[("", "web", "up", status)]),
             Truth::Restarted(status, time) => {
@@ -294,6 +295,14 @@ fn nothing_is_dropped_while_nomad_itself_is_away() {
     world.truths.values_mut().for_each(|truth| *truth = unknown());
     world.run(10.0).truths.values_mut().for_each(|truth| *truth = UP);
     assert_eq!(world.run(30.0).answers(), [[Passing; 20]]);
+}
+
+#[test]
+fn an_agent_that_answers_for_its_own_allocations_does_not_end_an_outage() {
+    let mut world = World::new(&[("a1", UP), ("b1", UP)]);
+    world.run(1.0).answers();
+    world.set("b1", away());
+    assert_eq!(world.run(100.0).updates(), [Update::Unreachable("refused".into())]);
 }
 
 #[test]
