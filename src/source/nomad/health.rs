@@ -356,7 +356,13 @@ impl Health {
             self.schedule.started(&allocation.node);
             let (scope, service) = (allocation.scope.clone(), allocation.service().to_owned());
             let after_outage = self.access.get(&scope).is_some_and(|access| access.outage.is_some());
-            return Some(Poll { allocation: id, scope, service, after_outage, known_checks: allocation.known_checks() });
+            return Some(Poll {
+                allocation: id,
+                scope,
+                service,
+                after_outage,
+                known_checks: allocation.known_checks(),
+            });
         }
     }
 

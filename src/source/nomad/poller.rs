@@ -62,7 +62,9 @@ pub async fn run(mut health: Health, watcher: Watcher, mut inputs: mpsc::Unbound
 }
 
 async fn carry_out(watcher: &Watcher, poll: &Poll) -> Outcome {
-    if poll.after_outage && let Err(fault) = ask_leader(watcher, poll).await {
+    if poll.after_outage
+        && let Err(fault) = ask_leader(watcher, poll).await
+    {
         return Outcome::Outage(fault);
     }
     match read(watcher, poll).await {

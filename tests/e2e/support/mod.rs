@@ -5,6 +5,8 @@ pub mod becalm_recorder;
 pub mod becalm_terminal;
 pub mod consul;
 pub mod postgres;
+pub mod nomad;
+mod nomad_job;
 pub mod servers;
 mod servers_http;
 pub mod vault;
