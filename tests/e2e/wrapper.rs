@@ -114,7 +114,7 @@ fn other_signals_reach_the_leader_alone_and_a_stop_signal_the_group() {
         r#"for signal in HUP USR1 USR2 WINCH ALRM TTIN 40; do trap "echo $signal >>$1" $signal; done
            trap "echo TERM >>$1; exit" TERM
            touch $1
-           while :; do sleep 600 & wait $!; done"#,
+           while :; do sleep 0.1 & wait $!; done"#,
     );
     let mut becalm = folder.becalm(RUN).shell_task("./member child & exec ./member leader").start();
     becalm.until("both processes", || folder.exists("leader") && folder.exists("child"));
@@ -126,7 +126,7 @@ fn other_signals_reach_the_leader_alone_and_a_stop_signal_the_group() {
     }
     becalm.stop();
     assert_eq!(folder.lines("leader"), ["HUP", "USR1", "USR2", "WINCH", "ALRM", "TTIN", "40", "TERM"]);
-    assert_eq!(folder.lines("child")[0], "TERM");
+    assert_eq!(folder.lines("child"), ["TERM"]);
 }
 
 #[test]
