@@ -84,17 +84,10 @@ fn ctrl_z_with_no_shell_to_return_to_does_not_strand_the_task() {
 fn in_the_background_it_leaves_the_terminal_alone_until_fg() {
     let folder = folder();
     let mut terminal = shell(&folder);
-    terminal.press("./wrapped ./echo &\n").expect("ready a");
-    let becalm = folder.until_pid("becalm");
-    until("the job to stop for input", || process_state(becalm) == Some('T'));
+    // `wait` returns when the job stops for input, with 128 + SIGTTIN.
+    terminal.press("./wrapped ./echo & wait $!; echo status=$?\n").expect("status=149").expect("outer> ");
     assert_eq!(terminal.foreground_group(), terminal.program.pid());
-    terminal
-        .press("jobs; fg\n")
-        .expect("Stopped")
-        .press("hello\n")
-        .expect("got hello")
-        .press("end\n")
-        .expect("outer> ");
+    terminal.press("fg\nhello\n").expect("got hello").press("end\n").expect("outer> ");
 }
 
 #[test]
