@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 
 use super::Engine;
 use super::io::{Effect, TemplateId, Topic};
+use super::task::Task;
 use super::time::{Alarm, Time};
 use crate::config::{Source, duration};
 use crate::model::{Query, Server, Update, WatchId};
@@ -25,7 +26,9 @@ pub struct Ending {
 impl Engine {
     pub(super) fn signalled(&mut self, signal: Signal) {
         let process = &self.config.process;
-        if !process.stop_signals.contains(&signal) {
+        // Where SIGTERM is the task's to handle, it must not be lost for want of a task.
+        let unheard = signal == Signal::SIGTERM && !self.task.as_ref().is_some_and(Task::is_running);
+        if !unheard && !process.stop_signals.contains(&signal) {
             return self.task.iter().for_each(|task| task.forward(signal, &mut self.out));
         }
         if self.ending.is_none() {

@@ -6,13 +6,14 @@
 mod commands;
 mod data;
 mod demo;
+mod examples;
 mod files;
 mod main_job;
-mod offline;
-mod status;
 mod nomad;
 mod nomad_acl;
 mod nomad_jobs;
+mod offline;
+mod status;
 mod support;
 mod vault_certificates;
 mod vault_leases;

@@ -192,3 +192,15 @@ fn a_task_that_never_gets_ready_keeps_its_slot_until_a_newer_generation_does() {
     world.run_for(5.0);
     assert_eq!((world.saw("x"), world.slot), (vec!["0", "1", "1", "2"], None));
 }
+
+#[test]
+fn a_sigterm_that_is_meant_for_the_task_ends_becalm_while_there_is_none() {
+    for (words, exit, forwarded) in [("k:x", None, 1), ("k:missing", Some(143), 0)] {
+        let mut config = wrapper(words);
+        config.process.stop_signals = vec![Signal::SIGINT];
+        let mut world = started(config);
+        world.send(Event::Signal(Signal::SIGTERM));
+        world.run_for(1.0);
+        assert_eq!((world.exit(), world.signals().len()), (exit, forwarded));
+    }
+}
