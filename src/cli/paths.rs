@@ -1,13 +1,10 @@
 //! Refuses destinations that would overwrite each other, or something that becalm reads.
 
 use std::collections::HashMap;
-use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::config::{Config, Delivery, Source};
-
-/// As many links as Linux follows in one path.
-const MAX_LINKS: usize = 40;
+use crate::os::files::{is_stream, resolve};
 
 pub fn check(config: &Config, config_files: &[PathBuf]) -> Result<(), String> {
     let sources = config.templates.iter().filter_map(|template| match &template.source {
@@ -21,13 +18,13 @@ pub fn check(config: &Config, config_files: &[PathBuf]) -> Result<(), String> {
         .chain(connections.iter().filter_map(|server| server.token_file.as_ref()).map(|path| (path, "a token file")))
         .chain(config.process.pid_file.iter().map(|path| (path, "the pid file")))
         .chain(config.log.file.iter().map(|file| (&file.path, "the log file")))
-        .map(|(path, role)| (real(path), role))
+        .map(|(path, role)| (resolve(path), role))
         .collect();
 
     let mut written = HashMap::new();
     for template in &config.templates {
-        let Some(destination) = &template.destination else { continue };
-        let (name, shown, path) = (template.name(), destination.path.display(), real(&destination.path));
+        let Some(destination) = template.destination.as_ref().filter(|file| !is_stream(&file.path)) else { continue };
+        let (name, shown, path) = (template.name(), destination.path.display(), resolve(&destination.path));
         if let Some(role) = others.get(&path) {
             return Err(format!("{name} would overwrite {shown}, which is {role}"));
         }
@@ -49,33 +46,4 @@ pub fn check(config: &Config, config_files: &[PathBuf]) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-/// The absolute path with every link followed, even where the end of it does not exist yet.
-fn real(path: &Path) -> PathBuf {
-    let mut path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    for _ in 0..MAX_LINKS {
-        match without_first_link(&path) {
-            (next, true) => path = next,
-            (next, false) => return next,
-        }
-    }
-    path
-}
-
-/// The path with its first link replaced, and whether it had one.
-fn without_first_link(path: &Path) -> (PathBuf, bool) {
-    let (mut walked, mut components) = (PathBuf::new(), path.components());
-    while let Some(component) = components.next() {
-        if component == Component::ParentDir {
-            walked.pop();
-            continue;
-        }
-        walked.push(component);
-        if let Ok(target) = fs::read_link(&walked) {
-            walked.pop();
-            return (walked.join(target).join(components.as_path()), true);
-        }
-    }
-    (walked, false)
 }

@@ -192,7 +192,7 @@ fn destination(block: &Section, request: &Request) -> Option<Destination> {
     destination.create_folders = block.switch("create_dest_dirs").unwrap_or(true);
     destination.backup = block.switch("backup").unwrap_or(false);
     destination.in_place = block.switch("in_place").unwrap_or(false);
-    let Some(path) = path.filter(|path| !["-", "/dev/stdout"].contains(&path.as_str())) else {
+    let Some(path) = path.filter(|path| path != "-") else {
         for key in ["perms", "owner", "user", "uid", "group", "gid", "backup", "in_place", "validate"] {
             block.unused(key, "the template has no destination");
         }
