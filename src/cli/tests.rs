@@ -234,6 +234,16 @@ fn flags_lie_over_files_and_files_over_variables() {
 }
 
 #[test]
+fn a_servers_own_budget_wins_over_the_general_key_but_not_over_the_flag() {
+    let (_folder, at) = folder(&[("c.hcl", "consul { max_connections = 5 } max_connections = 7")]);
+    let budgets = |flags: &str| {
+        let config = config(&format!("becalm render -t a -c {at} {flags}"));
+        [config.consul.connection, config.nomad.connection].map(|server| server.max_connections.unwrap())
+    };
+    assert_eq!([budgets(""), budgets("--max-connections 9")], [[5, 7], [9, 9]]);
+}
+
+#[test]
 fn a_token_file_from_a_variable_yields_to_a_token_from_a_flag() {
     let file = |line: &str| config(line).consul.connection.token_file.is_some();
     assert!(file("CONSUL_HTTP_TOKEN_FILE=f CONSUL_HTTP_TOKEN=t becalm render -t a"));

@@ -24,19 +24,20 @@ const LOGIN_VARIABLES: [&str; 7] = [
 
 pub fn read(top: &Section, request: &Request, config: &mut Config) {
     let budget = top.parsed("max_connections", words::bounded(1, MAX_CONNECTIONS));
+    let flags_budget = budget.filter(|_| matches!(top.origin("max_connections"), Some(Origin::Flag(_))));
     let usual = Consul::default();
     let (connection, partition) =
-        top.block("consul", |block| (connection(block, budget, false), block.text("partition")));
+        top.block("consul", |block| (connection(block, false), block.text("partition")));
     config.consul = Consul {
         connection,
         partition,
         max_stale: top.duration("max_stale").unwrap_or(usual.max_stale),
         wait: top.parsed("block_query_wait", words::limit).flatten().unwrap_or(usual.wait),
     };
-    config.nomad = top.block("nomad", |block| nomad(block, budget));
+    config.nomad = top.block("nomad", nomad);
     let mut withheld = Vec::new();
     config.vault = top.block("vault", |block| {
-        let vault = vault(block, budget);
+        let vault = vault(block);
         if vault.login.is_some() {
             withheld.extend(LOGIN_VARIABLES.into_iter().filter(|name| request.env.contains_key(*name)));
         } else if let (true, Some(Origin::Variable(name))) = (vault.unwrap_token, block.origin("token")) {
@@ -44,6 +45,14 @@ pub fn read(top: &Section, request: &Request, config: &mut Config) {
         }
         vault
     });
+    for connection in [&mut config.consul.connection, &mut config.nomad.connection, &mut config.vault.connection] {
+        connection.max_connections = flags_budget.or(connection.max_connections).or(budget);
+    }
+    withhold(config, &withheld);
+}
+
+/// Keeps these variables from the task and from every command.
+fn withhold(config: &mut Config, withheld: &[&str]) {
     let mut children = Vec::new();
     let mut commands: Vec<_> = config.templates.iter_mut().flat_map(|t| [&mut t.command, &mut t.validate]).collect();
     if let Some(task) = &mut config.task {
@@ -61,7 +70,7 @@ fn rank(block: &Section, key: &'static str) -> Option<u8> {
     block.origin(key).map(Origin::rank)
 }
 
-fn connection(block: &Section, budget: Option<usize>, usually_tls: bool) -> Connection {
+fn connection(block: &Section, usually_tls: bool) -> Connection {
     let own_budget = block.parsed("max_connections", words::bounded(1, MAX_CONNECTIONS));
     Connection {
         address: block.text("address").map(|address| address.trim().to_owned()),
@@ -70,7 +79,7 @@ fn connection(block: &Section, budget: Option<usize>, usually_tls: bool) -> Conn
         basic_auth: block.block_or_text("auth", auth, |text| words::plain(text).map(Token::new)),
         tls: block.block("ssl", |ssl| tls(ssl, usually_tls)),
         namespace: block.text("namespace"),
-        max_connections: own_budget.or(block.block("transport", transport)).or(budget),
+        max_connections: own_budget.or(block.block("transport", transport)),
         retry: block.block("retry", retry),
         user_agent: block.text("client_user_agent"),
     }
@@ -141,9 +150,9 @@ fn switch_off_is_unused(block: &Section) {
     }
 }
 
-fn nomad(block: &Section, budget: Option<usize>) -> Nomad {
+fn nomad(block: &Section) -> Nomad {
     switch_off_is_unused(block);
-    let mut connection = connection(block, budget, false);
+    let mut connection = connection(block, false);
     connection.basic_auth = user_and_password(block, "auth_username", "auth_password").or(connection.basic_auth);
     if let Some(path) = connection.address.as_mut().filter(|address| address.starts_with('/')) {
         path.insert_str(0, "unix://");
@@ -157,10 +166,10 @@ fn nomad(block: &Section, budget: Option<usize>) -> Nomad {
     }
 }
 
-fn vault(block: &Section, budget: Option<usize>) -> Vault {
+fn vault(block: &Section) -> Vault {
     switch_off_is_unused(block);
     block.unused("lease_renewal_threshold", "becalm replaces a secret in time for the restart that follows");
-    let mut connection = connection(block, budget, true);
+    let mut connection = connection(block, true);
     let agents_file = token_file(block, "vault_agent_token_file");
     let renew_token = block.switch("renew_token").unwrap_or(agents_file.is_none());
     connection.token_file = agents_file.or(connection.token_file);
