@@ -24,7 +24,8 @@ pub fn switch(text: &str) -> Result<bool, String> {
 
 /// A whole number, in decimal, in octal after `0`, or in hexadecimal after `0x`.
 pub fn integer(text: &str) -> Result<i64, String> {
-    let lower = text.trim().to_ascii_lowercase();
+    // Some programs write every JSON number with a point.
+    let lower = text.trim().strip_suffix(".0").unwrap_or(text.trim()).to_ascii_lowercase();
     let (sign, digits) = lower.strip_prefix('-').map_or((1, lower.as_str()), |digits| (-1, digits));
     let (radix, digits) = match digits.strip_prefix("0x") {
         Some(digits) => (16, digits),

@@ -40,6 +40,7 @@ fn a_block_is_the_same_however_it_is_laid_out() {
         "retry = { attempts = 3, enabled = true, }",
         "\"retry\"\n{\n\t\"attempts\" =\n 3 // three\n /* on\n by default */ enabled = TRUE # yes\n},",
         "\u{feff}retry {\r\n  attempts = 3\r\n  enabled = true\r\n}\r\n",
+        "# old line ends\rretry {\r  attempts = 3\r  enabled = true\r}\r",
         r#"{"retry": {"attempts": 3, "enabled": true}}"#,
     ];
     for text in layouts {

@@ -147,7 +147,7 @@ EOH
 
 #[test]
 fn a_mode_is_octal_as_text_or_after_a_zero() {
-    for perms in ["0640", "\"0640\"", "\"640\"", "416"] {
+    for perms in ["0640", "\"0640\"", "\"640\"", "416", "416.0"] {
         let config = watched(&format!("template {{ source = \"a\" destination = \"b\" perms = {perms} }}"));
         assert_eq!(config.templates[0].destination.as_ref().unwrap().mode, Some(0o640), "{perms}");
     }
