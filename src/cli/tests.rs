@@ -162,6 +162,7 @@ fn a_mistake_exits_2_and_says_what_to_do() {
         ("watch -e a:b/", "needs a file, not a folder"),
         ("watch -t a:b --settle 5", "--settle: \"5\" needs a unit"),
         ("watch -t a:b --settle 5s:1s", "is below the minimum"),
+        ("watch -t a:b --splay -1s", "can't be negative"),
         ("watch -t a:b --mode 999", "is not a mode"),
         ("watch -t a:b --command x --command y", "cannot be used multiple times"),
         ("watch -t a:b --env-format sh", "--env-format needs an --env template"),

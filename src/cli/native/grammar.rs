@@ -20,6 +20,11 @@ Each subcommand lists its common flags under -h, and all of them under --help.
 Exit status: 1 for a failure at run time, 2 for a mistake in flags, config or a template; under `run`, the task's.";
 
 pub fn command() -> Command {
+    command_with(&|_, _| true)
+}
+
+/// Only the flags that `wanted` picks. Building all of them costs more than a small render does.
+pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
     let listen = Arg::new("listen")
         .long("listen")
         .value_name("ADDR")
@@ -36,7 +41,7 @@ pub fn command() -> Command {
         .max_term_width(120)
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommands(flags::ANY.iter().copied().map(subcommand))
+        .subcommands(flags::ANY.iter().map(|mode| subcommand(*mode, wanted)))
         .subcommands([
             Command::new("status").about("Show what a running becalm knows and waits for").args([&listen, &json]),
             Command::new("why").about("Show what caused a running becalm's recent generations").args([
@@ -54,7 +59,7 @@ pub fn command() -> Command {
         ])
 }
 
-fn subcommand(mode: Mode) -> Command {
+fn subcommand(mode: Mode, wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
     let (about, examples) = match mode {
         Mode::Run => (
             "Keep the files current, and TASK running on the latest",
@@ -83,7 +88,7 @@ fn subcommand(mode: Mode) -> Command {
         ),
     };
     let args = GROUPS.iter().flat_map(|group| {
-        let flags = group.flags.iter().filter(|flag| flag.modes.contains(&mode));
+        let flags = group.flags.iter().filter(|flag| flag.modes.contains(&mode) && wanted(mode, flag));
         flags.map(|flag| arg(flag).help_heading(group.heading).hide_short_help(!group.common))
     });
     let task = flags::TASK.contains(&mode).then(|| {

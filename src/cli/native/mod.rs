@@ -21,7 +21,15 @@ pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
     {
         return Err(Refusal::mistake(unknown_flag(word, mode)));
     }
-    let matches = match grammar::command().try_get_matches_from(&args) {
+    let words: Vec<_> = args.iter().map(|arg| arg.to_string_lossy()).collect();
+    let is_typed = |mode: Mode, flag: &Flag| {
+        let names = || words.iter().filter_map(|word| word.strip_prefix("--"));
+        words.get(1).is_some_and(|name| name == mode.name())
+            && (flag.short().is_some() || names().any(|name| name.starts_with(flag.name)))
+    };
+    // Help and errors need the whole grammar.
+    let quick = grammar::command_with(&is_typed).try_get_matches_from(&args);
+    let matches = match quick.or_else(|_| grammar::command().try_get_matches_from(&args)) {
         Ok(matches) => matches,
         Err(error) if !error.use_stderr() => return Ok(Invocation::Print(error.to_string())),
         Err(error) => return Err(Refusal::mistake(explain(&error, &args))),
@@ -71,7 +79,7 @@ fn listen(matches: &ArgMatches, env: &Vars) -> Result<Listen, Refusal> {
 type Given<'a> = (&'static Flag, Option<&'a str>);
 
 fn settings(mode: Mode, matches: &ArgMatches, env: &Vars) -> Result<Invocation, Refusal> {
-    let given = given(mode, matches);
+    let given = given(matches);
     let has = |name: &str| given.iter().any(|(flag, _)| flag.name == name);
     let mut request = Request::new(mode, env);
     request.delivery = match mode {
@@ -92,9 +100,9 @@ fn settings(mode: Mode, matches: &ArgMatches, env: &Vars) -> Result<Invocation, 
 }
 
 /// In the order of the command line.
-fn given(mode: Mode, matches: &ArgMatches) -> Vec<Given<'_>> {
+fn given(matches: &ArgMatches) -> Vec<Given<'_>> {
     let mut given = Vec::new();
-    for flag in flags::all().filter(|flag| flag.modes.contains(&mode)) {
+    for flag in flags::all().filter(|flag| matches.ids().any(|id| id == flag.name)) {
         let places = matches.indices_of(flag.name).into_iter().flatten();
         if !flag.value.is_empty() {
             let values = matches.get_many::<String>(flag.name).into_iter().flatten();
@@ -194,6 +202,9 @@ fn explain(error: &clap::Error, args: &[OsString]) -> String {
 fn unknown_flag(word: &str, mode: Mode) -> String {
     let word = word.split_once('=').map_or(word, |(name, _)| name);
     let name = word.trim_start_matches('-');
+    if name.starts_with(|c: char| c.is_ascii_digit()) {
+        return "a duration can't be negative".to_owned();
+    }
     if let Some(flag) = flags::all().find(|flag| flag.name == name && !flag.modes.contains(&mode)) {
         let modes = flag.modes.iter().filter(|mode| **mode != Mode::Check).map(|mode| format!("`{}`", mode.name()));
         let modes = modes.collect::<Vec<_>>().join(", ");

@@ -26,8 +26,7 @@ pub fn read(top: &Section, request: &Request, config: &mut Config) {
     let budget = top.parsed("max_connections", words::bounded(1, MAX_CONNECTIONS));
     let flags_budget = budget.filter(|_| matches!(top.origin("max_connections"), Some(Origin::Flag(_))));
     let usual = Consul::default();
-    let (connection, partition) =
-        top.block("consul", |block| (connection(block, false), block.text("partition")));
+    let (connection, partition) = top.block("consul", |block| (connection(block, false), block.text("partition")));
     config.consul = Consul {
         connection,
         partition,

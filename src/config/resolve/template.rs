@@ -61,6 +61,11 @@ pub fn read_all(top: &Section, request: &Request, exec: &Exec, command_timeout: 
     if let Some(mut mapped) = mapping::read(top, request, always) {
         mapped.error_fatal = shared.error_fatal.unwrap_or(false);
         templates.insert(0, mapped);
+        if !exec.has_task && matches!(request.mode, Mode::Watch | Mode::ConsulTemplate) {
+            ["prefix", "service", "secret"]
+                .into_iter()
+                .for_each(|key| top.refuse(key, "needs a task to take its variables"));
+        }
     }
     let window = settle(top);
     for template in &mut templates {

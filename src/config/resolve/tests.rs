@@ -73,6 +73,7 @@ fn a_bad_value_names_its_place_key_and_cause() {
         ("pid_file = [\"a\"]".to_owned(), "pid_file: takes one value"),
         ("pid_file = \"a\\x00\"".to_owned(), "pid_file: holds a NUL"),
         ("nomad { poll = \"0\" }".to_owned(), "nomad.poll: must be at least 1ms"),
+        ("secret { path = \"s\" }".to_owned(), "secret: needs a task"),
         ("max_connections = 0".to_owned(), "must be from 1 to"),
         ("exec { command = \"x\" }".to_owned(), "use `becalm run`"),
         ("template { destination = \"b\" }".to_owned(), "needs source or contents"),
