@@ -3,9 +3,13 @@
 // A failed expectation in a test helper should panic.
 #![allow(clippy::expect_used, clippy::panic, clippy::print_stderr, clippy::unwrap_used)]
 
+mod cli;
 mod commands;
+mod config;
+mod consul_template;
 mod data;
 mod demo;
+mod envconsul;
 mod examples;
 mod files;
 mod main_job;
