@@ -63,6 +63,7 @@ fn installed(name: &str) -> Result<PathBuf, String> {
     let (prefix, packages) = match name {
         "consul" | "nomad" | "vault" => ("hashi-dev-servers".to_owned(), vec!["consul", "nomad", "vault"]),
         "postgres" | "initdb" | "psql" | "pg_ctl" => ("hashi-dev-servers-postgresql".to_owned(), vec!["postgresql"]),
+        "docker" => ("hashi-dev-servers-docker".to_owned(), vec!["docker-cli"]),
         _ => (format!("hashi-dev-servers-{name}"), vec![name]),
     };
     // The lock comes first, as a program may be there before its installation is complete.
