@@ -1,6 +1,7 @@
 //! One pass over a template: everything it may read, and the record of what it did read.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -79,12 +80,9 @@ impl Pass {
         let answer = self.inputs.answers.get(&query).cloned();
         match &answer {
             Some(_) => self.secret |= query.is_secret(),
-            None => self.waits.push(Wait::Unanswered(query.clone())),
+            None => self.wait_for(Wait::Unanswered(query.clone())),
         }
-        // A lookup in a loop would otherwise be recorded once for each turn.
-        if self.reads.last() != Some(&query) {
-            self.reads.push(query);
-        }
+        record(&mut self.reads, query);
         answer
     }
 
@@ -92,14 +90,20 @@ impl Pass {
     pub fn require(&mut self, query: Query) -> Option<Answer> {
         let answer = self.read(query)?;
         if answer == Answer::Absent {
-            self.waits.extend(self.reads.last().cloned().map(Wait::Absent));
+            self.wait_for(Wait::Absent(self.reads.last()?.clone()));
             return None;
         }
         Some(answer)
     }
 
     pub fn wait_for(&mut self, wait: Wait) {
-        self.waits.push(wait);
+        record(&mut self.waits, wait);
+    }
+
+    /// For a runaway template: its error is to be shown, and nothing but its files watched.
+    pub fn abandon(&mut self) {
+        self.waits.clear();
+        self.reads.retain(|query| matches!(query, Query::File(_)) && self.inputs.answers.contains_key(query));
     }
 
     /// Adds a file to a destination that is a folder. The name comes from data, so it must be one plain file name.
@@ -153,4 +157,19 @@ impl Pass {
         };
         Rendered { reads: self.reads, outcome }
     }
+}
+
+/// Makes `item` the last of `list`. Lookups in a loop would be recorded at each turn, so a long list sheds its repeats
+/// before it grows.
+fn record<T: Eq + Hash>(list: &mut Vec<T>, item: T) {
+    if list.last() == Some(&item) {
+        return;
+    }
+    if list.len() == list.capacity() && list.len() >= 4096 {
+        let mut seen = foldhash::HashSet::default();
+        let mut is_first = list.iter().map(|item| seen.insert(item)).collect::<Vec<_>>().into_iter();
+        list.retain(|_| is_first.next().unwrap_or(true));
+        list.reserve(list.len());
+    }
+    list.push(item);
 }

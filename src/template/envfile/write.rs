@@ -29,10 +29,11 @@ pub(super) fn dotenv(lines: &[Line], limit_lines: bool) -> Result<String, Error>
     let mut text = String::new();
     for Line { variable, comment } in lines {
         if let Some(comment) = comment {
-            let comment = comment[..comment.floor_char_boundary(MAX_LINE - 2)].trim_end();
+            let comment = comment[..comment.floor_char_boundary(MAX_LINE - 3)].trim_end();
             text.push('#');
             text.extend(comment.chars().map(|c| if c.is_control() && c != '\t' { ' ' } else { c }));
-            text.push('\n');
+            // systemd 252 takes the line after a comment that ends in a backslash as part of it.
+            text.push_str(if comment.ends_with('\\') { " \n" } else { "\n" });
         }
         match variable {
             Some((name, value)) => {

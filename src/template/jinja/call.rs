@@ -56,7 +56,7 @@ impl Signature {
         self.params.iter().filter(|param| **param != "...").map(|param| param.trim_end_matches('='))
     }
 
-    fn is_open(self) -> bool {
+    pub fn is_open(self) -> bool {
         self.params.last() == Some(&"...")
     }
 
@@ -64,13 +64,12 @@ impl Signature {
         self.params.iter().copied().filter(|param| !param.ends_with(['=', '.']))
     }
 
-    /// For minijinja's own filters and tests, which check the names of their arguments themselves.
-    pub fn check_count(self, count: usize) -> Result<(), Fault> {
-        match self.required().nth(count) {
-            Some(missing) => Err(self.lacks(missing)),
-            None if count > self.params.len() && !self.is_open() => Err(self.too_many(count)),
-            None => Ok(()),
-        }
+    /// The same arguments with none of them named, and `none` in any gap.
+    pub fn by_position(self, args: &[Value]) -> Result<Vec<Value>, Fault> {
+        let args = self.bind(args, false)?;
+        let given = self.names().enumerate().filter(|(_, name)| args.raw(name).is_some()).last();
+        let names = self.names().take(given.map_or(0, |(index, _)| index + 1));
+        Ok(names.map(|name| args.raw(name).into()).collect())
     }
 
     fn lacks(self, param: &str) -> Fault {

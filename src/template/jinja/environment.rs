@@ -1,6 +1,6 @@
 //! Sets minijinja up with becalm's functions, filters, hooks and loader.
 
-use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
+use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, Error, Output, State, TemplateSource, UndefinedBehavior, Value};
 
 use super::call::{Fault, Signature, pairs, split};
@@ -175,6 +175,13 @@ fn apply(shared: &Shared, state: &mut State, filter: &Filter, mut args: Vec<Valu
     if lacks(shared, &args) {
         return Ok(filter.gives.stand_in());
     }
+    if filter.takes_positions_only() && split(&args).1.is_some() {
+        let rest = filter.signature.by_position(&args[1..])?;
+        args.splice(1.., rest);
+    }
+    if name == "join" {
+        joinable(state, filter, &args)?;
+    }
     let Some(input) = args.first_mut().filter(|_| env) else { return state.apply_filter(name, &args) };
     *input = shared.lock().ledger.capture(input)?;
     let block = shared.lock().ledger.block(input);
@@ -194,6 +201,22 @@ fn apply(shared: &Shared, state: &mut State, filter: &Filter, mut args: Vec<Valu
         _ => None,
     };
     Ok(kept.map_or(result, |block| shared.lock().ledger.keep(block)))
+}
+
+/// minijinja would join undefined items as empty text, so a misspelt field would give commas and no error.
+fn joinable(state: &mut State, join: &Filter, args: &[Value]) -> Result<(), Error> {
+    let [items, rest @ ..] = args else { return Ok(()) };
+    let items = match join.signature.bind(rest, false)?.get("attribute") {
+        None => items.clone(),
+        Some(field) => {
+            state.apply_filter("map", &[items.clone(), Kwargs::from_iter([("attribute", field.clone())]).into()])?
+        }
+    };
+    let mut all = items.as_object().and_then(|items| items.try_iter()).into_iter().flatten();
+    match all.all(|item| defined(state, &[item]).is_ok()) {
+        true => Ok(()),
+        false => Err(Fault::new("join is given an undefined item, as from a field that does not exist").into()),
+    }
 }
 
 fn write_value(shared: &Shared, out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {

@@ -56,12 +56,12 @@ pub static FILTERS: &[Filter] = &[
     own("urlencode", &[], Text, |value, _, _| encode::to_url(value)),
     built_in("abs", &[], Number),
     built_in("attr", &["name"], Any),
-    built_in("batch", &["count", "fill="], Any),
+    built_in("batch", &["linecount", "fill_with="], Any),
     built_in("capitalize", &[], Text),
     built_in("chain", &["..."], Any),
     built_in("count", &[], Number),
-    built_in("d", &["value=", "boolean="], Any),
-    built_in("default", &["value=", "boolean="], Any),
+    built_in("d", &["default_value=", "boolean="], Any),
+    built_in("default", &["default_value=", "boolean="], Any),
     built_in("dictsort", &["by=", "case_sensitive=", "reverse="], Any),
     built_in("first", &[], Any),
     built_in("float", &["default="], Number),
@@ -70,7 +70,7 @@ pub static FILTERS: &[Filter] = &[
     built_in("indent", &["width=", "first=", "blank="], Text),
     built_in("int", &["default=", "base="], Number),
     built_in("items", &[], Any),
-    built_in("join", &["separator=", "attribute="], Text),
+    built_in("join", &["d=", "attribute="], Text),
     built_in("last", &[], Any),
     built_in("length", &[], Number),
     built_in("lines", &[], Any),
@@ -87,13 +87,13 @@ pub static FILTERS: &[Filter] = &[
     built_in("round", &["precision=", "method="], Number),
     built_in("select", &["..."], Any),
     built_in("selectattr", &["attribute", "..."], Any),
-    built_in("slice", &["count", "fill="], Any),
+    built_in("slice", &["slices", "fill_with="], Any),
     built_in("sort", &["attribute=", "case_sensitive=", "reverse="], Any),
-    built_in("split", &["separator=", "most="], Any),
+    built_in("split", &["sep=", "maxsplit="], Any),
     built_in("string", &[], Text),
     built_in("sum", &["attribute=", "start="], Number),
     built_in("title", &[], Text),
-    built_in("trim", &["characters="], Text),
+    built_in("trim", &["chars="], Text),
     built_in("unique", &["attribute=", "case_sensitive="], Any),
     built_in("upper", &[], Text),
     built_in("zip", &["..."], Any),
@@ -102,6 +102,11 @@ pub static FILTERS: &[Filter] = &[
 impl Filter {
     pub fn named(name: &str) -> Option<&'static Self> {
         FILTERS.iter().find(|filter| filter.signature.name == name)
+    }
+
+    /// Jinja2 lets these name their arguments, and minijinja does not.
+    pub fn takes_positions_only(&self) -> bool {
+        matches!(self.signature.name, "attr" | "batch" | "d" | "default" | "slice" | "split" | "trim")
     }
 }
 

@@ -21,6 +21,8 @@ mod survey;
 mod tests;
 mod values;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use minijinja::{Environment, OutputSpanKind};
 
 use self::report::report;
@@ -72,7 +74,10 @@ impl Program {
     fn run(&self) -> Result<Output, Error> {
         let mut sink = Sink { bytes: Vec::new(), shared: &self.shared };
         let main = self.environment.get_template(MAIN);
-        let result = main.and_then(|main| main.render_captured_to((), &mut sink).map(drop));
+        let render = || main.and_then(|main| main.render_captured_to((), &mut sink).map(drop));
+        // A fault in minijinja must not end a healthy task.
+        let result = catch_unwind(AssertUnwindSafe(render))
+            .unwrap_or_else(|_| Err(call::Fault::new("the template engine failed on this template").into()));
         let session = self.shared.lock();
         result.map_err(|error| report(&session, &error))?;
         if !session.is_env() || session.pass.is_waiting() {

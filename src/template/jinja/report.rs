@@ -8,6 +8,7 @@ use super::call::Fault;
 use super::methods::METHODS;
 use super::objects::INSTANCE_FIELDS;
 use super::session::Session;
+use super::source::File;
 use super::values::too_large;
 use crate::model::text::suggestion;
 use crate::template::Error;
@@ -25,6 +26,7 @@ pub fn report(session: &Session, outer: &minijinja::Error) -> Error {
         Some(range) => (file, file.without_hooks(range.start)),
         None => (file, file.line_start(error.line().unwrap_or(1))),
     });
+    let fault = place.and_then(|(file, _)| missing_include(file, error)).unwrap_or(fault);
     match (fault, place) {
         (Fault::Placed(error), _) => error,
         (Fault::Mistake(cause), Some((file, offset))) => file.mistake(offset, cause),
@@ -37,6 +39,14 @@ pub fn report(session: &Session, outer: &minijinja::Error) -> Error {
             detail.into_iter().fold(error, |error, detail| error.with_detail(shorten(&detail)))
         }
     }
+}
+
+/// A file that is not there is a mistake if the template spells out its name.
+fn missing_include(file: &File, error: &minijinja::Error) -> Option<Fault> {
+    let detail = error.detail().filter(|_| error.kind() == ErrorKind::TemplateNotFound)?;
+    let mut includes = file.facts.includes.iter();
+    let include = includes.find(|include| detail.split(['"', '\'']).any(|quoted| quoted == include.name))?;
+    Some(Fault::Mistake(include.missing()))
 }
 
 fn shorten(detail: &str) -> String {
@@ -57,7 +67,12 @@ fn classify(error: &minijinja::Error) -> Fault {
             let fields = INSTANCE_FIELDS.iter().copied().filter(|_| !INSTANCE_FIELDS.contains(&field));
             Fault::new(format!("{detail}{}", suggestion(field, fields)))
         }
-        (ErrorKind::UndefinedError, None) => Fault::new("a value is undefined, as the first item of an empty list is"),
+        (ErrorKind::UndefinedError, None) => Fault::new(
+            "a value is undefined; if it is the first instance of a service that has none, min=1 waits for one",
+        ),
+        (ErrorKind::InvalidOperation, Some(detail)) if detail.ends_with("is not callable") => {
+            Fault::Mistake("this is not a function here: a variable may have taken its name".into())
+        }
         (ErrorKind::UnknownMethod, Some(detail)) => {
             let method = detail.rsplit(' ').next().unwrap_or_default();
             let methods = METHODS.iter().copied().filter(|_| !METHODS.contains(&method));

@@ -41,6 +41,12 @@ pub struct Include {
     pub optional: bool,
 }
 
+impl Include {
+    pub fn missing(&self) -> String {
+        format!("there is no file {:?} in the template's folder", self.name)
+    }
+}
+
 pub fn scan(tree: &Stmt, text: &str, env: bool) -> Facts {
     let mut scan =
         Scan { text, env, facts: Facts::default(), seen: BTreeSet::new(), conditional: false, can_break: false };
@@ -236,7 +242,12 @@ impl Scan<'_> {
     fn expr(&mut self, expr: &Expr) {
         match expr {
             Expr::Const(_) => {}
-            Expr::Var(var) => self.use_name(start(expr), var.id, false),
+            Expr::Var(var) => {
+                // A lookup that is passed around is called with arguments that can't be seen here.
+                let lookup = Lookup::named(var.id).filter(|_| !self.facts.defined.contains(var.id));
+                self.facts.computed.extend(lookup.map(|lookup| (start(expr), lookup.signature.name)));
+                self.use_name(start(expr), var.id, false);
+            }
             Expr::Slice(slice) => {
                 self.expr(&slice.expr);
                 self.all([&slice.start, &slice.stop, &slice.step].into_iter().flatten());
@@ -256,7 +267,7 @@ impl Scan<'_> {
                 self.input(filter.expr.as_ref(), matches!(filter.name, "default" | "d"));
                 self.hook(start(expr), FILTER_HOOK);
                 let args = self.arguments(&filter.args);
-                self.note(start(expr), check_filter(filter.name, args.as_deref(), filter.args.len()));
+                self.note(start(expr), check_filter(filter.name, args.as_deref()));
             }
             Expr::Test(test) => {
                 self.input(Some(&test.expr), matches!(test.name, "defined" | "undefined"));
@@ -306,6 +317,9 @@ impl Scan<'_> {
 
     fn call(&mut self, call: &Spanned<Call>) {
         let Expr::Var(function) = &call.expr else {
+            if matches!(&call.expr, Expr::GetAttr(method) if method.name == "cycle") && call.args.is_empty() {
+                self.facts.mistakes.push((start(&call.expr), "cycle needs values to take turns with".into()));
+            }
             self.expr(&call.expr);
             self.arguments(&call.args);
             return;
@@ -339,17 +353,16 @@ fn root<'e>(expr: &'e Expr) -> Option<(usize, &'e str)> {
     }
 }
 
-fn check_filter(name: &str, args: Option<&[Value]>, count: usize) -> Result<(), Fault> {
+fn check_filter(name: &str, args: Option<&[Value]>) -> Result<(), Fault> {
     let unknown = || unknown("filter", name, FILTERS.iter().map(|filter| filter.signature));
     let filter = Filter::named(name).ok_or_else(unknown)?;
     let Some(args) = args else { return Ok(()) };
-    if filter.apply.is_some() {
-        return check_pattern(filter.signature, args);
+    if !filter.signature.is_open() || args.is_empty() {
+        return check_arguments(filter.signature, args);
     }
-    filter.signature.check_count(count)?;
     let named_at = |index: usize| args.get(index).and_then(Value::as_str).map(|name| (name, &args[index + 1..]));
     match (name, named_at(usize::from(name.ends_with("attr")))) {
-        ("map", Some((inner, rest))) => check_filter(inner, Some(rest), count - 1),
+        ("map", Some((inner, rest))) => check_filter(inner, Some(rest)),
         ("select" | "reject" | "selectattr" | "rejectattr", Some((test, rest))) => check_test(test, Some(rest)),
         _ => Ok(()),
     }
@@ -357,10 +370,10 @@ fn check_filter(name: &str, args: Option<&[Value]>, count: usize) -> Result<(), 
 
 fn check_test(name: &str, args: Option<&[Value]>) -> Result<(), Fault> {
     let signature = tests().find(|test| test.name == name).ok_or_else(|| unknown("test", name, tests()))?;
-    args.map_or(Ok(()), |args| check_pattern(signature, args))
+    args.map_or(Ok(()), |args| check_arguments(signature, args))
 }
 
-fn check_pattern(signature: Signature, args: &[Value]) -> Result<(), Fault> {
+fn check_arguments(signature: Signature, args: &[Value]) -> Result<(), Fault> {
     signature.bind(args, true)?.text("pattern")?.map_or(Ok(()), |pattern| patterns::compile(&pattern).map(drop))
 }
 

@@ -1,10 +1,12 @@
 //! What a template's functions, filters and loader share during a pass.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use foldhash::HashSet;
 use minijinja::Value;
 
 use super::call::{Args, Fault};
@@ -22,7 +24,7 @@ use crate::template::{Pass, envfile};
 pub const MAIN: &str = "";
 const MAX_FILES: usize = 10_000;
 /// A runaway loop would otherwise open a watch with every turn.
-const MAX_UNANSWERED: usize = 200_000;
+const MAX_UNANSWERED: usize = 100_000;
 
 /// minijinja wants its callbacks to be `Sync`. Only the rendering thread ever takes the lock.
 #[derive(Clone)]
@@ -37,7 +39,7 @@ impl Shared {
             ledger: Ledger::default(),
             patterns: Patterns::default(),
             binary: None,
-            unanswered: 0,
+            unanswered: HashSet::default(),
             guessing: false,
         })))
     }
@@ -56,7 +58,8 @@ pub struct Session {
     pub patterns: Patterns,
     /// Bytes that are not text, on their way to the output.
     pub binary: Option<Value>,
-    unanswered: usize,
+    /// The hashes of the queries that have been waited for.
+    unanswered: HashSet<u64>,
     /// A stand-in for something other than a secret has been given out, so a branch may have been taken wrongly.
     guessing: bool,
 }
@@ -84,14 +87,16 @@ impl Session {
         let Some(query) = lookup.query(&args)?.filter(|query| !self.must_put_off(query)) else {
             return Ok(lookup.gives.stand_in());
         };
-        let server = query.server();
+        let (server, hash) =
+            (query.server(), self.pass.is_waiting().then(|| self.unanswered.hasher().hash_one(&query)));
         if let Some(value) = lookup.read(query, &args, &mut self.pass)? {
             return Ok(value);
         }
         self.guessing |= server != Server::Vault;
-        self.unanswered += 1;
-        if self.unanswered > MAX_UNANSWERED {
-            return Err(Fault::new("the template makes over 200,000 lookups that have no answer"));
+        self.unanswered.extend(hash);
+        if self.unanswered.len() > MAX_UNANSWERED {
+            self.pass.abandon();
+            return Err(Fault::new("the template waits for over 100,000 different lookups"));
         }
         Ok(lookup.gives.stand_in())
     }

@@ -40,10 +40,7 @@ impl Survey {
                     Ok(Loaded::File(file)) => survey.files.push(file),
                     Ok(Loaded::Unanswered) => survey.complete = false,
                     Ok(Loaded::Absent) if include.optional => {}
-                    Ok(Loaded::Absent) => {
-                        let cause = format!("there is no file {:?} in the template's folder", include.name);
-                        survey.missing.push(file.mistake(include.offset, cause));
-                    }
+                    Ok(Loaded::Absent) => survey.missing.push(file.mistake(include.offset, include.missing())),
                     Err(fault) => {
                         survey.complete = false;
                         survey.broken.push(match fault {

@@ -75,6 +75,9 @@ fn measure(
     if *size > MAX_OUTPUT {
         return Err(too_large());
     }
+    if depth > 0 && breadth == usize::MAX && value.is_undefined() {
+        return Err(Fault::new("a list or a map holds an undefined value"));
+    }
     if depth > MAX_DEPTH || is_holder(value) {
         return Err(too_deep());
     }
@@ -90,7 +93,6 @@ fn convert(value: &Value, size: &mut usize) -> Result<Json, Fault> {
     *size += NODE_SIZE + value.as_bytes().map_or(0, <[u8]>::len);
     Ok(match value.kind() {
         _ if *size > MAX_OUTPUT => return Err(too_large()),
-        ValueKind::Undefined => return Err(Fault::new("a list or a map holds an undefined value")),
         ValueKind::Bytes => return Err(not_text()),
         ValueKind::Map => {
             let entries = pairs(value).map(|(key, value)| Ok((key.to_string(), convert(&value, size)?)));

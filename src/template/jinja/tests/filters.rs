@@ -36,6 +36,8 @@ fn filters_give_what_other_tools_give() {
         ("{'a': {'x': 1}} | combine({'a': {'y': 2}}, deep=true) | tojson", r#"{"a":{"x":1,"y":2}}"#),
         ("{'a': {'x': 1}} | combine({'a': {'y': 2}}) | tojson", r#"{"a":{"y":2}}"#),
         ("'<' | e", "&lt;"),
+        ("'' | default('x', boolean=true) ~ 'a b c' | split(maxsplit=1) | join(d='-') | trim(chars='c')", "xa-b "),
+        ("['a' if false, 'b'] | join(',')", ",b"),
         ("{'a': 1}.get('b', 2) ~ ','.join(' A b'.strip().lower().split()) ~ 'ab'.startswith('a')", "2a,bTrue"),
     ];
     assert_cases(&cases, |expression| bench(&format!("{{{{ {expression} }}}}")).text());

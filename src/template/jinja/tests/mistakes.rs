@@ -14,6 +14,8 @@ fn a_mistake_is_found_with_its_place_before_any_wait() {
         ("{{ env() }}", r#"2:4: env needs the argument "name": env(name, default=)"#),
         ("{{ secrets('a', 'b') }}", "2:4: too many arguments for secrets, which is given 2: secrets(path)"),
         ("{{ 1 | replace('a') }}", r#"2:8: replace needs the argument "new": replace(old, new, count=)"#),
+        ("{{ [] | sort(revers=true) }}", r#"2:9: sort has no argument "revers"; did you mean "reverse"?"#),
+        ("{{ loop.cycle() }}", "2:4: cycle needs values to take turns with"),
         ("{{ key('') }}", r#"2:4: the argument "path" of key must be text that is not empty"#),
         ("{{ service('a', min=-1) }}", r#"2:4: the argument "min" of service must be a whole number from 0"#),
         ("{{ service('a', choose=1) }}", r#"2:4: service takes "choose" and "key" together"#),
@@ -55,9 +57,16 @@ fn a_fault_in_the_data_is_placed_in_the_text_as_written() {
 
 #[test]
 fn an_undefined_value_is_never_passed_over() {
-    for text in
-        ["{{ m.x }}", "{% if m.x %}{% endif %}", "{{ m.x | tojson }}", "{{ [m.x] | tojson }}", "{{ key('a', m.x) }}"]
-    {
+    for text in [
+        "{{ m.x }}",
+        "{% if m.x %}{% endif %}",
+        "{{ m.x | tojson }}",
+        "{{ [m.x] | tojson }}",
+        "{{ [m] | map(attribute='x') | join }}",
+        "{{ [m] | join(attribute='x') }}",
+        "{{ [m.x] }}",
+        "{{ key('a', m.x) }}",
+    ] {
         assert!(bench(&format!("{{% set m = {{}} %}}{text}")).failure(false).contains("undefined"), "{text}");
     }
     assert_eq!(bench("{{ x | default(1) }}{% if y is defined %}{{ y }}{% endif %}{{ 2 if false }}").text(), "1");
@@ -108,4 +117,14 @@ fn the_longest_chains_allowed_fit_the_stack() {
     assert_eq!(bench(&format!("{{{{ 1{} }}}}", "|abs".repeat(1990))).text(), "1");
     assert_eq!(bench(&format!("{{% set a = 1 %}}{{{{ {}a }}}}", "-".repeat(3990).replace('-', "- "))).text(), "1");
     assert_eq!(bench(&format!("{{% if 0 %}}{}{{% else %}}1{{% endif %}}", "{% elif 0 %}".repeat(4000))).text(), "1");
+}
+
+#[test]
+fn a_hidden_function_and_a_missing_include_are_mistakes_when_reached() {
+    let hidden = bench("{% for service in ['a'] %}{{ service(service) }}{% endfor %}").failure(true);
+    assert!(hidden.contains("a variable may have taken its name"), "{hidden}");
+    for tag in ["include", "extends"] {
+        assert!(bench(&format!("{{% {tag} 'gone' %}}")).failure(true).contains(r#"there is no file "gone""#));
+    }
+    assert_eq!(bench("{% if false %}{% include 'gone' %}{% endif %}").text(), "");
 }

@@ -100,3 +100,17 @@ fn a_large_catalog_takes_three_passes() {
     assert_eq!(bench.text().lines().count(), 10_000);
     assert_eq!(bench.asked.len(), 2);
 }
+
+#[test]
+fn repeats_of_a_lookup_are_not_all_recorded() {
+    let reads = bench("{% for _ in range(10000) %}{{ key('a') }}{{ key('b') }}{% endfor %}").settle().reads;
+    assert!(reads.len() <= 4096, "{}", reads.len());
+    assert_eq!(reads[..3].iter().map(Query::to_string).collect::<Vec<_>>(), ["file t/main.j2", "key a", "key b"]);
+}
+
+#[test]
+fn a_runaway_of_lookups_fails_and_watches_nothing() {
+    let mut bench = bench("{% for a in 'ab' %}{% for n in range(60000) %}{{ key(a ~ n) }}{% endfor %}{% endfor %}");
+    assert!(bench.failure(false).contains("over 100,000 different lookups"));
+    assert!(bench.asked.is_empty());
+}
