@@ -49,6 +49,8 @@ pub enum Fault {
     Control,
     #[error("the text is not UTF-8")]
     Encoding,
+    #[error("lines must end in LF or CRLF, not in CR alone")]
+    LineEnds,
     #[error("an env file can have at most a million lines")]
     TooMany,
 }

@@ -37,6 +37,10 @@ pub fn parse(bytes: &[u8]) -> Result<Vars, Error> {
         let line = bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count() + 1;
         Error::Line { line, fault: Fault::Encoding }
     })?;
+    // Such a file is one line, and all of it a comment if it starts with one.
+    if !text.contains('\n') && text.trim_end().contains('\r') {
+        return Err(Error::Line { line: 1, fault: Fault::LineEnds });
+    }
     collect(lines([Piece::Text(text)])?)
 }
 

@@ -48,6 +48,7 @@ fn a_bad_line_is_named_with_its_cause() {
     assert_eq!(fault(b"A=1\n\nword"), (3, Fault::NoAssignment));
     assert_eq!(fault(b"V=it's\r\n"), (1, Fault::OpenQuote('\'')));
     assert_eq!(fault(b"V=\"a\nb\""), (1, Fault::OpenQuote('"')));
+    assert_eq!(fault(b"# note\rV=1\r"), (1, Fault::LineEnds));
     assert_eq!(fault(b"V=a\tb"), (1, Fault::Control));
     assert_eq!(fault(b"A=1\nV=\xff"), (2, Fault::Encoding));
     for line in [r#"V="\$""#, r#"V="\u12""#, r#"V="\ud83d""#, r#"V="\ude00""#, r#"V="\"#] {

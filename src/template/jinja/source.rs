@@ -36,7 +36,8 @@ impl File {
         if bytes.len() > MAX_SIZE {
             return Err(Error::mistake(name, "a template can have at most 4 MiB"));
         }
-        let clean = |text: &str| text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
+        let clean =
+            |text: &str| text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n");
         let text = clean(&String::from_utf8_lossy(bytes));
         let mut file = Self { name, text, facts: Facts::default(), origin: None };
         if let Err(error) = str::from_utf8(bytes) {

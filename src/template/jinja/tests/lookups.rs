@@ -201,5 +201,5 @@ fn each_emit_is_a_file_of_the_folder() {
 
 #[test]
 fn line_ends_and_a_byte_order_mark_change_nothing() {
-    assert_eq!(bench("\u{feff}a\r\n{% if true %}\r\nb{% endif %}\r\n").text(), "a\n\nb\n");
+    assert_eq!(bench("\u{feff}a\r\n{% if true %}\rb{% endif %}\r\n").text(), "a\n\nb\n");
 }
