@@ -23,7 +23,7 @@ pub fn inspect(program: &Program) -> Inspection {
                 faults.push(fault);
             } else if let Term::Function(function @ Function { special: Trait::Lookup, .. }) = command.head {
                 // With no answers to be had, a lookup only records its query.
-                match written_args(command, before.unwrap_or_default()) {
+                match written_args(function, command, before.unwrap_or_default()) {
                     Some(args) => {
                         let result = (function.run)(&mut context, Args::new(&args));
                         faults.extend(result.err().map(|fault| fault.in_call(function.name, command.at)));
@@ -53,12 +53,14 @@ pub fn inspect(program: &Program) -> Inspection {
     Inspection { mistakes, reads, computed: computed.collect() }
 }
 
-/// A call's arguments, if all of them are written out.
-fn written_args(command: &Command, before: &[Command]) -> Option<Vec<Value>> {
+/// A call's arguments, if all that make its query are written out.
+fn written_args(function: &Function, command: &Command, before: &[Command]) -> Option<Vec<Value>> {
     if !command.fields.is_empty() {
         return Some(Vec::new());
     }
-    command.args.iter().chain(before.last()).map(written).collect()
+    let mut args = command.args.iter().chain(before.last()).map(written);
+    // A default is no part of the query.
+    if function.name == "keyOrDefault" { Some(vec![args.next()??, Value::EMPTY]) } else { args.collect() }
 }
 
 fn written(command: &Command) -> Option<Value> {

@@ -13,6 +13,8 @@ mod inspect;
 mod limits;
 mod run;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod time;
 mod value;
 

@@ -114,7 +114,7 @@ impl Function {
         self.with(Trait::Lookup)
     }
 
-    pub(super) fn check_count(&self, count: usize, at: usize) -> Result<()> {
+    pub fn check_count(&self, count: usize, at: usize) -> Result<()> {
         let Self { name, least, most, .. } = *self;
         if (least..=most).contains(&count) {
             return Ok(());

@@ -49,38 +49,54 @@ fn compile(pattern: &Str) -> Result<Regex> {
 /// no nesting or operators, a brace that is no repetition is a brace, and it has `\Q...\E`.
 fn translate(pattern: &str) -> String {
     let (mut out, mut rest) = (String::with_capacity(pattern.len()), pattern);
-    let mut in_class = false;
     while let Some(c) = rest.chars().next() {
         rest = &rest[c.len_utf8()..];
-        let through = |end: &str| rest.get(..rest.floor_char_boundary(40))?.find(end).map(|at| at + end.len());
-        let copied = match c {
-            '\\' => {
-                rest = translate_escape(rest, &mut out);
-                continue;
-            }
-            '[' if in_class => through(":]").filter(|_| rest.starts_with(':')),
-            '[' => {
-                in_class = true;
-                let negation = usize::from(rest.starts_with('^'));
-                Some(negation + usize::from(rest[negation..].starts_with(']')))
-            }
-            ']' => std::mem::take(&mut in_class).then_some(0),
-            '&' | '~' if in_class => None,
-            '-' if in_class && (out.ends_with(['-', '[']) || rest.starts_with(']')) => None,
-            '-' if in_class && out.ends_with(']') => None,
-            '{' if !in_class => through("}").filter(|end| is_repetition(&rest[..end - 1])),
-            '}' => None,
-            _ => Some(0),
-        };
-        if copied.is_none() {
-            out.push('\\');
+        match c {
+            '\\' => rest = translate_escape(rest, &mut out),
+            '[' => rest = translate_class(rest, &mut out),
+            '{' if !near(rest).split_once('}').is_some_and(|(inside, _)| is_repetition(inside)) => out.push_str(r"\{"),
+            _ => out.push(c),
         }
-        out.push(c);
-        let (taken, after) = rest.split_at(copied.unwrap_or(0));
-        out.push_str(taken);
-        rest = after;
     }
     out
+}
+
+/// As much of `text` as a repetition or the name of a class can take.
+fn near(text: &str) -> &str {
+    &text[..text.floor_char_boundary(24)]
+}
+
+/// Translates what follows the `[` of a class, and gives the rest.
+fn translate_class<'a>(class: &'a str, out: &mut String) -> &'a str {
+    let mut rest = class.strip_prefix('^').unwrap_or(class);
+    out.push_str(if rest.len() < class.len() { "[^" } else { "[" });
+    while !rest.is_empty() {
+        let is_set = matches!(rest.as_bytes(), [b'\\', b'd' | b'D' | b's' | b'S' | b'w' | b'W' | b'p' | b'P', ..]);
+        if let Some(end) = near(rest).find(":]").filter(|end| *end > 1 && rest.starts_with("[:")) {
+            out.push_str(&rest[..end + 2]);
+            rest = &rest[end + 2..];
+        } else {
+            rest = translate_member(rest, out);
+            if let Some(last) = rest.strip_prefix('-').filter(|last| !is_set && !last.starts_with(']')) {
+                out.push('-');
+                rest = translate_member(last, out);
+            }
+        }
+        if let Some(after) = rest.strip_prefix(']') {
+            out.push(']');
+            return after;
+        }
+    }
+    rest
+}
+
+fn translate_member<'a>(member: &'a str, out: &mut String) -> &'a str {
+    let (first, rest) = member.split_at(member.chars().next().map_or(0, char::len_utf8));
+    if first == "\\" {
+        return translate_escape(rest, out);
+    }
+    out.push_str(&regex::escape(first));
+    rest
 }
 
 fn is_repetition(inside: &str) -> bool {
@@ -112,7 +128,14 @@ fn translate_escape<'a>(escaped: &'a str, out: &mut String) -> &'a str {
         Some('1'..='7') if !rest.starts_with(|c: char| c.is_digit(8)) => r"\8",
         _ => {
             let braced = matches!(first, Some('p' | 'P' | 'x')) && rest.starts_with('{');
-            let argument = if braced { rest.find('}').map_or(rest.len(), |at| at + 1) } else { 0 };
+            let digits = |radix, most| rest.chars().take(most).take_while(|c| c.is_digit(radix)).count();
+            let argument = match first {
+                _ if braced => rest.find('}').map_or(rest.len(), |at| at + 1),
+                Some('p' | 'P') => rest.chars().next().map_or(0, char::len_utf8),
+                Some('x') => digits(16, 2),
+                Some('0'..='7') => digits(8, 2),
+                _ => 0,
+            };
             out.push('\\');
             out.push_str(&escaped[..escaped.len() - rest.len() + argument]);
             return &rest[argument..];

@@ -179,7 +179,7 @@ impl Context<'_> {
             return Some(Ok(Value::Unknown));
         }
         let args = Args::new(args);
-        let Some(object) = receiver.as_object() else { return data::collection_method(receiver, name, args) };
+        let Some(object) = receiver.as_object() else { return data::method(receiver, name, args) };
         if name == "String"
             && let Some(text) = object.string()
         {

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::blocks::Parser;
 use super::lex::{Kind, Token};
 use super::{Command, Literal, Name, Pipeline, Term, literal};
-use crate::model::text::suggestion;
+use crate::model::text::{glob_matches, suggestion};
 use crate::template::go::data::InstanceField;
 use crate::template::go::functions::BUILTINS;
 use crate::template::go::{Fault, Result, Str};
@@ -148,7 +148,7 @@ impl Parser<'_> {
         Ok(match (name, BUILTINS.get(name), self.dialect.functions.get(name)) {
             ("nil", ..) => Term::Literal(Literal::Nil),
             ("true" | "false", ..) => Term::Literal(Literal::Bool(name == "true")),
-            (_, _, Some(_)) if denylist.iter().any(|pattern| matches_glob(pattern, name)) => {
+            (_, _, Some(_)) if denylist.iter().any(|pattern| glob_matches(pattern, name)) => {
                 Term::Broken(format!("{name} is disabled by function_denylist"))
             }
             (_, _, Some(function)) | (_, Some(function), _) => Term::Function(function),
@@ -164,14 +164,4 @@ impl Parser<'_> {
             }
         })
     }
-}
-
-/// `*` stands for any run of characters.
-fn matches_glob(pattern: &str, name: &str) -> bool {
-    let Some((head, tail)) = pattern.rsplit_once('*') else { return pattern == name };
-    let mut parts = head.split('*');
-    let middle = parts.next().and_then(|first| name.strip_prefix(first));
-    middle
-        .and_then(|middle| parts.try_fold(middle, |rest, part| Some(&rest[rest.find(part)? + part.len()..])))
-        .is_some_and(|rest| rest.ends_with(tail))
 }

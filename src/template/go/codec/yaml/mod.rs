@@ -8,7 +8,7 @@ pub use read::read;
 pub use write::write;
 
 use crate::template::go::Value;
-use crate::template::go::syntax::parse_integer;
+use crate::template::go::syntax::{parse_float, parse_integer};
 
 /// What a scalar without quotes means, unless it is a string.
 fn resolve(text: &str) -> Option<Value> {
@@ -19,7 +19,8 @@ fn resolve(text: &str) -> Option<Value> {
         ".nan" | ".NaN" | ".NAN" => Value::Float(f64::NAN),
         ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Value::Float(f64::INFINITY),
         "-.inf" | "-.Inf" | "-.INF" => Value::Float(f64::NEG_INFINITY),
-        _ if text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
+        _ if text.starts_with('.') => Value::Float(parse_float(text)?),
+        _ if text.starts_with(|c: char| c.is_ascii_digit() || "+-".contains(c)) => {
             let digits = text.replace('_', "");
             match parse_integer(&digits).map(|whole| (whole.try_into(), whole.try_into())) {
                 Some((Ok(signed), _)) => Value::int(signed),
