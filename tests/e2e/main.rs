@@ -14,6 +14,8 @@ mod envfile;
 mod examples;
 mod files;
 mod jinja;
+mod go_corpus;
+mod go_random;
 mod main_job;
 mod nomad;
 mod nomad_acl;

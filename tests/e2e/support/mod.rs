@@ -4,6 +4,7 @@ pub mod becalm;
 pub mod becalm_recorder;
 pub mod becalm_terminal;
 pub mod consul;
+pub mod engine;
 pub mod nomad;
 mod nomad_job;
 pub mod postgres;
