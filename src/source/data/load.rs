@@ -21,7 +21,8 @@ pub fn load(path: &Path, bytes: &[u8]) -> std::result::Result<Store, String> {
     let store = parse(path, &source).and_then(|root| (!root.is_null()).then(|| sections::store(&root)).transpose());
     let store = store.map_err(|fault| {
         let (line, column) = text::position(&source, fault.span.start);
-        format!("{file}:{line}:{column}: {}{}", fault.cause, excerpt(&source, &fault, line, column))
+        let hint = if fault.cause.starts_with("not valid") { hint(&source, fault.span.start) } else { "" };
+        format!("{file}:{line}:{column}: {}{hint}{}", fault.cause, excerpt(&source, &fault, line, column))
     });
     store?.ok_or_else(empty)
 }
@@ -52,6 +53,23 @@ fn parse(path: &Path, source: &str) -> Result<Node> {
             .or_else(|fault| yaml::parse(source).map_err(|other| if is("yaml") || is("yml") { other } else { fault }))
     } else {
         yaml::parse(source)
+    }
+}
+
+/// Names the slips that a parser's message does not, or that can't be seen.
+fn hint(source: &str, offset: usize) -> &'static str {
+    let (before, after) = source.split_at(source.floor_char_boundary(offset));
+    let mut lines_so_far = before.rsplit('\n').take(2).chain(after.lines().next());
+    if after.starts_with("```") {
+        "; remove the Markdown fence"
+    } else if after.starts_with(['/', '#']) {
+        "; JSON has no comments, but YAML does"
+    } else if after.starts_with(['}', ']']) && before.trim_end().ends_with(',') {
+        "; remove the comma before the closing bracket"
+    } else if lines_so_far.any(|line| line.contains('\u{a0}')) {
+        "; there is a no-break space on this line or the one before"
+    } else {
+        ""
     }
 }
 

@@ -167,6 +167,10 @@ fn a_mistake_is_shown_with_its_place_its_cause_and_the_near_name() {
     for (name, text, expected) in [
         ("d.json", "{\n\"keys\": {\"a\": 1,}}", "d.json:2:17: not valid JSON"),
         ("d.json", "{\"keys\": {\"a\": ", "the file ends inside"),
+        ("d.json", "{\"keys\": {},\n}", "remove the comma"),
+        ("d.json", "// data\n{}", "JSON has no comments"),
+        ("d.yaml", "```yaml\nkeys: {}\n```", "Markdown fence"),
+        ("d.yaml", "keys:\n  a:\u{a0}1\n  b: 2", "no-break space"),
         ("d.json", "[]", "d.json:1:1: expected a map, but found a list"),
         ("d.json", " \n", "is empty"),
         ("d.yaml", "# nothing", "is empty"),
