@@ -280,6 +280,15 @@ fn only_the_files_of_items_that_are_gone_are_removed() {
 }
 
 #[test]
+fn a_commit_may_have_more_files_than_a_process_has_descriptors() {
+    let folder = Folder::new();
+    let names: Vec<_> = (0..1100).map(|number| number.to_string()).collect();
+    let files: Vec<_> = names.iter().map(|name| (name.as_str(), "x")).collect();
+    commit(&folder.to_with("", |to| to.items = true), items(&files));
+    assert_eq!((folder.list("").len(), folder.read("1099")), (1101, "x".into()));
+}
+
+#[test]
 fn an_item_never_leads_out_of_its_folder() {
     let folder = Folder::new();
     let template = folder.to_with("out", |to| to.items = true);

@@ -1,9 +1,10 @@
 //! The ways of putting bytes on disk.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::libc;
@@ -65,22 +66,40 @@ pub fn inherit(file: &File, access: Access, old: Option<(&Path, &Metadata)>, pat
     access.apply(file, old.map(|(_, found)| found), path)
 }
 
-/// Syncs files in batches. Files whose writing out began together share one commit of the file system's journal.
+/// Syncs the files of one commit together.
 #[derive(Default)]
-pub struct Syncs(Vec<(File, PathBuf)>);
+pub struct Syncs {
+    /// With the device of each. Once there are many, only the first on each device.
+    files: Vec<(u64, File, PathBuf)>,
+    are_many: bool,
+}
 
 impl Syncs {
-    const BATCH: usize = 64;
+    /// Each sync waits for the disk. From here on, one for the whole file system costs less, although it also waits
+    /// for what others have written.
+    const MANY: usize = 128;
 
     pub fn add(&mut self, file: File, path: &Path) -> Result<(), Error> {
-        // SAFETY: the call takes only numbers, and the descriptor is open. It is a hint, so its result does not matter.
-        unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
-        self.0.push((file, path.to_owned()));
-        if self.0.len() < Self::BATCH { Ok(()) } else { self.finish() }
+        let device = file.metadata().doing("examine", path)?.dev();
+        if !self.are_many {
+            // Files whose writing out began together share one commit of the file system's journal.
+            // SAFETY: the call takes only numbers, and the descriptor is open. It is a hint, so it may fail.
+            unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+        }
+        self.files.push((device, file, path.to_owned()));
+        self.are_many |= self.files.len() >= Self::MANY;
+        if self.are_many {
+            let mut seen = BTreeSet::new();
+            self.files.retain(|(device, ..)| seen.insert(*device));
+        }
+        Ok(())
     }
 
-    pub fn finish(&mut self) -> Result<(), Error> {
-        self.0.drain(..).try_for_each(|(file, path)| file.sync_all().doing("write", &path))
+    pub fn finish(self) -> Result<(), Error> {
+        self.files.iter().try_for_each(|(_, file, path)| {
+            let synced = if self.are_many { rustix::fs::syncfs(file) } else { rustix::fs::fsync(file) };
+            synced.doing("write", path)
+        })
     }
 }
 
