@@ -26,6 +26,7 @@ mod status;
 mod support;
 mod vault_certificates;
 mod vault_leases;
+mod vault_secrecy;
 mod vault_secrets;
 mod vault_tokens;
 mod wrapper;

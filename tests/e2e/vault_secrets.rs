@@ -63,8 +63,8 @@ fn a_static_secret_restarts_the_task_once_for_each_change_and_survives_an_upgrad
     vault.write("plain/app", json!({"password": "a"}));
     let folder = Folder::new();
     folder.write("a.j2", r#"BOTH={{ secret("plain/app", default={"password": "gone"}).password }}{{ secret("secret/app", default={"password": "-"}).password }}"#);
-    folder.write("file.j2", r#"{{ secret("plain/app").password }}"#).write("public.j2", "text");
-    let args = ["run", "-e", "a.j2", "-t", "file.j2:file", "-t", "public.j2:public"];
+    folder.write("file.j2", r#"{{ secret("plain/app").password }}"#);
+    let args = ["run", "-e", "a.j2", "-t", "file.j2:file"];
     let mut becalm = vault.app(&folder, args).args(QUICK).recorder().start();
     becalm.until_starts(1);
     vault.store("app", json!({"password": "b"}));
