@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use super::watch::{Nudger, Rules, Watcher};
 use super::{Reporter, Sink, Task, lock};
 use crate::config::Config;
-use crate::model::consul::Query;
+use crate::model::consul::{Item, Query};
 use crate::model::{Answer, Server, WatchId};
 
 /// Answers `Query::Consul`.
@@ -22,6 +22,7 @@ pub struct Consul {
     shared: Arc<Shared>,
     sink: Sink,
     namespace: Option<String>,
+    partition: Option<String>,
     tasks: BTreeMap<WatchId, Task>,
     _hints: Task,
 }
@@ -53,6 +54,7 @@ impl Consul {
             shared,
             sink,
             namespace: consul.connection.namespace.clone().filter(|name| !name.is_empty()),
+            partition: consul.partition.clone().filter(|name| !name.is_empty()),
             tasks: BTreeMap::new(),
         })
     }
@@ -60,6 +62,9 @@ impl Consul {
     pub fn watch(&mut self, id: WatchId, mut query: Query) {
         if query.scope.namespace.is_none() && api::has_namespace(&query.item) {
             query.scope.namespace.clone_from(&self.namespace);
+        }
+        if query.scope.partition.is_none() && query.item != Item::Partitions {
+            query.scope.partition.clone_from(&self.partition);
         }
         let task = follow::start(self.shared.clone(), id, Arc::new(query), Reporter::new(self.sink.clone(), id));
         self.tasks.insert(id, task);

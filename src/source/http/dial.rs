@@ -4,17 +4,19 @@ use std::io;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 
 use super::address::{Address, Place};
 use super::error::describe_io;
 use super::tls::Tls;
-use super::{Error, ErrorKind};
+use super::{Error, ErrorKind, http1};
 
 /// The kernel tries a lost SYN again after 1 s and 3 s, then not until 7 s. A new attempt does better than that.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(3500);
+/// Some servers wait for the client to speak.
+const GREETING_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
@@ -22,13 +24,30 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 pub(super) type Io = Box<dyn Duplex>;
 
 /// A connection, and whether the server chose HTTP/2 for it.
-pub(super) async fn dial(address: &Address, tls: Option<&Tls>) -> Result<(Io, bool), Error> {
-    let io = open(&address.place).await?;
+///
+/// TLS 1.3 rejects a client certificate only after the handshake, and the HTTP/2 layer loses the reason.
+/// A `wary` dial therefore lets the server speak first.
+pub(super) async fn dial(
+    address: &Address,
+    proxy: Option<&Address>,
+    tls: Option<&Tls>,
+    wary: bool,
+) -> Result<(Io, bool), Error> {
+    let mut io = open(&proxy.unwrap_or(address).place).await?;
     let Some(tls) = tls.filter(|_| address.tls) else { return Ok((io, false)) };
+    if let Some(proxy) = proxy {
+        io = http1::tunnel(io, proxy, &address.place).await?;
+    }
     let name = tls.name_for(address.host()).map_err(|cause| Error::new(ErrorKind::Unsendable, cause))?;
     let stream = tokio_rustls::TlsConnector::from(tls.config()).connect(name, io).await;
-    let stream = stream.map_err(|error| Error::from_io(&error))?;
+    let mut stream = stream.map_err(|error| Error::from_io(&error))?;
     let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    if wary
+        && http2
+        && let Ok(Err(error)) = timeout(GREETING_TIMEOUT, stream.fill_buf()).await
+    {
+        return Err(Error::from_io(&error));
+    }
     Ok((Box::new(stream), http2))
 }
 

@@ -7,8 +7,9 @@ use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::address::{Address, Place};
 use super::dial::Io;
-use super::{Error, Outgoing};
+use super::{Error, ErrorKind, Outgoing, basic};
 
 const HEAD_LIMIT: usize = 64 << 10;
 const READ_SIZE: usize = 32 << 10;
@@ -34,9 +35,28 @@ enum Next {
     Nothing,
 }
 
-pub(super) async fn exchange(mut io: Io, outgoing: &Outgoing<'_>) -> Result<(u16, HeaderMap, Body), Error> {
+pub(super) async fn exchange(io: Io, outgoing: &Outgoing<'_>) -> Result<(u16, HeaderMap, Body), Error> {
+    send(io, encode(outgoing)).await
+}
+
+/// Asks a proxy to join the connection to `to`.
+pub(super) async fn tunnel(io: Io, proxy: &Address, to: &Place) -> Result<Io, Error> {
+    let request = format!("CONNECT {to} HTTP/1.1\r\nhost: {to}\r\n{}\r\n", proxy_login(proxy));
+    match send(io, request.into()).await? {
+        (200..300, _, body) => Ok(body.io),
+        (status, ..) => {
+            Err(Error::new(ErrorKind::Connect, format!("the proxy {} answers {status} for {to}", proxy.place)))
+        }
+    }
+}
+
+fn proxy_login(proxy: &Address) -> String {
+    proxy.user.as_ref().map_or_else(String::new, |user| format!("proxy-authorization: {}\r\n", basic(user).expose()))
+}
+
+async fn send(mut io: Io, request: Vec<u8>) -> Result<(u16, HeaderMap, Body), Error> {
     let written = async {
-        io.write_all(&encode(outgoing)).await?;
+        io.write_all(&request).await?;
         io.flush().await
     }
     .await;
@@ -53,11 +73,13 @@ pub(super) async fn exchange(mut io: Io, outgoing: &Outgoing<'_>) -> Result<(u16
 }
 
 fn encode(outgoing: &Outgoing<'_>) -> Vec<u8> {
-    let Outgoing { request, target, authority, headers } = outgoing;
+    let Outgoing { request, target, authority, headers, proxy } = outgoing;
     let mut out = Vec::with_capacity(256 + target.len() + request.body.len());
-    for part in [request.method.as_str(), " ", target, " HTTP/1.1\r\nhost: ", authority, "\r\n"] {
+    let origin = proxy.map_or_else(String::new, |_| format!("http://{authority}"));
+    for part in [request.method.as_str(), " ", &origin, target, " HTTP/1.1\r\nhost: ", authority, "\r\n"] {
         out.extend_from_slice(part.as_bytes());
     }
+    out.extend_from_slice(proxy.map(proxy_login).unwrap_or_default().as_bytes());
     for (name, value) in headers {
         out.extend([name.as_bytes(), b": ", value.as_bytes(), b"\r\n"].into_iter().flatten());
     }

@@ -10,7 +10,7 @@ use super::dial::Io;
 use super::{Error, Outgoing};
 
 /// Go serves 250 requests on a connection. The rest is room for those that were hung up on, which it still counts.
-pub(super) const STREAMS: usize = 200;
+const STREAMS: usize = 200;
 const MOST_ABANDONED: usize = 40;
 
 /// A connection. It closes when this and all its streams are dropped.
@@ -36,7 +36,12 @@ impl Shared {
 
     /// Each stream holds one reference, and the pool another.
     pub fn has_room(self: &Arc<Self>) -> bool {
-        Arc::strong_count(self) <= STREAMS.min(self.sender.current_max_send_streams())
+        Arc::strong_count(self) <= self.width()
+    }
+
+    /// How many requests it carries at once.
+    pub fn width(&self) -> usize {
+        self.sender.current_max_send_streams().clamp(1, STREAMS)
     }
 
     fn retire(&self, error: &h2::Error) -> Error {
@@ -68,7 +73,7 @@ pub(super) struct Body {
 }
 
 pub(super) async fn exchange(shared: Arc<Shared>, outgoing: &Outgoing<'_>) -> Result<(u16, HeaderMap, Body), Error> {
-    let Outgoing { request, target, authority, headers } = outgoing;
+    let Outgoing { request, target, authority, headers, .. } = outgoing;
     let head = http::Request::builder().method(request.method.clone()).uri(format!("https://{authority}{target}"));
     let head = headers.iter().fold(head, |head, (name, value)| head.header(*name, value)).body(());
     let head = head.map_err(|error| Error::new(super::ErrorKind::Unsendable, error.to_string()))?;

@@ -3,6 +3,7 @@
 mod address;
 mod dial;
 mod error;
+mod forward;
 mod http1;
 mod http2;
 mod message;
@@ -36,6 +37,7 @@ const BODY_PAUSE: Duration = Duration::from_secs(5);
 /// A new connection that ends sooner than this, with no answer, was never served.
 const AT_ONCE: Duration = Duration::from_millis(500);
 const MOST_REDIRECTS: usize = 3;
+const USER_AGENT: &str = concat!("becalm/", env!("CARGO_PKG_VERSION"));
 
 /// A client of one server. Clones share its connections.
 #[derive(Clone)]
@@ -44,9 +46,11 @@ pub struct Client(Arc<Inner>);
 struct Inner {
     address: Address,
     authority: String,
+    proxy: Option<Address>,
     token_header: &'static str,
     tokens: token::Tokens,
     basic_auth: Option<Token>,
+    user_agent: Option<String>,
     tls: Option<tls::Tls>,
     pool: Arc<Mutex<Pool>>,
     /// Held while dialling a connection that others may be able to share.
@@ -59,6 +63,8 @@ struct Outgoing<'a> {
     target: String,
     authority: String,
     headers: Vec<(&'static str, HeaderValue)>,
+    /// Set if the request is addressed to a proxy, and not sent through a tunnel.
+    proxy: Option<&'a Address>,
 }
 
 /// An answer whose body is read as it arrives.
@@ -92,7 +98,9 @@ impl Client {
         let tls = address.tls.then(|| tls::Tls::new(&connection.tls)).transpose();
         Ok(Self(Arc::new(Inner {
             authority: address.authority(),
+            proxy: forward::choose(&address, |name| std::env::var(name).ok())?,
             token_header,
+            user_agent: connection.user_agent.clone(),
             tokens: token::Tokens::new(connection),
             basic_auth: connection.basic_auth.as_ref().or(address.user.as_ref()).map(basic),
             tls: tls.map_err(|cause| format!("the {server} TLS settings can't be used: {cause}"))?,
@@ -109,7 +117,7 @@ impl Client {
 
     /// How many requests one connection carries at once.
     pub fn requests_per_connection(&self) -> usize {
-        if lock(&self.0.pool).multiplexed == Some(true) { http2::STREAMS } else { 1 }
+        lock(&self.0.pool).width()
     }
 
     /// Closes the idle connections beyond `keep`.
@@ -127,7 +135,13 @@ impl Client {
         let token = request.token.clone().map_or_else(|| self.token(), Ok)?;
         let target = request.target(&self.0.address.prefix)?;
         let headers = self.headers(request, token.as_ref())?;
-        let outgoing = Outgoing { request, target, authority: self.0.authority.clone(), headers };
+        let outgoing = Outgoing {
+            request,
+            target,
+            authority: self.0.authority.clone(),
+            headers,
+            proxy: self.0.proxy.as_ref().filter(|_| !self.0.address.tls),
+        };
         if self.0.tls.as_ref().is_some_and(tls::Tls::refresh) {
             lock(&self.0.pool).clear();
         }
@@ -146,7 +160,7 @@ impl Client {
         let credentials = [(self.0.token_header, token), ("authorization", self.0.basic_auth.as_ref())];
         let credentials = credentials.into_iter().filter_map(|(name, value)| Some((name, value?.expose())));
         let given = request.headers.iter().map(|(name, value)| (*name, value.as_str()));
-        let all = [("user-agent", concat!("becalm/", env!("CARGO_PKG_VERSION")))].into_iter().chain(credentials);
+        let all = [("user-agent", self.0.user_agent.as_deref().unwrap_or(USER_AGENT))].into_iter().chain(credentials);
         let bad = |name| Error::new(ErrorKind::Unsendable, format!("the value for {name} holds a control character"));
         all.chain(given).map(|(name, value)| Ok((name, value.try_into().map_err(|_| bad(name))?))).collect()
     }
@@ -172,7 +186,9 @@ impl Client {
             }
         }
         // Boxed, so that a request that waits doesn't carry the state of a handshake.
-        Box::pin(self.exchange_anew(outgoing, era)).await
+        let outcome = Box::pin(self.exchange_anew(outgoing, era)).await;
+        lock(&self.0.pool).wary = outcome.is_err();
+        outcome
     }
 
     async fn exchange_anew(&self, outgoing: &Outgoing<'_>, era: Option<u32>) -> Result<Stream, Error> {
@@ -203,7 +219,8 @@ impl Client {
     }
 
     async fn open(&self, address: &Address) -> Result<Link, Error> {
-        match dial::dial(address, self.0.tls.as_ref()).await? {
+        let wary = lock(&self.0.pool).wary;
+        match dial::dial(address, self.0.proxy.as_ref(), self.0.tls.as_ref(), wary).await? {
             (io, false) => Ok(Link::One(io)),
             (io, true) => http2::Shared::start(io).await.map(Link::Two),
         }

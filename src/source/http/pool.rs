@@ -29,6 +29,9 @@ pub(super) struct Pool {
     pub multiplexed: Option<bool>,
     /// Counts the times that the pool was emptied, so that connections from before don't return to it.
     pub era: u32,
+    /// The last new connection gave no answer.
+    pub wary: bool,
+    width: usize,
     reaping: bool,
 }
 
@@ -39,6 +42,12 @@ impl Pool {
             return Some(Link::Two(shared.clone()));
         }
         std::iter::from_fn(|| self.idle.pop()).find_map(|(mut io, _)| is_silent(&mut io).then_some(Link::One(io)))
+    }
+
+    /// How many requests the newest connection carries at once.
+    pub fn width(&mut self) -> usize {
+        self.width = self.shared.last().map_or(self.width, |shared| shared.width());
+        if self.multiplexed == Some(true) { self.width.max(1) } else { 1 }
     }
 
     pub fn share(&mut self, shared: Arc<http2::Shared>) {

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use super::nudge::{Level, Nudger};
 use super::reply::{Reply, no_leader};
-use super::{Slot, Watcher, is_crowded, now, sleep_until};
+use super::trouble::{Ending, Trouble};
+use super::{Slot, Watcher, now, sleep_until};
 use crate::source::backoff::Backoff;
 use crate::source::budget::Use;
 use crate::source::cursor::{Call, Cursor};
-use crate::source::http::{Error, ErrorKind, Request, Response};
+use crate::source::http::{Error, Request, Response};
 use crate::source::{Fault, lock};
 
 /// How often a hint is fetched when even it has no connection of its own.
@@ -20,11 +21,6 @@ const ONCE_DELAY: Duration = Duration::from_millis(250);
 const SAME_UPSET: Duration = Duration::from_secs(2);
 /// For this long after one watch met an upset, the changes that others find are put down to it too.
 const AFTERMATH: Duration = Duration::from_secs(10);
-/// How often a request is turned away before that is reported. The budget usually mends it sooner.
-const QUIET_TRIES: u8 = 5;
-const QUIET_PAUSE: Duration = Duration::from_millis(100);
-/// Each try at an answer past the size limit costs the server that much work.
-const TOO_LARGE_PAUSE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -54,25 +50,13 @@ pub struct Watch {
     fetched: Option<Instant>,
     /// When the last call that didn't block started.
     in_step: Option<Instant>,
-    /// When an upset was last handed on.
-    told: Option<Instant>,
+    /// Some reply has been handed on.
+    answered: bool,
     /// No call has been made since the first good one.
     newborn: bool,
     streamed: bool,
     ask_leader: bool,
     trouble: Trouble,
-}
-
-/// What has gone wrong since the last good call.
-#[derive(Default)]
-struct Trouble {
-    retry_at: Option<Instant>,
-    /// Whether the fault that was reported is a refusal.
-    refused: Option<bool>,
-    quiet_tries: u8,
-    /// A connection ended without an answer, so the server may have been replaced.
-    cut: bool,
-    upset: bool,
 }
 
 impl Watch {
@@ -88,7 +72,7 @@ impl Watch {
             digest: None,
             fetched: None,
             in_step: None,
-            told: None,
+            answered: false,
             newborn: true,
             streamed: false,
             ask_leader: false,
@@ -129,16 +113,16 @@ impl Watch {
                 (self.fetched, self.in_step, self.trouble.retry_at) = (None, None, None);
                 continue;
             };
-            if self.bear_quietly(&outcome) {
+            let (ending, answered_before) = (Ending::of(&outcome), self.answered);
+            if self.trouble.bear_quietly(now(), ending, fastrand::f64()) {
+                self.start_over();
                 continue;
             }
-            let (crowded, polled) = (is_crowded(&outcome), matches!(self.kind, Kind::Polled(_)));
-            let too_large = outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::TooLarge);
-            let seen_before = self.digest.is_some();
+            let polled = matches!(self.kind, Kind::Polled(_));
             let reply = outcome.map_err(Fault::from).and_then(|ok| Reply::new(self.watcher.0.rules.server, ok, polled));
             match reply.and_then(|reply| self.judge(call, reply, &mut read)) {
                 Ok(Some(fresh)) => {
-                    if seen_before {
+                    if answered_before {
                         // A change that is undone between two looks of a hint would never be reported as undone.
                         self.nudger.may_have_changed();
                     }
@@ -146,7 +130,11 @@ impl Watch {
                 }
                 Ok(None) if level == Level::Changed => self.nudger.raise(Level::Unconfirmed),
                 Ok(None) => {}
-                Err(fault) => return Err(self.fail(fault, crowded, too_large)),
+                Err(fault) => {
+                    self.start_over();
+                    self.digest = None;
+                    return Err(self.trouble.fail(now(), ending, fault, &mut self.backoff));
+                }
             }
         }
     }
@@ -251,6 +239,9 @@ impl Watch {
             hold.held_until = Some(started + time + time / 16);
         } else {
             self.in_step = Some(started);
+            if let Some(timeout) = self.trouble.timeout() {
+                request = request.timeout(timeout);
+            }
         }
         let level = self.nudger.clear();
         let outcome = self.watcher.send(&request).await;
@@ -260,35 +251,9 @@ impl Watch {
         (Call { started, wait, index: None, changed: false, bytes: 0 }, level, outcome)
     }
 
-    /// One cut connection, or a few that are turned away, are tried again without a word.
-    fn bear_quietly(&mut self, outcome: &Result<Response, Error>) -> bool {
-        let cut = outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Cut);
-        let trouble = &mut self.trouble;
-        let pause = if cut && !std::mem::replace(&mut trouble.cut, true) {
-            Duration::ZERO
-        } else if is_crowded(outcome) && trouble.quiet_tries < QUIET_TRIES {
-            trouble.quiet_tries += 1;
-            QUIET_PAUSE.mul_f64(f64::from(1 << trouble.quiet_tries) * (0.25 + fastrand::f64() / 4.0))
-        } else {
-            return false;
-        };
-        self.retry_after(pause);
-        true
-    }
-
-    fn retry_after(&mut self, pause: Duration) {
+    fn start_over(&mut self) {
         self.cursor.distrust();
-        (self.hold, self.ask_leader, self.trouble.retry_at) = (None, false, Some(now() + pause));
-    }
-
-    fn fail(&mut self, fault: Fault, crowded: bool, too_large: bool) -> Fault {
-        let refused = matches!(fault, Fault::Refused(_));
-        self.trouble.upset |= !refused && !crowded;
-        (self.digest, self.trouble.refused) = (None, Some(refused));
-        let pause = self.backoff.fail();
-        let least = if too_large { TOO_LARGE_PAUSE } else { Duration::ZERO };
-        self.retry_after(pause.unwrap_or(self.watcher.0.rules.wait).max(least));
-        if pause.is_some() { fault } else { fault.give_up() }
+        (self.hold, self.ask_leader) = (None, false);
     }
 
     /// Gives nothing if the reply is no news, or must be confirmed by another call.
@@ -325,29 +290,18 @@ impl Watch {
             }
         }
         let upset = self.trouble.upset || (reply.leaderless && changed);
-        if upset {
+        if upset || (self.trouble.cut && changed && self.answered) {
             *lock(&shared.upset_at) = Some(now);
         }
         let value = (changed || upset).then(|| read(&reply)).transpose()?;
 
-        let trouble = std::mem::take(&mut self.trouble);
-        if trouble.refused.is_some() {
-            lock(&shared.retries).iter_mut().for_each(|pace| pace.clear());
-            shared.recovered.notify_waiters();
+        if std::mem::take(&mut self.trouble).refused.is_some() {
+            watcher.announce_recovery();
         }
         self.backoff.succeed();
-        self.fetched = Some(call.started);
-        let aftermath = trouble.cut || lock(&shared.upset_at).is_some_and(|at| now < at + AFTERMATH);
-        let after_upset = upset || (self.digest.is_some() && aftermath && !self.told_within_aftermath(now));
-        self.digest = Some(digest);
-        if after_upset && value.is_some() {
-            self.told = Some(now);
-        }
+        let after_upset = upset || (self.answered && lock(&shared.upset_at).is_some_and(|at| now < at + AFTERMATH));
+        (self.fetched, self.digest, self.answered) = (Some(call.started), Some(digest), true);
         Ok(value.map(|value| Fresh { value, after_upset }))
-    }
-
-    fn told_within_aftermath(&self, now: Instant) -> bool {
-        self.told.is_some_and(|at| now < at + AFTERMATH)
     }
 
     /// The count that this watch is part of.

@@ -7,6 +7,7 @@ mod follow;
 mod nudge;
 mod reply;
 mod slots;
+mod trouble;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -20,10 +21,11 @@ pub use self::nudge::Nudger;
 pub use self::reply::Reply;
 pub use self::slots::Slot;
 use self::slots::Slots;
+use self::trouble::Ending;
 use super::backoff::Pace;
 use super::budget::{Budget, Use};
 use super::file::Files;
-use super::http::{Client, Error, ErrorKind, Request, Response};
+use super::http::{Client, Error, Request, Response};
 use super::{Sink, Task, lock};
 use crate::config::{Config, Connection, Retry};
 use crate::model::{Server, WatchId};
@@ -32,6 +34,7 @@ use crate::model::{Server, WatchId};
 const SWEEP_GAP: Duration = Duration::from_micros(1250);
 /// The gap between retries. However many watches fail, a sick server gets 50 a second.
 const RETRY_GAP: Duration = Duration::from_millis(20);
+const RECOVERY_GAP: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
@@ -60,6 +63,7 @@ struct Shared {
     retries: Mutex<[Pace; 2]>,
     /// A watch got over a fault, so the others may too.
     recovered: Notify,
+    recovered_at: Mutex<Option<Instant>>,
     /// A watch found no room for a blocking query.
     squeezed: Notify,
     /// Watches that were last in step with the server before this moment must ask afresh.
@@ -89,6 +93,7 @@ impl Watcher {
             sweep: Mutex::new(Pace::new(SWEEP_GAP)),
             retries: Mutex::new([Pace::new(RETRY_GAP); 2]),
             recovered: Notify::new(),
+            recovered_at: Mutex::new(None),
             squeezed: Notify::new(),
             resync,
             upset_at: Mutex::new(None),
@@ -136,21 +141,27 @@ impl Watcher {
         self.0.squeezed.notified().await;
     }
 
+    /// Lets every failing watch try again now. A server that fails on and off must not undo their backoff, though.
+    fn announce_recovery(&self) {
+        let mut last = lock(&self.0.recovered_at);
+        if last.is_none_or(|last| now() >= last + RECOVERY_GAP) {
+            *last = Some(now());
+            lock(&self.0.retries).iter_mut().for_each(Pace::clear);
+            self.0.recovered.notify_waiters();
+        }
+    }
+
     /// Sends a request whose slot is taken, and tells the budget how it went.
     async fn send(&self, request: &Request) -> Result<Response, Error> {
         let outcome = self.0.client.send(request).await;
         let mut budget = lock(&self.0.slots.budget);
-        if is_crowded(&outcome) {
+        if Ending::of(&outcome) == Ending::Crowded {
             budget.crowded(now());
         } else if outcome.is_ok() {
             budget.served(self.0.client.requests_per_connection());
         }
         outcome
     }
-}
-
-fn is_crowded(outcome: &Result<Response, Error>) -> bool {
-    outcome.as_ref().map_or_else(|error| error.kind == ErrorKind::TurnedAway, |response| response.status == 429)
 }
 
 /// A blocking query ends under the rights that it began with, so a new token must not wait for that.
