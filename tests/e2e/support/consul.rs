@@ -7,9 +7,11 @@
 //! consul.set_check("redis-1", "critical");
 //! ```
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::OnceLock;
 
 use base64::Engine;
 use serde_json::{Value, json};
@@ -91,6 +93,9 @@ impl Consul {
         add(options.config);
         if options.tls {
             config["ports"]["https"] = https.into();
+        }
+        if has_grpc_tls(command.get_program()) {
+            config["ports"]["grpc_tls"] = (-1).into();
         }
         fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
         command.args(["agent", "-config-file", "config.json"]).args((!options.persistent).then_some("-dev"));
@@ -194,6 +199,16 @@ impl Consul {
     pub fn restore(&self, snapshot: &[u8]) {
         self.http.bytes("PUT", "/v1/snapshot", snapshot);
     }
+}
+
+/// From 1.14 a development server also listens on a fixed port for gRPC over TLS. Earlier ones refuse the setting.
+fn has_grpc_tls(program: &OsStr) -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| {
+        let banner = String::from_utf8(Command::new(program).arg("version").output().unwrap().stdout).unwrap();
+        let version = banner.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse::<u32>().ok());
+        version.take(2).ge([1, 14])
+    })
 }
 
 /// Writes `ca.pem`, and `server` and `client` as `.pem` and `.key`.

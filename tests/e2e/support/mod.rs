@@ -8,6 +8,7 @@ pub mod engine;
 pub mod nomad;
 mod nomad_job;
 pub mod postgres;
+pub mod proxy;
 pub mod servers;
 mod servers_http;
 pub mod vault;
