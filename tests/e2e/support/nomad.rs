@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use nix::sys::signal::Signal;
-use nix::unistd::geteuid;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, geteuid};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -91,18 +91,32 @@ impl Agent {
 }
 
 impl Drop for Agent {
-    /// Lets it stop its tasks, and takes away the mounts that it leaves in their folders.
+    /// Lets it stop its tasks, and takes away those that it leaves running, and the mounts in their folders.
     fn drop(&mut self) {
         if Path::new(&format!("/proc/{}", self.daemon.pid())).exists() {
             self.daemon.signal(Signal::SIGCONT);
         }
+        let started = descendants(self.daemon.pid());
         self.daemon.stop(Signal::SIGINT);
+        // An id may have passed to another process, but none of those works in this folder.
+        let works_here =
+            |pid: &Pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd.starts_with(&self.folder));
+        for pid in started.into_iter().filter(works_here) {
+            let _ = kill(pid, Signal::SIGKILL);
+        }
         let mounts = read(Path::new("/proc/self/mounts"));
         let places = mounts.lines().filter_map(|line| line.split(' ').nth(1));
         for place in places.filter(|place| Path::new(place).starts_with(self.folder.path())) {
             let _ = Command::new("umount").args(["--lazy", place]).status();
         }
     }
+}
+
+fn descendants(pid: Pid) -> Vec<Pid> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: String = threads.map(|thread| read(&thread.path().join("children"))).collect();
+    let children = children.split_whitespace().filter_map(|id| id.parse().ok()).map(Pid::from_raw);
+    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
 }
 
 pub struct Nomad {
@@ -184,7 +198,7 @@ impl Nomad {
     }
 
     /// How many connections a process has open to the agent.
-    pub fn connections_of(&self, pid: nix::unistd::Pid) -> usize {
+    pub fn connections_of(&self, pid: Pid) -> usize {
         let links =
             fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
         let links: Vec<_> = links.collect();
