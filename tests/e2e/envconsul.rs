@@ -93,3 +93,10 @@ fn the_command_is_a_shell_line_and_its_status_is_becalms() {
         Folder::new().becalm(["envconsul", "echo", "$GREETING;", "exit", "3"]).env("GREETING", "hello").finish();
     assert_eq!(finished.expect_status(3).stdout, "hello\n");
 }
+
+#[test]
+fn sigterm_stops_becalm_while_there_is_no_task_to_take_it() {
+    let mut becalm = Folder::new().becalm(["envconsul", "-prefix", "app", "env"]).start();
+    becalm.until_logged("no answer from Consul");
+    assert_eq!((becalm.stop(), becalm.stdout()), (12, String::new()));
+}
