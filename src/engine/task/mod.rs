@@ -244,6 +244,13 @@ impl Task {
                 out.push(Effect::Cancel(job));
                 self.signal_stop(life, now, Next::Spawn { pause: Duration::ZERO }, out)
             }
+            (Phase::Stopping { life, kill_at, then }, TaskEvent::Exited { .. }) => {
+                // A shell has its background jobs ignore SIGINT and SIGQUIT, so they would last until the timeout.
+                if matches!(self.ending.unwrap_or(self.spec.kill_signal), Signal::SIGINT | Signal::SIGQUIT) {
+                    out.push(Effect::SignalGroup(life.id, Signal::SIGTERM));
+                }
+                Phase::Stopping { life, kill_at, then }
+            }
             (Phase::Stopping { then, .. }, TaskEvent::Gone) => then.phase(now),
             (phase, _) => phase,
         };

@@ -204,3 +204,14 @@ fn a_sigterm_that_is_meant_for_the_task_ends_becalm_while_there_is_none() {
         assert_eq!((world.exit(), world.signals().len()), (exit, forwarded));
     }
 }
+
+#[test]
+fn what_outlives_an_interrupted_leader_is_terminated() {
+    let mut world = started(wrapper("k:x"));
+    world.pace.stop = secs(5.0);
+    world.send(Event::Signal(Signal::SIGINT));
+    world.run_for(1.0);
+    world.crash(130);
+    world.run_for(1.0);
+    assert_eq!(world.times(|seen| *seen == Seen::Stop(Signal::SIGTERM)), [11.0]);
+}
