@@ -35,3 +35,4 @@ mod vault_secrecy;
 mod vault_secrets;
 mod vault_tokens;
 mod wrapper;
+mod rolling;
