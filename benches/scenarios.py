@@ -168,7 +168,7 @@ def floor_ms() -> float:
 
 
 def render_ms(binary: Path, example: Path) -> float:
-    argv = [binary, "render", "--data", example / "data.json", "--env", example / "app.env.j2"]
+    argv: list[str | Path] = [binary, "render", "--data", example / "data.json", "--env", example / "app.env.j2"]
     times = []
     for _ in range(50):
         began = time.monotonic()
