@@ -36,3 +36,5 @@ mod vault_secrets;
 mod vault_tokens;
 mod wrapper;
 mod rolling;
+mod cluster;
+mod endurance;

@@ -113,9 +113,14 @@ impl Consul {
 
     /// Starts it again on the same ports, killing it first if it runs. It comes back empty unless it is persistent.
     pub fn restart(&mut self) {
+        self.respawn();
+        self.until_ready();
+    }
+
+    /// Like `restart`, without the wait for a leader.
+    pub fn respawn(&mut self) {
         self.daemon.kill();
         self.daemon = Daemon::start(&mut self.command);
-        self.until_ready();
     }
 
     /// A file in the server's folder, such as `ca.pem` or `consul.sock`.
