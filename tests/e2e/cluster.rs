@@ -36,7 +36,11 @@ impl Cluster {
         let mut client = agent("client".into(), false, &seed)?;
         servers.insert(0, first);
         client.until_ready();
-        ["a", "b"].into_iter().for_each(|id| client.register("web", id, "10.0.0.1", 80, Some("passing")));
+        for id in ["a", "b"] {
+            // The agent remembers a check's status over a restart only if it was reported.
+            client.register("web", id, "10.0.0.1", 80, Some("critical"));
+            client.set_check(id, "passing");
+        }
         until("both instances", || client.http.answers("/v1/health/service/web?passing", "\"ID\":\"b\""));
         Some(Self { servers, client })
     }
@@ -120,7 +124,8 @@ fn no_fault_of_a_cluster_blanks_a_file_or_restarts_the_task() {
     thread::scope(|scope| {
         let _finish = Finish(&writer);
         scope.spawn(|| writer.write(&address));
-        until("a first count", || writer.written.load(SeqCst) > 0);
+        let is_replicated = |server: &Consul| server.http.answers("/v1/kv/count?stale", "count");
+        until("a first count on every server", || cluster.servers.iter().all(is_replicated));
         // On a loaded machine, the agent may take a while to bring its instances back one by one.
         let flags = ["--consul-token-file", "token", "--consul-wait", "10m", "--hold", "10m", "--fall", "20s"];
         let launch = folder.becalm(["run", "-c", "becalm.hcl", "-e", "app.env.j2"]).args(flags);

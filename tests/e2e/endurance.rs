@@ -49,7 +49,7 @@ fn kills_at_random_moments_tear_no_file_and_lose_no_command() {
         let stage = if reloaded { 3 } else if new > 0 { 2 } else { usize::from(staged) };
         caught[stage] += 1;
         // Keeps the kills spread over the work, on a machine of any speed.
-        longest = longest.mul_f64([1.03, 1.0, 1.0, 0.85][stage]).min(Duration::from_secs(1));
+        longest = longest.mul_f64([1.1, 1.1, 1.0, 0.75][stage]).min(Duration::from_secs(1));
 
         becalm = start();
         until_reloaded(&becalm, value);
