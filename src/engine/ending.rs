@@ -42,7 +42,7 @@ impl Engine {
 
     /// Some faults can't be waited out.
     pub(super) fn end_if_hopeless(&mut self, id: WatchId, update: &Update) {
-        let Some(query) = self.watches.get(id).map(|watch| &watch.query).filter(|_| self.ending.is_none()) else {
+        let Some(query) = self.watches.get(id).map(|watch| watch.name()).filter(|_| self.ending.is_none()) else {
             return;
         };
         match update {

@@ -214,7 +214,7 @@ impl Member {
         if self.explain_at.take_if(|at| alarm.rung(*at)).is_none() {
             return;
         }
-        if self.waits.iter().any(|wait| !self.explained.contains(wait)) {
+        if self.waits.iter().any(|wait| !self.explained.contains(wait) && !is_met(wait, watches)) {
             let (name, lacks) = (self.spec.name(), cause::abridge(self.lacks(watches), "; "));
             match self.live {
                 Some(_) => out.warn(Topic::Wait, format!("{name} keeps its last good output, and waits for {lacks}")),
@@ -226,7 +226,7 @@ impl Member {
 
     /// Each thing that the last pass lacked, and why.
     pub fn lacks<'a>(&'a self, watches: &'a Watches) -> impl Iterator<Item = String> + 'a {
-        self.waits.iter().map(|wait| match wait {
+        self.waits.iter().filter(|wait| !is_met(wait, watches)).map(|wait| match wait {
             Wait::Absent(query) => format!("{query}, which does not exist"),
             Wait::TooFew { query, have, need } => format!("{query}, which has {have} of the {need} instances it needs"),
             Wait::Unanswered(query) => match watches.of(query).and_then(|watch| watch.fault.as_ref()) {
@@ -251,8 +251,7 @@ impl Member {
 
     fn waiting(&mut self, waits: Vec<Wait>, watches: &Watches, now: Time) {
         let unanswered = |wait: &&Wait| matches!(wait, Wait::Unanswered(_));
-        let still = |wait: &&Wait| watches.of(wait.query()).is_none_or(|watch| watch.believed.is_none());
-        self.awaited = waits.iter().filter(unanswered).filter(still).count();
+        self.awaited = waits.iter().filter(unanswered).filter(|wait| !is_met(wait, watches)).count();
         self.early_passes = self.early_passes.saturating_add(1);
         if waits.iter().all(|wait| unanswered(&wait)) {
             self.explain_at.get_or_insert(now + SLOW_ANSWER);
@@ -308,4 +307,9 @@ impl Member {
             self.partial_reads = reads;
         }
     }
+}
+
+/// Whether a first answer has come since the pass that lacked it.
+fn is_met(wait: &Wait, watches: &Watches) -> bool {
+    matches!(wait, Wait::Unanswered(query) if watches.of(query).is_some_and(|watch| watch.believed.is_some()))
 }

@@ -7,6 +7,7 @@ mod cause;
 mod command;
 mod damp;
 mod ending;
+mod faults;
 mod generation;
 mod grouping;
 mod io;

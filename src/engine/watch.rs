@@ -84,6 +84,11 @@ impl Watch {
         }
     }
 
+    /// What messages call it: a query as some template wrote it.
+    pub fn name(&self) -> &Query {
+        self.views.first().map_or(&self.query, |view| &view.query)
+    }
+
     pub fn add_reader(&mut self, query: &Query, reader: Reader, cx: &mut Context) {
         if let Some(view) = self.views.iter_mut().find(|view| view.query == *query) {
             view.readers.insert(reader);
@@ -107,14 +112,14 @@ impl Watch {
             if !distrust.is_zero() {
                 let (server, time) = (self.query.server(), duration::display(distrust));
                 let message =
-                    format!("{}: empty after an upset of {server}; the last answer stays for {time}", self.query);
+                    format!("{}: empty after an upset of {server}; the last answer stays for {time}", self.name());
                 cx.out.warn(Topic::Damping, message);
                 self.doubted = Some((answer, self.clock.read(cx.now) + distrust));
                 return;
             }
         }
         if self.doubted.take().is_some() {
-            cx.out.info(Topic::Absorbed, format!("{}: the data is back", self.query));
+            cx.out.info(Topic::Absorbed, format!("{}: the data is back", self.name()));
         }
         self.believe(answer, if distrust.is_zero() { Trust::Full } else { Trust::Shaken }, cx);
     }
@@ -134,7 +139,7 @@ impl Watch {
         let reading = self.clock.read(cx.now);
         match self.doubted.take_if(|(_, until)| *until <= reading) {
             Some((answer, _)) => {
-                cx.out.warn(Topic::Damping, format!("{}: still empty, and now believed", self.query));
+                cx.out.warn(Topic::Damping, format!("{}: still empty, and now believed", self.name()));
                 self.believe(answer, Trust::Overdue, cx);
             }
             None => self.show(None, cx),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::Memory;
+use super::faults::Faults;
 use super::io::{Effect, Topic};
 use super::time::{Alarm, Time};
 use super::watch::{Change, Context, Fault, Reader, Watch};
@@ -15,8 +16,6 @@ use crate::model::{Answer, Query, Server, Snapshot, Update, WatchId, consul, nom
 
 /// How long a server has to answer before its answers from an earlier run stand in.
 const RECALL_AFTER: Duration = Duration::from_secs(3);
-/// A revoked token refuses every query at once. The first few tell the story.
-const MAX_REFUSALS_LOGGED: usize = 10;
 
 #[derive(Default)]
 pub struct Watches {
@@ -24,8 +23,7 @@ pub struct Watches {
     /// By the query that the source is asked.
     ids: HashMap<Query, WatchId>,
     timers: BTreeSet<(Time, WatchId)>,
-    /// How many watches have each fault.
-    faults: BTreeMap<(Server, Fault), usize>,
+    faults: Faults,
     distrust_until: BTreeMap<Server, Time>,
     /// Renders share it, so changes gather beside it until the next one starts. `None` removes an entry.
     snapshot: Arc<Snapshot>,
@@ -120,7 +118,7 @@ impl Watches {
             self.unshared.insert(query.clone(), None);
         }
         if self.watches.get(&id).is_some_and(|watch| watch.views.is_empty()) {
-            self.set_fault(id, None, cx.now);
+            self.set_fault(id, None);
             self.change(id, cx, |watch, cx| watch.stop_clock(cx.now));
             self.watches.remove(&id);
             self.keeping.remove(&id);
@@ -194,51 +192,33 @@ impl Watches {
         if let Some(memory) = &mut self.memory {
             memory.silent.remove(&server);
         }
-        match (self.set_fault(id, None, cx.now), self.watches.get(&id)) {
-            (Some((Fault::Unreachable(_), 0)), _) => cx.out.info(Topic::Source, format!("{server} answers again")),
-            (Some((Fault::Refused(_), others)), Some(watch)) if others < MAX_REFUSALS_LOGGED => {
-                cx.out.info(Topic::Source, format!("{} can be read again", watch.query));
-            }
-            _ => {}
-        }
+        let ended = self.set_fault(id, None);
+        self.watches
+            .get(&id)
+            .into_iter()
+            .zip(ended)
+            .for_each(|(watch, fault)| self.faults.tell_end(watch, &fault, cx.out));
         let distrust = self.distrust_until.get(&server).map_or(Duration::ZERO, |until| until.saturating_sub(cx.now));
         self.change(id, cx, |watch, cx| watch.answer(answer, distrust, cx));
     }
 
     fn fail(&mut self, id: WatchId, fault: Fault, cx: &mut Context) {
-        let Some(watch) = self.watches.get(&id).filter(|watch| watch.fault.as_ref() != Some(&fault)) else { return };
-        let (query, server) = (&watch.query, watch.query.server());
-        let others = self.faults.get(&(server, fault.clone())).copied().unwrap_or(0);
-        let stands = if watch.believed.is_some() { "; the last answer stands" } else { "" };
-        match &fault {
-            Fault::Unreachable(cause) if others == 0 => {
-                cx.out.warn(Topic::Source, format!("no answer from {server} for {query}: {cause}{stands}"));
-            }
-            Fault::Refused(cause) if others < MAX_REFUSALS_LOGGED => {
-                cx.out.warn(Topic::Source, format!("can't read {query}: {cause}{stands}"));
-            }
-            _ => {}
+        let Some(watch) = self.watches.get_mut(&id).filter(|watch| watch.fault.as_ref() != Some(&fault)) else {
+            return;
+        };
+        if watch.fault.is_none() {
+            watch.since = cx.now;
         }
-        self.set_fault(id, Some(fault), cx.now);
+        self.faults.tell_start(watch, &fault, cx.now, cx.out);
+        self.set_fault(id, Some(fault));
         self.change(id, cx, |watch, cx| watch.stop_clock(cx.now));
     }
 
-    /// Returns the fault that the watch had, and how many others still have it.
-    fn set_fault(&mut self, id: WatchId, fault: Option<Fault>, now: Time) -> Option<(Fault, usize)> {
+    /// Returns the fault that the watch had.
+    fn set_fault(&mut self, id: WatchId, fault: Option<Fault>) -> Option<Fault> {
         let watch = self.watches.get_mut(&id)?;
-        let server = watch.query.server();
-        if let Some(fault) = &fault {
-            *self.faults.entry((server, fault.clone())).or_default() += 1;
-            if watch.fault.is_none() {
-                watch.since = now;
-            }
-        }
-        let key = (server, std::mem::replace(&mut watch.fault, fault)?);
-        let others = self.faults.remove(&key)? - 1;
-        if others > 0 {
-            self.faults.insert(key.clone(), others);
-        }
-        Some((key.1, others))
+        self.faults.replace(watch.query.server(), watch.fault.as_ref(), fault.as_ref());
+        std::mem::replace(&mut watch.fault, fault)
     }
 
     fn recall(&mut self, alarm: &mut Alarm, cx: &mut Context) {

@@ -10,7 +10,8 @@ use crate::support::becalm::{Becalm, Folder, until};
 use crate::support::consul::{Consul, Options, ROOT_TOKEN};
 use crate::support::servers::Http;
 
-const RULES: &str = r#"key_prefix "" { policy = "read" } service_prefix "" { policy = "read" } node_prefix "" { policy = "read" }"#;
+const RULES: &str =
+    r#"key_prefix "" { policy = "read" } service_prefix "" { policy = "read" } node_prefix "" { policy = "read" }"#;
 const STEADY: &str = "{{ service('web') | map(attribute='id') | join(',') }}/{{ key('steady', default='') }}";
 
 struct Cluster {
@@ -172,7 +173,8 @@ fn no_fault_of_a_cluster_blanks_a_file_or_restarts_the_task() {
         writer.until_recovered("a restart with empty state", &becalm);
 
         assert_eq!(becalm.saw("STEADY"), ["a,b/same"], "{}", becalm.stderr());
-        let is_whole = |line: &&String| line.strip_suffix(" a,b/same").is_some_and(|count| count.parse::<u64>().is_ok());
+        let is_whole =
+            |line: &&String| line.strip_suffix(" a,b/same").is_some_and(|count| count.parse::<u64>().is_ok());
         let renders = folder.lines("renders");
         assert_eq!(renders.iter().find(|line| !is_whole(line)), None, "{}", becalm.stderr());
         assert!(renders.len() > 6);

@@ -29,7 +29,10 @@ fn kills_at_random_moments_tear_no_file_and_lose_no_command() {
     folder.script("reload", "seen=$(head -qn1 ./*.conf); sleep 0.005; echo $seen >>reloads");
     let start = || {
         let templates = FILES.into_iter().flat_map(|name| ["-t".to_owned(), format!("in.j2:{name}")]);
-        folder.becalm(["watch", "--data", "data.json", "--settle", "0", "--command", "exec ./reload"]).args(templates).start()
+        folder
+            .becalm(["watch", "--data", "data.json", "--settle", "0", "--command", "exec ./reload"])
+            .args(templates)
+            .start()
     };
     let until_reloaded = |becalm: &Becalm, value: u64| {
         let all = format!("{value} {value} {value}");
@@ -44,9 +47,17 @@ fn kills_at_random_moments_tear_no_file_and_lose_no_command() {
         becalm.kill();
 
         let new = FILES.iter().filter(|name| value_in(&folder, name) == value.to_string()).count();
-        let staged = fs::read_dir(folder.path("")).unwrap().any(|it| it.unwrap().file_name().to_string_lossy().starts_with(".becalm-"));
+        let staged = fs::read_dir(folder.path(""))
+            .unwrap()
+            .any(|it| it.unwrap().file_name().to_string_lossy().starts_with(".becalm-"));
         let reloaded = folder.read("reloads").ends_with(&format!(" {value}\n"));
-        let stage = if reloaded { 3 } else if new > 0 { 2 } else { usize::from(staged) };
+        let stage = if reloaded {
+            3
+        } else if new > 0 {
+            2
+        } else {
+            usize::from(staged)
+        };
         caught[stage] += 1;
         // Keeps the kills spread over the work, on a machine of any speed.
         longest = longest.mul_f64([1.1, 1.1, 1.0, 0.75][stage]).min(Duration::from_secs(1));
@@ -54,7 +65,9 @@ fn kills_at_random_moments_tear_no_file_and_lose_no_command() {
         becalm = start();
         until_reloaded(&becalm, value);
         becalm.until("the marks and the staged files to be gone", || {
-            fs::read_dir(folder.path("")).unwrap().all(|entry| !entry.unwrap().file_name().to_string_lossy().contains("becalm-"))
+            fs::read_dir(folder.path(""))
+                .unwrap()
+                .all(|entry| !entry.unwrap().file_name().to_string_lossy().contains("becalm-"))
         });
     }
     eprintln!("kills before staging, during it, before the command's end, and after: {caught:?}");
@@ -75,8 +88,10 @@ impl Footprint {
         let process = std::path::PathBuf::from(format!("/proc/{}", becalm.pid()));
         let list = |name: &str| fs::read_dir(process.join(name)).unwrap().flatten().collect::<Vec<_>>();
         let status = fs::read_to_string(process.join("status")).unwrap();
-        let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok());
-        let children = list("task").into_iter().filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
+        let kib =
+            status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok());
+        let children =
+            list("task").into_iter().filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
         let children = children.map(|pids| pids.split_whitespace().count()).sum();
         Self { kib: kib.unwrap(), descriptors: list("fd").len(), threads: list("task").len(), children }
     }
@@ -92,13 +107,25 @@ fn churn_leaves_no_descriptor_process_or_query_behind() {
     folder.write("app.env.j2", format!("ALL={all}\nTURN={{{{ key('turn') }}}}\n"));
     consul.put_key("turn", "start");
     let flags = ["--settle", "20ms", "--rise", "100ms", "--fall", "100ms", "--hold", "300ms", "--consul-wait", "2s"];
-    let launch = folder.becalm(["run", "-e", "app.env.j2:app.env", "--command", "true", "--listen", "./s", "--state-dir", "state"]);
+    let launch = folder.becalm([
+        "run",
+        "-e",
+        "app.env.j2:app.env",
+        "--command",
+        "true",
+        "--listen",
+        "./s",
+        "--state-dir",
+        "state",
+    ]);
     let mut becalm = launch.args(flags).env("CONSUL_HTTP_ADDR", &consul.address).shell_task("exec sleep 10000").start();
     let at_rest = |becalm: &Becalm, turn: &str| {
         consul.put_key("turn", turn);
         becalm.until_file("app.env", &format!("ALL=\nTURN={turn}\n"));
         let status = || folder.becalm(["status", "--listen", "./s"]).finish().stdout;
-        becalm.until("the services to be dropped", || status().contains("task: running") && !status().contains("service s"));
+        becalm.until("the services to be dropped", || {
+            status().contains("task: running") && !status().contains("service s")
+        });
     };
     at_rest(&becalm, "start");
     let before = Footprint::of(&becalm);
@@ -130,6 +157,9 @@ fn churn_leaves_no_descriptor_process_or_query_behind() {
     let is_flat = |now: Footprint| now.descriptors <= before.descriptors + 16 && now.children == 1;
     becalm.until(&format!("a footprint like {before:?}"), || is_flat(Footprint::of(&becalm)));
     let Footprint { kib, threads, .. } = Footprint::of(&becalm);
-    eprintln!("before: {before:?}; after: {kib} KiB, {threads} threads, {} starts", becalm.stderr().matches("started the task").count());
+    eprintln!(
+        "before: {before:?}; after: {kib} KiB, {threads} threads, {} starts",
+        becalm.stderr().matches("started the task").count()
+    );
     assert_eq!(becalm.stop(), 143);
 }

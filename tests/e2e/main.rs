@@ -4,6 +4,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::print_stderr, clippy::unwrap_used)]
 
 mod cli;
+mod cluster;
 mod commands;
 mod config;
 mod consul;
@@ -14,6 +15,7 @@ mod consul_faults;
 mod consul_template;
 mod data;
 mod demo;
+mod endurance;
 mod envconsul;
 mod envfile;
 mod examples;
@@ -27,6 +29,7 @@ mod nomad_acl;
 mod nomad_jobs;
 mod offline;
 mod ready_templates;
+mod rolling;
 mod status;
 mod support;
 mod vault_certificates;
@@ -35,6 +38,3 @@ mod vault_secrecy;
 mod vault_secrets;
 mod vault_tokens;
 mod wrapper;
-mod rolling;
-mod cluster;
-mod endurance;

@@ -136,3 +136,24 @@ fn stored_answers_stand_in_for_a_silent_server_and_generations_go_on_counting() 
     world.run_for(100.0);
     assert_eq!(world.starts().len(), 1);
 }
+
+#[test]
+fn an_outage_with_changing_symptoms_is_one_warning_and_one_recovery() {
+    let mut world = serving(&["a"]);
+    for (word, cause) in [("s:web", "reset"), ("k:x", "refused"), ("s:web", "no leader")] {
+        world.tell(word, Update::Unreachable(cause.into()));
+        world.run_for(1.0);
+    }
+    world.set_outage(false);
+    world.run_for(1.0);
+    let warnings = world.times(|seen| matches!(seen, Seen::Note(note) if note.level == tracing::Level::WARN));
+    assert_eq!((warnings, world.logged("for service web: reset"), world.logged("answers again")), (vec![10.0], 1, 1));
+}
+
+#[test]
+fn a_slow_render_is_not_reported_as_a_wait_for_an_answer() {
+    let mut world = world(wrapper("k:x"));
+    world.pace.render = secs(5.0);
+    world.run_for(20.0);
+    assert_eq!((world.starts().len(), world.logged("waits for")), (1, 0));
+}
