@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
-use nix::sys::socket::SockaddrStorage;
+use nix::sys::socket::{LinkAddr, SockaddrStorage};
 
 use crate::template::{Host, Interface};
 
@@ -22,14 +22,19 @@ const FLAGS: [(InterfaceFlags, &str); 6] = [
 pub fn read() -> Host {
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let default = default_interface();
-    let addresses = getifaddrs().into_iter().flatten();
+    let all: Vec<_> = getifaddrs().into_iter().flatten().collect();
+    let links: Vec<_> =
+        all.iter().filter_map(|found| Some((&*found.interface_name, *found.address?.as_link_addr()?))).collect();
+    let mut interfaces: Vec<_> = all.iter().filter_map(|found| interface(found, &links, default.as_deref())).collect();
+    interfaces.sort_by_key(|interface| interface.index);
     Host {
         env: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
-        interfaces: addresses.filter_map(|address| interface(address, default.as_deref())).collect(),
+        interfaces,
+        zone: jiff::tz::TimeZone::try_system().ok(),
     }
 }
 
-fn interface(found: InterfaceAddress, default: Option<&str>) -> Option<Interface> {
+fn interface(found: &InterfaceAddress, links: &[(&str, LinkAddr)], default: Option<&str>) -> Option<Interface> {
     let address = ip(&found.address?)?;
     let prefix_length = match ip(&found.netmask?)? {
         IpAddr::V4(mask) => mask.to_bits().count_ones(),
@@ -37,7 +42,12 @@ fn interface(found: InterfaceAddress, default: Option<&str>) -> Option<Interface
     };
     // An address with a label, such as `eth0:1`, belongs to the interface before the colon.
     let name = found.interface_name.split(':').next()?.to_owned();
+    let link = links.iter().find(|(known, _)| *known == name).map(|(_, link)| link);
+    let mtu = fs::read_to_string(format!("/sys/class/net/{name}/mtu")).ok().and_then(|mtu| mtu.trim().parse().ok());
     Some(Interface {
+        index: link.map_or(0, |link| link.ifindex() as u32),
+        mtu: mtu.unwrap_or(0),
+        hardware_address: link.and_then(LinkAddr::addr).filter(|bytes| *bytes != [0; 6]),
         has_default_route: default == Some(&name),
         name,
         address,

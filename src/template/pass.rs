@@ -29,7 +29,10 @@ pub struct Inputs {
 pub struct Host {
     /// becalm's own environment.
     pub env: Vars,
+    /// In the order of their indexes.
     pub interfaces: Vec<Interface>,
+    /// The local time zone, if it is known.
+    pub zone: Option<jiff::tz::TimeZone>,
 }
 
 /// One address of a network interface.
@@ -41,6 +44,10 @@ pub struct Interface {
     /// Among `up`, `broadcast`, `loopback`, `pointtopoint`, `multicast` and `running`.
     pub flags: Vec<&'static str>,
     pub has_default_route: bool,
+    pub index: u32,
+    /// 0 if it is not known.
+    pub mtu: u32,
+    pub hardware_address: Option<[u8; 6]>,
 }
 
 /// Why a pass can't give output yet.

@@ -18,9 +18,11 @@ mod tests;
 mod time;
 mod value;
 
+use std::hash::BuildHasher;
 use std::mem;
 
 use fault::{Fault, Result};
+use foldhash::quality::FixedState;
 use functions::{Args, Function, Regexes};
 use run::Context;
 use value::{Key, List, Map, Object, Str, Value};
@@ -52,6 +54,8 @@ impl Program {
 
     pub fn render(&mut self, pass: &mut Pass) -> Result<Output, Error> {
         let mut context = Context::new(&self.tree, &self.options, &mut self.regexes, pass);
+        // Each template draws numbers of its own.
+        context.chance.seed(FixedState::with_seed(context.pass.inputs.seed).hash_one(&self.source.name));
         context.out.reserve(self.last_size + self.last_size / 64);
         let result = context.run();
         let (mut out, side_files) = (mem::take(&mut context.out), mem::take(&mut context.side_files));

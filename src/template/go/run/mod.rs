@@ -34,6 +34,8 @@ pub struct Context<'a> {
     pub out: Vec<u8>,
     /// What the debugging functions printed.
     pub debug_text: Vec<u8>,
+    /// Gives the same numbers in every render, so that output holds still. They are no secret.
+    pub chance: fastrand::Rng,
     tree: &'a Tree,
     /// The variables of every running template; those of the innermost start at `frame`.
     variables: Vec<Value>,
@@ -55,6 +57,7 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(tree: &'a Tree, options: &'a GoOptions, regexes: &'a mut Regexes, pass: &'a mut Pass) -> Self {
         Self {
+            chance: fastrand::Rng::with_seed(pass.inputs.seed),
             pass,
             options,
             regexes,
