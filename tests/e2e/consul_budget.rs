@@ -159,6 +159,21 @@ fn a_server_with_a_low_cap_is_followed_within_it() {
 }
 
 #[test]
+fn changes_still_arrive_when_neighbours_take_every_free_connection() {
+    let Some(consul) = Consul::with(capped(30)) else { return };
+    let mut values = put_numbers(&consul, 60);
+    let becalm = patient(&consul.address, &keys_template(60)).args(["--max-connections", "16"]).start();
+    until_values(&becalm, &values);
+    // Longer than an ordinary idle connection is kept.
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    let _neighbours: Vec<_> = (0..30).map(|_| std::net::TcpStream::connect(&consul.address)).collect();
+    values.iter_mut().for_each(|value| value.push('x'));
+    consul.put_keys(values.iter().enumerate().skip(50).map(|(n, value)| (format!("app/{n}"), value.clone())));
+    let changed = values[50..].join(" ") + " ";
+    becalm.until("the last keys to change", || becalm.read("out").ends_with(&changed));
+}
+
+#[test]
 fn one_connection_is_enough() {
     let Some(consul) = Consul::start() else { return };
     let mut values = put_numbers(&consul, 30);

@@ -137,6 +137,10 @@ impl Budget {
         self.capacity().saturating_sub(self.blocked() + self.fetches)
     }
 
+    pub fn is_fetching(&self) -> bool {
+        self.fetches > 0
+    }
+
     /// When time alone will next make room.
     pub fn next_change(&self, now: Instant) -> Option<Instant> {
         self.hung_up.iter().copied().chain(self.raise_at).chain(self.infancy(now)).min()
@@ -146,7 +150,8 @@ impl Budget {
         self.hung_up.retain(|until| *until > now);
         if self.raise_at.is_some_and(|at| at <= now) {
             self.limit = self.limit.saturating_mul(2).min(self.most);
-            self.raised = true;
+            // The server may not have the room, so the queries that try it are short.
+            (self.raised, self.calm_since) = (true, Some(now));
             // Once a step has held, the next ones come quickly.
             self.raise_at = (self.limit < self.most).then_some(now + 2 * LEAST_PATIENCE);
         }

@@ -29,6 +29,7 @@ pub struct Request {
     pub(super) timeout: Duration,
     pub(super) limit: usize,
     pub(super) blocking: bool,
+    pub(super) leave_reserve: bool,
 }
 
 impl Request {
@@ -47,6 +48,7 @@ impl Request {
             timeout: TIMEOUT,
             limit: BODY_LIMIT,
             blocking: false,
+            leave_reserve: false,
         }
     }
 
@@ -115,6 +117,12 @@ impl Request {
         self.blocking = true;
         self.timeout = wait + wait / 16 + Duration::from_secs(3);
         self.query("index", index).query("wait", format_args!("{}ms", wait.as_millis()))
+    }
+
+    /// Whether to open a connection rather than take the one that the client keeps idle.
+    pub fn leave_reserve(mut self, leave: bool) -> Self {
+        self.leave_reserve = leave;
+        self
     }
 
     /// Servers and proxies resolve dot segments, even encoded ones, and would then answer for another path.

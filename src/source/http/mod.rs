@@ -120,6 +120,11 @@ impl Client {
         lock(&self.0.pool).width()
     }
 
+    /// Keeps one connection open for requests that don't block, which then get through even when the server is full.
+    pub fn keep_one_idle(&self, keep: bool) {
+        lock(&self.0.pool).reserve = usize::from(keep);
+    }
+
     /// Closes the idle connections beyond `keep`.
     pub fn trim(&self, keep: usize) {
         lock(&self.0.pool).trim(keep);
@@ -174,7 +179,7 @@ impl Client {
     async fn exchange(&self, outgoing: &Outgoing<'_>) -> Result<Stream, Error> {
         let (link, era) = {
             let mut pool = lock(&self.0.pool);
-            (pool.take(), Some(pool.era))
+            (pool.take(outgoing.request.leave_reserve), Some(pool.era))
         };
         if let Some(link) = link {
             // The server may close an idle connection just as it is used. A blocking query is not repeated,
@@ -204,7 +209,7 @@ impl Client {
         let mut turn = None;
         if may_share() {
             turn = Some(self.0.dialling.lock().await).filter(|_| may_share());
-            if let Some(link @ Link::Two(_)) = turn.as_ref().and_then(|_| lock(&self.0.pool).take()) {
+            if let Some(link @ Link::Two(_)) = turn.as_ref().and_then(|_| lock(&self.0.pool).take(true)) {
                 return Ok(link);
             }
         }

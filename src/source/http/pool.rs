@@ -31,17 +31,21 @@ pub(super) struct Pool {
     pub era: u32,
     /// The last new connection gave no answer.
     pub wary: bool,
+    /// So many idle connections stay open for requests that don't block.
+    pub reserve: usize,
     width: usize,
     reaping: bool,
 }
 
 impl Pool {
-    pub fn take(&mut self) -> Option<Link> {
+    pub fn take(&mut self, leave_reserve: bool) -> Option<Link> {
         self.shared.retain(|shared| shared.is_usable());
         if let Some(shared) = self.shared.iter().find(|shared| shared.has_room()) {
             return Some(Link::Two(shared.clone()));
         }
-        std::iter::from_fn(|| self.idle.pop()).find_map(|(mut io, _)| is_silent(&mut io).then_some(Link::One(io)))
+        let keep = if leave_reserve { self.reserve } else { 0 };
+        std::iter::from_fn(|| (self.idle.len() > keep).then(|| self.idle.pop())?)
+            .find_map(|(mut io, _)| is_silent(&mut io).then_some(Link::One(io)))
     }
 
     /// How many requests the newest connection carries at once.
@@ -65,7 +69,7 @@ impl Pool {
     }
 
     pub fn trim(&mut self, keep: usize) {
-        self.idle.drain(..self.idle.len().saturating_sub(keep));
+        self.idle.drain(..self.idle.len().saturating_sub(keep.max(self.reserve)));
     }
 
     /// Requests under way go on, and later ones get new connections.
@@ -87,8 +91,9 @@ async fn reap(pool: Weak<Mutex<Pool>>) {
         tokio::time::sleep(IDLE).await;
         let Some(pool) = pool.upgrade() else { return };
         let mut pool = lock(&pool);
-        pool.idle.retain(|(_, since)| since.elapsed() < IDLE);
-        if pool.idle.is_empty() {
+        let recent = pool.idle.iter().filter(|(_, since)| since.elapsed() < IDLE).count();
+        pool.trim(recent);
+        if pool.idle.len() <= pool.reserve {
             pool.reaping = false;
             return;
         }

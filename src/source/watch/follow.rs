@@ -234,8 +234,10 @@ impl Watch {
         }
         if let (Some(hold), Some(index)) = (&mut self.hold, self.cursor.index()) {
             let watches = shared.watches.load(Relaxed);
-            let time = *wait.insert(lock(&shared.slots.budget).wait(started, shared.rules.wait, watches));
-            request = request.blocking(index, time);
+            let budget = lock(&shared.slots.budget);
+            let time = *wait.insert(budget.wait(started, shared.rules.wait, watches));
+            // A fetch that is under way will leave its own connection idle.
+            request = request.blocking(index, time).leave_reserve(!budget.is_fetching());
             hold.held_until = Some(started + time + time / 16);
         } else {
             self.in_step = Some(started);

@@ -153,6 +153,7 @@ impl Watcher {
 
     /// Sends a request whose slot is taken, and tells the budget how it went.
     async fn send(&self, request: &Request) -> Result<Response, Error> {
+        self.0.client.keep_one_idle(self.is_over_budget());
         let outcome = self.0.client.send(request).await;
         let mut budget = lock(&self.0.slots.budget);
         if Ending::of(&outcome) == Ending::Crowded {
