@@ -21,6 +21,7 @@ mod envfile;
 mod examples;
 mod files;
 mod go_corpus;
+mod go_effects;
 mod go_random;
 mod jinja;
 mod main_job;

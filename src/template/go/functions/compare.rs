@@ -41,7 +41,7 @@ fn equals(a: &Value, b: &Value) -> Result<bool> {
             a.is_nil() && b.is_nil()
         }
         _ if (is_pointer(a) && is_pointer(b)) || (a.as_object().is_some() && b.as_object().is_some()) => {
-            let exact = |value| format::printf(b"%#v", std::slice::from_ref(value));
+            let exact = |value| format::printf(b"%#v %[1]v", std::slice::from_ref(value));
             (a.is_nil() && b.is_nil()) || exact(a)? == exact(b)?
         }
         _ => return Err(incomparable(a, b)),

@@ -112,7 +112,7 @@ fn write_to_file(context: &mut Context, args: Args) -> Result<Value> {
     let newline: &[u8] = if flags.contains("newline") { b"\n" } else { b"" };
     let bytes = [args.str(args.len() - 1)?, newline].concat();
     context.keep(bytes.len() + path.as_os_str().len())?;
-    context.spend(context.side_files.len())?;
+    context.spend(context.side_files.len() / 4)?;
 
     // Each file is written once, so what the template does to it in turn is put together here.
     let earlier = context.side_files.iter().position(|file| file.path == path).map(|at| context.side_files.remove(at));

@@ -12,11 +12,15 @@ pub struct Scratch {
     values: RefCell<Map>,
     /// A write may have been skipped for lack of data, so a key that is not in `values` is unknown, not absent.
     in_doubt: Cell<bool>,
+    /// `Get` has given out a map, which `MapSet` can still change.
+    has_lent: Cell<bool>,
+    lent_in_doubt: Cell<bool>,
 }
 
 impl Default for Scratch {
     fn default() -> Self {
-        Self { values: RefCell::new(Map::empty()), in_doubt: Cell::new(false) }
+        let (in_doubt, has_lent, lent_in_doubt) = Default::default();
+        Self { values: RefCell::new(Map::empty()), in_doubt, has_lent, lent_in_doubt }
     }
 }
 
@@ -26,9 +30,15 @@ impl Scratch {
     /// Makes every key unknown, until it is set again.
     pub fn doubt(&self) {
         self.in_doubt.set(true);
+        self.lent_in_doubt.set(self.has_lent.get());
         if !self.values.borrow().is_empty() {
             self.values.replace(Map::empty());
         }
+    }
+
+    /// Whether a map that was given out may lack a write that was skipped.
+    pub fn doubts_maps(&self) -> bool {
+        self.lent_in_doubt.get()
     }
 
     fn run(&self, method: &str, args: Args) -> Result<Value> {
@@ -48,12 +58,18 @@ impl Scratch {
             ("SetX", _) => Ok(Value::EMPTY),
             (_, Some(Value::Unknown)) => Ok(Value::Unknown),
             ("Key", stored) => Ok(stored.is_some().into()),
-            ("Get", stored) => Ok(stored.unwrap_or_default()),
+            ("Get", stored) => {
+                self.has_lent.update(|lent| lent || matches!(stored, Some(Value::Map(_))));
+                Ok(stored.unwrap_or_default())
+            }
             ("MapValues", Some(Value::Map(map))) => {
                 Ok(List::new(map.entries().into_iter().map(|(_, item)| item)).into())
             }
             ("MapValues", _) => Ok(List::nil(List::ANY).into()),
-            _ if args.iter().any(Value::is_unknown) => store(Value::Unknown),
+            _ if args.iter().any(Value::is_unknown) => {
+                self.lent_in_doubt.set(self.has_lent.get());
+                store(Value::Unknown)
+            }
             (_, None) => store(Map::new([(args.str(1)?, args[2].clone())]).into()),
             (_, Some(Value::Map(map))) => {
                 if method == "MapSet" || map.get(args.str(1)?).is_none() {

@@ -57,7 +57,10 @@ impl Context<'_> {
     }
 
     fn doubts(&self, value: &Value) -> bool {
-        value.is_unknown() || (self.maps_in_doubt && matches!(value, Value::Map(map) if map.type_name() == Map::ANY))
+        match value {
+            Value::Map(map) => (self.maps_in_doubt || self.scratch.doubts_maps()) && map.type_name() == Map::ANY,
+            _ => value.is_unknown(),
+        }
     }
 
     /// Evaluates arguments, and lends them to `call`.

@@ -159,6 +159,7 @@ impl<'a> Context<'a> {
                 return Ok(self.pass.inputs.answers.get(&query).cloned());
             }
             if self.asked.len() + LOOKUPS_RECORDED_BLINDLY > MAX_QUERIES {
+                self.pass.abandon();
                 return Err(Fault::new("the template reads more than 200,000 things"));
             }
         }

@@ -85,3 +85,10 @@ fn repeated_lookups_are_not_recorded_without_end() {
     let rendered = render(r#"{{ range 30000 }}{{ key "a" }}{{ key "b" }}{{ end }}"#);
     assert!(rendered.reads.len() < 21_000);
 }
+
+#[test]
+fn a_template_with_too_many_queries_fails_and_watches_none_of_them() {
+    let rendered = render("{{ range 300000 }}{{ key (print .) }}{{ end }}");
+    assert!(rendered.reads.len() < 1000);
+    assert!(failure(rendered).contains("more than 200,000"));
+}

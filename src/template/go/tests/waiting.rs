@@ -47,6 +47,7 @@ fn what_skipped_code_could_have_changed_is_not_believed() {
         r#"{{ scratch.Set "n" "b" }}{{ with key "a" }}{{ scratch.Set "n" . }}{{ end }}{{ key (scratch.Get "n") }}"#,
         r#"{{ define "t" }}{{ scratch.Set "n" 1 }}{{ end }}{{ if key "a" }}{{ template "t" }}{{ end }}
            {{ if not (scratch.Key "n") }}{{ key "b" }}{{ end }}"#,
+        r#"{{ scratch.MapSet "m" "n" "b" }}{{ $m := scratch.Get "m" }}{{ key "a" | scratch.MapSet "m" "n" }}{{ key $m.n }}"#,
         r#"{{ $m := parseJSON `{"n": "b"}` }}{{ $_ := key "a" | parseJSON | mergeMapWithOverride $m }}{{ key $m.n }}"#,
         r#"{{ $n := "b" }}{{ range 1 }}{{ if key "a" }}{{ break }}{{ end }}{{ $n = "c" }}{{ key "d" }}{{ end }}{{ key $n }}"#,
     ] {

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::{Str, Value};
+use super::{Str, Value, meter};
 use crate::template::go::{Args, Context, Result};
 
 /// A value with fields or methods. A template must not be able to nest objects without bound, as only lists and
@@ -67,17 +67,26 @@ pub struct Record {
 
 impl Record {
     pub fn new(type_name: &'static str, names: &'static [&'static str], values: Vec<Value>) -> Self {
+        meter::take(size_of_val(values.as_slice()));
         Self { type_name, names, values, omitted: &[], renamed: &[] }
     }
 
     /// JSON leaves these fields out when they are empty.
-    pub fn omit_from_json(self, omitted: &'static [&'static str]) -> Self {
-        Self { omitted, ..self }
+    pub fn omit_from_json(mut self, omitted: &'static [&'static str]) -> Self {
+        self.omitted = omitted;
+        self
     }
 
     /// JSON has other names for these fields.
-    pub fn rename_in_json(self, renamed: &'static [(&'static str, &'static str)]) -> Self {
-        Self { renamed, ..self }
+    pub fn rename_in_json(mut self, renamed: &'static [(&'static str, &'static str)]) -> Self {
+        self.renamed = renamed;
+        self
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        meter::give_back(size_of_val(self.values.as_slice()));
     }
 }
 

@@ -1,0 +1,44 @@
+//! What a Go template does beyond its output.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::becalm::Folder;
+
+#[test]
+fn write_to_file_waits_for_all_the_data_and_appends_once() {
+    let folder = Folder::new();
+    folder.write("t", r#"{{ "line" | writeToFile "side/log" "" "" "0640" "append,newline" }}{{ key (key "next") }}"#);
+    folder.write("data.json", r#"{"keys": {"next": "last"}}"#);
+    let mut becalm = folder.becalm(["watch", "--data", "data.json", "-t", "t:out"]).start();
+    becalm.until_logged("key last");
+    assert!(!folder.exists("side/log"));
+
+    folder.replace("data.json", r#"{"keys": {"next": "last", "last": "done"}}"#);
+    becalm.until_file("out", "done");
+    assert_eq!(becalm.stop(), 0);
+    assert_eq!(folder.read("side/log"), "line\n");
+    assert_eq!(folder.path("side/log").metadata().unwrap().permissions().mode() & 0o777, 0o640);
+}
+
+#[test]
+fn debugging_output_goes_to_the_log_unless_a_secret_was_read() {
+    let folder = Folder::new();
+    folder.write("data.json", r#"{"keys": {"a": "plain"}, "secrets": {"kv/a": {"password": "hunter2"}}}"#);
+    folder.write("open", r#"{{ key "a" | spew_dump }}out"#).write("closed", r#"{{ secret "kv/a" | spew_dump }}"#);
+    let render = |template| folder.becalm(["render", "--data", "data.json", "-t", template]).finish().expect_status(0);
+
+    let open = render("open");
+    assert_eq!((open.stdout.as_str(), open.stderr.matches(r#"(string) (len=5) "plain""#).count()), ("out", 1));
+    let closed = render("closed");
+    assert!(closed.stderr.contains("withheld") && !closed.stderr.contains("hunter2"), "{}", closed.stderr);
+}
+
+#[test]
+fn the_deepest_template_overflows_no_stack_of_the_program() {
+    let folder = Folder::new();
+    let deep = format!(r#"{}executeTemplate "t"{}"#, "print (".repeat(199), ")".repeat(199));
+    folder.write("t", format!(r#"{{{{ define "t" }}}}{{{{ {deep} }}}}{{{{ end }}}}{{{{ template "t" }}}}"#));
+    folder.becalm(["check", "-t", "t"]).finish().expect_status(0);
+    let run = folder.becalm(["render", "-t", "t"]).finish().expect_status(1);
+    assert!(run.stderr.contains("more than 5,000 deep"), "{}", run.stderr);
+}
