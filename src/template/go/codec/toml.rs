@@ -33,7 +33,7 @@ fn tables_in(value: &Value) -> Option<&[Value]> {
     }
 }
 
-/// The keys, quoted if need be, and the values, with tables last. TOML has no null, so nils are left out.
+/// The keys, quoted if need be, and the values, with tables last.
 fn entries(table: &Value) -> Result<Vec<(Vec<u8>, Value)>> {
     let all: Vec<(Key, Value)> = match table {
         Value::Map(map) => map.entries(),
@@ -45,7 +45,7 @@ fn entries(table: &Value) -> Result<Vec<(Vec<u8>, Value)>> {
             .collect(),
     };
     let mut entries = Vec::new();
-    for (key, value) in all.into_iter().filter(|(_, value)| !value.is_nil()) {
+    for (key, value) in all {
         let Key::Str(key) = key else { return Err(Fault::new("TOML's keys must be strings")) };
         let mut written = key.to_vec();
         if key.is_empty() || !key.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte)) {
@@ -65,7 +65,8 @@ fn table(out: &mut Vec<u8>, value: &Value, path: &[u8], depth: usize) -> Result<
         out.extend(parts.concat());
         check_bytes(out.len())
     };
-    for (key, item) in entries(value)? {
+    // TOML has no null, so nils are left out.
+    for (key, item) in entries(value)?.into_iter().filter(|(_, item)| !item.is_nil()) {
         let path = || if depth == 0 { key.clone() } else { [path, b".", &key].concat() };
         if is_table(&item) {
             line(out, depth == 0, &[b"[", &path(), b"]\n"])?;
@@ -103,9 +104,12 @@ fn inline(out: &mut Vec<u8>, value: &Value, depth: usize) -> Result<()> {
         }
         value if is_table(value) => {
             out.push(b'{');
-            for (index, (key, item)) in entries(value)?.into_iter().enumerate() {
-                out.extend([if index > 0 { b", ".as_slice() } else { b"" }, &key, b" = "].concat());
-                inline(out, &item, deeper(depth)?)?;
+            let entries = entries(value)?;
+            // If the last entry is nil, a comma is left over, as it is in consul-template.
+            for (index, (key, item)) in entries.iter().enumerate().filter(|(_, (_, item))| !item.is_nil()) {
+                out.extend(key.iter().chain(b" = "));
+                inline(out, item, deeper(depth)?)?;
+                out.extend_from_slice(if index + 1 < entries.len() { b", " } else { b"" });
             }
             out.push(b'}');
         }

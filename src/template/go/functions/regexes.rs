@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::{Args, Function};
-use crate::template::go::limits::check_bytes;
+use crate::template::go::limits::{check_bytes, check_items};
 use crate::template::go::{Context, Fault, Result, Str, Value};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -151,19 +151,47 @@ fn replace_all(context: &mut Context, args: Args) -> Result<Value> {
 
 /// Go's `Regexp.ReplaceAllString`: `$1`, `$name` and `${name}` in `replacement` stand for groups.
 pub fn replace(regex: &Regex, text: &[u8], replacement: &[u8]) -> Result<Str> {
-    let references = replacement.iter().filter(|byte| **byte == b'$').count();
-    let (mut out, mut copied) = (Vec::with_capacity(text.len()), 0);
+    check_items(memchr::memchr_iter(b'$', replacement).count())?;
+    let pieces = pieces(regex, replacement);
+    let (mut out, mut copied, mut work) = (Vec::with_capacity(text.len()), 0, 0);
     for groups in regex.captures_iter(text) {
         let found = groups.get_match();
         // Go steps by characters, so it finds no empty match inside one.
         if found.is_empty() && text.get(found.start()).is_some_and(|byte| byte & 0xc0 == 0x80) {
             continue;
         }
-        check_bytes(out.len() + references.saturating_mul(found.len()))?;
         out.extend_from_slice(&text[copied..found.start()]);
-        groups.expand(replacement, &mut out);
+        for (literal, group) in &pieces {
+            out.extend_from_slice(literal);
+            out.extend_from_slice(group.and_then(|group| groups.get(group)).map_or(b"", |group| group.as_bytes()));
+            // A group that is empty counts as a byte, or endless numbers of them would be free.
+            work += 1;
+            check_bytes(out.len().max(work))?;
+        }
         copied = found.end();
     }
     out.extend_from_slice(&text[copied..]);
     check_bytes(out.len()).map(|()| out.into())
+}
+
+/// Cuts a replacement into runs of text, each with the group that follows it, if the pattern has that group.
+fn pieces<'a>(regex: &Regex, replacement: &'a [u8]) -> Vec<(&'a [u8], Option<usize>)> {
+    let (mut pieces, mut rest) = (Vec::new(), replacement);
+    while let Some(dollar) = memchr::memchr(b'$', rest) {
+        let after = &rest[dollar + 1..];
+        let brace = usize::from(after.starts_with(b"{"));
+        let until = memchr::memchr(b'$', after).unwrap_or(after.len());
+        let word = after[brace..until].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let name = word.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
+        if name.is_empty() || (brace == 1 && !word[name.len()..].starts_with('}')) {
+            pieces.push((&rest[..=dollar], None));
+            rest = after.strip_prefix(b"$").unwrap_or(after);
+            continue;
+        }
+        let number = name.parse().ok().filter(|_| name == "0" || !name.starts_with('0'));
+        pieces.push((&rest[..dollar], number.or_else(|| regex.capture_names().position(|known| known == Some(name)))));
+        rest = &after[name.len() + 2 * brace..];
+    }
+    pieces.push((rest, None));
+    pieces
 }

@@ -1,5 +1,6 @@
 //! YAML 1.1, as consul-template has it: `yes` is true, `010` is eight, and long lines are folded.
 
+mod order;
 mod read;
 mod scalar;
 mod write;

@@ -24,8 +24,11 @@ pub fn read(text: &[u8]) -> Result<Value> {
     let invalid = || Fault::new("this is not YAML that can be read");
     let text = str::from_utf8(text).map_err(|error| invalid().detail(error))?;
     let (mut open, mut anchors, meter) = (Vec::<Open>::new(), BTreeMap::new(), Meter::start());
-    for event in Parser::new_from_str(text.trim_start_matches('\u{feff}')) {
-        let (anchor, value) = match event.map_err(|error| invalid().detail(error))?.0 {
+    let text = text.trim_start_matches('\u{feff}');
+    let (end, unended_line) = (text.chars().count(), text.rsplit('\n').next().unwrap_or_default().trim_start());
+    for event in Parser::new_from_str(text) {
+        let (event, span) = event.map_err(|error| invalid().detail(error))?;
+        let (anchor, value) = match event {
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 deeper(open.len())?;
                 open.push(Open { anchor: anchor_id, items: Vec::new() });
@@ -38,7 +41,15 @@ pub fn read(text: &[u8]) -> Result<Value> {
                 let Open { anchor, items } = open.pop().ok_or_else(invalid)?;
                 (anchor, mapping(&items)?)
             }
-            Event::Scalar { value, style, anchor_id, tag, .. } => (anchor_id, scalar(&value, style, tag.as_deref())?),
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                // The parser ends a block with a line break even if the text has none there, as a key's often hasn't.
+                let is_last_block = span.end.index() >= end
+                    && !unended_line.is_empty()
+                    && matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. });
+                let as_written =
+                    value.strip_suffix('\n').filter(|lines| is_last_block && lines.ends_with(unended_line));
+                (anchor_id, scalar(as_written.unwrap_or(&value), style, tag.as_deref())?)
+            }
             Event::Alias { anchor_id, .. } => {
                 (0, anchors.get(&anchor_id).cloned().ok_or_else(|| Fault::new("an anchor holds itself"))?)
             }

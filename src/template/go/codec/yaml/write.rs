@@ -5,6 +5,7 @@ use std::iter;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use super::order;
 use crate::template::go::codec::{numeric, unsupported};
 use crate::template::go::limits::{check_bytes, deeper};
 use crate::template::go::time::Time;
@@ -135,28 +136,5 @@ fn entries(value: &Value) -> Vec<(Key, Value)> {
         let fields = value.as_object().into_iter().flat_map(<dyn Object>::entries);
         return fields.map(|(name, field)| (name.to_lowercase().into(), field)).collect();
     };
-    let mut entries = map.entries();
-    let by_value = |number: f64| Key::of(&number.into());
-    entries.sort_by_cached_key(|(key, _)| match key {
-        Key::Str(text) => (Some(natural(&text.text())), None),
-        Key::Bool(truth) => (None, by_value(f64::from(*truth))),
-        _ => (None, by_value(key.value().as_float().unwrap_or(f64::INFINITY))),
-    });
-    entries
-}
-
-/// Sorts a run of digits by its value, and letters after everything else.
-fn natural(text: &str) -> Vec<(bool, u64, usize, char)> {
-    let mut parts: Vec<(bool, u64, usize, char)> = Vec::new();
-    for c in text.chars() {
-        match (c.to_digit(10), parts.last_mut()) {
-            (Some(digit), Some((_, number, digits @ 1.., _))) => {
-                *number = number.saturating_mul(10).saturating_add(digit.into());
-                *digits += 1;
-            }
-            (Some(digit), _) => parts.push((false, digit.into(), 1, '0')),
-            (None, _) => parts.push((c.is_alphabetic(), 0, 0, c)),
-        }
-    }
-    parts
+    order::sorted(map.entries())
 }
