@@ -78,7 +78,7 @@ impl Watcher {
         let (usual, stock_cap, longest_wait) =
             if rules.server == Server::Nomad { (64, 100, 300) } else { (128, 200, 600) };
         rules.wait = rules.wait.clamp(Duration::from_millis(100), Duration::from_secs(longest_wait));
-        let most = connection.max_connections.map_or(usual, |most| if most == 0 { usize::MAX } else { most });
+        let most = connection.max_connections.unwrap_or(usual).max(1);
         let client = Client::new(rules.server, connection)?;
         let resync = watch::Sender::new(None);
         let follow = |path| Task::spawn(follow_token(path, client.clone(), rules.server, resync.clone()));
