@@ -10,7 +10,7 @@ use crate::support::vault::{self, Vault};
 const MARKS: [&str; 3] = ["hunter", "73517351", "hvs."];
 
 /// In these, `$s` and `s` are the secret's fields.
-const GO_FAULTS: [&str; 21] = [
+const GO_FAULTS: [&str; 29] = [
     "{{ parseInt $s.word }}",
     "{{ parseFloat $s.word }}",
     "{{ parseBool $s.word }}",
@@ -32,6 +32,14 @@ const GO_FAULTS: [&str; 21] = [
     "{{ service $s.odd }}",
     "{{ secret `transit/encrypt/k` $s.word }}",
     "{{ $s.word | writeToFile `side` `` `` $s.word }}",
+    "{{ sprig_fail $s.word }}",
+    "{{ sprig_semver $s.word }}",
+    "{{ sprig_mustToDate `2006` $s.word }}",
+    "{{ sprig_mustDateModify $s.word (sprig_toDate `` ``) }}",
+    "{{ sprig_urlParse (print `x://h:` $s.word) }}",
+    "{{ sprig_dig `word` $s.word 0 $s }}",
+    "{{ sprig_substr (sprig_atoi $s.number) 1 `a` }}",
+    "{{ sockaddr $s.word }}",
 ];
 const JINJA_FAULTS: [&str; 14] = [
     "{{ s.word | int }}",

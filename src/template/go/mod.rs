@@ -12,6 +12,8 @@ mod functions;
 mod inspect;
 mod limits;
 mod run;
+mod sockaddr;
+mod sprig;
 mod syntax;
 #[cfg(test)]
 mod tests;

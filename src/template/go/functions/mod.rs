@@ -27,13 +27,13 @@ pub use args::Args;
 pub use regexes::Regexes;
 pub use scratch::Scratch;
 
-use super::{Context, Fault, Result, Value};
+use super::{Context, Fault, Result, Value, sockaddr, sprig};
 
 /// Those of Go's own language. No denylist applies to them.
 pub static BUILTINS: LazyLock<Table> = LazyLock::new(|| Table::new(&[builtins::FUNCTIONS, compare::FUNCTIONS]));
 
 pub static LIBRARY: LazyLock<Table> = LazyLock::new(|| {
-    Table::new(&[
+    let own = [
         collections::FUNCTIONS,
         consul::FUNCTIONS,
         encoding::FUNCTIONS,
@@ -42,10 +42,12 @@ pub static LIBRARY: LazyLock<Table> = LazyLock::new(|| {
         nomad::FUNCTIONS,
         regexes::FUNCTIONS,
         scratch::FUNCTIONS,
+        sockaddr::FUNCTIONS,
         spew::FUNCTIONS,
         text::FUNCTIONS,
         vault::FUNCTIONS,
-    ])
+    ];
+    Table::new(&[&own, sprig::TABLES].concat())
 });
 
 pub struct Table(HashMap<&'static str, &'static Function>);

@@ -6,6 +6,8 @@ mod inspect;
 mod limits;
 mod lookups;
 mod reference;
+mod sockaddr;
+mod sprig;
 mod waiting;
 
 use std::sync::Arc;

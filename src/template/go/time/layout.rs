@@ -83,7 +83,7 @@ fn show(time: &ZonedDateTime, element: &str) -> String {
         "PM" => if time.hour() < 12 { "AM" } else { "PM" }.to_owned(),
         "pm" => if time.hour() < 12 { "am" } else { "pm" }.to_owned(),
         "MST" => match time.time_zone().to_offset_info(time.timestamp()).abbreviation() {
-            name if name.starts_with(['+', '-']) && time.time_zone().iana_name().is_none() => offset(time, "-0700"),
+            name if name.starts_with(['+', '-']) && time.time_zone().to_fixed_offset().is_ok() => offset(time, "-0700"),
             name => name.to_owned(),
         },
         _ if element.starts_with(['-', 'Z']) => offset(time, element),
