@@ -180,7 +180,7 @@ fn satisfies(version: &Version, constraint: &str) -> Option<bool> {
             let operator = OPERATORS.into_iter().find(|operator| rest.starts_with(operator))?;
             let (bound, after) = word(&rest[operator.len()..]);
             rest = after;
-            if let Some(upper) = after.strip_prefix("- ").filter(|_| operator.is_empty()) {
+            if let ("", ("-", upper)) = (operator, word(after)) {
                 let (upper, after) = word(upper);
                 test(">=", bound)?;
                 test("<=", upper)?;

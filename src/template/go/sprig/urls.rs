@@ -135,7 +135,8 @@ fn in_brackets(name: &[u8]) -> Option<&[u8]> {
 fn read_host(host: &[u8], scheme: &[u8]) -> Result<Vec<u8>, Flaw> {
     let name = without_port(host);
     if name.contains(&b'[') {
-        let address = in_brackets(name).and_then(|inside| str::from_utf8(cut(inside, b'%').0).ok());
+        let inside = in_brackets(name).filter(|inside| !inside.contains(&b'[') && !inside.contains(&b']'));
+        let address = inside.and_then(|inside| str::from_utf8(cut(inside, b'%').0).ok());
         address.and_then(|address| address.parse::<Ipv6Addr>().ok()).ok_or("its brackets hold no IPv6 address")?;
     } else if name.contains(&b':') && (name == host || matches!(scheme, b"http" | b"https")) {
         return Err("its port is not a number");
