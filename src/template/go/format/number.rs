@@ -23,7 +23,7 @@ pub fn float_text(number: f64, format: char, precision: Option<usize>) -> String
     let zeros = "0".repeat(precision.unwrap_or(0) - exact.unwrap_or(0));
     let text = match (format, exact) {
         ('f', Some(exact)) => format!("{number:.exact$}{zeros}"),
-        ('f', None) => number.to_string(),
+        ('f', None) => shortest_plain(number),
         ('e', _) => {
             let (mantissa, exponent) = scientific(number, exact);
             format!("{mantissa}{zeros}e{exponent:+03}")
@@ -38,8 +38,26 @@ pub fn float_text(number: f64, format: char, precision: Option<usize>) -> String
     format!("{sign}{text}")
 }
 
+/// The fewest digits that read back as the number. Of two that are as near, Rust takes the upper and Go the even one.
+fn shortest(number: f64) -> String {
+    let text = format!("{number:e}");
+    let decimals = text.find('e').unwrap_or(0).saturating_sub(2);
+    nearest(number, text, || format!("{number:.decimals$e}"))
+}
+
+fn shortest_plain(number: f64) -> String {
+    let text = number.to_string();
+    let Some(decimals) = text.split_once('.').map(|(_, fraction)| fraction.len()) else { return text };
+    nearest(number, text, || format!("{number:.decimals$}"))
+}
+
+fn nearest(number: f64, text: String, rounded: impl FnOnce() -> String) -> String {
+    // A tie takes nearly all the digits that a float has.
+    (text.len() > 15).then(rounded).filter(|rounded| rounded.parse() == Ok(number)).unwrap_or(text)
+}
+
 fn scientific(number: f64, decimals: Option<usize>) -> (String, i32) {
-    let text = decimals.map_or_else(|| format!("{number:e}"), |decimals| format!("{number:.decimals$e}"));
+    let text = decimals.map_or_else(|| shortest(number), |decimals| format!("{number:.decimals$e}"));
     let (mantissa, exponent) = text.split_once('e').unwrap_or_default();
     (mantissa.to_owned(), exponent.parse().unwrap_or(0))
 }
