@@ -69,6 +69,7 @@ fn show(time: &ZonedDateTime, element: &str) -> String {
         "Jan" => month(time)[..3].to_owned(),
         "Monday" => weekday(time).to_owned(),
         "Mon" => weekday(time)[..3].to_owned(),
+        "2006" if time.year() < 0 => format!("-{}", number(-time.year())),
         "2006" => number(time.year()),
         "06" => number(time.year().max(0) % 100),
         "1" | "01" => number(time.month().into()),
