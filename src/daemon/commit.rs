@@ -6,15 +6,15 @@ use std::sync::Arc;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinHandle;
 
-use super::children::Runner;
 use super::print::Printer;
+use super::validate::Validator;
 use super::{Report, Reports, blocking, validate};
 use crate::config::{self, Delivery};
 use crate::engine::{Event, Parcel, Setback, TargetId};
 use crate::os::files::{self, Staged};
 
 pub enum Order {
-    Stage { parcels: Vec<Parcel>, printer: Printer, runner: Runner },
+    Stage { parcels: Vec<Parcel>, printer: Printer, validator: Validator },
     Publish,
     Discard,
     Paid(Vec<Arc<config::Template>>),
@@ -60,10 +60,10 @@ async fn work(target: TargetId, mut orders: UnboundedReceiver<Order>, reports: R
     let mut pending = None;
     while let Some(order) = orders.recv().await {
         match order {
-            Order::Stage { parcels, printer, runner } => {
+            Order::Stage { parcels, printer, validator } => {
                 // The engine gives no order while it waits for this one's answer, so this is becalm ending.
                 let result = tokio::select! {
-                    result = stage(parcels, printer, runner) => result,
+                    result = stage(parcels, printer, validator) => result,
                     _ = orders.recv() => return,
                 };
                 reports.event(Event::Staged(target, result.map(|staged| pending = Some(staged))));
@@ -85,7 +85,7 @@ async fn work(target: TargetId, mut orders: UnboundedReceiver<Order>, reports: R
     }
 }
 
-async fn stage(parcels: Vec<Parcel>, printer: Printer, runner: Runner) -> Result<Pending, Setback> {
+async fn stage(parcels: Vec<Parcel>, printer: Printer, validator: Validator) -> Result<Pending, Setback> {
     if printer.delivery != Delivery::Write {
         return Ok(Pending { owed: vec![false; parcels.len()], parcels, printer, staged: None });
     }
@@ -100,7 +100,7 @@ async fn stage(parcels: Vec<Parcel>, printer: Printer, runner: Runner) -> Result
     });
     let (staged, owed) = staging.await.flatten().map_err(Setback::Disk)?;
     for (index, parcel) in parcels.iter().enumerate() {
-        validate::check(parcel, staged.paths(index), &parcels, &runner).await?;
+        validate::check(parcel, staged.paths(index), &validator).await?;
     }
     Ok(Pending { parcels, printer, staged: Some(staged), owed })
 }

@@ -32,7 +32,7 @@ use crate::os::files::{self, Claim, Stamps};
 use crate::os::process::Processes;
 use crate::os::service::{self, Phase, PidFile};
 use crate::os::signals::{self, Signals};
-use crate::source::slot::{Board, Slots};
+use crate::source::slot::{self, Slots};
 use crate::source::{Sink, Sources};
 use crate::telemetry::log;
 use crate::telemetry::status::{History, Question, Server};
@@ -90,7 +90,7 @@ struct Daemon {
     guard: Guard,
     children: Children,
     keeper: Option<Keeper>,
-    slots: Option<Slots>,
+    slots: Slots,
     /// Set with `--listen`.
     status: Option<(Server, History)>,
     reports: Reports,
@@ -131,7 +131,7 @@ impl Daemon {
         let (sink, updates) = Sink::channel();
         let mistake = |message| Refusal { message, status: config.process.mistake_status };
         let sources = Sources::new(&config, sink).map_err(mistake)?;
-        check_lock(&config).map_err(mistake)?;
+        let slots = Slots::start(slot::Settings::new(&config).map_err(mistake)?);
 
         let (sender, reports_in) = mpsc::unbounded_channel();
         let reports = Reports(sender);
@@ -153,7 +153,7 @@ impl Daemon {
             guard: Guard::new(!config.once && config.delivery == Delivery::Write, reports.clone()),
             children,
             keeper,
-            slots: None,
+            slots,
             status,
             reports,
             reloads: reload::Queue::default(),
@@ -259,7 +259,9 @@ impl Daemon {
                 let config = &self.loaded.config;
                 let answers = matches!(config.delivery, Delivery::Snapshot { .. }).then(|| self.engine.snapshot());
                 let printer = print::Printer { delivery: config.delivery, has_task: config.task.is_some(), answers };
-                self.commits.order(target, Order::Stage { parcels, printer, runner: self.children.runner() });
+                let secrets = self.engine.secret_outputs().map(|(_, output)| output.clone()).collect();
+                let validator = validate::Validator { runner: self.children.runner(), secrets };
+                self.commits.order(target, Order::Stage { parcels, printer, validator });
             }
             Effect::Publish(target) => {
                 self.guard.publishing(target);
@@ -274,16 +276,11 @@ impl Daemon {
             Effect::Spawn { id, task, vars, generation } => self.children.spawn(id, &task, &vars, generation),
             Effect::SignalLeader(id, signal) => self.children.processes().signal_leader(id, signal),
             Effect::SignalGroup(id, signal) => self.children.processes().signal_group(id, signal),
-            Effect::TakeSlot(job, lock) => match Board::new(&self.loaded.config, lock) {
-                Ok(board) => {
-                    let reports = self.reports.clone();
-                    self.slots
-                        .get_or_insert_with(Slots::start)
-                        .take(board, move || reports.event(Event::SlotGranted(job)));
-                }
-                Err(cause) => tracing::error!(topic = "slot", "cannot ask for a restart slot: {cause}"),
-            },
-            Effect::ReleaseSlot => self.slots.iter().for_each(Slots::release),
+            Effect::TakeSlot(job) => {
+                let reports = self.reports.clone();
+                self.slots.take(move || reports.event(Event::SlotGranted(job)));
+            }
+            Effect::ReleaseSlot => self.slots.release(),
             Effect::Note(note) => {
                 log_note(&note);
                 self.status.iter_mut().for_each(|(_, history)| history.note(Timestamp::now(), &note));
@@ -329,12 +326,9 @@ impl Daemon {
                 keeper.close(now, &self.engine).await;
             }
         };
-        let released = async {
-            if let Some(slots) = self.slots.take() {
-                slots.close().await;
-            }
-        };
-        let _ = tokio::time::timeout(LAST_WRITES, async { tokio::join!(saved, released, self.commits.close()) }).await;
+        let _ =
+            tokio::time::timeout(LAST_WRITES, async { tokio::join!(saved, self.slots.close(), self.commits.close()) })
+                .await;
     }
 }
 
@@ -346,12 +340,6 @@ fn effective(config: &Config) -> Config {
         config.templates.iter_mut().for_each(|template| (template.command, template.validate) = (None, None));
     }
     config
-}
-
-/// A mistake in the settings of the lock's server should show now, not at the first restart.
-fn check_lock(config: &Config) -> Result<(), String> {
-    let lock = config.task.as_ref().and_then(|task| task.lock.clone());
-    lock.map_or(Ok(()), |lock| Board::new(config, lock).map(drop))
 }
 
 fn claim(config: &Config) -> Result<Vec<Claim>, String> {

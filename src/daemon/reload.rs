@@ -1,6 +1,11 @@
 //! Reading the config again. Whatever can go wrong is tried first, so that a refusal changes nothing.
 
-use super::{Daemon, Report, blocking, check_lock, claim, effective};
+use std::ffi::OsStr;
+use std::path::Path;
+
+use nix::unistd::{AccessFlags, access};
+
+use super::{Daemon, Report, blocking, claim, effective};
 use crate::check;
 use crate::cli::Loaded;
 use crate::config::Config;
@@ -8,11 +13,13 @@ use crate::engine::Event;
 use crate::model::Query;
 use crate::os::files::Claim;
 use crate::os::service::{self, Phase, PidFile};
+use crate::source::slot;
 use crate::telemetry::log;
 
 pub struct Reload {
     loaded: Loaded,
     claims: Vec<Claim>,
+    slots: slot::Settings,
 }
 
 /// One reload is read at a time. A signal that comes meanwhile may be for a later edit, and gets one more.
@@ -48,12 +55,13 @@ impl Daemon {
         }
     }
 
-    fn adopt(&mut self, Reload { loaded, claims }: Reload) -> Result<(), String> {
+    fn adopt(&mut self, Reload { loaded, claims, slots }: Reload) -> Result<(), String> {
         let (old, config) = (&self.loaded.config, effective(&loaded.config));
         let moved = (config.process.pid_file != old.process.pid_file).then_some(config.process.pid_file.as_deref());
         let pid_file = moved.map(|path| path.map(PidFile::create).transpose()).transpose()?;
         log::init(&config.log)?;
-        let restarted = self.sources.reconfigure(&config).inspect_err(|_| _ = log::init(&old.log))?;
+        let watched = self.engine.watched().map(|(_, query)| query.server()).collect();
+        let restarted = self.sources.reconfigure(&config, &watched).inspect_err(|_| _ = log::init(&old.log))?;
 
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let orphans = self.engine.watched().filter(|(_, query)| restarted.contains(&query.server()));
@@ -61,6 +69,7 @@ impl Daemon {
             // Its source was just built, so this can't fail.
             let _ = self.sources.watch(id, query);
         }
+        self.slots.reconfigure(slots);
         self.children.reconfigure(&config);
         self.pid_file = pid_file.unwrap_or_else(|| self.pid_file.take());
         (self.loaded, self.claims) = (loaded, claims);
@@ -80,8 +89,20 @@ fn read(running: &Loaded) -> Result<Box<Reload>, String> {
     if let Some(mistake) = changed.flat_map(|template| check::inspect(template).mistakes).next() {
         return Err(mistake.to_string());
     }
-    check_lock(new)?;
-    Ok(Box::new(Reload { claims: claim(new)?, loaded }))
+    let [before, after] = [old, new].map(|config| config.task.as_ref().and_then(|task| task.argv.first()));
+    if let Some(program) = after.filter(|program| before != after && !is_installed(program)) {
+        return Err(format!("there is no program {}", program.display()));
+    }
+    Ok(Box::new(Reload { slots: slot::Settings::new(new)?, claims: claim(new)?, loaded }))
+}
+
+fn is_installed(program: &OsStr) -> bool {
+    let can_run = |path: &Path| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
+    match std::env::var_os("PATH") {
+        _ if program.as_encoded_bytes().contains(&b'/') => can_run(Path::new(program)),
+        Some(folders) => std::env::split_paths(&folders).any(|folder| can_run(&folder.join(program))),
+        None => true,
+    }
 }
 
 fn fixed_difference(old: &Config, new: &Config) -> Option<&'static str> {

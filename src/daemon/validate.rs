@@ -10,9 +10,20 @@ use super::blocking;
 use super::children::Runner;
 use crate::engine::{Parcel, Setback};
 use crate::os::process::Output;
+use crate::template;
 
-/// `generation` is everything that was staged with `parcel`.
-pub async fn check(parcel: &Parcel, staged: &[PathBuf], generation: &[Parcel], runner: &Runner) -> Result<(), Setback> {
+/// Runs validators, and keeps secrets out of what they are quoted with.
+pub struct Validator {
+    pub runner: Runner,
+    /// Every output that may hold a secret. A validator may read other files than the one that it is given.
+    pub secrets: Vec<template::Output>,
+}
+
+pub async fn check(
+    parcel: &Parcel,
+    staged: &[PathBuf],
+    Validator { runner, secrets }: &Validator,
+) -> Result<(), Setback> {
     let Some(command) = &parcel.spec.validate else { return Ok(()) };
     let destination = parcel.spec.destination.as_ref().map(|destination| &destination.path);
     // Variables that go to the task alone have no staged file, and are given one for the occasion.
@@ -25,8 +36,7 @@ pub async fn check(parcel: &Parcel, staged: &[PathBuf], generation: &[Parcel], r
         let env = env.into_iter().map(|(name, path)| (name.into(), path.into())).collect();
         let Err(error) = runner.run(command, env, Output::Capture).await else { continue };
         let subject = destination.map_or_else(|| parcel.spec.name(), |path| path.display().to_string());
-        let secrets = generation.iter().map(|parcel| &parcel.output).filter(|output| output.secret);
-        let secrets = secrets.flat_map(|output| {
+        let secrets = secrets.iter().flat_map(|output| {
             let side_files = output.side_files.iter().map(|file| &file.bytes);
             [&output.bytes].into_iter().chain(output.items.values()).chain(side_files)
         });

@@ -35,6 +35,11 @@ impl Runner {
         }
     }
 
+    /// The command is no longer in the config. Returns the templates that it was still owed for.
+    pub fn give_up(&mut self) -> Vec<Arc<config::Template>> {
+        if self.is_idle() { Vec::new() } else { std::mem::take(&mut self.debts) }
+    }
+
     pub fn is_idle(&self) -> bool {
         self.due.is_none() && self.running.is_none()
     }

@@ -67,7 +67,10 @@ impl Engine {
     /// A mistake that was there at start ends becalm. One that came with an edit does not.
     pub(super) fn end_if_broken(&mut self, id: TemplateId) {
         let Some((member, error)) = self.members.get(&id).and_then(|it| Some((it, it.error.as_ref()?))) else { return };
-        let at_start = member.live().is_none() && !member.edited;
+        // One that data led to, as in an include that a key names, may show when other targets are being served.
+        let in_its_text = member.reads().all(|query| matches!(query, Query::File(_)));
+        let is_early = in_its_text || !self.targets.iter().any(|target| target.started);
+        let at_start = is_early && member.live().is_none() && !member.edited;
         if error.is_mistake() && (at_start || self.config.once) {
             self.fail(self.config.process.mistake_status);
         } else if member.spec.error_fatal || self.config.once {
@@ -80,8 +83,9 @@ impl Engine {
             return;
         }
         let failed = self.targets.iter().any(|target| target.retry.is_some())
-            || self.runners.iter().any(|runner| runner.failure.is_some());
-        let waiting = !self.ready && self.targets.iter().any(|target| !target.started && !target.is_committing());
+            || self.task.is_none() && self.runners.iter().any(|runner| runner.failure.is_some());
+        let waiting =
+            !self.ready && self.targets.iter().any(|it| !it.is_complete(&self.members) && !it.is_committing());
         if self.config.once && failed {
             self.fail(self.config.process.failure_status);
         } else if let Some(timeout) = self.config.timeout.filter(|timeout| waiting && alarm.rung(*timeout)) {
@@ -117,7 +121,7 @@ impl Engine {
     /// All that keeps the first generation from coming.
     fn missing(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        for target in self.targets.iter().filter(|target| !target.started) {
+        for target in self.targets.iter().filter(|target| !target.is_complete(&self.members)) {
             for member in target.members(&self.members) {
                 let name = member.spec.name();
                 lines.extend(member.lacks(&self.watches).map(|lack| format!("{name}: {lack}")));

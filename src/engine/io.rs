@@ -109,7 +109,7 @@ pub enum Effect {
     SignalLeader(SpawnId, Signal),
     SignalGroup(SpawnId, Signal),
     /// Answered by `SlotGranted`. The slot is then kept until `ReleaseSlot`, which also withdraws a request.
-    TakeSlot(JobId, config::RestartLock),
+    TakeSlot(JobId),
     ReleaseSlot,
     Note(Note),
     Generation(Box<Generation>),

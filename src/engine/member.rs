@@ -99,7 +99,7 @@ impl Member {
         self.read(old.reads().cloned().collect(), true, watches, cx);
     }
 
-    pub fn retire(mut self, watches: &mut Watches, cx: &mut Context) {
+    pub fn stop_reading(&mut self, watches: &mut Watches, cx: &mut Context) {
         self.read(Vec::new(), true, watches, cx);
     }
 
@@ -168,13 +168,13 @@ impl Member {
     ) -> bool {
         self.rendering = false;
         self.read(reads, matches!(outcome, Outcome::Ready(_)), watches, cx);
-        let before = self.next().map(|made| made.output.clone());
+        let before = self.next().cloned();
         match outcome {
             Outcome::Ready(output) => self.made(output, cx.out),
             Outcome::Waiting(waits) => self.waiting(waits, watches, cx.now),
             Outcome::Failed(error) => self.failed(error, cx.out),
         }
-        let changed = before.as_ref() != self.next().map(|made| &made.output);
+        let changed = differ(before.as_ref(), self.next());
         let rendered = std::mem::take(&mut self.in_render);
         if changed || self.newest.is_none() || !self.waits.is_empty() {
             for change in rendered {
@@ -237,7 +237,7 @@ impl Member {
     }
 
     fn compare(&mut self) {
-        self.differs = self.next().map(|made| &made.output) != self.live.as_ref().map(|made| &made.output);
+        self.differs = differ(self.next(), self.live());
     }
 
     fn made(&mut self, output: Output, out: &mut Outbox) {
@@ -312,4 +312,8 @@ impl Member {
 /// Whether a first answer has come since the pass that lacked it.
 fn is_met(wait: &Wait, watches: &Watches) -> bool {
     matches!(wait, Wait::Unanswered(query) if watches.of(query).is_some_and(|watch| watch.believed.is_some()))
+}
+
+fn differ(a: Option<&Made>, b: Option<&Made>) -> bool {
+    a.zip(b).map_or(a.is_some() != b.is_some(), |(a, b)| !a.output.has_content_of(&b.output))
 }

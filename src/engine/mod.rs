@@ -27,6 +27,7 @@ mod fixtures;
 mod sim;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,9 +43,9 @@ use self::task::{Basis, Task};
 use self::time::Alarm;
 use self::watch::{Changes, Context, Reader};
 use self::watches::Watches;
-use crate::config::{Config, Damping};
+use crate::config::{self, Config, Damping};
 use crate::model::{Answer, Query, Snapshot, WatchId};
-use crate::template::Rendered;
+use crate::template::{Output, Rendered};
 
 /// What one run leaves for the next.
 #[derive(Clone, Debug, Default)]
@@ -137,7 +138,10 @@ impl Engine {
                 self.task.iter_mut().for_each(|task| task.handle(now, id, event.clone(), &mut self.out))
             }
             Event::Ran(job, result) => match self.runners.iter_mut().find(|runner| runner.running == Some(job)) {
-                Some(runner) => runner.ran(now, result, !self.config.once && self.ending.is_none(), &mut self.out),
+                Some(runner) => {
+                    let will_retry = self.ending.is_none() && (!self.config.once || self.task.is_some());
+                    runner.ran(now, result, will_retry, &mut self.out);
+                }
                 None => self.task.iter_mut().for_each(|task| task.ran(now, job, &result, &mut self.out)),
             },
             Event::SlotGranted(job) => self.task.iter_mut().for_each(|task| task.slot_granted(job)),
@@ -167,6 +171,15 @@ impl Engine {
         self.watches.snapshot()
     }
 
+    /// The outputs, live or next, that may hold a secret.
+    pub fn secret_outputs(&self) -> impl Iterator<Item = (&config::Template, &Output)> {
+        let outputs = self
+            .members
+            .values()
+            .flat_map(|it| it.live().into_iter().chain(it.next()).map(|made| (&*it.spec, &made.output)));
+        outputs.filter(|(_, output)| output.secret)
+    }
+
     pub fn memory(&self, now: Time) -> Memory {
         let mut generations = self.generations.clone();
         generations.extend(self.targets.iter().map(|target| (target.group.name.clone(), target.generation)));
@@ -187,6 +200,12 @@ impl Engine {
         if !self.ready && self.is_started() && self.task.as_ref().is_none_or(|task| task.starts > 0) {
             self.ready = true;
             self.watches.mark_started();
+            if self.config.once && self.task.is_some() {
+                // Only its leases are still of use to the task.
+                self.with_watches(|watches, members, cx| {
+                    members.values_mut().for_each(|it| it.stop_reading(watches, cx))
+                });
+            }
             self.out.push(Effect::Ready);
         }
         self.exit_if_done(&mut alarm);
@@ -194,16 +213,18 @@ impl Engine {
     }
 
     fn is_started(&self) -> bool {
-        self.targets.iter().all(|target| target.started)
+        self.targets.iter().all(|target| target.is_complete(&self.members))
     }
 
     fn advance_targets(&mut self, alarm: &mut Alarm) {
         let reshaping = self.next_config.is_some() || self.next_groups;
+        let validating = self.targets.iter().any(|it| it.is_committing() && it.has_validator(&self.members));
         for target in &mut self.targets {
             if self.config.once && (target.started || target.is_committing()) {
                 continue;
             }
-            if !reshaping {
+            // A reshape needs a moment with no commit. Quick commits go on while it waits for a slow one.
+            if !reshaping || validating && !target.has_validator(&self.members) {
                 target.settle(&mut self.members, &self.config, alarm, &mut self.out);
             }
             target.render(&mut self.members, &mut self.watches, alarm, &mut self.out);
@@ -257,7 +278,10 @@ impl Engine {
 
     fn rendered(&mut self, passes: Vec<(TemplateId, Rendered)>) {
         let mut changed = Vec::new();
-        for (id, pass) in passes {
+        for (id, mut pass) in passes {
+            if self.reads_secret_file(&pass) {
+                pass.outcome.mark_secret();
+            }
             self.next_groups |= pass.reads.iter().any(grouping::is_issued);
             let differs = self.with_watches(|watches, members, cx| {
                 members.get_mut(&id).is_some_and(|member| member.end_render(pass, watches, cx))
@@ -270,11 +294,22 @@ impl Engine {
         }
     }
 
+    /// Whether a pass has read a file that another template fills with a secret.
+    fn reads_secret_file(&self, pass: &Rendered) -> bool {
+        self.secret_outputs().any(|(spec, output)| {
+            let written = spec.destination.iter().map(|it| &it.path).chain(output.side_files.iter().map(|it| &it.path));
+            let is_written = |path: &PathBuf| written.clone().any(|written| path.starts_with(written));
+            pass.reads
+                .iter()
+                .any(|query| matches!(query, Query::File(path) | Query::SandboxedFile { path, .. } if is_written(path)))
+        })
+    }
+
     fn published(&mut self, id: TargetId, result: Result<Vec<bool>, String>) {
         let Some(target) = self.targets.iter_mut().find(|target| target.id == id) else { return };
         let published = target.published(self.now, result, &mut self.members, &mut self.out);
         let Some(Published { generation: Some(mut generation), owed }) = published else { return };
-        let splay = |spec: &crate::config::Template| spec.splay.unwrap_or(self.config.splay);
+        let splay = |spec: &config::Template| spec.splay.unwrap_or(self.config.splay);
         if let Some(task) = self.task.as_mut().filter(|_| target.group.is_main) {
             let parts = target.members(&self.members).filter_map(|member| {
                 Some(task::Part { spec: member.spec.clone(), made: member.live()?.clone(), splay: splay(&member.spec) })

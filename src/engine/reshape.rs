@@ -29,16 +29,10 @@ impl Engine {
     fn reconfigure(&mut self, config: Config) {
         let old = std::mem::replace(&mut self.config, config);
         if old.damping != self.config.damping {
-            self.with_watches(|watches, _, cx| watches.start_over(cx));
+            self.with_watches(|watches, _, cx| watches.change_rules(cx));
         }
         self.replace_members();
-        let commands = || self.config.templates.iter().filter_map(|spec| spec.command.as_ref());
-        self.runners.retain(|runner| runner.running.is_some() || commands().any(|command| *command == runner.command));
-        for command in commands() {
-            if !self.runners.iter().any(|runner| runner.command == *command) {
-                self.runners.push(Runner::new(command.clone()));
-            }
-        }
+        self.replace_runners();
         let before: Vec<_> =
             self.targets.iter().filter(|it| it.group.is_main).flat_map(|it| it.group.members.clone()).collect();
         self.regroup();
@@ -47,6 +41,24 @@ impl Engine {
             task.spec = spec.clone().into();
             for target in self.targets.iter_mut().filter(|target| target.group.is_main && target.started) {
                 target.reshaped |= other_program || target.group.members != before;
+            }
+        }
+    }
+
+    fn replace_runners(&mut self) {
+        let commands: Vec<_> = self.config.templates.iter().filter_map(|spec| spec.command.as_ref()).collect();
+        let dropped = self.runners.iter_mut().filter(|runner| !commands.contains(&&runner.command));
+        let debts: Vec<_> = dropped.flat_map(Runner::give_up).collect();
+        self.runners.retain(|runner| runner.running.is_some() || commands.contains(&&runner.command));
+        for member in self.order.iter().filter_map(|id| self.members.get(id)) {
+            let Some(command) = &member.spec.command else { continue };
+            let place = self.runners.iter().position(|runner| runner.command == *command).unwrap_or_else(|| {
+                self.runners.push(Runner::new(command.clone()));
+                self.runners.len() - 1
+            });
+            // The new command may be the correction of one that kept failing.
+            if debts.iter().any(|debt| debt.has_place_of(&member.spec)) {
+                self.runners[place].owe(member.spec.clone(), self.now);
             }
         }
     }
@@ -72,9 +84,9 @@ impl Engine {
                 }
                 members.insert(member.id, member);
             }
-            for old in retired {
+            for mut old in retired {
                 cx.out.push(Effect::Forget(old.id));
-                old.retire(watches, cx);
+                old.stop_reading(watches, cx);
             }
         });
     }

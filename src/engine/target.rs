@@ -101,6 +101,16 @@ impl Target {
         self.members(members).any(|member| member.spec.command.as_ref() == Some(command))
     }
 
+    /// Whether each of its templates has been committed.
+    pub fn is_complete(&self, members: &Members) -> bool {
+        self.started && self.members(members).all(|member| member.live().is_some())
+    }
+
+    /// Whether a commit of its may take as long as a command does.
+    pub fn has_validator(&self, members: &Members) -> bool {
+        self.members(members).any(|member| member.spec.validate.is_some())
+    }
+
     pub fn is_committing(&self) -> bool {
         self.commit.is_some()
     }

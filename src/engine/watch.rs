@@ -146,10 +146,11 @@ impl Watch {
         }
     }
 
-    /// Drops all history, for new damping rules.
-    pub fn start_over(&mut self, cx: &mut Context) {
-        self.kept.clear();
-        self.views.iter_mut().for_each(|view| view.damper = None);
+    /// Judges the same history by the damping that `cx` now has.
+    pub fn change_rules(&mut self, cx: &mut Context) {
+        if cx.damping == Damping::OFF {
+            self.views.iter_mut().for_each(|view| view.damper = None);
+        }
         let doubted = self.doubted.take_if(|_| cx.damping.hold.is_zero());
         self.believed = doubted.map(|(answer, _)| answer).or(self.believed.take());
         self.show(Some(Trust::Full), cx);

@@ -149,9 +149,9 @@ impl Watches {
         }
     }
 
-    pub fn start_over(&mut self, cx: &mut Context) {
+    pub fn change_rules(&mut self, cx: &mut Context) {
         for id in self.watches.keys().copied().collect::<Vec<_>>() {
-            self.change(id, cx, Watch::start_over);
+            self.change(id, cx, Watch::change_rules);
         }
     }
 

@@ -1,6 +1,8 @@
 //! Hands each watch to the source that answers it. A server's source is built at its first watch, so that a server
 //! which no template reads is never contacted, and its settings can't fail.
 
+use std::collections::BTreeSet;
+
 use super::Sink;
 use super::consul::Consul;
 use super::data::Data;
@@ -57,7 +59,7 @@ impl Sources {
 
     /// Replaces the sources whose settings have changed, or none if that fails. Returns the servers whose watches
     /// must be given again.
-    pub fn reconfigure(&mut self, config: &Config) -> Result<Vec<Server>, String> {
+    pub fn reconfigure(&mut self, config: &Config, watched: &BTreeSet<Server>) -> Result<Vec<Server>, String> {
         let old = &self.config;
         let other_data = old.data != config.data;
         let is_stale = |differs: bool| other_data || differs && config.data.is_none();
@@ -67,9 +69,9 @@ impl Sources {
         let served = config.data.is_none();
         let fresh = (
             self.rebuilt(other_data, !served, Data::new, config)?,
-            self.rebuilt(consul, served && self.consul.is_some(), Consul::new, config)?,
-            self.rebuilt(nomad, served && self.nomad.is_some(), Nomad::new, config)?,
-            self.rebuilt(vault, served && self.vault.is_some(), Vault::new, config)?,
+            self.rebuilt(consul, served && watched.contains(&Server::Consul), Consul::new, config)?,
+            self.rebuilt(nomad, served && watched.contains(&Server::Nomad), Nomad::new, config)?,
+            self.rebuilt(vault, served && watched.contains(&Server::Vault), Vault::new, config)?,
         );
         self.data = fresh.0.unwrap_or_else(|| self.data.take());
         self.consul = fresh.1.unwrap_or_else(|| self.consul.take());

@@ -52,6 +52,16 @@ pub enum Outcome {
     Failed(Error),
 }
 
+impl Outcome {
+    pub fn mark_secret(&mut self) {
+        match self {
+            Self::Ready(output) => output.secret = true,
+            Self::Failed(error) => error.withhold_detail(),
+            Self::Waiting(_) => {}
+        }
+    }
+}
+
 /// What can be told from a template's text, in every branch, without running it.
 #[derive(Debug, Default)]
 pub struct Inspection {

@@ -40,6 +40,12 @@ impl Output {
         Self { bytes: bytes.into(), ..Self::default() }
     }
 
+    /// Whether the two are the same to whoever reads them.
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        let Self { bytes, vars, secret: _, side_files, items } = self;
+        (bytes, vars, side_files, items) == (&other.bytes, &other.vars, &other.side_files, &other.items)
+    }
+
     pub fn env(bytes: impl Into<Bytes>, vars: Vars) -> Self {
         Self { vars: Some(Arc::new(vars)), ..Self::text(bytes) }
     }

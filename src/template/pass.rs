@@ -58,14 +58,6 @@ pub enum Wait {
     TooFew { query: Query, have: usize, need: usize },
 }
 
-impl Wait {
-    pub fn query(&self) -> &Query {
-        match self {
-            Self::Unanswered(query) | Self::Absent(query) | Self::TooFew { query, .. } => query,
-        }
-    }
-}
-
 #[derive(Default)]
 pub struct Pass {
     pub inputs: Inputs,

@@ -71,10 +71,13 @@ fn why_masks_secrets_and_all_that_is_made_from_them() {
     let folder = Folder::new();
     let derived = "{% set word = secret('kv/app').password %}A={{ word }}\nB={{ word | upper }}\n";
     folder.write("app.env.j2", derived).write("data.json", data(json!([]), "first-hush"));
-    let becalm = start(&folder, "./status.sock", &["-t", "app.env.j2:copy.conf"]);
+    folder.write("second.j2", "{{ file('copy.conf') }}");
+    let more = ["--on-change", "none", "-t", "app.env.j2:copy.conf", "-t", "second.j2:second.conf"];
+    let becalm = start(&folder, "./status.sock", &more);
     becalm.until_starts(1);
     folder.replace("data.json", data(json!([]), "second-hush"));
     becalm.until_starts(2);
+    becalm.until("the second file", || folder.read("second.conf").contains("second-hush"));
     let said = [&["why"][..], &["why", "--json"], &["status"], &["status", "--json"]].map(|words| ask(&folder, words));
     assert!(said[0].contains("secret kv/app: password changed") && said[0].contains("B: *** -> ***"), "{}", said[0]);
     assert!(!said.concat().to_lowercase().contains("hush"), "{said:?}");

@@ -1,5 +1,6 @@
 //! Damping: which instances of a service the templates see, judged by each one's history.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -117,7 +118,8 @@ pub struct Damper {
     /// In the server's order.
     records: Vec<Record>,
     shown: Instances,
-    hold_until: Option<Time>,
+    /// While the last list is held.
+    hold: Option<Range<Time>>,
     /// Until then, failures count at once: see [`Damper::start`].
     unproven_until: Time,
     deadline: Option<Time>,
@@ -138,7 +140,7 @@ impl Damper {
         Self {
             records: instances.iter().map(record).collect(),
             shown: rules.present(instances),
-            hold_until: None,
+            hold: None,
             unproven_until: if unproven { now + rules.damping.rise } else { Time::ZERO },
             deadline: None,
         }
@@ -158,7 +160,7 @@ impl Damper {
         let timed = self.records.iter().filter(|record| select.has_tags(&record.instance));
         let timed =
             timed.filter_map(|record| record.hold().map(|(reason, until)| (&*record.instance.id, reason, until)));
-        let last = self.hold_until.iter().flat_map(|until| self.shown.iter().map(|i| (&*i.id, Reason::Last, *until)));
+        let last = self.hold.iter().flat_map(|hold| self.shown.iter().map(|i| (&*i.id, Reason::Last, hold.end)));
         timed.chain(last).collect()
     }
 
@@ -213,7 +215,7 @@ impl Damper {
         if judged.is_empty() && !self.shown.is_empty() {
             self.hold_last(now, rules.damping.hold, news);
         } else {
-            if self.hold_until.take().is_some() {
+            if self.hold.take().is_some() {
                 let back = self.shown.iter().filter(|held| judged.iter().any(|instance| instance.id == held.id));
                 news.extend(back.map(|held| News::Absorbed { instance: held.id.clone(), reason: Reason::Last }));
             }
@@ -223,15 +225,15 @@ impl Damper {
             Phase::Rising { earliest, .. } if earliest > now => Some(earliest),
             _ => record.hold().map(|(_, until)| until),
         });
-        self.deadline = timers.chain(self.hold_until).min();
+        self.deadline = timers.chain(self.hold.as_ref().map(|hold| hold.end)).min();
     }
 
     fn hold_last(&mut self, now: Time, hold: Duration, news: &mut Vec<News>) {
-        let until = self.hold_until.unwrap_or(now + hold);
-        if until <= now {
-            news.extend(self.hold_until.take().map(|_| News::HoldEnded));
+        let since = self.hold.as_ref().map_or(now, |hold| hold.start);
+        if since + hold <= now {
+            news.extend(self.hold.take().map(|_| News::HoldEnded));
             self.shown = Instances::default();
-        } else if self.hold_until.replace(until).is_none() {
+        } else if self.hold.replace(since..since + hold).is_none() {
             let held =
                 |last: &Arc<Instance>| News::Held { instance: last.id.clone(), reason: Reason::Last, time: hold };
             news.extend(self.shown.iter().map(held));

@@ -1,11 +1,12 @@
 //! One rule a test, in virtual time.
 
 mod applying;
+mod reloading;
 mod settling;
 mod sources;
 
 use super::world::{Seen, World, template};
-use crate::config::{Config, Task};
+use crate::config::{Command, Config, OnChange, Task};
 use crate::engine::{Memory, Time};
 use crate::model::Answer;
 
@@ -16,6 +17,16 @@ fn wrapper(words: &str) -> Config {
         task: Some(Task::new(vec!["task".into()])),
         ..Config::default()
     }
+}
+
+/// Templates with no task: each a destination, its words and its command.
+fn watcher(templates: &[(&str, &str, Option<&str>)]) -> Config {
+    let with_command = |(name, words, command): &(&str, &str, Option<&str>)| crate::config::Template {
+        command: command.map(Command::shell),
+        on_change: OnChange::Nothing,
+        ..template(name, words)
+    };
+    Config { templates: templates.iter().map(with_command).collect(), ..Config::default() }
 }
 
 /// A world in which the keys `x` and `y` are 0, before any time has passed.

@@ -297,7 +297,7 @@ impl World {
                 self.see(Seen::Stop(signal));
                 self.after(if signal == Signal::SIGKILL { Duration::ZERO } else { self.pace.stop }, Due::Gone(id));
             }
-            Effect::TakeSlot(job, _) => {
+            Effect::TakeSlot(job) => {
                 self.slot = Some(job);
                 self.see(Seen::SlotAsked);
             }

@@ -78,9 +78,7 @@ impl Part {
         let output = &self.made.output;
         match self.counterpart(other) {
             Some(other) if output.vars.is_some() => other.side_files != output.side_files,
-            Some(other) => {
-                (&other.bytes, &other.items, &other.side_files) != (&output.bytes, &output.items, &output.side_files)
-            }
+            Some(other) => !other.has_content_of(output),
             None => output.vars.is_none(),
         }
     }

@@ -297,7 +297,7 @@ impl Task {
     ) -> Phase {
         if let Some(splay) = newest.restart_from(&life.spawned_with) {
             let at = pending.restart.unwrap_or_else(|| put_off("the restart", splay, alarm.now, out));
-            if whole && alarm.rung(at) && self.slot.take(self.spec.lock.as_ref(), out) {
+            if whole && alarm.rung(at) && self.slot.take(self.spec.lock.is_some(), out) {
                 return self.drain(life, alarm.now, out);
             }
             return Phase::Running(life, Pending { restart: Some(at), signal: None });

@@ -33,16 +33,16 @@ pub struct Proof {
 
 impl Slot {
     /// Returns whether the task may be restarted now.
-    pub fn take(&mut self, lock: Option<&RestartLock>, out: &mut Outbox) -> bool {
-        let Some(lock) = lock else {
+    pub fn take(&mut self, is_needed: bool, out: &mut Outbox) -> bool {
+        if !is_needed {
             self.release(out);
             return true;
-        };
+        }
         match self {
             Self::Free => {
                 let job = JobId(out.next_id());
                 out.info(Topic::Wait, "waiting for a restart slot".to_owned());
-                out.push(Effect::TakeSlot(job, lock.clone()));
+                out.push(Effect::TakeSlot(job));
                 *self = Self::Asked(job);
                 false
             }

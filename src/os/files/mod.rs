@@ -23,7 +23,7 @@ pub use claim::{Claim, claim};
 pub use diff::diff;
 pub use owed::{clear_owed, is_owed};
 pub use place::{is_stream, resolve};
-pub use publish::{Published, Staged};
+pub use publish::Staged;
 pub use stage::stage;
 pub use stamp::Stamps;
 

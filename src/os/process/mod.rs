@@ -23,7 +23,7 @@ use nix::unistd::{Pid, SysconfVar, sysconf};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 
-pub use command::{Failure, Finished, Output, RunError, RunOptions};
+pub use command::{Finished, Output, RunError, RunOptions};
 pub use program::inherited_variables;
 
 use super::signals::Listener;

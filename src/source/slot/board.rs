@@ -27,7 +27,6 @@ pub struct Ticket {
 }
 
 impl Board {
-    /// Contacts nothing. The error is a mistake in the server's settings.
     pub fn new(config: &Config, lock: RestartLock) -> Result<Self, String> {
         let (server, connection, scope) = match lock.place {
             LockPlace::Consul { .. } => {

@@ -2,44 +2,66 @@
 
 mod board;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
-pub use board::Board;
-use board::Ticket;
+use self::board::{Board, Ticket};
+use super::Fault;
+use crate::config::Config;
 
 /// Waiting replicas ask at random times, so that none is always second.
 const ASK_EVERY_MILLIS: std::ops::Range<u64> = 250..750;
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 
 type Granted = Box<dyn FnOnce() + Send>;
+/// `None` gives the slot back.
+type Wish = Option<Granted>;
+/// Unset while the config has no lock.
+type Current = Option<Arc<Board>>;
 
 pub struct Slots {
-    /// `None` gives the slot back.
-    wishes: mpsc::UnboundedSender<Option<(Board, Granted)>>,
+    board: watch::Sender<Current>,
+    wishes: mpsc::UnboundedSender<Wish>,
     worker: JoinHandle<()>,
 }
 
+/// A lock's settings, found to be usable.
+pub struct Settings(Current);
+
+impl Settings {
+    /// Contacts nothing. The error is a mistake in the settings of the lock's server.
+    pub fn new(config: &Config) -> Result<Self, String> {
+        let lock = config.task.as_ref().and_then(|task| task.lock.clone());
+        Ok(Self(lock.map(|lock| Board::new(config, lock).map(Arc::new)).transpose()?))
+    }
+}
+
 impl Slots {
-    pub fn start() -> Self {
-        let (wishes, mut received) = mpsc::unbounded_channel();
+    pub fn start(settings: Settings) -> Self {
+        let ((board, current), (wishes, mut received)) = (watch::channel(settings.0), mpsc::unbounded_channel());
         let worker = tokio::spawn(async move {
             let mut wish = received.recv().await;
             while let Some(next) = wish {
                 wish = match next {
-                    Some((board, granted)) => hold(&board, granted, &mut received).await,
+                    Some(granted) => hold(&current, granted, &mut received).await,
                     None => received.recv().await,
                 };
             }
         });
-        Self { wishes, worker }
+        Self { board, wishes, worker }
+    }
+
+    /// A slot that is held stays where it is. One that is awaited is asked for in the new way.
+    pub fn reconfigure(&self, settings: Settings) {
+        self.board.send_replace(settings.0);
     }
 
     /// Asks until there is a slot, however long that takes, then calls `granted`.
-    pub fn take(&self, board: Board, granted: impl FnOnce() + Send + 'static) {
-        let _ = self.wishes.send(Some((board, Box::new(granted))));
+    pub fn take(&self, granted: impl FnOnce() + Send + 'static) {
+        let _ = self.wishes.send(Some(Box::new(granted)));
     }
 
     pub fn release(&self) {
@@ -47,42 +69,51 @@ impl Slots {
     }
 
     /// Ends once any slot has been given back.
-    pub async fn close(self) {
-        drop(self.wishes);
-        let _ = self.worker.await;
+    pub async fn close(&mut self) {
+        self.wishes = mpsc::unbounded_channel().0;
+        let _ = (&mut self.worker).await;
     }
 }
 
 /// Gets a slot and keeps it until the next wish, which it returns. No request is cut short, as its slot would be lost.
-async fn hold<W>(board: &Board, granted: Granted, wishes: &mut mpsc::UnboundedReceiver<W>) -> Option<W> {
-    let (mut granted, mut ticket, mut last_fault) = (Some(granted), None::<Ticket>, None);
+async fn hold(
+    current: &watch::Receiver<Current>,
+    granted: Granted,
+    wishes: &mut mpsc::UnboundedReceiver<Wish>,
+) -> Option<Wish> {
+    let (mut granted, mut held, mut last_fault) = (Some(granted), None::<(Arc<Board>, Ticket)>, None);
     loop {
-        let result = match &ticket {
-            None => board.take().await.map(|taken| ticket = taken),
-            Some(held) => board.renew(held).await.map(|kept| {
-                if !kept {
-                    tracing::warn!(topic = "slot", "the restart slot in {board} has expired; taking one again");
-                    ticket = None;
-                }
-            }),
-        };
-        let fault = result.err().map(|fault| fault.cause().to_owned());
-        if let Some(cause) = fault.as_ref().filter(|_| fault != last_fault) {
-            let meanwhile = if granted.is_some() { "; the task stays as it is until that works" } else { "" };
-            tracing::warn!(topic = "slot", "cannot use the restart slots in {board}: {cause}{meanwhile}");
+        let board = held.as_ref().map(|(board, _)| Arc::clone(board)).or_else(|| current.borrow().clone());
+        if let Some(board) = board {
+            let fault = attempt(&board, &mut held).await.err();
+            if let Some(cause) = fault.as_ref().filter(|_| fault != last_fault).map(Fault::cause) {
+                let meanwhile = if granted.is_some() { "; the task stays as it is until that works" } else { "" };
+                tracing::warn!(topic = "slot", "cannot use the restart slots in {board}: {cause}{meanwhile}");
+            }
+            last_fault = fault;
         }
-        last_fault = fault;
-        if let Some((held, granted)) = ticket.as_ref().and_then(|held| Some((held, granted.take()?))) {
-            tracing::info!(topic = "slot", "took restart slot {} in {board}", held.slot);
-            granted();
-        }
-        let pause = if ticket.is_some() { RENEW_EVERY } else { Duration::from_millis(fastrand::u64(ASK_EVERY_MILLIS)) };
+        granted.take_if(|_| held.is_some()).into_iter().for_each(|granted| granted());
+        let pause = if held.is_some() { RENEW_EVERY } else { Duration::from_millis(fastrand::u64(ASK_EVERY_MILLIS)) };
         let Ok(next) = tokio::time::timeout(pause, wishes.recv()).await else { continue };
-        if let Some(held) = ticket
-            && let Err(fault) = board.release(&held).await
+        if let Some((board, ticket)) = held
+            && let Err(fault) = board.release(&ticket).await
         {
             tracing::warn!(topic = "slot", "cannot give back the restart slot, which will expire: {}", fault.cause());
         }
         return next;
     }
+}
+
+/// Renews the slot that is held, or tries to take one.
+async fn attempt(board: &Arc<Board>, held: &mut Option<(Arc<Board>, Ticket)>) -> Result<(), Fault> {
+    if let Some((_, ticket)) = held {
+        if !board.renew(ticket).await? {
+            tracing::warn!(topic = "slot", "the restart slot in {board} has expired; taking one again");
+            *held = None;
+        }
+    } else if let Some(ticket) = board.take().await? {
+        tracing::info!(topic = "slot", "took restart slot {} in {board}", ticket.slot);
+        *held = Some((Arc::clone(board), ticket));
+    }
+    Ok(())
 }

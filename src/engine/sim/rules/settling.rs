@@ -1,16 +1,7 @@
 use super::*;
-use crate::config::{Command, OnChange};
+use crate::config::Command;
 use crate::engine::fixtures::secs;
 use crate::engine::{Event, TemplateId};
-
-fn watcher(templates: &[(&str, &str, Option<&str>)]) -> Config {
-    let with_command = |(name, words, command): &(&str, &str, Option<&str>)| crate::config::Template {
-        command: command.map(Command::shell),
-        on_change: OnChange::Nothing,
-        ..template(name, words)
-    };
-    Config { templates: templates.iter().map(with_command).collect(), ..Config::default() }
-}
 
 fn commits(world: &World) -> Vec<f64> {
     world.times(|seen| matches!(seen, Seen::Published { .. }))
@@ -155,31 +146,19 @@ fn one_render_ends_with_its_command_and_fails_with_it() {
 }
 
 #[test]
-fn a_reload_keeps_the_watches_and_the_task_that_did_not_change() {
-    let mut world = started(wrapper("k:x"));
-    let watched = world.watched.clone();
-    let mut config = wrapper("k:x");
-    config.templates[0].splay = Some(secs(1.0));
-    config.templates.extend(watcher(&[("b.conf", "k:x", None)]).templates);
-    world.send(Event::Reconfigured(Box::new(config)));
-    world.run_for(20.0);
-    assert_eq!((&world.watched, world.starts().len(), world.files.len()), (&watched, 1, 2));
+fn the_task_waits_for_a_file_that_nothing_acts_on_and_the_timeout_counts_it() {
+    let mut config = Config { timeout: Some(secs(5.0)), ..wrapper("k:x") };
+    config.templates.extend(watcher(&[("a.conf", "k:x", None), ("b.conf", "k:missing", None)]).templates);
+    let world = started(config);
+    assert_eq!((world.starts().len(), world.exit(), world.logged("still missing:\nb.conf")), (0, Some(1), 1));
 }
 
 #[test]
-fn a_reload_restarts_the_task_only_once_its_new_template_renders() {
-    let mut world = started(wrapper("k:x"));
-    world.send(Event::Reconfigured(Box::new(wrapper("k:x k:z"))));
-    world.run_for(20.0);
-    assert_eq!(world.starts().len(), 1);
-    world.put_then("k:z", "1", 5.0);
-    assert_eq!(world.starts(), [0.0, 31.0]);
-}
-
-#[test]
-fn a_reload_that_changes_the_program_restarts_it() {
-    let mut world = started(wrapper("k:x"));
-    world.send(Event::Reconfigured(Box::new(Config { task: Some(Task::new(vec!["other".into()])), ..wrapper("k:x") })));
-    world.run_for(20.0);
-    assert_eq!((world.starts().len(), world.logged("the config changed")), (2, 1));
+fn a_task_that_is_started_once_keeps_only_its_leases_and_outlives_a_failing_command() {
+    let mut config = Config { once: true, ..wrapper("k:x v:db") };
+    config.templates[0].command = Some(Command::shell("c"));
+    let mut world = world(config);
+    world.failing = vec!["c".into()];
+    world.put_then("v:db", "password", 10.0);
+    assert_eq!((world.watched.len(), world.exit(), world.task.is_some()), (1, None, true));
 }
