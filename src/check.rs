@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread;
 
 use crate::cli::{Loaded, Refusal};
-use crate::config::{self, Config, Source};
+use crate::config::{self, Config};
 use crate::model::{Answer, Query, Snapshot};
 use crate::source::{data, file};
 use crate::template::{Error, Inputs, Inspection, Pass, STACK_SIZE, Template};
@@ -29,9 +29,8 @@ fn report(config: &Config) -> Result<String, Refusal> {
     for template in &config.templates {
         let inspection = inspect(template);
         mistakes.extend(inspection.mistakes.iter().map(ToString::to_string));
-        let is_own_file =
-            |query: &&Query| matches!((query, &template.source), (Query::File(a), Source::File(b)) if a == b);
-        let reads: BTreeSet<_> = inspection.reads.iter().filter(|it| !is_own_file(it)).map(Query::to_string).collect();
+        let reads: BTreeSet<_> =
+            inspection.reads.iter().filter(|it| !template.is_read_by(it)).map(Query::to_string).collect();
         let computed =
             inspection.computed.iter().map(|(name, line)| format!("{name}(...) on line {line}, known at run time"));
         let lines: Vec<_> = reads.into_iter().chain(computed).collect();

@@ -7,6 +7,7 @@ use nix::sys::signal::Signal;
 
 use super::Command;
 use super::mapping::Mapping;
+use crate::model::Query;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
@@ -56,6 +57,11 @@ impl Template {
             (None, None) => self.name() == other.name(),
             _ => false,
         }
+    }
+
+    /// Whether `query` is the one for the template's own file.
+    pub fn is_read_by(&self, query: &Query) -> bool {
+        matches!((&self.source, query), (Source::File(own), Query::File(path)) if own == path)
     }
 
     /// What messages call it.

@@ -108,9 +108,9 @@ fn is_installed(program: &OsStr) -> bool {
 fn fixed_difference(old: &Config, new: &Config) -> Option<&'static str> {
     let differences = [
         (old.task.is_some() != new.task.is_some(), "adding or removing the task"),
-        (old.once != new.once || old.delivery != new.delivery, "changing what becomes of the output"),
-        (old.listen != new.listen, "changing the address for status"),
-        (old.state != new.state, "changing the state folder"),
+        (old.once != new.once || old.delivery != new.delivery, "changing `once` or `dry`"),
+        (old.listen != new.listen, "changing `listen`"),
+        (old.state != new.state, "changing `state_dir` or `state_secrets`"),
     ];
     differences.into_iter().find_map(|(differs, what)| differs.then_some(what))
 }

@@ -8,7 +8,7 @@ use super::Engine;
 use super::io::{Effect, TemplateId, Topic};
 use super::task::Task;
 use super::time::{Alarm, Time};
-use crate::config::{Source, duration};
+use crate::config::duration;
 use crate::model::{Query, Server, Update, WatchId};
 
 /// How long the exit waits for a commit or a command under way. What is cut short is finished at the next start.
@@ -52,9 +52,7 @@ impl Engine {
                 self.fail(self.config.process.failure_status);
             }
             Update::Refused(_) if query.server() == Server::Local && !self.ready => {
-                let is_source =
-                    |source: &Source| matches!((source, query), (Source::File(a), Query::File(b)) if a == b);
-                if self.members.values().any(|member| member.live().is_none() && is_source(&member.spec.source)) {
+                if self.members.values().any(|member| member.live().is_none() && member.spec.is_read_by(query)) {
                     self.fail(self.config.process.mistake_status);
                 } else if self.config.once {
                     self.fail(self.config.process.failure_status);
@@ -73,7 +71,11 @@ impl Engine {
         let at_start = is_early && member.live().is_none() && !member.edited;
         if error.is_mistake() && (at_start || self.config.once) {
             self.fail(self.config.process.mistake_status);
-        } else if member.spec.error_fatal || self.config.once {
+        } else if member.spec.error_fatal
+            || self.config.once
+            || at_start && member.reads().all(|it| member.spec.is_read_by(it))
+        {
+            // In the last case it has read no data that could change.
             self.fail(self.config.process.failure_status);
         }
     }

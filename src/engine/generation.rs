@@ -75,7 +75,7 @@ impl fmt::Display for Generation {
         let parts = [
             ("", cause::abridge(&self.causes, "; ")),
             ("variables: ", cause::abridge(self.variables(), ", ")),
-            ("files: ", cause::abridge(self.files(), ", ")),
+            ("written: ", cause::abridge(self.files(), ", ")),
             ("action: ", if self.actions.is_empty() { "none".to_owned() } else { actions.join(", ") }),
         ];
         let parts: Vec<_> =

@@ -201,7 +201,11 @@ impl Member {
 
     /// Forgets the causes of a change that was undone, and returns the queries that they were in.
     pub fn drop_causes(&mut self) -> Vec<Query> {
-        if self.newest.is_none() { Vec::new() } else { std::mem::take(&mut self.causes).into_keys().collect() }
+        if self.newest.is_none() || !self.waits.is_empty() {
+            Vec::new()
+        } else {
+            std::mem::take(&mut self.causes).into_keys().collect()
+        }
     }
 
     pub fn went_live(&mut self, made: Made) {

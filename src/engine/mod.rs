@@ -3,6 +3,7 @@
 //! Give it each event with [`Engine::handle`], carry out what [`Engine::poll_effect`] yields until that is `None`,
 //! and send a `Tick` at [`Engine::poll_timeout`]. Events that are handled before polling are rendered together.
 
+mod catalog;
 mod cause;
 mod command;
 mod damp;

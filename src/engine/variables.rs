@@ -1,6 +1,6 @@
 //! The variables of a generation, and what can keep them from the task.
 
-use crate::model::Vars;
+use crate::model::{Vars, text};
 use crate::template::Output;
 
 /// Later outputs win.
@@ -12,13 +12,24 @@ pub fn merge<'a>(outputs: impl IntoIterator<Item = &'a Output>) -> Vars {
 /// Why these variables can't make a generation.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
+    /// Each name, and a hint if the templates have one much like it.
     Missing(Vec<String>),
-    TooLarge { largest: String },
+    TooLarge {
+        largest: String,
+    },
 }
 
 /// `budget` is how many bytes of environment the task can be started with.
 pub fn obstacle(vars: &Vars, require: &[String], budget: usize) -> Option<Obstacle> {
-    let missing: Vec<_> = require.iter().filter(|name| vars.get(*name).is_none_or(String::is_empty)).cloned().collect();
+    let missing: Vec<_> = require
+        .iter()
+        .filter(|name| vars.get(*name).is_none_or(String::is_empty))
+        .map(|name| {
+            let others = vars.keys().filter(|other| !require.contains(other)).map(String::as_str);
+            let near = text::nearest(name, others).filter(|_| !vars.contains_key(name));
+            near.map_or_else(|| name.clone(), |near| format!("{name} (there is a {near})"))
+        })
+        .collect();
     if !missing.is_empty() {
         return Some(Obstacle::Missing(missing));
     }

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::catalog::Catalog;
+use super::cause;
 use super::damp::{Damper, News, Reason, Rules, Trust};
 use super::io::{Outbox, TemplateId, Topic};
 use super::time::{Stopwatch, Time};
 use crate::config::{Damping, duration};
-use crate::model::{Answer, Listed, Query};
+use crate::model::{Answer, Query};
 
 /// Who keeps a query watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,14 +45,12 @@ pub struct Watch {
     /// When the answer or the fault last changed.
     pub since: Time,
     pub views: Vec<View>,
-    /// Services that have left this catalog, but whose last instances are still held.
-    pub kept: Vec<Listed>,
+    /// Used if this is a list of services.
+    pub catalog: Catalog,
     /// An empty answer, and the reading of `clock` at which it will be believed.
     doubted: Option<(Answer, Time)>,
     /// Stands still during a fault.
     clock: Stopwatch,
-    /// It began after the first generation.
-    late: bool,
 }
 
 pub struct View {
@@ -69,7 +69,7 @@ pub struct Context<'a> {
 }
 
 impl Watch {
-    pub fn new(query: Query, now: Time, late: bool) -> Self {
+    pub fn new(query: Query, now: Time) -> Self {
         Self {
             query,
             believed: None,
@@ -77,10 +77,9 @@ impl Watch {
             fault: None,
             since: now,
             views: Vec::with_capacity(1),
-            kept: Vec::new(),
+            catalog: Catalog::default(),
             doubted: None,
             clock: Stopwatch::default(),
-            late,
         }
     }
 
@@ -111,8 +110,10 @@ impl Watch {
             }
             if !distrust.is_zero() {
                 let (server, time) = (self.query.server(), duration::display(distrust));
-                let message =
-                    format!("{}: empty after an upset of {server}; the last answer stays for {time}", self.name());
+                let message = format!(
+                    "{}: empty after {server} was away or lost data; the last answer stays for {time}",
+                    self.name()
+                );
                 cx.out.warn(Topic::Damping, message);
                 self.doubted = Some((answer, self.clock.read(cx.now) + distrust));
                 return;
@@ -149,6 +150,7 @@ impl Watch {
     /// Judges the same history by the damping that `cx` now has.
     pub fn change_rules(&mut self, cx: &mut Context) {
         if cx.damping == Damping::OFF {
+            self.catalog = Catalog::default();
             self.views.iter_mut().for_each(|view| view.damper = None);
         }
         let doubted = self.doubted.take_if(|_| cx.damping.hold.is_zero());
@@ -158,7 +160,8 @@ impl Watch {
 
     pub fn deadline(&self) -> Option<Time> {
         let dampers = self.views.iter().filter_map(|view| view.damper.as_ref()?.deadline());
-        self.clock.when(dampers.chain(self.doubted.as_ref().map(|(_, until)| *until)).min()?)
+        self.clock
+            .when(dampers.chain(self.catalog.deadline()).chain(self.doubted.as_ref().map(|(_, until)| *until)).min()?)
     }
 
     pub fn is_doubted(&self) -> bool {
@@ -182,11 +185,15 @@ impl Watch {
 
     fn believe(&mut self, answer: Answer, trust: Trust, cx: &mut Context) {
         if let (Some(Answer::Services(before)), Answer::Services(after)) = (&self.believed, &answer)
-            && !cx.damping.hold.is_zero()
+            && cx.damping != Damping::OFF
         {
-            let listed: foldhash::HashSet<&str> = after.iter().map(|service| &*service.name).collect();
-            self.kept.retain(|service| !listed.contains(&*service.name));
-            self.kept.extend(before.iter().filter(|service| !listed.contains(&*service.name)).cloned());
+            // After an upset, a service is more likely back than new.
+            let waits = trust == Trust::Full && !cx.damping.rise.is_zero();
+            let new = self.catalog.update(before, after, waits.then(|| self.clock.read(cx.now) + cx.damping.rise));
+            if !new.is_empty() {
+                let (new, time) = (cause::abridge(new, ", "), duration::display(cx.damping.rise));
+                cx.out.info(Topic::Damping, format!("{}: new, and listed in {time}: {new}", self.query));
+            }
         }
         self.believed = Some(answer);
         self.show(Some(trust), cx);
@@ -205,7 +212,7 @@ impl Watch {
                         (Some(damper), Some(trust)) => damper.update(reading, instances, rules, trust, &mut decisions),
                         (Some(damper), None) => damper.tick(reading, rules, &mut decisions),
                         (None, _) => {
-                            view.damper = rules.apply().then(|| Damper::start(reading, instances, rules, self.late));
+                            view.damper = rules.apply().then(|| Damper::start(reading, instances, rules));
                         }
                     }
                     decisions.into_iter().for_each(|decision| tell(&view.query, decision, cx.out));
@@ -213,11 +220,7 @@ impl Watch {
                         view.damper.as_ref().map_or_else(|| rules.present(instances), |d| d.shown().clone()),
                     )
                 }
-                (Answer::Services(listed), _) if !self.kept.is_empty() => {
-                    let mut all: Vec<_> = listed.iter().chain(&self.kept).cloned().collect();
-                    all.sort_by(|a, b| a.name.cmp(&b.name));
-                    Answer::Services(all.into())
-                }
+                (Answer::Services(listed), _) => Answer::Services(self.catalog.show(reading, listed)),
                 _ => believed.clone(),
             };
             let before = view.answer.replace(after.clone());
@@ -237,7 +240,7 @@ fn tell(query: &Query, news: News, out: &mut Outbox) {
                 Reason::Rising => format!("is new, and is added once it has passed for {time}"),
                 Reason::Flapping => format!("keeps flapping, and is added once it has passed for {time}"),
                 Reason::Falling(status) => format!("is {status}, and is removed if that lasts {time}"),
-                Reason::Missing => format!("is missing after an upset, and is removed if that lasts {time}"),
+                Reason::Missing => format!("is missing after the server was away, and is removed if that lasts {time}"),
                 Reason::Last => format!("was the last, and is held for {time} or until an instance is added"),
             };
             out.info(Topic::Damping, format!("{query}: {instance} {what}"));

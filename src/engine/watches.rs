@@ -34,7 +34,6 @@ pub struct Watches {
     memory: Option<Recall>,
     /// How old they were at start.
     recalled_age: Duration,
-    started: bool,
 }
 
 struct Recall {
@@ -84,7 +83,7 @@ impl Watches {
 
     /// Every target has its first generation.
     pub fn mark_started(&mut self) {
-        (self.started, self.memory) = (true, None);
+        self.memory = None;
     }
 
     /// Returns whether the query has an answer already.
@@ -92,7 +91,7 @@ impl Watches {
         let id = *self.ids.entry(query.unselected()).or_insert_with_key(|whole| {
             let id = WatchId(cx.out.next_id());
             cx.out.push(Effect::Watch(id, whole.clone()));
-            self.watches.insert(id, Watch::new(whole.clone(), cx.now, self.started));
+            self.watches.insert(id, Watch::new(whole.clone(), cx.now));
             if let Some(memory) = self.memory.as_mut().filter(|memory| memory.answers.contains_key(whole)) {
                 let patience = if memory.silent.contains(&whole.server()) { Duration::ZERO } else { RECALL_AFTER };
                 memory.due.insert((cx.now + patience, id));
@@ -178,7 +177,7 @@ impl Watches {
         let earlier = cx.changes.len();
         how(watch, cx);
         self.timers.extend(watch.deadline().map(|at| (at, id)));
-        if watch.kept.is_empty() {
+        if watch.catalog.kept.is_empty() {
             self.keeping.remove(&id);
         } else {
             self.keeping.insert(id);
@@ -239,19 +238,18 @@ impl Watches {
         self.memory = Some(memory);
     }
 
-    /// A template that walks the catalog would lose a service with its last instance, and so never see the hold. The
-    /// service therefore stays listed for as long as damping shows instances of it.
+    /// A service that has left a catalog stays listed for as long as damping shows instances of it.
     fn prune_catalog(&mut self, id: WatchId, cx: &mut Context) {
-        let Some(catalog) = self.watches.get(&id) else { return };
-        let kept: HashSet<&str> = catalog.kept.iter().map(|service| &*service.name).collect();
+        let Some(list) = self.watches.get(&id) else { return };
+        let kept: HashSet<&str> = list.catalog.kept.iter().map(|service| &*service.name).collect();
         let held = self.watches.values().filter_map(|watch| {
-            let name = listed_name(&watch.query, &catalog.query)?;
+            let name = listed_name(&watch.query, &list.query)?;
             (kept.contains(name) && watch.shows_damped_instances()).then(|| name.to_owned())
         });
         let held: HashSet<String> = held.collect();
         if held.len() < kept.len() {
             self.change(id, cx, |watch, cx| {
-                watch.kept.retain(|service| held.contains(&service.name));
+                watch.catalog.kept.retain(|service| held.contains(&service.name));
                 watch.show(None, cx);
             });
         }

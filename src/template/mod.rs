@@ -102,7 +102,13 @@ impl Template {
         if pass.is_waiting() {
             return Ok(output);
         }
-        if pass.has_items() && !self.spec.destination.as_ref().is_some_and(|destination| destination.items) {
+        let is_folder = self.spec.destination.as_ref().is_some_and(|destination| destination.items);
+        if is_folder && !output.bytes.trim_ascii().is_empty() {
+            let cause =
+                "a destination that ends in a slash takes only what `emit` is given, and there is text outside it";
+            return Err(Error::mistake(self.spec.name(), cause));
+        }
+        if pass.has_items() && !is_folder {
             let cause = "the template emits files, so its destination must be a folder: end it with a slash";
             return Err(Error::mistake(self.spec.name(), cause));
         }
@@ -123,6 +129,13 @@ impl Template {
             Source::Inline { text, .. } => Bytes::copy_from_slice(text.as_bytes()),
             Source::Mapping(_) => Bytes::new(),
         };
+        // A save that failed half-way looks just like this.
+        if text.is_empty() && self.compiled.as_ref().is_some_and(|(before, _)| !before.is_empty()) {
+            return Err(Error::mistake(
+                self.spec.name(),
+                "the template is now empty; if that is meant, put a comment in it",
+            ));
+        }
         self.compiled.take_if(|(compiled_from, _)| *compiled_from != text);
         let (_, program) = self.compiled.get_or_insert_with(|| (text.clone(), compile(&self.spec, &text)));
         program.as_mut().map_err(|error| error.clone())
@@ -135,6 +148,17 @@ fn compile(spec: &config::Template, text: &[u8]) -> Result<Program, Error> {
     }
     Ok(match spec.syntax {
         Syntax::Jinja => Program::Jinja(Box::new(jinja::Program::compile(spec, text)?)),
-        Syntax::Go => Program::Go(Box::new(go::Program::compile(spec, text)?)),
+        Syntax::Go => {
+            Program::Go(Box::new(go::Program::compile(spec, text).map_err(|error| hint_at_jinja(error, text))?))
+        }
     })
+}
+
+fn hint_at_jinja(error: Error, text: &[u8]) -> Error {
+    let has = |sign: &&[u8; 2]| text.windows(2).any(|pair| pair == *sign);
+    if [b"{%", b"(\"", b"('"].iter().any(has) {
+        error.with_detail("this is read as a Go template; for Jinja, name it .j2 or pass --syntax jinja")
+    } else {
+        error
+    }
 }

@@ -168,7 +168,7 @@ fn no_fault_of_a_cluster_blanks_a_file_or_restarts_the_task() {
         // becalm may read before the data is back, and so sees the empty answers.
         cluster.until_put("/v1/kv/probe", "");
         cluster.issue_token(&folder);
-        becalm.until_logged("key steady: empty after an upset");
+        becalm.until_logged("key steady: empty after Consul was away");
         cluster.seed(&folder);
         writer.until_recovered("a restart with empty state", &becalm);
 

@@ -106,8 +106,12 @@ fn a_reload_that_changes_the_environment_restarts_the_task_once() {
 fn a_broken_config_is_refused_and_the_old_one_runs_on() {
     let Some(consul) = Consul::start() else { return };
     let becalm = wrap(&consul, ENV);
-    let broken =
-        [("template {", "c.hcl:1:10: this { is never closed"), ("", "no template"), ("setle = 0", "unknown key")];
+    let broken = [
+        ("template {", "c.hcl:1:10: this { is never closed"),
+        ("", "no template"),
+        ("setle = 0", "unknown key"),
+        (&format!("{ENV}listen = \"./s\""), "`listen` takes a restart"),
+    ];
     for (config, cause) in broken {
         reload(&becalm, config);
         becalm.until_logged(cause);

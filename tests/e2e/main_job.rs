@@ -92,3 +92,41 @@ fn a_timeout_ends_the_wait_and_lists_all_that_is_missing() {
         "{listed}"
     );
 }
+
+#[test]
+fn an_emptied_template_keeps_its_last_good_output() {
+    let folder = Folder::new();
+    folder.write("in.j2", "{{ key('value') }}").set_value("1");
+    let becalm = folder.becalm(["watch", "--data", "data.json", "-t", "in.j2:out"]).start();
+    becalm.until_file("out", "1");
+    folder.write("in.j2", "");
+    becalm.until_logged("the template is now empty");
+    assert_eq!(folder.read("out"), "1");
+    folder.write("in.j2", "{# nothing #}");
+    becalm.until_file("out", "");
+}
+
+#[test]
+fn mistakes_that_no_data_can_mend_end_becalm_at_start() {
+    let folder = Folder::new();
+    folder.write("plain.j2", "text").write("fails.j2", "{{ fail('set X') }}").write("jinja.tpl", "{{ key('a') }}");
+    let cases =
+        [("plain.j2:folder/", 2, "outside it"), ("fails.j2:out", 1, "set X"), ("jinja.tpl:out", 2, "--syntax jinja")];
+    for (template, status, cause) in cases {
+        let result = folder.becalm(["watch", "-t", template]).finish().expect_status(status);
+        assert!(result.stderr.contains(cause), "{}", result.stderr);
+    }
+}
+
+#[test]
+fn a_reload_with_a_mistyped_program_leaves_the_task_running() {
+    let folder = Folder::new();
+    let config = |program: &str| format!("exec {{ command = [\"{program}\", \"1000\"] }}");
+    folder.write("c.hcl", config("sleep")).write("in.j2", "A=1");
+    let mut becalm = folder.becalm(["run", "-c", "c.hcl", "-e", "in.j2", "--reload-signal", "HUP"]).start();
+    becalm.until_logged("started the task");
+    folder.replace("c.hcl", config("slepe"));
+    becalm.signal(nix::sys::signal::Signal::SIGHUP);
+    becalm.until_logged("keeping the running config: there is no program slepe");
+    assert_eq!(becalm.stop(), 143);
+}

@@ -174,7 +174,7 @@ fn a_server_that_comes_back_empty_blanks_nothing() {
     becalm.until_file("seen", "kept");
 
     nomad.restart_empty();
-    becalm.until_logged("empty after an upset");
+    becalm.until_logged("empty after Nomad was away");
     nomad.http.put("/v1/var/app", &json!({"Items": {"v": "back"}}));
     becalm.until_file("seen", "keptback");
 }

@@ -120,28 +120,19 @@ pub struct Damper {
     shown: Instances,
     /// While the last list is held.
     hold: Option<Range<Time>>,
-    /// Until then, failures count at once: see [`Damper::start`].
-    unproven_until: Time,
     deadline: Option<Time>,
 }
 
 impl Damper {
-    /// Shows the present health at once. A service that is first read `late`, say because it has just appeared in the
-    /// catalog, may have been caught before its checks were added, so for `rise` its instances get no grace.
-    pub fn start(now: Time, instances: &Instances, rules: Rules, late: bool) -> Self {
+    /// Shows the present health at once.
+    pub fn start(now: Time, instances: &Instances, rules: Rules) -> Self {
         let record = |instance: &Arc<Instance>| {
             Record::new(now, instance, if rules.accepts(instance) { Phase::In } else { Phase::Out })
         };
-        let unchecked = |instance: &Arc<Instance>| match &instance.origin {
-            Origin::Consul(details) => !details.checks.is_empty() && !details.checks.iter().any(|check| check.own),
-            Origin::Nomad(_) => false,
-        };
-        let unproven = late && instances.iter().all(unchecked) && !instances.is_empty();
         Self {
             records: instances.iter().map(record).collect(),
             shown: rules.present(instances),
             hold: None,
-            unproven_until: if unproven { now + rules.damping.rise } else { Time::ZERO },
             deadline: None,
         }
     }
@@ -166,9 +157,6 @@ impl Damper {
 
     pub fn update(&mut self, now: Time, instances: &Instances, mut rules: Rules, trust: Trust, news: &mut Vec<News>) {
         self.tick(now, rules, news);
-        if now < self.unproven_until {
-            (rules.damping.fall, rules.damping.hold) = (Duration::ZERO, Duration::ZERO);
-        }
         if trust == Trust::Overdue {
             rules.damping.hold = Duration::ZERO;
         }

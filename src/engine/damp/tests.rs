@@ -1,6 +1,6 @@
 use super::*;
 use crate::engine::fixtures::{instance, secs};
-use crate::model::{StatusSet, consul};
+use crate::model::StatusSet;
 
 /// A damper with the default rules. Instances are written `a` (passing), `a!` (critical) and `a~` (in maintenance).
 struct Scene {
@@ -21,12 +21,11 @@ fn parse(text: &str) -> Instances {
 
 impl Scene {
     fn new(text: &str) -> Self {
-        Self::of(Selection::passing(), parse(text), false)
+        Self::of(Selection::passing(), parse(text))
     }
 
-    fn of(select: Selection, instances: Instances, late: bool) -> Self {
-        let damper =
-            Damper::start(Time::ZERO, &instances, Rules { damping: Damping::default(), select: &select }, late);
+    fn of(select: Selection, instances: Instances) -> Self {
+        let damper = Damper::start(Time::ZERO, &instances, Rules { damping: Damping::default(), select: &select });
         Self { damper, select, news: Vec::new() }
     }
 
@@ -168,7 +167,7 @@ fn a_tag_selects_at_once_among_instances_with_a_history() {
         let tags = |id| if id == primary { vec!["primary".to_owned()] } else { Vec::new() };
         ["a", "b"].map(|id| Arc::new(Instance { tags: tags(id), ..instance(id, Status::Passing) })).into()
     };
-    let mut scene = Scene::of(Selection { tags: vec!["primary".into()], ..Selection::passing() }, tagged("a"), false);
+    let mut scene = Scene::of(Selection { tags: vec!["primary".into()], ..Selection::passing() }, tagged("a"));
     assert_eq!(scene.give(1.0, tagged("nobody"), Trust::Full), "a");
     assert_eq!(scene.give(2.0, tagged("b"), Trust::Full), "b");
 }
@@ -194,19 +193,6 @@ fn a_server_that_gets_its_instances_back_one_by_one_causes_no_change() {
 #[test]
 fn an_empty_answer_that_was_doubted_is_not_held_again() {
     assert_eq!(Scene::new("a").give(1.0, parse(""), Trust::Overdue), "");
-}
-
-#[test]
-fn a_new_service_that_was_caught_without_its_check_is_not_held() {
-    let on_a_live_node = |status| -> Instances {
-        let checks = vec![consul::Check { id: "serfHealth".into(), ..Default::default() }];
-        let origin = Origin::Consul(consul::Details { checks, ..Default::default() });
-        [Arc::new(Instance { origin, ..instance("a", status) })].into()
-    };
-    for (late, time, seen) in [(true, 1.0, ""), (true, 2.0, "a"), (false, 1.0, "a")] {
-        let mut scene = Scene::of(Selection::passing(), on_a_live_node(Status::Passing), late);
-        assert_eq!(scene.give(time, on_a_live_node(Status::Critical), Trust::Full), seen);
-    }
 }
 
 #[test]

@@ -125,3 +125,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn random_text_is_refused_or_read_and_then_written_back_whole() {
+    let pieces = [
+        "A", "b_1", "=", "=", "\n", "\r", " ", "\t", "#", "'", "\"", "\\", "\\u", "d83d", "00e9", "0000", "n", "é",
+        "\u{feff}", "export ", "\0",
+    ];
+    crate::config::fuzz::run(20_000, |random| {
+        let mut text = format!("A={}", crate::config::fuzz::text(random, &pieces, 16)).into_bytes();
+        if random.u8(..10) == 0 {
+            text.insert(random.usize(..=text.len()), random.u8(..));
+        }
+        if let Ok(vars) = parse(&text) {
+            assert_eq!(parse(write(&vars, EnvFormat::Dotenv).unwrap().as_bytes()).unwrap(), vars);
+        }
+    });
+}

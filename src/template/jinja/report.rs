@@ -84,6 +84,10 @@ fn classify(error: &minijinja::Error) -> Fault {
         (ErrorKind::TooManyArguments | ErrorKind::MissingArgument, _) => {
             Fault::Mistake(detail.map_or_else(|| kind.to_string(), |detail| format!("{kind}: {detail}")))
         }
+        (ErrorKind::CannotUnpack, _) => Fault::Data {
+            cause: "cannot unpack; to walk a map's names and values, add `| items`".to_owned(),
+            detail: detail.map(str::to_owned),
+        },
         _ => Fault::Data { cause: kind.to_string(), detail: detail.map(str::to_owned) },
     }
 }

@@ -14,7 +14,9 @@ fn the_first_generation_does_not_wait_and_a_later_one_waits_for_min() {
     world.put_then("k:x", "2", 5.0);
     assert_eq!((world.starts(), world.saw("x")), (vec![0.0, 11.6], vec!["0", "2"]));
     assert_eq!(
-        world.logged("generation 2 of task: key x: changed | variables: x changed | files: task.env | action: restart"),
+        world.logged(
+            "generation 2 of task: key x: changed | variables: x changed | written: task.env | action: restart"
+        ),
         1
     );
 }

@@ -157,3 +157,18 @@ fn a_slow_render_is_not_reported_as_a_wait_for_an_answer() {
     world.run_for(20.0);
     assert_eq!((world.starts().len(), world.logged("waits for")), (1, 0));
 }
+
+#[test]
+fn a_new_service_is_listed_after_rise_so_its_first_flap_is_not_seen() {
+    let mut world = world(wrapper("all"));
+    world.set("all", catalog([""; 0]));
+    world.run_for(10.0);
+    world.set("all", catalog(["web"]));
+    for status in [Status::Passing, Status::Critical] {
+        world.set("s:web", listing([instance("a", status)]));
+        world.run_for(1.5);
+    }
+    world.run_for(10.0);
+    assert_eq!((world.starts(), &*world.files["task.env"]), (vec![0.0, 13.0], "web "));
+    assert_eq!(world.logged("generation 2 of task: services: web added"), 1);
+}

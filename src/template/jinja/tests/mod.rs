@@ -1,5 +1,6 @@
 mod env;
 mod filters;
+mod fuzz;
 mod lookups;
 mod mistakes;
 mod waiting;
