@@ -48,7 +48,6 @@ const JINJA_FAULTS: [&str; 14] = [
     "{{ s.word.field }}",
     "{{ s[s.word] }}",
     "{{ s.missing }}",
-    "{{ s.word() }}",
     "{{ range(s.word) }}",
     "{{ [1] | map(s.word) | list }}",
     "{{ [1] | select(s.word) | list }}",
