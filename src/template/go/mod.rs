@@ -26,7 +26,7 @@ use std::mem;
 use fault::{Fault, Result};
 use foldhash::quality::FixedState;
 use functions::{Args, Function, Regexes};
-use run::Context;
+use run::{Context, Memo};
 use value::{Key, List, Map, Object, Str, Value};
 
 use super::{Error, Inspection, Output, Pass};
@@ -38,6 +38,7 @@ pub struct Program {
     options: GoOptions,
     tree: syntax::Tree,
     regexes: Regexes,
+    memo: Memo,
     /// The size of the last output, which the next is likely to have too.
     last_size: usize,
 }
@@ -47,7 +48,14 @@ impl Program {
         let source = Source { name: spec.name(), text: text.into() };
         let dialect = syntax::Dialect { options: &spec.go, functions: &functions::LIBRARY };
         let tree = syntax::parse(text, dialect).map_err(|fault| source.mistake(fault))?;
-        Ok(Self { source, options: spec.go.clone(), tree, regexes: Regexes::default(), last_size: 0 })
+        Ok(Self {
+            source,
+            options: spec.go.clone(),
+            tree,
+            regexes: Regexes::default(),
+            memo: Memo::default(),
+            last_size: 0,
+        })
     }
 
     pub fn inspect(&self) -> Inspection {
@@ -59,7 +67,10 @@ impl Program {
         // Each template draws numbers of its own.
         context.chance.seed(FixedState::with_seed(context.pass.inputs.seed).hash_one(&self.source.name));
         context.out.reserve(self.last_size + self.last_size / 64);
+        context.memo = mem::take(&mut self.memo);
         let result = context.run();
+        self.memo = mem::take(&mut context.memo);
+        self.memo.sweep();
         let (mut out, side_files) = (mem::take(&mut context.out), mem::take(&mut context.side_files));
         let debug_text = mem::take(&mut context.debug_text);
         drop(context);

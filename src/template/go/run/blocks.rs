@@ -3,6 +3,7 @@
 use std::mem;
 
 use super::Context;
+use super::memo::Occasion;
 use crate::template::MAX_OUTPUT;
 use crate::template::go::syntax::{Arm, Loop, Node, Pipeline};
 use crate::template::go::{Fault, Result, Value, format};
@@ -102,13 +103,7 @@ impl Context<'_> {
         let mut turns = Turns { range, count: 0, unsure: false };
         match &over {
             Value::Unknown => return self.skip_loop(range),
-            Value::List(items) => {
-                for item in items.iter() {
-                    if !self.turn(&mut turns, None, item)? {
-                        break;
-                    }
-                }
-            }
+            Value::List(items) => self.range_over_list(&mut turns, items)?,
             _ => self.range_over_other(&mut turns, &over)?,
         }
         if turns.count > 0 {
@@ -116,6 +111,29 @@ impl Context<'_> {
         }
         // As in Go, a break in the else of a range ends that range, and a continue goes to the one around it.
         self.block(&range.otherwise, dot).map(|flow| if flow == Flow::Break { Flow::Done } else { flow })
+    }
+
+    fn range_over_list(&mut self, turns: &mut Turns, items: &[Value]) -> Result<()> {
+        // A pass that lacks data may print stand-ins.
+        let occasion =
+            Occasion::of(turns.range, items, &self.variables[self.frame..]).filter(|_| !self.pass.is_waiting());
+        if let Some((printed, steps)) = occasion.as_ref().and_then(|occasion| self.memo.recall(occasion)) {
+            self.out.extend_from_slice(printed);
+            // With `=` in place of `:=`, the last turn's variables outlive the loop.
+            turns.count = items.len() - 1;
+            self.begin_turn(turns, None, &items[turns.count]);
+            return self.step(steps);
+        }
+        let (start, steps) = (self.out.len(), self.steps);
+        for item in items {
+            if !self.turn(turns, None, item)? {
+                break;
+            }
+        }
+        if let Some(occasion) = occasion {
+            self.memo.remember(occasion, &self.out[start..], self.steps - steps);
+        }
+        Ok(())
     }
 
     fn range_over_other(&mut self, turns: &mut Turns, over: &Value) -> Result<()> {
@@ -158,9 +176,8 @@ impl Context<'_> {
         Ok(())
     }
 
-    /// Runs a loop's body for one item. False if the loop should end.
     #[inline]
-    fn turn(&mut self, turns: &mut Turns, key: Option<Value>, item: &Value) -> Result<bool> {
+    fn begin_turn(&mut self, turns: &mut Turns, key: Option<Value>, item: &Value) {
         if let [keys @ .., last] = &turns.range.over.slots[..] {
             if let [first] = keys {
                 self.variables[self.frame + first] = key.unwrap_or_else(|| turns.count.into());
@@ -168,6 +185,12 @@ impl Context<'_> {
             self.variables[self.frame + last] = item.clone();
         }
         turns.count += 1;
+    }
+
+    /// Runs a loop's body for one item. False if the loop should end.
+    #[inline]
+    fn turn(&mut self, turns: &mut Turns, key: Option<Value>, item: &Value) -> Result<bool> {
+        self.begin_turn(turns, key, item);
         let flow = self.block(&turns.range.nodes, item)?;
         // Later turns still run, so that one pass finds all their queries, but nothing that they set is believed.
         turns.unsure |= flow == Flow::Unsure;

@@ -3,6 +3,7 @@
 mod blocks;
 mod commands;
 mod doubt;
+mod memo;
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -18,6 +19,7 @@ use crate::model::{Answer, Query};
 use crate::template::{Pass, SideFile, Wait};
 
 pub use commands::check_shape;
+pub use memo::Memo;
 
 /// Up to this many lookups, recording the repeats costs less than finding them.
 const LOOKUPS_RECORDED_BLINDLY: usize = 20_000;
@@ -29,6 +31,7 @@ pub struct Context<'a> {
     pub pass: &'a mut Pass,
     pub options: &'a GoOptions,
     pub regexes: &'a mut Regexes,
+    pub memo: Memo,
     pub scratch: Rc<Scratch>,
     pub side_files: Vec<SideFile>,
     pub out: Vec<u8>,
@@ -61,6 +64,7 @@ impl<'a> Context<'a> {
             pass,
             options,
             regexes,
+            memo: Memo::default(),
             scratch: Rc::default(),
             side_files: Vec::new(),
             out: Vec::new(),

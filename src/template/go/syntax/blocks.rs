@@ -175,7 +175,7 @@ impl<'a> Parser<'a> {
         self.scope.take_values(inner);
         let otherwise = if has_else { self.close().and_then(|()| self.last_block(opener))? } else { Vec::new() };
         self.scope.leave(outer);
-        Ok(Node::Loop(Box::new(Loop { over, nodes, otherwise })))
+        Ok(Node::Loop(Box::new(Loop::new(over, nodes, otherwise))))
     }
 
     fn jump(&mut self, word: Token) -> Result<Node> {

@@ -63,6 +63,54 @@ pub struct Loop {
     pub over: Pipeline,
     pub nodes: Vec<Node>,
     pub otherwise: Vec<Node>,
+    /// Set if the body does nothing but print from its item and from these variables.
+    pub inputs: Option<Vec<usize>>,
+}
+
+/// Functions whose result depends on their arguments alone, and that are common in a line about an instance.
+const SELF_CONTAINED: [&str; 24] = [
+    "and",
+    "or",
+    "not",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "len",
+    "index",
+    "print",
+    "printf",
+    "add",
+    "multiply",
+    "contains",
+    "in",
+    "join",
+    "replaceAll",
+    "toLower",
+    "toUpper",
+    "toJSON",
+    "trimPrefix",
+    "trimSuffix",
+];
+
+impl Loop {
+    pub fn new(over: Pipeline, nodes: Vec<Node>, otherwise: Vec<Node>) -> Self {
+        let (mut inputs, mut self_contained) = (Vec::new(), true);
+        walk(&nodes, true, &mut |part| match part {
+            Part::Node(node, _) => self_contained &= !matches!(node, Node::Call { .. } | Node::Break),
+            Part::Pipeline(pipeline) => self_contained &= pipeline.slots.is_empty(),
+            Part::Command(command, _) => match command.head {
+                Term::Variable(slot) if !over.slots.contains(&slot) => inputs.push(slot),
+                Term::Function(function) => self_contained &= SELF_CONTAINED.contains(&function.name),
+                _ => {}
+            },
+        });
+        inputs.sort_unstable();
+        inputs.dedup();
+        Self { over, nodes, otherwise, inputs: self_contained.then_some(inputs) }
+    }
 }
 
 pub struct Pipeline {

@@ -5,6 +5,7 @@ mod fuzz;
 mod inspect;
 mod limits;
 mod lookups;
+mod memo;
 mod reference;
 mod sockaddr;
 mod sprig;
