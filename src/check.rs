@@ -29,8 +29,7 @@ fn report(config: &Config) -> Result<String, Refusal> {
     for template in &config.templates {
         let inspection = inspect(template);
         mistakes.extend(inspection.mistakes.iter().map(ToString::to_string));
-        let reads: BTreeSet<_> =
-            inspection.reads.iter().filter(|it| !template.is_read_by(it)).map(Query::to_string).collect();
+        let reads: BTreeSet<_> = inspection.reads.iter().filter(|it| !template.is_read_by(it)).map(describe).collect();
         let computed =
             inspection.computed.iter().map(|(name, line)| format!("{name}(...) on line {line}, known at run time"));
         let lines: Vec<_> = reads.into_iter().chain(computed).collect();
@@ -42,6 +41,10 @@ fn report(config: &Config) -> Result<String, Refusal> {
     } else {
         Err(Refusal { message: mistakes.join("\n"), status: config.process.mistake_status })
     }
+}
+
+fn describe(query: &Query) -> String {
+    if query.is_write() { format!("{query}, by a write to Vault") } else { query.to_string() }
 }
 
 /// Reads the template and its includes from disk. Blocks, and needs the stack of a render.

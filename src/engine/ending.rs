@@ -14,6 +14,9 @@ use crate::model::{Query, Server, Update, WatchId};
 /// How long the exit waits for a commit or a command under way. What is cut short is finished at the next start.
 const LAST_WORK: Duration = Duration::from_secs(1);
 
+/// A start that takes this long is no longer normal, and is told of even where only warnings are logged.
+const SLOW_START: Duration = Duration::from_secs(30);
+
 pub struct Ending {
     /// Unset: the task's.
     status: Option<u8>,
@@ -91,10 +94,14 @@ impl Engine {
         if self.config.once && failed {
             self.fail(self.config.process.failure_status);
         } else if let Some(timeout) = self.config.timeout.filter(|timeout| waiting && alarm.rung(*timeout)) {
-            let missing: String = self.missing().iter().map(|line| format!("\n{line}")).collect();
+            let missing = self.missing();
             self.out
                 .error(Topic::Wait, format!("giving up after {}; still missing:{missing}", duration::display(timeout)));
             self.fail(self.config.process.failure_status);
+        } else if waiting && self.config.timeout.is_none() && !self.told_of_slow_start && alarm.rung(SLOW_START) {
+            self.told_of_slow_start = true;
+            let (time, missing) = (duration::display(SLOW_START), self.missing());
+            self.out.warn(Topic::Wait, format!("not started after {time}; still missing:{missing}"));
         }
     }
 
@@ -120,8 +127,8 @@ impl Engine {
         }
     }
 
-    /// All that keeps the first generation from coming.
-    fn missing(&self) -> Vec<String> {
+    /// All that keeps the first generation from coming, each on a new line.
+    fn missing(&self) -> String {
         let mut lines = Vec::new();
         for target in self.targets.iter().filter(|target| !target.is_complete(&self.members)) {
             for member in target.members(&self.members) {
@@ -132,7 +139,7 @@ impl Engine {
             lines.extend(target.obstacle.iter().map(ToString::to_string));
             lines.extend(target.retry.iter().map(|retry| retry.setback.to_string()));
         }
-        lines
+        lines.iter().map(|line| format!("\n{line}")).collect()
     }
 
     fn fail(&mut self, status: u8) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::io::TemplateId;
 use super::member::Member;
 use crate::config::{Command, Config, OnChange};
-use crate::model::{Query, vault};
+use crate::model::Query;
 
 pub const TASK: &str = "task";
 
@@ -29,10 +29,6 @@ enum Tie<'a> {
     /// A key and its certificate come from one answer, and must change together.
     Issued(&'a Query),
     Nobody,
-}
-
-pub fn is_issued(query: &Query) -> bool {
-    matches!(query, Query::Vault(vault::Query::Write { .. }))
 }
 
 pub fn group(config: &Config, order: &[TemplateId], members: &BTreeMap<TemplateId, Member>) -> Vec<Group> {
@@ -78,6 +74,6 @@ fn ties<'a>(config: &Config, member: &'a Member) -> Vec<Tie<'a>> {
     if ties.is_empty() {
         ties.push(Tie::Nobody);
     }
-    ties.extend(member.reads().filter(|query| is_issued(query)).map(Tie::Issued));
+    ties.extend(member.reads().filter(|query| query.is_write()).map(Tie::Issued));
     ties
 }

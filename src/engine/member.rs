@@ -232,7 +232,15 @@ impl Member {
     pub fn lacks<'a>(&'a self, watches: &'a Watches) -> impl Iterator<Item = String> + 'a {
         self.waits.iter().filter(|wait| !is_met(wait, watches)).map(|wait| match wait {
             Wait::Absent(query) => format!("{query}, which does not exist"),
-            Wait::TooFew { query, have, need } => format!("{query}, which has {have} of the {need} instances it needs"),
+            Wait::TooFew { query, have, need } => {
+                let others = match watches.of(query).and_then(|watch| watch.believed.as_ref()) {
+                    Some(Answer::Instances(all)) if all.len() > *have => {
+                        format!(" ({} more registered, but not healthy or not selected)", all.len() - have)
+                    }
+                    _ => String::new(),
+                };
+                format!("{query}, which has {have} of the {need} instances it needs{others}")
+            }
             Wait::Unanswered(query) => match watches.of(query).and_then(|watch| watch.fault.as_ref()) {
                 Some(Fault::Refused(cause) | Fault::Unreachable(cause)) => format!("{query} ({cause})"),
                 None => format!("{query} (no answer from {} yet)", query.server()),

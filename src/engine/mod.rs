@@ -84,6 +84,7 @@ pub struct Engine {
     next_config: Option<Box<Config>>,
     next_groups: bool,
     ready: bool,
+    told_of_slow_start: bool,
     ending: Option<Ending>,
 
     now: Time,
@@ -109,6 +110,7 @@ impl Engine {
             next_config: Some(Box::new(config.clone())),
             next_groups: false,
             ready: false,
+            told_of_slow_start: false,
             ending: None,
             now: Time::ZERO,
             undecided: true,
@@ -283,7 +285,7 @@ impl Engine {
             if self.reads_secret_file(&pass) {
                 pass.outcome.mark_secret();
             }
-            self.next_groups |= pass.reads.iter().any(grouping::is_issued);
+            self.next_groups |= pass.reads.iter().any(Query::is_write);
             let differs = self.with_watches(|watches, members, cx| {
                 members.get_mut(&id).is_some_and(|member| member.end_render(pass, watches, cx))
             });

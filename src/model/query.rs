@@ -72,6 +72,11 @@ impl Query {
         whole
     }
 
+    /// Whether asking changes something on the server.
+    pub fn is_write(&self) -> bool {
+        matches!(self, Self::Vault(vault::Query::Write { .. }))
+    }
+
     /// Whether the answer must stay out of logs, errors and status output.
     pub fn is_secret(&self) -> bool {
         match self {

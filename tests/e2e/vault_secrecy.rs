@@ -41,7 +41,7 @@ const GO_FAULTS: [&str; 29] = [
     "{{ sprig_substr (sprig_atoi $s.number) 1 `a` }}",
     "{{ sockaddr $s.word }}",
 ];
-const JINJA_FAULTS: [&str; 14] = [
+const JINJA_FAULTS: [&str; 13] = [
     "{{ s.word | int }}",
     "{{ s.word | float }}",
     "{{ s.word + 1 }}",

@@ -108,7 +108,7 @@ fn a_sealed_frozen_or_dead_vault_is_logged_once_and_restarts_nothing() {
     folder.write(
         "a.j2",
         r#"BOTH={{ secret("secret/app", default={"password": "-"}).password }}{{ secret("plain/app").password }}
-           ONCE={{ secret("transit/encrypt/k", plaintext="YQ==").ciphertext }}"#,
+           ONCE={{ secret("transit/encrypt/k", write={"plaintext": "YQ=="}).ciphertext }}"#,
     );
     let becalm = vault.app(&folder, ["run", "-e", "a.j2:a.env"]).args(QUICK).recorder().start();
     becalm.until_starts(1);

@@ -70,7 +70,11 @@ fn mode_named(name: &str) -> Option<Mode> {
 fn listen(matches: &ArgMatches, env: &Vars) -> Result<Listen, Refusal> {
     let flag = matches.get_one::<String>("listen").map(|text| ("--listen", text));
     let variable = env.get(variables::LISTEN).filter(|text| !text.is_empty()).map(|text| (variables::LISTEN, text));
-    let missing = || Refusal::mistake("say where becalm listens, with --listen ADDR or BECALM_LISTEN");
+    let missing = || {
+        Refusal::mistake(
+            "say where becalm listens, with --listen ADDR or BECALM_LISTEN; it must have been started with one too",
+        )
+    };
     let (origin, text) = flag.or(variable).ok_or_else(missing)?;
     words::listen(text).map_err(|cause| Refusal::mistake(format!("{origin}: {cause}")))
 }

@@ -34,7 +34,7 @@ const NAMED_IN_CONSUL_TEMPLATE: Named = &[
 
 const NAMED_IN_ENVCONSUL: Named = &[
     ("prefix", "PATH", "A variable for each Consul key in this folder; repeatable"),
-    ("secret", "PATH", "A variable for each field of this Vault secret; repeatable"),
+    ("secret", "PATH", "A variable for each text field of this Vault secret; repeatable"),
     ("no-prefix", "", "Leave the path out of the names that -prefix and -secret give"),
     ("service-query", "SERVICE", "Variables for an instance of this service; repeatable"),
     ("service-format-id", "FORMAT", "The name of the variable with its ID, after -service-query"),

@@ -167,7 +167,9 @@ fn nomad(block: &Section) -> Nomad {
 
 fn vault(block: &Section) -> Vault {
     switch_off_is_unused(block);
-    block.unused("lease_renewal_threshold", "becalm replaces a secret in time for the restart that follows");
+    for key in ["lease_renewal_threshold", "grace"] {
+        block.unused(key, "becalm replaces a secret in time for the restart that follows");
+    }
     let mut connection = connection(block, true);
     let agents_file = token_file(block, "vault_agent_token_file");
     let renew_token = block.switch("renew_token").unwrap_or(agents_file.is_none());

@@ -221,6 +221,12 @@ fn secret(args: &Args) -> Result<Query, Fault> {
         let params = fields(args, "query", version)?;
         return Ok(Query::Vault(vault::Query::Read { path, params }));
     }
+    // A guess such as `field=` would otherwise overwrite the secret that it was meant to read.
+    let issues = matches!(path.rsplit('/').nth(1), Some("issue" | "sign"));
+    if let Some((name, _)) = args.rest.first().filter(|_| !issues && args.raw("write").is_none()) {
+        let hint = "read a field as secret(path).NAME, or write to Vault with write={...}";
+        return Err(Fault::Mistake(format!("secret has no argument \"{name}\"; {hint}")));
+    }
     if let Some(param) = ["default", "version", "query"].into_iter().find(|param| args.raw(param).is_some()) {
         return Err(Fault::Mistake(format!("secret takes \"{param}\" for a read, but is also given fields to write")));
     }

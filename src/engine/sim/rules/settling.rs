@@ -164,3 +164,11 @@ fn a_task_that_is_started_once_keeps_only_its_leases_and_outlives_a_failing_comm
     world.put_then("v:db", "password", 10.0);
     assert_eq!((world.watched.len(), world.exit(), world.task.is_some()), (1, None, true));
 }
+
+#[test]
+fn a_start_that_drags_on_gets_one_warning() {
+    let mut world = world(wrapper("k:typo"));
+    world.run_for(1000.0);
+    let warnings = world.times(|seen| matches!(seen, Seen::Note(note) if note.level == tracing::Level::WARN));
+    assert_eq!((warnings, world.logged("still missing:\ntask.env: key typo")), (vec![30.0], 1));
+}

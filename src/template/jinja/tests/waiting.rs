@@ -57,8 +57,9 @@ fn no_query_is_built_from_a_stand_in() {
             assert_eq!(bench.asked, [["key a"]], "{path}");
         }
     }
-    let mut bench =
-        bench("{{ service('s', tag=key('a')) }}{{ secret('w', cn=key('a')) }}{{ secret('w', write=ls('b')) }}");
+    let mut bench = bench(
+        "{{ service('s', tag=key('a')) }}{{ secret('pki/issue/w', cn=key('a')) }}{{ secret('w', write=ls('b')) }}",
+    );
     bench.template.render(&bench.inputs()).reads.iter().for_each(|read| assert!(!read.to_string().starts_with('s')));
 }
 
