@@ -1,12 +1,12 @@
 //! One template of a target: what it reads, when it is rendered, and its newest and its live output.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
 
-use super::cause;
+use super::cause::{self, Causes};
 use super::io::{Outbox, TemplateId, Topic};
 use super::time::{Alarm, Doubling, Time};
 use super::watch::{Change, Context, Fault, Reader};
@@ -59,7 +59,7 @@ pub struct Member {
     /// Changes on their way to the output: not yet rendered, being rendered, and rendered with some effect.
     unrendered: Vec<Arc<Change>>,
     in_render: Vec<Arc<Change>>,
-    causes: BTreeMap<Query, (Answer, Answer)>,
+    pub causes: Causes,
     explained: BTreeSet<Wait>,
     explain_at: Option<Time>,
 }
@@ -85,7 +85,7 @@ impl Member {
             early_passes: 0,
             unrendered: Vec::new(),
             in_render: Vec::new(),
-            causes: BTreeMap::new(),
+            causes: Causes::default(),
             explained: BTreeSet::new(),
             explain_at: None,
         }
@@ -110,10 +110,6 @@ impl Member {
 
     pub fn live(&self) -> Option<&Made> {
         self.live.as_ref()
-    }
-
-    pub fn can_render(&self) -> bool {
-        self.newest.is_some()
     }
 
     pub fn differs(&self) -> bool {
@@ -168,7 +164,7 @@ impl Member {
     ) -> bool {
         self.rendering = false;
         self.read(reads, matches!(outcome, Outcome::Ready(_)), watches, cx);
-        let before = self.next().cloned();
+        let (before, was_stuck) = (self.next().cloned(), !self.is_rendered());
         match outcome {
             Outcome::Ready(output) => self.made(output, cx.out),
             Outcome::Waiting(waits) => self.waiting(waits, watches, cx.now),
@@ -176,36 +172,22 @@ impl Member {
         }
         let changed = differ(before.as_ref(), self.next());
         let rendered = std::mem::take(&mut self.in_render);
-        if changed || self.newest.is_none() || !self.waits.is_empty() {
-            for change in rendered {
-                let Some(before) = &change.before else { continue };
-                let known = self.causes.entry(change.query.clone()).or_insert((before.clone(), Answer::Absent));
-                known.1 = change.after.clone();
-            }
+        if changed || was_stuck || !self.is_rendered() {
+            rendered.iter().for_each(|change| self.causes.add(change));
         }
         if changed {
             self.compare();
         }
-        if self.waits.is_empty() && self.error.is_none() && !self.differs {
+        if self.is_rendered() && !self.differs {
             // The same bytes may now come from another lease.
             self.live.clone_from(&self.newest);
         }
         changed
     }
 
-    /// What has changed in the data since the causes were last taken.
-    pub fn take_causes(&mut self) -> Vec<String> {
-        let causes = std::mem::take(&mut self.causes);
-        causes.iter().flat_map(|(query, (before, after))| cause::describe(query, before, after)).collect()
-    }
-
     /// Forgets the causes of a change that was undone, and returns the queries that they were in.
     pub fn drop_causes(&mut self) -> Vec<Query> {
-        if self.newest.is_none() || !self.waits.is_empty() {
-            Vec::new()
-        } else {
-            std::mem::take(&mut self.causes).into_keys().collect()
-        }
+        if self.is_rendered() { std::mem::take(&mut self.causes).into_queries() } else { Vec::new() }
     }
 
     pub fn went_live(&mut self, made: Made) {
@@ -246,6 +228,11 @@ impl Member {
                 None => format!("{query} (no answer from {} yet)", query.server()),
             },
         })
+    }
+
+    /// Whether its last pass gave output.
+    fn is_rendered(&self) -> bool {
+        self.newest.is_some() && self.waits.is_empty()
     }
 
     fn compare(&mut self) {

@@ -1,10 +1,10 @@
 //! A target: its templates are rendered from one view, settle together, and are committed as one generation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cause;
+use super::cause::{self, Causes};
 use super::generation::{Generation, OutputChange};
 use super::grouping::Group;
 use super::io::{Effect, Outbox, Parcel, Setback, TargetId, TemplateId, Topic};
@@ -41,8 +41,6 @@ pub struct Target {
     /// A publish failed part-way, so its files may be of two generations.
     torn: bool,
     repair_after: Time,
-    /// Of the generation to come, over all attempts to commit it.
-    causes: Vec<String>,
 }
 
 struct Commit {
@@ -58,6 +56,7 @@ struct Part {
     template: TemplateId,
     made: Made,
     differs: bool,
+    causes: Causes,
 }
 
 pub struct Retry {
@@ -89,7 +88,6 @@ impl Target {
             commit: None,
             torn: false,
             repair_after: Time::ZERO,
-            causes: Vec::new(),
         }
     }
 
@@ -210,8 +208,10 @@ impl Target {
     /// Gives up a commit that is not yet being published.
     pub fn abandon(&mut self, members: &mut Members) {
         let Some(commit) = self.commit.take_if(|commit| !commit.publishing) else { return };
-        for part in commit.parts.iter().filter(|part| !part.differs || self.torn) {
-            members.entry(part.template).and_modify(|member| member.repair = true);
+        for part in commit.parts {
+            let Some(member) = members.get_mut(&part.template) else { continue };
+            member.repair |= !part.differs || self.torn;
+            member.causes.restore(part.causes);
         }
     }
 
@@ -233,7 +233,7 @@ impl Target {
         };
         let commit = self.commit.take()?;
         self.torn = false;
-        let (mut outputs, mut owed) = (Vec::new(), Vec::new());
+        let (mut outputs, mut owed, mut causes) = (Vec::new(), Vec::new(), BTreeSet::new());
         for (part, touched) in commit.parts.into_iter().zip(touched) {
             let Some(member) = members.get_mut(&part.template) else { continue };
             let was_tampered = std::mem::take(&mut member.tampered) && touched && !part.differs;
@@ -248,6 +248,7 @@ impl Target {
                 owed.push(Arc::clone(&spec));
             }
             outputs.push(OutputChange { spec, before, after: part.made.output.clone() });
+            causes.extend(part.causes.lines());
             member.went_live(part.made);
         }
         if !commit.is_generation {
@@ -257,10 +258,10 @@ impl Target {
         }
         let first = !std::mem::replace(&mut self.started, true);
         if std::mem::take(&mut self.reshaped) && !first {
-            self.causes.insert(0, "the config changed".to_owned());
+            causes.insert("the config changed".to_owned());
         }
         (self.generation, self.retry) = (self.generation + 1, None);
-        let causes = std::mem::take(&mut self.causes).into_iter().filter(|_| !first).collect();
+        let causes = causes.into_iter().filter(|_| !first).collect();
         let (target, number) = (self.group.name.clone(), self.generation);
         Some(Published {
             generation: Some(Generation { target, number, first, causes, outputs, actions: Vec::new() }),
@@ -297,9 +298,6 @@ impl Target {
         if self.differs_since.take().is_some() && !undone.is_empty() {
             out.info(Topic::Absorbed, format!("{}: changed back before it settled", cause::abridge(undone, ", ")));
         }
-        if self.members(members).all(Member::can_render) {
-            self.causes.clear();
-        }
         self.retry.take_if(|retry| matches!(retry.setback, Setback::Invalid(_)) || retry.at.is_none());
     }
 
@@ -315,8 +313,6 @@ impl Target {
             let Some(made) = made.cloned() else { continue };
             let mut parcel = Parcel { template: *id, spec: Arc::clone(&member.spec), output: made.output.clone() };
             if differs {
-                let causes: Vec<_> = member.take_causes().into_iter().filter(|it| !self.causes.contains(it)).collect();
-                self.causes.extend(causes);
                 // Should this commit fail, the old file is still to be restored.
                 member.repair = repair;
             } else {
@@ -324,7 +320,12 @@ impl Target {
                 parcel.spec = Arc::new(config::Template { command: None, validate: None, ..(*member.spec).clone() });
                 parcel.output.side_files.retain(|file| !file.append);
             }
-            parts.push(Part { template: *id, made, differs });
+            parts.push(Part {
+                template: *id,
+                made,
+                differs,
+                causes: if differs { std::mem::take(&mut member.causes) } else { Causes::default() },
+            });
             parcels.push(parcel);
         }
         self.differs_since = None;
@@ -350,8 +351,6 @@ impl Target {
                 format!("generation {} of {} {fate}: {setback}", self.generation + 1, self.group.name),
             );
         }
-        // The causes of many failed attempts would otherwise pile up.
-        self.causes.drain(..self.causes.len().saturating_sub(100));
         let failures = earlier.filter(|_| known).map_or(1, |retry| retry.failures.saturating_add(1));
         self.retry = Some(Retry { setback, at: (!outdated).then(|| now + pause.after(failures)), failures });
     }

@@ -120,11 +120,13 @@ fn a_sealed_frozen_or_dead_vault_is_logged_once_and_restarts_nothing() {
     };
     vault.seal();
     endure("is sealed");
+    let until_back = |times: usize| becalm.until("Vault to be back", || becalm.stderr().matches("answers again").count() == times);
     vault.unseal();
+    until_back(1);
     vault.signal(Signal::SIGSTOP);
     endure("does not answer");
     vault.signal(Signal::SIGCONT);
-    sleep(Duration::from_secs(1));
+    until_back(2);
     vault.kill();
     endure("refused");
     vault.restart();

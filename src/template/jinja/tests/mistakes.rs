@@ -10,7 +10,10 @@ fn a_mistake_is_found_with_its_place_before_any_wait() {
         ("{{ tojson(1) }}", r#"2:4: "tojson" is a filter: write VALUE | tojson"#),
         ("{% set redis = 1 %}{{ reds }}", r#"2:23: nothing defines "reds"; did you mean "redis"?"#),
         ("{{ service('a', tga='b') }}", r#"2:4: service has no argument "tga"; did you mean "tag"?"#),
-        ("{{ secret('kv/a', field='b') }}", r#"2:4: secret has no argument "field"; read a field as"#),
+        (
+            "{{ secret('kv/a', field='b') }}",
+            r#"2:4: secret has no argument "field"; read a field as secret(path).NAME, or write to Vault with write={...}"#,
+        ),
         ("{{ secret('a', defualt='b') }}", r#"2:4: secret has no argument "defualt"; did you mean "default"?"#),
         ("{{ env() }}", r#"2:4: env needs the argument "name": env(name, default=)"#),
         ("{{ secrets('a', 'b') }}", "2:4: too many arguments for secrets, which is given 2: secrets(path)"),
