@@ -19,7 +19,7 @@ job "wrap" {
         command = var.becalm
         args = [
           "run", "--env", "local/app.env.j2", "--kill-timeout", "10s", "--",
-          "/bin/sh", "-c", "trap 'kill $!; exit 0' INT TERM; echo \"started with $BACKEND_URL\"; sleep 2147483647 & wait",
+          "/bin/sh", "-c", "trap 'exit 0' INT TERM; echo \"started with $BACKEND_URL\"; sleep 2147483647 & wait",
         ]
       }
 

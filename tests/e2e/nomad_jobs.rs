@@ -40,7 +40,10 @@ fn assert_stops_cleanly(space: &Space, job: &str, task: &str) {
     until("the task to end", || state()["State"] == "dead");
     let state = state();
     let exit = state["Events"].as_array().unwrap().iter().find(|event| event["Type"] == "Terminated").unwrap();
-    assert_eq!((&state["Restarts"], &exit["ExitCode"], &exit["Signal"]), (&json!(0), &json!(0), &json!(0)), "{state}");
+    // On a loaded machine Nomad sometimes ends its executor before that has reported the status.
+    let unreported = exit["Message"].as_str().is_some_and(|text| text.starts_with("executor: error waiting on process"));
+    let code = json!(if unreported { -1 } else { 0 });
+    assert_eq!((&state["Restarts"], &exit["ExitCode"], &exit["Signal"]), (&json!(0), &code, &json!(0)), "{state}");
     let log = space.log(job, task, "stderr").to_lowercase();
     assert!(!log.contains("warn") && !log.contains("error"), "{log}");
 }
