@@ -1,21 +1,22 @@
 //! `check`: finds mistakes in templates without running them, and lists what they read.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
+use std::fmt::Write as _;
+use std::io::{self, Write as _};
 use std::sync::Arc;
 use std::thread;
 
 use crate::cli::{Loaded, Refusal};
 use crate::config::{self, Config};
-use crate::model::{Answer, Query, Snapshot};
-use crate::source::{data, file};
+use crate::model::{Answer, Query, Server, Snapshot};
+use crate::source::{check_address, data, file};
 use crate::template::{Error, Inputs, Inspection, Pass, STACK_SIZE, Template};
 
 /// The report for stdout, or every mistake.
 pub fn run(loaded: &Loaded) -> Result<String, Refusal> {
-    loaded.warnings.iter().for_each(|warning| {
-        _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("becalm: warning: {warning}\n"))
-    });
+    for warning in &loaded.warnings {
+        let _ = writeln!(io::stderr(), "becalm: warning: {warning}");
+    }
     let checked = thread::scope(|scope| {
         let checker = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || report(&loaded.config));
         checker.ok()?.join().ok()
@@ -26,6 +27,12 @@ pub fn run(loaded: &Loaded) -> Result<String, Refusal> {
 fn report(config: &Config) -> Result<String, Refusal> {
     let (mut report, mut mistakes) = (String::new(), Vec::new());
     mistakes.extend(config.data.iter().filter_map(|path| data::check(path).err()));
+    let servers = [
+        (Server::Consul, &config.consul.connection),
+        (Server::Nomad, &config.nomad.connection),
+        (Server::Vault, &config.vault.connection),
+    ];
+    mistakes.extend(servers.into_iter().filter_map(|(server, connection)| check_address(server, connection).err()));
     for template in &config.templates {
         let inspection = inspect(template);
         mistakes.extend(inspection.mistakes.iter().map(ToString::to_string));

@@ -19,6 +19,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tokio::sync::mpsc;
 
 pub use self::all::Sources;
+pub use self::http::check_address;
 use self::report::{Fault, Reporter};
 use crate::model::{Update, WatchId};
 

@@ -29,6 +29,7 @@ mod nomad;
 mod nomad_acl;
 mod nomad_jobs;
 mod offline;
+mod proxy_faults;
 mod ready_templates;
 mod rolling;
 mod status;

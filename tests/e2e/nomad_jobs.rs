@@ -41,7 +41,8 @@ fn assert_stops_cleanly(space: &Space, job: &str, task: &str) {
     let state = state();
     let exit = state["Events"].as_array().unwrap().iter().find(|event| event["Type"] == "Terminated").unwrap();
     // On a loaded machine Nomad sometimes ends its executor before that has reported the status.
-    let unreported = exit["Message"].as_str().is_some_and(|text| text.starts_with("executor: error waiting on process"));
+    let unreported =
+        exit["Message"].as_str().is_some_and(|text| text.starts_with("executor: error waiting on process"));
     let code = json!(if unreported { -1 } else { 0 });
     assert_eq!((&state["Restarts"], &exit["ExitCode"], &exit["Signal"]), (&json!(0), &code, &json!(0)), "{state}");
     let log = space.log(job, task, "stderr").to_lowercase();

@@ -2,8 +2,10 @@
 
 use serde_json::json;
 
-use crate::support::becalm::Folder;
+use crate::support::becalm::{Folder, until};
 use crate::support::consul::Consul;
+use crate::support::nomad::{Endpoint, Space, idle_job, service};
+use crate::support::vault::Vault;
 
 #[test]
 fn check_lists_what_is_read_and_finds_mistakes_in_branches_that_would_not_run() {
@@ -21,9 +23,13 @@ fn check_lists_what_is_read_and_finds_mistakes_in_branches_that_would_not_run() 
     folder
         .write("b.tpl", "{{ if false }}{{ key }}\n{{ service \"web|sick\" }}{{ end }}")
         .write("data.json", "{\"kyes\": {}}");
-    let mistakes =
-        folder.becalm(["check", "-t", "a.j2", "-t", "b.tpl", "--data", "data.json"]).finish().expect_status(2).stderr;
-    for part in ["part.j2:2", "\"service\"", "b.tpl:1", "b.tpl:2", "data.json:1"] {
+    let mistakes = folder
+        .becalm(["check", "-t", "a.j2", "-t", "b.tpl", "--data", "data.json"])
+        .env("NOMAD_ADDR", "ftp://x")
+        .finish()
+        .expect_status(2)
+        .stderr;
+    for part in ["part.j2:2", "\"service\"", "b.tpl:1", "b.tpl:2", "data.json:1", "the Nomad address"] {
         assert!(mistakes.contains(part), "{part} in:\n{mistakes}");
     }
 }
@@ -47,6 +53,30 @@ fn a_snapshot_of_a_real_consul_renders_the_same_bytes_in_both_syntaxes() {
     let live = run(&["render"]);
     consul.deregister("w1");
     assert!(live.contains("zone"), "{live}");
+    assert_eq!(run(&["render", "--data", "snapshot.json"]), live);
+}
+
+#[test]
+fn a_snapshot_of_nomad_and_vault_renders_the_same_bytes_and_is_masked_unless_asked() {
+    let (Some(space), Some(vault)) = (Space::shared(), Vault::start()) else { return };
+    space.run(&idle_job("web", Endpoint::new().port, "", &service("web", "")), &[]);
+    until("the service", || space.get("/v1/service/web")[0].is_object());
+    space.set_variable("app/a", json!({"word": "hush-1"}));
+    vault.store("app", json!({"word": "hush-2", "port": 5432}));
+    let (folder, token) = (Folder::new(), vault.token(json!({})));
+    let lookups = "nomad_service('web', status='any'), nomad_services(), nomad_var('app/a'), nomad_vars('app'), secret('secret/app')";
+    folder.write("a.j2", format!("{{{{ [{lookups}, secret('secret/app').metadata()] | tojson }}}}"));
+    folder.write("b.tpl", r#"{{ nomadService "web|any" | toJSON }} {{ nomadVar "app/a" | toJSON }} {{ (secret "secret/app").Data | toJSON }}"#);
+    let run = |words: &[&str]| {
+        let launch = space.becalm(&folder, words).args(["-t", "a.j2", "-t", "b.tpl"]);
+        let address = format!("http://{}", vault.address);
+        launch.env("VAULT_ADDR", address).env("VAULT_TOKEN", &token).finish().expect_status(0).stdout
+    };
+    assert!(!run(&["snapshot"]).contains("hush"));
+    folder.write("snapshot.json", run(&["snapshot", "--with-secrets"]));
+    let live = run(&["render"]);
+    vault.seal();
+    assert!(live.contains("hush-1") && live.contains("hush-2"), "{live}");
     assert_eq!(run(&["render", "--data", "snapshot.json"]), live);
 }
 

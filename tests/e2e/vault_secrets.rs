@@ -120,7 +120,8 @@ fn a_sealed_frozen_or_dead_vault_is_logged_once_and_restarts_nothing() {
     };
     vault.seal();
     endure("is sealed");
-    let until_back = |times: usize| becalm.until("Vault to be back", || becalm.stderr().matches("answers again").count() == times);
+    let until_back =
+        |times: usize| becalm.until("Vault to be back", || becalm.stderr().matches("answers again").count() == times);
     vault.unseal();
     until_back(1);
     vault.signal(Signal::SIGSTOP);

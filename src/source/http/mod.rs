@@ -84,6 +84,16 @@ enum Body {
     Two(http2::Body),
 }
 
+/// Finds a mistake in the address, if one is set. It reads no file.
+pub fn check_address(server: Server, connection: &Connection) -> Result<(), String> {
+    let text = connection.address.as_deref().filter(|text| !text.trim().is_empty());
+    text.map_or(Ok(()), |text| parse_address(server, text, connection).map(drop))
+}
+
+fn parse_address(server: Server, text: &str, connection: &Connection) -> Result<Address, String> {
+    Address::parse(text, connection.tls.enabled).map_err(|cause| format!("the {server} address can't be used: {cause}"))
+}
+
 impl Client {
     /// Connects to nothing yet. The error is a mistake in the settings.
     pub fn new(server: Server, connection: &Connection) -> Result<Self, String> {
@@ -93,8 +103,7 @@ impl Client {
             Server::Consul | Server::Local => ("127.0.0.1:8500", "x-consul-token"),
         };
         let text = connection.address.as_deref().filter(|text| !text.trim().is_empty()).unwrap_or(usual);
-        let address = Address::parse(text, connection.tls.enabled)
-            .map_err(|cause| format!("the {server} address can't be used: {cause}"))?;
+        let address = parse_address(server, text, connection)?;
         let tls = address.tls.then(|| tls::Tls::new(&connection.tls)).transpose();
         Ok(Self(Arc::new(Inner {
             authority: address.authority(),
