@@ -120,6 +120,11 @@ impl Member {
         self.reads.iter().chain(&self.partial_reads)
     }
 
+    /// Whether data has changed that its output does not reflect yet.
+    pub fn is_stale(&self) -> bool {
+        !self.unrendered.is_empty() || !self.in_render.is_empty()
+    }
+
     pub fn is_rendering(&self) -> bool {
         self.rendering
     }

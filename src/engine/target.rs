@@ -22,6 +22,11 @@ const FOR_FIRST_ANSWERS: Duration = Duration::from_secs(1);
 /// Keeps two writers of one file from fighting at full speed.
 const BETWEEN_REPAIRS: Duration = Duration::from_secs(1);
 
+/// Under steady change a target is rendered this seldom, with all that came meanwhile. It may be this far ahead of that
+/// pace, so a lone change, or a few in a row, are never delayed.
+const RENDER_EVERY: Duration = Duration::from_millis(100);
+const RENDER_CREDIT: Duration = Duration::from_millis(500);
+
 pub type Members = BTreeMap<TemplateId, Member>;
 
 pub struct Target {
@@ -41,6 +46,8 @@ pub struct Target {
     /// A publish failed part-way, so its files may be of two generations.
     torn: bool,
     repair_after: Time,
+    /// The time that its renders so far would have taken at the steady pace.
+    paced_until: Time,
 }
 
 struct Commit {
@@ -88,6 +95,7 @@ impl Target {
             commit: None,
             torn: false,
             repair_after: Time::ZERO,
+            paced_until: Time::ZERO,
         }
     }
 
@@ -127,9 +135,15 @@ impl Target {
     }
 
     /// Starts a render of the templates that are out of date, unless one is under way.
-    pub fn render(&self, members: &mut Members, watches: &mut Watches, alarm: &mut Alarm, out: &mut Outbox) {
+    pub fn render(&mut self, members: &mut Members, watches: &mut Watches, alarm: &mut Alarm, out: &mut Outbox) {
         if self.members(members).any(Member::is_rendering) || !self.members(members).any(|it| it.is_due(alarm)) {
             return;
+        }
+        if self.started {
+            if !alarm.rung(self.paced_until.saturating_sub(RENDER_CREDIT)) {
+                return;
+            }
+            self.paced_until = self.paced_until.max(alarm.now) + RENDER_EVERY;
         }
         let mut templates = Vec::new();
         for id in &self.group.members {
@@ -284,6 +298,9 @@ impl Target {
             windows.fold((Duration::ZERO, Duration::ZERO), |(min, max), it| (min.max(it.min), max.max(it.max)));
         if self.members(members).any(Member::expects_answers) {
             alarm.rung(since + max.max(FOR_FIRST_ANSWERS))
+        } else if !min.is_zero() && self.members(members).any(Member::is_stale) {
+            // Output that is still only because its render is yet to come has not settled.
+            alarm.rung(since + max)
         } else {
             alarm.rung((self.changed_at + min).min(since + max))
         }

@@ -172,3 +172,22 @@ fn a_start_that_drags_on_gets_one_warning() {
     let warnings = world.times(|seen| matches!(seen, Seen::Note(note) if note.level == tracing::Level::WARN));
     assert_eq!((warnings, world.logged("still missing:\ntask.env: key typo")), (vec![30.0], 1));
 }
+
+#[test]
+fn steady_change_is_rendered_ten_times_a_second_and_still_committed_only_at_max() {
+    let mut world = started(watcher(&[("a.conf", "k:x", None)]));
+    let before = world.renders;
+    (1..=1000).for_each(|value| world.put_then("k:x", &value.to_string(), 0.01));
+    world.run_for(1.0);
+    assert_eq!((world.renders - before, &*world.files["a.conf"]), (106, "1000"));
+    assert!((10..=12).contains(&commits(&world).len()), "{:?}", commits(&world));
+}
+
+#[test]
+fn a_few_changes_in_a_row_are_not_paced() {
+    let mut config = watcher(&[("a.conf", "k:x", None)]);
+    config.templates[0].settle = Some(crate::config::Window { min: secs(0.0), max: secs(0.0) });
+    let mut world = started(config);
+    (1..=4).for_each(|value| world.put_then("k:x", &value.to_string(), 0.01));
+    assert_eq!(commits(&world), [0.0, 10.0, 10.01, 10.02, 10.03]);
+}
