@@ -49,7 +49,12 @@ def main() -> None:
             compare_sizes(ours, theirs, options.sizes, options.plot)
         if "churn" in options.only:
             print(
-                report.table("1,000 services", scenarios.churn(ours, 1000), scenarios.churn(theirs, 1000)), flush=True
+                report.table(
+                    "1,000 services, 50 changes a second for 10 s",
+                    scenarios.churn(ours, 1000),
+                    scenarios.churn(theirs, 1000),
+                ),
+                flush=True,
             )
         if "stock" in options.only:
             stock = rig.becalm(binary, "--no-damping")
