@@ -18,6 +18,8 @@ SECTIONS {
     *(.text.*regex* .text.*aho_corasick*)
     /* Go templates' libraries */
     *(.text.*sprig* .text.*sockaddr* .text.*2go5codec* .text.*go..codec* .text.*num_bigint* .text.*crypt* .text.*data_encoding*)
+    /* Making keys */
+    *(.text.*_ZN3rsa* .text.*rsa..* .text.*_ZN3dsa* .text.*pkcs* .text.*sec1* .text.*spki* .text.*pem_rfc7468* .text.*base64ct*)
     /* Status, diffs, help pages, the older tools, and backtraces */
     *(.text.*9telemetry6status* .text.*telemetry..status* .text.*prometheus_client* .text.*similar*)
     *(.text.*clap_complete* .text.*clap_mangen* .text.*3cli5older* .text.*6becalm4demo* .text.*gimli* .text.*addr2line* .text.*miniz_oxide*)

@@ -131,6 +131,11 @@ impl Pass {
         !self.waits.is_empty()
     }
 
+    /// For a secret that the template has made itself.
+    pub fn mark_secret(&mut self) {
+        self.secret = true;
+    }
+
     pub fn has_read_secret(&self) -> bool {
         self.secret
     }

@@ -20,6 +20,7 @@ mod envconsul;
 mod envfile;
 mod examples;
 mod files;
+mod go_certificates;
 mod go_corpus;
 mod go_effects;
 mod go_random;

@@ -26,7 +26,7 @@ use std::mem;
 use fault::{Fault, Result};
 use foldhash::quality::FixedState;
 use functions::{Args, Function, Regexes};
-use run::{Context, Memo};
+use run::{Context, Memo, Minted};
 use value::{Key, List, Map, Object, Str, Value};
 
 use super::{Error, Inspection, Output, Pass};
@@ -39,6 +39,7 @@ pub struct Program {
     tree: syntax::Tree,
     regexes: Regexes,
     memo: Memo,
+    minted: Minted,
     /// The size of the last output, which the next is likely to have too.
     last_size: usize,
 }
@@ -54,6 +55,7 @@ impl Program {
             tree,
             regexes: Regexes::default(),
             memo: Memo::default(),
+            minted: Minted::default(),
             last_size: 0,
         })
     }
@@ -67,10 +69,11 @@ impl Program {
         // Each template draws numbers of its own.
         context.chance.seed(FixedState::with_seed(context.pass.inputs.seed).hash_one(&self.source.name));
         context.out.reserve(self.last_size + self.last_size / 64);
-        context.memo = mem::take(&mut self.memo);
+        (context.memo, context.minted) = (mem::take(&mut self.memo), mem::take(&mut self.minted));
         let result = context.run();
-        self.memo = mem::take(&mut context.memo);
+        (self.memo, self.minted) = (mem::take(&mut context.memo), mem::take(&mut context.minted));
         self.memo.sweep();
+        self.minted.sweep(result.is_ok() && !context.pass.is_waiting());
         let (mut out, side_files) = (mem::take(&mut context.out), mem::take(&mut context.side_files));
         let debug_text = mem::take(&mut context.debug_text);
         drop(context);

@@ -76,6 +76,14 @@ impl Engine {
         rendered.len()
     }
 
+    /// The engine's output and becalm's, for a template whose bytes differ from run to run.
+    pub fn both(&self, text: &str) -> [String; 2] {
+        self.folder.write("0.ctmpl", text);
+        let theirs = self.theirs(1).remove(0).unwrap();
+        self.render(&[0]).unwrap();
+        [theirs, self.take("0.ours").unwrap()].map(|bytes| String::from_utf8(bytes).unwrap())
+    }
+
     fn take(&self, name: &str) -> Option<Vec<u8>> {
         let path = self.folder.path(name);
         fs::read(&path).ok().inspect(|_| fs::remove_file(&path).unwrap())

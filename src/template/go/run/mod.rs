@@ -4,6 +4,7 @@ mod blocks;
 mod commands;
 mod doubt;
 mod memo;
+pub mod minted;
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -20,6 +21,7 @@ use crate::template::{Pass, SideFile, Wait};
 
 pub use commands::check_shape;
 pub use memo::Memo;
+pub use minted::Minted;
 
 /// Up to this many lookups, recording the repeats costs less than finding them.
 const LOOKUPS_RECORDED_BLINDLY: usize = 20_000;
@@ -32,6 +34,7 @@ pub struct Context<'a> {
     pub options: &'a GoOptions,
     pub regexes: &'a mut Regexes,
     pub memo: Memo,
+    pub minted: Minted,
     pub scratch: Rc<Scratch>,
     pub side_files: Vec<SideFile>,
     pub out: Vec<u8>,
@@ -65,6 +68,7 @@ impl<'a> Context<'a> {
             options,
             regexes,
             memo: Memo::default(),
+            minted: Minted::default(),
             scratch: Rc::default(),
             side_files: Vec::new(),
             out: Vec::new(),

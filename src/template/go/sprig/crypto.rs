@@ -1,18 +1,14 @@
-//! Checksums, password hashes, AES, and certificates that exist already.
+//! Checksums, password hashes and AES.
 
 use aes::Aes256;
 use aes::cipher::block_padding::Pkcs7;
 use aes::cipher::{BlockModeDecrypt, BlockModeEncrypt, KeyIvInit};
 use base64::alphabet::STANDARD;
 use hmac::{Hmac, KeyInit, Mac};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha512};
-use x509_cert::der::{AnyRef, Decode};
 
 use crate::template::go::functions::encoding::{base64_decode, base64_encode};
-use crate::template::go::value::record;
 use crate::template::go::{Args, Context, Fault, Function, Result, Value};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -25,24 +21,12 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("sprig_derivePassword", 5, derive_password),
     Function::new("sprig_encryptAES", 2, encrypt),
     Function::new("sprig_decryptAES", 2, decrypt),
-    Function::new("sprig_buildCustomCert", 2, pair),
-    Function::new("sprig_genPrivateKey", 1, generate),
-    Function::new("sprig_genCA", 2, generate),
-    Function::new("sprig_genCAWithKey", 3, generate),
-    Function::new("sprig_genSelfSignedCert", 4, generate),
-    Function::new("sprig_genSelfSignedCertWithKey", 5, generate),
-    Function::new("sprig_genSignedCert", 5, generate),
-    Function::new("sprig_genSignedCertWithKey", 6, generate),
 ];
 
 /// These two are slow by design. Their charges allow a render some 500 and 50 calls.
 const STEPS_FOR_BCRYPT: usize = 100_000;
 const STEPS_FOR_SCRYPT: usize = 1_000_000;
 const BLOCK: usize = 16;
-
-fn generate(_: &mut Context, _: Args) -> Result<Value> {
-    Err(Fault::new("becalm makes no keys or certificates; get them from Vault with pkiCert, or read them with file"))
-}
 
 fn adler32(bytes: &[u8]) -> u32 {
     const PRIME: u32 = 65_521;
@@ -157,15 +141,4 @@ fn decrypt(_: &mut Context, args: Args) -> Result<Value> {
         cbc::Decryptor::<Aes256>::new(&key.into(), &(*iv).into()).decrypt_padded_vec::<Pkcs7>(encrypted).ok()
     });
     text.map(Value::from).ok_or_else(|| Fault::new("the password is wrong, or the text is not from encryptAES"))
-}
-
-fn pair(_: &mut Context, args: Args) -> Result<Value> {
-    let (certificate, key) = (base64_decode(args.str(0)?, &STANDARD)?, base64_decode(args.str(1)?, &STANDARD)?);
-    if !CertificateDer::from_pem_slice(&certificate).is_ok_and(|der| x509_cert::Certificate::from_der(&der).is_ok()) {
-        return Err(Fault::new("argument 1 holds no PEM certificate"));
-    }
-    if !PrivateKeyDer::from_pem_slice(&key).is_ok_and(|der| AnyRef::from_der(der.secret_der()).is_ok()) {
-        return Err(Fault::new("argument 2 holds no PEM private key"));
-    }
-    Ok(record!("sprig.certificate" { Cert: certificate, Key: key }).into())
 }

@@ -4,11 +4,13 @@
 //! function here.
 
 mod cases;
+mod certificates;
 mod convert;
 mod crypto;
 mod dates;
 mod dicts;
 mod encoding;
+mod keys;
 mod lists;
 mod numbers;
 mod paths;
@@ -17,11 +19,13 @@ mod semver;
 mod strings;
 mod urls;
 mod values;
+mod x509;
 
 use super::Function;
 
 pub const TABLES: &[&[Function]] = &[
     cases::FUNCTIONS,
+    certificates::FUNCTIONS,
     crypto::FUNCTIONS,
     dates::FUNCTIONS,
     dicts::FUNCTIONS,

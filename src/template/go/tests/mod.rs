@@ -1,5 +1,6 @@
 //! What the real engine can't be asked: waiting, errors, limits, settings and `check`. What it can is in tests/corpus.
 
+mod certificates;
 mod errors;
 mod fuzz;
 mod inspect;

@@ -16,17 +16,12 @@ fn refused(text: &str, cause: &str) {
 }
 
 #[test]
-fn the_corpus_calls_every_function_that_becalm_can_run() {
+fn the_corpus_calls_every_function() {
     let corpus = files("tests/corpus", "sprig");
     let words: Vec<_> = corpus.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
     for name in function_names().into_iter().filter(|name| name.starts_with("sprig_")) {
-        assert!(words.contains(&name) || name.starts_with("sprig_gen"), "{name}");
+        assert!(words.contains(&name), "{name}");
     }
-}
-
-#[test]
-fn making_a_key_is_refused_with_a_way_out() {
-    refused(r#"{{ sprig_genCA "ca" 1 }}"#, "from Vault with pkiCert");
 }
 
 #[test]
