@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
+use nix::sys::signal::{SigSet, Signal};
 use tokio::task::AbortHandle;
 
 use super::{Report, Reports};
-use crate::config::{self, Command, Config};
+use crate::config::{self, Command, Config, OnChange};
 use crate::engine::{Event, JobId, Purpose};
 use crate::model::{Answer, SpawnId, Update, Vars, WatchId};
 use crate::os::process::{self, Finished, Output, Processes, RunError, RunOptions};
@@ -20,6 +21,9 @@ pub struct Children {
     runner: Runner,
     jobs: HashMap<JobId, AbortHandle>,
     plugins: HashMap<WatchId, AbortHandle>,
+    /// The signals that stop or reload the task. After `nohup` or a script's `&` it would be born ignoring some, and a
+    /// shell can't trap those.
+    heeded: SigSet,
     reports: Reports,
 }
 
@@ -44,7 +48,8 @@ impl Runner {
 impl Children {
     pub fn new(processes: Processes, config: &Config, reports: Reports) -> Self {
         let runner = Runner { processes, withheld: Vec::new() };
-        let mut children = Self { runner, jobs: HashMap::new(), plugins: HashMap::new(), reports };
+        let mut children =
+            Self { runner, jobs: HashMap::new(), plugins: HashMap::new(), heeded: SigSet::empty(), reports };
         children.reconfigure(config);
         children
     }
@@ -53,6 +58,12 @@ impl Children {
         let credentials = config.task.iter().flat_map(|task| task.inherit.withheld.iter().cloned());
         // A command that reported to the service manager would be taken for becalm.
         self.runner.withheld = credentials.chain(["NOTIFY_SOCKET".to_owned()]).collect();
+        let reloads = config.templates.iter().filter_map(|template| match template.on_change {
+            OnChange::Signal(signal) => Some(signal),
+            _ => None,
+        });
+        let stops = config.task.iter().map(|task| task.kill_signal);
+        self.heeded = stops.chain([Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT]).chain(reloads).collect();
     }
 
     pub fn runner(&self) -> Runner {
@@ -67,7 +78,7 @@ impl Children {
         let mut env: BTreeMap<_, _> = process::inherited_variables(&task.inherit).collect();
         env.extend(with_generation(vars, generation));
         env.extend(task.inherit.custom.iter().map(|(name, value)| (name.into(), value.into())));
-        self.processes().spawn_task(id, &task.argv, env.into_iter().collect());
+        self.processes().spawn_task(id, &task.argv, env.into_iter().collect(), self.heeded);
     }
 
     pub fn run(&mut self, job: JobId, command: Command, purpose: Purpose, vars: &Vars, generation: u64) {

@@ -94,6 +94,24 @@ fn the_task_starts_with_the_signals_limits_and_descriptors_that_it_would_have_ha
 }
 
 #[test]
+fn a_task_is_never_born_deaf_to_the_signals_that_reload_and_stop_it() {
+    let deafen = || {
+        let signals = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT]);
+        // SAFETY: this installs no handler.
+        signals.iter().try_for_each(|ignored| unsafe { signal(ignored, SigHandler::SigIgn) }.map(drop))?;
+        Ok(signals.thread_block()?)
+    };
+    let launch = folder().becalm(RUN_WITH_FILE).args(["--on-change", "HUP", "--kill-signal", "INT"]).recorder();
+    // SAFETY: `deafen` makes system calls only.
+    let mut becalm = launch.with(|command| unsafe { command.pre_exec(deafen) }).start();
+    becalm.until_starts(1);
+    becalm.set_value("b");
+    becalm.until("the reload", || becalm.record().count("HUP") == 1);
+    assert_eq!(becalm.stop(), 0);
+    assert_eq!(becalm.record().life, ["start", "HUP", "INT", "stop"]);
+}
+
+#[test]
 fn a_normal_start_and_stop_log_no_warning() {
     for stop in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT] {
         let mut becalm = folder().becalm(RUN).recorder().start();

@@ -7,7 +7,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, setsid};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -116,7 +116,7 @@ impl Processes {
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
 
         let mut children = self.children();
-        let (session, tether) = Tether::spawn(command)?;
+        let (session, tether) = Tether::spawn(command, SigSet::empty())?;
         let (waiter, exit) = oneshot::channel();
         children.commands.insert(session, waiter);
         Ok(Run { session, tether: Some(tether), exit, stdout, output })

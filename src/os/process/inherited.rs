@@ -53,18 +53,21 @@ pub fn raise_descriptor_limit() {
     }
 }
 
-/// Add this after the command's other steps before exec: it lets signals through.
-pub fn restore_in(command: &mut Command) {
+/// Add this after the command's other steps before exec: it lets signals through. Those in `heeded` are left neither
+/// ignored nor blocked.
+pub fn restore_in(command: &mut Command, heeded: SigSet) {
     let inherited = inherited();
     let restore = move || {
-        for &(signal, disposition) in &inherited.dispositions {
+        let heeded_ones = heeded.iter().map(|signal| (signal as c_int, libc::SIG_DFL));
+        for (signal, disposition) in inherited.dispositions.iter().copied().chain(heeded_ones) {
             // SAFETY: the disposition is `SIG_IGN` or `SIG_DFL`.
             unsafe { libc::signal(signal, disposition) };
         }
         if let Some((soft, hard)) = inherited.descriptor_limits {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, soft, hard);
         }
-        Ok(inherited.mask.thread_set_mask()?)
+        inherited.mask.thread_set_mask()?;
+        Ok(heeded.thread_unblock()?)
     };
     // SAFETY: `restore` makes system calls only, and neither allocates nor locks.
     unsafe { command.pre_exec(restore) };

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use nix::libc;
 use nix::sys::prctl::set_child_subreaper;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, SysconfVar, sysconf};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
@@ -72,8 +72,8 @@ impl Processes {
     }
 
     /// `env` is the task's whole environment.
-    pub fn spawn_task(&self, id: SpawnId, argv: &[OsString], env: Vec<(OsString, OsString)>) {
-        self.children().tasks.spawn(id, argv, env);
+    pub fn spawn_task(&self, id: SpawnId, argv: &[OsString], env: Vec<(OsString, OsString)>, heeded: SigSet) {
+        self.children().tasks.spawn(id, argv, env, heeded);
     }
 
     /// Does nothing once the leader has exited.

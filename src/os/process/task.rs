@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 
 use nix::libc::{self, c_int};
 use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, gettid};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -45,7 +45,7 @@ impl Tasks {
         Self { groups: Vec::new(), terminal, events }
     }
 
-    pub fn spawn(&mut self, id: SpawnId, argv: &[OsString], env: Vec<(OsString, OsString)>) {
+    pub fn spawn(&mut self, id: SpawnId, argv: &[OsString], env: Vec<(OsString, OsString)>, heeded: SigSet) {
         let program = Program::find(argv, env);
         let mut command = program.command();
         command.process_group(0);
@@ -57,7 +57,7 @@ impl Tasks {
         if let Some(terminal) = &mut self.terminal {
             terminal.lend_at_spawn(&mut command);
         }
-        let event = match Tether::spawn(command) {
+        let event = match Tether::spawn(command, heeded) {
             Ok((pid, tether)) => {
                 self.groups.push(Group { id, pid, leader: Leader::Running, sent: Vec::new(), _tether: tether });
                 TaskEvent::Spawned { pid: pid.as_raw().cast_unsigned() }

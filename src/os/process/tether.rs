@@ -11,6 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::libc::{self, c_int};
+use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 
 use crate::os::signals::with_all_blocked;
@@ -23,7 +24,8 @@ pub struct Tether(PipeReader, PipeWriter);
 
 impl Tether {
     /// Spawns a command that makes itself the leader of a group, with the signals and limits that becalm inherited.
-    pub fn spawn(mut command: Command) -> io::Result<(Pid, Self)> {
+    /// It ignores and blocks none of `heeded`.
+    pub fn spawn(mut command: Command, heeded: SigSet) -> io::Result<(Pid, Self)> {
         let tether = io::pipe().map(|(reader, writer)| Self(reader, writer))?;
         let ends = tether.ends();
         // The child shares the two open files, and arms them itself, so that there is no moment when it runs loose.
@@ -37,7 +39,7 @@ impl Tether {
         };
         // SAFETY: `arm` makes system calls only, and neither allocates nor locks.
         unsafe { command.pre_exec(arm) };
-        super::inherited::restore_in(&mut command);
+        super::inherited::restore_in(&mut command, heeded);
         // Until the child has its dispositions back, a signal would run becalm's handler there.
         let child = with_all_blocked(|| command.spawn())?;
         Ok((Pid::from_raw(child.id().cast_signed()), tether))

@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::{Pid, setsid};
 use tempfile::TempDir;
 
@@ -127,8 +127,16 @@ impl Folder {
         }
         let (stdout, stderr) = (self.aside("stdout"), self.aside("stderr"));
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
-        // SAFETY: `setsid` is async-signal-safe. It keeps the program off the terminal that the tests run in.
-        unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
+        // Keeps the program apart from how the tests were started: on a terminal, or in the background.
+        let detach = || {
+            for perhaps_ignored in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+                // SAFETY: this installs no handler.
+                unsafe { signal(perhaps_ignored, SigHandler::SigDfl) }?;
+            }
+            Ok(setsid().map(drop)?)
+        };
+        // SAFETY: `detach` makes system calls only.
+        unsafe { command.pre_exec(detach) };
         Launch { folder: self.clone(), command, task: Vec::new(), stdout, stderr }
     }
 
