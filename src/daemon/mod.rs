@@ -26,6 +26,7 @@ use self::render::Renderer;
 use self::state::Keeper;
 use crate::cli::{Loaded, Refusal};
 use crate::config::{Config, Delivery};
+use crate::engine::status::{Refused, Status};
 use crate::engine::{Effect, Engine, Event, Generation, Note, Setup, TemplateId, Time};
 use crate::model::{Query, SpawnId, TaskEvent, Update, WatchId};
 use crate::os::files::{self, Claim, Stamps};
@@ -95,6 +96,8 @@ struct Daemon {
     status: Option<(Server, History)>,
     reports: Reports,
     reloads: reload::Queue,
+    /// Why the last reload was refused.
+    reload_fault: Option<String>,
     ready: bool,
     claims: Vec<Claim>,
     pid_file: Option<PidFile>,
@@ -157,6 +160,7 @@ impl Daemon {
             status,
             reports,
             reloads: reload::Queue::default(),
+            reload_fault: None,
             ready: false,
             claims,
             pid_file,
@@ -236,10 +240,17 @@ impl Daemon {
             Report::Asked(Question::IsReady(reply)) => _ = reply.send(self.engine.is_ready()),
             Report::Asked(Question::Everything(reply)) => {
                 let history = self.status.as_ref().map(|(_, history)| history.clone()).unwrap_or_default();
-                let _ = reply.send((self.engine.status(self.now()), history));
+                let _ = reply.send((self.status(), history));
             }
             Report::Reloaded(result) => self.reloaded(result),
         }
+    }
+
+    fn status(&self) -> Status {
+        let faults = [("config", self.reload_fault.clone()), ("data", self.sources.data_fault())];
+        let refused =
+            faults.into_iter().filter_map(|(file, cause)| Some(Refused { file: file.to_owned(), cause: cause? }));
+        Status { refused: refused.collect(), ..self.engine.status(self.now()) }
     }
 
     fn carry_out(&mut self, effect: Effect) -> Result<(), Refusal> {

@@ -43,9 +43,10 @@ impl Daemon {
     }
 
     pub(super) fn reloaded(&mut self, result: Result<Box<Reload>, String>) {
-        match result.and_then(|reload| self.adopt(*reload)) {
-            Ok(()) => tracing::info!(topic = "config", "reloaded the config"),
-            Err(cause) => tracing::error!(topic = "config", "keeping the running config: {cause}"),
+        self.reload_fault = result.and_then(|reload| self.adopt(*reload)).err();
+        match &self.reload_fault {
+            None => tracing::info!(topic = "config", "reloaded the config"),
+            Some(cause) => tracing::error!(topic = "config", "keeping the running config: {cause}"),
         }
         if self.ready {
             service::notify(Phase::Ready);

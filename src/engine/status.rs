@@ -21,6 +21,15 @@ pub struct Status {
     pub task: Option<TaskStatus>,
     pub targets: Vec<TargetStatus>,
     pub queries: Vec<QueryStatus>,
+    /// Edits that were refused, so that the last good file is still in use. The engine never sees those.
+    pub refused: Vec<Refused>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refused {
+    /// `config` or `data`.
+    pub file: String,
+    pub cause: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +113,7 @@ impl Engine {
             task,
             targets: self.targets.iter().map(|target| self.target_status(target)).collect(),
             queries,
+            refused: Vec::new(),
         }
     }
 

@@ -57,6 +57,11 @@ impl Sources {
         self.vault.iter_mut().for_each(|source| source.unwatch(id));
     }
 
+    /// Why the data file as it now is can't be used.
+    pub fn data_fault(&self) -> Option<String> {
+        self.data.as_ref()?.fault()
+    }
+
     /// Replaces the sources whose settings have changed, or none if that fails. Returns the servers whose watches
     /// must be given again.
     pub fn reconfigure(&mut self, config: &Config, watched: &BTreeSet<Server>) -> Result<Vec<Server>, String> {

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::becalm::{Becalm, Folder};
@@ -113,6 +114,34 @@ fn readiness_and_metrics_follow_the_first_generation() {
             "{name} is not documented"
         );
     }
+}
+
+#[test]
+fn a_refused_reload_or_data_file_shows_until_it_is_mended() {
+    let (folder, port) = (Folder::new(), free_port().to_string());
+    folder.write("app.env.j2", ENV).write("data.json", "{}").write("c.hcl", "");
+    let becalm = start(&folder, &port, &["-c", "c.hcl", "--reload-signal", "HUP"]);
+    let http = Http::new(&format!("127.0.0.1:{port}"));
+    let until_refused = |file: &str, value: u8| {
+        let line = format!("becalm_edit_refused{{file=\"{file}\"}} {value}");
+        becalm.until(&line, || http.answers("/metrics", &line));
+    };
+    let status = || folder.becalm(["status", "--listen", &port]).finish().expect_status(0).stdout;
+    becalm.until_starts(1);
+
+    folder.replace("data.json", r#"{"secrets": {"kv/app": {"password": "hush" "#);
+    until_refused("data", 1);
+    until_refused("config", 0);
+    folder.replace("c.hcl", "consul { token = \"hush\"");
+    becalm.signal(Signal::SIGHUP);
+    until_refused("config", 1);
+    let shown = status();
+    assert!(shown.contains("data.json:1:") && shown.contains("c.hcl:1:") && !shown.contains("hush"), "{shown}");
+
+    folder.replace("data.json", "{}").replace("c.hcl", "");
+    becalm.signal(Signal::SIGHUP);
+    ["data", "config"].into_iter().for_each(|file| until_refused(file, 0));
+    assert!(!status().contains("refused"));
 }
 
 #[test]

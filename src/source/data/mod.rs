@@ -39,6 +39,8 @@ struct State {
     /// Each with what it was last sent.
     watches: BTreeMap<WatchId, (Query, Update)>,
     sink: Sink,
+    /// What is wrong with the file as it now is.
+    fault: Option<String>,
 }
 
 /// Finds the mistake in a data file, if it has one.
@@ -58,7 +60,12 @@ impl Data {
     pub fn new(config: &Config, sink: Sink) -> Result<Self, String> {
         let path = config.data.clone().ok_or("there is no data file; name one with --data")?;
         let bytes = read(&path)?;
-        let state = Arc::new(Mutex::new(State { store: load::load(&path, &bytes)?, watches: BTreeMap::new(), sink }));
+        let state = Arc::new(Mutex::new(State {
+            store: load::load(&path, &bytes)?,
+            watches: BTreeMap::new(),
+            sink,
+            fault: None,
+        }));
         let (file_sink, edits) = Sink::channel();
         let mut file = Files::new(config, file_sink)?;
         file.watch(WatchId(0), path.clone());
@@ -74,6 +81,10 @@ impl Data {
 
     pub fn unwatch(&mut self, id: WatchId) {
         lock(&self.state).watches.remove(&id);
+    }
+
+    pub fn fault(&self) -> Option<String> {
+        lock(&self.state).fault.clone()
     }
 }
 
@@ -96,7 +107,6 @@ async fn follow(
     mut edits: UnboundedReceiver<(WatchId, Update)>,
     state: Arc<Mutex<State>>,
 ) {
-    let mut reported = None;
     while let Some((_, edit)) = edits.recv().await {
         let outcome = match edit {
             Update::Answer(Answer::Text(bytes)) if bytes == good => Ok(()),
@@ -111,12 +121,12 @@ async fn follow(
             Update::Refused(cause) => Err(unreadable(&path, &cause)),
             _ => Err(missing(&path)),
         };
+        let reported = std::mem::replace(&mut lock(&state).fault, outcome.clone().err());
         match &outcome {
             Ok(()) if reported.is_some() => tracing::info!("the data file {} is good again", path.display()),
             Err(fault) if reported.as_ref() != Some(fault) => tracing::warn!("keeping the last good data: {fault}"),
             _ => {}
         }
-        reported = outcome.err();
     }
 }
 

@@ -36,6 +36,12 @@ pub fn page(status: &Status, counts: &Counts) -> String {
     let mut page = Page(Registry::with_prefix("becalm"));
     let flag = |on: bool| f64::from(u8::from(on));
     page.gauge("ready", "Every target has a generation, and the task is running", [(labels([]), flag(status.ready))]);
+    let refused = |file| (labels([("file", file)]), flag(status.refused.iter().any(|it| it.file == file)));
+    page.gauge(
+        "edit_refused",
+        "The last edit was refused, and an older one is in use",
+        ["config", "data"].map(refused),
+    );
 
     let targets = || status.targets.iter().map(|target| (labels([("target", &target.name)]), target));
     page.gauge("generation", "The live generation", targets().map(|(of, it)| (of, it.generation.unwrap_or(0) as f64)));

@@ -9,6 +9,10 @@ use crate::engine::status::{QueryStatus, Status, TargetStatus, TaskStatus};
 pub fn status(status: &Status) -> String {
     let mut lines =
         vec![format!("{}, up {}", if status.ready { "ready" } else { "not ready" }, time(status.uptime_seconds))];
+    for refused in &status.refused {
+        lines.push(format!("{}: an edit was refused, and the last good one is in use", refused.file));
+        lines.extend(labelled("error", &refused.cause));
+    }
     lines.extend(status.task.iter().flat_map(task));
     lines.extend(status.targets.iter().flat_map(target));
     lines.extend([String::new(), format!("{:<12} {:>7}  QUERY", "STATE", "AGE")]);
