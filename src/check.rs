@@ -14,9 +14,7 @@ use crate::template::{Error, Inputs, Inspection, Pass, STACK_SIZE, Template};
 
 /// The report for stdout, or every mistake.
 pub fn run(loaded: &Loaded) -> Result<String, Refusal> {
-    for warning in &loaded.warnings {
-        let _ = writeln!(io::stderr(), "becalm: warning: {warning}");
-    }
+    loaded.warnings.iter().for_each(|warning| warn(warning));
     let checked = thread::scope(|scope| {
         let checker = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || report(&loaded.config));
         checker.ok()?.join().ok()
@@ -35,6 +33,7 @@ fn report(config: &Config) -> Result<String, Refusal> {
     mistakes.extend(servers.into_iter().filter_map(|(server, connection)| check_address(server, connection).err()));
     for template in &config.templates {
         let inspection = inspect(template);
+        inspection.warnings.iter().for_each(|warning| warn(&format!("{}: {warning}", template.name())));
         mistakes.extend(inspection.mistakes.iter().map(ToString::to_string));
         let reads: BTreeSet<_> = inspection.reads.iter().filter(|it| !template.is_read_by(it)).map(describe).collect();
         let computed =
@@ -48,6 +47,10 @@ fn report(config: &Config) -> Result<String, Refusal> {
     } else {
         Err(Refusal { message: mistakes.join("\n"), status: config.process.mistake_status })
     }
+}
+
+fn warn(warning: &str) {
+    let _ = writeln!(io::stderr(), "becalm: warning: {warning}");
 }
 
 fn describe(query: &Query) -> String {

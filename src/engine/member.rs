@@ -248,6 +248,10 @@ impl Member {
         if (self.error.take().is_some() || !self.explained.is_empty()) && self.live.is_some() {
             out.info(Topic::Template, format!("{} renders again", self.spec.name()));
         }
+        let told: HashSet<_> = self.next().iter().flat_map(|made| &made.output.warnings).collect();
+        for warning in output.warnings.iter().filter(|warning| !told.contains(warning)) {
+            out.warn(Topic::Template, format!("{}: {warning}", self.spec.name()));
+        }
         self.stop_waiting();
         let leases = self.reads.iter().filter(|query| query.server() == Server::Vault).cloned().collect();
         self.newest = Some(Made { output, leases });

@@ -66,6 +66,7 @@ impl Outcome {
 #[derive(Debug, Default)]
 pub struct Inspection {
     pub mistakes: Vec<Error>,
+    pub warnings: Vec<String>,
     /// The queries whose arguments are all written out.
     pub reads: Vec<Query>,
     /// Lookups whose arguments are known only at run time: the function, and the line that calls it.
@@ -115,7 +116,7 @@ impl Template {
         if self.spec.env.is_some() && output.vars.is_none() {
             let env = envfile::from_text(&self.spec, output.bytes);
             let env = env.map_err(|error| error.in_template(&self.spec.name()))?;
-            output = Output { side_files: output.side_files, ..env };
+            output = Output { side_files: output.side_files, warnings: output.warnings, ..env };
         }
         Ok(output)
     }
@@ -156,9 +157,5 @@ fn compile(spec: &config::Template, text: &[u8]) -> Result<Program, Error> {
 
 fn hint_at_jinja(error: Error, text: &[u8]) -> Error {
     let has = |sign: &&[u8; 2]| text.windows(2).any(|pair| pair == *sign);
-    if [b"{%", b"(\"", b"('"].iter().any(has) {
-        error.with_detail("this is read as a Go template; for Jinja, name it .j2 or pass --syntax jinja")
-    } else {
-        error
-    }
+    if [b"{%", b"(\"", b"('"].iter().any(has) { error.with_detail(go::NOT_JINJA) } else { error }
 }

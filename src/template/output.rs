@@ -21,6 +21,8 @@ pub struct Output {
     pub side_files: Vec<SideFile>,
     /// The files of a destination that is a folder, by name. No name can lead out of the folder.
     pub items: Arc<BTreeMap<String, Bytes>>,
+    /// What looks wrong, but is no reason to fail. They quote no value.
+    pub warnings: Vec<String>,
 }
 
 /// A file that the template itself asks for. It is committed with the template's output.
@@ -42,7 +44,7 @@ impl Output {
 
     /// Whether the two are the same to whoever reads them.
     pub fn has_content_of(&self, other: &Self) -> bool {
-        let Self { bytes, vars, secret: _, side_files, items } = self;
+        let Self { bytes, vars, secret: _, side_files, items, warnings: _ } = self;
         (bytes, vars, side_files, items) == (&other.bytes, &other.vars, &other.side_files, &other.items)
     }
 

@@ -42,3 +42,18 @@ fn the_deepest_template_overflows_no_stack_of_the_program() {
     let run = folder.becalm(["render", "-t", "t"]).finish().expect_status(1);
     assert!(run.stderr.contains("more than 5,000 deep"), "{}", run.stderr);
 }
+
+#[test]
+fn jinja_under_a_go_name_gets_a_warning_and_only_once() {
+    let folder = Folder::new();
+    let warning = "t.conf: the Jinja tag on line 2 is copied out as text";
+    let becalm = folder.write("t.conf", "a\n{%- if x %}").becalm(["watch", "-t", "t.conf:out"]).start();
+    becalm.until_file("out", "a\n{%- if x %}");
+    folder.replace("t.conf", "b\n{% for x %}");
+    becalm.until_file("out", "b\n{% for x %}");
+    assert_eq!(becalm.stderr().matches(warning).count(), 1);
+
+    let check = |text| folder.write("t.conf", text).becalm(["check", "-t", "t.conf"]).finish().expect_status(0).stderr;
+    assert!(check("\n{% set x = 1 %}").contains(warning));
+    assert_eq!([check("{{/* meant */}}{% set x = 1 %}"), check("LogFormat %{%format}t")], ["", ""]);
+}

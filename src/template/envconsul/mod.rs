@@ -9,10 +9,10 @@ use crate::config::mapping::{Keys, Mapping, SERVICE_FIELDS, Service};
 use crate::model::{Answer, Query, Vars, consul};
 
 pub fn render(mapping: &Mapping, pass: &mut Pass) -> Result<Output, Error> {
-    let mut found = Vec::new();
+    let (mut found, mut warnings) = (Vec::new(), Vec::new());
     mapping.prefixes.iter().for_each(|keys| read_prefix(keys, pass, &mut found));
     mapping.services.iter().for_each(|service| read_service(service, pass, &mut found));
-    mapping.secrets.iter().for_each(|keys| read_secret(keys, pass, &mut found));
+    mapping.secrets.iter().for_each(|keys| read_secret(keys, pass, &mut found, &mut warnings));
 
     let mut vars = Vars::new();
     for (mut variable, value) in found {
@@ -32,7 +32,7 @@ pub fn render(mapping: &Mapping, pass: &mut Pass) -> Result<Output, Error> {
     }
     // Of the formats, only JSON carries every name.
     let text = envfile::write(&vars, EnvFormat::Json).map_err(|error| error.in_template(Mapping::NAME))?;
-    Ok(Output::env(if vars.is_empty() { String::new() } else { text }, vars))
+    Ok(Output { warnings, ..Output::env(if vars.is_empty() { String::new() } else { text }, vars) })
 }
 
 pub fn inspect(mapping: &Mapping) -> Inspection {
@@ -70,17 +70,20 @@ fn read_service(service: &Service, pass: &mut Pass, found: &mut Found) {
     }
 }
 
-fn read_secret(keys: &Keys, pass: &mut Pass, found: &mut Found) {
+fn read_secret(keys: &Keys, pass: &mut Pass, found: &mut Found, warnings: &mut Vec<String>) {
     let Some(Answer::Secret(secret)) = pass.require(keys.query.clone()) else { return };
     for (field, value) in secret.fields().iter().filter(|(field, _)| !field.trim().is_empty()) {
-        let Some(value) = value.as_str() else { continue };
         let selected = || keys.selected.iter().filter(|(name, _)| name == field);
         let mut names: Vec<String> =
             selected().filter_map(|(_, format)| Some(format.as_ref()?.apply(field, ""))).collect();
         if names.is_empty() && (keys.selected.is_empty() || selected().next().is_some()) {
             names.push(field.clone());
         }
-        found.extend(names.iter().map(|name| (full_name(keys, name), Some(value.to_owned()))));
+        match value.as_str() {
+            Some(value) => found.extend(names.iter().map(|name| (full_name(keys, name), Some(value.to_owned())))),
+            None if names.is_empty() || value.is_null() => {}
+            None => warnings.push(format!("{}: the field {field:?} is not text, so it gives no variable", keys.query)),
+        }
     }
 }
 

@@ -74,6 +74,18 @@ fn a_secret_gives_its_text_fields_under_its_path() {
 }
 
 #[test]
+fn a_wanted_field_that_is_not_text_gets_a_warning_by_name() {
+    let answers = [secret("s", json!({"pw": "s", "pin": 4711, "none": null}))];
+    let warnings =
+        |blocks| if let Outcome::Ready(output) = outcome(blocks, &answers) { output.warnings } else { panic!() };
+    assert_eq!(
+        warnings(r#"secret { path = "s" }"#),
+        [r#"secret s: the field "pin" is not text, so it gives no variable"#]
+    );
+    assert!(warnings(r#"secret { path = "s" key { name = "pw" } }"#).is_empty());
+}
+
+#[test]
 fn key_blocks_select_and_rename_unless_the_secret_has_a_format() {
     let answers = [secret("s", json!({"a": "1", "b": "2", "c": "3"}))];
     let selection = r#"key { name = "a" } key { name = "b" format = "x_{{ key }}" } key { name = "b" format = "y" }"#;

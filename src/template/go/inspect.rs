@@ -50,7 +50,7 @@ pub fn inspect(program: &Program) -> Inspection {
     let mut reads = pass.finish(Ok(Output::default())).reads;
     let mut seen = foldhash::HashSet::default();
     reads.retain(|query| seen.insert(query.clone()));
-    Inspection { mistakes, reads, computed: computed.collect() }
+    Inspection { mistakes, warnings: program.warnings.clone(), reads, computed: computed.collect() }
 }
 
 /// A call's arguments, if all that make its query are written out.

@@ -33,10 +33,13 @@ use super::{Error, Inspection, Output, Pass};
 use crate::config::{self, GoOptions};
 use crate::model::text;
 
+pub const NOT_JINJA: &str = "this is read as a Go template; for Jinja, name it .j2 or pass --syntax jinja";
+
 pub struct Program {
     source: Source,
     options: GoOptions,
     tree: syntax::Tree,
+    warnings: Vec<String>,
     regexes: Regexes,
     memo: Memo,
     minted: Minted,
@@ -53,6 +56,7 @@ impl Program {
             source,
             options: spec.go.clone(),
             tree,
+            warnings: warn_of_jinja(text, &spec.go).into_iter().collect(),
             regexes: Regexes::default(),
             memo: Memo::default(),
             minted: Minted::default(),
@@ -85,7 +89,7 @@ impl Program {
         self.last_size = out.len();
         // The output is kept for long, so it should not hold the room that it grew in.
         out.shrink_to(out.len() + out.len() / 16);
-        Ok(Output { side_files, ..Output::text(out) })
+        Ok(Output { side_files, warnings: self.warnings.clone(), ..Output::text(out) })
     }
 
     fn log(&self, debug_text: &[u8], secret: bool) {
@@ -95,6 +99,18 @@ impl Program {
         }
         String::from_utf8_lossy(debug_text).lines().for_each(|line| tracing::info!("{name}: {line}"));
     }
+}
+
+/// Jinja that prints no value is a valid Go template, which copies itself out. One Go action shows that this is meant.
+fn warn_of_jinja(text: &[u8], options: &GoOptions) -> Option<String> {
+    const TAGS: [&str; 8] = ["if", "for", "set", "include", "extends", "import", "from", "macro"];
+    let opening = options.left_delimiter.as_deref().unwrap_or("{{");
+    let text = str::from_utf8(text).ok().filter(|text| !text.contains(opening))?;
+    let (at, _) = text.match_indices("{%").find(|(at, _)| {
+        let inside = text[at + 2..].trim_start_matches(['-', '+']).trim_start();
+        TAGS.iter().any(|tag| inside.strip_prefix(tag).is_some_and(|rest| rest.starts_with(char::is_whitespace)))
+    })?;
+    Some(format!("the Jinja tag on line {} is copied out as text: {NOT_JINJA}", text::position(text, at).0))
 }
 
 /// A template's text, kept to show where a fault is.
