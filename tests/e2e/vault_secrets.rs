@@ -181,3 +181,19 @@ fn every_request_names_the_namespace_and_no_passing_fault_is_taken_for_an_answer
     assert_eq!(done.expect_status(0).stdout, "a");
     assert!(requests.try_iter().all(|request| request.contains("x-vault-namespace: team\r\n")));
 }
+
+#[test]
+fn asking_kv_v1_for_a_version_gets_one_warning() {
+    let Some(vault) = Vault::start() else { return };
+    vault.store("app", json!({"password": "kept"}));
+    vault.write("plain/app", json!({"password": "one"}));
+    let folder = Folder::new();
+    folder
+        .write("t.j2", "{{ secret('plain/app', version=1).password }} {{ secret('secret/app', version=1).password }}");
+    let becalm = vault.app(&folder, ["watch", "-t", "t.j2:out"]).args(QUICK).start();
+    becalm.until_file("out", "one kept");
+    vault.write("plain/app", json!({"password": "two"}));
+    becalm.until_file("out", "two kept");
+    let log = becalm.stderr();
+    assert!(log.matches("WARN").count() == 1 && log.contains("plain/app: KV v1 keeps no versions"), "{log}");
+}

@@ -1,5 +1,6 @@
 //! Reads, writes and lists, on whichever engine holds the path.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ const MAKING_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct Fetcher {
     mounts: Mutex<Vec<Mount>>,
+    /// The paths that have been warned of for having no versions.
+    unversioned: Mutex<BTreeSet<String>>,
 }
 
 impl Fetcher {
@@ -37,6 +40,12 @@ impl Fetcher {
             Some(mount) => Some(mount),
             None => self.detect(api, path, token).await?,
         };
+        let is_pinned =
+            matches!(query, Query::Read { params, .. } if params.get("version").is_some_and(|it| it != "0"));
+        let is_plain = mount.as_ref().is_some_and(|mount| mount.engine == Engine::Plain);
+        if is_pinned && is_plain && lock(&self.unversioned).insert(path.clone()) {
+            tracing::warn!(topic = "source", "secret {path}: KV v1 keeps no versions, so the latest is read");
+        }
         let attempt = Attempt::make(api, query, path, mount, token).await?;
         // An engine that was upgraded or replaced has its secrets at other paths, under other policies.
         if known.is_some() && matches!(attempt.response.status, 403 | 404) {
