@@ -75,6 +75,7 @@ impl Fleet {
         }
         let holder = self.until_stuck(1)[0];
         self.replicas[holder].until_logged("keeps its restart slot");
+        self.replicas[(holder + 1) % REPLICAS].until_logged(&format!(" pid {}\"", self.replicas[holder].pid()));
         assert_eq!(self.down(None), (vec![holder], 1));
         self.replicas.remove(holder).kill();
         self.folder.set_value("2");

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use crate::config::{Config, LockPlace, RestartLock};
@@ -11,6 +13,7 @@ use crate::source::{Fault, nomad};
 
 /// The least that either server allows. Both wait up to twice this before they free a dead holder's slot.
 const TIME_TO_LIVE: &str = "10s";
+const MAX_NAMED: usize = 5;
 
 pub struct Board {
     client: Client,
@@ -50,6 +53,23 @@ impl Board {
             LockPlace::Consul { prefix } => self.take_key(prefix, &holder).await,
             LockPlace::Nomad { .. } => self.take_variable(&holder).await,
         }
+    }
+
+    /// Those who hold the first slots, as they name themselves.
+    pub(super) async fn holders(&self) -> Result<Vec<String>, Fault> {
+        let mut holders = Vec::new();
+        for slot in 1..=self.lock.slots.min(MAX_NAMED) {
+            let is_key = matches!(self.lock.place, LockPlace::Consul { .. });
+            let request = Request::get(if is_key { "/v1/kv" } else { "/v1/var" }).path(&self.path(slot));
+            let Some(response) = self.send(request).await? else { continue };
+            let body: Value = response.json()?;
+            let items = match body[0]["Value"].as_str().and_then(|value| STANDARD.decode(value).ok()) {
+                Some(value) => serde_json::from_slice(&value).unwrap_or_default(),
+                None => body["Items"].clone(),
+            };
+            holders.extend(items["holder"].as_str().map(|name| format!("{name:.100}")));
+        }
+        Ok(holders)
     }
 
     /// Returns whether the slot is still held.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
 use self::board::{Board, Ticket};
 use super::Fault;
@@ -15,6 +16,8 @@ use crate::config::Config;
 /// Waiting replicas ask at random times, so that none is always second.
 const ASK_EVERY_MILLIS: std::ops::Range<u64> = 250..750;
 const RENEW_EVERY: Duration = Duration::from_secs(3);
+/// A replica that waits looks this often at who holds the slots.
+const LOOK_EVERY: Duration = Duration::from_secs(5);
 
 type Granted = Box<dyn FnOnce() + Send>;
 /// `None` gives the slot back.
@@ -82,6 +85,7 @@ async fn hold(
     wishes: &mut mpsc::UnboundedReceiver<Wish>,
 ) -> Option<Wish> {
     let (mut granted, mut held, mut last_fault) = (Some(granted), None::<(Arc<Board>, Ticket)>, None);
+    let mut lookout = Lookout { next: Instant::now() + LOOK_EVERY, holders: Vec::new() };
     loop {
         let board = held.as_ref().map(|(board, _)| Arc::clone(board)).or_else(|| current.borrow().clone());
         if let Some(board) = board {
@@ -89,6 +93,9 @@ async fn hold(
             if let Some(cause) = fault.as_ref().filter(|_| fault != last_fault).map(Fault::cause) {
                 let meanwhile = if granted.is_some() { "; the task stays as it is until that works" } else { "" };
                 tracing::warn!(topic = "slot", "cannot use the restart slots in {board}: {cause}{meanwhile}");
+            }
+            if held.is_none() && fault.is_none() {
+                lookout.look(&board).await;
             }
             last_fault = fault;
         }
@@ -101,6 +108,27 @@ async fn hold(
             tracing::warn!(topic = "slot", "cannot give back the restart slot, which will expire: {}", fault.cause());
         }
         return next;
+    }
+}
+
+/// Says who is holding things up.
+struct Lookout {
+    next: Instant,
+    holders: Vec<String>,
+}
+
+impl Lookout {
+    async fn look(&mut self, board: &Board) {
+        if Instant::now() < self.next {
+            return;
+        }
+        let holders = board.holders().await.unwrap_or_default();
+        self.next = Instant::now() + LOOK_EVERY;
+        if !holders.is_empty() && holders != self.holders {
+            let names: Vec<_> = holders.iter().map(|name| format!("{name:?}")).collect();
+            tracing::info!(topic = "slot", "the restart slots in {board} are held by {}", names.join(", "));
+            self.holders = holders;
+        }
     }
 }
 
