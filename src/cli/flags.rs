@@ -43,6 +43,21 @@ impl Flag {
         let value = text.map_or(Value::Bool(!self.is_negative()), |text| Value::Text(text.to_owned()));
         Entry::nested(key, value, self.origin())
     }
+
+    /// For a shell to complete.
+    pub fn usual_values(&self) -> &'static [&'static str] {
+        match self.name {
+            "syntax" => &["jinja", "go"],
+            "env-format" => &["dotenv", "sh", "systemd", "docker", "json"],
+            "on-change" => &["restart", "none", "SIGHUP", "SIGUSR1", "SIGUSR2"],
+            "restart" => &["never", "on-failure", "always"],
+            "log-level" => &["trace", "debug", "info", "warn", "error"],
+            "log-format" => &["text", "json"],
+            "kill-signal" | "stop-signal" => &["SIGTERM", "SIGINT", "SIGQUIT"],
+            "reload-signal" => &["SIGHUP", "SIGUSR1", "SIGUSR2"],
+            _ => &[],
+        }
+    }
 }
 
 pub fn all() -> impl Iterator<Item = &'static Flag> {

@@ -349,7 +349,7 @@ fn help_completions_and_the_man_page_have_the_flags() {
         assert!(printed(&format!("becalm completions {shell}")).contains("restart-lock"));
     }
     let page = printed("becalm man").replace("\\-", "-");
-    assert!(flags::all().all(|flag| page.contains(&format!("--{}", flag.name))));
+    assert!(flags::all().all(|flag| page.contains(&format!("--{}", flag.name))) && page.contains("--json"));
     assert_eq!(printed("becalm --version"), format!("becalm {}\n", env!("CARGO_PKG_VERSION")));
 }
 

@@ -60,8 +60,9 @@ fn a_command_does_not_inherit_a_login_credential() {
 fn bash_completes_a_flag_from_the_printed_script() {
     let folder = Folder::new();
     folder.write("script", folder.becalm(["completions", "bash"]).finish().expect_status(0).stdout);
-    let line =
-        "source ./script; COMP_WORDS=(becalm watch --sett); COMP_CWORD=2; _becalm becalm --sett watch; echo $COMPREPLY";
+    let line = "source ./script
+        COMP_WORDS=(becalm watch --sett); COMP_CWORD=2; _becalm becalm --sett watch; echo $COMPREPLY
+        COMP_WORDS=(becalm run --restart on); COMP_CWORD=3; _becalm becalm on --restart; echo $COMPREPLY";
     let output = Command::new("bash").args(["-c", line]).current_dir(folder.path("")).output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&output.stdout), "--settle\n");
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "--settle\non-failure\n");
 }

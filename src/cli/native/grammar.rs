@@ -1,8 +1,8 @@
 //! The subcommands and their help.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
-use clap::builder::{NonEmptyStringValueParser, ValueHint};
+use clap::builder::{NonEmptyStringValueParser, PossibleValue, TypedValueParser, ValueHint};
 use clap::{Arg, ArgAction, Command, value_parser};
 use clap_complete::Shell;
 
@@ -29,7 +29,7 @@ pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
         .long("listen")
         .value_name("ADDR")
         .help("What the running becalm was given as --listen [env: BECALM_LISTEN]");
-    let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
+    let json = json();
     let generation = Arg::new("generation").value_name("GENERATION").value_parser(value_parser!(u64));
     let shell = Arg::new("shell").value_name("SHELL").required(true).ignore_case(true);
     let older = |mode: Mode| Command::new(mode.name()).disable_help_flag(true);
@@ -57,6 +57,10 @@ pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
                 .arg(shell.value_parser(value_parser!(Shell))),
             Command::new("man").about("Print the man page"),
         ])
+}
+
+fn json() -> Arg {
+    Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON")
 }
 
 fn subcommand(mode: Mode, wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
@@ -113,12 +117,30 @@ fn arg(flag: &Flag) -> Arg {
         .value_name(flag.value)
         .value_hint(hint)
         .allow_negative_numbers(true)
-        .value_parser(NonEmptyStringValueParser::new())
+        .hide_possible_values(true)
+        .value_parser(Offering(flag.usual_values()))
+}
+
+/// Gives a shell some words to complete, but takes any text: values are judged later, with those of config files.
+#[derive(Clone)]
+struct Offering(&'static [&'static str]);
+
+impl TypedValueParser for Offering {
+    type Value = String;
+
+    fn parse_ref(&self, command: &Command, arg: Option<&Arg>, value: &OsStr) -> Result<String, clap::Error> {
+        NonEmptyStringValueParser::new().parse_ref(command, arg, value)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        if self.0.is_empty() { None } else { Some(Box::new(self.0.iter().map(PossibleValue::new))) }
+    }
 }
 
 /// One page for all subcommands: `check` has nearly every flag, so each is listed once, under its group.
 pub fn man_page() -> std::io::Result<Vec<u8>> {
     let args = GROUPS.iter().flat_map(|group| group.flags.iter().map(|flag| arg(flag).help_heading(group.heading)));
+    let args = args.chain([json().help_heading("status and why")]);
     let whole = command();
     let list = whole.get_subcommands().map(|sub| {
         format!("becalm {}: {}", sub.get_name(), sub.get_about().map(ToString::to_string).unwrap_or_default())
