@@ -28,6 +28,7 @@ mod jinja;
 mod main_job;
 mod nomad;
 mod nomad_acl;
+mod nomad_cluster;
 mod nomad_jobs;
 mod offline;
 mod proxy_faults;

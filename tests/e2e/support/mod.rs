@@ -6,6 +6,7 @@ pub mod becalm_terminal;
 pub mod consul;
 pub mod engine;
 pub mod nomad;
+pub mod nomad_cluster;
 mod nomad_job;
 pub mod postgres;
 pub mod proxy;

@@ -44,13 +44,14 @@ pub struct Agent {
     pub daemon: Daemon,
     command: Command,
     folder: TempDir,
-    http_port: u16,
-    rpc_port: u16,
+    pub(super) http_port: u16,
+    pub(super) rpc_port: u16,
+    pub(super) serf_port: u16,
 }
 
 impl Agent {
     /// `settings` come after those that keep an agent from looking for anything but its own files and ports.
-    fn start(flags: &[&str], settings: &str, consul: Option<&str>) -> Option<Self> {
+    pub(super) fn start(flags: &[&str], settings: &str, consul: Option<&str>) -> Option<Self> {
         let mut command = Command::new(servers::program("nomad")?);
         let folder = tempfile::Builder::new().prefix("nomad-").tempdir().unwrap();
         let [http_port, rpc_port, serf_port] = [(); 3].map(|()| free_port());
@@ -81,7 +82,12 @@ impl Agent {
         write_certificates(&folder);
         command.args(["agent", "-log-level", "warn", "-config", "1.hcl", "-config", "2.hcl"]).args(flags);
         command.arg("-data-dir").arg(folder.path().join("data")).current_dir(folder.path());
-        Some(Self { daemon: Daemon::start(&mut command), command, folder, http_port, rpc_port })
+        Some(Self { daemon: Daemon::start(&mut command), command, folder, http_port, rpc_port, serf_port })
+    }
+
+    /// After a kill, starts it again on the same ports and data.
+    pub fn respawn(&mut self) {
+        self.daemon = Daemon::start(&mut self.command);
     }
 
     /// A file in its folder, such as `ca.pem`.
@@ -142,14 +148,17 @@ impl Nomad {
             }"#;
         }
         let flags: &[_] = if options.server_only { &["-server", "-bootstrap-expect", "1"] } else { &["-dev"] };
-        let agent = Agent::start(flags, &settings, options.consul.as_deref())?;
+        Some(Self::through(Agent::start(flags, &settings, options.consul.as_deref())?, options))
+    }
+
+    pub(super) fn through(agent: Agent, options: Options) -> Self {
         let address = format!("127.0.0.1:{}", agent.http_port);
         let http = Http::new(&address);
         let http = if options.acl { http.header("X-Nomad-Token", ROOT_TOKEN) } else { http };
         let url = format!("{}://{address}", if options.tls { "https" } else { "http" });
         let mut nomad = Self { agent, http, url, options };
         nomad.until_ready();
-        Some(nomad)
+        nomad
     }
 
     fn until_ready(&mut self) {
@@ -171,7 +180,7 @@ impl Nomad {
     pub fn restart_empty(&mut self) {
         self.agent.daemon.kill();
         fs::remove_dir_all(self.agent.path("data")).unwrap();
-        self.agent.daemon = Daemon::start(&mut self.agent.command);
+        self.agent.respawn();
         self.until_ready();
     }
 
