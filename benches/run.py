@@ -11,8 +11,9 @@ import rig
 import scenarios
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-PARTS = ["sizes", "churn", "stock", "small"]
+PARTS = ["sizes", "jinja", "churn", "stock", "small"]
 AT_ONCE = ["--no-damping", "--settle", "0"]
+UNLIMITED = [*AT_ONCE, "--max-connections", "100000"]
 MEMORY = "peak memory, MiB"
 
 
@@ -27,6 +28,13 @@ def compare_sizes(ours: rig.Command, theirs: rig.Command, sizes: list[int], plot
         print(report.table(f"{size:,} services", runs["becalm"][size], runs["engine"][size]), flush=True)
     if plot is not None:
         plot.write_text(report.plot(runs))
+
+
+def compare_jinja(ours: rig.Command, theirs: rig.Command) -> None:
+    engine = scenarios.changes(theirs, 1000)
+    engine[MEMORY] -= scenarios.idle_mib(theirs)
+    becalm = scenarios.changes(ours, 1000, scenarios.BACKENDS_IN_JINJA)
+    print(report.table("1,000 services, becalm's template in Jinja", becalm, engine), flush=True)
 
 
 def main() -> None:
@@ -44,9 +52,11 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     with rig.vault() as vault:
-        ours, theirs = rig.becalm(binary, *AT_ONCE, "--max-connections", "100000"), rig.engine(vault)
+        ours, theirs = rig.becalm(binary, *UNLIMITED), rig.engine(vault)
         if "sizes" in options.only:
             compare_sizes(ours, theirs, options.sizes, options.plot)
+        if "jinja" in options.only:
+            compare_jinja(rig.becalm(binary, *UNLIMITED, "--syntax", "jinja"), theirs)
         if "churn" in options.only:
             print(
                 report.table(

@@ -20,6 +20,10 @@ BACKENDS = """\
 {{ range services }}backend {{ .Name }}
 {{ range service .Name }}  server {{ .ID }} {{ .Address }}:{{ .Port }} check
 {{ end }}{{ end }}"""
+BACKENDS_IN_JINJA = """\
+{% for s in services() %}backend {{ s.name }}
+{% for i in service(s.name) %}  server {{ i.id }} {{ i.address }}:{{ i.port }} check
+{% endfor %}{% endfor %}"""
 KEYS = 5000
 EACH_KEY = f'{{{{ range $n := loop {KEYS} }}}}{{{{ $n }}}}={{{{ key (printf "app/k%d" $n) }}}}\n{{{{ end }}}}'
 
@@ -50,10 +54,12 @@ def cpu(figures: Figures, name: str, subject: rig.Subject, consul: rig.Consul, p
 
 
 @contextmanager
-def fleet(command: rig.Command, services: int, *, capped: bool) -> Iterator[tuple[rig.Subject, rig.Consul, Figures]]:
+def fleet(
+    command: rig.Command, services: int, *, capped: bool, template: str = BACKENDS
+) -> Iterator[tuple[rig.Subject, rig.Consul, Figures]]:
     with rig.consul(capped=capped) as consul:
         consul.fill(services)
-        with rig.subject(command, BACKENDS, consul) as subject:
+        with rig.subject(command, template, consul) as subject:
             complete = subject.until(partial(lists, services * rig.INSTANCES_PER_SERVICE))
             figures = {"first file, ms": (complete - subject.began) * 1000}
             time.sleep(2 + services / 2000)
@@ -76,9 +82,9 @@ def idle_mib(command: rig.Command) -> float:
         return subject.process.peak_mib()
 
 
-def changes(command: rig.Command, services: int) -> Figures:
+def changes(command: rig.Command, services: int, template: str = BACKENDS) -> Figures:
     with (
-        fleet(command, services, capped=False) as (subject, consul, figures),
+        fleet(command, services, capped=False, template=template) as (subject, consul, figures),
         cpu(figures, "CPU per change, ms", subject, consul, per=20),
     ):
         figures["change to file, median ms"] = statistics.median(failures(subject, consul, services))
