@@ -17,6 +17,7 @@ use base64::Engine;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::becalm::until;
 use super::servers::{self, Daemon, Http, free_port};
 
 /// May do anything, when ACLs are on.
@@ -185,15 +186,15 @@ impl Consul {
 
     /// The secret of a new token with these ACL rules.
     pub fn create_token(&self, rules: &str) -> String {
-        let policy =
-            self.http.put("/v1/acl/policy", &json!({"Name": format!("p{}", fastrand::u64(..)), "Rules": rules}));
-        let token = self.http.put("/v1/acl/token", &json!({"Policies": [{"ID": policy["ID"]}]}));
+        let policy = json!({"Name": format!("p{}", fastrand::u64(..)), "Rules": rules});
+        let policy = acl(&self.http, "PUT", "policy", &policy.to_string());
+        let token = acl(&self.http, "PUT", "token", &json!({"Policies": [{"ID": policy["ID"]}]}).to_string());
         token["SecretID"].as_str().unwrap().to_owned()
     }
 
     pub fn revoke_token(&self, secret: &str) {
-        let token = Http::new(&self.address).header("X-Consul-Token", secret).get("/v1/acl/token/self");
-        self.http.delete(&format!("/v1/acl/token/{}", token["AccessorID"].as_str().unwrap()));
+        let token = acl(&Http::new(&self.address).header("X-Consul-Token", secret), "GET", "token/self", "");
+        acl(&self.http, "DELETE", &format!("token/{}", token["AccessorID"].as_str().unwrap()), "");
     }
 
     pub fn snapshot(&self) -> Vec<u8> {
@@ -204,6 +205,20 @@ impl Consul {
     pub fn restore(&self, snapshot: &[u8]) {
         self.http.bytes("PUT", "/v1/snapshot", snapshot);
     }
+}
+
+/// A call of the ACL API that must succeed. A server that has just started refuses these until it leaves "legacy mode",
+/// which can be after it serves everything else.
+#[track_caller]
+fn acl(http: &Http, method: &str, path: &str, body: &str) -> Value {
+    let (mut status, mut answer) = (0, String::new());
+    until("Consul's ACLs to leave legacy mode", || {
+        let reply = http.send(method, &format!("/v1/acl/{path}"), body.as_bytes()).unwrap();
+        (status, answer) = (reply.0, String::from_utf8_lossy(&reply.1).into_owned());
+        !answer.contains("legacy mode")
+    });
+    assert_eq!(status, 200, "{method} {path}: {answer}");
+    serde_json::from_str(&answer).unwrap()
 }
 
 /// From 1.14 a development server also listens on a fixed port for gRPC over TLS. Earlier ones refuse the setting.
