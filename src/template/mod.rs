@@ -27,7 +27,10 @@ pub const STACK_SIZE: usize = 64 << 20;
 /// A template, compiled again only when its text changes.
 pub struct Template {
     spec: config::Template,
-    compiled: Option<(Bytes, Result<Program, Error>)>,
+    /// It outlives a broken edit, so that undoing one loses nothing that the program remembers.
+    compiled: Option<(Bytes, Program)>,
+    /// The latest text, if that does not compile.
+    broken: Option<(Bytes, Error)>,
 }
 
 enum Program {
@@ -75,7 +78,7 @@ pub struct Inspection {
 
 impl Template {
     pub fn new(spec: config::Template) -> Self {
-        Self { spec, compiled: None }
+        Self { spec, compiled: None, broken: None }
     }
 
     pub fn render(&mut self, inputs: &Inputs) -> Rendered {
@@ -131,15 +134,26 @@ impl Template {
             Source::Mapping(_) => Bytes::new(),
         };
         // A save that failed half-way looks just like this.
-        if text.is_empty() && self.compiled.as_ref().is_some_and(|(before, _)| !before.is_empty()) {
+        if text.is_empty()
+            && (self.broken.is_some() || self.compiled.as_ref().is_some_and(|(before, _)| !before.is_empty()))
+        {
             return Err(Error::mistake(
                 self.spec.name(),
                 "the template is now empty; if that is meant, put a comment in it",
             ));
         }
-        self.compiled.take_if(|(compiled_from, _)| *compiled_from != text);
-        let (_, program) = self.compiled.get_or_insert_with(|| (text.clone(), compile(&self.spec, &text)));
-        program.as_mut().map_err(|error| error.clone())
+        self.broken.take_if(|(before, _)| *before != text);
+        if let Some((_, error)) = &self.broken {
+            return Err(error.clone());
+        }
+        let current = match self.compiled.take_if(|(before, _)| *before == text) {
+            Some(current) => current,
+            None => match compile(&self.spec, &text) {
+                Ok(program) => (text, program),
+                Err(error) => return Err(self.broken.insert((text, error)).1.clone()),
+            },
+        };
+        Ok(&mut self.compiled.insert(current).1)
     }
 }
 

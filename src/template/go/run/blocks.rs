@@ -82,7 +82,7 @@ impl Context<'_> {
     fn call(&mut self, at: usize, index: usize, arg: Option<&Pipeline>, dot: &Value) -> Result<()> {
         self.tree.definitions[index].check(at)?;
         let dot = arg.map_or(Ok(Value::Nil), |arg| self.pipeline(arg, dot))?;
-        self.call_template(index, dot).map_err(|fault| fault.at(at))
+        self.within(at, Value::Nil, |this| this.call_template(index, dot)).map_err(|fault| fault.at(at))
     }
 
     fn choice(&mut self, arms: &[Arm], otherwise: &[Node], dot: &Value) -> Result<Flow> {
@@ -190,8 +190,9 @@ impl Context<'_> {
     /// Runs a loop's body for one item. False if the loop should end.
     #[inline]
     fn turn(&mut self, turns: &mut Turns, key: Option<Value>, item: &Value) -> Result<bool> {
+        let which = key.as_ref().unwrap_or(item).clone();
         self.begin_turn(turns, key, item);
-        let flow = self.block(&turns.range.nodes, item)?;
+        let flow = self.within(turns.range.over.at, which, |this| this.block(&turns.range.nodes, item))?;
         // Later turns still run, so that one pass finds all their queries, but nothing that they set is believed.
         turns.unsure |= flow == Flow::Unsure;
         if turns.unsure {

@@ -98,6 +98,7 @@ impl Context<'_> {
                 return this.skip_call(function).map(|()| Value::Unknown);
             }
             let work = if function.special == Trait::Cheap { 0 } else { values.iter().map(weight).sum() };
+            this.trail.call = at;
             let result = (function.run)(this, Args::new(values)).and_then(|value| this.spend(work).map(|()| value));
             result.map(|value| this.believed(value)).map_err(|fault| fault.in_call(function.name, at))
         })

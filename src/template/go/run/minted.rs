@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 /// Renders that wait or fail forget nothing, until there are this many different calls.
 const MAX_CALLS: usize = 10_000;
 
-/// Stands for a function and its arguments.
+/// Stands for a call: where it is made, and its arguments.
 pub type Call = [u8; 32];
 
 /// In PEM. Either may be empty.
@@ -20,7 +20,7 @@ pub struct Pair {
 #[derive(Default)]
 pub struct Minted(BTreeMap<Call, Repeats>);
 
-/// What each repeat of one call gives, and how many this render has made so far.
+/// What each repeat of one call gives, as in a loop over equal items, and how many this render has made so far.
 #[derive(Default)]
 struct Repeats {
     pairs: Vec<Pair>,

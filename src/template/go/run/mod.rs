@@ -5,6 +5,7 @@ mod commands;
 mod doubt;
 mod memo;
 pub mod minted;
+mod trail;
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -22,6 +23,7 @@ use crate::template::{Pass, SideFile, Wait};
 pub use commands::check_shape;
 pub use memo::Memo;
 pub use minted::Minted;
+use trail::Trail;
 
 /// Up to this many lookups, recording the repeats costs less than finding them.
 const LOOKUPS_RECORDED_BLINDLY: usize = 20_000;
@@ -35,6 +37,7 @@ pub struct Context<'a> {
     pub regexes: &'a mut Regexes,
     pub memo: Memo,
     pub minted: Minted,
+    pub trail: Trail,
     pub scratch: Rc<Scratch>,
     pub side_files: Vec<SideFile>,
     pub out: Vec<u8>,
@@ -69,6 +72,7 @@ impl<'a> Context<'a> {
             regexes,
             memo: Memo::default(),
             minted: Minted::default(),
+            trail: Trail::default(),
             scratch: Rc::default(),
             side_files: Vec::new(),
             out: Vec::new(),
@@ -101,7 +105,8 @@ impl<'a> Context<'a> {
         let index = index.ok_or_else(|| Fault::new("no such template").detail(format_args!("{name:?}")))?;
         let (outer, gaps) = (mem::take(&mut self.out), self.gaps);
         self.set_aside += outer.len();
-        let result = self.nested(|this| this.call_template(index, dot));
+        let result =
+            self.within(self.trail.call, Value::Nil, |this| this.nested(|this| this.call_template(index, dot)));
         self.set_aside -= outer.len();
         let printed = mem::replace(&mut self.out, outer);
         result.map(|()| if self.gaps == gaps { printed.into() } else { Value::Unknown })

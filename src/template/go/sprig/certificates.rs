@@ -61,7 +61,7 @@ fn private_key(context: &mut Context, args: Args) -> Result<Value> {
     let Some(kind) = Kind::named(name) else { return Ok([b"Unknown type ", &**name].concat().into()) };
     context.spend(steps(Some(kind)))?;
     let make = || Ok(Pair { certificate: String::new(), key: generate(kind)?, stale_at: None });
-    Ok(mint(context, call(&[name]), make)?.key.into())
+    Ok(mint(context, &[name], make)?.key.into())
 }
 
 /// The arguments are a name, two lists unless it is an authority, the days, any authority, and perhaps a key.
@@ -85,8 +85,8 @@ fn certificate(context: &mut Context, args: Args, role: Role) -> Result<Value> {
     let asked =
         format!("{:?}", (role as u8, &request.common_name, &request.addresses, &request.hosts, days, &given_key));
     let issuer_parts = issuer.iter().flatten().map(|part| &**part);
-    let call = call(&issuer_parts.chain([asked.as_bytes()]).collect::<Vec<_>>());
-    let Pair { certificate, key, .. } = mint(context, call, || {
+    let arguments: Vec<_> = issuer_parts.chain([asked.as_bytes()]).collect();
+    let Pair { certificate, key, .. } = mint(context, &arguments, || {
         let authority = issuer.as_ref().map(authority).transpose()?;
         let key = given_key.map_or_else(|| generate(FOR_CERTIFICATES), |key| Ok(key.into_owned()))?;
         let signer = Signer::read(key.as_bytes());
@@ -98,7 +98,9 @@ fn certificate(context: &mut Context, args: Args, role: Role) -> Result<Value> {
     Ok(record!("sprig.certificate" { Cert: certificate, Key: key }).into())
 }
 
-fn mint(context: &mut Context, call: Call, make: impl FnOnce() -> Result<Pair>) -> Result<Pair> {
+fn mint(context: &mut Context, arguments: &[&[u8]], make: impl FnOnce() -> Result<Pair>) -> Result<Pair> {
+    let trail = context.trail.describe()?;
+    let call = digest(trail.iter().map(|part| &**part).chain(arguments.iter().copied()));
     let pair = context.minted.get(call, context.pass.inputs.now.as_second(), make)?;
     context.pass.mark_secret();
     Ok(pair)
@@ -108,9 +110,9 @@ fn generate(kind: Kind) -> Result<String> {
     kind.generate().ok_or_else(|| Fault::new("the system gives no randomness for a key"))
 }
 
-fn call(parts: &[&[u8]]) -> Call {
-    let add = |hash: Sha256, part: &&[u8]| hash.chain_update(part.len().to_le_bytes()).chain_update(part);
-    parts.iter().fold(Sha256::new(), add).finalize().into()
+fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> Call {
+    let add = |hash: Sha256, part: &[u8]| hash.chain_update(part.len().to_le_bytes()).chain_update(part);
+    parts.fold(Sha256::new(), add).finalize().into()
 }
 
 fn addresses(args: Args, index: usize) -> Result<Vec<IpAddr>> {

@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::Pair;
 
 const CERTIFICATE: &str = r#"{{ (sprig_genPrivateKey "ed25519" | sprig_genCAWithKey "ca" 2).Cert }}"#;
 
@@ -9,13 +10,65 @@ fn with_key(value: Option<&'static str>) -> Inputs {
 
 #[test]
 fn each_call_keeps_its_own_key_from_render_to_render_and_is_a_secret() {
-    let text = r#"{{ range 2 }}{{ sprig_genPrivateKey "ecdsa" }},{{ end }}"#;
+    let text = r#"{{ range sprig_list 1 1 }}{{ sprig_genPrivateKey "ecdsa" }},{{ end }}"#;
     let mut compiled = template(text, GoOptions::default());
     let [first, second] = [(); 2].map(|()| output(compiled.render(&Inputs::default())));
     assert!(first == second && first.secret);
     let keys: Vec<_> = first.bytes.split(|byte| *byte == b',').collect();
     assert_ne!(keys[0], keys[1]);
     assert_ne!(first.bytes, output(render(text)).bytes, "the seed must play no part");
+}
+
+#[test]
+fn a_key_stays_with_its_item_and_its_place_when_others_come_and_go() {
+    let make = r#"{{ sprig_genPrivateKey "ed25519" | sha256Hex }}"#;
+    for body in [
+        "{{ $name }}=MAKE",
+        r#"{{ $name }}={{ template "make" }}"#,
+        r#"{{ $name }}={{ executeTemplate "make" }}"#,
+        "{{ $name }}={{ range 1 }}MAKE{{ end }}",
+        r#"{{ $name }}={{ if ne $name "b" }}MAKE{{ else }}MAKE{{ end }}"#,
+    ] {
+        let last = r#"last={{ template "make" }}"#;
+        let text = format!(
+            "{{{{ define \"make\" }}}}MAKE{{{{ end }}}}{{{{ range $name := key \"k\" | split \",\" }}}}{body} {{{{ end }}}}{last}"
+        );
+        let mut compiled = template(&text.replace("MAKE", make), GoOptions::default());
+        let [first, grown, shrunk] =
+            ["b,c", "a,b,c", "c"].map(|names| printed(compiled.render(&with_key(Some(names)))));
+        assert!(grown.ends_with(&first) && first.ends_with(&shrunk), "{body}");
+        let keys: std::collections::BTreeSet<_> =
+            grown.split(' ').map(|pair| pair.split_once('=').unwrap().1).collect();
+        assert_eq!(keys.len(), 4, "{body}");
+    }
+}
+
+#[test]
+fn undoing_a_broken_edit_keeps_the_keys() {
+    let mut compiled = Template::new(config::Template::new(Source::File("t".into())));
+    let mut saved_as = |source: &str| {
+        let answers = [(Query::File("t".into()), Answer::Text(source.to_owned().into()))];
+        compiled.render(&Inputs { answers: Arc::new(answers.into_iter().collect()), ..Inputs::default() })
+    };
+    let first = printed(saved_as(CERTIFICATE));
+    assert_eq!(failure(saved_as("{{ broken")), failure(saved_as("{{ broken")));
+    assert_eq!(printed(saved_as(CERTIFICATE)), first);
+}
+
+#[test]
+fn a_key_stays_with_its_kv_pair_when_the_value_or_the_list_changes() {
+    let text = r#"{{ range ls "h" }}{{ .Key }}={{ sprig_genPrivateKey "ed25519" }}{{ end }}"#;
+    let (query, mut compiled) = (render(text).reads.remove(0), template(text, GoOptions::default()));
+    let [alone, second] = [&[("b", "1")][..], &[("a", "1"), ("b", "2")]].map(|pairs| {
+        let pair = |&(key, value): &(_, &'static str)| Pair {
+            path: format!("h/{key}"),
+            value: value.into(),
+            ..Pair::default()
+        };
+        let answers = [(query.clone(), Answer::Pairs(pairs.iter().map(pair).collect()))];
+        printed(compiled.render(&Inputs { answers: Arc::new(answers.into_iter().collect()), ..Inputs::default() }))
+    });
+    assert!(second.starts_with("a=") && second.ends_with(&alone));
 }
 
 #[test]
