@@ -246,6 +246,11 @@ impl Daemon {
         }
     }
 
+    fn note(&mut self, note: &Note) {
+        log_note(note);
+        self.status.iter_mut().for_each(|(_, history)| history.note(Timestamp::now(), note));
+    }
+
     fn status(&self) -> Status {
         let faults = [("config", self.reload_fault.clone()), ("data", self.sources.data_fault())];
         let refused =
@@ -292,10 +297,7 @@ impl Daemon {
                 self.slots.take(move || reports.event(Event::SlotGranted(job)));
             }
             Effect::ReleaseSlot => self.slots.release(),
-            Effect::Note(note) => {
-                log_note(&note);
-                self.status.iter_mut().for_each(|(_, history)| history.note(Timestamp::now(), &note));
-            }
+            Effect::Note(note) => self.note(&note),
             Effect::Generation(generation) => {
                 let now = self.now();
                 self.keeper.iter_mut().for_each(|keeper| keeper.generation_changed(now));

@@ -4,12 +4,13 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
+use tracing::Level;
 
 use super::{Daemon, Report, blocking, claim, effective};
 use crate::check;
 use crate::cli::Loaded;
 use crate::config::Config;
-use crate::engine::Event;
+use crate::engine::{Event, Note, Topic};
 use crate::model::Query;
 use crate::os::files::Claim;
 use crate::os::service::{self, Phase, PidFile};
@@ -44,10 +45,11 @@ impl Daemon {
 
     pub(super) fn reloaded(&mut self, result: Result<Box<Reload>, String>) {
         self.reload_fault = result.and_then(|reload| self.adopt(*reload)).err();
-        match &self.reload_fault {
-            None => tracing::info!(topic = "config", "reloaded the config"),
-            Some(cause) => tracing::error!(topic = "config", "keeping the running config: {cause}"),
-        }
+        let (level, message) = match &self.reload_fault {
+            None => (Level::INFO, "reloaded the config".to_owned()),
+            Some(cause) => (Level::ERROR, format!("keeping the running config: {cause}")),
+        };
+        self.note(&Note { level, topic: Topic::Config, message });
         if self.ready {
             service::notify(Phase::Ready);
         }

@@ -138,9 +138,13 @@ pub enum Topic {
     Commit,
     Command,
     Task,
+    Config,
 }
 
 impl Topic {
+    pub const OF_ERRORS: [Self; 7] =
+        [Self::Source, Self::Wait, Self::Template, Self::Commit, Self::Command, Self::Task, Self::Config];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Source => "source",
@@ -151,6 +155,7 @@ impl Topic {
             Self::Commit => "commit",
             Self::Command => "command",
             Self::Task => "task",
+            Self::Config => "config",
         }
     }
 }

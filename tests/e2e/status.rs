@@ -132,9 +132,11 @@ fn a_refused_reload_or_data_file_shows_until_it_is_mended() {
     folder.replace("data.json", r#"{"secrets": {"kv/app": {"password": "hush" "#);
     until_refused("data", 1);
     until_refused("config", 0);
+    assert!(http.answers("/metrics", "becalm_errors_total{topic=\"config\"} 0"));
     folder.replace("c.hcl", "consul { token = \"hush\"");
     becalm.signal(Signal::SIGHUP);
     until_refused("config", 1);
+    assert!(http.answers("/metrics", "becalm_errors_total{topic=\"config\"} 1"));
     let shown = status();
     assert!(shown.contains("data.json:1:") && shown.contains("c.hcl:1:") && !shown.contains("hush"), "{shown}");
 

@@ -1,5 +1,6 @@
 //! The status and the counts, as Prometheus reads them.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 
 use prometheus_client::metrics::counter::Counter;
@@ -8,6 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::history::Counts;
+use crate::engine::Topic;
 use crate::engine::status::Status;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -87,11 +89,10 @@ pub fn page(status: &Status, counts: &Counts) -> String {
     let held = status.queries.iter().flat_map(|query| &query.held).map(|it| (labels([("reason", &it.reason)]), 1.0));
     page.gauge("held_instances", "Instances that damping keeps in or out", held);
     page.counter("absorbed", "Flaps and undone changes that cost nothing", [(labels([]), counts.absorbed)]);
-    page.counter(
-        "errors",
-        "Errors that were logged",
-        counts.errors.iter().map(|(topic, n)| (labels([("topic", topic)]), *n)),
-    );
+    // Prometheus sees no increase in a series that begins at 1.
+    let none = Topic::OF_ERRORS.map(|topic| (topic.name(), 0));
+    let errors: BTreeMap<_, _> = none.into_iter().chain(counts.errors.clone()).collect();
+    page.counter("errors", "Errors that were logged", errors.iter().map(|(topic, n)| (labels([("topic", topic)]), *n)));
 
     let mut text = String::new();
     // Writing to a string can't fail.
