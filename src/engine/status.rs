@@ -45,6 +45,8 @@ pub struct TaskStatus {
     pub starts: u64,
     /// `none`, `awaited` or `held`.
     pub restart_slot: String,
+    /// How `--ready` last failed, while that keeps the slot held.
+    pub ready_failure: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,6 +103,7 @@ impl Engine {
                 current: summary.current,
                 starts: task.starts,
                 restart_slot: summary.slot.to_owned(),
+                ready_failure: summary.ready_failure,
             }
         });
         let views = self.watches.iter().flat_map(|(_, watch)| watch.views.iter().map(move |view| (watch, view)));

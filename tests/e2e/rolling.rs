@@ -25,6 +25,7 @@ impl Fleet {
         let replica = |n: usize| {
             let flags = ["--restart-lock", lock, "--max-parallel", &slots.to_string(), "--ready", "test -e ready.$N"];
             let launch = folder.becalm(["run", "--data", "data.json", "-e", "app.env.j2", "--settle", "0"]).args(flags);
+            let launch = launch.args(["--listen", &format!("./{n}.sock")]);
             launch.env(variable, address).env("N", n.to_string()).shell_task(TASK).start()
         };
         let fleet = Self { replicas: (0..REPLICAS).map(replica).collect(), folder };
@@ -74,7 +75,9 @@ impl Fleet {
             replica.until_logged("giving back the restart slot");
         }
         let holder = self.until_stuck(1)[0];
-        self.replicas[holder].until_logged("keeps its restart slot");
+        self.replicas[holder].until_logged("keeps its restart slot: `test -e ready.$N` exited with status 1");
+        let status = self.folder.becalm(["status", "--listen", &format!("./{holder}.sock")]).finish().expect_status(0);
+        assert!(status.stdout.contains("restart slot held, as the ready command exited with status 1"));
         self.replicas[(holder + 1) % REPLICAS].until_logged(&format!(" pid {}\"", self.replicas[holder].pid()));
         assert_eq!(self.down(None), (vec![holder], 1));
         self.replicas.remove(holder).kill();

@@ -88,6 +88,7 @@ pub struct Summary {
     /// It needs no restart or signal to match the newest generation.
     pub current: bool,
     pub slot: &'static str,
+    pub ready_failure: Option<String>,
 }
 
 impl Task {
@@ -148,7 +149,8 @@ impl Task {
             newest.restart_from(&life.spawned_with).is_none() && newest.signals_from(&life.has_read).is_none()
         });
         let (pid, since) = (life.and_then(|life| life.pid), life.map(|life| life.since));
-        Summary { state, pid, since, generation: life.map(|life| life.spawned_with.generation), current, slot }
+        let generation = life.map(|life| life.spawned_with.generation);
+        Summary { state, pid, since, generation, current, slot, ready_failure: self.slot.probe_failure() }
     }
 
     /// Without `whole`, the files are not all of one generation, so nothing may be told to read them.
@@ -199,7 +201,7 @@ impl Task {
     }
 
     pub fn ran(&mut self, now: Time, job: JobId, result: &Result<(), String>, out: &mut Outbox) {
-        self.slot.ran(now, job, result.is_ok(), out);
+        self.slot.ran(now, job, result, out);
         self.phase = match self.take_phase() {
             Phase::Draining(life, drain) if drain == job => {
                 if let Err(cause) = result {

@@ -28,6 +28,8 @@ pub enum Slot {
 pub struct Proof {
     probe: Option<JobId>,
     next_probe: Time,
+    /// How the last probe ended.
+    failure: Option<String>,
     warned: bool,
 }
 
@@ -65,6 +67,10 @@ impl Slot {
         matches!(self, Self::Proving(_))
     }
 
+    pub fn probe_failure(&self) -> Option<String> {
+        if let Self::Proving(proof) = self { proof.failure.clone() } else { None }
+    }
+
     /// The task that was being probed is gone.
     pub fn start_over(&mut self, out: &mut Outbox) {
         if let Self::Proving(Proof { probe, .. }) = self {
@@ -97,9 +103,10 @@ impl Slot {
                 }
                 if !proof.warned && alarm.rung(since + SLOW_TO_READY) {
                     proof.warned = true;
+                    let how = proof.failure.as_deref().unwrap_or("is still running");
                     out.warn(
                         Topic::Wait,
-                        format!("the task has not passed `{command}` yet, and keeps its restart slot"),
+                        format!("the task is not ready, and keeps its restart slot: `{command}` {how}"),
                     );
                 }
             }
@@ -109,11 +116,12 @@ impl Slot {
         }
     }
 
-    pub fn ran(&mut self, now: Time, job: JobId, passed: bool, out: &mut Outbox) {
+    pub fn ran(&mut self, now: Time, job: JobId, result: &Result<(), String>, out: &mut Outbox) {
         let Self::Proving(proof) = self else { return };
         if proof.probe.take_if(|probe| *probe == job).is_some() {
             proof.next_probe = now + BETWEEN_PROBES;
-            if passed {
+            proof.failure = result.clone().err();
+            if result.is_ok() {
                 self.ready(out);
             }
         }

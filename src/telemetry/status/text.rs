@@ -41,6 +41,7 @@ fn task(task: &TaskStatus) -> Vec<String> {
     facts.extend(task.uptime_seconds.map(|seconds| format!("up {}", time(seconds))));
     facts.push(format!("{} start{}", task.starts, if task.starts == 1 { "" } else { "s" }));
     facts.extend((task.restart_slot != "none").then(|| format!("restart slot {}", task.restart_slot)));
+    facts.extend(task.ready_failure.as_ref().map(|how| format!("as the ready command {how}")));
     vec![format!("task: {}", facts.join(", "))]
 }
 
