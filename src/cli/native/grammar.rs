@@ -14,10 +14,10 @@ Examples:
   becalm run --env app.env.j2 -- ./server
   becalm watch -t upstream.conf.j2:/etc/nginx/conf.d/upstream.conf --command 'nginx -s reload'
   becalm render -t upstream.conf.j2 --data services.json
-  becalm demo
-
-Each subcommand lists its common flags under -h, and all of them under --help.
-Exit status: 1 for a failure at run time, 2 for a mistake in flags, config or a template; under `run`, the task's.";
+  becalm demo";
+const MORE_HELP: &str = "Each subcommand lists its common flags under -h, and all of them under --help.";
+const EXIT_STATUS: &str =
+    "1 for a failure at run time, 2 for a mistake in flags, config or a template; under `run`, the task's.";
 
 pub fn command() -> Command {
     command_with(&|_, _| true)
@@ -37,7 +37,7 @@ pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
         .bin_name("becalm")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
-        .after_help(EXAMPLES)
+        .after_help(format!("{EXAMPLES}\n\n{MORE_HELP}\nExit status: {EXIT_STATUS}"))
         .max_term_width(120)
         .subcommand_required(true)
         .arg_required_else_help(true)
@@ -158,5 +158,6 @@ pub fn man_page() -> std::io::Result<Vec<u8>> {
     man.render_options_section(&mut out)?;
     let examples = EXAMPLES.trim_start_matches("Examples:\n").replace('-', "\\-").replace('\'', "\\(aq");
     out.extend_from_slice(format!(".SH EXAMPLES\n.nf\n{examples}\n.fi\n").as_bytes());
+    out.extend_from_slice(format!(".SH EXIT STATUS\n{EXIT_STATUS}\n").as_bytes());
     Ok(out)
 }
