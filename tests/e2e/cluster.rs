@@ -48,13 +48,8 @@ impl Cluster {
 
     /// Writes what an operator would have to write again after a loss of all data.
     fn seed(&self, folder: &Folder) {
-        self.until_put("/v1/kv/steady", "same");
+        self.client.http.until_put("/v1/kv/steady", "same");
         self.issue_token(folder);
-    }
-
-    /// A cluster that has just formed refuses or drops requests for a while.
-    fn until_put(&self, path: &str, body: &str) {
-        until(path, || self.client.http.send("PUT", path, body.as_bytes()).is_ok_and(|(status, _)| status == 200));
     }
 
     fn issue_token(&self, folder: &Folder) {
@@ -63,13 +58,7 @@ impl Cluster {
     }
 
     fn leader(&self) -> usize {
-        let leads = |server: &Consul| server.http.answers("/v1/agent/self", "\"leader\":\"true\"");
-        let mut leader = None;
-        until("a leader", || {
-            leader = self.servers.iter().position(leads);
-            leader.is_some()
-        });
-        leader.unwrap()
+        Http::until_leader(self.servers.iter().map(|server| server.http.clone()))
     }
 }
 
@@ -164,9 +153,9 @@ fn no_fault_of_a_cluster_blanks_a_file_or_restarts_the_task() {
             server.respawn();
         }
         cluster.leader();
-        cluster.until_put(&format!("/v1/agent/join/{}", cluster.servers[0].serf_addresses[0]), "");
+        cluster.client.http.until_put(&format!("/v1/agent/join/{}", cluster.servers[0].serf_addresses[0]), "");
         // becalm may read before the data is back, and so sees the empty answers.
-        cluster.until_put("/v1/kv/probe", "");
+        cluster.client.http.until_put("/v1/kv/probe", "");
         cluster.issue_token(&folder);
         becalm.until_logged("key steady: empty after Consul was away");
         cluster.seed(&folder);

@@ -9,10 +9,9 @@ use crate::support::nomad_cluster::Cluster;
 const STEADY: &str =
     "STEADY={{ nomad_service('web') | map(attribute='port') | join }}/{{ nomad_var('steady', default={'v': ''}).v }}\n";
 
-/// A cluster that has just chosen a leader may refuse for a while.
 fn until_set(space: &Space, path: &str, value: &str) {
     let (path, body) = (format!("/v1/var/{path}?namespace={}", space.name), json!({"Items": {"v": value}}).to_string());
-    until(&path, || space.nomad.http.send("PUT", &path, body.as_bytes()).is_ok_and(|(status, _)| status == 200));
+    space.nomad.http.until_put(&path, &body);
 }
 
 #[test]

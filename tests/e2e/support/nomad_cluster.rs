@@ -36,14 +36,9 @@ impl Cluster {
 
     /// Kills the leader, once there is one, and gives its place in `servers`.
     pub fn kill_leader(&mut self) -> usize {
-        let mut leader = None;
-        until("a leader", || {
-            leader =
-                self.servers.iter().position(|server| api(server).answers("/v1/agent/self", "\"leader\":\"true\""));
-            leader.is_some()
-        });
-        self.servers[leader.unwrap()].daemon.kill();
-        leader.unwrap()
+        let leader = Http::until_leader(self.servers.iter().map(api));
+        self.servers[leader].daemon.kill();
+        leader
     }
 }
 

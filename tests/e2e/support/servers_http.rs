@@ -7,6 +7,8 @@ use std::time::Duration;
 use serde_json::Value;
 use socket2::{Domain, Socket, Type};
 
+use super::becalm::until;
+
 #[derive(Clone)]
 pub struct Http {
     address: SocketAddr,
@@ -77,6 +79,23 @@ impl Http {
     #[track_caller]
     pub fn delete(&self, path: &str) -> Value {
         self.json("DELETE", path, &Value::Null)
+    }
+
+    /// Tries a PUT until it succeeds. A cluster that has just chosen a leader refuses or drops requests for a while.
+    #[track_caller]
+    pub fn until_put(&self, path: &str, body: &str) {
+        until(path, || self.send("PUT", path, body.as_bytes()).is_ok_and(|(status, _)| status == 200));
+    }
+
+    /// Waits until one of these Consul or Nomad servers leads, and gives its place.
+    #[track_caller]
+    pub fn until_leader(servers: impl Iterator<Item = Self>) -> usize {
+        let (servers, mut leader): (Vec<_>, _) = (servers.collect(), None);
+        until("a leader", || {
+            leader = servers.iter().position(|server| server.answers("/v1/agent/self", "\"leader\":\"true\""));
+            leader.is_some()
+        });
+        leader.unwrap()
     }
 
     /// Whether a GET succeeds with this text in its body. For waiting on a server.
