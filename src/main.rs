@@ -1,9 +1,10 @@
-mod check;
 mod cli;
+mod client;
+mod commands;
 mod config;
 mod daemon;
-mod demo;
 mod engine;
+mod fleet;
 mod model;
 mod os;
 mod source;
@@ -14,6 +15,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use cli::{Invocation, Refusal};
+use commands::{check, demo};
 use telemetry::status;
 
 fn main() -> ExitCode {
@@ -27,9 +29,12 @@ fn run() -> Result<u8, Refusal> {
     let failure = |message| Refusal { message, status: 1 };
     let host = os::host::read();
     let text = match cli::parse(std::env::args_os().collect(), &host.env)? {
-        Invocation::Run(loaded) => return daemon::run(loaded, host),
+        Invocation::Run(loaded) => {
+            let process = loaded.config.process.clone();
+            return daemon::run(loaded, host).map_err(|fatal| Refusal::of(fatal, &process));
+        }
         Invocation::Print(text) => text,
-        Invocation::Check(loaded) => check::run(&loaded)?,
+        Invocation::Check(loaded) => check::run(&loaded).map_err(|fatal| Refusal::of(fatal, &loaded.config.process))?,
         Invocation::Status { listen, json } => status::status(&listen, json).map_err(failure)?,
         Invocation::Why { listen, generation, json } => status::why(&listen, generation, json).map_err(failure)?,
         Invocation::Demo => return demo::run().map(|()| 0).map_err(failure),

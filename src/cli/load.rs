@@ -1,50 +1,44 @@
 //! Reads config files and folders, and lays them between the variables and the flags.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{Refusal, older, paths, variables};
 use crate::config::tree::Entry;
-use crate::config::{self, Config, Mistakes, Mode, Request, hcl};
+use crate::config::{self, Config, Loaded, Mistakes, Mode, Request, hcl};
+use crate::model::text;
 
 const MAX_FILE: u64 = 16 << 20;
 const MAX_FILES: usize = 10_000;
 const MAX_FOLDER_DEPTH: usize = 32;
 
-/// A config, and what it takes to read it again.
-#[derive(Clone)]
-pub struct Loaded {
-    pub config: Config,
-    /// Each names a setting that has no effect.
-    pub warnings: Vec<String>,
-    layers: Box<Layers>,
-}
-
 /// All that stays the same over a reload.
-#[derive(Clone)]
 pub(super) struct Layers {
     pub request: Request,
     pub flags: Vec<Entry>,
 }
 
-impl Loaded {
-    /// Reads the config files again, under the same flags and environment.
-    pub fn reload(&self) -> Result<Self, Refusal> {
-        // A pipe has given all it had, and opening it again would wait for a writer.
-        let is_spent = |path: &&PathBuf| fs::metadata(path).is_ok_and(|about| !about.is_file() && !about.is_dir());
-        if let Some(path) = self.layers.request.config_paths.iter().find(is_spent) {
-            let message = format!("{} is not a file, so it can't be read again", path.display());
-            return Err(self.layers.refusal(message.into()));
-        }
-        self.layers.clone().load()
-    }
-}
-
 impl Layers {
     pub fn load(self) -> Result<Loaded, Refusal> {
-        let (config, warnings) = self.resolve().map_err(|mistakes| self.refusal(mistakes))?;
-        Ok(Loaded { config, warnings, layers: Box::new(self) })
+        let layers = Arc::new(self);
+        layers.read().map_err(|mistakes| layers.refusal(mistakes))
+    }
+
+    fn read(self: &Arc<Self>) -> Result<Loaded, Mistakes> {
+        let ((config, warnings), layers) = (self.resolve()?, Arc::clone(self));
+        Ok(Loaded { config, warnings, reload: Arc::new(move || layers.read_again()) })
+    }
+
+    fn read_again(self: &Arc<Self>) -> Result<Loaded, Mistakes> {
+        // A pipe has given all it had, and opening it again would wait for a writer.
+        let is_spent = |path: &&PathBuf| fs::metadata(path).is_ok_and(|about| !about.is_file() && !about.is_dir());
+        match self.request.config_paths.iter().find(is_spent) {
+            Some(path) => Err(format!("{} is not a file, so it can't be read again", path.display()).into()),
+            None => self.read(),
+        }
     }
 
     fn refusal(&self, Mistakes { message, in_flag }: Mistakes) -> Refusal {
@@ -120,10 +114,7 @@ fn read(file: &Path) -> Result<String, String> {
     if bytes.len() as u64 > MAX_FILE {
         return Err(format!("a config file can have at most {} MiB", MAX_FILE >> 20));
     }
-    String::from_utf8(bytes).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        format!("line {} is not UTF-8 text", valid.split(|byte| *byte == b'\n').count())
-    })
+    text::decode(&bytes).map(Cow::into_owned).map_err(|error| error.to_string())
 }
 
 fn cause(error: &io::Error) -> String {

@@ -12,9 +12,7 @@ mod variables;
 use std::ffi::OsString;
 use std::path::Path;
 
-pub use load::Loaded;
-
-use crate::config::{Listen, Mode};
+use crate::config::{Fatal, Listen, Loaded, Mode, Process};
 use crate::model::Vars;
 
 /// The exit status for a mistake in flags or config.
@@ -46,6 +44,13 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    pub fn of(fatal: Fatal, process: &Process) -> Self {
+        match fatal {
+            Fatal::Mistake(message) => Self { message, status: process.mistake_status },
+            Fatal::Failure(message) => Self { message, status: process.failure_status },
+        }
+    }
+
     fn mistake(message: impl Into<String>) -> Self {
         Self { message: message.into(), status: MISTAKE }
     }

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use crate::config::{Config, Delivery, Source};
+use crate::config::{Config, Delivery, TemplateSource};
 use crate::os::files::{is_stream, resolve};
 
 pub fn check(config: &Config, config_files: &[PathBuf]) -> Result<(), String> {
     let sources = config.templates.iter().filter_map(|template| match &template.source {
-        Source::File(path) => Some((path, "a template")),
+        TemplateSource::File(path) => Some((path, "a template")),
         _ => None,
     });
     let connections = [&config.consul.connection, &config.nomad.connection, &config.vault.connection];

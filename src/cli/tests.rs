@@ -329,10 +329,10 @@ fn a_reload_reads_the_files_again_under_the_same_flags() {
     let (_folder, at) = folder(&[("a.hcl", "splay = \"1s\"")]);
     let first = loaded(&format!("becalm watch -t a:b --hold 5s -c {at}"));
     fs::write(format!("{at}/b.hcl"), "splay = \"2s\" damping { hold = \"9s\" }").unwrap();
-    let second = first.reload().unwrap();
+    let second = (first.reload)().unwrap();
     assert_eq!(second.config, Config { splay: Duration::from_secs(2), ..first.config });
     fs::write(format!("{at}/b.hcl"), b"a = 1\n\xff").unwrap();
-    assert!(second.reload().err().unwrap().message.ends_with("b.hcl: line 2 is not UTF-8 text"));
+    assert!((second.reload)().err().unwrap().message.ends_with("b.hcl: line 2 is not UTF-8 text"));
 }
 
 #[test]
@@ -355,7 +355,7 @@ fn help_completions_and_the_man_page_have_the_flags() {
 
 #[test]
 fn the_manual_has_every_flag_and_variable_and_no_other_flag() {
-    let manual = include_str!("../../docs/command-line.md");
+    let manual = [include_str!("../../docs/command-line.md"), include_str!("../../docs/nomad.md")].concat();
     let shared = |name: &str| name.split_once('-').map(|(_, rest)| format!("SERVER-{rest}")).unwrap_or_default();
     for flag in flags::all() {
         let is_listed = |name: &str| [' ', '`'].iter().any(|end| manual.contains(&format!("`--{name}{end}")));

@@ -15,14 +15,15 @@ pub mod tree;
 pub mod words;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use process::{Listen, Log, LogFile, LogFormat, Process, State, Syslog};
+pub use process::{Fatal, Listen, Log, LogFile, LogFormat, Process, State, Syslog};
 pub use resolve::{Mode, Request, resolve};
 pub use section::Mistakes;
 pub use servers::{Connection, Consul, Nomad, Retry, Tls, Token, Vault, VaultLogin};
 pub use task::{Command, Inherit, LockPlace, Restart, RestartLock, Task};
-pub use template::{Destination, EnvFormat, GoOptions, OnChange, Source, Syntax, Template, Window};
+pub use template::{Destination, EnvFormat, GoOptions, OnChange, Syntax, Template, TemplateSource, Window};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
@@ -48,6 +49,16 @@ pub struct Config {
     pub listen: Option<Listen>,
     pub log: Log,
     pub process: Process,
+}
+
+/// A config, and what it takes to read it again.
+#[derive(Clone)]
+pub struct Loaded {
+    pub config: Config,
+    /// Each names a setting that has no effect.
+    pub warnings: Vec<String>,
+    /// Reads the config files again, under the same flags and environment. Blocks.
+    pub reload: Arc<dyn Fn() -> Result<Loaded, Mistakes> + Send + Sync>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use crate::model::Query;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
-    pub source: Source,
+    pub source: TemplateSource,
     pub syntax: Syntax,
     /// Set if the output is an env file: how it is written.
     pub env: Option<EnvFormat>,
@@ -30,10 +30,10 @@ pub struct Template {
 }
 
 impl Template {
-    pub fn new(source: Source) -> Self {
+    pub fn new(source: TemplateSource) -> Self {
         let syntax = match &source {
-            Source::File(path) => Syntax::of(path),
-            Source::Inline { .. } | Source::Mapping(_) => Syntax::Go,
+            TemplateSource::File(path) => Syntax::of(path),
+            TemplateSource::Inline { .. } | TemplateSource::Mapping(_) => Syntax::Go,
         };
         Self {
             source,
@@ -61,21 +61,21 @@ impl Template {
 
     /// Whether `query` is the one for the template's own file.
     pub fn is_read_by(&self, query: &Query) -> bool {
-        matches!((&self.source, query), (Source::File(own), Query::File(path)) if own == path)
+        matches!((&self.source, query), (TemplateSource::File(own), Query::File(path)) if own == path)
     }
 
     /// What messages call it.
     pub fn name(&self) -> String {
         match &self.source {
-            Source::File(path) => path.display().to_string(),
-            Source::Inline { name, .. } => name.clone(),
-            Source::Mapping(_) => Mapping::NAME.to_owned(),
+            TemplateSource::File(path) => path.display().to_string(),
+            TemplateSource::Inline { name, .. } => name.clone(),
+            TemplateSource::Mapping(_) => Mapping::NAME.to_owned(),
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum TemplateSource {
     File(PathBuf),
     /// Text from a config file.
     Inline {

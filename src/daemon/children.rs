@@ -1,63 +1,38 @@
-//! The task, commands and plugins, and the environment that each is given.
+//! The task and commands, and the environment that each is given.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
-use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
 use tokio::task::AbortHandle;
 
-use super::{Report, Reports};
+use super::Reports;
 use crate::config::{self, Command, Config, OnChange};
 use crate::engine::{Event, JobId, Purpose};
-use crate::model::{Answer, SpawnId, Update, Vars, WatchId};
-use crate::os::process::{self, Finished, Output, Processes, RunError, RunOptions};
-use crate::template::MAX_OUTPUT;
+use crate::model::{SpawnId, Vars};
+use crate::os::process::{self, CommandRunner, Output, Processes};
 
 const GENERATION: &str = "BECALM_GENERATION";
-const PLUGIN_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Children {
-    runner: Runner,
+    runner: CommandRunner,
     jobs: HashMap<JobId, AbortHandle>,
-    plugins: HashMap<WatchId, AbortHandle>,
     /// The signals that stop or reload the task. After `nohup` or a script's `&` it would be born ignoring some, and a
     /// shell can't trap those.
     heeded: SigSet,
     reports: Reports,
 }
 
-/// Runs commands without the variables that are becalm's alone.
-#[derive(Clone)]
-pub struct Runner {
-    processes: Processes,
-    withheld: Vec<String>,
-}
-
-impl Runner {
-    pub async fn run(
-        &self,
-        command: &Command,
-        env: Vec<(OsString, OsString)>,
-        output: Output,
-    ) -> Result<Finished, RunError> {
-        self.processes.run(command, RunOptions { env, withheld: self.withheld.clone(), output }).await
-    }
-}
-
 impl Children {
     pub fn new(processes: Processes, config: &Config, reports: Reports) -> Self {
-        let runner = Runner { processes, withheld: Vec::new() };
-        let mut children =
-            Self { runner, jobs: HashMap::new(), plugins: HashMap::new(), heeded: SigSet::empty(), reports };
+        let runner = CommandRunner::new(processes, config);
+        let mut children = Self { runner, jobs: HashMap::new(), heeded: SigSet::empty(), reports };
         children.reconfigure(config);
         children
     }
 
     pub fn reconfigure(&mut self, config: &Config) {
-        let credentials = config.task.iter().flat_map(|task| task.inherit.withheld.iter().cloned());
-        // A command that reported to the service manager would be taken for becalm.
-        self.runner.withheld = credentials.chain(["NOTIFY_SOCKET".to_owned()]).collect();
+        self.runner.reconfigure(config);
         let reloads = config.templates.iter().filter_map(|template| match template.on_change {
             OnChange::Signal(signal) => Some(signal),
             _ => None,
@@ -66,7 +41,7 @@ impl Children {
         self.heeded = stops.chain([Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT]).chain(reloads).collect();
     }
 
-    pub fn runner(&self) -> Runner {
+    pub fn runner(&self) -> CommandRunner {
         self.runner.clone()
     }
 
@@ -95,28 +70,6 @@ impl Children {
 
     pub fn cancel(&mut self, job: JobId) {
         self.jobs.remove(&job).inspect(|job| job.abort());
-    }
-
-    /// A plugin is run once for each list of arguments, and again only if it fails.
-    pub fn start_plugin(&mut self, id: WatchId, program: String, args: Vec<String>) {
-        let (runner, reports) = (self.runner(), self.reports.clone());
-        let command = Command::new([program].into_iter().chain(args).collect());
-        let running = tokio::spawn(async move {
-            loop {
-                match runner.run(&command, Vec::new(), Output::Answer { limit: MAX_OUTPUT }).await {
-                    Ok(done) => {
-                        return reports.send(Report::Update(id, Update::Answer(Answer::Text(done.stdout.into()))));
-                    }
-                    Err(error) => reports.send(Report::Update(id, Update::Refused(format!("it {error}")))),
-                }
-                tokio::time::sleep(PLUGIN_RETRY).await;
-            }
-        });
-        self.plugins.insert(id, running.abort_handle());
-    }
-
-    pub fn stop_plugin(&mut self, id: WatchId) {
-        self.plugins.remove(&id).inspect(|plugin| plugin.abort());
     }
 }
 

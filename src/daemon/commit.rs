@@ -10,14 +10,14 @@ use super::print::Printer;
 use super::validate::Validator;
 use super::{Report, Reports, blocking, validate};
 use crate::config::{self, Delivery};
-use crate::engine::{Event, Parcel, Setback, TargetId};
+use crate::engine::{CommitError, Event, StageRequest, TargetId};
 use crate::os::files::{self, Staged};
 
 pub enum Order {
-    Stage { parcels: Vec<Parcel>, printer: Printer, validator: Validator },
+    Stage { requests: Vec<StageRequest>, printer: Printer, validator: Validator },
     Publish,
     Discard,
-    Paid(Vec<Arc<config::Template>>),
+    ClearOwed(Vec<Arc<config::Template>>),
 }
 
 pub struct Commits {
@@ -27,7 +27,7 @@ pub struct Commits {
 
 /// A commit between its two halves.
 struct Pending {
-    parcels: Vec<Parcel>,
+    requests: Vec<StageRequest>,
     printer: Printer,
     /// Unset where output is only shown.
     staged: Option<Staged>,
@@ -60,10 +60,10 @@ async fn work(target: TargetId, mut orders: UnboundedReceiver<Order>, reports: R
     let mut pending = None;
     while let Some(order) = orders.recv().await {
         match order {
-            Order::Stage { parcels, printer, validator } => {
+            Order::Stage { requests, printer, validator } => {
                 // The engine gives no order while it waits for this one's answer, so this is becalm ending.
                 let result = tokio::select! {
-                    result = stage(parcels, printer, validator) => result,
+                    result = stage(requests, printer, validator) => result,
                     _ = orders.recv() => return,
                 };
                 reports.event(Event::Staged(target, result.map(|staged| pending = Some(staged))));
@@ -78,18 +78,18 @@ async fn work(target: TargetId, mut orders: UnboundedReceiver<Order>, reports: R
                 let discarded = pending.take();
                 let _ = blocking(move || drop(discarded)).await;
             }
-            Order::Paid(templates) => {
+            Order::ClearOwed(templates) => {
                 let _ = blocking(move || templates.iter().for_each(|template| files::clear_owed(template))).await;
             }
         }
     }
 }
 
-async fn stage(parcels: Vec<Parcel>, printer: Printer, validator: Validator) -> Result<Pending, Setback> {
+async fn stage(requests: Vec<StageRequest>, printer: Printer, validator: Validator) -> Result<Pending, CommitError> {
     if printer.delivery != Delivery::Write {
-        return Ok(Pending { owed: vec![false; parcels.len()], parcels, printer, staged: None });
+        return Ok(Pending { owed: vec![false; requests.len()], requests, printer, staged: None });
     }
-    let outputs: Vec<_> = parcels.iter().map(|parcel| (Arc::clone(&parcel.spec), parcel.output.clone())).collect();
+    let outputs: Vec<_> = requests.iter().map(|request| (Arc::clone(&request.spec), request.output.clone())).collect();
     let staging = blocking(move || {
         let staged = files::stage(&outputs).map_err(|error| error.to_string())?;
         let is_owed = |(index, (spec, _)): (usize, &(Arc<config::Template>, _))| {
@@ -98,19 +98,19 @@ async fn stage(parcels: Vec<Parcel>, printer: Printer, validator: Validator) -> 
         let owed = outputs.iter().enumerate().map(is_owed).collect();
         Ok((staged, owed))
     });
-    let (staged, owed) = staging.await.flatten().map_err(Setback::Disk)?;
-    for (index, parcel) in parcels.iter().enumerate() {
-        validate::check(parcel, staged.paths(index), &validator).await?;
+    let (staged, owed) = staging.await.flatten().map_err(CommitError::Disk)?;
+    for (index, request) in requests.iter().enumerate() {
+        validate::check(request, staged.paths(index), &validator).await?;
     }
-    Ok(Pending { parcels, printer, staged: Some(staged), owed })
+    Ok(Pending { requests, printer, staged: Some(staged), owed })
 }
 
-fn publish(Pending { parcels, printer, staged, owed }: Pending, reports: &Reports) -> Result<Vec<bool>, String> {
+fn publish(Pending { requests, printer, staged, owed }: Pending, reports: &Reports) -> Result<Vec<bool>, String> {
     if let Some(staged) = staged {
         let published = staged.publish().map_err(|error| error.to_string())?;
-        let stamps = parcels.iter().enumerate().map(|(index, parcel)| (parcel.template, published.stamps(index)));
+        let stamps = requests.iter().enumerate().map(|(index, request)| (request.template, published.stamps(index)));
         reports.send(Report::Stamped(stamps.collect()));
     }
-    printer.print(&parcels)?;
+    printer.print(&requests)?;
     Ok(owed)
 }

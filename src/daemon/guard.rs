@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Report, Reports, blocking};
-use crate::engine::{Parcel, TargetId, TemplateId};
+use crate::engine::{StageRequest, TargetId, TemplateId};
 use crate::os::files::{self, Stamps};
 use crate::source::file::Hints;
 
@@ -36,11 +36,11 @@ impl Guard {
         Self { enabled, hints: None, guarded: HashMap::new(), staged: HashMap::new(), last_check: 0, reports }
     }
 
-    pub fn staging(&mut self, target: TargetId, parcels: &[Parcel]) {
-        self.staged.insert(target, parcels.iter().map(|parcel| parcel.template).collect());
-        for parcel in parcels.iter().filter(|_| self.enabled) {
-            let Some(destination) = &parcel.spec.destination else { continue };
-            self.guarded.entry(parcel.template).or_insert_with(|| {
+    pub fn staging(&mut self, target: TargetId, requests: &[StageRequest]) {
+        self.staged.insert(target, requests.iter().map(|request| request.template).collect());
+        for request in requests.iter().filter(|_| self.enabled) {
+            let Some(destination) = &request.spec.destination else { continue };
+            self.guarded.entry(request.template).or_insert_with(|| {
                 if !files::is_stream(&destination.path) {
                     self.hints.get_or_insert_with(|| listen(self.reports.clone())).watch(&destination.path);
                 }

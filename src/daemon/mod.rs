@@ -4,6 +4,7 @@
 mod children;
 mod commit;
 mod guard;
+mod inspect;
 mod print;
 mod reload;
 mod render;
@@ -21,19 +22,19 @@ use tracing::Level;
 use self::children::Children;
 use self::commit::{Commits, Order};
 use self::guard::Guard;
+pub use self::inspect::inspect;
 use self::reload::Reload;
 use self::render::Renderer;
-use self::state::Keeper;
-use crate::cli::{Loaded, Refusal};
-use crate::config::{Config, Delivery};
+use self::state::StateSaver;
+use crate::config::{Config, Delivery, Fatal, Loaded};
 use crate::engine::status::{Refused, Status};
 use crate::engine::{Effect, Engine, Event, Generation, Note, Setup, TemplateId, Time};
+use crate::fleet::slot::{self, RestartSlots};
 use crate::model::{Query, SpawnId, TaskEvent, Update, WatchId};
 use crate::os::files::{self, Claim, Stamps};
 use crate::os::process::Processes;
 use crate::os::service::{self, Phase, PidFile};
 use crate::os::signals::{self, Signals};
-use crate::source::slot::{self, Slots};
 use crate::source::{Sink, Sources};
 use crate::telemetry::log;
 use crate::telemetry::status::{History, Question, Server};
@@ -90,8 +91,8 @@ struct Daemon {
     commits: Commits,
     guard: Guard,
     children: Children,
-    keeper: Option<Keeper>,
-    slots: Slots,
+    saver: Option<StateSaver>,
+    slots: RestartSlots,
     /// Set with `--listen`.
     status: Option<(Server, History)>,
     reports: Reports,
@@ -104,14 +105,13 @@ struct Daemon {
 }
 
 /// Runs until the work is done or becalm is stopped, and returns the exit status.
-pub fn run(loaded: Loaded, host: Host) -> Result<u8, Refusal> {
-    let status = loaded.config.process.failure_status;
+pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(STACK_SIZE).build();
-    let runtime = runtime.map_err(|error| Refusal { message: format!("cannot start: {error}"), status })?;
+    let runtime = runtime.map_err(|error| Fatal::Failure(format!("cannot start: {error}")))?;
     let (result, held) = runtime.block_on(async {
         match Daemon::start(loaded, host) {
             Ok((mut daemon, inbox)) => (daemon.serve(inbox).await, Some((daemon.claims, daemon.pid_file))),
-            Err(refusal) => (Err(refusal), None),
+            Err(fatal) => (Err(fatal), None),
         }
     });
     runtime.shutdown_timeout(WORKERS_AT_EXIT);
@@ -120,9 +120,9 @@ pub fn run(loaded: Loaded, host: Host) -> Result<u8, Refusal> {
 }
 
 impl Daemon {
-    fn start(loaded: Loaded, host: Host) -> Result<(Self, Inbox), Refusal> {
+    fn start(loaded: Loaded, host: Host) -> Result<(Self, Inbox), Fatal> {
         let config = effective(&loaded.config);
-        let failure = |message: String| Refusal { message, status: config.process.failure_status };
+        let failure = Fatal::Failure;
         let signals = signals::listen().map_err(|error| failure(format!("cannot handle signals: {error}")))?;
         let (processes, task) = Processes::start().map_err(|error| failure(format!("cannot start: {error}")))?;
         log::init(&config.log).map_err(failure)?;
@@ -130,11 +130,10 @@ impl Daemon {
 
         let claims = claim(&config).map_err(failure)?;
         let pid_file = config.process.pid_file.as_deref().map(PidFile::create).transpose().map_err(failure)?;
-        let (keeper, memory) = config.state.as_ref().map(Keeper::open).transpose().map_err(failure)?.unzip();
+        let (saver, memory) = config.state.as_ref().map(StateSaver::open).transpose().map_err(failure)?.unzip();
         let (sink, updates) = Sink::channel();
-        let mistake = |message| Refusal { message, status: config.process.mistake_status };
-        let sources = Sources::new(&config, sink).map_err(mistake)?;
-        let slots = Slots::start(slot::Settings::new(&config).map_err(mistake)?);
+        let sources = Sources::new(&config, sink, processes.clone())?;
+        let slots = RestartSlots::start(slot::Settings::new(&config).map_err(Fatal::Mistake)?);
 
         let (sender, reports_in) = mpsc::unbounded_channel();
         let reports = Reports(sender);
@@ -155,7 +154,7 @@ impl Daemon {
             commits: Commits::new(reports.clone()),
             guard: Guard::new(!config.once && config.delivery == Delivery::Write, reports.clone()),
             children,
-            keeper,
+            saver,
             slots,
             status,
             reports,
@@ -170,7 +169,7 @@ impl Daemon {
         Ok((daemon, Inbox { signals, task, reports: reports_in, updates }))
     }
 
-    async fn serve(&mut self, mut inbox: Inbox) -> Result<u8, Refusal> {
+    async fn serve(&mut self, mut inbox: Inbox) -> Result<u8, Fatal> {
         let timer = tokio::time::sleep_until(self.started);
         tokio::pin!(timer);
         loop {
@@ -181,7 +180,7 @@ impl Daemon {
                 }
                 self.carry_out(effect)?;
             }
-            let wake = [self.engine.poll_timeout(), self.keeper.as_ref().and_then(Keeper::due)];
+            let wake = [self.engine.poll_timeout(), self.saver.as_ref().and_then(StateSaver::due)];
             let wake = wake.into_iter().flatten().min().map(|at| self.started + at);
             if let Some(wake) = wake.filter(|wake| *wake != timer.deadline() || timer.is_elapsed()) {
                 timer.as_mut().reset(wake);
@@ -199,7 +198,7 @@ impl Daemon {
                 self.receive(Report::Update(id, update));
             }
             let now = self.now();
-            self.keeper.iter_mut().for_each(|keeper| keeper.save_if_due(now, &self.engine));
+            self.saver.iter_mut().for_each(|saver| saver.save_if_due(now, &self.engine));
         }
     }
 
@@ -227,7 +226,7 @@ impl Daemon {
             Report::Event(event) => self.handle(event),
             Report::Update(id, update) => {
                 let now = self.now();
-                self.keeper.iter_mut().for_each(|keeper| keeper.answers_changed(now));
+                self.saver.iter_mut().for_each(|saver| saver.answers_changed(now));
                 self.handle(Event::Update(id, update));
             }
             Report::Stamped(stamps) => self.guard.stamped(stamps),
@@ -252,39 +251,36 @@ impl Daemon {
     }
 
     fn status(&self) -> Status {
-        let faults = [("config", self.reload_fault.clone()), ("data", self.sources.data_fault())];
+        let faults = [("config", self.reload_fault.clone()), ("data", self.sources.rejected_input())];
         let refused =
             faults.into_iter().filter_map(|(file, cause)| Some(Refused { file: file.to_owned(), cause: cause? }));
         Status { refused: refused.collect(), ..self.engine.status(self.now()) }
     }
 
-    fn carry_out(&mut self, effect: Effect) -> Result<(), Refusal> {
+    fn carry_out(&mut self, effect: Effect) -> Result<(), Fatal> {
         match effect {
             Effect::Watch(id, query) => self.watch(id, query)?,
-            Effect::Unwatch(id) => {
-                self.sources.unwatch(id);
-                self.children.stop_plugin(id);
-            }
+            Effect::Unwatch(id) => self.sources.unwatch(id),
             Effect::Render { templates, answers } => self.renderer.render(templates, answers),
             Effect::Forget(template) => {
                 self.renderer.forget(template);
                 self.guard.forget(template);
             }
-            Effect::Stage(target, parcels) => {
-                self.guard.staging(target, &parcels);
+            Effect::Stage(target, requests) => {
+                self.guard.staging(target, &requests);
                 let config = &self.loaded.config;
                 let answers = matches!(config.delivery, Delivery::Snapshot { .. }).then(|| self.engine.snapshot());
                 let printer = print::Printer { delivery: config.delivery, has_task: config.task.is_some(), answers };
                 let secrets = self.engine.secret_outputs().map(|(_, output)| output.clone()).collect();
                 let validator = validate::Validator { runner: self.children.runner(), secrets };
-                self.commits.order(target, Order::Stage { parcels, printer, validator });
+                self.commits.order(target, Order::Stage { requests, printer, validator });
             }
             Effect::Publish(target) => {
                 self.guard.publishing(target);
                 self.commits.order(target, Order::Publish);
             }
             Effect::Discard(target) => self.commits.order(target, Order::Discard),
-            Effect::Paid(target, templates) => self.commits.order(target, Order::Paid(templates)),
+            Effect::ClearOwed(target, templates) => self.commits.order(target, Order::ClearOwed(templates)),
             Effect::Run { job, command, purpose, vars, generation } => {
                 self.children.run(job, command, purpose, &vars, generation);
             }
@@ -300,7 +296,7 @@ impl Daemon {
             Effect::Note(note) => self.note(&note),
             Effect::Generation(generation) => {
                 let now = self.now();
-                self.keeper.iter_mut().for_each(|keeper| keeper.generation_changed(now));
+                self.saver.iter_mut().for_each(|saver| saver.generation_changed(now));
                 log_generation(&generation, &self.loaded.config);
                 if let Some((_, history)) = &mut self.status {
                     history.generation(Timestamp::now(), *generation);
@@ -316,15 +312,11 @@ impl Daemon {
     }
 
     /// A server's settings are first put to use here. A mistake in them ends becalm only if it has not started yet.
-    fn watch(&mut self, id: WatchId, query: Query) -> Result<(), Refusal> {
-        if let Query::Plugin { program, args } = query {
-            self.children.start_plugin(id, program, args);
-            return Ok(());
-        }
+    fn watch(&mut self, id: WatchId, query: Query) -> Result<(), Fatal> {
         match self.sources.watch(id, query) {
-            Err(message) if !self.ready => Err(Refusal { message, status: self.loaded.config.process.mistake_status }),
-            Err(message) => {
-                self.reports.send(Report::Update(id, Update::Refused(message)));
+            Err(mistakes) if !self.ready => Err(mistakes.into()),
+            Err(mistakes) => {
+                self.reports.send(Report::Update(id, Update::Refused(mistakes.message)));
                 Ok(())
             }
             Ok(()) => Ok(()),
@@ -335,8 +327,8 @@ impl Daemon {
     async fn finish(&mut self) {
         let now = self.now();
         let saved = async {
-            if let Some(keeper) = self.keeper.take() {
-                keeper.close(now, &self.engine).await;
+            if let Some(saver) = self.saver.take() {
+                saver.close(now, &self.engine).await;
             }
         };
         let _ =

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config::Delivery;
-use crate::engine::Parcel;
+use crate::engine::StageRequest;
 use crate::model::{Snapshot, Vars};
 use crate::os::{files, stdout};
 use crate::source::data;
@@ -19,12 +19,12 @@ pub struct Printer {
 
 impl Printer {
     /// Blocks.
-    pub fn print(&self, parcels: &[Parcel]) -> Result<(), String> {
+    pub fn print(&self, requests: &[StageRequest]) -> Result<(), String> {
         let text = match self.delivery {
             Delivery::Write if self.has_task => Vec::new(),
-            Delivery::Write => homeless(parcels)?,
-            Delivery::Dry => parcels.iter().flat_map(labelled).collect(),
-            Delivery::Diff => parcels.iter().flat_map(|it| files::diff(&it.spec, &it.output).into_bytes()).collect(),
+            Delivery::Write => without_destination(requests)?,
+            Delivery::Dry => requests.iter().flat_map(labelled).collect(),
+            Delivery::Diff => requests.iter().flat_map(|it| files::diff(&it.spec, &it.output).into_bytes()).collect(),
             Delivery::Snapshot { with_secrets } => {
                 self.answers.iter().flat_map(|answers| data::snapshot(answers, with_secrets).into_bytes()).collect()
             }
@@ -34,14 +34,14 @@ impl Printer {
 }
 
 /// The outputs that have no destination, in order. Several env templates become one file, in the first one's place.
-fn homeless(parcels: &[Parcel]) -> Result<Vec<u8>, String> {
-    let homeless = || parcels.iter().filter(|parcel| parcel.spec.destination.is_none());
-    let envs: Vec<_> = homeless().filter_map(|parcel| parcel.output.vars.as_deref()).collect();
+fn without_destination(requests: &[StageRequest]) -> Result<Vec<u8>, String> {
+    let without_destination = || requests.iter().filter(|request| request.spec.destination.is_none());
+    let envs: Vec<_> = without_destination().filter_map(|request| request.output.vars.as_deref()).collect();
     let mut merged: Option<Vars> = Some(envs.iter().copied().flatten().map(|(k, v)| (k.clone(), v.clone())).collect());
     let mut text = Vec::new();
-    for parcel in homeless() {
-        match parcel.spec.env.filter(|_| envs.len() > 1) {
-            None => text.extend_from_slice(&parcel.output.bytes),
+    for request in without_destination() {
+        match request.spec.env.filter(|_| envs.len() > 1) {
+            None => text.extend_from_slice(&request.output.bytes),
             Some(format) => {
                 let Some(vars) = merged.take() else { continue };
                 text.extend_from_slice(envfile::write(&vars, format).map_err(|error| error.to_string())?.as_ref());
@@ -51,7 +51,7 @@ fn homeless(parcels: &[Parcel]) -> Result<Vec<u8>, String> {
     Ok(text)
 }
 
-fn labelled(Parcel { spec, output, .. }: &Parcel) -> Vec<u8> {
+fn labelled(StageRequest { spec, output, .. }: &StageRequest) -> Vec<u8> {
     let path = spec.destination.as_ref().map(|destination| destination.path.clone()).unwrap_or_default();
     let items = output.items.iter().map(|(name, bytes)| (path.join(name), bytes));
     let whole = spec.destination.as_ref().is_none_or(|destination| !destination.items);

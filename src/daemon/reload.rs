@@ -6,15 +6,12 @@ use std::path::Path;
 use nix::unistd::{AccessFlags, access};
 use tracing::Level;
 
-use super::{Daemon, Report, blocking, claim, effective};
-use crate::check;
-use crate::cli::Loaded;
-use crate::config::Config;
+use super::{Daemon, Report, blocking, claim, effective, inspect};
+use crate::config::{Config, Loaded};
 use crate::engine::{Event, Note, Topic};
-use crate::model::Query;
+use crate::fleet::slot;
 use crate::os::files::Claim;
 use crate::os::service::{self, Phase, PidFile};
-use crate::source::slot;
 use crate::telemetry::log;
 
 pub struct Reload {
@@ -63,15 +60,12 @@ impl Daemon {
         let moved = (config.process.pid_file != old.process.pid_file).then_some(config.process.pid_file.as_deref());
         let pid_file = moved.map(|path| path.map(PidFile::create).transpose()).transpose()?;
         log::init(&config.log)?;
-        let watched = self.engine.watched().map(|(_, query)| query.server()).collect();
-        let restarted = self.sources.reconfigure(&config, &watched).inspect_err(|_| _ = log::init(&old.log))?;
+        if let Err(mistakes) = self.sources.reconfigure(&config, self.engine.watched()) {
+            let _ = log::init(&old.log);
+            return Err(mistakes.message);
+        }
 
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let orphans = self.engine.watched().filter(|(_, query)| restarted.contains(&query.server()));
-        for (id, query) in orphans.map(|(id, query)| (id, Query::clone(query))).collect::<Vec<_>>() {
-            // Its source was just built, so this can't fail.
-            let _ = self.sources.watch(id, query);
-        }
         self.slots.reconfigure(slots);
         self.children.reconfigure(&config);
         self.pid_file = pid_file.unwrap_or_else(|| self.pid_file.take());
@@ -83,13 +77,13 @@ impl Daemon {
 
 /// Blocks.
 fn read(running: &Loaded) -> Result<Box<Reload>, String> {
-    let loaded = running.reload().map_err(|refusal| refusal.message)?;
+    let loaded = (running.reload)().map_err(|mistakes| mistakes.message)?;
     let (old, new) = (&running.config, &loaded.config);
     if let Some(what) = fixed_difference(old, new) {
         return Err(format!("{what} takes a restart of becalm"));
     }
     let changed = new.templates.iter().filter(|template| !old.templates.contains(template));
-    if let Some(mistake) = changed.flat_map(|template| check::inspect(template).mistakes).next() {
+    if let Some(mistake) = changed.flat_map(|template| inspect(template).mistakes).next() {
         return Err(mistake.to_string());
     }
     let [before, after] = [old, new].map(|config| config.task.as_ref().and_then(|task| task.argv.first()));

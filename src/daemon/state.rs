@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 
 use super::blocking;
 use crate::config::State;
-use crate::engine::{Engine, Memory, Time};
+use crate::engine::{Engine, StoredState, Time};
 use crate::os::files::Claim;
 use crate::os::state::{self, Saved};
 
@@ -17,16 +17,16 @@ const AFTER_CHANGE: Duration = Duration::from_secs(1);
 /// Answers that don't change are saved again this often, so that their age stays near the truth.
 const WHEN_STILL: Duration = Duration::from_secs(600);
 
-pub struct Keeper {
+pub struct StateSaver {
     due: Option<Time>,
     saves: mpsc::UnboundedSender<Saved>,
     worker: JoinHandle<()>,
 }
 
-impl Keeper {
-    pub fn open(settings: &State) -> Result<(Self, Memory), String> {
+impl StateSaver {
+    pub fn open(settings: &State) -> Result<(Self, StoredState), String> {
         let claim = state::claim(settings).map_err(|error| error.to_string())?;
-        let memory = state::load(settings).map_err(|error| error.to_string())?.map(|saved| Memory {
+        let memory = state::load(settings).map_err(|error| error.to_string())?.map(|saved| StoredState {
             age: Timestamp::now().duration_since(saved.saved_at).try_into().unwrap_or_default(),
             answers: saved.answers,
             generations: saved.generations,
@@ -51,7 +51,7 @@ impl Keeper {
 
     pub fn save_if_due(&mut self, now: Time, engine: &Engine) {
         if self.due.is_some_and(|due| due <= now) {
-            let Memory { answers, age, generations } = engine.memory(now);
+            let StoredState { answers, age, generations } = engine.memory(now);
             let saved_at = Timestamp::now().checked_sub(age).unwrap_or_default();
             let _ = self.saves.send(Saved { answers, saved_at, generations });
             self.due = Some(now + WHEN_STILL);

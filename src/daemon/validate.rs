@@ -7,35 +7,34 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use super::blocking;
-use super::children::Runner;
-use crate::engine::{Parcel, Setback};
-use crate::os::process::Output;
+use crate::engine::{CommitError, StageRequest};
+use crate::os::process::{CommandRunner, Output};
 use crate::template;
 
 /// Runs validators, and keeps secrets out of what they are quoted with.
 pub struct Validator {
-    pub runner: Runner,
+    pub runner: CommandRunner,
     /// Every output that may hold a secret. A validator may read other files than the one that it is given.
     pub secrets: Vec<template::Output>,
 }
 
 pub async fn check(
-    parcel: &Parcel,
+    request: &StageRequest,
     staged: &[PathBuf],
     Validator { runner, secrets }: &Validator,
-) -> Result<(), Setback> {
-    let Some(command) = &parcel.spec.validate else { return Ok(()) };
-    let destination = parcel.spec.destination.as_ref().map(|destination| &destination.path);
+) -> Result<(), CommitError> {
+    let Some(command) = &request.spec.validate else { return Ok(()) };
+    let destination = request.spec.destination.as_ref().map(|destination| &destination.path);
     // Variables that go to the task alone have no staged file, and are given one for the occasion.
     let stand_in = match destination {
         Some(_) => None,
-        None => Some(private_copy(parcel).await.map_err(Setback::Disk)?),
+        None => Some(private_copy(request).await.map_err(CommitError::Disk)?),
     };
     for path in staged.iter().map(PathBuf::as_path).chain(stand_in.as_ref().map(NamedTempFile::path)) {
         let env = [("BECALM_STAGED", path), ("BECALM_DESTINATION", destination.map_or(Path::new(""), |path| path))];
         let env = env.into_iter().map(|(name, path)| (name.into(), path.into())).collect();
         let Err(error) = runner.run(command, env, Output::Capture).await else { continue };
-        let subject = destination.map_or_else(|| parcel.spec.name(), |path| path.display().to_string());
+        let subject = destination.map_or_else(|| request.spec.name(), |path| path.display().to_string());
         let secrets = secrets.iter().flat_map(|output| {
             let side_files = output.side_files.iter().map(|file| &file.bytes);
             [&output.bytes].into_iter().chain(output.items.values()).chain(side_files)
@@ -43,13 +42,13 @@ pub async fn check(
         let output =
             mask(error.output.trim_end(), secrets.map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect());
         let separator = if output.is_empty() { "" } else { ":\n" };
-        return Err(Setback::Invalid(format!("for {subject}, `{command}` {error}{separator}{output}")));
+        return Err(CommitError::Invalid(format!("for {subject}, `{command}` {error}{separator}{output}")));
     }
     Ok(())
 }
 
-async fn private_copy(parcel: &Parcel) -> Result<NamedTempFile, String> {
-    let bytes = parcel.output.bytes.clone();
+async fn private_copy(request: &StageRequest) -> Result<NamedTempFile, String> {
+    let bytes = request.output.bytes.clone();
     let written = blocking(move || {
         let mut file = NamedTempFile::with_prefix("becalm-")?;
         file.write_all(&bytes).map(|()| file)

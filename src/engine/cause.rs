@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use super::watch::Change;
-use crate::model::{Answer, Instance, Labels, Origin, Query};
+use crate::model::{Answer, Instance, Labels, Query};
 
 /// For each query, the answer that the live output was made from, and the newest.
 #[derive(Default)]
@@ -127,13 +127,7 @@ fn instance(before: Option<&Instance>, after: Option<&Instance>) -> Vec<String> 
         field(&format!("meta.{name}"), value(&before.meta, name), value(&after.meta, name));
     }
     if lines.is_empty() {
-        let part = match (&before.origin, &after.origin) {
-            (Origin::Consul(before), Origin::Consul(after)) if before.node != after.node => "node",
-            (Origin::Consul(before), Origin::Consul(after)) if before.checks != after.checks => "checks",
-            (Origin::Consul(before), Origin::Consul(after)) if before.weights != after.weights => "weights",
-            _ => "details",
-        };
-        lines.push(format!("{part} changed"));
+        lines.push(format!("{} changed", before.origin.differing_part(&after.origin)));
     }
     lines.into_iter().map(|line| format!("{}: {line}", after.id)).collect()
 }

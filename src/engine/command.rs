@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::io::{Effect, JobId, Outbox, Purpose, Topic};
+use super::event::{Effect, JobId, Outbox, Purpose, Topic};
 use super::target::Target;
-use super::time::{Alarm, Doubling, Time};
+use super::time::{Alarm, ExponentialDelay, Time};
 use crate::config::{self, Command, duration};
 
-const AFTER_FAILURE: Doubling = Doubling { first: Duration::from_millis(500), most: Duration::from_secs(30) };
+const AFTER_FAILURE: ExponentialDelay =
+    ExponentialDelay { first: Duration::from_millis(500), most: Duration::from_secs(30) };
 
-pub struct Runner {
+pub struct CommandState {
     pub command: Command,
     /// Set while files have changed since the last successful run began.
     pub due: Option<Time>,
@@ -22,7 +23,7 @@ pub struct Runner {
     debts: Vec<Arc<config::Template>>,
 }
 
-impl Runner {
+impl CommandState {
     pub fn new(command: Command) -> Self {
         Self { command, due: None, running: None, failure: None, failures: 0, debts: Vec::new() }
     }
@@ -56,7 +57,7 @@ impl Runner {
         }
         // A commit under way has made its own marks, which are not paid yet.
         if self.is_idle() && !self.debts.is_empty() && !target.is_committing() {
-            out.push(Effect::Paid(target.id, std::mem::take(&mut self.debts)));
+            out.push(Effect::ClearOwed(target.id, std::mem::take(&mut self.debts)));
         }
     }
 

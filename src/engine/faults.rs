@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::io::{Outbox, Topic};
+use super::event::{Outbox, Topic};
 use super::time::Time;
 use super::watch::{Fault, Watch};
 use crate::model::Server;

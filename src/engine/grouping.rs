@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::io::TemplateId;
-use super::member::Member;
+use super::event::TemplateId;
+use super::template_state::TemplateState;
 use crate::config::{Command, Config, OnChange};
 use crate::model::Query;
 
@@ -14,7 +14,7 @@ pub const TASK: &str = "task";
 pub struct Group {
     pub name: String,
     /// In the order of the config.
-    pub members: Vec<TemplateId>,
+    pub templates: Vec<TemplateId>,
     /// Its generations hold the variables that `require` is about, and feed the task if there is one.
     pub is_main: bool,
     /// Something acts on its files, so there is no generation until all of them can be written.
@@ -31,23 +31,23 @@ enum Tie<'a> {
     Nobody,
 }
 
-pub fn group(config: &Config, order: &[TemplateId], members: &BTreeMap<TemplateId, Member>) -> Vec<Group> {
+pub fn group(config: &Config, order: &[TemplateId], templates: &BTreeMap<TemplateId, TemplateState>) -> Vec<Group> {
     let mut groups: Vec<(Vec<Tie>, Vec<TemplateId>)> = Vec::new();
     if config.once || config.task.is_some() {
         groups.push((vec![Tie::Main], Vec::new()));
     }
-    for member in order.iter().filter_map(|id| members.get(id)) {
-        let mut joined = (ties(config, member), vec![member.id]);
-        for (ties, members) in
+    for template in order.iter().filter_map(|id| templates.get(id)) {
+        let mut joined = (ties(config, template), vec![template.id]);
+        for (ties, templates) in
             groups.extract_if(.., |(ties, _)| joined.0.iter().any(|tie| ties.contains(tie))).collect::<Vec<_>>()
         {
             joined.0.retain(|tie| !ties.contains(tie));
             joined.0.splice(0..0, ties);
-            joined.1.extend(members);
+            joined.1.extend(templates);
         }
         groups.push(joined);
     }
-    let describe = |(ties, members): (Vec<Tie>, Vec<TemplateId>)| {
+    let describe = |(ties, templates): (Vec<Tie>, Vec<TemplateId>)| {
         let is_main = ties.contains(&Tie::Main);
         let command = ties.iter().find_map(|tie| if let Tie::Command(command) = tie { Some(command) } else { None });
         let name = match command {
@@ -56,14 +56,14 @@ pub fn group(config: &Config, order: &[TemplateId], members: &BTreeMap<TemplateI
             Some(command) if !is_main => format!("`{command}`"),
             _ => "files".to_owned(),
         };
-        let members = order.iter().copied().filter(|id| members.contains(id)).collect();
-        Group { name, members, is_main, has_consumer: is_main || command.is_some() }
+        let templates = order.iter().copied().filter(|id| templates.contains(id)).collect();
+        Group { name, templates, is_main, has_consumer: is_main || command.is_some() }
     };
     groups.into_iter().map(describe).collect()
 }
 
-fn ties<'a>(config: &Config, member: &'a Member) -> Vec<Tie<'a>> {
-    let spec = &member.spec;
+fn ties<'a>(config: &Config, template: &'a TemplateState) -> Vec<Tie<'a>> {
+    let spec = &template.spec;
     let is_main = match (&config.task, spec.env) {
         _ if config.once => true,
         (Some(_), env) => env.is_some() || spec.on_change != OnChange::Nothing,
@@ -74,6 +74,6 @@ fn ties<'a>(config: &Config, member: &'a Member) -> Vec<Tie<'a>> {
     if ties.is_empty() {
         ties.push(Tie::Nobody);
     }
-    ties.extend(member.reads().filter(|query| query.is_write()).map(Tie::Issued));
+    ties.extend(template.reads().filter(|query| query.is_write()).map(Tie::Issued));
     ties
 }

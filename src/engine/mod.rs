@@ -1,4 +1,4 @@
-//! The engine: every decision between an answer and an action, with no I/O, no clock and only seeded chance.
+//! The engine: every decision between an answer and an action, with no I/O, no clock and only seeded randomness.
 //!
 //! Give it each event with [`Engine::handle`], carry out what [`Engine::poll_effect`] yields until that is `None`,
 //! and send a `Tick` at [`Engine::poll_timeout`]. Events that are handled before polling are rendered together.
@@ -7,16 +7,16 @@ mod catalog;
 mod cause;
 mod command;
 mod damp;
-mod ending;
+mod event;
 mod faults;
 mod generation;
 mod grouping;
-mod io;
-mod member;
-mod reshape;
+mod reconfigure;
+mod shutdown;
 pub mod status;
 mod target;
 mod task;
+mod template_state;
 mod time;
 mod variables;
 mod watch;
@@ -32,17 +32,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use event::{CommitError, Effect, Event, JobId, Note, Purpose, StageRequest, TargetId, TemplateId, Topic};
 pub use generation::{Action, Generation, OutputChange};
-pub use io::{Effect, Event, JobId, Note, Parcel, Purpose, Setback, TargetId, TemplateId, Topic};
 pub use time::Time;
 
-use self::command::Runner;
-use self::ending::Ending;
-use self::io::Outbox;
-use self::target::{Members, Published, Target};
-use self::task::{Basis, Task};
+use self::command::CommandState;
+use self::event::Outbox;
+use self::shutdown::Shutdown;
+use self::target::{Published, Target, Templates};
+use self::task::{Task, TaskInputs};
 use self::time::Alarm;
-use self::watch::{Changes, Context, Reader};
+use self::watch::{Changes, Reader, WatchContext};
 use self::watches::Watches;
 use crate::config::{self, Config, Damping};
 use crate::model::{Answer, Query, Snapshot, WatchId};
@@ -50,7 +50,7 @@ use crate::template::{Output, Rendered};
 
 /// What one run leaves for the next.
 #[derive(Clone, Debug, Default)]
-pub struct Memory {
+pub struct StoredState {
     /// By the query that the source is asked.
     pub answers: Vec<(Query, Answer)>,
     /// How long ago they were last known to be right.
@@ -63,18 +63,18 @@ pub struct Setup {
     pub seed: u64,
     /// How many bytes of rendered variables the task can be started with.
     pub variable_budget: usize,
-    pub memory: Memory,
+    pub memory: StoredState,
 }
 
 pub struct Engine {
     config: Config,
     variable_budget: usize,
     watches: Watches,
-    members: Members,
+    templates: Templates,
     /// The templates, in the order of the config.
     order: Vec<TemplateId>,
     targets: Vec<Target>,
-    runners: Vec<Runner>,
+    runners: Vec<CommandState>,
     task: Option<Task>,
     /// The queries of [`Reader::Leases`].
     leases: BTreeSet<Query>,
@@ -85,7 +85,7 @@ pub struct Engine {
     next_groups: bool,
     ready: bool,
     told_of_slow_start: bool,
-    ending: Option<Ending>,
+    ending: Option<Shutdown>,
 
     now: Time,
     /// An event has come since decisions were last made.
@@ -100,7 +100,7 @@ impl Engine {
         Self {
             variable_budget: setup.variable_budget,
             watches: Watches::new(&mut setup.memory),
-            members: Members::new(),
+            templates: Templates::new(),
             order: Vec::new(),
             targets: Vec::new(),
             runners: Vec::new(),
@@ -132,11 +132,13 @@ impl Engine {
             Event::Rendered(passes) => self.rendered(passes),
             Event::Staged(id, result) => {
                 if let Some(target) = self.targets.iter_mut().find(|target| target.id == id) {
-                    target.staged(now, result, &mut self.members, &mut self.out);
+                    target.staged(now, result, &mut self.templates, &mut self.out);
                 }
             }
             Event::Published(id, result) => self.published(id, result),
-            Event::Tampered(id) => _ = self.members.entry(id).and_modify(|it| (it.repair, it.tampered) = (true, true)),
+            Event::Tampered(id) => {
+                _ = self.templates.entry(id).and_modify(|it| (it.repair, it.tampered) = (true, true))
+            }
             Event::Task(id, event) => {
                 self.task.iter_mut().for_each(|task| task.handle(now, id, event.clone(), &mut self.out))
             }
@@ -177,23 +179,23 @@ impl Engine {
     /// The outputs, live or next, that may hold a secret.
     pub fn secret_outputs(&self) -> impl Iterator<Item = (&config::Template, &Output)> {
         let outputs = self
-            .members
+            .templates
             .values()
             .flat_map(|it| it.live().into_iter().chain(it.next()).map(|made| (&*it.spec, &made.output)));
         outputs.filter(|(_, output)| output.secret)
     }
 
-    pub fn memory(&self, now: Time) -> Memory {
+    pub fn memory(&self, now: Time) -> StoredState {
         let mut generations = self.generations.clone();
         generations.extend(self.targets.iter().map(|target| (target.group.name.clone(), target.generation)));
-        Memory { answers: self.watches.answers(), age: self.watches.staleness(now), generations }
+        StoredState { answers: self.watches.answers(), age: self.watches.staleness(now), generations }
     }
 
     /// Looks at the whole state, and starts whatever is due.
     fn decide(&mut self) {
         let mut alarm = Alarm { now: self.now, next: None };
         if self.ending.is_none() {
-            self.reshape();
+            self.reconfigure_if_due();
             self.with_watches(|watches, _, cx| watches.tick(&mut alarm, cx));
             self.advance_targets(&mut alarm);
         }
@@ -205,8 +207,8 @@ impl Engine {
             self.watches.mark_started();
             if self.config.once && self.task.is_some() {
                 // Only its leases are still of use to the task.
-                self.with_watches(|watches, members, cx| {
-                    members.values_mut().for_each(|it| it.stop_reading(watches, cx))
+                self.with_watches(|watches, templates, cx| {
+                    templates.values_mut().for_each(|it| it.stop_reading(watches, cx))
                 });
             }
             self.out.push(Effect::Ready);
@@ -216,29 +218,29 @@ impl Engine {
     }
 
     fn is_started(&self) -> bool {
-        self.targets.iter().all(|target| target.is_complete(&self.members))
+        self.targets.iter().all(|target| target.is_complete(&self.templates))
     }
 
     fn advance_targets(&mut self, alarm: &mut Alarm) {
-        let reshaping = self.next_config.is_some() || self.next_groups;
-        let validating = self.targets.iter().any(|it| it.is_committing() && it.has_validator(&self.members));
+        let reconfiguring = self.next_config.is_some() || self.next_groups;
+        let validating = self.targets.iter().any(|it| it.is_committing() && it.has_validator(&self.templates));
         for target in &mut self.targets {
             if self.config.once && (target.started || target.is_committing()) {
                 continue;
             }
-            // A reshape needs a moment with no commit. Quick commits go on while it waits for a slow one.
-            if !reshaping || validating && !target.has_validator(&self.members) {
-                target.settle(&mut self.members, &self.config, alarm, &mut self.out);
+            // A reload needs a moment with no commit. Quick commits go on while it waits for a slow one.
+            if !reconfiguring || validating && !target.has_validator(&self.templates) {
+                target.settle(&mut self.templates, &self.config, alarm, &mut self.out);
             }
-            target.render(&mut self.members, &mut self.watches, alarm, &mut self.out);
+            target.render(&mut self.templates, &mut self.watches, alarm, &mut self.out);
         }
-        self.members.values_mut().for_each(|member| member.explain(&self.watches, alarm, &mut self.out));
+        self.templates.values_mut().for_each(|template| template.explain(&self.watches, alarm, &mut self.out));
     }
 
     /// Brings the commands and the task in line with the live generations.
     fn apply(&mut self, alarm: &mut Alarm) {
         for runner in &mut self.runners {
-            if let Some(target) = self.targets.iter().find(|target| target.runs(&runner.command, &self.members)) {
+            if let Some(target) = self.targets.iter().find(|target| target.runs(&runner.command, &self.templates)) {
                 runner.advance(target, self.ending.is_none(), alarm, &mut self.out);
             }
         }
@@ -249,7 +251,7 @@ impl Engine {
     }
 
     fn keep_leases(&mut self) {
-        let live = self.members.values().filter_map(|member| member.live()).flat_map(|made| made.leases.iter());
+        let live = self.templates.values().filter_map(|template| template.live()).flat_map(|made| made.leases.iter());
         let wanted: BTreeSet<&Query> = live.chain(self.task.iter().flat_map(Task::leases)).collect();
         if wanted.iter().copied().eq(&self.leases) {
             return;
@@ -264,15 +266,15 @@ impl Engine {
     }
 
     /// Lets `act` change the watches, then tells each template of the changes in what it reads.
-    fn with_watches<T>(&mut self, act: impl FnOnce(&mut Watches, &mut Members, &mut Context) -> T) -> T {
+    fn with_watches<T>(&mut self, act: impl FnOnce(&mut Watches, &mut Templates, &mut WatchContext) -> T) -> T {
         let damping = if self.config.once { Damping::OFF } else { self.config.damping };
-        let mut cx = Context { now: self.now, damping, changes: &mut self.changes, out: &mut self.out };
-        let result = act(&mut self.watches, &mut self.members, &mut cx);
+        let mut cx = WatchContext { now: self.now, damping, changes: &mut self.changes, out: &mut self.out };
+        let result = act(&mut self.watches, &mut self.templates, &mut cx);
         for (change, readers) in self.changes.drain(..) {
             let change = Arc::new(change);
             for reader in readers {
                 if let Reader::Template(id) = reader {
-                    self.members.entry(id).and_modify(|member| member.notice(&change, self.now));
+                    self.templates.entry(id).and_modify(|template| template.notice(&change, self.now));
                 }
             }
         }
@@ -286,14 +288,14 @@ impl Engine {
                 pass.outcome.mark_secret();
             }
             self.next_groups |= pass.reads.iter().any(Query::is_write);
-            let differs = self.with_watches(|watches, members, cx| {
-                members.get_mut(&id).is_some_and(|member| member.end_render(pass, watches, cx))
+            let differs = self.with_watches(|watches, templates, cx| {
+                templates.get_mut(&id).is_some_and(|template| template.end_render(pass, watches, cx))
             });
             changed.extend(differs.then_some(id));
             self.end_if_broken(id);
         }
-        for target in self.targets.iter_mut().filter(|it| changed.iter().any(|id| it.group.members.contains(id))) {
-            target.output_changed(self.now, &self.members, &self.config, self.variable_budget, &mut self.out);
+        for target in self.targets.iter_mut().filter(|it| changed.iter().any(|id| it.group.templates.contains(id))) {
+            target.output_changed(self.now, &self.templates, &self.config, self.variable_budget, &mut self.out);
         }
     }
 
@@ -310,14 +312,18 @@ impl Engine {
 
     fn published(&mut self, id: TargetId, result: Result<Vec<bool>, String>) {
         let Some(target) = self.targets.iter_mut().find(|target| target.id == id) else { return };
-        let published = target.published(self.now, result, &mut self.members, &mut self.out);
+        let published = target.published(self.now, result, &mut self.templates, &mut self.out);
         let Some(Published { generation: Some(mut generation), owed }) = published else { return };
         let splay = |spec: &config::Template| spec.splay.unwrap_or(self.config.splay);
         if let Some(task) = self.task.as_mut().filter(|_| target.group.is_main) {
-            let parts = target.members(&self.members).filter_map(|member| {
-                Some(task::Part { spec: member.spec.clone(), made: member.live()?.clone(), splay: splay(&member.spec) })
+            let parts = target.templates(&self.templates).filter_map(|template| {
+                Some(task::TemplateInput {
+                    spec: template.spec.clone(),
+                    made: template.live()?.clone(),
+                    splay: splay(&template.spec),
+                })
             });
-            generation.actions = task.offer(Basis::new(generation.number, task.spec.clone(), parts.collect()));
+            generation.actions = task.offer(TaskInputs::new(generation.number, task.spec.clone(), parts.collect()));
         }
         let commands = owed.iter().filter_map(|spec| spec.command.as_ref());
         for action in commands.map(|command| Action::Run(command.to_string())) {

@@ -66,7 +66,7 @@ pub struct TargetStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct QueryStatus {
     pub query: String,
-    /// `consul`, `nomad`, `vault` or `local`.
+    /// The kind of server in lower case, or `local`.
     pub server: String,
     /// `waiting`, `fresh`, `absent`, `refused`, `unreachable`, `doubted` or `stored`.
     pub state: String,
@@ -121,13 +121,13 @@ impl Engine {
     }
 
     fn target_status(&self, target: &Target) -> TargetStatus {
-        let members = target.members(&self.members);
-        let runners = self.runners.iter().filter(|runner| target.runs(&runner.command, &self.members));
-        let mut waiting_for: Vec<_> = members.clone().flat_map(|member| member.lacks(&self.watches)).collect();
-        waiting_for.extend(target.obstacle.iter().map(ToString::to_string));
+        let templates = target.templates(&self.templates);
+        let runners = self.runners.iter().filter(|runner| target.runs(&runner.command, &self.templates));
+        let mut waiting_for: Vec<_> = templates.clone().flat_map(|template| template.lacks(&self.watches)).collect();
+        waiting_for.extend(target.env_error.iter().map(ToString::to_string));
         let mut errors: Vec<_> =
-            members.clone().filter_map(|member| Some(member.error.as_ref()?.to_string())).collect();
-        errors.extend(target.retry.iter().map(|retry| retry.setback.to_string()));
+            templates.clone().filter_map(|template| Some(template.error.as_ref()?.to_string())).collect();
+        errors.extend(target.retry.iter().map(|retry| retry.error.to_string()));
         errors.extend(runners.clone().filter_map(|it| Some(format!("`{}` {}", it.command, it.failure.as_ref()?))));
         let state = match () {
             () if !errors.is_empty() => "failing",
@@ -140,7 +140,7 @@ impl Engine {
             name: target.group.name.clone(),
             generation: target.started.then_some(target.generation),
             state: state.to_owned(),
-            templates: members.map(|member| member.spec.name()).collect(),
+            templates: templates.map(|template| template.spec.name()).collect(),
             waiting_for,
             errors,
             owed_commands: runners
@@ -154,7 +154,7 @@ impl Engine {
 fn query_status(watch: &Watch, view: &View, now: Time) -> QueryStatus {
     let state = match (&watch.fault, &view.answer) {
         (Some(Fault::Refused(_)), _) => "refused",
-        _ if watch.recalled => "stored",
+        _ if watch.from_store => "stored",
         (Some(Fault::Unreachable(_)), _) => "unreachable",
         _ if watch.is_doubted() => "doubted",
         (None, None) => "waiting",

@@ -5,18 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cause::{self, Causes};
+use super::event::{CommitError, Effect, Outbox, StageRequest, TargetId, TemplateId, Topic};
 use super::generation::{Generation, OutputChange};
 use super::grouping::Group;
-use super::io::{Effect, Outbox, Parcel, Setback, TargetId, TemplateId, Topic};
-use super::member::{Made, Member};
-use super::time::{Alarm, Doubling, Time};
-use super::variables::{self, Obstacle};
+use super::template_state::{RenderedOutput, TemplateState};
+use super::time::{Alarm, ExponentialDelay, Time};
+use super::variables::{self, EnvError};
 use super::watches::Watches;
 use crate::config::{self, Config, OnChange, Window};
 
-const AFTER_DISK_FAULT: Doubling = Doubling { first: Duration::from_millis(500), most: Duration::from_secs(5) };
+const AFTER_DISK_FAULT: ExponentialDelay =
+    ExponentialDelay { first: Duration::from_millis(500), most: Duration::from_secs(5) };
 /// A validator may fail for a reason that is not in the files, such as a name that does not resolve yet.
-const AFTER_REJECTION: Doubling = Doubling { first: Duration::from_secs(10), most: Duration::from_secs(300) };
+const AFTER_REJECTION: ExponentialDelay =
+    ExponentialDelay { first: Duration::from_secs(10), most: Duration::from_secs(300) };
 /// Whatever its window, a commit waits at least this long for a template whose first answers are on their way.
 const FOR_FIRST_ANSWERS: Duration = Duration::from_secs(1);
 /// Keeps two writers of one file from fighting at full speed.
@@ -27,7 +29,7 @@ const BETWEEN_REPAIRS: Duration = Duration::from_secs(1);
 const RENDER_EVERY: Duration = Duration::from_millis(100);
 const RENDER_CREDIT: Duration = Duration::from_millis(500);
 
-pub type Members = BTreeMap<TemplateId, Member>;
+pub type Templates = BTreeMap<TemplateId, TemplateState>;
 
 pub struct Target {
     pub id: TargetId,
@@ -36,8 +38,8 @@ pub struct Target {
     /// It has had a generation since becalm started.
     pub started: bool,
     /// A reload has changed its templates or its task, which takes a generation even if no output differs.
-    pub reshaped: bool,
-    pub obstacle: Option<Obstacle>,
+    pub reconfigured: bool,
+    pub env_error: Option<EnvError>,
     pub retry: Option<Retry>,
     /// When its output last changed, and since when it has differed from the live generation.
     changed_at: Time,
@@ -51,7 +53,7 @@ pub struct Target {
 }
 
 struct Commit {
-    parts: Vec<Part>,
+    parts: Vec<CommitEntry>,
     /// Unset for a commit that only restores files.
     is_generation: bool,
     publishing: bool,
@@ -59,15 +61,15 @@ struct Commit {
     outdated: bool,
 }
 
-struct Part {
+struct CommitEntry {
     template: TemplateId,
-    made: Made,
+    made: RenderedOutput,
     differs: bool,
     causes: Causes,
 }
 
 pub struct Retry {
-    pub setback: Setback,
+    pub error: CommitError,
     /// Unset once there is other output to try.
     at: Option<Time>,
     failures: u32,
@@ -87,8 +89,8 @@ impl Target {
             group,
             generation,
             started: false,
-            reshaped: false,
-            obstacle: None,
+            reconfigured: false,
+            env_error: None,
             retry: None,
             changed_at: Time::ZERO,
             differs_since: None,
@@ -99,22 +101,22 @@ impl Target {
         }
     }
 
-    pub fn members<'a>(&'a self, members: &'a Members) -> impl Iterator<Item = &'a Member> + Clone {
-        self.group.members.iter().filter_map(|id| members.get(id))
+    pub fn templates<'a>(&'a self, templates: &'a Templates) -> impl Iterator<Item = &'a TemplateState> + Clone {
+        self.group.templates.iter().filter_map(|id| templates.get(id))
     }
 
-    pub fn runs(&self, command: &config::Command, members: &Members) -> bool {
-        self.members(members).any(|member| member.spec.command.as_ref() == Some(command))
+    pub fn runs(&self, command: &config::Command, templates: &Templates) -> bool {
+        self.templates(templates).any(|template| template.spec.command.as_ref() == Some(command))
     }
 
     /// Whether each of its templates has been committed.
-    pub fn is_complete(&self, members: &Members) -> bool {
-        self.started && self.members(members).all(|member| member.live().is_some())
+    pub fn is_complete(&self, templates: &Templates) -> bool {
+        self.started && self.templates(templates).all(|template| template.live().is_some())
     }
 
     /// Whether a commit of its may take as long as a command does.
-    pub fn has_validator(&self, members: &Members) -> bool {
-        self.members(members).any(|member| member.spec.validate.is_some())
+    pub fn has_validator(&self, templates: &Templates) -> bool {
+        self.templates(templates).any(|template| template.spec.validate.is_some())
     }
 
     pub fn is_committing(&self) -> bool {
@@ -135,8 +137,10 @@ impl Target {
     }
 
     /// Starts a render of the templates that are out of date, unless one is under way.
-    pub fn render(&mut self, members: &mut Members, watches: &mut Watches, alarm: &mut Alarm, out: &mut Outbox) {
-        if self.members(members).any(Member::is_rendering) || !self.members(members).any(|it| it.is_due(alarm)) {
+    pub fn render(&mut self, templates: &mut Templates, watches: &mut Watches, alarm: &mut Alarm, out: &mut Outbox) {
+        if self.templates(templates).any(TemplateState::is_rendering)
+            || !self.templates(templates).any(|it| it.is_due(alarm))
+        {
             return;
         }
         if self.started {
@@ -145,87 +149,95 @@ impl Target {
             }
             self.paced_until = self.paced_until.max(alarm.now) + RENDER_EVERY;
         }
-        let mut templates = Vec::new();
-        for id in &self.group.members {
-            templates.extend(members.get_mut(id).and_then(|it| it.begin_render().then(|| (*id, Arc::clone(&it.spec)))));
+        let mut due = Vec::new();
+        for id in &self.group.templates {
+            due.extend(templates.get_mut(id).and_then(|it| it.begin_render().then(|| (*id, Arc::clone(&it.spec)))));
         }
-        out.push(Effect::Render { templates, answers: watches.snapshot() });
+        out.push(Effect::Render { templates: due, answers: watches.snapshot() });
     }
 
     /// What the next generation would hold has changed. `budget` is the room for the task's variables.
-    pub fn output_changed(&mut self, now: Time, members: &Members, config: &Config, budget: usize, out: &mut Outbox) {
+    pub fn output_changed(
+        &mut self,
+        now: Time,
+        templates: &Templates,
+        config: &Config,
+        budget: usize,
+        out: &mut Outbox,
+    ) {
         self.changed_at = now;
         self.commit.iter_mut().for_each(|commit| commit.outdated = true);
         self.retry.iter_mut().for_each(|retry| retry.at = None);
-        let outputs: Option<Vec<_>> = self.members(members).map(|member| Some(&member.next()?.output)).collect();
-        let obstacle = outputs
+        let outputs: Option<Vec<_>> =
+            self.templates(templates).map(|template| Some(&template.next()?.output)).collect();
+        let env_error = outputs
             .filter(|_| self.group.is_main)
-            .and_then(|outputs| variables::obstacle(&variables::merge(outputs), &config.require, budget));
-        if let Some(obstacle) = obstacle.as_ref().filter(|new| self.obstacle.as_ref() != Some(new)) {
-            match obstacle {
+            .and_then(|outputs| variables::env_error(&variables::merge(outputs), &config.require, budget));
+        if let Some(env_error) = env_error.as_ref().filter(|new| self.env_error.as_ref() != Some(new)) {
+            match env_error {
                 _ if self.started => {
-                    out.warn(Topic::Wait, format!("keeping the live generation; waiting for {obstacle}"))
+                    out.warn(Topic::Wait, format!("keeping the live generation; waiting for {env_error}"))
                 }
-                Obstacle::Missing(_) => out.info(Topic::Wait, format!("waiting for {obstacle}")),
-                Obstacle::TooLarge { .. } => out.error(Topic::Wait, format!("waiting for {obstacle}")),
+                EnvError::Missing(_) => out.info(Topic::Wait, format!("waiting for {env_error}")),
+                EnvError::TooLarge { .. } => out.error(Topic::Wait, format!("waiting for {env_error}")),
             }
         }
-        self.obstacle = obstacle;
+        self.env_error = env_error;
     }
 
     /// Begins a commit if one is due.
-    pub fn settle(&mut self, members: &mut Members, config: &Config, alarm: &mut Alarm, out: &mut Outbox) {
+    pub fn settle(&mut self, templates: &mut Templates, config: &Config, alarm: &mut Alarm, out: &mut Outbox) {
         if self.commit.is_some() {
             return;
         }
-        let differs = self.members(members).any(Member::differs);
-        if !differs && self.started && !self.reshaped {
-            self.cancel(members, out);
+        let differs = self.templates(templates).any(TemplateState::differs);
+        if !differs && self.started && !self.reconfigured {
+            self.cancel(templates, out);
         }
-        let complete = self.members(members).all(|member| member.next().is_some());
-        let wanted = differs || self.reshaped || (!self.started && complete);
-        let possible = self.obstacle.is_none() && (complete || !self.group.has_consumer);
-        let retry = self.retry.as_ref().and_then(|retry| Some((alarm.rung(retry.at?), &retry.setback)));
+        let complete = self.templates(templates).all(|template| template.next().is_some());
+        let wanted = differs || self.reconfigured || (!self.started && complete);
+        let possible = self.env_error.is_none() && (complete || !self.group.has_consumer);
+        let retry = self.retry.as_ref().and_then(|retry| Some((alarm.rung(retry.at?), &retry.error)));
         if wanted && possible && retry.is_none_or(|(due, _)| due) {
-            if retry.is_some() || self.has_settled(members, config, complete, alarm) {
-                self.stage(members, true, out);
+            if retry.is_some() || self.has_settled(templates, config, complete, alarm) {
+                self.stage(templates, true, out);
             }
             return;
         }
         self.differs_since = None;
-        let disk_failed = matches!(retry, Some((false, Setback::Disk(_))));
-        let broken = self.members(members).any(|member| member.repair && member.live().is_some());
+        let disk_failed = matches!(retry, Some((false, CommitError::Disk(_))));
+        let broken = self.templates(templates).any(|template| template.repair && template.live().is_some());
         if broken && !disk_failed && alarm.rung(self.repair_after) {
             self.repair_after = alarm.now + BETWEEN_REPAIRS;
-            self.stage(members, false, out);
+            self.stage(templates, false, out);
         }
     }
 
-    pub fn staged(&mut self, now: Time, result: Result<(), Setback>, members: &mut Members, out: &mut Outbox) {
+    pub fn staged(&mut self, now: Time, result: Result<(), CommitError>, templates: &mut Templates, out: &mut Outbox) {
         // The output may have gone back to the live one while a validator ran.
-        let needless = self.started && !self.reshaped && !self.members(members).any(Member::differs);
+        let needless = self.started && !self.reconfigured && !self.templates(templates).any(TemplateState::differs);
         match (&mut self.commit, result) {
             (None, Ok(())) => out.push(Effect::Discard(self.id)),
             (None, Err(_)) => {}
             (Some(commit), Ok(())) if needless && commit.is_generation => {
-                self.abandon(members);
+                self.abandon(templates);
                 out.push(Effect::Discard(self.id));
             }
             (Some(commit), Ok(())) => {
                 commit.publishing = true;
                 out.push(Effect::Publish(self.id));
             }
-            (Some(_), Err(setback)) => self.set_back(now, setback, members, out),
+            (Some(_), Err(error)) => self.commit_failed(now, error, templates, out),
         }
     }
 
     /// Gives up a commit that is not yet being published.
-    pub fn abandon(&mut self, members: &mut Members) {
+    pub fn abandon(&mut self, templates: &mut Templates) {
         let Some(commit) = self.commit.take_if(|commit| !commit.publishing) else { return };
         for part in commit.parts {
-            let Some(member) = members.get_mut(&part.template) else { continue };
-            member.repair |= !part.differs || self.torn;
-            member.causes.restore(part.causes);
+            let Some(template) = templates.get_mut(&part.template) else { continue };
+            template.repair |= !part.differs || self.torn;
+            template.causes.restore(part.causes);
         }
     }
 
@@ -233,7 +245,7 @@ impl Target {
         &mut self,
         now: Time,
         result: Result<Vec<bool>, String>,
-        members: &mut Members,
+        templates: &mut Templates,
         out: &mut Outbox,
     ) -> Option<Published> {
         let touched = match result {
@@ -241,7 +253,7 @@ impl Target {
             Err(cause) => {
                 self.commit.as_mut()?.publishing = false;
                 self.torn = true;
-                self.set_back(now, Setback::Disk(cause), members, out);
+                self.commit_failed(now, CommitError::Disk(cause), templates, out);
                 return None;
             }
         };
@@ -249,29 +261,32 @@ impl Target {
         self.torn = false;
         let (mut outputs, mut owed, mut causes) = (Vec::new(), Vec::new(), BTreeSet::new());
         for (part, touched) in commit.parts.into_iter().zip(touched) {
-            let Some(member) = members.get_mut(&part.template) else { continue };
-            let was_tampered = std::mem::take(&mut member.tampered) && touched && !part.differs;
-            if let Some(path) = member.spec.destination.as_ref().filter(|_| was_tampered).map(|it| it.path.display()) {
+            let Some(template) = templates.get_mut(&part.template) else { continue };
+            let was_tampered = std::mem::take(&mut template.tampered) && touched && !part.differs;
+            if let Some(path) = template.spec.destination.as_ref().filter(|_| was_tampered).map(|it| it.path.display())
+            {
                 out.warn(Topic::Commit, format!("restored {path}, which something else had changed or deleted"));
             }
             if !part.differs {
                 continue;
             }
-            let (spec, before) = (Arc::clone(&member.spec), member.live().map(|live| live.output.clone()));
+            let (spec, before) = (Arc::clone(&template.spec), template.live().map(|live| live.output.clone()));
             if spec.command.is_some() && (touched || before.is_some()) {
                 owed.push(Arc::clone(&spec));
             }
             outputs.push(OutputChange { spec, before, after: part.made.output.clone() });
             causes.extend(part.causes.lines());
-            member.went_live(part.made);
+            template.went_live(part.made);
         }
         if !commit.is_generation {
             // Files that were restored don't show that the generation which failed can now be written.
-            self.retry.take_if(|_| !self.group.members.iter().any(|id| members.get(id).is_some_and(Member::differs)));
+            self.retry.take_if(|_| {
+                !self.group.templates.iter().any(|id| templates.get(id).is_some_and(TemplateState::differs))
+            });
             return Some(Published { generation: None, owed });
         }
         let first = !std::mem::replace(&mut self.started, true);
-        if std::mem::take(&mut self.reshaped) && !first {
+        if std::mem::take(&mut self.reconfigured) && !first {
             causes.insert("the config changed".to_owned());
         }
         (self.generation, self.retry) = (self.generation + 1, None);
@@ -283,22 +298,22 @@ impl Target {
         })
     }
 
-    fn has_settled(&mut self, members: &Members, config: &Config, complete: bool, alarm: &mut Alarm) -> bool {
+    fn has_settled(&mut self, templates: &Templates, config: &Config, complete: bool, alarm: &mut Alarm) -> bool {
         if !self.started && complete {
             return true;
         }
         let since = *self.differs_since.get_or_insert(alarm.now);
-        let window = |member: &Member| match member.spec.settle {
+        let window = |template: &TemplateState| match template.spec.settle {
             Some(window) => window,
-            None if config.task.is_some() && member.spec.on_change == OnChange::Restart => Window::BEFORE_RESTART,
+            None if config.task.is_some() && template.spec.on_change == OnChange::Restart => Window::BEFORE_RESTART,
             None => Window::OTHERWISE,
         };
-        let windows = self.members(members).filter(|member| member.differs()).map(window);
+        let windows = self.templates(templates).filter(|template| template.differs()).map(window);
         let (min, max) =
             windows.fold((Duration::ZERO, Duration::ZERO), |(min, max), it| (min.max(it.min), max.max(it.max)));
-        if self.members(members).any(Member::expects_answers) {
+        if self.templates(templates).any(TemplateState::expects_answers) {
             alarm.rung(since + max.max(FOR_FIRST_ANSWERS))
-        } else if !min.is_zero() && self.members(members).any(Member::is_stale) {
+        } else if !min.is_zero() && self.templates(templates).any(TemplateState::is_stale) {
             // Output that is still only because its render is yet to come has not settled.
             alarm.rung(since + max)
         } else {
@@ -307,68 +322,69 @@ impl Target {
     }
 
     /// The output is the live one again.
-    fn cancel(&mut self, members: &mut Members, out: &mut Outbox) {
+    fn cancel(&mut self, templates: &mut Templates, out: &mut Outbox) {
         let mut undone = Vec::new();
-        for id in &self.group.members {
-            undone.extend(members.get_mut(id).into_iter().flat_map(Member::drop_causes));
+        for id in &self.group.templates {
+            undone.extend(templates.get_mut(id).into_iter().flat_map(TemplateState::drop_causes));
         }
         if self.differs_since.take().is_some() && !undone.is_empty() {
             out.info(Topic::Absorbed, format!("{}: changed back before it settled", cause::abridge(undone, ", ")));
         }
-        self.retry.take_if(|retry| matches!(retry.setback, Setback::Invalid(_)) || retry.at.is_none());
+        self.retry.take_if(|retry| matches!(retry.error, CommitError::Invalid(_)) || retry.at.is_none());
     }
 
-    fn stage(&mut self, members: &mut Members, is_generation: bool, out: &mut Outbox) {
-        let (mut parts, mut parcels) = (Vec::new(), Vec::new());
-        for id in &self.group.members {
-            let Some(member) = members.get_mut(id) else { continue };
-            let (differs, repair) = (is_generation && member.differs(), std::mem::take(&mut member.repair));
-            if !member.differs() {
-                member.drop_causes();
+    fn stage(&mut self, templates: &mut Templates, is_generation: bool, out: &mut Outbox) {
+        let (mut parts, mut requests) = (Vec::new(), Vec::new());
+        for id in &self.group.templates {
+            let Some(template) = templates.get_mut(id) else { continue };
+            let (differs, repair) = (is_generation && template.differs(), std::mem::take(&mut template.repair));
+            if !template.differs() {
+                template.drop_causes();
             }
-            let made = if differs { member.next() } else { member.live().filter(|_| repair) };
+            let made = if differs { template.next() } else { template.live().filter(|_| repair) };
             let Some(made) = made.cloned() else { continue };
-            let mut parcel = Parcel { template: *id, spec: Arc::clone(&member.spec), output: made.output.clone() };
+            let mut request =
+                StageRequest { template: *id, spec: Arc::clone(&template.spec), output: made.output.clone() };
             if differs {
                 // Should this commit fail, the old file is still to be restored.
-                member.repair = repair;
+                template.repair = repair;
             } else {
                 // Restoring live output is no change: it is not judged, owes nothing, and adds to no file again.
-                parcel.spec = Arc::new(config::Template { command: None, validate: None, ..(*member.spec).clone() });
-                parcel.output.side_files.retain(|file| !file.append);
+                request.spec = Arc::new(config::Template { command: None, validate: None, ..(*template.spec).clone() });
+                request.output.side_files.retain(|file| !file.append);
             }
-            parts.push(Part {
+            parts.push(CommitEntry {
                 template: *id,
                 made,
                 differs,
-                causes: if differs { std::mem::take(&mut member.causes) } else { Causes::default() },
+                causes: if differs { std::mem::take(&mut template.causes) } else { Causes::default() },
             });
-            parcels.push(parcel);
+            requests.push(request);
         }
         self.differs_since = None;
         self.commit = Some(Commit { parts, is_generation, publishing: false, outdated: false });
-        out.push(Effect::Stage(self.id, parcels));
+        out.push(Effect::Stage(self.id, requests));
     }
 
-    fn set_back(&mut self, now: Time, setback: Setback, members: &mut Members, out: &mut Outbox) {
+    fn commit_failed(&mut self, now: Time, error: CommitError, templates: &mut Templates, out: &mut Outbox) {
         let outdated = self.commit.as_ref().is_some_and(|commit| commit.outdated);
-        self.abandon(members);
+        self.abandon(templates);
         let earlier = self.retry.take();
-        let (pause, known) = match (&setback, &earlier) {
-            (Setback::Invalid(_), Some(Retry { setback: Setback::Invalid(_), at, .. })) => {
+        let (pause, known) = match (&error, &earlier) {
+            (CommitError::Invalid(_), Some(Retry { error: CommitError::Invalid(_), at, .. })) => {
                 (AFTER_REJECTION, at.is_some())
             }
-            (Setback::Invalid(_), _) => (AFTER_REJECTION, false),
-            (Setback::Disk(_), _) => (AFTER_DISK_FAULT, earlier.as_ref().is_some_and(|it| it.setback == setback)),
+            (CommitError::Invalid(_), _) => (AFTER_REJECTION, false),
+            (CommitError::Disk(_), _) => (AFTER_DISK_FAULT, earlier.as_ref().is_some_and(|it| it.error == error)),
         };
         if !known {
             let fate = if self.torn { "is not all in place" } else { "is held back" };
             out.error(
                 Topic::Commit,
-                format!("generation {} of {} {fate}: {setback}", self.generation + 1, self.group.name),
+                format!("generation {} of {} {fate}: {error}", self.generation + 1, self.group.name),
             );
         }
         let failures = earlier.filter(|_| known).map_or(1, |retry| retry.failures.saturating_add(1));
-        self.retry = Some(Retry { setback, at: (!outdated).then(|| now + pause.after(failures)), failures });
+        self.retry = Some(Retry { error, at: (!outdated).then(|| now + pause.after(failures)), failures });
     }
 }

@@ -33,12 +33,12 @@ impl Stopwatch {
 
 /// A pause that doubles with each failure.
 #[derive(Clone, Copy, Debug)]
-pub struct Doubling {
+pub struct ExponentialDelay {
     pub first: Duration,
     pub most: Duration,
 }
 
-impl Doubling {
+impl ExponentialDelay {
     /// The pause after the first, second or later failure.
     pub fn after(self, failures: u32) -> Duration {
         self.first.saturating_mul(1 << failures.saturating_sub(1).min(31)).min(self.most)

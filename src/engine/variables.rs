@@ -11,7 +11,7 @@ pub fn merge<'a>(outputs: impl IntoIterator<Item = &'a Output>) -> Vars {
 
 /// Why these variables can't make a generation.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum EnvError {
     /// Each name, and a hint if the templates have one much like it.
     Missing(Vec<String>),
     TooLarge {
@@ -20,7 +20,7 @@ pub enum Obstacle {
 }
 
 /// `budget` is how many bytes of environment the task can be started with.
-pub fn obstacle(vars: &Vars, require: &[String], budget: usize) -> Option<Obstacle> {
+pub fn env_error(vars: &Vars, require: &[String], budget: usize) -> Option<EnvError> {
     let missing: Vec<_> = require
         .iter()
         .filter(|name| vars.get(*name).is_none_or(String::is_empty))
@@ -31,15 +31,15 @@ pub fn obstacle(vars: &Vars, require: &[String], budget: usize) -> Option<Obstac
         })
         .collect();
     if !missing.is_empty() {
-        return Some(Obstacle::Missing(missing));
+        return Some(EnvError::Missing(missing));
     }
     // Each also takes an equals sign, a NUL and a pointer.
     let size = |(name, value): (&String, &String)| name.len() + value.len() + 2 + size_of::<usize>();
     let largest = vars.iter().max_by_key(|var| size(*var))?.0;
-    (vars.iter().map(size).sum::<usize>() > budget).then(|| Obstacle::TooLarge { largest: largest.clone() })
+    (vars.iter().map(size).sum::<usize>() > budget).then(|| EnvError::TooLarge { largest: largest.clone() })
 }
 
-impl std::fmt::Display for Obstacle {
+impl std::fmt::Display for EnvError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Missing(names) => write!(f, "a value for the required {}", names.join(", ")),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::catalog::Catalog;
 use super::cause;
-use super::damp::{Damper, News, Reason, Rules, Trust};
-use super::io::{Outbox, TemplateId, Topic};
+use super::damp::{Damper, Decision, Reason, Rules, Trust};
+use super::event::{Outbox, TemplateId, Topic};
 use super::time::{Stopwatch, Time};
 use crate::config::{Damping, duration};
 use crate::model::{Answer, Query};
@@ -40,7 +40,7 @@ pub struct Watch {
     pub query: Query,
     pub believed: Option<Answer>,
     /// `believed` is from an earlier run, and the server has not answered yet.
-    pub recalled: bool,
+    pub from_store: bool,
     pub fault: Option<Fault>,
     /// When the answer or the fault last changed.
     pub since: Time,
@@ -61,7 +61,7 @@ pub struct View {
 }
 
 /// What a watch needs in order to act.
-pub struct Context<'a> {
+pub struct WatchContext<'a> {
     pub now: Time,
     pub damping: Damping,
     pub changes: &'a mut Changes,
@@ -73,7 +73,7 @@ impl Watch {
         Self {
             query,
             believed: None,
-            recalled: false,
+            from_store: false,
             fault: None,
             since: now,
             views: Vec::with_capacity(1),
@@ -88,7 +88,7 @@ impl Watch {
         self.views.first().map_or(&self.query, |view| &view.query)
     }
 
-    pub fn add_reader(&mut self, query: &Query, reader: Reader, cx: &mut Context) {
+    pub fn add_reader(&mut self, query: &Query, reader: Reader, cx: &mut WatchContext) {
         if let Some(view) = self.views.iter_mut().find(|view| view.query == *query) {
             view.readers.insert(reader);
         } else {
@@ -98,10 +98,10 @@ impl Watch {
     }
 
     /// `distrust` is how much longer the server's empty answers are doubted.
-    pub fn answer(&mut self, answer: Answer, distrust: Duration, cx: &mut Context) {
+    pub fn answer(&mut self, answer: Answer, distrust: Duration, cx: &mut WatchContext) {
         self.clock.resume(cx.now);
         // A server that was down when becalm started may have come back with nothing.
-        let distrust = if std::mem::take(&mut self.recalled) { cx.damping.hold } else { distrust };
+        let distrust = if std::mem::take(&mut self.from_store) { cx.damping.hold } else { distrust };
         self.since = cx.now;
         if answer.is_empty() && self.believed.as_ref().is_some_and(|believed| !believed.is_empty()) {
             if let Some((doubted, _)) = &mut self.doubted {
@@ -126,9 +126,9 @@ impl Watch {
     }
 
     /// Stands in for a server that does not answer.
-    pub fn recall(&mut self, answer: Answer, cx: &mut Context) {
+    pub fn use_stored(&mut self, answer: Answer, cx: &mut WatchContext) {
         self.clock.stop(cx.now);
-        self.recalled = true;
+        self.from_store = true;
         self.believe(answer, Trust::Full, cx);
     }
 
@@ -136,7 +136,7 @@ impl Watch {
         self.clock.stop(now);
     }
 
-    pub fn tick(&mut self, cx: &mut Context) {
+    pub fn tick(&mut self, cx: &mut WatchContext) {
         let reading = self.clock.read(cx.now);
         match self.doubted.take_if(|(_, until)| *until <= reading) {
             Some((answer, _)) => {
@@ -148,7 +148,7 @@ impl Watch {
     }
 
     /// Judges the same history by the damping that `cx` now has.
-    pub fn change_rules(&mut self, cx: &mut Context) {
+    pub fn change_rules(&mut self, cx: &mut WatchContext) {
         if cx.damping == Damping::OFF {
             self.catalog = Catalog::default();
             self.views.iter_mut().for_each(|view| view.damper = None);
@@ -183,7 +183,7 @@ impl Watch {
         self.views.iter().any(|view| view.damper.as_ref().is_some_and(|damper| !damper.shown().is_empty()))
     }
 
-    fn believe(&mut self, answer: Answer, trust: Trust, cx: &mut Context) {
+    fn believe(&mut self, answer: Answer, trust: Trust, cx: &mut WatchContext) {
         if let (Some(Answer::Services(before)), Answer::Services(after)) = (&self.believed, &answer)
             && cx.damping != Damping::OFF
         {
@@ -200,7 +200,7 @@ impl Watch {
     }
 
     /// Brings each view up to date. `news` is set if `believed` has changed.
-    pub fn show(&mut self, news: Option<Trust>, cx: &mut Context) {
+    pub fn show(&mut self, news: Option<Trust>, cx: &mut WatchContext) {
         let Some(believed) = &self.believed else { return };
         let reading = self.clock.read(cx.now);
         for view in &mut self.views {
@@ -232,9 +232,9 @@ impl Watch {
     }
 }
 
-fn tell(query: &Query, news: News, out: &mut Outbox) {
+fn tell(query: &Query, news: Decision, out: &mut Outbox) {
     match news {
-        News::Held { instance, reason, time } => {
+        Decision::Held { instance, reason, time } => {
             let time = duration::display(time);
             let what = match reason {
                 Reason::Rising => format!("is new, and is added once it has passed for {time}"),
@@ -245,7 +245,7 @@ fn tell(query: &Query, news: News, out: &mut Outbox) {
             };
             out.info(Topic::Damping, format!("{query}: {instance} {what}"));
         }
-        News::Absorbed { instance, reason } => {
+        Decision::Absorbed { instance, reason } => {
             let what = match reason {
                 Reason::Rising | Reason::Flapping => "stopped passing before it was added",
                 Reason::Falling(_) => "passes again, and was never removed",
@@ -253,7 +253,7 @@ fn tell(query: &Query, news: News, out: &mut Outbox) {
             };
             out.info(Topic::Absorbed, format!("{query}: {instance} {what}"));
         }
-        News::HoldEnded => {
+        Decision::HoldEnded => {
             out.warn(Topic::Damping, format!("{query}: no instance came back, so the list is now empty"))
         }
     }

@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
-use super::Memory;
+use super::StoredState;
+use super::event::{Effect, Topic};
 use super::faults::Faults;
-use super::io::{Effect, Topic};
 use super::time::{Alarm, Time};
-use super::watch::{Change, Context, Fault, Reader, Watch};
+use super::watch::{Change, Fault, Reader, Watch, WatchContext};
 use crate::config::duration;
-use crate::model::{Answer, Query, Server, Snapshot, Update, WatchId, consul, nomad};
+use crate::model::{Answer, Query, Server, Snapshot, Update, WatchId};
 
 /// How long a server has to answer before its answers from an earlier run stand in.
-const RECALL_AFTER: Duration = Duration::from_secs(3);
+const USE_STORED_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Watches {
@@ -31,12 +31,12 @@ pub struct Watches {
     /// Catalogs that keep a service which has left them.
     keeping: BTreeSet<WatchId>,
     /// Answers from an earlier run, until the first generation.
-    memory: Option<Recall>,
+    memory: Option<StoredAnswers>,
     /// How old they were at start.
-    recalled_age: Duration,
+    stored_age: Duration,
 }
 
-struct Recall {
+struct StoredAnswers {
     answers: HashMap<Query, Answer>,
     /// Watches that could use one of the answers, by when they may.
     due: BTreeSet<(Time, WatchId)>,
@@ -45,10 +45,10 @@ struct Recall {
 }
 
 impl Watches {
-    pub fn new(memory: &mut Memory) -> Self {
+    pub fn new(memory: &mut StoredState) -> Self {
         let answers: HashMap<_, _> = std::mem::take(&mut memory.answers).into_iter().collect();
-        let recall = Recall { answers, due: BTreeSet::new(), silent: BTreeSet::new() };
-        Self { memory: (!recall.answers.is_empty()).then_some(recall), recalled_age: memory.age, ..Self::default() }
+        let recall = StoredAnswers { answers, due: BTreeSet::new(), silent: BTreeSet::new() };
+        Self { memory: (!recall.answers.is_empty()).then_some(recall), stored_age: memory.age, ..Self::default() }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (WatchId, &Watch)> {
@@ -74,7 +74,7 @@ impl Watches {
     /// How long the least recently confirmed answer has stood unconfirmed.
     pub fn staleness(&self, now: Time) -> Duration {
         let stale = self.watches.values().filter_map(|watch| match (&watch.believed, &watch.fault) {
-            _ if watch.recalled => Some(self.recalled_age + now),
+            _ if watch.from_store => Some(self.stored_age + now),
             (Some(_), Some(_)) if watch.query.server() != Server::Local => Some(now.saturating_sub(watch.since)),
             _ => None,
         });
@@ -87,13 +87,13 @@ impl Watches {
     }
 
     /// Returns whether the query has an answer already.
-    pub fn add_reader(&mut self, query: &Query, reader: Reader, cx: &mut Context) -> bool {
+    pub fn add_reader(&mut self, query: &Query, reader: Reader, cx: &mut WatchContext) -> bool {
         let id = *self.ids.entry(query.unselected()).or_insert_with_key(|whole| {
             let id = WatchId(cx.out.next_id());
             cx.out.push(Effect::Watch(id, whole.clone()));
             self.watches.insert(id, Watch::new(whole.clone(), cx.now));
             if let Some(memory) = self.memory.as_mut().filter(|memory| memory.answers.contains_key(whole)) {
-                let patience = if memory.silent.contains(&whole.server()) { Duration::ZERO } else { RECALL_AFTER };
+                let patience = if memory.silent.contains(&whole.server()) { Duration::ZERO } else { USE_STORED_AFTER };
                 memory.due.insert((cx.now + patience, id));
             }
             id
@@ -102,7 +102,7 @@ impl Watches {
         self.watches.get(&id).is_some_and(|watch| watch.believed.is_some())
     }
 
-    pub fn remove_reader(&mut self, query: &Query, reader: Reader, cx: &mut Context) {
+    pub fn remove_reader(&mut self, query: &Query, reader: Reader, cx: &mut WatchContext) {
         let whole = query.unselected();
         let Some(&id) = self.ids.get(&whole) else { return };
         let mut unread = false;
@@ -126,7 +126,7 @@ impl Watches {
         }
     }
 
-    pub fn update(&mut self, id: WatchId, update: Update, cx: &mut Context) {
+    pub fn update(&mut self, id: WatchId, update: Update, cx: &mut WatchContext) {
         let Some(server) = self.watches.get(&id).map(|watch| watch.query.server()) else { return };
         if matches!(update, Update::AfterUpset(_)) {
             self.distrust_until.insert(server, cx.now + cx.damping.hold);
@@ -138,17 +138,17 @@ impl Watches {
         }
     }
 
-    pub fn tick(&mut self, alarm: &mut Alarm, cx: &mut Context) {
+    pub fn tick(&mut self, alarm: &mut Alarm, cx: &mut WatchContext) {
         while let Some(&(_, id)) = self.timers.first().filter(|(at, _)| alarm.rung(*at)) {
             self.change(id, cx, Watch::tick);
         }
-        self.recall(alarm, cx);
+        self.use_stored(alarm, cx);
         for id in self.keeping.clone() {
             self.prune_catalog(id, cx);
         }
     }
 
-    pub fn change_rules(&mut self, cx: &mut Context) {
+    pub fn change_rules(&mut self, cx: &mut WatchContext) {
         for id in self.watches.keys().copied().collect::<Vec<_>>() {
             self.change(id, cx, Watch::change_rules);
         }
@@ -169,7 +169,7 @@ impl Watches {
     }
 
     /// Changes a watch, and keeps the timers and the snapshot in step with it.
-    fn change(&mut self, id: WatchId, cx: &mut Context, how: impl FnOnce(&mut Watch, &mut Context)) {
+    fn change(&mut self, id: WatchId, cx: &mut WatchContext, how: impl FnOnce(&mut Watch, &mut WatchContext)) {
         let Some(watch) = self.watches.get_mut(&id) else { return };
         if let Some(at) = watch.deadline() {
             self.timers.remove(&(at, id));
@@ -187,7 +187,7 @@ impl Watches {
         }
     }
 
-    fn answer(&mut self, id: WatchId, server: Server, answer: Answer, cx: &mut Context) {
+    fn answer(&mut self, id: WatchId, server: Server, answer: Answer, cx: &mut WatchContext) {
         if let Some(memory) = &mut self.memory {
             memory.silent.remove(&server);
         }
@@ -201,7 +201,7 @@ impl Watches {
         self.change(id, cx, |watch, cx| watch.answer(answer, distrust, cx));
     }
 
-    fn fail(&mut self, id: WatchId, fault: Fault, cx: &mut Context) {
+    fn fail(&mut self, id: WatchId, fault: Fault, cx: &mut WatchContext) {
         let Some(watch) = self.watches.get_mut(&id).filter(|watch| watch.fault.as_ref() != Some(&fault)) else {
             return;
         };
@@ -220,7 +220,7 @@ impl Watches {
         std::mem::replace(&mut watch.fault, fault)
     }
 
-    fn recall(&mut self, alarm: &mut Alarm, cx: &mut Context) {
+    fn use_stored(&mut self, alarm: &mut Alarm, cx: &mut WatchContext) {
         let Some(mut memory) = self.memory.take() else { return };
         while let Some(&(_, id)) = memory.due.first().filter(|(at, _)| alarm.rung(*at)) {
             memory.due.pop_first();
@@ -230,20 +230,20 @@ impl Watches {
             let Some(query) = self.watches.get(&id).filter(is_silent).map(|watch| &watch.query) else { continue };
             let Some(answer) = memory.answers.get(query).cloned() else { continue };
             if memory.silent.insert(query.server()) {
-                let (server, age) = (query.server(), duration::display(self.recalled_age + cx.now));
+                let (server, age) = (query.server(), duration::display(self.stored_age + cx.now));
                 cx.out.warn(Topic::Source, format!("{server} does not answer; using its stored answers, {age} old"));
             }
-            self.change(id, cx, |watch, cx| watch.recall(answer, cx));
+            self.change(id, cx, |watch, cx| watch.use_stored(answer, cx));
         }
         self.memory = Some(memory);
     }
 
     /// A service that has left a catalog stays listed for as long as damping shows instances of it.
-    fn prune_catalog(&mut self, id: WatchId, cx: &mut Context) {
+    fn prune_catalog(&mut self, id: WatchId, cx: &mut WatchContext) {
         let Some(list) = self.watches.get(&id) else { return };
         let kept: HashSet<&str> = list.catalog.kept.iter().map(|service| &*service.name).collect();
         let held = self.watches.values().filter_map(|watch| {
-            let name = listed_name(&watch.query, &list.query)?;
+            let name = watch.query.name_in(&list.query)?;
             (kept.contains(name) && watch.shows_damped_instances()).then(|| name.to_owned())
         });
         let held: HashSet<String> = held.collect();
@@ -253,18 +253,5 @@ impl Watches {
                 watch.show(None, cx);
             });
         }
-    }
-}
-
-/// The service that `query` asks for, if it is one that `catalog` would list.
-fn listed_name<'a>(query: &'a Query, catalog: &Query) -> Option<&'a str> {
-    match (query, catalog) {
-        (Query::Consul(consul::Query { item: consul::Item::Service { name, .. }, scope }), Query::Consul(catalog)) => {
-            (*scope == catalog.scope).then_some(name)
-        }
-        (Query::Nomad(query @ nomad::Query { item: nomad::Item::Service { name, .. }, .. }), Query::Nomad(catalog)) => {
-            (query.namespace == catalog.namespace && query.region == catalog.region).then_some(name)
-        }
-        _ => None,
     }
 }

@@ -35,7 +35,28 @@ impl Default for Origin {
     }
 }
 
+impl Origin {
+    /// Names where it differs from `other`.
+    pub fn differing_part(&self, other: &Self) -> &'static str {
+        match (self, other) {
+            (Self::Consul(own), Self::Consul(other)) if own.node != other.node => "node",
+            (Self::Consul(own), Self::Consul(other)) if own.checks != other.checks => "checks",
+            (Self::Consul(own), Self::Consul(other)) if own.weights != other.weights => "weights",
+            _ => "details",
+        }
+    }
+}
+
 impl Instance {
+    /// A copy with the status and checks of `healthy`, so that a template that prints them sees no flap either.
+    pub fn with_health_of(&self, healthy: &Self) -> Self {
+        let mut instance = Self { status: healthy.status, ..self.clone() };
+        if let (Origin::Consul(details), Origin::Consul(before)) = (&mut instance.origin, &healthy.origin) {
+            details.checks.clone_from(&before.checks);
+        }
+        instance
+    }
+
     /// `address:port`, with an IPv6 address in brackets.
     pub fn endpoint(&self) -> String {
         if self.address.contains(':') && !self.address.starts_with('[') {

@@ -72,6 +72,26 @@ impl Query {
         whole
     }
 
+    /// The service that this asks for, if it is one that `catalog` would list.
+    pub fn name_in(&self, catalog: &Self) -> Option<&str> {
+        match (self, catalog) {
+            (
+                Self::Consul(consul::Query { item: consul::Item::Service { name, .. }, scope }),
+                Self::Consul(catalog),
+            ) => (*scope == catalog.scope).then_some(name),
+            (
+                Self::Nomad(query @ nomad::Query { item: nomad::Item::Service { name, .. }, .. }),
+                Self::Nomad(catalog),
+            ) => (query.namespace == catalog.namespace && query.region == catalog.region).then_some(name),
+            _ => None,
+        }
+    }
+
+    /// Whether the answer may be a credential that lasts only while it is watched.
+    pub fn may_be_leased(&self) -> bool {
+        matches!(self, Self::Vault(_))
+    }
+
     /// Whether asking changes something on the server.
     pub fn is_write(&self) -> bool {
         matches!(self, Self::Vault(vault::Query::Write { .. }))

@@ -1,6 +1,23 @@
 //! Helpers for text that people write, and for telling them about it.
 
+use std::borrow::Cow;
 use std::fmt::Write;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line} is not UTF-8 text")]
+pub struct NotText {
+    pub line: usize,
+    pub column: usize,
+}
+
+/// The text of a file that a person saved: UTF-8, or what a byte order mark names. The mark is taken off.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    match malformed.then(|| text.find(char::REPLACEMENT_CHARACTER)).flatten().map(|at| position(&text, at)) {
+        Some((line, column)) => Err(NotText { line, column }),
+        None => Ok(text),
+    }
+}
 
 /// The candidate that `word` most likely was meant to be, if any is close.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
@@ -45,6 +62,14 @@ pub fn excerpt(source: &str, line: usize, column: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_byte_order_mark_names_the_encoding_and_is_taken_off() {
+        for saved in [&b"a\xc5\xbe"[..], b"\xef\xbb\xbfa\xc5\xbe", b"\xff\xfea\0\x7e\x01", b"\xfe\xff\0a\x01\x7e"] {
+            assert_eq!(decode(saved).unwrap(), "až");
+        }
+        assert_eq!(decode(b"a\nb\xe9"), Err(NotText { line: 2, column: 2 }));
+    }
 
     #[test]
     fn only_a_close_name_is_suggested() {

@@ -1,27 +1,45 @@
 //! Where answers come from. Each source turns watches into a stream of updates.
 
-mod all;
-mod backoff;
 mod budget;
-pub mod consul;
-mod cursor;
+mod consul;
 pub mod data;
 pub mod file;
-mod http;
-pub mod nomad;
+mod nomad;
+mod plugin;
+mod registry;
 mod report;
-pub mod slot;
-pub mod vault;
+mod vault;
 mod watch;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::mpsc;
 
-pub use self::all::Sources;
-pub use self::http::check_address;
-use self::report::{Fault, Reporter};
-use crate::model::{Update, WatchId};
+pub use self::registry::Sources;
+use self::report::Reporter;
+use crate::client::{Fault, lock};
+use crate::config::Config;
+use crate::model::{Query, Update, WatchId};
+
+/// Answers queries through the [`Sink`] that it was built with, until it is dropped. No method blocks.
+trait Source {
+    /// It is only given the queries that the registry routes to it.
+    fn watch(&mut self, id: WatchId, query: Query);
+
+    /// Does nothing for a watch that is not its own.
+    fn unwatch(&mut self, id: WatchId);
+
+    /// Whether a reload has changed settings that it can't adopt, so that a new source must take its watches.
+    fn is_outdated(&self, _old: &Config, _new: &Config) -> bool {
+        false
+    }
+
+    /// Takes a reloaded config that leaves it in place.
+    fn reconfigure(&mut self, _config: &Config) {}
+
+    /// Why it goes on with what it last read well, in place of what it was last given.
+    fn rejected_input(&self) -> Option<String> {
+        None
+    }
+}
 
 /// Where sources put their news. Updates sent with no `await` between them are rendered together.
 #[derive(Clone)]
@@ -37,11 +55,6 @@ impl Sink {
         // The receiver only goes when the program ends.
         let _ = self.0.send((watch, update));
     }
-}
-
-/// These locks guard plain data on one thread, and are never held across an `await`.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Work in the background that ends when this is dropped.

@@ -1,47 +1,8 @@
 //! Tells the engine what is new about a watch, and nothing twice.
 
-use super::{Sink, http};
+use super::Sink;
+use crate::client::Fault;
 use crate::model::{Answer, Update, WatchId};
-
-/// Why there is no answer. The kinds are those of [`Update`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fault {
-    Refused(String),
-    Unreachable(String),
-    GaveUp(String),
-}
-
-impl Fault {
-    /// For an answer whose status is not a success.
-    pub fn of(response: &http::Response) -> Self {
-        let cause = response.complaint();
-        match response.status {
-            // A mistyped name says nothing about the server.
-            500 if cause.contains("No path to") => Self::Refused(cause),
-            408 | 429 | 500.. => Self::Unreachable(cause),
-            _ => Self::Refused(cause),
-        }
-    }
-
-    pub fn cause(&self) -> &str {
-        let (Self::Refused(cause) | Self::Unreachable(cause) | Self::GaveUp(cause)) = self;
-        cause
-    }
-
-    /// What this becomes when the retries are used up.
-    pub fn give_up(&self) -> Self {
-        Self::GaveUp(self.cause().to_owned())
-    }
-}
-
-impl From<http::Error> for Fault {
-    fn from(error: http::Error) -> Self {
-        match error.kind {
-            http::ErrorKind::Unsendable | http::ErrorKind::TooLarge => Self::Refused(error.to_string()),
-            _ => Self::Unreachable(error.to_string()),
-        }
-    }
-}
 
 pub struct Reporter {
     sink: Sink,

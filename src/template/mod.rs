@@ -15,7 +15,7 @@ pub use error::Error;
 pub use output::{Output, SideFile};
 pub use pass::{Host, Inputs, Interface, Pass, Wait};
 
-use crate::config::{self, Source, Syntax};
+use crate::config::{self, Syntax, TemplateSource};
 use crate::model::{Answer, Query};
 
 /// The most that one template may write.
@@ -126,12 +126,12 @@ impl Template {
 
     fn program(&mut self, pass: &mut Pass) -> Result<&mut Program, Error> {
         let text = match &self.spec.source {
-            Source::File(path) => match pass.read(Query::File(path.clone())) {
+            TemplateSource::File(path) => match pass.read(Query::File(path.clone())) {
                 Some(Answer::Text(text)) => text,
                 _ => return Err(Error::mistake(self.spec.name(), "no such template file")),
             },
-            Source::Inline { text, .. } => Bytes::copy_from_slice(text.as_bytes()),
-            Source::Mapping(_) => Bytes::new(),
+            TemplateSource::Inline { text, .. } => Bytes::copy_from_slice(text.as_bytes()),
+            TemplateSource::Mapping(_) => Bytes::new(),
         };
         // A save that failed half-way looks just like this.
         if text.is_empty()
@@ -158,7 +158,7 @@ impl Template {
 }
 
 fn compile(spec: &config::Template, text: &[u8]) -> Result<Program, Error> {
-    if let Source::Mapping(mapping) = &spec.source {
+    if let TemplateSource::Mapping(mapping) = &spec.source {
         return Ok(Program::Mapping(mapping.clone()));
     }
     Ok(match spec.syntax {

@@ -6,7 +6,7 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValue, TypedValueParser, 
 use clap::{Arg, ArgAction, Command, value_parser};
 use clap_complete::Shell;
 
-use crate::cli::flags::{self, Flag, GROUPS};
+use crate::cli::flags::{self, Flag};
 use crate::config::Mode;
 
 const EXAMPLES: &str = "\
@@ -91,7 +91,7 @@ fn subcommand(mode: Mode, wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
             "becalm check --config becalm.hcl\n  becalm check --env app.env.j2 -t nginx.conf.ctmpl",
         ),
     };
-    let args = GROUPS.iter().flat_map(|group| {
+    let args = flags::groups().flat_map(|group| {
         let flags = group.flags.iter().filter(|flag| flag.modes.contains(&mode) && wanted(mode, flag));
         flags.map(|flag| arg(flag).help_heading(group.heading).hide_short_help(!group.common))
     });
@@ -139,7 +139,7 @@ impl TypedValueParser for Offering {
 
 /// One page for all subcommands: `check` has nearly every flag, so each is listed once, under its group.
 pub fn man_page() -> std::io::Result<Vec<u8>> {
-    let args = GROUPS.iter().flat_map(|group| group.flags.iter().map(|flag| arg(flag).help_heading(group.heading)));
+    let args = flags::groups().flat_map(|group| group.flags.iter().map(|flag| arg(flag).help_heading(group.heading)));
     let args = args.chain([json().help_heading("status and why")]);
     let whole = command();
     let list = whole.get_subcommands().map(|sub| {

@@ -9,10 +9,10 @@ use super::*;
 use crate::cli::tests::{assert_refused, config, folder, invoke, loaded, printed};
 use crate::cli::variables;
 use crate::config::mapping::Mapping;
-use crate::config::{Config, Damping, OnChange, Source, Syntax, Token, Window};
+use crate::config::{Config, Damping, OnChange, Syntax, TemplateSource, Token, Window};
 
 fn mapping(config: &Config) -> &Mapping {
-    let Source::Mapping(mapping) = &config.templates[0].source else { panic!("no mapping") };
+    let TemplateSource::Mapping(mapping) = &config.templates[0].source else { panic!("no mapping") };
     mapping
 }
 

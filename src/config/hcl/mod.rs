@@ -18,7 +18,7 @@ type Fault = (usize, &'static str);
 /// Reads a config. As in HCL 1, it is JSON if it begins with `{`.
 pub fn parse(name: &str, text: &str) -> Result<Vec<Entry>, String> {
     let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
-    let text = text.trim_start_matches('\u{feff}').replace(line_end, "\n");
+    let text = text.replace(line_end, "\n");
     let mut parser = Parser { name: name.into(), text: &text, at: 0, json: false, counted: (0, 1) };
     parser.document().map_err(|(offset, cause)| {
         let (line, column) = text::position(&text, offset);

@@ -3,7 +3,7 @@
 use super::Request;
 use crate::config::mapping::{self, Format, Keys, Mapping, SERVICE_FIELDS, Service};
 use crate::config::section::Section;
-use crate::config::{EnvFormat, Source, Template};
+use crate::config::{EnvFormat, Template, TemplateSource};
 
 const SERVICE_FORMAT_KEYS: [&str; SERVICE_FIELDS.len()] =
     ["format_id", "format_name", "format_address", "format_tag", "format_port"];
@@ -23,7 +23,7 @@ pub fn read(top: &Section, request: &Request, always: bool) -> Option<Template> 
             return None;
         }
     }
-    Some(Template { env: Some(EnvFormat::Dotenv), ..Template::new(Source::Mapping(Box::new(mapping))) })
+    Some(Template { env: Some(EnvFormat::Dotenv), ..Template::new(TemplateSource::Mapping(Box::new(mapping))) })
 }
 
 fn keys(block: &Section, request: &Request, is_secret: bool) -> Option<Keys> {

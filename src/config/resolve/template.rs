@@ -8,7 +8,9 @@ use super::task::{self, Exec};
 use super::{Mode, Request, mapping, settle};
 use crate::config::section::Section;
 use crate::config::tree::Origin;
-use crate::config::{Command, Delivery, Destination, EnvFormat, GoOptions, OnChange, Source, Syntax, Template, words};
+use crate::config::{
+    Command, Delivery, Destination, EnvFormat, GoOptions, OnChange, Syntax, Template, TemplateSource, words,
+};
 
 const SYNTAXES: [(&str, Syntax); 2] = [("jinja", Syntax::Jinja), ("go", Syntax::Go)];
 const ENV_FORMATS: [(&str, EnvFormat); 5] = [
@@ -93,7 +95,7 @@ fn share_commands(templates: &mut [Template]) {
 fn read(block: &Section, shared: &Shared) -> Option<Template> {
     let request = shared.request;
     let source = source(block, request);
-    let mut template = Template::new(source.clone().unwrap_or(Source::File(PathBuf::new())));
+    let mut template = Template::new(source.clone().unwrap_or(TemplateSource::File(PathBuf::new())));
     let usual_syntax = if request.mode.is_older_tool() { Syntax::Go } else { template.syntax };
     template.syntax = block.parsed("syntax", words::one_of(&SYNTAXES)).unwrap_or(usual_syntax);
     template.go = go_options(block, template.syntax, shared);
@@ -117,7 +119,7 @@ fn read(block: &Section, shared: &Shared) -> Option<Template> {
     Some(template)
 }
 
-fn source(block: &Section, request: &Request) -> Option<Source> {
+fn source(block: &Section, request: &Request) -> Option<TemplateSource> {
     let file = block.parsed("source", |path| expand_path(path, request));
     let key = block.latest("contents", "data");
     let inline = |key| block.value(key, |value| value.scalar().map(str::to_owned));
@@ -128,10 +130,10 @@ fn source(block: &Section, request: &Request) -> Option<Source> {
     match (file, text) {
         (Some(file), _) => {
             block.refuse(key, "can't go with source");
-            Some(Source::File(file.into()))
+            Some(TemplateSource::File(file.into()))
         }
         (None, Some(text)) => {
-            Some(Source::Inline { name: format!("({})", block.origin(key).or(block.start())?), text })
+            Some(TemplateSource::Inline { name: format!("({})", block.origin(key).or(block.start())?), text })
         }
         (None, None) => {
             if !block.has("source") {

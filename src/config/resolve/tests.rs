@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::*;
-use crate::config::{Command, EnvFormat, LockPlace, OnChange, Source, Syntax, Token, VaultLogin, fuzz, hcl};
+use crate::config::{Command, EnvFormat, LockPlace, OnChange, Syntax, TemplateSource, Token, VaultLogin, fuzz, hcl};
 
 const TEMPLATE: &str = "template { source = \"in\" destination = \"out\" }\n";
 
@@ -136,7 +136,10 @@ EOH
           change_script { command = "/bin/tell" args = ["a b", "c"] }
         }"#;
     let [a, b, c, d] = &config(Mode::Run, &[text]).templates[..] else { panic!() };
-    assert_eq!(a.source, Source::Inline { name: "(a.hcl:4)".to_owned(), text: "A={{ key \"a\" }}\n".to_owned() });
+    assert_eq!(
+        a.source,
+        TemplateSource::Inline { name: "(a.hcl:4)".to_owned(), text: "A={{ key \"a\" }}\n".to_owned() }
+    );
     assert_eq!((a.syntax, a.env, a.on_change), (Syntax::Go, Some(EnvFormat::Dotenv), OnChange::Restart));
     assert_eq!((a.splay, a.settle), (Some(Duration::from_secs(3)), seconds(2, 8)));
     let file = a.destination.clone().unwrap();
@@ -230,7 +233,7 @@ fn a_one_off_command_leaves_the_daemons_things_alone() {
 
 #[test]
 fn the_manual_has_every_key() {
-    let manual = include_str!("../../../docs/config.md");
+    let manual = [include_str!("../../../docs/config.md"), include_str!("../../../docs/nomad.md")].concat();
     let keys = all_keys();
     assert!(keys.len() > 200);
     // The manual lists what the three servers share once, and `secret` with `prefix`.

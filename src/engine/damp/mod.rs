@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::time::{Doubling, Time};
+use super::time::{ExponentialDelay, Time};
 use crate::config::Damping;
-use crate::model::{Instance, Origin, Selection, Status};
+use crate::model::{Instance, Selection, Status};
 
 #[cfg(test)]
 mod tests;
@@ -67,7 +67,7 @@ pub enum Reason {
 
 /// A decision worth a line in the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum News {
+pub enum Decision {
     Held {
         instance: String,
         reason: Reason,
@@ -155,7 +155,14 @@ impl Damper {
         timed.chain(last).collect()
     }
 
-    pub fn update(&mut self, now: Time, instances: &Instances, mut rules: Rules, trust: Trust, news: &mut Vec<News>) {
+    pub fn update(
+        &mut self,
+        now: Time,
+        instances: &Instances,
+        mut rules: Rules,
+        trust: Trust,
+        news: &mut Vec<Decision>,
+    ) {
         self.tick(now, rules, news);
         if trust == Trust::Overdue {
             rules.damping.hold = Duration::ZERO;
@@ -183,13 +190,13 @@ impl Damper {
         self.decide(now, rules, news);
     }
 
-    pub fn tick(&mut self, now: Time, rules: Rules, news: &mut Vec<News>) {
+    pub fn tick(&mut self, now: Time, rules: Rules, news: &mut Vec<Decision>) {
         if self.deadline.is_some_and(|deadline| deadline <= now) {
             self.decide(now, rules, news);
         }
     }
 
-    fn decide(&mut self, now: Time, rules: Rules, news: &mut Vec<News>) {
+    fn decide(&mut self, now: Time, rules: Rules, news: &mut Vec<Decision>) {
         self.records.iter_mut().for_each(|record| record.expire(now));
         let counts = |record: &Record| record.is_shown() && rules.select.has_tags(&record.instance);
         if !self.records.iter().any(counts) {
@@ -205,7 +212,7 @@ impl Damper {
         } else {
             if self.hold.take().is_some() {
                 let back = self.shown.iter().filter(|held| judged.iter().any(|instance| instance.id == held.id));
-                news.extend(back.map(|held| News::Absorbed { instance: held.id.clone(), reason: Reason::Last }));
+                news.extend(back.map(|held| Decision::Absorbed { instance: held.id.clone(), reason: Reason::Last }));
             }
             self.shown = judged;
         }
@@ -216,14 +223,14 @@ impl Damper {
         self.deadline = timers.chain(self.hold.as_ref().map(|hold| hold.end)).min();
     }
 
-    fn hold_last(&mut self, now: Time, hold: Duration, news: &mut Vec<News>) {
+    fn hold_last(&mut self, now: Time, hold: Duration, news: &mut Vec<Decision>) {
         let since = self.hold.as_ref().map_or(now, |hold| hold.start);
         if since + hold <= now {
-            news.extend(self.hold.take().map(|_| News::HoldEnded));
+            news.extend(self.hold.take().map(|_| Decision::HoldEnded));
             self.shown = Instances::default();
         } else if self.hold.replace(since..since + hold).is_none() {
             let held =
-                |last: &Arc<Instance>| News::Held { instance: last.id.clone(), reason: Reason::Last, time: hold };
+                |last: &Arc<Instance>| Decision::Held { instance: last.id.clone(), reason: Reason::Last, time: hold };
             news.extend(self.shown.iter().map(held));
         }
     }
@@ -262,7 +269,7 @@ impl Record {
         let Damping { rise, fall, .. } = rules.damping;
         let penalty = match self.falls {
             0 | 1 => Duration::ZERO,
-            falls => Doubling { first: rise, most: MAX_PENALTY }.after(falls - 1),
+            falls => ExponentialDelay { first: rise, most: MAX_PENALTY }.after(falls - 1),
         };
         let was = self.phase;
         self.phase = match (was, rules.accepts(instance)) {
@@ -282,7 +289,7 @@ impl Record {
         }
         self.reported = instance.status;
         self.instance = match self.phase {
-            Phase::Falling { .. } => Arc::new(with_health_of(&self.instance, instance)),
+            Phase::Falling { .. } => Arc::new(instance.with_health_of(&self.instance)),
             _ => Arc::clone(instance),
         };
     }
@@ -328,28 +335,19 @@ impl Record {
     }
 
     /// Tells of a wait that has just begun, or that was cut short by the instance going back to what it was.
-    fn report(&self, now: Time, before: Option<(Reason, Time)>, rules: Rules, news: &mut Vec<News>) {
+    fn report(&self, now: Time, before: Option<(Reason, Time)>, rules: Rules, news: &mut Vec<Decision>) {
         if !rules.select.has_tags(&self.instance) {
             return;
         }
         let instance = || self.instance.id.clone();
         match (before, self.hold()) {
             (_, Some((reason, until))) if until > now && before.is_none_or(|(_, was)| was != until) => {
-                news.push(News::Held { instance: instance(), reason, time: until - now });
+                news.push(Decision::Held { instance: instance(), reason, time: until - now });
             }
             (Some((reason, _)), None) if self.is_shown() != matches!(reason, Reason::Rising | Reason::Flapping) => {
-                news.push(News::Absorbed { instance: instance(), reason });
+                news.push(Decision::Absorbed { instance: instance(), reason });
             }
             _ => {}
         }
     }
-}
-
-/// `latest`, but with the status and checks of `healthy`, so that a template that prints them sees no flap either.
-fn with_health_of(healthy: &Instance, latest: &Instance) -> Instance {
-    let mut instance = Instance { status: healthy.status, ..latest.clone() };
-    if let (Origin::Consul(details), Origin::Consul(before)) = (&mut instance.origin, &healthy.origin) {
-        details.checks.clone_from(&before.checks);
-    }
-    instance
 }

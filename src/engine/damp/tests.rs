@@ -6,7 +6,7 @@ use crate::model::StatusSet;
 struct Scene {
     damper: Damper,
     select: Selection,
-    news: Vec<News>,
+    news: Vec<Decision>,
 }
 
 fn parse(text: &str) -> Instances {
@@ -95,7 +95,7 @@ fn a_short_failure_is_not_seen_at_all() {
     assert_eq!(scene.at(100.0), "a b");
     assert_eq!(
         scene.news.last(),
-        Some(&News::Absorbed { instance: "b".into(), reason: Reason::Falling(Status::Critical) })
+        Some(&Decision::Absorbed { instance: "b".into(), reason: Reason::Falling(Status::Critical) })
     );
 }
 

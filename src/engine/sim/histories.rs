@@ -9,7 +9,7 @@ use super::reference::{Reference, Registry};
 use super::world::{Pace, World, query, show, template};
 use crate::config::{Command, Config, OnChange, Restart, Task, Window};
 use crate::engine::fixtures::{instance, listing, secs};
-use crate::engine::{Event, Memory};
+use crate::engine::{Event, StoredState};
 use crate::model::{Answer, Instance, Status};
 
 const HISTORIES: u64 = 10_000;
@@ -46,7 +46,7 @@ fn config(chance: &mut fastrand::Rng) -> Config {
 
 impl History {
     fn new(config: Config, seed: u64, mut chance: fastrand::Rng) -> Self {
-        let mut world = World::new(config, seed, Memory::default());
+        let mut world = World::new(config, seed, StoredState::default());
         let mut time = |options: &[f64]| secs(*chance.choice(options).unwrap());
         let (render, disk, spawn) = (time(&[0.0, 0.01, 0.4]), time(&[0.0, 0.02, 0.4]), time(&[0.0, 0.01, 0.5]));
         world.pace =

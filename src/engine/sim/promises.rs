@@ -47,7 +47,7 @@ fn latest(story: &Story) {
             Seen::Signal { files, .. } => signalled = Some(&files["signal.conf"]),
             Seen::Run { files, .. } => (running, paid) = (Some([&files["first.conf"], &files["second.conf"]]), false),
             Seen::Ran { passed, .. } => commanded = running.filter(|_| *passed),
-            Seen::Paid => paid = true,
+            Seen::ClearOwed => paid = true,
             _ => {}
         }
     }

@@ -7,7 +7,7 @@ mod sources;
 
 use super::world::{Seen, World, template};
 use crate::config::{Command, Config, OnChange, Task};
-use crate::engine::{Memory, Time};
+use crate::engine::{StoredState, Time};
 use crate::model::Answer;
 
 /// A task with one env template.
@@ -31,7 +31,7 @@ fn watcher(templates: &[(&str, &str, Option<&str>)]) -> Config {
 
 /// A world in which the keys `x` and `y` are 0, before any time has passed.
 fn world(config: Config) -> World {
-    let mut world = World::new(config, 1, Memory::default());
+    let mut world = World::new(config, 1, StoredState::default());
     world.pace.exact = true;
     world.put("k:x", "0");
     world.put("k:y", "0");

@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use crate::config::{self, Config, Destination, EnvFormat, Source};
+use crate::config::{self, Config, Destination, EnvFormat, TemplateSource};
 use crate::engine::fixtures::{consul, key, secs, service};
 use crate::engine::*;
 use crate::model::{Answer, Labels, Query, SpawnId, TaskEvent, Update, Vars, WatchId, consul::Item, vault};
 use crate::template::{Error, Inputs, Output, Pass, Rendered};
 
 pub fn template(destination: &str, words: &str) -> config::Template {
-    let mut template = config::Template::new(Source::Inline { name: destination.into(), text: words.into() });
+    let mut template = config::Template::new(TemplateSource::Inline { name: destination.into(), text: words.into() });
     template.destination = Some(Destination::new(destination.into()));
     template.env = destination.ends_with(".env").then_some(EnvFormat::Dotenv);
     template
@@ -44,7 +44,7 @@ pub fn show(answer: &Answer) -> String {
 
 /// Each word's value is a variable named after it. The text is the values, joined by spaces.
 pub fn render(spec: &config::Template, answers: Arc<crate::model::Snapshot>) -> Rendered {
-    let Source::Inline { text, .. } = &spec.source else { panic!("a file") };
+    let TemplateSource::Inline { text, .. } = &spec.source else { panic!("a file") };
     let mut pass = Pass::new(Inputs { answers, ..Inputs::default() });
     let mut words: Vec<String> = text.split_whitespace().map(str::to_owned).collect();
     let mut vars = Vars::new();
@@ -95,7 +95,7 @@ pub enum Seen {
         command: String,
         passed: bool,
     },
-    Paid,
+    ClearOwed,
     SlotAsked,
     SlotReleased,
     Note(Note),
@@ -144,7 +144,7 @@ pub struct World {
     /// The last task whose leader has exited.
     dead: Option<SpawnId>,
     data: BTreeMap<Query, Answer>,
-    staged: BTreeMap<TargetId, Vec<Parcel>>,
+    staged: BTreeMap<TargetId, Vec<StageRequest>>,
     jobs: BTreeMap<JobId, String>,
     agenda: BTreeMap<(Time, u64), Due>,
     counter: u64,
@@ -153,7 +153,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(config: Config, seed: u64, memory: Memory) -> Self {
+    pub fn new(config: Config, seed: u64, memory: StoredState) -> Self {
         Self {
             engine: Engine::new(config, Setup { seed, variable_budget: 1000, memory }),
             now: Time::ZERO,
@@ -272,13 +272,13 @@ impl World {
                 let passes = templates.iter().map(|(id, spec)| (*id, render(spec, answers.clone()))).collect();
                 self.after(self.pace.render, Due::Event(Event::Rendered(passes)));
             }
-            Effect::Stage(target, parcels) => {
-                assert!(self.staged.insert(target, parcels).is_none(), "two commits at once");
+            Effect::Stage(target, requests) => {
+                assert!(self.staged.insert(target, requests).is_none(), "two commits at once");
                 self.after(self.pace.disk, Due::Staged(target));
             }
             Effect::Publish(target) => self.after(self.pace.disk, Due::Published(target, self.now)),
             Effect::Discard(target) => _ = self.staged.remove(&target),
-            Effect::Paid(..) => self.see(Seen::Paid),
+            Effect::ClearOwed(..) => self.see(Seen::ClearOwed),
             Effect::Run { job, command, purpose, .. } => {
                 let command = command.to_string();
                 assert!(!self.jobs.values().any(|running| *running == command), "{command} runs twice at once");
@@ -324,10 +324,10 @@ impl World {
             Due::Event(event) => self.send(event),
             Due::Answer(id) => self.answer(id),
             Due::Staged(target) => {
-                let invalid = |it: &Parcel| it.spec.validate.is_some() && text(it).contains("invalid");
+                let invalid = |it: &StageRequest| it.spec.validate.is_some() && text(it).contains("invalid");
                 let result = match () {
-                    () if self.disk_full => Err(Setback::Disk("the disk is full".into())),
-                    () if self.staged[&target].iter().any(invalid) => Err(Setback::Invalid("not valid".into())),
+                    () if self.disk_full => Err(CommitError::Disk("the disk is full".into())),
+                    () if self.staged[&target].iter().any(invalid) => Err(CommitError::Invalid("not valid".into())),
                     () => Ok(()),
                 };
                 if result.is_err() {
@@ -336,8 +336,8 @@ impl World {
                 self.send(Event::Staged(target, result));
             }
             Due::Published(target, began) => {
-                let (parcels, torn) = (self.staged.remove(&target).unwrap(), std::mem::take(&mut self.tear));
-                let written = parcels.iter().take(if torn { 1 } else { usize::MAX });
+                let (requests, torn) = (self.staged.remove(&target).unwrap(), std::mem::take(&mut self.tear));
+                let written = requests.iter().take(if torn { 1 } else { usize::MAX });
                 let changed = written.map(|it| self.files.insert(it.spec.name(), text(it)) != Some(text(it))).collect();
                 self.see(Seen::Published { began, files: self.files.clone() });
                 self.send(Event::Published(target, if torn { Err("cannot rename".into()) } else { Ok(changed) }));
@@ -368,6 +368,6 @@ impl World {
     }
 }
 
-fn text(parcel: &Parcel) -> String {
-    String::from_utf8_lossy(&parcel.output.bytes).into_owned()
+fn text(request: &StageRequest) -> String {
+    String::from_utf8_lossy(&request.output.bytes).into_owned()
 }

@@ -1,6 +1,6 @@
 //! The task's life. It queues no requests: it compares what the task was spawned with to the newest generation.
 
-mod basis;
+mod inputs;
 mod slot;
 
 use std::collections::BTreeSet;
@@ -9,24 +9,25 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-pub use basis::{Basis, Part};
+pub use inputs::{TaskInputs, TemplateInput};
 use slot::Slot;
 
+use super::event::{Effect, JobId, Outbox, Purpose, Topic};
 use super::generation::Action;
-use super::io::{Effect, JobId, Outbox, Purpose, Topic};
-use super::time::{Alarm, Doubling, Time};
+use super::time::{Alarm, ExponentialDelay, Time};
 use crate::config::{self, Restart, duration};
 use crate::model::{Query, SpawnId, TaskEvent};
 
 /// A task that has just started may not have set up its handlers, and would die of a reload signal.
 const BEFORE_SIGNALS: Duration = Duration::from_secs(1);
-const AFTER_EXIT: Doubling = Doubling { first: Duration::from_millis(250), most: Duration::from_secs(30) };
+const AFTER_EXIT: ExponentialDelay =
+    ExponentialDelay { first: Duration::from_millis(250), most: Duration::from_secs(30) };
 /// A task that stayed up this long was not crashing in a loop.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Task {
     pub spec: Arc<config::Task>,
-    newest: Option<Arc<Basis>>,
+    newest: Option<Arc<TaskInputs>>,
     phase: Phase,
     slot: Slot,
     /// Set once becalm is ending: the signal that stops the task.
@@ -41,13 +42,13 @@ enum Phase {
     Down {
         until: Time,
     },
-    Spawning(Life),
-    Running(Life, Pending),
+    Spawning(Run),
+    Running(Run, Pending),
     /// The pre-stop command is running.
-    Draining(Life, JobId),
+    Draining(Run, JobId),
     /// Its group has been signalled. `kill_at` is unset once that was SIGKILL. `then` is the phase to follow.
     Stopping {
-        life: Life,
+        life: Run,
         kill_at: Option<Time>,
         then: Next,
     },
@@ -61,13 +62,13 @@ enum Next {
 }
 
 /// One start of the task.
-struct Life {
+struct Run {
     id: SpawnId,
     pid: Option<u32>,
     since: Time,
-    spawned_with: Arc<Basis>,
+    spawned_with: Arc<TaskInputs>,
     /// The last generation whose files it was told of.
-    has_read: Arc<Basis>,
+    has_read: Arc<TaskInputs>,
     /// Signals for files that changed while it was starting. It may have read those, so a change back cancels nothing.
     owed: BTreeSet<Signal>,
 }
@@ -98,8 +99,8 @@ impl Task {
     }
 
     /// Takes a new generation, and returns what that calls for.
-    pub fn offer(&mut self, basis: Basis) -> Vec<Action> {
-        let newest = self.newest.insert(Arc::new(basis));
+    pub fn offer(&mut self, inputs: TaskInputs) -> Vec<Action> {
+        let newest = self.newest.insert(Arc::new(inputs));
         match &mut self.phase {
             Phase::Down { until } => {
                 // It may be what the task was crashing for lack of.
@@ -142,7 +143,7 @@ impl Task {
         let slot = match self.slot {
             Slot::Free => "none",
             Slot::Asked(_) => "awaited",
-            Slot::Granted | Slot::Proving(_) => "held",
+            Slot::Granted | Slot::AwaitingReady(_) => "held",
         };
         let life = self.life();
         let current = life.zip(self.newest.as_ref()).is_some_and(|(life, newest)| {
@@ -227,7 +228,7 @@ impl Task {
                     Topic::Task,
                     format!("started the task on generation {} (pid {pid})", life.spawned_with.generation),
                 );
-                Phase::Running(Life { pid: Some(pid), since: now, ..life }, Pending::default())
+                Phase::Running(Run { pid: Some(pid), since: now, ..life }, Pending::default())
             }
             (Phase::Spawning(life), TaskEvent::SpawnFailed { cause, .. }) => {
                 out.error(Topic::Task, cause);
@@ -262,7 +263,7 @@ impl Task {
         std::mem::replace(&mut self.phase, Phase::Ended)
     }
 
-    fn life(&self) -> Option<&Life> {
+    fn life(&self) -> Option<&Run> {
         match &self.phase {
             Phase::Spawning(life) | Phase::Running(life, _) | Phase::Draining(life, _) => Some(life),
             Phase::Stopping { life, .. } => Some(life),
@@ -270,29 +271,29 @@ impl Task {
         }
     }
 
-    fn spawn(&mut self, basis: Arc<Basis>, now: Time, out: &mut Outbox) -> Phase {
+    fn spawn(&mut self, inputs: Arc<TaskInputs>, now: Time, out: &mut Outbox) -> Phase {
         let id = SpawnId(out.next_id());
         out.push(Effect::Spawn {
             id,
-            task: basis.task.clone(),
-            vars: basis.vars.clone(),
-            generation: basis.generation,
+            task: inputs.task.clone(),
+            vars: inputs.vars.clone(),
+            generation: inputs.generation,
         });
-        Phase::Spawning(Life {
+        Phase::Spawning(Run {
             id,
             pid: None,
             since: now,
-            spawned_with: Arc::clone(&basis),
-            has_read: basis,
+            spawned_with: Arc::clone(&inputs),
+            has_read: inputs,
             owed: BTreeSet::new(),
         })
     }
 
     fn attend(
         &mut self,
-        mut life: Life,
+        mut life: Run,
         pending: Pending,
-        newest: &Arc<Basis>,
+        newest: &Arc<TaskInputs>,
         whole: bool,
         alarm: &mut Alarm,
         out: &mut Outbox,
@@ -324,17 +325,17 @@ impl Task {
         Phase::Running(life, Pending::default())
     }
 
-    fn drain(&mut self, life: Life, now: Time, out: &mut Outbox) -> Phase {
+    fn drain(&mut self, life: Run, now: Time, out: &mut Outbox) -> Phase {
         let Some(command) = self.spec.pre_stop.clone() else {
             return self.signal_stop(life, now, Next::Spawn { pause: Duration::ZERO }, out);
         };
         out.info(Topic::Task, format!("draining the task with `{command}`"));
-        let (job, Basis { vars, generation, .. }) = (JobId(out.next_id()), &*life.spawned_with);
+        let (job, TaskInputs { vars, generation, .. }) = (JobId(out.next_id()), &*life.spawned_with);
         out.push(Effect::Run { job, command, purpose: Purpose::PreStop, vars: vars.clone(), generation: *generation });
         Phase::Draining(life, job)
     }
 
-    fn signal_stop(&mut self, life: Life, now: Time, then: Next, out: &mut Outbox) -> Phase {
+    fn signal_stop(&mut self, life: Run, now: Time, then: Next, out: &mut Outbox) -> Phase {
         self.slot.start_over(out);
         out.push(Effect::SignalGroup(life.id, self.ending.unwrap_or(self.spec.kill_signal)));
         Phase::Stopping { life, kill_at: Some(now + self.spec.kill_timeout), then }
@@ -343,7 +344,7 @@ impl Task {
     fn after_own_exit(&mut self, lived: Duration, succeeded: bool, out: &mut Outbox) -> Next {
         let again = match self.spec.restart {
             // Exiting would free the slot, and the bad value would go on to the next replica.
-            _ if self.slot.is_proving() && !succeeded => true,
+            _ if self.slot.is_awaiting_ready() && !succeeded => true,
             Restart::Never => false,
             Restart::OnFailure => !succeeded,
             Restart::Always => true,
@@ -351,12 +352,13 @@ impl Task {
         if !again || self.ending.is_some() {
             return Next::End;
         }
-        if !self.slot.is_proving() {
+        if !self.slot.is_awaiting_ready() {
             self.slot.release(out);
         }
         self.quick_exits = if lived < STABLE_AFTER { self.quick_exits.saturating_add(1) } else { 1 };
         let pause = AFTER_EXIT.after(self.quick_exits);
-        let keeping = if self.slot.is_proving() { ", and keeping the restart slot until it is ready" } else { "" };
+        let keeping =
+            if self.slot.is_awaiting_ready() { ", and keeping the restart slot until it is ready" } else { "" };
         out.info(Topic::Task, format!("starting the task again in {}{keeping}", duration::display(pause)));
         Next::Spawn { pause }
     }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Basis;
+use super::TaskInputs;
 use crate::config::RestartLock;
-use crate::engine::io::{Effect, JobId, Outbox, Purpose, Topic};
+use crate::engine::event::{Effect, JobId, Outbox, Purpose, Topic};
 use crate::engine::time::{Alarm, Time};
 
 /// With no command to ask, a task is ready once it has stayed up this long.
@@ -21,11 +21,11 @@ pub enum Slot {
     /// Granted, and the old task has not been stopped yet.
     Granted,
     /// Used for a restart, and kept until a task is ready.
-    Proving(Proof),
+    AwaitingReady(Probe),
 }
 
 #[derive(Default)]
-pub struct Proof {
+pub struct Probe {
     probe: Option<JobId>,
     next_probe: Time,
     /// How the last probe ended.
@@ -49,9 +49,9 @@ impl Slot {
                 false
             }
             Self::Asked(_) => false,
-            Self::Granted | Self::Proving(_) => {
+            Self::Granted | Self::AwaitingReady(_) => {
                 self.start_over(out);
-                *self = Self::Proving(Proof::default());
+                *self = Self::AwaitingReady(Probe::default());
                 true
             }
         }
@@ -63,17 +63,17 @@ impl Slot {
         }
     }
 
-    pub fn is_proving(&self) -> bool {
-        matches!(self, Self::Proving(_))
+    pub fn is_awaiting_ready(&self) -> bool {
+        matches!(self, Self::AwaitingReady(_))
     }
 
     pub fn probe_failure(&self) -> Option<String> {
-        if let Self::Proving(proof) = self { proof.failure.clone() } else { None }
+        if let Self::AwaitingReady(proof) = self { proof.failure.clone() } else { None }
     }
 
     /// The task that was being probed is gone.
     pub fn start_over(&mut self, out: &mut Outbox) {
-        if let Self::Proving(Proof { probe, .. }) = self {
+        if let Self::AwaitingReady(Probe { probe, .. }) = self {
             probe.take().into_iter().for_each(|job| out.push(Effect::Cancel(job)));
         }
     }
@@ -85,20 +85,20 @@ impl Slot {
         }
     }
 
-    /// For a task that has run on `basis` since `since`, and needs no restart.
+    /// For a task that has run on `inputs` since `since`, and needs no restart.
     pub fn attend(
         &mut self,
         lock: Option<&RestartLock>,
-        basis: &Basis,
+        inputs: &TaskInputs,
         since: Time,
         alarm: &mut Alarm,
         out: &mut Outbox,
     ) {
         match (&mut *self, lock.map(|lock| &lock.ready)) {
-            (Self::Proving(proof), Some(Some(command))) => {
+            (Self::AwaitingReady(proof), Some(Some(command))) => {
                 if proof.probe.is_none() && alarm.rung(proof.next_probe) {
                     let job = *proof.probe.insert(JobId(out.next_id()));
-                    let (command, vars, generation) = (command.clone(), basis.vars.clone(), basis.generation);
+                    let (command, vars, generation) = (command.clone(), inputs.vars.clone(), inputs.generation);
                     out.push(Effect::Run { job, command, purpose: Purpose::Ready, vars, generation });
                 }
                 if !proof.warned && alarm.rung(since + SLOW_TO_READY) {
@@ -110,14 +110,14 @@ impl Slot {
                     );
                 }
             }
-            (Self::Proving(_), Some(None)) if !alarm.rung(since + A_MOMENT) => {}
-            (Self::Proving(_), Some(None)) => self.ready(out),
+            (Self::AwaitingReady(_), Some(None)) if !alarm.rung(since + A_MOMENT) => {}
+            (Self::AwaitingReady(_), Some(None)) => self.ready(out),
             _ => self.release(out),
         }
     }
 
     pub fn ran(&mut self, now: Time, job: JobId, result: &Result<(), String>, out: &mut Outbox) {
-        let Self::Proving(proof) = self else { return };
+        let Self::AwaitingReady(proof) = self else { return };
         if proof.probe.take_if(|probe| *probe == job).is_some() {
             proof.next_probe = now + BETWEEN_PROBES;
             proof.failure = result.clone().err();

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::*;
-use crate::config::{Command, Destination, EnvFormat, Source, Template};
+use crate::config::{Command, Destination, EnvFormat, Template, TemplateSource};
 use crate::template::{Output, SideFile};
 
 struct Folder(tempfile::TempDir);
@@ -44,7 +44,7 @@ impl Folder {
     fn to_with(&self, name: &str, change: impl FnOnce(&mut Destination)) -> Template {
         let mut destination = Destination::new(self.path(name));
         change(&mut destination);
-        Template { destination: Some(destination), ..Template::new(Source::File("in.j2".into())) }
+        Template { destination: Some(destination), ..Template::new(TemplateSource::File("in.j2".into())) }
     }
 }
 

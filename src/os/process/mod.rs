@@ -4,6 +4,7 @@ mod census;
 mod command;
 mod inherited;
 mod program;
+mod runner;
 mod task;
 mod terminal;
 mod tether;
@@ -23,8 +24,9 @@ use nix::unistd::{Pid, SysconfVar, sysconf};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 
-pub use command::{Finished, Output, RunError, RunOptions};
+pub use command::{Output, RunOptions};
 pub use program::inherited_variables;
+pub use runner::CommandRunner;
 
 use super::signals::Listener;
 use crate::model::{SpawnId, TaskEvent};

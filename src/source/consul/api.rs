@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::plan::{Hint, Signal};
+use crate::client::Request;
 use crate::model::consul::{Item, Query, Scope};
-use crate::source::http::Request;
 
 /// How often the endpoints that can't block are read.
 pub const POLL: Duration = Duration::from_secs(10);

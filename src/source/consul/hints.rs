@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::plan::{self, Concern, Hint, News, Signal};
 use super::{Shared, api};
-use crate::source::http::Response;
+use crate::client::Response;
 use crate::source::watch::{Fresh, Reply, Watch};
 use crate::source::{Fault, Task, lock};
 

@@ -12,10 +12,10 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Notify;
 
 use super::watch::{Nudger, Rules, Watcher};
-use super::{Reporter, Sink, Task, lock};
-use crate::config::Config;
+use super::{Reporter, Sink, Source, Task, lock};
+use crate::config::{Config, Mistakes};
 use crate::model::consul::{Item, Query};
-use crate::model::{Answer, Server, WatchId};
+use crate::model::{self, Answer, Server, WatchId};
 
 /// Answers `Query::Consul`.
 pub struct Consul {
@@ -43,7 +43,7 @@ struct Entry {
 }
 
 impl Consul {
-    pub fn new(config: &Config, sink: Sink) -> Result<Self, String> {
+    pub fn new(config: &Config, sink: Sink) -> Result<Self, Mistakes> {
         let consul = &config.consul;
         let rules = Rules { server: Server::Consul, wait: consul.wait, max_stale: consul.max_stale, once: config.once };
         let watcher = Watcher::new(&consul.connection, rules)?;
@@ -58,8 +58,11 @@ impl Consul {
             tasks: BTreeMap::new(),
         })
     }
+}
 
-    pub fn watch(&mut self, id: WatchId, mut query: Query) {
+impl Source for Consul {
+    fn watch(&mut self, id: WatchId, query: model::Query) {
+        let model::Query::Consul(mut query) = query else { return };
         if query.scope.namespace.is_none() && api::has_namespace(&query.item) {
             query.scope.namespace.clone_from(&self.namespace);
         }
@@ -70,7 +73,11 @@ impl Consul {
         self.tasks.insert(id, task);
     }
 
-    pub fn unwatch(&mut self, id: WatchId) {
+    fn is_outdated(&self, old: &Config, new: &Config) -> bool {
+        old.consul != new.consul
+    }
+
+    fn unwatch(&mut self, id: WatchId) {
         self.tasks.remove(&id);
         lock(&self.shared.watches).remove(&id);
         self.shared.bell.notify_one();

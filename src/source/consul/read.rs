@@ -10,10 +10,10 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::api;
+use crate::client::Response;
 use crate::model::consul::{Check, Details, Item, Node, TaggedAddress, Weights};
 use crate::model::{Answer, Instance, Labels, Listed, Origin, Pair, Status};
 use crate::source::Fault;
-use crate::source::http::Response;
 
 /// The nodes that answers refer to, each kept once.
 #[derive(Default)]

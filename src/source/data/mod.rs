@@ -23,8 +23,8 @@ pub use snapshot::snapshot;
 use store::Store;
 
 use super::file::{self, Files, Reading};
-use super::{Sink, Task, lock};
-use crate::config::Config;
+use super::{Sink, Source, Task, lock};
+use crate::config::{Config, Mistakes};
 use crate::model::{Answer, Query, Update, WatchId};
 
 /// Answers every Consul, Nomad and Vault query.
@@ -57,8 +57,8 @@ fn read(path: &Path) -> Result<Bytes, String> {
 }
 
 impl Data {
-    pub fn new(config: &Config, sink: Sink) -> Result<Self, String> {
-        let path = config.data.clone().ok_or("there is no data file; name one with --data")?;
+    pub fn new(config: &Config, sink: Sink) -> Result<Self, Mistakes> {
+        let path = config.data.clone().ok_or("there is no data file; name one with --data".to_owned())?;
         let bytes = read(&path)?;
         let state = Arc::new(Mutex::new(State {
             store: load::load(&path, &bytes)?,
@@ -67,23 +67,25 @@ impl Data {
             fault: None,
         }));
         let (file_sink, edits) = Sink::channel();
-        let mut file = Files::new(config, file_sink)?;
-        file.watch(WatchId(0), path.clone());
+        let mut file = Files::new(config, file_sink);
+        file.watch(WatchId(0), Query::File(path.clone()));
         Ok(Self { _task: Task::spawn(follow(path, bytes, edits, state.clone())), state, _file: file })
     }
+}
 
-    pub fn watch(&mut self, id: WatchId, query: Query) {
+impl Source for Data {
+    fn watch(&mut self, id: WatchId, query: Query) {
         let mut state = lock(&self.state);
         let update = state.store.update(&query);
         state.sink.send(id, update.clone());
         state.watches.insert(id, (query, update));
     }
 
-    pub fn unwatch(&mut self, id: WatchId) {
+    fn unwatch(&mut self, id: WatchId) {
         lock(&self.state).watches.remove(&id);
     }
 
-    pub fn fault(&self) -> Option<String> {
+    fn rejected_input(&self) -> Option<String> {
         lock(&self.state).fault.clone()
     }
 }

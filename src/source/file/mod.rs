@@ -20,9 +20,9 @@ pub use read::{Reading, read};
 use verdict::Verdict;
 use wire::Wire;
 
-use super::{Sink, Task, lock};
+use super::{Sink, Source, Task, lock};
 use crate::config::Config;
-use crate::model::{Answer, Update, WatchId};
+use crate::model::{Answer, Query, Update, WatchId};
 
 /// Answers `Query::File`. Events are only hints that it is time to read again.
 pub struct Files {
@@ -52,28 +52,26 @@ struct Due {
 }
 
 impl Files {
-    pub fn new(config: &Config, sink: Sink) -> Result<Self, String> {
+    pub fn new(config: &Config, sink: Sink) -> Self {
         let shared = Arc::<Shared>::default();
-        Ok(Self { _task: Task::spawn(follow(shared.clone(), sink)), shared, once: config.once })
+        Self { _task: Task::spawn(follow(shared.clone(), sink)), shared, once: config.once }
     }
+}
 
-    pub fn watch(&mut self, id: WatchId, path: PathBuf) {
-        self.add(id, path, None);
-    }
-
-    /// Like [`Files::watch`], but refused whenever the path leads out of the folder `sandbox`.
-    pub fn watch_inside(&mut self, id: WatchId, path: PathBuf, sandbox: PathBuf) {
-        self.add(id, path, Some(sandbox));
-    }
-
-    fn add(&mut self, id: WatchId, path: PathBuf, sandbox: Option<PathBuf>) {
+impl Source for Files {
+    fn watch(&mut self, id: WatchId, query: Query) {
+        let (path, sandbox) = match query {
+            Query::File(path) => (path, None),
+            Query::SandboxedFile { path, sandbox } => (path, Some(sandbox)),
+            _ => return,
+        };
         let wire = Arc::new(Wire::new(path, self.shared.bell.clone()));
         lock(&self.shared.watches)
             .insert(id, Watch { wire, sandbox, verdict: Verdict::new(Instant::now(), self.once) });
         self.shared.bell.notify_one();
     }
 
-    pub fn unwatch(&mut self, id: WatchId) {
+    fn unwatch(&mut self, id: WatchId) {
         lock(&self.shared.watches).remove(&id);
     }
 }

@@ -23,8 +23,8 @@ impl Watched {
 
     fn with(path: &Path, config: &Config) -> Self {
         let (sink, updates) = Sink::channel();
-        let mut files = Files::new(config, sink).unwrap();
-        files.watch(WatchId(0), path.to_owned());
+        let mut files = Files::new(config, sink);
+        files.watch(WatchId(0), Query::File(path.to_owned()));
         Self { files, updates }
     }
 
@@ -119,7 +119,7 @@ async fn ending_one_watch_leaves_its_neighbours() {
     let folder = tempfile::tempdir().unwrap();
     let at = |name| folder.path().join(name);
     let mut watched = Watched::new(&at("a"));
-    watched.files.watch(WatchId(1), at("b"));
+    watched.files.watch(WatchId(1), Query::File(at("b")));
     assert_eq!([watched.next().await, watched.next().await], ["Answer(Absent)"; 2]);
     watched.files.unwatch(WatchId(0));
     write(at("a"), "a");

@@ -12,9 +12,9 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::{Scope, wire};
+use crate::client::{Request, Stream};
 use crate::model::WatchId;
 use crate::model::nomad::Item;
-use crate::source::http::{Request, Stream};
 use crate::source::watch::{Nudger, Slot, Watcher};
 use crate::source::{Fault, Task, lock};
 

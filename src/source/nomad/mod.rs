@@ -7,9 +7,9 @@ mod allocation;
 mod checks;
 mod health;
 mod hints;
+mod policy;
 mod poller;
 mod schedule;
-mod task;
 mod wire;
 
 use std::fmt;
@@ -22,14 +22,13 @@ use tokio::sync::mpsc;
 use self::health::{Health, Policy};
 use self::hints::Hints;
 use self::poller::Input;
-pub(super) use self::task::connection;
 use self::wire::Registration;
-use super::http::Request;
 use super::watch::{Reply, Rules, Watch, Watcher};
-use super::{Fault, Reporter, Sink, Task};
-use crate::config::Config;
+use super::{Fault, Reporter, Sink, Source, Task};
+use crate::client::{Request, nomad_task};
+use crate::config::{Config, Mistakes};
 use crate::model::nomad::{Item, Query};
-use crate::model::{Answer, Server, WatchId};
+use crate::model::{self, Answer, Server, WatchId};
 
 const MAX_STALE: Duration = Duration::from_secs(2);
 const WAIT: Duration = Duration::from_secs(60);
@@ -73,17 +72,17 @@ impl fmt::Display for Scope {
 }
 
 impl Nomad {
-    pub fn new(config: &Config, sink: Sink) -> Result<Self, String> {
-        let connection = task::connection(&config.nomad);
+    pub fn new(config: &Config, sink: Sink) -> Result<Self, Mistakes> {
+        let connection = nomad_task::connection(&config.nomad);
         let rules = Rules { server: Server::Nomad, max_stale: MAX_STALE, wait: WAIT, once: config.once };
         let watcher = Watcher::new(&connection, rules)?;
-        let job = task::Job::from_env();
+        let job = policy::Job::from_env();
         let budget = connection.max_connections.filter(|most| *most > 0);
         let policy = Policy {
             poll: config.nomad.poll,
             slots: budget.map_or(MOST_POLLS, |most| (most / 4).min(MOST_POLLS)),
             require_checks: config.nomad.require_checks,
-            remedy: Box::new(move |scope| task::remedy(job.as_ref(), scope)),
+            remedy: Box::new(move |scope| policy::remedy(job.as_ref(), scope)),
         };
         let (health, inputs) = mpsc::unbounded_channel();
         let namespace = connection.namespace.unwrap_or_else(|| "default".to_owned());
@@ -97,8 +96,11 @@ impl Nomad {
             watcher,
         })
     }
+}
 
-    pub fn watch(&mut self, id: WatchId, query: Query) {
+impl Source for Nomad {
+    fn watch(&mut self, id: WatchId, query: model::Query) {
+        let model::Query::Nomad(query) = query else { return };
         let Query { item, namespace, region } = query;
         let scope = Scope {
             namespace: namespace.unwrap_or_else(|| self.usual.namespace.clone()),
@@ -117,7 +119,11 @@ impl Nomad {
         self.watches.insert(id, task);
     }
 
-    pub fn unwatch(&mut self, id: WatchId) {
+    fn is_outdated(&self, old: &Config, new: &Config) -> bool {
+        old.nomad != new.nomad
+    }
+
+    fn unwatch(&mut self, id: WatchId) {
         self.watches.remove(&id);
         self.hints.remove(id);
         let _ = self.health.send(Input::Unwatch(id));

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use super::checks::{self, Plan};
 use super::health::{Effect, Health, Outcome, Poll};
 use super::wire::Registration;
+use crate::client::{ErrorKind, Request, Response};
 use crate::model::WatchId;
-use crate::source::http::{ErrorKind, Request, Response};
 use crate::source::watch::{Fresh, Watcher};
 use crate::source::{Fault, Reporter};
 

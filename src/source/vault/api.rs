@@ -9,9 +9,9 @@ use super::call::{Outcome, Renewable, Reply};
 use super::fault::{Fault, Kind};
 use super::lifespan::{grant_of, seconds};
 use super::term::Grant;
+use crate::client::{self as http, Client, ErrorKind, Method, Request};
 use crate::config::{Config, Token};
 use crate::model::Server;
-use crate::source::http::{self, Client, ErrorKind, Method, Request};
 
 /// Vault takes no request larger than this, so stores no larger secret.
 const BODY_LIMIT: usize = 32 << 20;

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::fault::Fault;
 use super::term::{self, Grant, Term};
+use crate::client::backoff::Backoff;
 use crate::config::{Config, Retry};
-use crate::source::backoff::Backoff;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Short, so that a recovery is noticed within seconds.

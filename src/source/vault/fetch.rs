@@ -12,10 +12,10 @@ use super::call::{Outcome, Reply};
 use super::fault::{Fault, Kind, says};
 use super::lifespan::Lifespan;
 use super::mount::{Engine, Mount, Route};
+use crate::client::Method;
 use crate::config::Token;
 use crate::model::Answer;
 use crate::model::vault::{Query, Secret};
-use crate::source::http::Method;
 use crate::source::lock;
 
 /// Making a large key or a cloud account is slow, and a request that is given up may have made one all the same.

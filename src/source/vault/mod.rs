@@ -34,10 +34,10 @@ use self::fetch::Fetcher;
 use self::keeper::Keeper;
 use self::recall::Recall;
 use super::file::Hints;
-use super::{Sink, Task};
-use crate::config::{self, Config, Connection};
-use crate::model::WatchId;
+use super::{Sink, Source, Task};
+use crate::config::{self, Config, Connection, Mistakes};
 use crate::model::vault::Query;
+use crate::model::{self, WatchId};
 
 /// Dropping it ends all renewals. It revokes nothing, as files may hold secrets that outlast becalm.
 pub struct Vault {
@@ -52,7 +52,7 @@ enum Order {
 }
 
 impl Vault {
-    pub fn new(config: &Config, sink: Sink) -> Result<Self, String> {
+    pub fn new(config: &Config, sink: Sink) -> Result<Self, Mistakes> {
         let caller = Caller {
             api: Api::new(config)?,
             credentials: Credentials::new(config, std::env::home_dir().as_deref())?,
@@ -64,24 +64,27 @@ impl Vault {
         let keeper = Keeper::new(config, fastrand::u64(..));
         Ok(Self { orders, _task: Task::spawn(drive(keeper, Arc::new(caller), followed, received, sink)) })
     }
+}
 
-    pub fn watch(&mut self, id: WatchId, query: Query) {
+impl Source for Vault {
+    fn watch(&mut self, id: WatchId, query: model::Query) {
+        let model::Query::Vault(query) = query else { return };
         // The task only ends when this is dropped.
         let _ = self.orders.send(Order::Watch(id, query));
     }
 
-    pub fn unwatch(&mut self, id: WatchId) {
+    fn unwatch(&mut self, id: WatchId) {
         let _ = self.orders.send(Order::Unwatch(id));
     }
 
-    /// Whether a change of settings is more than [`Vault::retime`] can take, and calls for a new source.
-    pub fn is_outdated(old: &config::Vault, new: &config::Vault) -> bool {
+    fn is_outdated(&self, old: &Config, new: &Config) -> bool {
+        let (old, new) = (&old.vault, &new.vault);
         let connection = Connection { retry: new.connection.retry, ..old.connection.clone() };
         *new != config::Vault { connection, poll: new.poll, ..old.clone() }
     }
 
     /// Takes the poll, the retries and the lead from a reloaded config, and keeps its token and leases.
-    pub fn retime(&mut self, config: &Config) {
+    fn reconfigure(&mut self, config: &Config) {
         let _ = self.orders.send(Order::Retime(Rules::new(config, fastrand::u64(..))));
     }
 }

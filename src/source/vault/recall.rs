@@ -18,11 +18,11 @@ use super::fetch::names;
 use super::lifespan::Lifespan;
 use super::stored::{Found, Stored, Wish};
 use super::term;
+use crate::client::{Method, Request};
 use crate::config::{Config, Destination, duration};
 use crate::model::Answer;
 use crate::model::vault::Query;
 use crate::source::file::{Reading, read};
-use crate::source::http::{Method, Request};
 use crate::source::lock;
 
 /// Short, as a task can start on a certificate from disk while Vault is away.

@@ -9,8 +9,8 @@ use super::attempts::{Attempts, Rules, next_try};
 use super::call::{Asker, Call, Job, Outcome, Renewable, Reply, TokenId};
 use super::fault::{Fault, Kind};
 use super::term::{Grant, Term};
+use crate::client::backoff::Backoff;
 use crate::config::{Token, duration};
-use crate::source::backoff::Backoff;
 
 /// The least time between two lookups of a token.
 const LOOKUP_GAP: Duration = Duration::from_secs(1);

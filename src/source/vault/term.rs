@@ -161,7 +161,7 @@ impl Term {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{Source, Task};
+    use crate::config::{Task, TemplateSource};
 
     fn seconds(count: u64) -> Duration {
         Duration::from_secs(count)
@@ -186,7 +186,8 @@ mod tests {
 
     #[test]
     fn the_lead_covers_settling_splay_pre_stop_and_the_stop() {
-        let mut config = Config { templates: vec![Template::new(Source::File("a".into()))], ..Config::default() };
+        let mut config =
+            Config { templates: vec![Template::new(TemplateSource::File("a".into()))], ..Config::default() };
         assert_eq!(lead(&config), seconds(1) + FETCH_AND_START);
         config.splay = seconds(100);
         config.task = Some(Task { pre_stop: Some(Command::shell("drain")), ..Task::new(vec!["app".into()]) });

@@ -7,10 +7,10 @@ use super::nudge::{Level, Nudger};
 use super::reply::{Reply, no_leader};
 use super::trouble::{Ending, Trouble};
 use super::{Slot, Watcher, now, sleep_until};
-use crate::source::backoff::Backoff;
+use crate::client::backoff::Backoff;
+use crate::client::cursor::{Call, Cursor};
+use crate::client::{Error, Request, Response};
 use crate::source::budget::Use;
-use crate::source::cursor::{Call, Cursor};
-use crate::source::http::{Error, Request, Response};
 use crate::source::{Fault, lock};
 
 /// How often a hint is fetched when even it has no connection of its own.

@@ -22,11 +22,11 @@ pub use self::reply::Reply;
 pub use self::slots::Slot;
 use self::slots::Slots;
 use self::trouble::Ending;
-use super::backoff::Pace;
 use super::budget::{Budget, Use};
 use super::file::Files;
-use super::http::{Client, Error, Request, Response};
-use super::{Sink, Task, lock};
+use super::{Sink, Source, Task, lock};
+use crate::client::backoff::Pace;
+use crate::client::{Client, Error, Request, Response};
 use crate::config::{Config, Connection, Retry};
 use crate::model::{Server, WatchId};
 
@@ -168,8 +168,8 @@ impl Watcher {
 /// A blocking query ends under the rights that it began with, so a new token must not wait for that.
 async fn follow_token(path: PathBuf, client: Client, server: Server, resync: watch::Sender<Option<Instant>>) {
     let (mut last, (sink, mut edits)) = (client.token(), Sink::channel());
-    let Ok(mut files) = Files::new(&Config::default(), sink) else { return };
-    files.watch(WatchId(0), std::path::absolute(&path).unwrap_or(path));
+    let mut files = Files::new(&Config::default(), sink);
+    files.watch(WatchId(0), crate::model::Query::File(std::path::absolute(&path).unwrap_or(path)));
     while edits.recv().await.is_some() {
         let token = client.token();
         if token != last {

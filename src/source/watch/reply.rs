@@ -3,9 +3,9 @@
 use std::hash::BuildHasher;
 use std::time::Duration;
 
+use crate::client::Response;
 use crate::model::Server;
 use crate::source::Fault;
-use crate::source::http::Response;
 
 /// A 200, or a 404 that has an index.
 pub struct Reply {

@@ -6,8 +6,8 @@ use std::time::Instant;
 use tokio::sync::Notify;
 
 use super::{now, sleep_until};
+use crate::client::Client;
 use crate::source::budget::{Budget, Use};
-use crate::source::http::Client;
 use crate::source::lock;
 
 pub(super) struct Slots {

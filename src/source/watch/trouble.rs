@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use crate::client::backoff::Backoff;
+use crate::client::{Error, ErrorKind, Response};
 use crate::source::Fault;
-use crate::source::backoff::Backoff;
-use crate::source::http::{Error, ErrorKind, Response};
 
 /// How often a request is turned away before that is reported. The budget usually mends it sooner.
 const QUIET_TRIES: u8 = 5;

@@ -15,7 +15,7 @@ use super::lookups::Lookup;
 use super::patterns::Patterns;
 use super::source::File;
 use super::{encode, values};
-use crate::config::{self, Source};
+use crate::config::{self, TemplateSource};
 use crate::model::text::suggestion;
 use crate::model::{Answer, Query, Server};
 use crate::template::{Pass, envfile};
@@ -183,7 +183,7 @@ impl Session {
             return Err(outside());
         }
         Ok(match &self.spec.source {
-            Source::File(path) => path.with_file_name(below),
+            TemplateSource::File(path) => path.with_file_name(below),
             _ => below,
         })
     }

@@ -142,7 +142,7 @@ fn a_failing_command_is_retried_with_backoff_and_logged_once() {
     world.failing.clear();
     world.run_for(100.0);
     assert_eq!((world.runs("c"), world.logged("exited with status 1")), (vec![0.0, 0.5, 1.5, 3.5, 7.5], 1));
-    assert_eq!(world.times(|seen| *seen == Seen::Paid), [7.5]);
+    assert_eq!(world.times(|seen| *seen == Seen::ClearOwed), [7.5]);
 }
 
 #[test]

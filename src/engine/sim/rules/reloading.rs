@@ -41,7 +41,7 @@ fn a_command_that_is_corrected_takes_over_what_was_owed() {
     world.run_for(10.0);
     world.send(Event::Reconfigured(Box::new(watcher(&[("a.conf", "k:x", Some("right"))]))));
     world.run_for(100.0);
-    assert_eq!((world.runs("right"), world.times(|seen| *seen == Seen::Paid)), (vec![10.0], vec![10.0]));
+    assert_eq!((world.runs("right"), world.times(|seen| *seen == Seen::ClearOwed)), (vec![10.0], vec![10.0]));
 }
 
 #[test]

@@ -122,7 +122,7 @@ fn a_lease_that_no_template_reads_lasts_until_its_task_has_stopped() {
 #[test]
 fn stored_answers_stand_in_for_a_silent_server_and_generations_go_on_counting() {
     let earlier = serving(&["a"]);
-    let memory = Memory { age: secs(3600.0), ..earlier.engine.memory(earlier.now) };
+    let memory = StoredState { age: secs(3600.0), ..earlier.engine.memory(earlier.now) };
     let mut world = World::new(wrapper("s:web k:x"), 1, memory);
     world.set_outage(true);
     world.run_for(100.0);

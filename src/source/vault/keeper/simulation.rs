@@ -13,7 +13,7 @@ use super::super::lifespan::Lifespan;
 use super::super::session::Offer;
 use super::super::term::Grant;
 use super::Keeper;
-use crate::config::{Config, Source, Task, Template, Token};
+use crate::config::{Config, Task, Template, TemplateSource, Token};
 use crate::model::vault::{Query, Secret};
 use crate::model::{Answer, Update, WatchId};
 
@@ -59,7 +59,8 @@ pub fn write(path: &str) -> Query {
 
 impl World {
     pub fn new(change: impl FnOnce(&mut Config)) -> Self {
-        let (templates, task) = (vec![Template::new(Source::File("a".into()))], Some(Task::new(vec!["app".into()])));
+        let (templates, task) =
+            (vec![Template::new(TemplateSource::File("a".into()))], Some(Task::new(vec!["app".into()])));
         let mut config = Config { templates, task, ..Config::default() };
         change(&mut config);
         Self {

@@ -4,7 +4,7 @@ use super::super::call::{Call, Renewable};
 use super::super::fault::Kind;
 use super::super::session::Offer;
 use super::simulation::{FOREVER, World, read, write};
-use crate::config::{Config, Source, Template, Token};
+use crate::config::{Config, Template, TemplateSource, Token};
 
 fn is_fetch(call: &Call) -> bool {
     matches!(call, Call::Fetch(_))
@@ -152,7 +152,7 @@ fn a_longer_splay_moves_the_replacement_of_a_lease_that_is_already_held() {
     let mut world = World::watching(read("db"));
     world.lease_limits = (1000.0, 1000.0);
     world.run_until(1.0);
-    let templates = vec![Template::new(Source::File("a".into()))];
+    let templates = vec![Template::new(TemplateSource::File("a".into()))];
     world.retime(&Config { templates, splay: Duration::from_secs(400), ..Config::default() });
     world.run_until(600.0);
     assert_eq!(world.story(), "lease 1, lease 2");

@@ -45,7 +45,7 @@ fn a_key_stays_with_its_item_and_its_place_when_others_come_and_go() {
 
 #[test]
 fn undoing_a_broken_edit_keeps_the_keys() {
-    let mut compiled = Template::new(config::Template::new(Source::File("t".into())));
+    let mut compiled = Template::new(config::Template::new(TemplateSource::File("t".into())));
     let mut saved_as = |source: &str| {
         let answers = [(Query::File("t".into()), Answer::Text(source.to_owned().into()))];
         compiled.render(&Inputs { answers: Arc::new(answers.into_iter().collect()), ..Inputs::default() })

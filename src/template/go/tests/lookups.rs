@@ -88,7 +88,7 @@ fn writes_to_one_file_are_put_together() {
 #[test]
 fn emit_takes_only_plain_names() {
     let run = |text| {
-        let source = Source::Inline { name: "t".to_owned(), text: String::from(text) };
+        let source = TemplateSource::Inline { name: "t".to_owned(), text: String::from(text) };
         let destination = Some(config::Destination { items: true, ..config::Destination::new("out".into()) });
         Template::new(config::Template { destination, ..config::Template::new(source) }).render(&Inputs::default())
     };

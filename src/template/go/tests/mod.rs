@@ -14,12 +14,12 @@ mod waiting;
 
 use std::sync::Arc;
 
-use crate::config::{self, GoOptions, Source};
+use crate::config::{self, GoOptions, TemplateSource};
 use crate::model::{Answer, Instance, Query, consul};
 use crate::template::{Inputs, Outcome, Output, Rendered, Template};
 
 fn template(text: &str, go: GoOptions) -> Template {
-    let source = Source::Inline { name: "t".to_owned(), text: text.to_owned() };
+    let source = TemplateSource::Inline { name: "t".to_owned(), text: text.to_owned() };
     Template::new(config::Template { go, ..config::Template::new(source) })
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::config::{self, Destination, EnvFormat, Source};
+use crate::config::{self, Destination, EnvFormat, TemplateSource};
 use crate::model::{Answer, Instance, Query, Snapshot};
 use crate::template::{Error, Host, Inputs, Inspection, Outcome, Output, Pass, Rendered, Template};
 
@@ -44,7 +44,7 @@ fn two_instances() -> Answer {
 
 impl Bench {
     fn new(text: &str, adjust: impl FnOnce(&mut config::Template)) -> Self {
-        let mut spec = config::Template::new(Source::File("t/main.j2".into()));
+        let mut spec = config::Template::new(TemplateSource::File("t/main.j2".into()));
         adjust(&mut spec);
         let text = Answer::Text(Bytes::copy_from_slice(text.as_bytes()));
         let answers = [(Query::File("t/main.j2".into()), text)].into_iter().collect();

@@ -1,19 +1,23 @@
 //! The HTTP client for Consul, Nomad and Vault.
 
 mod address;
+pub mod backoff;
+pub mod cursor;
 mod dial;
 mod error;
+mod fault;
 mod forward;
 mod http1;
 mod http2;
 mod message;
+pub mod nomad_task;
 mod pool;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod token;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use base64::Engine;
@@ -24,9 +28,9 @@ use tokio::time::{Instant, timeout};
 
 use self::address::Address;
 pub use self::error::{Error, ErrorKind};
+pub use self::fault::Fault;
 pub use self::message::{Request, Response};
 use self::pool::{Link, Pool};
-use super::lock;
 use crate::config::{Connection, Token, duration};
 use crate::model::Server;
 
@@ -320,4 +324,9 @@ impl Stream {
         }
         Ok(Response { status: self.status, headers: self.headers, body: body.into() })
     }
+}
+
+/// These locks guard plain data on one thread, and are never held across an `await`.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::dial::Io;
 use super::http2;
-use crate::source::lock;
+use super::lock;
 
 /// An idle connection counts against a cap that the host's other programs share.
 const IDLE: Duration = Duration::from_secs(3);

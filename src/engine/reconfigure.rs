@@ -1,14 +1,14 @@
 //! Fits the engine to a config, at start and at each reload. What did not change keeps its watches and its history.
 
-use super::command::Runner;
-use super::io::{Effect, TargetId, TemplateId};
-use super::member::Member;
+use super::command::CommandState;
+use super::event::{Effect, TargetId, TemplateId};
 use super::target::Target;
+use super::template_state::TemplateState;
 use super::{Engine, grouping};
 use crate::config::Config;
 
 impl Engine {
-    pub(super) fn reshape(&mut self) {
+    pub(super) fn reconfigure_if_due(&mut self) {
         if self.next_config.is_none() && self.next_groups {
             self.next_groups = !self.groups().iter().all(|group| self.targets.iter().any(|it| it.group == *group));
         }
@@ -23,7 +23,7 @@ impl Engine {
     }
 
     fn groups(&self) -> Vec<grouping::Group> {
-        grouping::group(&self.config, &self.order, &self.members)
+        grouping::group(&self.config, &self.order, &self.templates)
     }
 
     fn reconfigure(&mut self, config: Config) {
@@ -31,16 +31,16 @@ impl Engine {
         if old.damping != self.config.damping {
             self.with_watches(|watches, _, cx| watches.change_rules(cx));
         }
-        self.replace_members();
+        self.replace_templates();
         self.replace_runners();
         let before: Vec<_> =
-            self.targets.iter().filter(|it| it.group.is_main).flat_map(|it| it.group.members.clone()).collect();
+            self.targets.iter().filter(|it| it.group.is_main).flat_map(|it| it.group.templates.clone()).collect();
         self.regroup();
         if let Some((task, spec)) = self.task.as_mut().zip(self.config.task.as_ref()) {
             let other_program = task.spec.argv != spec.argv || task.spec.inherit != spec.inherit;
             task.spec = spec.clone().into();
             for target in self.targets.iter_mut().filter(|target| target.group.is_main && target.started) {
-                target.reshaped |= other_program || target.group.members != before;
+                target.reconfigured |= other_program || target.group.templates != before;
             }
         }
     }
@@ -48,41 +48,41 @@ impl Engine {
     fn replace_runners(&mut self) {
         let commands: Vec<_> = self.config.templates.iter().filter_map(|spec| spec.command.as_ref()).collect();
         let dropped = self.runners.iter_mut().filter(|runner| !commands.contains(&&runner.command));
-        let debts: Vec<_> = dropped.flat_map(Runner::give_up).collect();
+        let debts: Vec<_> = dropped.flat_map(CommandState::give_up).collect();
         self.runners.retain(|runner| runner.running.is_some() || commands.contains(&&runner.command));
-        for member in self.order.iter().filter_map(|id| self.members.get(id)) {
-            let Some(command) = &member.spec.command else { continue };
+        for template in self.order.iter().filter_map(|id| self.templates.get(id)) {
+            let Some(command) = &template.spec.command else { continue };
             let place = self.runners.iter().position(|runner| runner.command == *command).unwrap_or_else(|| {
-                self.runners.push(Runner::new(command.clone()));
+                self.runners.push(CommandState::new(command.clone()));
                 self.runners.len() - 1
             });
             // The new command may be the correction of one that kept failing.
-            if debts.iter().any(|debt| debt.has_place_of(&member.spec)) {
-                self.runners[place].owe(member.spec.clone(), self.now);
+            if debts.iter().any(|debt| debt.has_place_of(&template.spec)) {
+                self.runners[place].owe(template.spec.clone(), self.now);
             }
         }
     }
 
-    fn replace_members(&mut self) {
+    fn replace_templates(&mut self) {
         let mut unclaimed = std::mem::take(&mut self.order);
         let mut fresh = Vec::new();
         for spec in &self.config.templates {
-            let same = unclaimed.iter().position(|id| self.members.get(id).is_some_and(|old| *old.spec == *spec));
+            let same = unclaimed.iter().position(|id| self.templates.get(id).is_some_and(|old| *old.spec == *spec));
             self.order.push(same.map(|place| unclaimed.remove(place)).unwrap_or_else(|| {
-                let member = Member::new(TemplateId(self.out.next_id()), spec.clone(), self.now);
-                fresh.push(member);
+                let template = TemplateState::new(TemplateId(self.out.next_id()), spec.clone(), self.now);
+                fresh.push(template);
                 fresh[fresh.len() - 1].id
             }));
         }
         let reloading = !self.targets.is_empty();
-        self.with_watches(|watches, members, cx| {
-            let retired: Vec<_> = unclaimed.iter().filter_map(|id| members.remove(id)).collect();
-            for mut member in fresh {
-                member.edited = reloading;
-                if let Some(old) = retired.iter().find(|old| old.spec.has_place_of(&member.spec)) {
-                    member.succeed(old, watches, cx);
+        self.with_watches(|watches, templates, cx| {
+            let retired: Vec<_> = unclaimed.iter().filter_map(|id| templates.remove(id)).collect();
+            for mut template in fresh {
+                template.edited = reloading;
+                if let Some(old) = retired.iter().find(|old| old.spec.has_place_of(&template.spec)) {
+                    template.succeed(old, watches, cx);
                 }
-                members.insert(member.id, member);
+                templates.insert(template.id, template);
             }
             for mut old in retired {
                 cx.out.push(Effect::Forget(old.id));
@@ -100,12 +100,12 @@ impl Engine {
             let generation = self.generations.get(&group.name).copied().unwrap_or(0);
             let mut target = known.unwrap_or_else(|| {
                 let mut target = Target::new(TargetId(self.out.next_id()), group.clone(), generation);
-                let started = target.members(&self.members).any(|member| member.live().is_some());
+                let started = target.templates(&self.templates).any(|template| template.live().is_some());
                 target.started = started;
                 target
             });
             target.group = group;
-            target.output_changed(self.now, &self.members, &self.config, self.variable_budget, &mut self.out);
+            target.output_changed(self.now, &self.templates, &self.config, self.variable_budget, &mut self.out);
             self.targets.push(target);
         }
         self.generations.extend(old.into_iter().map(|target| (target.group.name, target.generation)));

@@ -30,8 +30,8 @@ pub enum Event {
     Tick,
     Update(WatchId, Update),
     Rendered(Vec<(TemplateId, Rendered)>),
-    Staged(TargetId, Result<(), Setback>),
-    /// For each parcel, whether its command is owed: its files changed, or an earlier becalm died owing it.
+    Staged(TargetId, Result<(), CommitError>),
+    /// For each request, whether its command is owed: its files changed, or an earlier becalm died owing it.
     Published(TargetId, Result<Vec<bool>, String>),
     /// A destination no longer holds what was written to it.
     Tampered(TemplateId),
@@ -45,12 +45,12 @@ pub enum Event {
 
 /// Why staged files can't go live.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Setback {
+pub enum CommitError {
     Invalid(String),
     Disk(String),
 }
 
-impl fmt::Display for Setback {
+impl fmt::Display for CommitError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self::Invalid(cause) | Self::Disk(cause)) = self;
         f.write_str(cause)
@@ -59,7 +59,7 @@ impl fmt::Display for Setback {
 
 /// One template's part of a commit.
 #[derive(Clone, Debug)]
-pub struct Parcel {
+pub struct StageRequest {
     pub template: TemplateId,
     pub spec: Arc<config::Template>,
     pub output: Output,
@@ -84,12 +84,12 @@ pub enum Effect {
     /// A reload has dropped or replaced this template.
     Forget(TemplateId),
     /// Stage and validate. Answered by `Staged`, which is followed by `Publish` or `Discard` if all went well.
-    Stage(TargetId, Vec<Parcel>),
+    Stage(TargetId, Vec<StageRequest>),
     /// Answered by `Published`.
     Publish(TargetId),
     Discard(TargetId),
     /// These templates' command is no longer owed. To be done before the target's next `Stage`.
-    Paid(TargetId, Vec<Arc<config::Template>>),
+    ClearOwed(TargetId, Vec<Arc<config::Template>>),
     /// Answered by `Ran`, unless it is cancelled.
     Run {
         job: JobId,
@@ -160,16 +160,16 @@ impl Topic {
     }
 }
 
-/// What every part of the engine needs in order to act: the queue of effects, fresh ids, and seeded chance.
+/// What every part of the engine needs in order to act: the queue of effects, fresh ids, and seeded rng.
 pub(super) struct Outbox {
     pub effects: VecDeque<Effect>,
     last_id: u64,
-    chance: fastrand::Rng,
+    rng: fastrand::Rng,
 }
 
 impl Outbox {
     pub fn new(seed: u64) -> Self {
-        Self { effects: VecDeque::new(), last_id: 0, chance: fastrand::Rng::with_seed(seed) }
+        Self { effects: VecDeque::new(), last_id: 0, rng: fastrand::Rng::with_seed(seed) }
     }
 
     pub fn push(&mut self, effect: Effect) {
@@ -183,7 +183,7 @@ impl Outbox {
 
     /// A random part of `most`.
     pub fn splay(&mut self, most: Duration) -> Duration {
-        most.mul_f64(self.chance.f64())
+        most.mul_f64(self.rng.f64())
     }
 
     pub fn note(&mut self, level: Level, topic: Topic, message: String) {

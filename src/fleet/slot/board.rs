@@ -6,10 +6,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use crate::client::{Client, Method, Request, Response};
+use crate::client::{Fault, nomad_task};
 use crate::config::{Config, LockPlace, RestartLock};
 use crate::model::Server;
-use crate::source::http::{Client, Method, Request, Response};
-use crate::source::{Fault, nomad};
 
 /// The least that either server allows. Both wait up to twice this before they free a dead holder's slot.
 const TIME_TO_LIVE: &str = "10s";
@@ -38,7 +38,7 @@ impl Board {
                 (Server::Consul, consul.connection.clone(), scope)
             }
             LockPlace::Nomad { .. } => {
-                let connection = nomad::connection(&config.nomad);
+                let connection = nomad_task::connection(&config.nomad);
                 let scope = vec![("namespace", connection.namespace.clone()), ("region", config.nomad.region.clone())];
                 (Server::Nomad, connection, scope)
             }

@@ -8,7 +8,6 @@ use tokio::net::TcpListener;
 
 use super::dial::Io;
 use super::*;
-use crate::source::Task;
 
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 /// Ends an answer after which the server hangs up.
@@ -19,7 +18,7 @@ struct Scripted {
     port: u16,
     /// Each request, with the number of its connection.
     requests: Arc<Mutex<Vec<(usize, String)>>>,
-    _task: Task,
+    _task: tokio::task::JoinHandle<()>,
 }
 
 impl Scripted {
@@ -32,7 +31,7 @@ impl Scripted {
         let (port, requests) = (listener.local_addr().unwrap().port(), Arc::<Mutex<Vec<_>>>::default());
         let (seen, mut answers) =
             (requests.clone(), answers.iter().rev().map(|text| text.to_string()).collect::<Vec<_>>());
-        let task = Task::spawn(async move {
+        let task = tokio::spawn(async move {
             for number in 0.. {
                 let stream = listener.accept().await.unwrap().0;
                 stream.set_nodelay(true).unwrap();

@@ -3,26 +3,26 @@
 use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::io::{self, Write as _};
-use std::sync::Arc;
 use std::thread;
 
-use crate::cli::{Loaded, Refusal};
-use crate::config::{self, Config};
-use crate::model::{Answer, Query, Server, Snapshot};
-use crate::source::{check_address, data, file};
-use crate::template::{Error, Inputs, Inspection, Pass, STACK_SIZE, Template};
+use crate::client::check_address;
+use crate::config::{Config, Fatal, Loaded};
+use crate::daemon::inspect;
+use crate::model::{Query, Server};
+use crate::source::data;
+use crate::template::STACK_SIZE;
 
 /// The report for stdout, or every mistake.
-pub fn run(loaded: &Loaded) -> Result<String, Refusal> {
+pub fn run(loaded: &Loaded) -> Result<String, Fatal> {
     loaded.warnings.iter().for_each(|warning| warn(warning));
     let checked = thread::scope(|scope| {
         let checker = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || report(&loaded.config));
         checker.ok()?.join().ok()
     });
-    checked.unwrap_or_else(|| Err(Refusal { message: "cannot start a thread to check on".to_owned(), status: 1 }))
+    checked.unwrap_or_else(|| Err(Fatal::Failure("cannot start a thread to check on".to_owned())))
 }
 
-fn report(config: &Config) -> Result<String, Refusal> {
+fn report(config: &Config) -> Result<String, Fatal> {
     let (mut report, mut mistakes) = (String::new(), Vec::new());
     mistakes.extend(config.data.iter().filter_map(|path| data::check(path).err()));
     let servers = [
@@ -42,11 +42,7 @@ fn report(config: &Config) -> Result<String, Refusal> {
         let _ = writeln!(report, "{} reads{}", template.name(), if lines.is_empty() { " nothing" } else { ":" });
         lines.iter().for_each(|line| _ = writeln!(report, "  {line}"));
     }
-    if mistakes.is_empty() {
-        Ok(report)
-    } else {
-        Err(Refusal { message: mistakes.join("\n"), status: config.process.mistake_status })
-    }
+    if mistakes.is_empty() { Ok(report) } else { Err(Fatal::Mistake(mistakes.join("\n"))) }
 }
 
 fn warn(warning: &str) {
@@ -55,31 +51,4 @@ fn warn(warning: &str) {
 
 fn describe(query: &Query) -> String {
     if query.is_write() { format!("{query}, by a write to Vault") } else { query.to_string() }
-}
-
-/// Reads the template and its includes from disk. Blocks, and needs the stack of a render.
-pub fn inspect(spec: &config::Template) -> Inspection {
-    let mut template = Template::new(spec.clone());
-    let mut answers = Arc::new(Snapshot::default());
-    loop {
-        let mut pass = Pass::new(Inputs { answers: Arc::clone(&answers), ..Inputs::default() });
-        let inspection = template.inspect(&mut pass);
-        let unread = pass.into_reads().into_iter().filter(|query| !answers.contains_key(query));
-        let paths: Vec<_> =
-            unread.filter_map(|query| if let Query::File(path) = query { Some(path) } else { None }).collect();
-        if paths.is_empty() {
-            return inspection;
-        }
-        for path in paths {
-            let answer = match file::read(&path) {
-                file::Reading::Text(text) => Answer::Text(text),
-                file::Reading::Absent => Answer::Absent,
-                file::Reading::Fault(cause) => {
-                    let mistakes = vec![Error::mistake(path.display().to_string(), cause)];
-                    return Inspection { mistakes, ..Inspection::default() };
-                }
-            };
-            Arc::make_mut(&mut answers).insert(Query::File(path), answer);
-        }
-    }
 }

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use self::board::{Board, Ticket};
-use super::Fault;
+use crate::client::Fault;
 use crate::config::Config;
 
 /// Waiting replicas ask at random times, so that none is always second.
@@ -25,7 +25,7 @@ type Wish = Option<Granted>;
 /// Unset while the config has no lock.
 type Current = Option<Arc<Board>>;
 
-pub struct Slots {
+pub struct RestartSlots {
     board: watch::Sender<Current>,
     wishes: mpsc::UnboundedSender<Wish>,
     worker: JoinHandle<()>,
@@ -42,7 +42,7 @@ impl Settings {
     }
 }
 
-impl Slots {
+impl RestartSlots {
     pub fn start(settings: Settings) -> Self {
         let ((board, current), (wishes, mut received)) = (watch::channel(settings.0), mpsc::unbounded_channel());
         let worker = tokio::spawn(async move {

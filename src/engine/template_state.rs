@@ -7,28 +7,29 @@ use std::time::Duration;
 use foldhash::HashSet;
 
 use super::cause::{self, Causes};
-use super::io::{Outbox, TemplateId, Topic};
-use super::time::{Alarm, Doubling, Time};
-use super::watch::{Change, Context, Fault, Reader};
+use super::event::{Outbox, TemplateId, Topic};
+use super::time::{Alarm, ExponentialDelay, Time};
+use super::watch::{Change, Fault, Reader, WatchContext};
 use super::watches::Watches;
 use crate::config;
-use crate::model::{Answer, Query, Server};
+use crate::model::{Answer, Query};
 use crate::template::{Error, Outcome, Output, Rendered, Wait};
 
 /// While first answers are coming in, a template is rendered when the last arrives, or else this seldom.
-const WHILE_WAITING: Doubling = Doubling { first: Duration::from_millis(100), most: Duration::from_secs(2) };
+const WHILE_WAITING: ExponentialDelay =
+    ExponentialDelay { first: Duration::from_millis(100), most: Duration::from_secs(2) };
 /// A wait for a first answer is normal, and is only logged once it has lasted this long.
 const SLOW_ANSWER: Duration = Duration::from_secs(1);
 
 /// The output of a complete pass.
 #[derive(Clone, Debug)]
-pub struct Made {
+pub struct RenderedOutput {
     pub output: Output,
-    /// The Vault queries that went into it.
+    /// The queries that went into it whose answers may be leased.
     pub leases: Arc<[Query]>,
 }
 
-pub struct Member {
+pub struct TemplateState {
     pub id: TemplateId,
     pub spec: Arc<config::Template>,
     /// What the last pass lacked.
@@ -42,8 +43,8 @@ pub struct Member {
     /// The reason for that is that something else has touched them.
     pub tampered: bool,
     /// Unset while it can't render, so that the live output stands.
-    newest: Option<Made>,
-    live: Option<Made>,
+    newest: Option<RenderedOutput>,
+    live: Option<RenderedOutput>,
     differs: bool,
 
     /// What the last complete pass read, and what an incomplete one since has read. Both stay watched.
@@ -64,7 +65,7 @@ pub struct Member {
     explain_at: Option<Time>,
 }
 
-impl Member {
+impl TemplateState {
     pub fn new(id: TemplateId, spec: config::Template, now: Time) -> Self {
         Self {
             id,
@@ -93,22 +94,22 @@ impl Member {
 
     /// Takes over from the template that had this destination before a reload. Until the first pass is done, the
     /// old one's queries stay watched.
-    pub fn succeed(&mut self, old: &Self, watches: &mut Watches, cx: &mut Context) {
+    pub fn succeed(&mut self, old: &Self, watches: &mut Watches, cx: &mut WatchContext) {
         self.live = old.live.clone().filter(|live| live.output.vars.is_some() == self.spec.env.is_some());
         self.repair = self.live.is_some();
         self.read(old.reads().cloned().collect(), true, watches, cx);
     }
 
-    pub fn stop_reading(&mut self, watches: &mut Watches, cx: &mut Context) {
+    pub fn stop_reading(&mut self, watches: &mut Watches, cx: &mut WatchContext) {
         self.read(Vec::new(), true, watches, cx);
     }
 
     /// What the next generation would hold.
-    pub fn next(&self) -> Option<&Made> {
+    pub fn next(&self) -> Option<&RenderedOutput> {
         self.newest.as_ref().or(self.live.as_ref())
     }
 
-    pub fn live(&self) -> Option<&Made> {
+    pub fn live(&self) -> Option<&RenderedOutput> {
         self.live.as_ref()
     }
 
@@ -165,7 +166,7 @@ impl Member {
         &mut self,
         Rendered { reads, outcome }: Rendered,
         watches: &mut Watches,
-        cx: &mut Context,
+        cx: &mut WatchContext,
     ) -> bool {
         self.rendering = false;
         self.read(reads, matches!(outcome, Outcome::Ready(_)), watches, cx);
@@ -195,7 +196,7 @@ impl Member {
         if self.is_rendered() { std::mem::take(&mut self.causes).into_queries() } else { Vec::new() }
     }
 
-    pub fn went_live(&mut self, made: Made) {
+    pub fn went_live(&mut self, made: RenderedOutput) {
         self.live = Some(made);
         self.compare();
     }
@@ -253,8 +254,8 @@ impl Member {
             out.warn(Topic::Template, format!("{}: {warning}", self.spec.name()));
         }
         self.stop_waiting();
-        let leases = self.reads.iter().filter(|query| query.server() == Server::Vault).cloned().collect();
-        self.newest = Some(Made { output, leases });
+        let leases = self.reads.iter().filter(|query| query.may_be_leased()).cloned().collect();
+        self.newest = Some(RenderedOutput { output, leases });
     }
 
     fn waiting(&mut self, waits: Vec<Wait>, watches: &Watches, now: Time) {
@@ -289,7 +290,7 @@ impl Member {
 
     /// Watches what a pass read. What the last complete pass read is dropped only by another complete one, so a
     /// passing fault costs no history and no lease.
-    fn read(&mut self, reads: Vec<Query>, complete: bool, watches: &mut Watches, cx: &mut Context) {
+    fn read(&mut self, reads: Vec<Query>, complete: bool, watches: &mut Watches, cx: &mut WatchContext) {
         if complete && self.partial_reads.is_empty() && reads == self.reads {
             return;
         }
@@ -322,6 +323,6 @@ fn is_met(wait: &Wait, watches: &Watches) -> bool {
     matches!(wait, Wait::Unanswered(query) if watches.of(query).is_some_and(|watch| watch.believed.is_some()))
 }
 
-fn differ(a: Option<&Made>, b: Option<&Made>) -> bool {
+fn differ(a: Option<&RenderedOutput>, b: Option<&RenderedOutput>) -> bool {
     a.zip(b).map_or(a.is_some() != b.is_some(), |(a, b)| !a.output.has_content_of(&b.output))
 }

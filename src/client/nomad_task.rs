@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use super::Scope;
 use crate::config::{Connection, Nomad};
 
 const SOCKET: &str = "api.sock";
@@ -38,47 +37,6 @@ fn holds(file: &Path, token: &str) -> bool {
     std::fs::read_to_string(file).is_ok_and(|text| text.trim() == token.trim())
 }
 
-/// The job that becalm runs in. A policy for a periodic or dispatched job is bound to its parent.
-pub struct Job {
-    namespace: String,
-    id: String,
-}
-
-impl Job {
-    pub fn from_env() -> Option<Self> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let id = variable("NOMAD_JOB_PARENT_ID").or_else(|| variable("NOMAD_JOB_ID"))?;
-        Some(Self { namespace: variable("NOMAD_NAMESPACE").unwrap_or_else(|| "default".to_owned()), id })
-    }
-}
-
-/// Says that check results are denied, and gives the command that grants them.
-pub fn remedy(job: Option<&Job>, scope: &Scope) -> String {
-    let policy = format!("namespace {:?} {{ capabilities = [\"read-job\"] }}", scope.namespace);
-    let region = scope.region.as_deref().map(|region| format!(" -region {}", quote(region))).unwrap_or_default();
-    // Applying a policy replaces any of the same name, so each job and namespace gets a name of its own.
-    let (how, binding, name) = match job {
-        Some(Job { namespace, id }) => (
-            "to grant it to this job",
-            format!(" -namespace {} -job {}", quote(namespace), quote(id)),
-            format!("{namespace}-{id}-reads-{}", scope.namespace),
-        ),
-        None => ("to make a policy for the token", String::new(), format!("reads-{}", scope.namespace)),
-    };
-    let name: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(120).collect();
-    format!(
-        "reading check results needs read-job in {scope}; {how}, run: \
-         echo {} | nomad acl policy apply{region}{binding} becalm-{name} -",
-        quote(&policy)
-    )
-}
-
-/// For a shell, and only where it takes quotes.
-fn quote(word: &str) -> String {
-    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    if is_plain { word.to_owned() } else { crate::template::functions::shell_quote(word) }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -108,14 +66,5 @@ mod tests {
     fn the_identity_file_replaces_only_its_own_copy() {
         assert!(found(&[IDENTITY], None, Some("a.b.c")).1);
         assert!(!found(&[IDENTITY], None, Some("another")).1);
-    }
-
-    #[test]
-    fn the_remedy_quotes_an_odd_job_name() {
-        let job = Job { namespace: "web".into(), id: "my job".into() };
-        let text = remedy(Some(&job), &Scope { namespace: "db".into(), region: None });
-        let command = "echo 'namespace \"db\" { capabilities = [\"read-job\"] }' | \
-                       nomad acl policy apply -namespace web -job 'my job' becalm-web-my-job-reads-db -";
-        assert!(text.ends_with(command), "{text}");
     }
 }

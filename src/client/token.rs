@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::error::describe_io;
+use super::lock;
 use super::{Error, ErrorKind};
 use crate::config::{Connection, Token};
-use crate::source::lock;
 
 pub(super) struct Tokens {
     file: Option<PathBuf>,

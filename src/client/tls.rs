@@ -14,9 +14,9 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStor
 use x509_cert::der::Decode;
 
 use super::error::describe_io;
+use super::lock;
 use super::token::read_small;
 use crate::config;
-use crate::source::lock;
 
 /// Tells one version of a file from the next.
 type Stamp = Option<(u64, u64, i64, i64)>;

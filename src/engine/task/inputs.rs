@@ -7,28 +7,28 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use crate::config::{self, OnChange};
-use crate::engine::member::Made;
+use crate::engine::template_state::RenderedOutput;
 use crate::engine::variables;
 use crate::model::{Query, Vars};
 use crate::template::Output;
 
 /// One generation, as the task sees it.
-pub struct Basis {
+pub struct TaskInputs {
     pub generation: u64,
     pub task: Arc<config::Task>,
     /// Those that reach the task.
     pub vars: Arc<Vars>,
-    parts: Vec<Part>,
+    parts: Vec<TemplateInput>,
 }
 
-pub struct Part {
+pub struct TemplateInput {
     pub spec: Arc<config::Template>,
-    pub made: Made,
+    pub made: RenderedOutput,
     pub splay: Duration,
 }
 
-impl Basis {
-    pub fn new(generation: u64, task: Arc<config::Task>, parts: Vec<Part>) -> Self {
+impl TaskInputs {
+    pub fn new(generation: u64, task: Arc<config::Task>, parts: Vec<TemplateInput>) -> Self {
         let mut vars = variables::merge(parts.iter().map(|part| &part.made.output));
         vars.retain(|name, _| task.inherit.admits(name));
         Self { generation, task, vars: Arc::new(vars), parts }
@@ -40,8 +40,8 @@ impl Basis {
 
     /// If a task that was started from `running` must restart to match, the most that this may be put off.
     pub fn restart_from(&self, running: &Self) -> Option<Duration> {
-        let restarts = |part: &&Part| part.spec.on_change == OnChange::Restart;
-        let changed_var = |part: &Part| part.names().any(|name| self.vars.get(name) != running.vars.get(name));
+        let restarts = |part: &&TemplateInput| part.spec.on_change == OnChange::Restart;
+        let changed_var = |part: &TemplateInput| part.names().any(|name| self.vars.get(name) != running.vars.get(name));
         let changed = self.parts.iter().filter(restarts).filter(|part| changed_var(part) || part.files_differ(running));
         let dropped = running.parts.iter().filter(restarts).filter(|part| changed_var(part));
         let program = self.task.argv != running.task.argv || self.task.inherit != running.task.inherit;
@@ -59,22 +59,22 @@ impl Basis {
     }
 }
 
-impl Part {
+impl TemplateInput {
     fn names(&self) -> impl Iterator<Item = &String> {
         self.made.output.vars.iter().flat_map(|vars| vars.keys())
     }
 
     /// What `other` has for the same destination, or for the same template if there is none.
-    fn counterpart<'a>(&self, other: &'a Basis) -> Option<&'a Output> {
+    fn counterpart<'a>(&self, other: &'a TaskInputs) -> Option<&'a Output> {
         other.parts.iter().find(|part| part.spec.has_place_of(&self.spec)).map(|part| &part.made.output)
     }
 
-    fn vars_differ(&self, other: &Basis) -> bool {
+    fn vars_differ(&self, other: &TaskInputs) -> bool {
         self.counterpart(other).and_then(|output| output.vars.as_ref()) != self.made.output.vars.as_ref()
     }
 
     /// An env file counts by its variables alone, so that a comment costs nothing.
-    fn files_differ(&self, other: &Basis) -> bool {
+    fn files_differ(&self, other: &TaskInputs) -> bool {
         let output = &self.made.output;
         match self.counterpart(other) {
             Some(other) if output.vars.is_some() => other.side_files != output.side_files,

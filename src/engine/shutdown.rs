@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::Engine;
-use super::io::{Effect, TemplateId, Topic};
+use super::event::{Effect, TemplateId, Topic};
 use super::task::Task;
 use super::time::{Alarm, Time};
 use crate::config::duration;
@@ -17,7 +17,7 @@ const LAST_WORK: Duration = Duration::from_secs(1);
 /// A start that takes this long is no longer normal, and is told of even where only warnings are logged.
 const SLOW_START: Duration = Duration::from_secs(30);
 
-pub struct Ending {
+pub struct Shutdown {
     /// Unset: the task's.
     status: Option<u8>,
     /// For a task that never ran.
@@ -55,7 +55,8 @@ impl Engine {
                 self.fail(self.config.process.failure_status);
             }
             Update::Refused(_) if query.server() == Server::Local && !self.ready => {
-                if self.members.values().any(|member| member.live().is_none() && member.spec.is_read_by(query)) {
+                if self.templates.values().any(|template| template.live().is_none() && template.spec.is_read_by(query))
+                {
                     self.fail(self.config.process.mistake_status);
                 } else if self.config.once {
                     self.fail(self.config.process.failure_status);
@@ -67,16 +68,18 @@ impl Engine {
 
     /// A mistake that was there at start ends becalm. One that came with an edit does not.
     pub(super) fn end_if_broken(&mut self, id: TemplateId) {
-        let Some((member, error)) = self.members.get(&id).and_then(|it| Some((it, it.error.as_ref()?))) else { return };
+        let Some((template, error)) = self.templates.get(&id).and_then(|it| Some((it, it.error.as_ref()?))) else {
+            return;
+        };
         // One that data led to, as in an include that a key names, may show when other targets are being served.
-        let in_its_text = member.reads().all(|query| matches!(query, Query::File(_)));
+        let in_its_text = template.reads().all(|query| matches!(query, Query::File(_)));
         let is_early = in_its_text || !self.targets.iter().any(|target| target.started);
-        let at_start = is_early && member.live().is_none() && !member.edited;
+        let at_start = is_early && template.live().is_none() && !template.edited;
         if error.is_mistake() && (at_start || self.config.once) {
             self.fail(self.config.process.mistake_status);
-        } else if member.spec.error_fatal
+        } else if template.spec.error_fatal
             || self.config.once
-            || at_start && member.reads().all(|it| member.spec.is_read_by(it))
+            || at_start && template.reads().all(|it| template.spec.is_read_by(it))
         {
             // In the last case it has read no data that could change.
             self.fail(self.config.process.failure_status);
@@ -90,7 +93,7 @@ impl Engine {
         let failed = self.targets.iter().any(|target| target.retry.is_some())
             || self.task.is_none() && self.runners.iter().any(|runner| runner.failure.is_some());
         let waiting =
-            !self.ready && self.targets.iter().any(|it| !it.is_complete(&self.members) && !it.is_committing());
+            !self.ready && self.targets.iter().any(|it| !it.is_complete(&self.templates) && !it.is_committing());
         if self.config.once && failed {
             self.fail(self.config.process.failure_status);
         } else if let Some(timeout) = self.config.timeout.filter(|timeout| waiting && alarm.rung(*timeout)) {
@@ -130,14 +133,14 @@ impl Engine {
     /// All that keeps the first generation from coming, each on a new line.
     fn missing(&self) -> String {
         let mut lines = Vec::new();
-        for target in self.targets.iter().filter(|target| !target.is_complete(&self.members)) {
-            for member in target.members(&self.members) {
-                let name = member.spec.name();
-                lines.extend(member.lacks(&self.watches).map(|lack| format!("{name}: {lack}")));
-                lines.extend(member.error.iter().map(ToString::to_string));
+        for target in self.targets.iter().filter(|target| !target.is_complete(&self.templates)) {
+            for template in target.templates(&self.templates) {
+                let name = template.spec.name();
+                lines.extend(template.lacks(&self.watches).map(|lack| format!("{name}: {lack}")));
+                lines.extend(template.error.iter().map(ToString::to_string));
             }
-            lines.extend(target.obstacle.iter().map(ToString::to_string));
-            lines.extend(target.retry.iter().map(|retry| retry.setback.to_string()));
+            lines.extend(target.env_error.iter().map(ToString::to_string));
+            lines.extend(target.retry.iter().map(|retry| retry.error.to_string()));
         }
         lines.iter().map(|line| format!("\n{line}")).collect()
     }
@@ -150,8 +153,8 @@ impl Engine {
 
     /// `signal` stops the task in place of its kill signal.
     fn end(&mut self, status: Option<u8>, fallback: u8, signal: Option<Signal>) {
-        self.ending.get_or_insert(Ending { status, fallback, since: self.now, exited: false });
-        self.targets.iter_mut().for_each(|target| target.abandon(&mut self.members));
+        self.ending.get_or_insert(Shutdown { status, fallback, since: self.now, exited: false });
+        self.targets.iter_mut().for_each(|target| target.abandon(&mut self.templates));
         if let Some(task) = &mut self.task {
             task.stop(self.now, signal.unwrap_or(task.spec.kill_signal), &mut self.out);
         }

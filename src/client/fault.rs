@@ -1,0 +1,43 @@
+//! What a failed request means for the query that made it.
+
+use super::{Error, ErrorKind, Response};
+
+/// Why there is no answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Refused(String),
+    Unreachable(String),
+    GaveUp(String),
+}
+
+impl Fault {
+    /// For an answer whose status is not a success.
+    pub fn of(response: &Response) -> Self {
+        let cause = response.complaint();
+        match response.status {
+            // A mistyped name says nothing about the server.
+            500 if cause.contains("No path to") => Self::Refused(cause),
+            408 | 429 | 500.. => Self::Unreachable(cause),
+            _ => Self::Refused(cause),
+        }
+    }
+
+    pub fn cause(&self) -> &str {
+        let (Self::Refused(cause) | Self::Unreachable(cause) | Self::GaveUp(cause)) = self;
+        cause
+    }
+
+    /// What this becomes when the retries are used up.
+    pub fn give_up(&self) -> Self {
+        Self::GaveUp(self.cause().to_owned())
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        match error.kind {
+            ErrorKind::Unsendable | ErrorKind::TooLarge => Self::Refused(error.to_string()),
+            _ => Self::Unreachable(error.to_string()),
+        }
+    }
+}

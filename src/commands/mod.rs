@@ -1,0 +1,4 @@
+//! What runs once and ends.
+
+pub mod check;
+pub mod demo;

@@ -1,0 +1,3 @@
+//! What replicas agree on through Consul or Nomad.
+
+pub mod slot;

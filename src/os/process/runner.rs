@@ -1,0 +1,36 @@
+//! Runs commands without the variables that are becalm's alone.
+
+use std::ffi::OsString;
+
+use super::Processes;
+use super::command::{Finished, Output, RunError, RunOptions};
+use crate::config::{Command, Config};
+
+#[derive(Clone)]
+pub struct CommandRunner {
+    pub processes: Processes,
+    withheld: Vec<String>,
+}
+
+impl CommandRunner {
+    pub fn new(processes: Processes, config: &Config) -> Self {
+        let mut runner = Self { processes, withheld: Vec::new() };
+        runner.reconfigure(config);
+        runner
+    }
+
+    pub fn reconfigure(&mut self, config: &Config) {
+        let credentials = config.task.iter().flat_map(|task| task.inherit.withheld.iter().cloned());
+        // A command that reported to the service manager would be taken for becalm.
+        self.withheld = credentials.chain(["NOTIFY_SOCKET".to_owned()]).collect();
+    }
+
+    pub async fn run(
+        &self,
+        command: &Command,
+        env: Vec<(OsString, OsString)>,
+        output: Output,
+    ) -> Result<Finished, RunError> {
+        self.processes.run(command, RunOptions { env, withheld: self.withheld.clone(), output }).await
+    }
+}

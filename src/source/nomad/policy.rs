@@ -1,0 +1,58 @@
+//! The ACL policy that opens check results, as a command to paste.
+
+use super::Scope;
+
+/// The job that becalm runs in. A policy for a periodic or dispatched job is bound to its parent.
+pub struct Job {
+    namespace: String,
+    id: String,
+}
+
+impl Job {
+    pub fn from_env() -> Option<Self> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let id = variable("NOMAD_JOB_PARENT_ID").or_else(|| variable("NOMAD_JOB_ID"))?;
+        Some(Self { namespace: variable("NOMAD_NAMESPACE").unwrap_or_else(|| "default".to_owned()), id })
+    }
+}
+
+/// Says that check results are denied, and gives the command that grants them.
+pub fn remedy(job: Option<&Job>, scope: &Scope) -> String {
+    let policy = format!("namespace {:?} {{ capabilities = [\"read-job\"] }}", scope.namespace);
+    let region = scope.region.as_deref().map(|region| format!(" -region {}", quote(region))).unwrap_or_default();
+    // Applying a policy replaces any of the same name, so each job and namespace gets a name of its own.
+    let (how, binding, name) = match job {
+        Some(Job { namespace, id }) => (
+            "to grant it to this job",
+            format!(" -namespace {} -job {}", quote(namespace), quote(id)),
+            format!("{namespace}-{id}-reads-{}", scope.namespace),
+        ),
+        None => ("to make a policy for the token", String::new(), format!("reads-{}", scope.namespace)),
+    };
+    let name: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(120).collect();
+    format!(
+        "reading check results needs read-job in {scope}; {how}, run: \
+         echo {} | nomad acl policy apply{region}{binding} becalm-{name} -",
+        quote(&policy)
+    )
+}
+
+/// For a shell, and only where it takes quotes.
+fn quote(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if is_plain { word.to_owned() } else { crate::template::functions::shell_quote(word) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_remedy_quotes_an_odd_job_name() {
+        let job = Job { namespace: "web".into(), id: "my job".into() };
+        let text = remedy(Some(&job), &Scope { namespace: "db".into(), region: None });
+        let command = "echo 'namespace \"db\" { capabilities = [\"read-job\"] }' | \
+                       nomad acl policy apply -namespace web -job 'my job' becalm-web-my-job-reads-db -";
+        assert!(text.ends_with(command), "{text}");
+    }
+}

@@ -1,0 +1,113 @@
+//! Hands each watch to the source that answers it. A source is built at its first watch, so that a server which no
+//! template reads is never contacted, and its settings can't fail.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use super::consul::Consul;
+use super::data::Data;
+use super::file::Files;
+use super::nomad::Nomad;
+use super::plugin::Plugins;
+use super::vault::Vault;
+use super::{Sink, Source};
+use crate::config::{Config, Mistakes};
+use crate::model::{Query, WatchId};
+use crate::os::process::Processes;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Files,
+    Plugins,
+    Data,
+    Consul,
+    Nomad,
+    Vault,
+}
+
+impl Kind {
+    fn of(query: &Query, config: &Config) -> Self {
+        match query {
+            Query::File(_) | Query::SandboxedFile { .. } => Self::Files,
+            Query::Plugin { .. } => Self::Plugins,
+            _ if config.data.is_some() => Self::Data,
+            Query::Consul(_) => Self::Consul,
+            Query::Nomad(_) => Self::Nomad,
+            Query::Vault(_) => Self::Vault,
+        }
+    }
+
+    fn build(self, config: &Config, sink: &Sink, processes: &Processes) -> Result<Box<dyn Source>, Mistakes> {
+        let sink = sink.clone();
+        Ok(match self {
+            Self::Files => Box::new(Files::new(config, sink)),
+            Self::Plugins => Box::new(Plugins::new(config, sink, processes.clone())),
+            Self::Data => Box::new(Data::new(config, sink)?),
+            Self::Consul => Box::new(Consul::new(config, sink)?),
+            Self::Nomad => Box::new(Nomad::new(config, sink)?),
+            Self::Vault => Box::new(Vault::new(config, sink)?),
+        })
+    }
+}
+
+pub struct Sources {
+    config: Config,
+    sink: Sink,
+    processes: Processes,
+    built: BTreeMap<Kind, Box<dyn Source>>,
+}
+
+impl Sources {
+    pub fn new(config: &Config, sink: Sink, processes: Processes) -> Result<Self, Mistakes> {
+        let mut sources = Self { config: Config::default(), sink, processes, built: BTreeMap::new() };
+        sources.reconfigure(config, []).map(|()| sources)
+    }
+
+    pub fn watch(&mut self, id: WatchId, query: Query) -> Result<(), Mistakes> {
+        let kind = Kind::of(&query, &self.config);
+        let source = match self.built.entry(kind) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(kind.build(&self.config, &self.sink, &self.processes)?),
+        };
+        source.watch(id, query);
+        Ok(())
+    }
+
+    pub fn unwatch(&mut self, id: WatchId) {
+        self.built.values_mut().for_each(|source| source.unwatch(id));
+    }
+
+    /// Why the data file as it now is can't be used.
+    pub fn rejected_input(&self) -> Option<String> {
+        self.built.values().find_map(|source| source.rejected_input())
+    }
+
+    /// Replaces the sources that are outdated, and hands them their watches. On an error nothing has changed.
+    pub fn reconfigure<'a>(
+        &mut self,
+        config: &Config,
+        watched: impl IntoIterator<Item = (WatchId, &'a Query)>,
+    ) -> Result<(), Mistakes> {
+        let is_kept = |kind: &Kind| match self.built.get(kind) {
+            _ if self.config.data != config.data && !matches!(kind, Kind::Files | Kind::Plugins) => false,
+            source => source.is_some_and(|source| !source.is_outdated(&self.config, config)),
+        };
+        let watched = watched.into_iter().map(|(id, query)| (Kind::of(query, config), id, query));
+        let moved: Vec<_> = watched.filter(|(kind, ..)| !is_kept(kind)).collect();
+        // A mistake in a data file is reported even if no template reads from it.
+        let data = config.data.as_ref().map(|_| Kind::Data).filter(|kind| !is_kept(kind));
+        let mut built = BTreeMap::new();
+        for kind in moved.iter().map(|(kind, ..)| *kind).chain(data) {
+            if let Entry::Vacant(entry) = built.entry(kind) {
+                entry.insert(kind.build(config, &self.sink, &self.processes)?);
+            }
+        }
+
+        let kept: Vec<Kind> = self.built.keys().copied().filter(is_kept).collect();
+        self.built.retain(|kind, _| kept.contains(kind));
+        self.built.values_mut().for_each(|source| source.reconfigure(config));
+        self.built.append(&mut built);
+        self.config = config.clone();
+        moved.into_iter().try_for_each(|(_, id, query)| self.watch(id, query.clone()))
+    }
+}
