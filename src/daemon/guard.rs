@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Report, Reports, blocking};
 use crate::engine::{StageRequest, TargetId, TemplateId};
 use crate::os::files::{self, Stamps};
-use crate::source::file::Hints;
+use crate::os::inotify::Hints;
 
 /// Lets an editor finish saving, and gathers the events of one save.
 const QUIET: Duration = Duration::from_millis(250);

@@ -1,8 +1,7 @@
 //! Bytes in JSON: as text where they are text, and otherwise as `{"base64": "..."}`.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
+use data_encoding::BASE64;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -16,13 +15,15 @@ enum Form {
 pub fn serialize<S: Serializer>(bytes: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {
     match str::from_utf8(bytes) {
         Ok(text) => serializer.serialize_str(text),
-        Err(_) => Form::Binary { base64: STANDARD.encode(bytes) }.serialize(serializer),
+        Err(_) => Form::Binary { base64: BASE64.encode(bytes) }.serialize(serializer),
     }
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
     match Form::deserialize(deserializer)? {
         Form::Text(text) => Ok(text.into()),
-        Form::Binary { base64 } => STANDARD.decode(base64).map(Bytes::from).map_err(|_| Error::custom("not base64")),
+        Form::Binary { base64 } => {
+            BASE64.decode(base64.as_bytes()).map(Bytes::from).map_err(|_| Error::custom("not base64"))
+        }
     }
 }

@@ -2,8 +2,10 @@
 
 pub mod files;
 pub mod host;
+pub mod inotify;
 pub mod process;
 pub mod service;
 pub mod signals;
 pub mod state;
 pub mod stdout;
+mod sync;

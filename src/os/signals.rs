@@ -20,12 +20,12 @@ const WRAPPED: [Signal; 14] = [
 const JOB_CONTROL: [Signal; 4] = [SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT];
 
 /// Every signal that becalm should act on, or pass to the task.
-pub struct Signals(Listener);
+pub struct Signals(SignalStream);
 
 /// Call it inside the runtime. From then on none of these signals ends becalm by itself.
 pub fn listen() -> io::Result<Signals> {
     let job_control: &[Signal] = if controlling_terminal().is_some() { &[] } else { &JOB_CONTROL };
-    let mut listener = Listener::default();
+    let mut listener = SignalStream::default();
     for &signal in WRAPPED.iter().chain(job_control) {
         listener.add(signal as c_int)?;
     }
@@ -48,11 +48,11 @@ impl Signals {
 
 /// Several signals, by number, as one stream.
 #[derive(Default)]
-pub(super) struct Listener {
+pub(super) struct SignalStream {
     streams: Vec<(c_int, unix::Signal)>,
 }
 
-impl Listener {
+impl SignalStream {
     pub fn add(&mut self, signal: c_int) -> io::Result<()> {
         self.streams.push((signal, unix::signal(SignalKind::from_raw(signal))?));
         // becalm may have been started with it blocked.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use nix::unistd::{Group, User};
 
-use super::{Doing, Error};
+use super::error::{Doing, Error};
 
 const MODE_BITS: u32 = 0o7777;
 

@@ -7,14 +7,16 @@
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-use super::{Error, items, place};
+use super::error::Error;
+use super::{items, place};
 use crate::config;
+use crate::os::sync::lock;
 
 /// Two that start together see each other, and both step back for a random time.
 const ATTEMPTS: usize = 8;
@@ -69,7 +71,7 @@ fn take(resolved: &Path, shown: &Path, clear_leftovers: impl FnOnce()) -> Result
     let Some((file, identity, offset)) = places.next() else { return Ok(Claim::default()) };
     let above: Vec<_> = places.take_while(|(_, (device, _), _)| *device == identity.0).collect();
 
-    let mut held = HELD.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut held = lock(&HELD);
     held.retain(|lock| lock.strong_count() > 0);
     let own: Vec<_> = held.iter().filter_map(Weak::upgrade).collect();
     let own_at = |identity, offset| own.iter().find(|lock| (lock.identity, lock.offset) == (identity, offset));

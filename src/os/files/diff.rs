@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use similar::TextDiff;
 
-use super::{Error, items, place, stage, write};
+use super::error::Error;
+use super::{items, place, stage, write};
 use crate::config;
 use crate::template::{MAX_OUTPUT, Output};
 

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::error::{Doing, Error};
 use super::place::Naming;
 use super::write::{self, Temporary};
-use super::{Doing, Error};
 
 const VERSION: u64 = 1;
 /// Above the most that a template can emit, twice over.

@@ -5,7 +5,8 @@ use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use super::{Error, place};
+use super::error::Error;
+use super::place;
 use crate::config;
 
 /// A marker counts whatever it holds, so a crash can't spoil it, and only its folder needs a sync.

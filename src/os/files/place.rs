@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -53,6 +54,11 @@ pub fn descriptor(resolved: &Path) -> Option<(u32, u32)> {
 /// Whether `path` is a device, a pipe or an open descriptor: something to write to, and never to replace.
 pub fn is_stream(path: &Path) -> bool {
     descriptor(&resolve(path)).is_some() || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
+/// Such as `/dev/stdin` in a pipeline, or a shell's `<(...)`.
+pub fn is_unnamed_pipe(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|found| found.file_type().is_fifo()) && fs::canonicalize(path).is_err()
 }
 
 /// False on kernels before 5.8, where only the rename tells.

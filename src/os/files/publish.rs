@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::access::Access;
+use super::error::{Doing, Error};
 use super::stamp::{Stamp, Stamps};
 use super::write::{self, Temporary};
-use super::{Doing, Error, owed, place};
+use super::{owed, place};
 
 /// A generation's files, ready to go live. Dropping it removes them. An `index` counts the outputs that were staged.
 #[derive(Default)]

@@ -10,11 +10,12 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::access::Access;
+use super::error::{Doing, Error};
 use super::place::{self, Naming};
 use super::publish::{Direct, Entry, How, Marker, Staged};
 use super::stamp::Stamp;
 use super::write::{self, Syncs, Temporary};
-use super::{Doing, Error, items, owed};
+use super::{items, owed};
 use crate::config::{self, Destination};
 use crate::template::{Output, SideFile};
 

@@ -13,8 +13,8 @@ use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
 use super::access::{self, Access};
+use super::error::{Doing, Error};
 use super::place::{self, Naming};
-use super::{Doing, Error};
 
 /// How long a pipe or a device may take nothing, in milliseconds.
 const STALL: u16 = 5000;

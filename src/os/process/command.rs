@@ -14,9 +14,10 @@ use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
+use super::kill_guard::KillGuard;
+use super::procfs;
 use super::program::{Program, inherited_variables};
-use super::tether::Tether;
-use super::{Processes, census};
+use super::reaper::Processes;
 use crate::config::{self, Inherit};
 
 /// How much of the end of a command's output is kept.
@@ -116,10 +117,10 @@ impl Processes {
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
 
         let mut children = self.children();
-        let (session, tether) = Tether::spawn(command, SigSet::empty())?;
+        let (session, kill_guard) = KillGuard::spawn(command, SigSet::empty())?;
         let (waiter, exit) = oneshot::channel();
         children.commands.insert(session, waiter);
-        Ok(Run { session, tether: Some(tether), exit, stdout, output })
+        Ok(Run { session, kill_guard: Some(kill_guard), exit, stdout, output })
     }
 }
 
@@ -132,7 +133,7 @@ fn environment(inherit: &Inherit, added: Vec<(OsString, OsString)>, withheld: &[
 struct Run {
     session: Pid,
     /// Present until the command's processes have been killed or let go.
-    tether: Option<Tether>,
+    kill_guard: Option<KillGuard>,
     exit: oneshot::Receiver<ExitStatus>,
     stdout: Capture,
     output: Capture,
@@ -171,8 +172,8 @@ impl Run {
 
     /// Gives the command's stdout.
     fn release(mut self) -> Vec<u8> {
-        if let Some(tether) = self.tether.take() {
-            tether.release();
+        if let Some(kill_guard) = self.kill_guard.take() {
+            kill_guard.release();
         }
         // A daemon that kept a pipe would die of SIGPIPE if nothing read it.
         for mut pipe in [self.stdout.pipe.take(), self.output.pipe.take()].into_iter().flatten() {
@@ -187,24 +188,24 @@ impl Run {
         while self.kill() && start.elapsed() < DEATH_WAIT {
             sleep(start.elapsed().max(Duration::from_millis(2))).await;
         }
-        self.tether = None;
+        self.kill_guard = None;
     }
 
     /// Tells whether there was anything to kill.
     fn kill(&self) -> bool {
         // Listed first: once its parent is dead, nothing ties a process in another session to this one.
-        let offspring = census::offspring(self.session);
+        let descendants = procfs::descendants(self.session);
         let has_group = killpg(self.session, Signal::SIGKILL).is_ok();
-        for &pid in &offspring {
+        for &pid in &descendants {
             let _ = kill(pid, Signal::SIGKILL);
         }
-        has_group || !offspring.is_empty()
+        has_group || !descendants.is_empty()
     }
 }
 
 impl Drop for Run {
     fn drop(&mut self) {
-        if self.tether.is_some() {
+        if self.kill_guard.is_some() {
             self.kill();
         }
     }

@@ -6,7 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nix::unistd::{AccessFlags, access};
+use nix::libc;
+use nix::unistd::{AccessFlags, SysconfVar, access, sysconf};
 
 use crate::config::Inherit;
 
@@ -62,4 +63,15 @@ fn locate(name: &OsStr, env: &[(OsString, OsString)]) -> Option<PathBuf> {
     std::env::split_paths(&folders)
         .map(|folder| Path::new(".").join(folder).join(name))
         .find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+}
+
+/// How many bytes of arguments and environment a program can be given. Each string costs its length, a NUL and a
+/// pointer.
+pub fn exec_budget() -> usize {
+    const KERNEL_LEAST: usize = 128 << 10;
+    const KERNEL_MOST: usize = 6 << 20;
+    /// The kernel adds the program's path, and for a script its interpreter's.
+    const PATHS: usize = 2 * libc::PATH_MAX as usize;
+    let most = sysconf(SysconfVar::ARG_MAX).ok().flatten().and_then(|most| usize::try_from(most).ok());
+    most.unwrap_or(KERNEL_LEAST).clamp(KERNEL_LEAST, KERNEL_MOST) - PATHS
 }

@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use super::Processes;
 use super::command::{Finished, Output, RunError, RunOptions};
+use super::reaper::Processes;
 use crate::config::{Command, Config};
 
 #[derive(Clone)]

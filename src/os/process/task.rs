@@ -11,10 +11,10 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, gettid};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::census;
+use super::kill_guard::KillGuard;
+use super::procfs;
 use super::program::Program;
 use super::terminal::Terminal;
-use super::tether::Tether;
 use crate::model::{SpawnId, TaskEvent};
 
 pub struct Tasks {
@@ -30,7 +30,7 @@ struct Group {
     leader: Leader,
     /// The signals that becalm has sent to any of the group.
     sent: Vec<Signal>,
-    _tether: Tether,
+    _kill_guard: KillGuard,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,9 +57,9 @@ impl Tasks {
         if let Some(terminal) = &mut self.terminal {
             terminal.lend_at_spawn(&mut command);
         }
-        let event = match Tether::spawn(command, heeded) {
-            Ok((pid, tether)) => {
-                self.groups.push(Group { id, pid, leader: Leader::Running, sent: Vec::new(), _tether: tether });
+        let event = match KillGuard::spawn(command, heeded) {
+            Ok((pid, kill_guard)) => {
+                self.groups.push(Group { id, pid, leader: Leader::Running, sent: Vec::new(), _kill_guard: kill_guard });
                 TaskEvent::Spawned { pid: pid.as_raw().cast_unsigned() }
             }
             Err(error) => {
@@ -187,6 +187,6 @@ impl Group {
     fn is_gone(&self) -> bool {
         !self.has_leader()
             && (killpg(self.pid, None) == Err(nix::Error::ESRCH)
-                || self.sent.contains(&Signal::SIGKILL) && census::has_only_zombies(self.pid))
+                || self.sent.contains(&Signal::SIGKILL) && procfs::has_only_zombies(self.pid))
     }
 }

@@ -17,7 +17,7 @@ fn syntax(offset: usize, error: &serde_json::Error) -> Fault {
     let message = error.to_string();
     let cause =
         message.split(" at line ").next().unwrap_or_default().replace("EOF while parsing", "the file ends inside");
-    Fault::syntax(offset, format!("not valid JSON: {cause}"))
+    Fault::malformed(offset, "JSON", &cause)
 }
 
 /// Walks text that is known to be valid.

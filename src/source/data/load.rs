@@ -1,6 +1,5 @@
 //! From the bytes of a data file to its store, or to a message that shows the mistake and no secret.
 
-use std::borrow::Cow;
 use std::path::Path;
 
 use super::store::Store;
@@ -13,7 +12,8 @@ const SECRET_WORDS: [&str; 4] = ["secret", "variable", "vault", "private"];
 
 pub fn load(path: &Path, bytes: &[u8]) -> std::result::Result<Store, String> {
     let file = path.display();
-    let source = decode(bytes).map_err(|line| format!("{file}:{line}: the text is not UTF-8; save it as that"))?;
+    let source =
+        text::decode(bytes).map_err(|at| format!("{file}:{}: the text is not UTF-8; save it as that", at.line))?;
     let empty = || format!("{file}: the data file is empty; write {{}} for one with no data");
     if source.trim().is_empty() {
         return Err(empty());
@@ -21,39 +21,16 @@ pub fn load(path: &Path, bytes: &[u8]) -> std::result::Result<Store, String> {
     let store = parse(path, &source).and_then(|root| (!root.is_null()).then(|| sections::store(&root)).transpose());
     let store = store.map_err(|fault| {
         let (line, column) = text::position(&source, fault.span.start);
-        let hint = if fault.cause.starts_with("not valid") { hint(&source, fault.span.start) } else { "" };
+        let hint = if fault.is_malformed { hint(&source, fault.span.start) } else { "" };
         format!("{file}:{line}:{column}: {}{hint}{}", fault.cause, excerpt(&source, &fault, line, column))
     });
     store?.ok_or_else(empty)
 }
 
-/// UTF-8, or UTF-16 with a byte order mark, as PowerShell writes it. The error is a line number.
-fn decode(bytes: &[u8]) -> std::result::Result<Cow<'_, str>, usize> {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units = bytes.as_chunks().0.iter().copied().map(unit);
-        char::decode_utf16(units).collect::<std::result::Result<String, _>>().map(Cow::from).map_err(|_| 1)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => Ok(text.trim_start_matches('\u{feff}').into()),
-            Err(error) => Err(bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count()),
-        },
-    }
-}
-
+/// The name decides. YAML 1.2 also reads JSON, so a file with no telling name may be either.
 fn parse(path: &Path, source: &str) -> Result<Node> {
-    let is = |extension: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension));
-    if is("json") {
-        json::parse(source)
-    } else if source.trim_start().starts_with('{') {
-        // JSON is nearly all YAML, but not quite.
-        json::parse(source)
-            .or_else(|fault| yaml::parse(source).map_err(|other| if is("yaml") || is("yml") { other } else { fault }))
-    } else {
-        yaml::parse(source)
-    }
+    let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    if is_json { json::parse(source) } else { yaml::parse(source) }
 }
 
 /// Names the slips that a parser's message does not, or that can't be seen.

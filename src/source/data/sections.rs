@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use data_encoding::BASE64;
 use serde_json::{Map, Value};
 
 use super::store::{self, DEFAULT_DATACENTER, DEFAULT_NODE, Place, SCOPES, Services, Store, VERSION};
@@ -255,7 +254,9 @@ fn keys(all: &mut BTreeMap<String, Pair>, folder: &str, entries: &[Entry]) -> Re
 
 fn detailed_key(fields: &Fields) -> Result<Pair> {
     let decode = |at: &Node| {
-        STANDARD.decode(at.text()?.split_whitespace().collect::<String>()).map_err(|_| at.fault("expected base64"))
+        BASE64
+            .decode(at.text()?.split_whitespace().collect::<String>().as_bytes())
+            .map_err(|_| at.fault("expected base64"))
     };
     Ok(Pair {
         path: String::new(),

@@ -44,6 +44,8 @@ pub struct Fault {
     pub span: Range<usize>,
     pub cause: String,
     pub safe: Safe,
+    /// The parser could not read the text.
+    pub is_malformed: bool,
 }
 
 /// How much of the file may be shown with a fault.
@@ -61,11 +63,15 @@ pub type Result<T> = std::result::Result<T, Fault>;
 
 impl Fault {
     pub fn new(span: &Range<usize>, cause: impl Into<String>) -> Self {
-        Self { span: span.clone(), cause: cause.into(), safe: Safe::Span }
+        Self { span: span.clone(), cause: cause.into(), safe: Safe::Span, is_malformed: false }
     }
 
     pub fn syntax(offset: usize, cause: impl Into<String>) -> Self {
         Self::new(&(offset..offset), cause).near_secrets()
+    }
+
+    pub fn malformed(offset: usize, language: &str, cause: &str) -> Self {
+        Self { is_malformed: true, ..Self::syntax(offset, format!("not valid {language}: {cause}")) }
     }
 
     pub fn too_deep(offset: usize) -> Self {

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use data_encoding::BASE64;
 use serde_json::Value;
 
 use super::print::Json;
@@ -184,7 +183,7 @@ fn key(pair: &Pair) -> Json {
     let value = match str::from_utf8(&pair.value) {
         Ok(text) if is_plain => return Json::of(text),
         Ok(text) => ("$value", Json::of(text)),
-        Err(_) => ("$base64", Json::of(STANDARD.encode(&pair.value))),
+        Err(_) => ("$base64", Json::of(BASE64.encode(&pair.value))),
     };
     Json::map([value])
         .unless_default("$flags", &pair.flags)

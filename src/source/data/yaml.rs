@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError};
 
 use super::tree::{self, Entry, Fault, Kind, MAX_DEPTH, MAX_VALUES, Node, Result};
 
@@ -35,9 +35,7 @@ pub fn parse(source: &str) -> Result<Node> {
     let mut total = Weight::default();
     let mut root = None::<Node>;
     for event in Parser::new_from_str(source) {
-        let (event, span) = event.map_err(|error| {
-            Fault::syntax(offset(error.marker()), format!("not valid YAML: {}", cause(&error.info())))
-        })?;
+        let (event, span) = event.map_err(|error| Fault::malformed(offset(error.marker()), "YAML", &cause(&error)))?;
         let span = offset(&span.start)..offset(&span.end);
         let (node, weight, anchor) = match event {
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
@@ -108,11 +106,12 @@ pub fn parse(source: &str) -> Result<Node> {
 }
 
 /// The parser's message, short of any name that it quotes: a bare secret that starts with `*` is read as an alias.
-fn cause(message: &str) -> &str {
-    if message.contains("anchor") {
-        "an anchor or alias is unknown or malformed; quote text that starts with * or &"
-    } else {
-        message
+fn cause(error: &ScanError) -> String {
+    match error.kind() {
+        ErrorKind::UnknownAnchor | ErrorKind::MissingAnchorOrAliasName => {
+            "an anchor or alias is unknown or malformed; quote text that starts with * or &".to_owned()
+        }
+        _ => error.info(),
     }
 }
 

@@ -1,12 +1,9 @@
 //! Local files: templates, includes, and what `file()` reads.
 
-mod hints;
+mod debounce;
 mod read;
 #[cfg(test)]
 mod tests;
-mod trail;
-mod verdict;
-mod wire;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -15,14 +12,14 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-pub use hints::Hints;
+use debounce::Debounce;
 pub use read::{Reading, read};
-use verdict::Verdict;
-use wire::Wire;
 
 use super::{Sink, Source, Task, lock};
 use crate::config::Config;
 use crate::model::{Answer, Query, Update, WatchId};
+pub use crate::os::inotify::Hints;
+use crate::os::inotify::{self, PathWatch, wait};
 
 /// Answers `Query::File`. Events are only hints that it is time to read again.
 pub struct Files {
@@ -33,20 +30,20 @@ pub struct Files {
 
 #[derive(Default)]
 struct Shared {
-    watches: Mutex<BTreeMap<WatchId, Watch>>,
-    bell: Arc<Notify>,
+    watches: Mutex<BTreeMap<WatchId, WatchedFile>>,
+    wake: Arc<Notify>,
 }
 
-struct Watch {
-    wire: Arc<Wire>,
+struct WatchedFile {
+    events: Arc<PathWatch>,
     sandbox: Option<PathBuf>,
-    verdict: Verdict,
+    debounce: Debounce,
 }
 
 /// A watch whose file is about to be read.
 struct Due {
     id: WatchId,
-    wire: Arc<Wire>,
+    events: Arc<PathWatch>,
     sandbox: Option<PathBuf>,
     wants_events: bool,
 }
@@ -65,10 +62,10 @@ impl Source for Files {
             Query::SandboxedFile { path, sandbox } => (path, Some(sandbox)),
             _ => return,
         };
-        let wire = Arc::new(Wire::new(path, self.shared.bell.clone()));
+        let events = Arc::new(PathWatch::new(path, self.shared.wake.clone()));
         lock(&self.shared.watches)
-            .insert(id, Watch { wire, sandbox, verdict: Verdict::new(Instant::now(), self.once) });
-        self.shared.bell.notify_one();
+            .insert(id, WatchedFile { events, sandbox, debounce: Debounce::new(Instant::now(), self.once) });
+        self.shared.wake.notify_one();
     }
 
     fn unwatch(&mut self, id: WatchId) {
@@ -82,46 +79,46 @@ async fn follow(shared: Arc<Shared>, sink: Sink) {
         let now = Instant::now();
         let mut due = Vec::new();
         let mut next = None;
-        for (id, Watch { wire, sandbox, verdict }) in lock(&shared.watches).iter_mut() {
-            if let Some(touch) = wire.take() {
-                verdict.touched(now, touch);
+        for (id, WatchedFile { events, sandbox, debounce }) in lock(&shared.watches).iter_mut() {
+            if let Some(touch) = events.take() {
+                debounce.touched(now, touch);
             }
-            match verdict.due() {
+            match debounce.due() {
                 Some(at) if at <= now => due.push(Due {
                     id: *id,
-                    wire: wire.clone(),
+                    events: events.clone(),
                     sandbox: sandbox.clone(),
-                    wants_events: verdict.wants_events(),
+                    wants_events: debounce.wants_events(),
                 }),
                 at => next = next.into_iter().chain(at).min(),
             }
         }
         if due.is_empty() {
-            wait(&shared.bell, next).await;
+            wait(&shared.wake, next).await;
             continue;
         }
-        let Ok(looks) = tokio::task::spawn_blocking(move || look(&due)).await else { return };
+        let Ok(readings) = tokio::task::spawn_blocking(move || read_all(&due)).await else { return };
         let now = Instant::now();
         let mut watches = lock(&shared.watches);
-        for (id, reading, has_events) in looks {
-            let Some(Watch { wire, verdict, .. }) = watches.get_mut(&id) else { continue };
-            if let Some(news) = verdict.looked(now, reading, has_events, wire.take()) {
-                sink.send(id, update(news));
+        for (id, reading, has_events) in readings {
+            let Some(WatchedFile { events, debounce, .. }) = watches.get_mut(&id) else { continue };
+            if let Some(reading) = debounce.read(now, reading, has_events, events.take()) {
+                sink.send(id, update(reading));
             }
         }
     }
 }
 
-/// Each wire is armed before its file is read, so no write falls between the two unnoticed.
-fn look(due: &[Due]) -> Vec<(WatchId, Reading, bool)> {
-    let armed: Vec<_> = due.iter().map(|due| due.wants_events && due.wire.arm()).collect();
+/// Each path watch is armed before its file is read, so no write falls between the two unnoticed.
+fn read_all(due: &[Due]) -> Vec<(WatchId, Reading, bool)> {
+    let armed: Vec<_> = due.iter().map(|due| due.wants_events && due.events.arm()).collect();
     let reading = |due: &Due| match &due.sandbox {
-        Some(sandbox) => read::read_inside(due.wire.path(), sandbox),
-        None => read(due.wire.path()),
+        Some(sandbox) => read::read_inside(due.events.path(), sandbox),
+        None => read(due.events.path()),
     };
-    let looks = due.iter().zip(armed).map(|(due, armed)| (due.id, reading(due), armed)).collect();
-    wire::flush();
-    looks
+    let readings = due.iter().zip(armed).map(|(due, armed)| (due.id, reading(due), armed)).collect();
+    inotify::flush();
+    readings
 }
 
 fn update(reading: Reading) -> Update {
@@ -129,13 +126,5 @@ fn update(reading: Reading) -> Update {
         Reading::Text(bytes) => Update::Answer(Answer::Text(bytes)),
         Reading::Absent => Update::Answer(Answer::Absent),
         Reading::Fault(cause) => Update::Refused(cause),
-    }
-}
-
-/// Until the bell rings or the deadline comes.
-async fn wait(bell: &Notify, deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => drop(tokio::time::timeout_at(deadline, bell.notified()).await),
-        None => bell.notified().await,
     }
 }

@@ -13,6 +13,8 @@ use bytes::Bytes;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use crate::os::files::is_unnamed_pipe;
+
 const MAX_SIZE: u64 = 64 << 20;
 /// How long the program behind a pipe may take to finish.
 const PIPE_TIME: Duration = Duration::from_secs(10);
@@ -58,11 +60,6 @@ pub fn read_inside(path: &Path, sandbox: &Path) -> Reading {
     // Looked at again, in case a link was put on the way meanwhile.
     let found = is_inside.then(|| read(&real)).filter(|_| !fs::canonicalize(&real).is_ok_and(|now| now != real));
     found.unwrap_or_else(|| Reading::Fault("it is outside sandbox_path".to_owned()))
-}
-
-/// Such as `/dev/stdin` in a pipeline, or a shell's `<(...)`.
-pub fn is_unnamed_pipe(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|found| found.file_type().is_fifo()) && fs::canonicalize(path).is_err()
 }
 
 fn reading(result: io::Result<Vec<u8>>) -> Reading {

@@ -26,12 +26,6 @@ impl Line {
         Self { format, time: Timestamp::now(), level, message, fields: Vec::new() }
     }
 
-    /// Roughly how much memory it holds.
-    pub fn size(&self) -> usize {
-        let fields = self.fields.iter().map(|(_, value)| size_of::<Value>() + value.as_str().map_or(0, str::len));
-        size_of::<Self>() + self.message.len() + fields.sum::<usize>()
-    }
-
     /// With its final newline.
     pub fn rendered(&self) -> String {
         match self.format {

@@ -2,7 +2,7 @@
 
 mod file;
 mod line;
-mod outlet;
+mod queue;
 mod syslog;
 
 use std::io;
@@ -13,31 +13,31 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tracing::level_filters::LevelFilter;
-use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::config::Log;
 use file::RotatingFile;
 use line::Line;
-use outlet::Outlet;
-use syslog::Syslog;
+use queue::Queue;
+use syslog::SyslogSocket;
 
 /// How long an exit waits for lines that nobody is reading.
 const LAST_FLUSH: Duration = Duration::from_secs(2);
 
-static ROUTES: RwLock<Option<Arc<Routes>>> = RwLock::new(None);
+static OUTPUTS: RwLock<Option<Arc<Outputs>>> = RwLock::new(None);
 
-struct Routes {
+struct Outputs {
     settings: Log,
-    stderr: Arc<Outlet>,
-    file: Option<Arc<Outlet>>,
-    syslog: Option<Arc<Outlet>>,
+    stderr: Arc<Queue>,
+    file: Option<Arc<Queue>>,
+    syslog: Option<Arc<Queue>>,
 }
 
 /// Starts logging, or changes its settings. After an error the old settings hold; if there were none, stderr is logged
 /// to. Lines are flushed when the process exits.
 pub fn init(settings: &Log) -> Result<(), String> {
-    if routes().is_none() {
+    if outputs().is_none() {
         install(&Log { file: None, syslog: None, ..settings.clone() })?;
     }
     install(settings)
@@ -45,10 +45,12 @@ pub fn init(settings: &Log) -> Result<(), String> {
 
 fn install(settings: &Log) -> Result<(), String> {
     static SUBSCRIBE: Once = Once::new();
-    let new = Routes::new(settings, routes().as_deref())?;
-    *ROUTES.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(new));
+    // Held until the lock is free again: a queue that is dropped waits for its last lines.
+    let old = outputs();
+    let new = Outputs::new(settings, old.as_deref())?;
+    *OUTPUTS.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(new));
     SUBSCRIBE.call_once(|| {
-        let _ = tracing::subscriber::set_global_default(Logger);
+        let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(LineLayer));
         // SAFETY: `flush` is a plain function that does not unwind or exit.
         unsafe { libc::atexit(flush) };
     });
@@ -58,38 +60,38 @@ fn install(settings: &Log) -> Result<(), String> {
 
 extern "C" fn flush() {
     let deadline = Instant::now() + LAST_FLUSH;
-    if let Some(routes) = routes() {
-        routes.outlets().for_each(|outlet| outlet.flush(deadline));
+    if let Some(outputs) = outputs() {
+        outputs.queues().for_each(|queue| queue.flush(deadline));
     }
 }
 
-fn routes() -> Option<Arc<Routes>> {
-    ROUTES.read().unwrap_or_else(PoisonError::into_inner).clone()
+fn outputs() -> Option<Arc<Outputs>> {
+    OUTPUTS.read().unwrap_or_else(PoisonError::into_inner).clone()
 }
 
-impl Routes {
-    /// Keeps each outlet of `old` whose settings are unchanged, so that its lines stay in order.
+impl Outputs {
+    /// Keeps each queue of `old` whose settings are unchanged, so that its lines stay in order.
     fn new(settings: &Log, old: Option<&Self>) -> Result<Self, String> {
         let stderr = match old {
             Some(old) => old.stderr.clone(),
-            None => Outlet::new(|line| write_stderr(line.rendered().as_bytes())),
+            None => Queue::new(Line::rendered, write_stderr)?,
         };
         let file = match (&settings.file, old) {
             (file, Some(old)) if *file == old.settings.file => old.file.clone(),
             (Some(file), _) => {
                 let mut open = RotatingFile::open(file)
                     .map_err(|error| format!("cannot open the log file {}: {error}", file.path.display()))?;
-                Some(reporting(format!("the log file {}", file.path.display()), &stderr, move |line| {
-                    open.write(line.rendered().as_bytes(), SystemTime::now())
-                }))
+                let name = format!("the log file {}", file.path.display());
+                Some(Queue::new(Line::rendered, reporting(name, move |line| open.write(line, SystemTime::now())))?)
             }
             (None, _) => None,
         };
         let syslog = match (&settings.syslog, old) {
             (syslog, Some(old)) if *syslog == old.settings.syslog => old.syslog.clone(),
             (Some(syslog), _) => {
-                let mut socket = Syslog::new(syslog.clone(), Path::new(syslog::SOCKET));
-                Some(reporting(format!("syslog at {}", syslog::SOCKET), &stderr, move |line| socket.send(line)))
+                let (syslog, mut socket) = (syslog.clone(), SyslogSocket::new(Path::new(syslog::SOCKET)));
+                let write = reporting(format!("syslog at {}", syslog::SOCKET), move |message| socket.send(message));
+                Some(Queue::new(move |line| syslog::message(&syslog, line), write)?)
             }
             (None, _) => None,
         };
@@ -97,26 +99,22 @@ impl Routes {
     }
 
     /// stderr is last, as the others report their faults there.
-    fn outlets(&self) -> impl Iterator<Item = &Arc<Outlet>> {
+    fn queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
         self.file.iter().chain(&self.syslog).chain([&self.stderr])
     }
 }
 
-/// An outlet that tells stderr when it starts to fail.
-fn reporting(
-    name: String,
-    stderr: &Arc<Outlet>,
-    mut write: impl FnMut(&Line) -> io::Result<()> + Send + 'static,
-) -> Arc<Outlet> {
-    let stderr = stderr.clone();
+/// A writer that tells stderr when it starts to fail.
+fn reporting(name: String, mut write: impl FnMut(&[u8]) -> io::Result<()>) -> impl FnMut(&[u8]) {
     let mut is_failing = false;
-    Outlet::new(move |line| {
+    move |line| {
         let result = write(line);
-        if let (Err(error), false) = (&result, is_failing) {
-            stderr.send(Line::new(line.format, Level::WARN, format!("cannot write to {name}: {error}")).into());
+        if let (Err(error), false, Some(outputs)) = (&result, is_failing, outputs()) {
+            let message = format!("cannot write to {name}: {error}");
+            outputs.stderr.send(&Line::new(outputs.settings.format, Level::WARN, message));
         }
         is_failing = result.is_err();
-    })
+    }
 }
 
 /// One call where it can be, so that the task's output does not land inside a line.
@@ -136,37 +134,25 @@ fn write_stderr(mut bytes: &[u8]) {
     }
 }
 
-struct Logger;
+/// Formats each event once, and queues it for every output.
+struct LineLayer;
 
-impl Subscriber for Logger {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+impl<S: Subscriber> Layer<S> for LineLayer {
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
         // Other crates' events may quote headers and bodies.
         metadata.is_event()
             && metadata.target().split("::").next() == Some(env!("CARGO_CRATE_NAME"))
-            && routes().is_some_and(|routes| *metadata.level() <= routes.settings.level)
+            && outputs().is_some_and(|outputs| *metadata.level() <= outputs.settings.level)
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        routes().map(|routes| routes.settings.level.into())
+        outputs().map(|outputs| outputs.settings.level.into())
     }
 
-    fn event(&self, event: &Event<'_>) {
-        let Some(routes) = routes() else { return };
-        let mut line = Line::new(routes.settings.format, *event.metadata().level(), String::new());
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let Some(outputs) = outputs() else { return };
+        let mut line = Line::new(outputs.settings.format, *event.metadata().level(), String::new());
         event.record(&mut line);
-        let line = Arc::new(line);
-        routes.outlets().for_each(|outlet| outlet.send(line.clone()));
+        outputs.queues().for_each(|queue| queue.send(&line));
     }
-
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-
-    fn enter(&self, _: &Id) {}
-
-    fn exit(&self, _: &Id) {}
 }

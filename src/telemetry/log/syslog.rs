@@ -16,8 +16,7 @@ pub const SOCKET: &str = "/dev/log";
 const MAX_BODY: usize = 8000;
 
 /// Connects when it has a line to send, so the daemon may start late or be restarted.
-pub struct Syslog {
-    settings: config::Syslog,
+pub struct SyslogSocket {
     path: PathBuf,
     connection: Option<Connection>,
 }
@@ -27,33 +26,32 @@ enum Connection {
     Stream(UnixStream),
 }
 
-impl Syslog {
-    pub fn new(settings: config::Syslog, path: &Path) -> Self {
-        Self { settings, path: path.to_owned(), connection: None }
+impl SyslogSocket {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), connection: None }
     }
 
-    pub fn send(&mut self, line: &Line) -> io::Result<()> {
-        let message = self.message(line);
-        if self.connection.as_mut().is_some_and(|connection| connection.send(&message).is_ok()) {
+    pub fn send(&mut self, message: &[u8]) -> io::Result<()> {
+        if self.connection.as_mut().is_some_and(|connection| connection.send(message).is_ok()) {
             return Ok(());
         }
-        self.connection.insert(Connection::open(&self.path)?).send(&message)
+        self.connection.insert(Connection::open(&self.path)?).send(message)
     }
+}
 
-    fn message(&self, line: &Line) -> String {
-        let severity = match line.level {
-            Level::ERROR => libc::LOG_ERR,
-            Level::WARN => libc::LOG_WARNING,
-            Level::INFO => libc::LOG_INFO,
-            _ => libc::LOG_DEBUG,
-        };
-        let priority = i32::from(self.settings.facility) * 8 + severity;
-        let time = TimeZone::system().to_datetime(line.time).strftime("%b %e %H:%M:%S");
-        // On a stream, a newline ends the message.
-        let body = line.body().replace('\n', " ");
-        let body = &body[..body.floor_char_boundary(MAX_BODY)];
-        format!("<{priority}>{time} {}[{}]: {body}\n", self.settings.name, std::process::id())
-    }
+pub fn message(settings: &config::Syslog, line: &Line) -> String {
+    let severity = match line.level {
+        Level::ERROR => libc::LOG_ERR,
+        Level::WARN => libc::LOG_WARNING,
+        Level::INFO => libc::LOG_INFO,
+        _ => libc::LOG_DEBUG,
+    };
+    let priority = i32::from(settings.facility) * 8 + severity;
+    let time = TimeZone::system().to_datetime(line.time).strftime("%b %e %H:%M:%S");
+    // On a stream, a newline ends the message.
+    let body = line.body().replace('\n', " ");
+    let body = &body[..body.floor_char_boundary(MAX_BODY)];
+    format!("<{priority}>{time} {}[{}]: {body}\n", settings.name, std::process::id())
 }
 
 impl Connection {
@@ -65,10 +63,10 @@ impl Connection {
         }
     }
 
-    fn send(&mut self, message: &str) -> io::Result<()> {
+    fn send(&mut self, message: &[u8]) -> io::Result<()> {
         match self {
-            Self::Datagram(socket) => socket.send(message.as_bytes()).map(drop),
-            Self::Stream(stream) => stream.write_all(message.as_bytes()),
+            Self::Datagram(socket) => socket.send(message).map(drop),
+            Self::Stream(stream) => stream.write_all(message),
         }
     }
 }
@@ -85,8 +83,9 @@ mod tests {
     fn a_line_reaches_a_daemon_that_starts_late_or_is_replaced() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
-        let mut syslog = Syslog::new(config::Syslog { facility: 16, name: "app".to_owned() }, &path);
+        let mut syslog = SyslogSocket::new(&path);
         let line = Line::new(LogFormat::Text, Level::WARN, "one\ntwo".to_owned());
+        let line = message(&config::Syslog { facility: 16, name: "app".to_owned() }, &line).into_bytes();
         let ending = format!(" app[{}]: one     two\n", std::process::id());
         assert!(syslog.send(&line).is_err());
 

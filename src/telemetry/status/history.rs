@@ -49,21 +49,21 @@ struct Entry {
 pub struct Why {
     pub version: u32,
     /// Oldest first.
-    pub generations: Vec<Story>,
+    pub generations: Vec<GenerationRecord>,
     /// Since the last generation.
     pub absorbed: Vec<Absorbed>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Story {
+pub struct GenerationRecord {
     pub target: String,
     pub generation: u64,
     pub time: String,
     /// Since the generation before.
     pub absorbed: Vec<Absorbed>,
     pub causes: Vec<String>,
-    pub variables: Vec<Variable>,
-    pub files: Vec<File>,
+    pub variables: Vec<VariableDiff>,
+    pub files: Vec<FileDiff>,
     pub actions: Vec<String>,
 }
 
@@ -74,7 +74,7 @@ pub struct Absorbed {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Variable {
+pub struct VariableDiff {
     pub name: String,
     /// Unset where the variable was, or is, not there. `***` if its template reads a secret.
     pub before: Option<String>,
@@ -82,7 +82,7 @@ pub struct Variable {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct File {
+pub struct FileDiff {
     pub path: String,
     /// A unified diff. Unset for a first generation, and if the template reads a secret.
     pub diff: Option<String>,
@@ -121,14 +121,14 @@ impl History {
     pub fn why(&self, number: Option<u64>) -> Why {
         let wanted = self.entries.iter().filter(|entry| number.is_none_or(|number| entry.generation.number == number));
         let absorbed = self.absorbed.iter().filter(|_| number.is_none()).cloned().collect();
-        Why { version: 1, generations: wanted.map(|entry| entry.story()).collect(), absorbed }
+        Why { version: 1, generations: wanted.map(|entry| entry.record()).collect(), absorbed }
     }
 }
 
 impl Entry {
-    fn story(&self) -> Story {
+    fn record(&self) -> GenerationRecord {
         let Generation { target, number, causes, outputs, actions, .. } = &self.generation;
-        Story {
+        GenerationRecord {
             target: target.clone(),
             generation: *number,
             time: display(self.time),
@@ -146,7 +146,7 @@ fn is_secret(change: &OutputChange) -> bool {
     change.after.secret || change.before.as_ref().is_some_and(|before| before.secret)
 }
 
-fn variables(change: &OutputChange) -> Vec<Variable> {
+fn variables(change: &OutputChange) -> Vec<VariableDiff> {
     let show = |value: &str| match value.floor_char_boundary(MAX_VALUE) {
         _ if is_secret(change) => "***".to_owned(),
         end if end < value.len() => format!("{}...", &value[..end]),
@@ -154,7 +154,7 @@ fn variables(change: &OutputChange) -> Vec<Variable> {
     };
     let changes = change.variables().into_iter();
     changes
-        .map(|it| Variable { name: it.name.to_owned(), before: it.before.map(show), after: it.after.map(show) })
+        .map(|it| VariableDiff { name: it.name.to_owned(), before: it.before.map(show), after: it.after.map(show) })
         .collect()
 }
 
@@ -163,7 +163,7 @@ fn files(output: &Output) -> BTreeMap<&str, &Bytes> {
     output.items.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([("", &output.bytes)]).collect()
 }
 
-fn diffs(change: &OutputChange) -> Vec<File> {
+fn diffs(change: &OutputChange) -> Vec<FileDiff> {
     let Some(destination) = change.spec.destination.as_ref().filter(|_| change.spec.env.is_none()) else {
         return Vec::new();
     };
@@ -176,7 +176,7 @@ fn diffs(change: &OutputChange) -> Vec<File> {
             [&before, &after].map(|side| side.get(name).map(|it| String::from_utf8_lossy(it)).unwrap_or_default());
         let diff = (change.before.is_some() && !is_secret(change)).then(|| diff(&old, &new));
         let path = if destination.items { destination.path.join(name) } else { destination.path.clone() };
-        File { path: path.display().to_string(), diff }
+        FileDiff { path: path.display().to_string(), diff }
     };
     changed.map(file).collect()
 }

@@ -2,10 +2,11 @@
 
 mod ask;
 mod history;
+mod listener;
 mod metrics;
-mod server;
+mod routes;
 mod text;
 
 pub use ask::{status, why};
 pub use history::History;
-pub use server::{Question, Server};
+pub use routes::{Question, Server};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::history::{Absorbed, Story, Why};
+use super::history::{Absorbed, GenerationRecord, Why};
 use crate::config::duration;
 use crate::engine::status::{QueryStatus, Status, TargetStatus, TaskStatus};
 
@@ -21,7 +21,7 @@ pub fn status(status: &Status) -> String {
 }
 
 pub fn why(why: &Why) -> String {
-    let mut lines: Vec<_> = why.generations.iter().flat_map(story).collect();
+    let mut lines: Vec<_> = why.generations.iter().flat_map(record).collect();
     if !why.absorbed.is_empty() {
         lines.push("since then".to_owned());
         lines.extend(why.absorbed.iter().map(absorbed));
@@ -78,11 +78,11 @@ fn query(query: &QueryStatus) -> Vec<String> {
         .collect()
 }
 
-fn story(story: &Story) -> Vec<String> {
-    let mut lines = vec![format!("generation {} of {}, at {}", story.generation, story.target, story.time)];
-    lines.extend(story.absorbed.iter().map(absorbed));
-    lines.extend(story.causes.iter().flat_map(|cause| labelled("cause", cause)));
-    for variable in &story.variables {
+fn record(record: &GenerationRecord) -> Vec<String> {
+    let mut lines = vec![format!("generation {} of {}, at {}", record.generation, record.target, record.time)];
+    lines.extend(record.absorbed.iter().map(absorbed));
+    lines.extend(record.causes.iter().flat_map(|cause| labelled("cause", cause)));
+    for variable in &record.variables {
         let [before, after] = [&variable.before, &variable.after].map(|value| match value.as_deref() {
             None => "(unset)".to_owned(),
             Some("***") => "***".to_owned(),
@@ -90,12 +90,12 @@ fn story(story: &Story) -> Vec<String> {
         });
         lines.extend(labelled("variable", &format!("{}: {before} -> {after}", variable.name)));
     }
-    for file in &story.files {
+    for file in &record.files {
         lines.extend(labelled("file", &format!("{}\n{}", file.path, file.diff.as_deref().unwrap_or_default())));
     }
     lines.extend(labelled(
         "action",
-        &if story.actions.is_empty() { "none".to_owned() } else { story.actions.join(", ") },
+        &if record.actions.is_empty() { "none".to_owned() } else { record.actions.join(", ") },
     ));
     lines.push(String::new());
     lines

@@ -85,6 +85,24 @@ fn files_as_people_save_them_read_like_clean_ones() {
 }
 
 #[test]
+fn json_reads_the_same_under_any_name() {
+    let long = "k".repeat(4000);
+    let names = [&long, "<<", "a: b", "#", "\u{7f}\u{80}\u{85}\u{9f}", " \u{2028} \u{feff}\u{fffe}\u{ffff}", "null"];
+    for name in names.into_iter().chain([r"\ud83d\ude00 \/ \b\f\u0000"]) {
+        let path: String = serde_json::from_str(&format!("\"{name}\"")).unwrap();
+        for space in ["", " ", "\t", "\n", "\r\n\t\t", "\r"] {
+            let source =
+                r#"_{_"keys"_:_{_"NAME"_:_"NAME"_,_"n"_:_-1.0e+3_}_}_"#.replace('_', space).replace("NAME", name);
+            for file in ["a.json", "a.yaml", "stdin"] {
+                let store = store(file, &source);
+                assert_eq!(ask(&store, key(&path)), Answer::Text(path.clone().into()), "{file}: {source:?}");
+                assert_eq!(ask(&store, key("n")), text("-1.0e+3"));
+            }
+        }
+    }
+}
+
+#[test]
 fn a_bare_value_stays_as_it_was_written() {
     let yaml =
         store("a.yaml", "keys: {a: 1.10, b: no, c: 0644, d: ~}\nsecrets: {kv/a: {pin: 0123, v: 1.10, n: 5, t: true}}");

@@ -1,41 +1,47 @@
-//! A tripwire on a path. All wires share one inotify instance, as a user may have only about a hundred.
+//! A watch on one path. All of them share one inotify instance, as a user may have only about a hundred.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use notify::event::{AccessKind, EventKindMask, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use super::read;
-use super::trail::Trail;
-use crate::source::lock;
+use super::symlink_chain::SymlinkChain;
+use crate::os::files::is_unnamed_pipe;
+use crate::os::sync::lock;
 
+/// The longest that a run of finished saves puts off a read.
+pub const MAX_DEBOUNCE: Duration = Duration::from_millis(250);
+/// Between reads where there are no events.
+pub const POLL: Duration = Duration::from_secs(2);
 /// A path that changes faster than it can be armed this many times is polled for a turn.
 const ARM_ATTEMPTS: usize = 4;
 
 /// Held while waiting for notify's thread, which therefore never takes it.
 static INOTIFY: Mutex<Inotify> = Mutex::new(Inotify { watcher: None, users: BTreeMap::new() });
-/// Who wants to hear of each path.
-static ALARMS: Mutex<BTreeMap<PathBuf, Vec<Listener>>> = Mutex::new(BTreeMap::new());
+/// The subscribers to each path.
+static SUBSCRIBERS: Mutex<BTreeMap<PathBuf, Vec<Subscriber>>> = Mutex::new(BTreeMap::new());
 
 struct Inotify {
     watcher: Option<RecommendedWatcher>,
-    /// How many wires need each watched path.
+    /// How many path watches need each watched path.
     users: BTreeMap<PathBuf, usize>,
 }
 
-struct Listener {
-    alarm: Arc<Alarm>,
-    /// The path is the wire's end, so its entries matter too if it is a folder.
+struct Subscriber {
+    mailbox: Arc<Mailbox>,
+    /// The path is the end of the symlink chain, so its entries matter too if it is a folder.
     is_end: bool,
 }
 
-struct Alarm {
+struct Mailbox {
     touch: Mutex<Option<Touch>>,
-    bell: Arc<Notify>,
+    wake: Arc<Notify>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,16 +54,16 @@ pub enum Touch {
     Other,
 }
 
-pub struct Wire {
+pub struct PathWatch {
     path: PathBuf,
-    alarm: Arc<Alarm>,
-    trail: Mutex<Trail>,
+    mailbox: Arc<Mailbox>,
+    chain: Mutex<SymlinkChain>,
 }
 
-impl Wire {
-    /// Hears nothing until it is armed.
-    pub fn new(path: PathBuf, bell: Arc<Notify>) -> Self {
-        Self { path, alarm: Arc::new(Alarm { touch: Mutex::new(None), bell }), trail: Mutex::default() }
+impl PathWatch {
+    /// Gets no events until it is armed.
+    pub fn new(path: PathBuf, wake: Arc<Notify>) -> Self {
+        Self { path, mailbox: Arc::new(Mailbox { touch: Mutex::new(None), wake }), chain: Mutex::default() }
     }
 
     pub fn path(&self) -> &Path {
@@ -66,55 +72,55 @@ impl Wire {
 
     /// The latest touch since the last call.
     pub fn take(&self) -> Option<Touch> {
-        lock(&self.alarm.touch).take()
+        lock(&self.mailbox.touch).take()
     }
 
-    /// Lays the wire along the way that the path now takes, which any touch may have changed. Blocks. Returns whether
+    /// Watches the symlink chain that the path now has, which any touch may have changed. Blocks. Returns whether
     /// events can be relied on; if not, the caller must poll.
     pub fn arm(&self) -> bool {
-        if read::is_unnamed_pipe(&self.path) {
+        if is_unnamed_pipe(&self.path) {
             return true;
         }
         for _ in 0..ARM_ATTEMPTS {
-            let laid = self.lay(Trail::of(&self.path));
-            let trail = Trail::of(&self.path);
-            if trail == *lock(&self.trail) {
-                return laid.inspect_err(|cause| report(&self.path, cause)).is_ok() && !trail.is_silent();
+            let subscribed = self.subscribe(SymlinkChain::of(&self.path));
+            let chain = SymlinkChain::of(&self.path);
+            if chain == *lock(&self.chain) {
+                return subscribed.inspect_err(|cause| report(&self.path, cause)).is_ok() && !chain.lacks_events();
             }
         }
         false
     }
 
-    fn lay(&self, new: Trail) -> notify::Result<()> {
-        let mut old = lock(&self.trail);
-        let mut alarms = lock(&ALARMS);
+    fn subscribe(&self, new: SymlinkChain) -> notify::Result<()> {
+        let mut old = lock(&self.chain);
+        let mut subscribers = lock(&SUBSCRIBERS);
         for step in &old.steps {
-            if let Some(listeners) = alarms.get_mut(step) {
-                listeners.retain(|listener| !Arc::ptr_eq(&listener.alarm, &self.alarm));
-                if listeners.is_empty() {
-                    alarms.remove(step);
+            if let Some(of_path) = subscribers.get_mut(step) {
+                of_path.retain(|subscriber| !Arc::ptr_eq(&subscriber.mailbox, &self.mailbox));
+                if of_path.is_empty() {
+                    subscribers.remove(step);
                 }
             }
         }
         for step in &new.steps {
-            let listener = Listener { alarm: self.alarm.clone(), is_end: *step == new.end };
-            alarms.entry(step.clone()).or_default().push(listener);
+            let subscriber = Subscriber { mailbox: self.mailbox.clone(), is_end: *step == new.end };
+            subscribers.entry(step.clone()).or_default().push(subscriber);
         }
-        drop(alarms);
+        drop(subscribers);
         let result = lock(&INOTIFY).exchange(&old.watched, &new);
         *old = new;
         result
     }
 }
 
-impl Drop for Wire {
+impl Drop for PathWatch {
     fn drop(&mut self) {
-        let _ = self.lay(Trail::default());
+        let _ = self.subscribe(SymlinkChain::default());
     }
 }
 
 impl Inotify {
-    fn exchange(&mut self, old: &BTreeSet<PathBuf>, new: &Trail) -> notify::Result<()> {
+    fn exchange(&mut self, old: &BTreeSet<PathBuf>, new: &SymlinkChain) -> notify::Result<()> {
         for path in new.watched.difference(old) {
             *self.users.entry(path.clone()).or_default() += 1;
         }
@@ -142,7 +148,7 @@ impl Inotify {
         let mut result = Ok(());
         for path in &new.watched {
             if let Err(cause) = watcher.watch(path, RecursiveMode::NonRecursive)
-                && (new.vital.contains(path) || matches!(cause.kind, notify::ErrorKind::MaxFilesWatch))
+                && (new.required.contains(path) || matches!(cause.kind, notify::ErrorKind::MaxFilesWatch))
             {
                 result = Err(cause);
             }
@@ -151,7 +157,7 @@ impl Inotify {
     }
 }
 
-/// Returns once every event so far has reached its wire. Blocks.
+/// Returns once every event so far has reached its path watch. Blocks.
 pub fn flush() {
     if let Some(watcher) = &mut lock(&INOTIFY).watcher {
         // notify drains the kernel's queue before it answers, and hands out the events before its next answer.
@@ -161,12 +167,20 @@ pub fn flush() {
     }
 }
 
+/// Until a path watch notifies `wake`, or the deadline comes.
+pub async fn wait(wake: &Notify, deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => drop(tokio::time::timeout_at(deadline, wake.notified()).await),
+        None => wake.notified().await,
+    }
+}
+
 /// Runs on notify's thread.
 fn dispatch(event: notify::Result<Event>) {
-    let alarms = lock(&ALARMS);
+    let subscribers = lock(&SUBSCRIBERS);
     let Some(event) = event.ok().filter(|event| !event.need_rescan()) else {
         // Events were lost.
-        return alarms.values().flatten().for_each(|listener| listener.alarm.trip(Touch::Finished));
+        return subscribers.values().flatten().for_each(|subscriber| subscriber.mailbox.post(Touch::Finished));
     };
     let touch = match event.kind {
         EventKind::Modify(ModifyKind::Data(_)) => Touch::Writing,
@@ -175,21 +189,21 @@ fn dispatch(event: notify::Result<Event>) {
         }
         _ => Touch::Other,
     };
-    let listeners = |path: Option<&Path>| path.and_then(|path| alarms.get(path)).into_iter().flatten();
+    let of_path = |path: Option<&Path>| path.and_then(|path| subscribers.get(path)).into_iter().flatten();
     for path in &event.paths {
-        listeners(Some(path)).for_each(|listener| listener.alarm.trip(touch));
-        let of_folder = listeners(path.parent()).filter(|listener| listener.is_end);
-        of_folder.for_each(|listener| listener.alarm.trip(Touch::Other));
+        of_path(Some(path)).for_each(|subscriber| subscriber.mailbox.post(touch));
+        let of_folder = of_path(path.parent()).filter(|subscriber| subscriber.is_end);
+        of_folder.for_each(|subscriber| subscriber.mailbox.post(Touch::Other));
     }
 }
 
-impl Alarm {
-    fn trip(&self, touch: Touch) {
+impl Mailbox {
+    fn post(&self, touch: Touch) {
         let mut latest = lock(&self.touch);
         if touch != Touch::Other || latest.is_none() {
             *latest = Some(touch);
         }
-        self.bell.notify_one();
+        self.wake.notify_one();
     }
 }
 

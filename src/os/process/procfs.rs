@@ -7,7 +7,7 @@ use std::path::Path;
 use nix::unistd::Pid;
 
 #[derive(Debug, PartialEq, Eq)]
-struct Entry {
+struct Stat {
     pid: Pid,
     parent: Pid,
     group: Pid,
@@ -22,11 +22,11 @@ pub fn has_only_zombies(group: Pid) -> bool {
 }
 
 /// The live processes of a session, and their descendants in any session.
-pub fn offspring(session: Pid) -> HashSet<Pid> {
-    offspring_among(&entries(), session)
+pub fn descendants(session: Pid) -> HashSet<Pid> {
+    descendants_among(&entries(), session)
 }
 
-fn offspring_among(entries: &[Entry], session: Pid) -> HashSet<Pid> {
+fn descendants_among(entries: &[Stat], session: Pid) -> HashSet<Pid> {
     let mut found = HashSet::new();
     loop {
         let known = found.len();
@@ -42,7 +42,7 @@ fn offspring_among(entries: &[Entry], session: Pid) -> HashSet<Pid> {
 }
 
 /// Empty if /proc is missing or belongs to another PID namespace, whose numbers mean nothing here.
-fn entries() -> Vec<Entry> {
+fn entries() -> Vec<Stat> {
     if !fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&Pid::this().to_string())) {
         return Vec::new();
     }
@@ -53,12 +53,12 @@ fn entries() -> Vec<Entry> {
         .collect()
 }
 
-fn parse(stat: &str) -> Option<Entry> {
+fn parse(stat: &str) -> Option<Stat> {
     let pid = |field: &str| field.parse().ok().map(Pid::from_raw);
     // The name between the brackets may hold anything.
     let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
     let ([state, parent, group, session, ..], threads) = (fields.as_slice(), *fields.get(17)?) else { return None };
-    Some(Entry {
+    Some(Stat {
         pid: pid(stat.split_once(' ')?.0)?,
         parent: pid(parent)?,
         group: pid(group)?,
@@ -72,7 +72,7 @@ fn parse(stat: &str) -> Option<Entry> {
 mod tests {
     use super::*;
 
-    fn entry(pid: i32, state: char, parent: i32, session: i32, threads: u32) -> Entry {
+    fn entry(pid: i32, state: char, parent: i32, session: i32, threads: u32) -> Stat {
         parse(&format!("{pid} (a) S 9 (b) {state} {parent} {pid} {session} 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0"))
             .unwrap()
     }
@@ -84,7 +84,7 @@ mod tests {
     }
 
     #[test]
-    fn offspring_are_a_session_and_its_descendants_in_any_order() {
+    fn a_session_and_its_descendants_are_found_in_any_order() {
         let entries = [
             entry(2, 'S', 30, 30, 1),
             entry(30, 'S', 10, 30, 1),
@@ -93,7 +93,7 @@ mod tests {
             entry(12, 'Z', 10, 10, 1),
             entry(40, 'S', 1, 40, 1),
         ];
-        assert_eq!(offspring_among(&entries, Pid::from_raw(10)), [2, 10, 11, 30].map(Pid::from_raw).into());
+        assert_eq!(descendants_among(&entries, Pid::from_raw(10)), [2, 10, 11, 30].map(Pid::from_raw).into());
     }
 
     #[test]

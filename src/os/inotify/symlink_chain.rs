@@ -9,32 +9,32 @@ const MAX_LINKS: usize = 40;
 
 /// File systems whose content can change with no event on this host: NFS, SMB, CIFS, SMB2, 9p, FUSE, Ceph, proc, sysfs
 /// and cgroup2.
-const SILENT: [u32; 10] =
+const WITHOUT_EVENTS: [u32; 10] =
     [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x0102_1997, 0x6573_5546, 0x00c3_6400, 0x9fa0, 0x6265_6572, 0x6367_7270];
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Trail {
+pub struct SymlinkChain {
     /// Each folder and link that the path goes through, and its end.
     pub steps: BTreeSet<PathBuf>,
     /// What to watch in order to hear of the steps.
     pub watched: BTreeSet<PathBuf>,
     /// The part of `watched` without which an ordinary save could be missed.
-    pub vital: BTreeSet<PathBuf>,
+    pub required: BTreeSet<PathBuf>,
     /// Where the path leads, or the first thing on its way that is missing.
     pub end: PathBuf,
 }
 
-impl Trail {
+impl SymlinkChain {
     pub fn of(path: &Path) -> Self {
-        let mut trail = Self::default();
+        let mut chain = Self::default();
         let mut links = MAX_LINKS;
-        let exists = trail.walk(&std::path::absolute(path).unwrap_or_default(), &mut links);
-        trail.watch_folder_of(&trail.end.clone());
-        if exists && trail.end.metadata().is_ok_and(|found| found.is_file() || found.is_dir()) {
+        let exists = chain.walk(&std::path::absolute(path).unwrap_or_default(), &mut links);
+        chain.watch_folder_of(&chain.end.clone());
+        if exists && chain.end.metadata().is_ok_and(|found| found.is_file() || found.is_dir()) {
             // A file that is mounted alone is written through another folder, so only its own watch hears of it.
-            trail.watched.insert(trail.end.clone());
+            chain.watched.insert(chain.end.clone());
         }
-        trail
+        chain
     }
 
     /// Returns whether the whole of `path` exists.
@@ -68,12 +68,12 @@ impl Trail {
     fn watch_folder_of(&mut self, entry: &Path) {
         let folder = entry.parent().unwrap_or(entry);
         self.watched.insert(folder.to_owned());
-        self.vital.insert(folder.to_owned());
+        self.required.insert(folder.to_owned());
     }
 
-    pub fn is_silent(&self) -> bool {
+    pub fn lacks_events(&self) -> bool {
         let found =
             rustix::fs::statfs(&self.end).or_else(|_| rustix::fs::statfs(self.end.parent().unwrap_or(&self.end)));
-        found.is_ok_and(|found| SILENT.contains(&(found.f_type as u32)))
+        found.is_ok_and(|found| WITHOUT_EVENTS.contains(&(found.f_type as u32)))
     }
 }

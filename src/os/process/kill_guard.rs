@@ -20,14 +20,14 @@ use crate::os::signals::with_all_blocked;
 const F_SETSIG: c_int = 10;
 
 /// Dropping it kills the group.
-pub struct Tether(PipeReader, PipeWriter);
+pub struct KillGuard(PipeReader, PipeWriter);
 
-impl Tether {
+impl KillGuard {
     /// Spawns a command that makes itself the leader of a group, with the signals and limits that becalm inherited.
     /// It ignores and blocks none of `heeded`.
     pub fn spawn(mut command: Command, heeded: SigSet) -> io::Result<(Pid, Self)> {
-        let tether = io::pipe().map(|(reader, writer)| Self(reader, writer))?;
-        let ends = tether.ends();
+        let kill_guard = io::pipe().map(|(reader, writer)| Self(reader, writer))?;
+        let ends = kill_guard.ends();
         // The child shares the two open files, and arms them itself, so that there is no moment when it runs loose.
         let arm = move || {
             for end in ends {
@@ -42,7 +42,7 @@ impl Tether {
         super::inherited::restore_in(&mut command, heeded);
         // Until the child has its dispositions back, a signal would run becalm's handler there.
         let child = with_all_blocked(|| command.spawn())?;
-        Ok((Pid::from_raw(child.id().cast_signed()), tether))
+        Ok((Pid::from_raw(child.id().cast_signed()), kill_guard))
     }
 
     /// Lets the group live on.

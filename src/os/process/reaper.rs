@@ -1,0 +1,124 @@
+//! becalm's children, and the one task that reaps them.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use nix::libc;
+use nix::sys::prctl::set_child_subreaper;
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::oneshot;
+
+use super::inherited;
+use super::task::Tasks;
+use super::terminal::Terminal;
+use crate::model::{SpawnId, TaskEvent};
+use crate::os::signals::SignalStream;
+use crate::os::sync::lock;
+
+/// A process that leaves its group, or whose parent has, ends with no signal to becalm. So a group that has outlived
+/// its leader is also looked at this often.
+const LEFTOVER_CHECK: Duration = Duration::from_millis(100);
+
+/// A handle on becalm's children. They are killed when the last handle and the runtime are dropped, or becalm dies.
+#[derive(Clone)]
+pub struct Processes {
+    children: Arc<Mutex<ChildTable>>,
+}
+
+/// Locked during each spawn, so that no child is reaped before it is known.
+pub(super) struct ChildTable {
+    tasks: Tasks,
+    pub commands: HashMap<Pid, oneshot::Sender<ExitStatus>>,
+}
+
+impl Processes {
+    /// Call it once, inside the runtime. From then on every child of this process is reaped here.
+    pub fn start() -> io::Result<(Self, UnboundedReceiver<(SpawnId, TaskEvent)>)> {
+        inherited::raise_descriptor_limit();
+        // Where this is refused, orphans go to init and the leftover check notices their end.
+        let _ = set_child_subreaper(true);
+
+        let terminal = Terminal::open();
+        let job_control = terminal.iter().flat_map(|_| [libc::SIGTSTP, libc::SIGCONT]);
+        let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
+        let mut signals = SignalStream::default();
+        signals.add(libc::SIGCHLD)?;
+        for signal in job_control.chain(real_time) {
+            // Emulators and debuggers keep some real-time signals for themselves.
+            let _ = signals.add(signal);
+        }
+
+        let (events, received) = unbounded_channel();
+        let children = ChildTable { tasks: Tasks::new(events, terminal), commands: HashMap::new() };
+        let processes = Self { children: Arc::new(Mutex::new(children)) };
+        tokio::spawn(processes.clone().reap_forever(signals));
+        Ok((processes, received))
+    }
+
+    /// `env` is the task's whole environment.
+    pub fn spawn_task(&self, id: SpawnId, argv: &[OsString], env: Vec<(OsString, OsString)>, heeded: SigSet) {
+        self.children().tasks.spawn(id, argv, env, heeded);
+    }
+
+    /// Does nothing once the leader has exited.
+    pub fn signal_leader(&self, id: SpawnId, signal: Signal) {
+        self.children().tasks.signal_leader(id, signal);
+    }
+
+    /// Does nothing once the group is gone.
+    pub fn signal_group(&self, id: SpawnId, signal: Signal) {
+        let mut children = self.children();
+        // The leader may have been stopped a moment ago, and would then have to be woken.
+        children.reap();
+        children.tasks.signal_group(id, signal);
+    }
+
+    pub(super) fn children(&self) -> MutexGuard<'_, ChildTable> {
+        lock(&self.children)
+    }
+
+    async fn reap_forever(self, mut signals: SignalStream) {
+        loop {
+            let has_leftovers = self.children().reap();
+            tokio::select! {
+                signal = signals.recv() => match signal {
+                    libc::SIGCHLD => {}
+                    libc::SIGTSTP => self.children().tasks.suspend(),
+                    libc::SIGCONT => self.children().tasks.resume(),
+                    real_time => self.children().tasks.forward(real_time),
+                },
+                () = tokio::time::sleep(LEFTOVER_CHECK), if has_leftovers => {}
+            }
+        }
+    }
+}
+
+impl ChildTable {
+    /// Reaps until nothing is left. Tells whether some task's group has outlived its leader.
+    fn reap(&mut self) -> bool {
+        while let Some((pid, status)) = next_change() {
+            let has_ended = status.code().is_some() || status.signal().is_some();
+            if has_ended && let Some(waiter) = self.commands.remove(&pid) {
+                let _ = waiter.send(status);
+            } else {
+                self.tasks.changed(pid, status);
+            }
+        }
+        self.tasks.sweep()
+    }
+}
+
+/// nix's `waitpid` would lose the status of a child that a real-time signal killed.
+fn next_change() -> Option<(Pid, ExitStatus)> {
+    let mut status = 0;
+    // SAFETY: the pointer is to a live integer.
+    let pid = unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED) };
+    (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
+}
