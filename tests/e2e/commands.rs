@@ -35,14 +35,14 @@ fn a_command_runs_once_after_all_its_files_are_in_place() {
 #[test]
 fn changes_during_a_run_cost_one_more_run_after_it() {
     let command = "echo start $(cat one) >>runs; until [ -e go ]; do sleep 0.01; done; echo end >>runs";
-    let becalm = watch(&folder(), command).start();
+    let mut becalm = watch(&folder(), command).start();
     becalm.until_file("runs", "start a\n");
     for value in ["b", "c"] {
         becalm.set_value(value);
         becalm.until_file("two", &format!("{value}\n"));
     }
     becalm.write("go", "");
-    becalm.until_file("runs", "start a\nend\nstart c\nend\n");
+    becalm.stop_at_file("runs", "start a\nend\nstart c\nend\n");
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn a_command_dies_with_becalm_and_runs_at_the_next_start() {
     let child = folder.until_pid("child");
     becalm.kill();
     until("the command to die", || !is_alive(child));
-    watch(&folder, command).start().until_file("runs", "a\n");
+    watch(&folder, command).start().stop_at_file("runs", "a\n");
 }
 
 #[test]
@@ -157,13 +157,13 @@ fn a_command_that_failed_is_owed_and_one_that_succeeded_is_not() {
 #[test]
 fn a_rejected_generation_changes_no_file_and_the_next_goes_through() {
     let validate = r#"case $BECALM_STAGED in *two*) ! grep bad "$BECALM_STAGED";; esac"#;
-    let becalm = watch(&folder(), "cat one >>runs").args(["--validate", validate]).start();
+    let mut becalm = watch(&folder(), "cat one >>runs").args(["--validate", validate]).start();
     becalm.until_file("runs", "a\n");
     becalm.set_value("bad");
     becalm.until_logged("exited with status 1");
     assert_eq!([becalm.read("one"), becalm.read("two")], ["a\n", "a\n"]);
     becalm.set_value("c");
-    becalm.until_file("runs", "a\nc\n");
+    becalm.stop_at_file("runs", "a\nc\n");
 }
 
 /// `template` has a port where it says `PORT`.

@@ -77,6 +77,7 @@ fn exec_gets_its_reload_signal_on_a_change_and_sigterm_as_it_is() {
     consul.put_key("value", "2");
     becalm.until_file("life", "a b\n2");
     assert_eq!(becalm.stop(), 7);
+    assert_eq!(folder.read("life"), "a b\n2");
 }
 
 #[test]

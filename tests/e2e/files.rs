@@ -84,18 +84,18 @@ fn a_config_map_update_changes_its_files_in_one_generation() {
     symlink("..data/a", folder.path("map/a")).unwrap();
     symlink("..data/b", folder.path("map/b")).unwrap();
     folder.write("in.j2", "{{ file('map/a') }}{{ file('map/b') }}\n");
-    let becalm = watch(&folder, "in.j2:out").args(["--command", "cat out >>seen"]).start();
+    let mut becalm = watch(&folder, "in.j2:out").args(["--command", "cat out >>seen"]).start();
     becalm.until_file("seen", "11\n");
     update("2");
     fs::remove_dir_all(folder.path("map/..1")).unwrap();
     becalm.until_file("seen", "11\n22\n");
     update("3");
-    becalm.until_file("seen", "11\n22\n33\n");
+    becalm.stop_at_file("seen", "11\n22\n33\n");
 }
 
 #[test]
 fn a_half_saved_template_is_never_rendered() {
-    let becalm = watch(&folder(), "in.j2:out").args(["--command", "cat out >>seen"]).start();
+    let mut becalm = watch(&folder(), "in.j2:out").args(["--command", "cat out >>seen"]).start();
     becalm.until_file("seen", "one");
     let mut file = File::create(becalm.path("in.j2")).unwrap();
     for part in [",half", " and half"] {
@@ -103,7 +103,7 @@ fn a_half_saved_template_is_never_rendered() {
         file.write_all(part.as_bytes()).unwrap();
     }
     drop(file);
-    becalm.until_file("seen", "one,half and half");
+    becalm.stop_at_file("seen", "one,half and half");
 }
 
 #[test]
@@ -247,7 +247,7 @@ fn survives(fault: &str, cause: &str, mend: &str) {
     let folder = folder();
     folder.write("in.j2", "VALUE={{ key('value') }}\n");
     let Some(launch) = mounted(&folder, "mkdir disk; mount -t tmpfs -o size=64k none disk") else { return };
-    let becalm = launch.args(["run", "--settle", "0", "-e", "in.j2:disk/env"]).args(DATA).recorder().start();
+    let mut becalm = launch.args(["run", "--settle", "0", "-e", "in.j2:disk/env"]).args(DATA).recorder().start();
     becalm.until_starts(1);
     inside(&becalm, fault);
     folder.set_value("two");
@@ -256,6 +256,7 @@ fn survives(fault: &str, cause: &str, mend: &str) {
     inside(&becalm, mend);
     becalm.until_starts(2);
     assert_eq!(inside(&becalm, "cat disk/env; ls -A disk"), "VALUE=two\nenv\n");
+    becalm.stop();
     assert_eq!(becalm.saw("VALUE"), ["one", "two"]);
 }
 

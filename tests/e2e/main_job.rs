@@ -69,13 +69,14 @@ fn with_a_state_folder_the_task_starts_while_consul_is_down_and_catches_up_later
     assert_eq!(first.stop(), 0);
 
     consul.daemon.kill();
-    let second = wrap(&folder, &consul, &["--state-dir", "state"]);
+    let mut second = wrap(&folder, &consul, &["--state-dir", "state"]);
     second.until_starts(2);
     second.until_logged("Consul does not answer; using its stored answers");
     consul.restart();
     second.until_logged("the last answer stays");
     consul.register("redis", "redis-1", "10.0.0.1", 6380, Some("passing"));
     second.until_starts(3);
+    second.stop();
     assert_eq!(second.saw("REDIS"), ["10.0.0.1:6379", "10.0.0.1:6379", "10.0.0.1:6380"]);
     assert_eq!(second.saw("BECALM_GENERATION"), ["1", "2", "3"]);
 }

@@ -184,10 +184,12 @@ fn the_next_task_waits_for_the_whole_group() {
            echo start $VALUE >>life
            while :; do sleep 0.1; done"#,
     );
-    let becalm = folder.becalm(RUN).shell_task("./worker & wait").start();
+    let mut becalm = folder.becalm(RUN).shell_task("./worker & wait").start();
     becalm.until_file("life", "start a\n");
     folder.set_value("b");
     becalm.until_file("life", "start a\nstop a\nstart b\n");
+    becalm.stop();
+    assert_eq!(folder.read("life"), "start a\nstop a\nstart b\nstop b\n");
 }
 
 #[test]
@@ -272,21 +274,22 @@ fn restart_always_goes_on_until_becalm_is_stopped() {
 
 #[test]
 fn a_restart_uses_the_kill_signal() {
-    let becalm = folder().becalm(RUN).args(["--kill-signal", "SIGINT"]).recorder().start();
+    let mut becalm = folder().becalm(RUN).args(["--kill-signal", "SIGINT"]).recorder().start();
     becalm.until_starts(1);
     becalm.set_value("b");
     becalm.until_starts(2);
     assert_eq!(becalm.record().life, ["start", "INT", "stop", "start"]);
+    becalm.stop();
     assert_eq!(becalm.saw("BECALM_GENERATION"), ["1", "2"]);
 }
 
 #[test]
 fn on_change_a_signal_is_sent_after_the_file_is_written() {
     let task = "trap 'cat app.conf >>seen' HUP; cat app.conf >>seen; while :; do sleep 600 & wait $!; done";
-    let becalm = folder().becalm(RUN_WITH_FILE).args(["--on-change", "SIGHUP"]).shell_task(task).start();
+    let mut becalm = folder().becalm(RUN_WITH_FILE).args(["--on-change", "SIGHUP"]).shell_task(task).start();
     becalm.until_file("seen", "VALUE=a\n");
     becalm.set_value("b");
-    becalm.until_file("seen", "VALUE=a\nVALUE=b\n");
+    becalm.stop_at_file("seen", "VALUE=a\nVALUE=b\n");
 }
 
 #[test]
@@ -308,14 +311,14 @@ fn changes_during_the_splay_or_the_stop_cost_no_further_restart() {
     let task = "trap 'trap \"\" TERM; until [ -e go ]; do sleep 0.01; done; exit' TERM; echo $VALUE >>life
                 while :; do sleep 0.1; done";
     let flags = ["run", "--data", "data.json", "--settle", "0", "--splay", "300ms", "-e", "app.env.tmpl:app.env"];
-    let becalm = folder.becalm(flags).shell_task(task).start();
+    let mut becalm = folder.becalm(flags).shell_task(task).start();
     becalm.until_file("life", "a\n");
     for value in ["b", "c", "d"] {
         folder.set_value(value);
         becalm.until_file("app.env", &format!("VALUE={value}\n"));
     }
     folder.write("go", "");
-    becalm.until_file("life", "a\nd\n");
+    becalm.stop_at_file("life", "a\nd\n");
 }
 
 #[test]

@@ -259,6 +259,14 @@ impl Becalm {
         assert!(reached, "waited in vain for {name} to be {text:?}; it is {:?}", self.read(name));
     }
 
+    /// Waits until the file holds just this text, stops becalm, and checks that no late run has added to it.
+    #[track_caller]
+    pub fn stop_at_file(&mut self, name: &str, text: &str) {
+        self.until_file(name, text);
+        self.stop();
+        assert_eq!(self.read(name), text);
+    }
+
     /// Waits until the recording task has started at least so many times.
     #[track_caller]
     pub fn until_starts(&self, count: usize) {

@@ -8,6 +8,7 @@
 //! daemon.until("Vault to answer", || http.answers("/v1/sys/health", "\"sealed\":false"));
 //! ```
 
+use std::collections::BTreeMap;
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -41,9 +42,22 @@ pub fn program(name: &str) -> Option<PathBuf> {
 pub fn skip(why: &str) {
     let required = env::var_os("BECALM_REQUIRE_SERVERS").is_some_and(|value| !value.is_empty());
     assert!(!required, "BECALM_REQUIRE_SERVERS is set, so this test may not be skipped: {why}");
-    // The test runner hides what the print macros write.
-    let line = format!("SKIPPED {}: {why}\n", thread::current().name().unwrap_or("a test"));
-    io::stderr().write_all(line.as_bytes()).unwrap();
+    let mut skipped = SKIPPED.lock().unwrap();
+    if skipped.is_empty() {
+        // SAFETY: `report_skipped` is a plain function that does not unwind or exit.
+        unsafe { nix::libc::atexit(report_skipped) };
+    }
+    skipped.insert(thread::current().name().unwrap_or("a test").to_owned(), why.to_owned());
+}
+
+/// The reason for each skipped test, by its name.
+static SKIPPED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+
+/// Runs after the test runner's summary, which counts these tests as passed.
+extern "C" fn report_skipped() {
+    let skipped = SKIPPED.lock().unwrap_or_else(PoisonError::into_inner);
+    let lines: String = skipped.iter().map(|(test, why)| format!("SKIPPED {test}: {why}\n")).collect();
+    let _ = writeln!(io::stderr(), "{lines}{} of the tests counted as passed were SKIPPED", skipped.len());
 }
 
 fn on_path(name: &str) -> Option<PathBuf> {
