@@ -3,12 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, options};
 
 use super::tree::{self, Entry, Fault, Kind, MAX_DEPTH, MAX_VALUES, Node, Result};
 
 /// Of text, with every alias expanded.
 const MAX_TEXT: usize = 128 << 20;
+/// YAML's own limit of 1024 characters would refuse JSON with a long key's path, even more so an escaped one.
+const MAX_NAME: usize = 64 << 10;
 
 /// What a node comes to with every alias expanded.
 #[derive(Clone, Copy, Default)]
@@ -34,7 +36,7 @@ pub fn parse(source: &str) -> Result<Node> {
     let mut stack = Vec::<Open>::new();
     let mut total = Weight::default();
     let mut root = None::<Node>;
-    for event in Parser::new_from_str(source) {
+    for event in Parser::new_from_str_with_options(source, options! { simple_key_max_lookahead: MAX_NAME }) {
         let (event, span) = event.map_err(|error| Fault::malformed(offset(error.marker()), "YAML", &cause(&error)))?;
         let span = offset(&span.start)..offset(&span.end);
         let (node, weight, anchor) = match event {
