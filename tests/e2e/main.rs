@@ -35,6 +35,7 @@ mod proxy_faults;
 mod ready_templates;
 mod rolling;
 mod status;
+mod stored;
 mod support;
 mod vault_certificates;
 mod vault_leases;
