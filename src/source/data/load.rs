@@ -27,9 +27,11 @@ pub fn load(path: &Path, bytes: &[u8]) -> std::result::Result<Store, String> {
     store?.ok_or_else(empty)
 }
 
-/// The name decides. YAML 1.2 also reads JSON, so a file with no telling name may be either.
+/// YAML 1.2 also reads JSON, but for a few control characters. So it gets every file that is not plainly JSON.
 fn parse(path: &Path, source: &str) -> Result<Node> {
-    let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    let only_in_json = |c| matches!(c, '\u{7f}'..='\u{84}' | '\u{86}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}');
+    let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+        || source.trim_start().starts_with('{') && source.contains(only_in_json);
     if is_json { json::parse(source) } else { yaml::parse(source) }
 }
 

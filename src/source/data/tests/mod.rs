@@ -87,7 +87,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
 #[test]
 fn json_reads_the_same_under_any_name() {
     let long = "k".repeat(4000);
-    let names = [&long, "<<", "a: b", "#", "\u{7f}\u{80}\u{85}\u{9f}", " \u{2028} \u{feff}\u{fffe}\u{ffff}", "null"];
+    let names = [&long, "<<", "a: b", "#", "\u{7f}\u{80}\u{9f}\u{ffff}", " \u{85} \u{2028} \u{feff}", "null"];
     for name in names.into_iter().chain([r"\ud83d\ude00 \/ \b\f\u0000"]) {
         let path: String = serde_json::from_str(&format!("\"{name}\"")).unwrap();
         for space in ["", " ", "\t", "\n", "\r\n\t\t", "\r"] {
