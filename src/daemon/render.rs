@@ -24,7 +24,13 @@ impl Renderer {
     }
 
     pub fn render(&mut self, templates: Vec<(TemplateId, Arc<config::Template>)>, answers: Arc<Snapshot>) {
-        let inputs = Inputs { answers, host: Arc::clone(&self.host), now: jiff::Timestamp::now(), seed: self.seed };
+        let inputs = Inputs {
+            answers,
+            host: Arc::clone(&self.host),
+            now: jiff::Timestamp::now(),
+            seed: self.seed,
+            ..Inputs::default()
+        };
         let compiled = |(id, spec): (TemplateId, Arc<config::Template>)| {
             let template =
                 self.compiled.entry(id).or_insert_with(|| Arc::new(Mutex::new(Template::new((*spec).clone()))));

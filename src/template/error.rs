@@ -13,6 +13,7 @@ struct Parts {
     file: String,
     position: Option<(usize, usize)>,
     cause: String,
+    redacted_cause: Option<String>,
     detail: Option<String>,
     excerpt: String,
 }
@@ -28,7 +29,8 @@ impl Error {
     /// A fault that depends on the data. `cause` must quote none of it: see [`Error::with_detail`].
     pub fn at_run_time(file: impl Into<String>, cause: impl Into<String>) -> Self {
         let (file, cause) = (file.into(), cause.into());
-        Self(Box::new(Parts { mistake: false, file, position: None, cause, detail: None, excerpt: String::new() }))
+        let (redacted_cause, detail, excerpt) = Default::default();
+        Self(Box::new(Parts { mistake: false, file, position: None, cause, redacted_cause, detail, excerpt }))
     }
 
     /// Places the error in the template's `source`. Lines and columns count from 1.
@@ -44,11 +46,26 @@ impl Error {
         self
     }
 
+    /// For a cause that does quote data: what is said in its place if the pass has read a secret.
+    pub(super) fn redacted_as(mut self, cause: String) -> Self {
+        self.0.redacted_cause = Some(cause);
+        self
+    }
+
+    /// Adds lines that may quote data, after any detail.
+    pub(super) fn with_more_detail(mut self, lines: &str) -> Self {
+        let detail = self.0.detail.take().map_or_else(String::new, |detail| detail + "; ");
+        self.with_detail(detail + lines)
+    }
+
     pub fn is_mistake(&self) -> bool {
         self.0.mistake
     }
 
     pub(super) fn withhold_detail(&mut self) {
+        if let Some(cause) = self.0.redacted_cause.take() {
+            self.0.cause = cause;
+        }
         if let Some(detail) = &mut self.0.detail {
             "details withheld, as the template reads a secret".clone_into(detail);
         }

@@ -1,6 +1,6 @@
 //! What a complete pass produces.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,6 +9,9 @@ use bytes::Bytes;
 
 use crate::model::Vars;
 
+/// The most that one template may write.
+pub const MAX_OUTPUT: usize = 64 << 20;
+
 /// Cheap to clone.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Output {
@@ -16,13 +19,17 @@ pub struct Output {
     pub bytes: Bytes,
     /// An env template's variables.
     pub vars: Option<Arc<Vars>>,
+    /// Names of variables that are known not to be made from a secret.
+    pub public_names: Arc<BTreeSet<String>>,
     /// The pass read a secret, so any part of this may be one.
     pub secret: bool,
     pub side_files: Vec<SideFile>,
     /// The files of a destination that is a folder, by name. No name can lead out of the folder.
     pub items: Arc<BTreeMap<String, Bytes>>,
-    /// What looks wrong, but is no reason to fail. They quote no value.
+    /// What looks wrong, but is no reason to fail. They are safe to log.
     pub warnings: Vec<String>,
+    /// What `warnings` become if the output turns out to be secret.
+    pub redacted_warnings: Vec<String>,
 }
 
 /// A file that the template itself asks for. It is committed with the template's output.
@@ -44,8 +51,20 @@ impl Output {
 
     /// Whether the two are the same to whoever reads them.
     pub fn has_content_of(&self, other: &Self) -> bool {
-        let Self { bytes, vars, secret: _, side_files, items, warnings: _ } = self;
+        let Self { bytes, vars, side_files, items, .. } = self;
         (bytes, vars, side_files, items) == (&other.bytes, &other.vars, &other.side_files, &other.items)
+    }
+
+    /// Whether the name of one of the variables may be shown. In a secret's text, any line can read as `NAME=value`.
+    #[allow(dead_code)]
+    pub fn is_public_name(&self, name: &str) -> bool {
+        !self.secret || self.public_names.contains(name)
+    }
+
+    pub(super) fn mark_secret(&mut self) {
+        self.secret = true;
+        self.warnings.clone_from(&self.redacted_warnings);
+        self.warnings.dedup();
     }
 
     pub fn env(bytes: impl Into<Bytes>, vars: Vars) -> Self {

@@ -2,61 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Error, MAX_OUTPUT, Outcome, Output, Rendered};
-use crate::model::{Answer, Query, Snapshot, Vars};
+use super::{Error, Inputs, MAX_OUTPUT, Outcome, Output, Rendered, Wait};
+use crate::model::{Answer, Query};
 
 /// Leaves room for the longer name that a file is staged under.
 const MAX_ITEM_NAME: usize = 200;
 const MAX_ITEMS: usize = 100_000;
-
-/// All that a pass can know. Cheap to clone.
-#[derive(Clone, Default)]
-pub struct Inputs {
-    pub answers: Arc<Snapshot>,
-    pub host: Arc<Host>,
-    pub now: jiff::Timestamp,
-    /// For functions that pick at random. The same for every pass of one process, so output holds still.
-    pub seed: u64,
-}
-
-/// Facts of the machine, read once at start.
-#[derive(Default)]
-pub struct Host {
-    /// becalm's own environment.
-    pub env: Vars,
-    /// In the order of their indexes.
-    pub interfaces: Vec<Interface>,
-    /// The local time zone, if it is known.
-    pub zone: Option<jiff::tz::TimeZone>,
-}
-
-/// One address of a network interface.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Interface {
-    pub name: String,
-    pub address: IpAddr,
-    pub prefix_length: u8,
-    /// Among `up`, `broadcast`, `loopback`, `pointtopoint`, `multicast` and `running`.
-    pub flags: Vec<&'static str>,
-    pub has_default_route: bool,
-    pub index: u32,
-    /// 0 if it is not known.
-    pub mtu: u32,
-    pub hardware_address: Option<[u8; 6]>,
-}
-
-/// Why a pass can't give output yet.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Wait {
-    Unanswered(Query),
-    Absent(Query),
-    TooFew { query: Query, have: usize, need: usize },
-}
+const MAX_WARNINGS: usize = 20;
 
 #[derive(Default)]
 pub struct Pass {
@@ -66,6 +22,8 @@ pub struct Pass {
     secret: bool,
     items: BTreeMap<String, Bytes>,
     item_bytes: usize,
+    /// Each in full, and as it reads if the output is secret.
+    warnings: Vec<(String, String)>,
 }
 
 impl Pass {
@@ -73,12 +31,12 @@ impl Pass {
         Self { inputs, ..Self::default() }
     }
 
-    /// The answer, or `None` if there is none yet. The pass should then go on with a stand-in, to find its other
-    /// queries, and never build a query from that stand-in.
+    /// The answer, or `None` if there is none yet. The pass should then go on with an unknown value, to find its
+    /// other queries, and never build a query from that value.
     pub fn read(&mut self, query: Query) -> Option<Answer> {
         let answer = self.inputs.answers.get(&query).cloned();
         match &answer {
-            Some(_) => self.secret |= query.is_secret(),
+            Some(_) => self.secret |= self.inputs.is_secret(&query),
             None => self.wait_for(Wait::Unanswered(query.clone())),
         }
         record(&mut self.reads, query);
@@ -136,8 +94,11 @@ impl Pass {
         self.secret = true;
     }
 
-    pub fn has_read_secret(&self) -> bool {
-        self.secret
+    /// `warning` may quote data. `redacted` quotes none, and takes its place if the output is secret.
+    pub fn warn(&mut self, warning: String, redacted: impl Into<String>) {
+        if self.warnings.len() < MAX_WARNINGS && self.warnings.iter().all(|(earlier, _)| *earlier != warning) {
+            self.warnings.push((warning, redacted.into()));
+        }
     }
 
     pub fn into_reads(self) -> Vec<Query> {
@@ -145,20 +106,21 @@ impl Pass {
     }
 
     pub fn finish(mut self, result: Result<Output, Error>) -> Rendered {
-        let outcome = match result {
+        let mut outcome = match result {
             _ if self.is_waiting() => {
                 self.waits.sort();
                 self.waits.dedup();
                 Outcome::Waiting(self.waits)
             }
-            Ok(output) => Outcome::Ready(Output { secret: self.secret, items: Arc::new(self.items), ..output }),
-            Err(mut error) => {
-                if self.secret {
-                    error.withhold_detail();
-                }
-                Outcome::Failed(error)
+            Ok(output) => {
+                let (warnings, redacted_warnings) = self.warnings.into_iter().unzip();
+                Outcome::Ready(Output { items: Arc::new(self.items), warnings, redacted_warnings, ..output })
             }
+            Err(error) => Outcome::Failed(error),
         };
+        if self.secret {
+            outcome.mark_secret();
+        }
         Rendered { reads: self.reads, outcome }
     }
 }

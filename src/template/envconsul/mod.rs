@@ -3,36 +3,45 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use super::{Error, Inspection, Output, Pass, envfile};
 use crate::config::EnvFormat;
 use crate::config::mapping::{Keys, Mapping, SERVICE_FIELDS, Service};
 use crate::model::{Answer, Query, Vars, consul};
 
 pub fn render(mapping: &Mapping, pass: &mut Pass) -> Result<Output, Error> {
-    let (mut found, mut warnings) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
     mapping.prefixes.iter().for_each(|keys| read_prefix(keys, pass, &mut found));
     mapping.services.iter().for_each(|service| read_service(service, pass, &mut found));
-    mapping.secrets.iter().for_each(|keys| read_secret(keys, pass, &mut found, &mut warnings));
+    mapping.secrets.iter().for_each(|keys| read_secret(keys, pass, &mut found));
 
-    let mut vars = Vars::new();
-    for (mut variable, value) in found {
+    let (mut vars, mut public_names) = (Vars::new(), BTreeSet::new());
+    let explain = |error: envfile::Error, public_names: &BTreeSet<String>| {
+        let redacted = error.redacted(|name| public_names.contains(name.trim_matches('"')));
+        Error::at_run_time(Mapping::NAME, error.to_string()).redacted_as(redacted)
+    };
+    for Variable { mut name, value, is_public } in found {
         if mapping.sanitize {
-            variable = sanitize(&variable);
+            name = sanitize(&name);
         }
         if mapping.upcase {
-            variable = variable.to_uppercase();
+            name = name.to_uppercase();
         }
-        let fault = |cause| Error::at_run_time(Mapping::NAME, format!("variable {variable:?} {cause}"));
+        public_names.extend(is_public.then(|| name.clone()));
+        let fault = |cause| explain(envfile::Error::Variable { name: format!("{name:?}"), cause }, &public_names);
         // With an equals sign in its name, a key could set another variable.
-        if variable.is_empty() || variable.contains(['=', '\0']) {
+        if name.is_empty() || name.contains(['=', '\0']) {
             return Err(fault("has a name that can't be passed to a program"));
         }
         let value = value.ok_or_else(|| fault("is not UTF-8 text"))?;
-        vars.insert(variable, value);
+        vars.insert(name, value);
     }
     // Of the formats, only JSON carries every name.
-    let text = envfile::write(&vars, EnvFormat::Json).map_err(|error| error.in_template(Mapping::NAME))?;
-    Ok(Output { warnings, ..Output::env(if vars.is_empty() { String::new() } else { text }, vars) })
+    let text = envfile::write(&vars, EnvFormat::Json).map_err(|error| explain(error, &public_names))?;
+    let text = if vars.is_empty() { String::new() } else { text };
+    Ok(Output { public_names: Arc::new(public_names), ..Output::env(text, vars) })
 }
 
 pub fn inspect(mapping: &Mapping) -> Inspection {
@@ -42,10 +51,15 @@ pub fn inspect(mapping: &Mapping) -> Inspection {
     Inspection { reads, ..Inspection::default() }
 }
 
-/// Names, and their values where those are text.
-type Found = Vec<(String, Option<String>)>;
+struct Variable {
+    name: String,
+    /// Unset if it is not text.
+    value: Option<String>,
+    /// The name is not that of a secret's field, or the config spells that field out.
+    is_public: bool,
+}
 
-fn read_prefix(keys: &Keys, pass: &mut Pass, found: &mut Found) {
+fn read_prefix(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
     let answer = pass.read(keys.query.clone());
     let (Query::Consul(consul::Query { item: consul::Item::Prefix { path }, .. }), Some(Answer::Pairs(pairs))) =
         (&keys.query, answer)
@@ -55,22 +69,23 @@ fn read_prefix(keys: &Keys, pass: &mut Pass, found: &mut Found) {
     for pair in pairs.iter() {
         let key = pair.path.strip_prefix(path.as_str()).unwrap_or_default().trim_start_matches('/');
         if !key.trim().is_empty() {
-            found.push((full_name(keys, key), str::from_utf8(&pair.value).ok().map(str::to_owned)));
+            let value = str::from_utf8(&pair.value).ok().map(str::to_owned);
+            found.push(Variable { name: full_name(keys, key), value, is_public: true });
         }
     }
 }
 
-fn read_service(service: &Service, pass: &mut Pass, found: &mut Found) {
+fn read_service(service: &Service, pass: &mut Pass, found: &mut Vec<Variable>) {
     let Some(Answer::Instances(instances)) = pass.read(service.query.clone()) else { return };
     let Some(last) = instances.last() else { return };
     let values = [last.id.clone(), last.name.clone(), last.address.clone(), last.tags.join(","), last.port.to_string()];
     for ((field, format), value) in SERVICE_FIELDS.into_iter().zip(&service.formats).zip(values) {
         let name = format.as_ref().map_or_else(|| format!("{}/{field}", last.name), |f| f.apply(field, &last.name));
-        found.push((name, Some(value)));
+        found.push(Variable { name, value: Some(value), is_public: true });
     }
 }
 
-fn read_secret(keys: &Keys, pass: &mut Pass, found: &mut Found, warnings: &mut Vec<String>) {
+fn read_secret(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
     let Some(Answer::Secret(secret)) = pass.require(keys.query.clone()) else { return };
     for (field, value) in secret.fields().iter().filter(|(field, _)| !field.trim().is_empty()) {
         let selected = || keys.selected.iter().filter(|(name, _)| name == field);
@@ -79,10 +94,19 @@ fn read_secret(keys: &Keys, pass: &mut Pass, found: &mut Found, warnings: &mut V
         if names.is_empty() && (keys.selected.is_empty() || selected().next().is_some()) {
             names.push(field.clone());
         }
+        let is_public = !keys.selected.is_empty();
         match value.as_str() {
-            Some(value) => found.extend(names.iter().map(|name| (full_name(keys, name), Some(value.to_owned())))),
+            Some(value) => found.extend(names.iter().map(|name| Variable {
+                name: full_name(keys, name),
+                value: Some(value.into()),
+                is_public,
+            })),
             None if names.is_empty() || value.is_null() => {}
-            None => warnings.push(format!("{}: the field {field:?} is not text, so it gives no variable", keys.query)),
+            None => {
+                let field = if is_public { format!("the field {field:?}") } else { "a field".to_owned() };
+                let warning = format!("{}: {field} is not text, so it gives no variable", keys.query);
+                pass.warn(warning.clone(), warning);
+            }
         }
     }
 }

@@ -1,7 +1,5 @@
 //! The mapping, rule by rule.
 
-use std::sync::Arc;
-
 use serde_json::json;
 
 use super::*;
@@ -79,9 +77,10 @@ fn a_wanted_field_that_is_not_text_gets_a_warning_by_name() {
     let warnings =
         |blocks| if let Outcome::Ready(output) = outcome(blocks, &answers) { output.warnings } else { panic!() };
     assert_eq!(
-        warnings(r#"secret { path = "s" }"#),
+        warnings(r#"secret { path = "s" key { name = "pin" } }"#),
         [r#"secret s: the field "pin" is not text, so it gives no variable"#]
     );
+    assert_eq!(warnings(r#"secret { path = "s" }"#), ["secret s: a field is not text, so it gives no variable"]);
     assert!(warnings(r#"secret { path = "s" key { name = "pw" } }"#).is_empty());
 }
 
@@ -140,5 +139,19 @@ fn what_no_program_can_be_given_fails_by_name_and_not_by_value() {
         };
         let message = error.to_string();
         assert!(message.contains(cause) && message.contains(&key[2..]) && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[test]
+fn the_name_of_a_secrets_field_is_public_only_if_the_config_has_it() {
+    let answers = [secret("s", json!({"Zq7": "1", "pw": "2"})), keys("p", &[("p/k", b"3")])];
+    let blocks =
+        r#"prefix { path = "p" } secret { path = "s" } secret { path = "s" key { name = "pw" } } upcase = true"#;
+    let Outcome::Ready(output) = outcome(blocks, &answers) else { panic!() };
+    assert_eq!(["K", "S_PW", "S_ZQ7"].map(|name| output.is_public_name(name)), [true, true, false]);
+
+    for fields in [json!({"Zq7=": "1"}), json!({"Zq7": "\0"})] {
+        let Outcome::Failed(error) = outcome(r#"secret { path = "s" }"#, &[secret("s", fields)]) else { panic!() };
+        assert!(error.to_string().contains("name withheld") && !error.to_string().contains("Zq7"), "{error}");
     }
 }

@@ -2,8 +2,9 @@
 
 use std::iter::Peekable;
 
-use super::{Error, Fault, NAME_EXTRAS, collect, is_name};
-use crate::model::Vars;
+use super::variables::{NAME_EXTRAS, check, is_name};
+use super::{Error, Fault};
+use crate::model::{Vars, text};
 
 /// A stretch of an env file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,15 +34,20 @@ const MAX_LINES: usize = 1_000_000;
 
 /// The variables of an env file. Any of them can be passed to a program.
 pub fn parse(bytes: &[u8]) -> Result<Vars, Error> {
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count() + 1;
-        Error::Line { line, fault: Fault::Encoding }
-    })?;
+    let text = text::decode(bytes).map_err(|error| Error::Line { line: error.line, fault: Fault::Encoding })?;
     // Such a file is one line, and all of it a comment if it starts with one.
     if !text.contains('\n') && text.trim_end().contains('\r') {
         return Err(Error::Line { line: 1, fault: Fault::LineEnds });
     }
-    collect(lines([Piece::Text(text)])?)
+    collect(lines([Piece::Text(&text)])?)
+}
+
+/// The last of a name wins.
+pub(super) fn collect(lines: Vec<Line>) -> Result<Vars, Error> {
+    let mut vars = Vars::new();
+    vars.extend(lines.into_iter().filter_map(|line| line.variable));
+    check(&vars)?;
+    Ok(vars)
 }
 
 pub fn lines<'a>(pieces: impl IntoIterator<Item = Piece<'a>>) -> Result<Vec<Line>, Error> {

@@ -2,7 +2,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::Piece::{Data, Text};
+use super::read::collect;
+use super::variables::{MAX_VARIABLE, check};
 use super::*;
+use crate::config::EnvFormat;
+use crate::model::Vars;
 
 fn one(name: &str, value: &str) -> Vars {
     Vars::from([(name.into(), value.into())])

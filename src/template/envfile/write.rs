@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use super::read::is_control;
-use super::{Error, Line, NAME_EXTRAS, check, is_name};
+use super::variables::{NAME_EXTRAS, check, is_name};
+use super::{Error, Line};
 use crate::config::EnvFormat;
 use crate::model::Vars;
 use crate::template::functions::shell_quote;

@@ -81,23 +81,20 @@ impl Program {
         let (mut out, side_files) = (mem::take(&mut context.out), mem::take(&mut context.side_files));
         let debug_text = mem::take(&mut context.debug_text);
         drop(context);
-        if !debug_text.is_empty() && !pass.is_waiting() {
-            self.log(&debug_text, pass.has_read_secret());
-        }
         Map::break_cycles();
-        result.map_err(|fault| self.source.error(fault))?;
+        self.warnings.iter().for_each(|warning| pass.warn(warning.clone(), warning));
+        let debug_text = (!debug_text.is_empty())
+            .then(|| format!("debugging output: {}", String::from_utf8_lossy(&debug_text).trim_end()));
+        if let Err(fault) = result {
+            return Err(debug_text.iter().fold(self.source.error(fault), |error, text| error.with_more_detail(text)));
+        }
+        if let Some(text) = debug_text {
+            pass.warn(text, "debugging output withheld, as the template reads a secret");
+        }
         self.last_size = out.len();
         // The output is kept for long, so it should not hold the room that it grew in.
         out.shrink_to(out.len() + out.len() / 16);
-        Ok(Output { side_files, warnings: self.warnings.clone(), ..Output::text(out) })
-    }
-
-    fn log(&self, debug_text: &[u8], secret: bool) {
-        let name = &self.source.name;
-        if secret {
-            return tracing::info!("{name}: debugging output withheld, as the template reads a secret");
-        }
-        String::from_utf8_lossy(debug_text).lines().for_each(|line| tracing::info!("{name}: {line}"));
+        Ok(Output { side_files, ..Output::text(out) })
     }
 }
 

@@ -27,7 +27,7 @@ pub fn text(value: &Value) -> Result<Cow<'_, str>, Fault> {
     }
 }
 
-fn bytes(value: &Value) -> Result<Cow<'_, [u8]>, Fault> {
+pub fn bytes(value: &Value) -> Result<Cow<'_, [u8]>, Fault> {
     value.as_bytes().map_or_else(|| Ok(text(value)?.into_owned().into_bytes().into()), |bytes| Ok(bytes.into()))
 }
 

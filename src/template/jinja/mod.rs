@@ -85,10 +85,9 @@ impl Program {
         }
         let marked = session.ledger.resolve(&String::from_utf8_lossy(&sink.bytes));
         let marked = marked.map_err(|fault| report(&session, &fault.into()))?;
-        let output = envfile::lines(marked.pieces()).and_then(|lines| envfile::from_lines(&session.spec, lines));
-        let name = session.spec.name();
+        let output = envfile::lines(marked.pieces()).and_then(|lines| session.env.write(lines));
         drop(session);
-        output.map_err(|error| self.place(&error).unwrap_or_else(|| error.in_template(&name)))
+        output.map_err(|error| self.place(&error).unwrap_or_else(|| self.shared.lock().env.explain(&error)))
     }
 
     /// Finds the place in the template that wrote a bad line, by running it again with a record of what wrote what.

@@ -18,7 +18,8 @@ use super::{encode, values};
 use crate::config::{self, TemplateSource};
 use crate::model::text::suggestion;
 use crate::model::{Answer, Query, Server};
-use crate::template::{Pass, envfile};
+use crate::template::Pass;
+use crate::template::envfile::{self, EnvTemplate};
 
 /// The name that minijinja knows the template itself by. No include can have it.
 pub const MAIN: &str = "";
@@ -33,6 +34,7 @@ pub struct Shared(Arc<Mutex<Session>>);
 impl Shared {
     pub fn new(spec: config::Template, main: File) -> Self {
         Self(Arc::new(Mutex::new(Session {
+            env: EnvTemplate::new(&spec, main.text.as_bytes()),
             spec,
             files: BTreeMap::from([(MAIN.to_owned(), Arc::new(main))]),
             pass: Pass::default(),
@@ -51,6 +53,7 @@ impl Shared {
 
 pub struct Session {
     pub spec: config::Template,
+    pub env: EnvTemplate,
     /// The template and what it has included, by the name that the include gives. Kept from pass to pass.
     pub files: BTreeMap<String, Arc<File>>,
     pub pass: Pass,
@@ -120,7 +123,11 @@ impl Session {
     pub fn emit(&mut self, content: &Value, args: &Args) -> Result<Value, Fault> {
         let name = args.required_text("name")?;
         let bytes = match (self.is_env(), content.as_bytes()) {
-            (true, _) => self.env_file(content).map_err(|error| Fault::new(format!("in an emitted file, {error}")))?,
+            (true, _) => self.env_file(content).map_err(|error| {
+                let cause = error.redacted(|name| self.env.public_names.contains(name));
+                let detail = Some(error.to_string()).filter(|full| *full != cause);
+                Fault::Data { cause: format!("in an emitted file, {cause}"), detail }
+            })?,
             (false, Some(bytes)) => Bytes::copy_from_slice(bytes),
             (false, None) => encode::text(content)?.into_owned().into(),
         };
@@ -133,7 +140,7 @@ impl Session {
             Some(block) => envfile::lines(block.pieces()),
             None => envfile::lines([envfile::Piece::Data(content.as_str().unwrap_or_default())]),
         };
-        Ok(envfile::from_lines(&self.spec, lines?)?.bytes)
+        Ok(self.env.write(lines?)?.bytes)
     }
 
     pub fn make_safe(&mut self, value: &Value) -> Result<Value, Fault> {

@@ -8,7 +8,7 @@ use minijinja::syntax::SyntaxConfig;
 
 use super::ledger::MARK;
 use super::scan::{self, Facts};
-use crate::model::text::{position, suggestion};
+use crate::model::text::{decode, position, suggestion};
 use crate::model::{Answer, Query};
 use crate::template::Error;
 
@@ -21,7 +21,7 @@ const STATEMENTS: &str = "autoescape block break call continue do elif else enda
 pub struct File {
     /// What messages call it.
     name: String,
-    text: String,
+    pub text: String,
     pub facts: Facts,
     /// For an include, the answer that it was read from.
     pub origin: Option<(Query, Answer)>,
@@ -36,14 +36,11 @@ impl File {
         if bytes.len() > MAX_SIZE {
             return Err(Error::mistake(name, "a template can have at most 4 MiB"));
         }
-        let clean =
-            |text: &str| text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n");
-        let text = clean(&String::from_utf8_lossy(bytes));
+        let text = decode(bytes).map_err(|at| {
+            Error::mistake(&name, "the template is not UTF-8").at(&String::from_utf8_lossy(bytes), at.line, at.column)
+        })?;
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let mut file = Self { name, text, facts: Facts::default(), origin: None };
-        if let Err(error) = str::from_utf8(bytes) {
-            let offset = clean(&String::from_utf8_lossy(&bytes[..error.valid_up_to()])).len();
-            return Err(file.mistake(offset, "the template is not UTF-8"));
-        }
         if let Some(offset) = file.text.find(MARK).filter(|_| env) {
             return Err(file.mistake(offset, "an env template can't hold the noncharacter U+FDD0"));
         }

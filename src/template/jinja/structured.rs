@@ -6,18 +6,19 @@ use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
 use super::call::{Args, Fault, pairs};
-use super::encode::text;
+use super::encode::bytes;
 use super::values::{self, MAX_DEPTH};
+use crate::model::text;
 
 /// Parsed data takes many times the memory of its text.
 const MAX_DOCUMENT: usize = 16 << 20;
 
 fn parse<T, E: ToString>(value: &Value, format: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, Fault> {
-    let text = text(value)?;
-    if text.len() > MAX_DOCUMENT {
+    let bytes = bytes(value)?;
+    if bytes.len() > MAX_DOCUMENT {
         return Err(Fault::new(format!("at most 16 MiB can be read as {format}")));
     }
-    parse(text.trim_start_matches('\u{feff}')).map_err(|error| {
+    parse(&text::decode(&bytes).map_err(|_| values::not_text())?).map_err(|error| {
         Fault::quoting(format!("the text is not {format}"), error.to_string().lines().next().unwrap_or_default())
     })
 }
@@ -44,7 +45,7 @@ pub fn from_toml(value: &Value) -> Result<Value, Fault> {
     }
     let table = parse(value, "TOML", |text| {
         text.parse().map_err(|error: toml::de::Error| {
-            let (line, _) = crate::model::text::position(text, error.span().unwrap_or_default().start);
+            let (line, _) = text::position(text, error.span().unwrap_or_default().start);
             format!("{} at line {line}", error.message())
         })
     })?;

@@ -6,6 +6,7 @@ use base64::alphabet;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
 
 use super::resolve;
+use crate::model::text::decode;
 use crate::template::go::functions::encoding::base64_decode;
 use crate::template::go::limits::{MAX_HELD, check_items, deeper};
 use crate::template::go::value::Meter;
@@ -22,11 +23,10 @@ struct Open {
 /// An alias shares its anchor's value, so a document can't grow by them.
 pub fn read(text: &[u8]) -> Result<Value> {
     let invalid = || Fault::new("this is not YAML that can be read");
-    let text = str::from_utf8(text).map_err(|error| invalid().detail(error))?;
+    let text = decode(text).map_err(|error| invalid().detail(error))?;
     let (mut open, mut anchors, meter) = (Vec::<Open>::new(), BTreeMap::new(), Meter::start());
-    let text = text.trim_start_matches('\u{feff}');
     let (end, unended_line) = (text.chars().count(), text.rsplit('\n').next().unwrap_or_default().trim_start());
-    for event in Parser::new_from_str(text) {
+    for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|error| invalid().detail(error))?;
         let (anchor, value) = match event {
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {

@@ -1,0 +1,63 @@
+//! The output of an env template, and which of its names are safe to show.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::read::collect;
+use super::variables::{NAME_EXTRAS, is_name};
+use super::write::dotenv;
+use super::{Error, Line, parse, write};
+use crate::config::{self, EnvFormat};
+use crate::template::{self, Output};
+
+pub struct EnvTemplate {
+    name: String,
+    format: EnvFormat,
+    has_destination: bool,
+    pub public_names: Arc<BTreeSet<String>>,
+}
+
+impl EnvTemplate {
+    /// `text` is the template's own, without what it includes: another template may have written that.
+    pub fn new(spec: &config::Template, text: &[u8]) -> Self {
+        let is_part = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$' || NAME_EXTRAS.contains(&c);
+        let text = String::from_utf8_lossy(text);
+        let before_signs = text.split_inclusive('=').filter_map(|part| part.strip_suffix('='));
+        let words = before_signs.filter_map(|part| part.trim_end_matches([' ', '\t']).rsplit(|c| !is_part(c)).next());
+        Self {
+            name: spec.name(),
+            format: spec.env.unwrap_or_default(),
+            has_destination: spec.destination.is_some(),
+            public_names: Arc::new(words.filter(|word| is_name(word, NAME_EXTRAS)).map(str::to_owned).collect()),
+        }
+    }
+
+    /// For output that is an env file as it stands.
+    pub fn parse(&self, text: Bytes) -> Result<Output, Error> {
+        let vars = parse(&text)?;
+        let text = if self.format == EnvFormat::Dotenv { text } else { write(&vars, self.format)?.into() };
+        Ok(Output { public_names: self.public_names.clone(), ..Output::env(text, vars) })
+    }
+
+    /// For output whose values were kept apart from its text. Dotenv keeps the order and the comments.
+    pub fn write(&self, lines: Vec<Line>) -> Result<Output, Error> {
+        // With no file to write, the limits of those who read one don't apply.
+        let text = (self.format == EnvFormat::Dotenv).then(|| dotenv(&lines, self.has_destination));
+        let vars = collect(lines)?;
+        let text = text.unwrap_or_else(|| write(&vars, self.format))?;
+        Ok(Output { public_names: self.public_names.clone(), ..Output::env(text, vars) })
+    }
+
+    /// `error` as a fault in the template's output.
+    pub fn explain(&self, error: &Error) -> template::Error {
+        match error {
+            Error::Line { line, fault } => {
+                template::Error::at_run_time(&self.name, format!("line {line} of the output: {fault}"))
+            }
+            _ => template::Error::at_run_time(&self.name, error.to_string())
+                .redacted_as(error.redacted(|name| self.public_names.contains(name))),
+        }
+    }
+}

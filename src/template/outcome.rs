@@ -1,0 +1,49 @@
+//! What running or inspecting a template comes to.
+
+use super::{Error, Output};
+use crate::model::Query;
+
+/// What one pass over a template came to.
+#[derive(Debug)]
+pub struct Rendered {
+    /// Every query that the pass asked for, in order, perhaps with repeats.
+    pub reads: Vec<Query>,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Ready(Output),
+    /// The pass lacked data, so its output and any error were thrown away.
+    Waiting(Vec<Wait>),
+    Failed(Error),
+}
+
+impl Outcome {
+    pub fn mark_secret(&mut self) {
+        match self {
+            Self::Ready(output) => output.mark_secret(),
+            Self::Failed(error) => error.withhold_detail(),
+            Self::Waiting(_) => {}
+        }
+    }
+}
+
+/// Why a pass can't give output yet.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Wait {
+    Unanswered(Query),
+    Absent(Query),
+    TooFew { query: Query, have: usize, need: usize },
+}
+
+/// What can be told from a template's text, in every branch, without running it.
+#[derive(Debug, Default)]
+pub struct Inspection {
+    pub mistakes: Vec<Error>,
+    pub warnings: Vec<String>,
+    /// The queries whose arguments are all written out.
+    pub reads: Vec<Query>,
+    /// Lookups whose arguments are known only at run time: the function, and the line that calls it.
+    pub computed: Vec<(String, usize)>,
+}
