@@ -42,6 +42,12 @@ pub struct Host {
     pub zone: Option<jiff::tz::TimeZone>,
 }
 
+impl Host {
+    pub(super) fn local_zone(&self) -> jiff::tz::TimeZone {
+        self.zone.clone().unwrap_or(jiff::tz::TimeZone::UTC)
+    }
+}
+
 /// One address of a network interface.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Interface {

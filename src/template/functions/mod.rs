@@ -3,6 +3,7 @@
 mod choose;
 
 pub use choose::choose;
+use data_encoding::Encoding;
 
 /// One word of a POSIX shell that stands for exactly `text`.
 pub fn shell_quote(text: &str) -> String {
@@ -12,4 +13,12 @@ pub fn shell_quote(text: &str) -> String {
     }
     // Unlike '\'', this way to write a quote is also understood by Nomad and systemd.
     format!("'{}'", text.replace('\'', r#"'"'"'"#))
+}
+
+/// `encoding`, but its decoder skips the characters in `ignored`, and lets the bits left over at the end be set.
+pub fn lenient(encoding: Encoding, ignored: &str) -> Encoding {
+    let mut rules = encoding.specification();
+    rules.check_trailing_bits = false;
+    rules.ignore.push_str(ignored);
+    rules.encoding().unwrap_or(encoding)
 }

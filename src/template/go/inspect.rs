@@ -1,21 +1,22 @@
 //! What can be told from a template without running it, in every branch.
 
-use super::functions::{Regexes, Trait};
-use super::run::check_shape;
-use super::syntax::{Command, Node, Part, Term, walk};
-use super::{Args, Context, Fault, Function, Program, Value};
+use super::lang::run::check_shape;
+use super::lang::syntax::{Command, Node, Part, Term, Tree, walk};
+use super::lang::{Args, Caches, Context, Fault, Function, Trait, Value};
+use super::source::Source;
+use crate::config::GoOptions;
 use crate::template::{Inspection, Output, Pass};
 
 /// Placing a mistake reads the whole text, and a longer list helps nobody.
 const MAX_MISTAKES: usize = 100;
 
-pub fn inspect(program: &Program) -> Inspection {
-    let (mut pass, mut regexes) = (Pass::default(), Regexes::default());
-    let mut context = Context::new(&program.tree, &program.options, &mut regexes, &mut pass);
+pub fn inspect(tree: &Tree, options: &GoOptions, source: &Source) -> Inspection {
+    let (mut pass, mut caches) = (Pass::default(), Caches::default());
+    let mut context = Context::new(options, &mut caches, &mut pass, 0);
     let (mut faults, mut computed) = (Vec::new(), Vec::new());
     let mut visit = |part| match part {
         Part::Node(Node::Call { at, definition, .. }, _) => {
-            faults.extend(program.tree.definitions[*definition].check(*at).err());
+            faults.extend(tree.definitions[*definition].check(*at).err());
         }
         Part::Command(command, before) => {
             if let Err(fault) = check_shape(command, before.is_some(), before.is_some_and(|before| !before.is_empty()))
@@ -34,23 +35,23 @@ pub fn inspect(program: &Program) -> Inspection {
         }
         _ => {}
     };
-    for body in program.tree.definitions.iter().filter_map(|definition| definition.body.as_ref()) {
+    for body in tree.definitions.iter().filter_map(|definition| definition.body.as_ref()) {
         walk(&body.nodes, false, &mut visit);
     }
 
     faults.sort_by_key(|Fault(fault)| fault.at);
-    let mistakes = faults.into_iter().take(MAX_MISTAKES).map(|fault| program.source.mistake(fault)).collect();
+    let mistakes = faults.into_iter().take(MAX_MISTAKES).map(|fault| source.mistake(fault)).collect();
     computed.sort_unstable();
     let (mut line, mut counted) = (1, 0);
     let computed = computed.into_iter().map(|(at, name)| {
-        line += program.source.text[counted..at].iter().filter(|byte| **byte == b'\n').count();
+        line += source.text[counted..at].iter().filter(|byte| **byte == b'\n').count();
         counted = at;
         (name.to_owned(), line)
     });
     let mut reads = pass.finish(Ok(Output::default())).reads;
     let mut seen = foldhash::HashSet::default();
     reads.retain(|query| seen.insert(query.clone()));
-    Inspection { mistakes, warnings: program.warnings.clone(), reads, computed: computed.collect() }
+    Inspection { mistakes, warnings: Vec::new(), reads, computed: computed.collect() }
 }
 
 /// A call's arguments, if all that make its query are written out.

@@ -2,47 +2,12 @@
 
 use std::cell::Cell;
 
-use minijinja::{ErrorKind, Value};
+use minijinja::Value;
 
-use super::stand_in;
+use super::fault::Fault;
+use super::unknown;
+use super::values::pairs;
 use crate::model::text::{nearest, suggestion};
-
-/// A fault that becalm's own code finds in a template. It travels as the source of minijinja's error.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Fault {
-    /// `cause` quotes no data; `detail` may.
-    #[error("{cause}")]
-    Data { cause: String, detail: Option<String> },
-    #[error("{0}")]
-    Mistake(String),
-    /// A fault of an included file, which already has its place.
-    #[error("{0}")]
-    Placed(crate::template::Error),
-}
-
-impl Fault {
-    pub fn new(cause: impl Into<String>) -> Self {
-        Self::Data { cause: cause.into(), detail: None }
-    }
-
-    pub fn quoting(cause: impl Into<String>, detail: impl ToString) -> Self {
-        Self::Data { cause: cause.into(), detail: Some(detail.to_string()) }
-    }
-
-    /// The whole text, for a fault in arguments that the template itself spells out.
-    pub fn in_full(&self) -> String {
-        match self {
-            Self::Data { cause, detail: Some(detail) } => format!("{cause}: {detail}"),
-            _ => self.to_string(),
-        }
-    }
-}
-
-impl From<Fault> for minijinja::Error {
-    fn from(fault: Fault) -> Self {
-        Self::from(ErrorKind::InvalidOperation).with_source(fault)
-    }
-}
 
 /// A parameter that ends in `=` is optional. `...` stands for any further named arguments.
 #[derive(Clone, Copy)]
@@ -80,7 +45,7 @@ impl Signature {
         Fault::Mistake(format!("too many arguments for {}, which is given {count}: {self}", self.name))
     }
 
-    /// `waiting` says that the arguments may hold stand-ins.
+    /// `waiting` says that the arguments may hold unknown values.
     pub fn bind(self, args: &[Value], waiting: bool) -> Result<Args, Fault> {
         let (positional, keywords) = split(args);
         if positional.len() > self.names().count() {
@@ -106,7 +71,7 @@ impl Signature {
         }
         match self.required().find(|param| named.iter().all(|(given, _)| given != param)) {
             Some(missing) => Err(self.lacks(missing)),
-            None => Ok(Args { function: self.name, named, rest, waiting, lacking: Cell::new(false) }),
+            None => Ok(Args { function: self.name, named, rest, waiting, saw_unknown: Cell::new(false) }),
         }
     }
 }
@@ -126,34 +91,29 @@ pub fn split(args: &[Value]) -> (&[Value], Option<&Value>) {
     }
 }
 
-/// The entries of a map.
-pub fn pairs(map: &Value) -> impl Iterator<Item = (Value, Value)> + use<> {
-    map.as_object().and_then(|object| object.try_iter_pairs()).into_iter().flatten()
-}
-
-/// An optional argument that is `none` counts as left out, and so does a stand-in.
+/// An optional argument that is `none` counts as left out, and so does an unknown value.
 pub struct Args {
     function: &'static str,
     named: Vec<(&'static str, Value)>,
     pub rest: Vec<(String, Value)>,
     waiting: bool,
-    lacking: Cell<bool>,
+    saw_unknown: Cell<bool>,
 }
 
 impl Args {
-    /// Whether an argument that was asked for was a stand-in, so that what was built from it must not be used.
-    pub fn is_lacking(&self) -> bool {
-        self.lacking.get()
+    /// Whether an argument that was asked for was an unknown value, so that what was built from it must not be used.
+    pub fn has_unknown(&self) -> bool {
+        self.saw_unknown.get()
     }
 
-    /// As given, even if it is `none` or a stand-in.
+    /// As given, even if it is `none` or an unknown value.
     pub fn raw(&self, name: &str) -> Option<&Value> {
         self.named.iter().find(|(given, _)| *given == name).map(|(_, value)| value)
     }
 
     pub fn known<'a>(&self, value: &'a Value) -> Option<&'a Value> {
-        let unknown = self.waiting && stand_in::is_in(value);
-        self.lacking.set(self.lacking.get() || unknown);
+        let unknown = self.waiting && unknown::is_in(value);
+        self.saw_unknown.set(self.saw_unknown.get() || unknown);
         (!unknown && !value.is_none() && !value.is_undefined()).then_some(value)
     }
 
@@ -169,9 +129,9 @@ impl Args {
         self.get(name).map(|value| scalar(value).ok_or_else(|| self.wrong(name, "text"))).transpose()
     }
 
-    /// Empty if it is a stand-in.
+    /// Empty if it is an unknown value.
     pub fn required_text(&self, name: &str) -> Result<String, Fault> {
-        self.text(name)?.or_else(|| self.is_lacking().then(String::new)).ok_or_else(|| self.wrong(name, "text"))
+        self.text(name)?.or_else(|| self.has_unknown().then(String::new)).ok_or_else(|| self.wrong(name, "text"))
     }
 
     /// Also from digits, as keys and environment variables are text.

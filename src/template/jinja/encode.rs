@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE};
+use data_encoding::{BASE64, BASE64_NOPAD, BASE64URL, HEXLOWER};
 use hmac::{KeyInit, Mac, SimpleHmac};
 use minijinja::Value;
 use minijinja::value::ValueKind;
@@ -11,8 +10,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use sha2::digest::Digest;
 use sha2::digest::common::BlockSizeUser;
 
-use super::call::{Args, Fault, pairs};
-use super::values::{from_bytes, not_text};
+use super::call::Args;
+use super::convert::from_bytes;
+use super::fault::{Fault, not_text};
+use super::values::pairs;
 use crate::template::functions::shell_quote;
 
 /// All that has a meaning in any part of a URL.
@@ -32,23 +33,23 @@ pub fn bytes(value: &Value) -> Result<Cow<'_, [u8]>, Fault> {
 }
 
 pub fn to_base64(value: &Value, url: bool) -> Result<Value, Fault> {
-    Ok(if url { &URL_SAFE } else { &STANDARD }.encode(bytes(value)?).into())
+    Ok(if url { BASE64URL } else { BASE64 }.encode(&bytes(value)?).into())
 }
 
 /// In either alphabet, with or without padding and line breaks.
 pub fn from_base64(value: &Value) -> Result<Value, Fault> {
     let mut plain = text(value)?.replace('-', "+").replace('_', "/");
     plain.retain(|c| !c.is_ascii_whitespace());
-    let decoded = STANDARD_NO_PAD.decode(plain.trim_end_matches('='));
+    let decoded = BASE64_NOPAD.decode(plain.trim_end_matches('=').as_bytes());
     Ok(from_bytes(&decoded.map_err(|error| Fault::quoting("the text is not base64", error))?))
 }
 
 pub fn to_hex(value: &Value) -> Result<Value, Fault> {
-    Ok(hex::encode(bytes(value)?).into())
+    Ok(HEXLOWER.encode(&bytes(value)?).into())
 }
 
 fn digest(bytes: &[u8], args: &Args) -> Value {
-    if args.flag("base64") { STANDARD.encode(bytes) } else { hex::encode(bytes) }.into()
+    if args.flag("base64") { BASE64.encode(bytes) } else { HEXLOWER.encode(bytes) }.into()
 }
 
 pub fn hash<D: Digest>(value: &Value, args: &Args) -> Result<Value, Fault> {

@@ -3,32 +3,19 @@
 use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, Error, Output, State, TemplateSource, UndefinedBehavior, Value};
 
-use super::call::{Fault, Signature, pairs, split};
+use super::call::split;
+use super::fault::{Fault, not_text};
+use super::files::Loaded;
 use super::filters::{FILTERS, Filter};
 use super::lookups::LOOKUPS;
-use super::session::{Loaded, Shared};
-use super::stand_in::{self, Kind};
+use super::names::{BINARY, CAPTURE_HOOK, EMIT, ENV, FAIL, FILTER_HOOK, RANGE, STORE_HOOK};
+use super::shared::Shared;
+use super::unknown::{self, Kind};
+use super::values::pairs;
 use super::{encode, methods, source, values};
 
 /// Each step costs one, and so do every 64 bytes that are built or written.
 const FUEL: u64 = 10_000_000;
-
-/// Goes before the name of each filter in the template.
-pub const FILTER_HOOK: &str = "_";
-/// Applied, in an env template, to whatever may be the text of a macro or a block.
-pub const CAPTURE_HOOK: &str = "__capture";
-/// Applied to what is stored in a namespace, which is the only way for a loop to build on its last turn.
-pub const STORE_HOOK: &str = "__store";
-/// Written in place of bytes that are not text. See [`super::sink::Sink`].
-pub const BINARY: &str = "\u{fdd1}";
-
-const ENV: Signature = Signature { name: "env", params: &["name", "default="] };
-const FAIL: Signature = Signature { name: "fail", params: &["message"] };
-const RANGE: Signature = Signature { name: "range", params: &["start", "stop=", "step="] };
-const EMIT: Signature = Signature { name: "emit", params: &["name", "caller="] };
-
-/// The functions that are not lookups, but for minijinja's `dict` and `namespace`, which take anything.
-pub const FUNCTIONS: [Signature; 4] = [ENV, FAIL, RANGE, EMIT];
 
 type Arguments = Rest<ValueOrKwargs>;
 type Function = dyn Fn(&Shared, &mut State, &[Value]) -> Result<Value, Error> + Send + Sync;
@@ -41,7 +28,7 @@ pub fn build(shared: &Shared) -> Environment<'static> {
     env.set_fuel(Some(FUEL));
     // This is what names the expression in an error about an undefined value.
     env.set_debug(true);
-    // With any escaping on, minijinja marks the text that it captures, which is how the ledger knows it.
+    // With any escaping on, minijinja marks the text that it captures, which is how `EnvValues` knows it.
     env.set_auto_escape_callback(move |_| if is_env { AutoEscape::Custom("env".into()) } else { AutoEscape::None });
     env.remove_global("debug");
     add_functions(&mut env, shared);
@@ -53,8 +40,8 @@ pub fn build(shared: &Shared) -> Environment<'static> {
     });
     let session = shared.clone();
     env.set_unknown_method_callback(move |state, value, method, args| {
-        if lacks(&session, std::slice::from_ref(value)) || lacks(&session, args) {
-            return Ok(Kind::Any.stand_in());
+        if has_unknown(&session, std::slice::from_ref(value)) || has_unknown(&session, args) {
+            return Ok(Kind::Any.unknown());
         }
         methods::call(state, value, method, args)
     });
@@ -63,8 +50,8 @@ pub fn build(shared: &Shared) -> Environment<'static> {
     env
 }
 
-fn lacks(shared: &Shared, args: &[Value]) -> bool {
-    shared.lock().pass.is_waiting() && args.iter().any(stand_in::is_in)
+fn has_unknown(shared: &Shared, args: &[Value]) -> bool {
+    shared.lock().pass.is_waiting() && args.iter().any(unknown::is_in)
 }
 
 /// Fails on an undefined argument, with minijinja's own error, which names the expression.
@@ -85,7 +72,7 @@ fn add_functions(env: &mut Environment, shared: &Shared) {
         });
     };
     for lookup in &LOOKUPS {
-        add(lookup.signature.name, Box::new(|shared, _, args| Ok(shared.lock().look_up(lookup, args)?)));
+        add(lookup.signature.name, Box::new(|shared, _, args| Ok(shared.look_up(lookup, args)?)));
     }
     add(ENV.name, Box::new(env_variable));
     add(FAIL.name, Box::new(fail));
@@ -94,23 +81,23 @@ fn add_functions(env: &mut Environment, shared: &Shared) {
 }
 
 fn env_variable(shared: &Shared, _: &mut State, args: &[Value]) -> Result<Value, Error> {
-    if lacks(shared, args.get(..1).unwrap_or_default()) {
-        return Ok(Kind::Text.stand_in());
+    if has_unknown(shared, args.get(..1).unwrap_or_default()) {
+        return Ok(Kind::Text.unknown());
     }
     Ok(shared.lock().env(&ENV.bind(args, false)?)?)
 }
 
 fn fail(shared: &Shared, _: &mut State, args: &[Value]) -> Result<Value, Error> {
     if shared.lock().pass.is_waiting() {
-        return Ok(Kind::Text.stand_in());
+        return Ok(Kind::Text.unknown());
     }
     let message = FAIL.bind(args, false)?.required_text("message")?;
     Err(Fault::quoting("the template refuses its data", message.escape_debug()).into())
 }
 
 fn range(shared: &Shared, _: &mut State, args: &[Value]) -> Result<Value, Error> {
-    if lacks(shared, args) {
-        return Ok(Kind::Any.stand_in());
+    if has_unknown(shared, args) {
+        return Ok(Kind::Any.unknown());
     }
     let args = RANGE.bind(args, false)?;
     // Numbers of 32 bits keep minijinja's arithmetic from overflowing.
@@ -131,7 +118,7 @@ fn emit(shared: &Shared, state: &mut State, args: &[Value]) -> Result<Value, Err
     if session.pass.is_waiting() {
         return Ok(Value::from(""));
     }
-    let content = if session.is_env() { session.ledger.capture(&content)? } else { content };
+    let content = if session.is_env() { session.env_values.capture(&content)? } else { content };
     Ok(session.emit(&content, &args)?)
 }
 
@@ -151,7 +138,7 @@ fn add_filters(env: &mut Environment, shared: &Shared, is_env: bool) {
         });
     }
     let session = shared.clone();
-    env.add_filter(CAPTURE_HOOK, move |value: &Value| Ok::<_, Error>(session.lock().ledger.capture(value)?));
+    env.add_filter(CAPTURE_HOOK, move |value: &Value| Ok::<_, Error>(session.lock().env_values.capture(value)?));
     env.add_filter(STORE_HOOK, |value: &Value, namespace: &Value| {
         values::check_stored(value, namespace)?;
         Ok::<_, Error>(value.clone())
@@ -159,7 +146,7 @@ fn add_filters(env: &mut Environment, shared: &Shared, is_env: bool) {
     env.add_test("containing", |state: &State, all: &Value, one: &Value| minijinja::tests::is_in(state, one, all));
     let session = shared.clone();
     env.add_test("matching", move |value: &Value, pattern: &Value| {
-        if lacks(&session, &[value.clone(), pattern.clone()]) {
+        if has_unknown(&session, &[value.clone(), pattern.clone()]) {
             return Ok(false);
         }
         Ok::<_, Error>(session.lock().patterns.get(&encode::text(pattern)?)?.is_match(&encode::text(value)?))
@@ -172,8 +159,8 @@ fn apply(shared: &Shared, state: &mut State, filter: &Filter, mut args: Vec<Valu
     if !matches!(name, "default" | "d") {
         defined(state, &args)?;
     }
-    if lacks(shared, &args) {
-        return Ok(filter.gives.stand_in());
+    if has_unknown(shared, &args) {
+        return Ok(filter.gives.unknown());
     }
     if filter.takes_positions_only() && split(&args).1.is_some() {
         let rest = filter.signature.by_position(&args[1..])?;
@@ -183,8 +170,8 @@ fn apply(shared: &Shared, state: &mut State, filter: &Filter, mut args: Vec<Valu
         joinable(state, filter, &args)?;
     }
     let Some(input) = args.first_mut().filter(|_| env) else { return state.apply_filter(name, &args) };
-    *input = shared.lock().ledger.capture(input)?;
-    let block = shared.lock().ledger.block(input);
+    *input = shared.lock().env_values.capture(input)?;
+    let block = shared.lock().env_values.block(input);
     let result = state.apply_filter(name, &args)?;
 
     // A block stays a block under the filters that can't put data into its text.
@@ -200,7 +187,7 @@ fn apply(shared: &Shared, state: &mut State, filter: &Filter, mut args: Vec<Valu
         }),
         _ => None,
     };
-    Ok(kept.map_or(result, |block| shared.lock().ledger.keep(block)))
+    Ok(kept.map_or(result, |block| shared.lock().env_values.keep(block)))
 }
 
 /// minijinja would join undefined items as empty text, so a misspelt field would give commas and no error.
@@ -224,7 +211,7 @@ fn write_value(shared: &Shared, out: &mut Output, state: &mut State, value: &Val
         shared.lock().binary = Some(value.clone());
         out.write_str(BINARY)?;
         // If the sink did not take the bytes, they were written inside a macro or a block, which can only hold text.
-        return shared.lock().binary.take().map_or(Ok(()), |_| Err(values::not_text().into()));
+        return shared.lock().binary.take().map_or(Ok(()), |_| Err(not_text().into()));
     }
     if value.as_object().is_some() {
         values::check(value)?;
@@ -236,29 +223,28 @@ fn write_reference(shared: &Shared, out: &mut Output, state: &mut State, value: 
     let mut session = shared.lock();
     let text = match value.kind() {
         ValueKind::Undefined => return Ok(()),
-        ValueKind::Bytes => return Err(values::not_text().into()),
-        ValueKind::String => session.ledger.capture(value)?,
+        ValueKind::Bytes => return Err(not_text().into()),
+        ValueKind::String => session.env_values.capture(value)?,
         _ => values::check(value).map(|()| Value::from(value.to_string()))?,
     };
     state.consume_fuel(text.as_str().map_or(0, str::len) as u64 / 64)?;
-    let reference = session.ledger.hold(text);
+    let reference = session.env_values.hold(text);
     drop(session);
     Ok(out.write_str(&reference)?)
 }
 
 fn load(shared: &Shared, name: &str) -> Result<Option<TemplateSource>, Error> {
-    let mut session = shared.lock();
-    let from_stand_in = session.pass.is_waiting() && stand_in::is_in_text(name);
-    Ok(match if from_stand_in { Loaded::Unanswered } else { session.load(name)? } {
+    let from_unknown = shared.lock().pass.is_waiting() && unknown::is_in_text(name);
+    Ok(match if from_unknown { Loaded::Unanswered } else { shared.load(name)? } {
         Loaded::Absent => None,
         Loaded::Unanswered => Some(TemplateSource::new("").with_uptodate_check(|| false)),
         Loaded::File(file) => {
-            if let Some((offset, cause)) = file.facts.mistakes.first() {
+            if let Some((offset, cause)) = file.analysis.mistakes.first() {
                 return Err(Fault::Placed(file.mistake(*offset, cause)).into());
             }
             // minijinja asks at every use of the compiled file, which is the moment to record that it is read.
             let (shared, name) = (shared.clone(), name.to_owned());
-            let is_current = move || matches!(shared.lock().load(&name), Ok(Loaded::File(_)));
+            let is_current = move || matches!(shared.load(&name), Ok(Loaded::File(_)));
             Some(TemplateSource::new(file.with_hooks()).with_uptodate_check(is_current))
         }
     })

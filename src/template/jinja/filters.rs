@@ -2,9 +2,10 @@
 
 use minijinja::Value;
 
-use super::call::{Args, Fault, Signature};
+use super::call::{Args, Signature};
+use super::fault::Fault;
 use super::session::Session;
-use super::stand_in::Kind::{self, Any, Number, Text};
+use super::unknown::Kind::{self, Any, Number, Text};
 use super::{encode, patterns, structured};
 
 type Apply = fn(&Value, &Args, &mut Session) -> Result<Value, Fault>;
@@ -42,9 +43,15 @@ pub static FILTERS: &[Filter] = &[
     own("md5", &["base64="], Text, |value, args, _| encode::hash::<md5::Md5>(value, args)),
     own("quote", &[], Text, |value, _, _| encode::shell(value)),
     own("regex_escape", &[], Text, |value, _, _| Ok(regex::escape(&encode::text(value)?).into())),
-    own("regex_findall", &["pattern", "group="], Any, patterns::find_all),
-    own("regex_replace", &["pattern", "replacement"], Text, patterns::replace),
-    own("regex_search", &["pattern", "group="], Text, patterns::search),
+    own("regex_findall", &["pattern", "group="], Any, |value, args, session| {
+        patterns::find_all(value, args, &mut session.patterns)
+    }),
+    own("regex_replace", &["pattern", "replacement"], Text, |value, args, session| {
+        patterns::replace(value, args, &mut session.patterns)
+    }),
+    own("regex_search", &["pattern", "group="], Text, |value, args, session| {
+        patterns::search(value, args, &mut session.patterns)
+    }),
     own("safe", &[], Text, |value, _, session| session.make_safe(value)),
     own("sha1", &["base64="], Text, |value, args, _| encode::hash::<sha1::Sha1>(value, args)),
     own("sha256", &["base64="], Text, |value, args, _| encode::hash::<sha2::Sha256>(value, args)),

@@ -3,10 +3,12 @@
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
-use super::call::{Args, Fault, Signature, pairs, scalar};
+use super::call::{Args, Signature, scalar};
+use super::convert::from_bytes;
+use super::fault::Fault;
 use super::objects;
-use super::stand_in::Kind;
-use super::values::from_bytes;
+use super::unknown::Kind;
+use super::values::pairs;
 use crate::model::text::suggestion;
 use crate::model::{Answer, Labels, Pair, Query, Selection, Status, StatusSet, consul, nomad, vault};
 use crate::template::functions::choose;
@@ -73,9 +75,9 @@ impl Lookup {
         LOOKUPS.iter().find(|lookup| lookup.signature.name == name)
     }
 
-    /// `None` if it would be built from a stand-in.
+    /// `None` if it would be built from an unknown value.
     pub fn query(&self, args: &Args) -> Result<Option<Query>, Fault> {
-        let query = Some((self.build)(args)?).filter(|_| !args.is_lacking());
+        let query = Some((self.build)(args)?).filter(|_| !args.has_unknown());
         // These play no part in the query, but a mistake in them should show before its answer comes.
         args.count("min")?;
         args.count("choose")?;
@@ -106,7 +108,7 @@ impl Lookup {
         Ok(Some(match answer {
             Answer::Absent if matches!(self.signature.name, "ls" | "tree") => minijinja::context! {},
             Answer::Absent => default.cloned().unwrap_or_else(|| Vec::<Value>::new().into()),
-            Answer::Instances(_) if args.is_lacking() => return Ok(None),
+            Answer::Instances(_) if args.has_unknown() => return Ok(None),
             Answer::Instances(all) => Value::from_object(objects::Instances(match args.count("choose")? {
                 Some(count) => choose(&all, count, &args.required_text("key")?).into(),
                 None => all,
@@ -115,7 +117,7 @@ impl Lookup {
             Answer::Nodes(nodes) => nodes.iter().map(|node| objects::node(node)).collect(),
             Answer::Text(text) => from_bytes(&text),
             Answer::Pairs(pairs) => keys(&pairs, &address(args, "path")?, self.signature.name == "tree"),
-            Answer::Document(document) => super::values::from_json(&document),
+            Answer::Document(document) => super::convert::from_json(&document),
             Answer::Variable(variable) => Value::from_object(objects::Variable(variable)),
             Answer::Variables(variables) => variables.iter().map(|variable| &variable.path).collect(),
             Answer::Secret(secret) => Value::from_object(objects::Secret(secret)),
@@ -144,7 +146,7 @@ fn address(args: &Args, param: &str) -> Result<String, Fault> {
 }
 
 fn filled(args: &Args, param: &str, text: String) -> Result<String, Fault> {
-    if text.is_empty() && !args.is_lacking() { Err(args.wrong(param, "text that is not empty")) } else { Ok(text) }
+    if text.is_empty() && !args.has_unknown() { Err(args.wrong(param, "text that is not empty")) } else { Ok(text) }
 }
 
 fn name(args: &Args) -> Result<String, Fault> {

@@ -3,7 +3,7 @@
 use minijinja::value::{ValueKind, from_args};
 use minijinja::{Error, ErrorKind, State, Value};
 
-use super::call::pairs;
+use super::values::pairs;
 
 /// With those of secrets and variables.
 pub const METHODS: &[&str] = &[

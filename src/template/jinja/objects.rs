@@ -5,7 +5,7 @@ use std::sync::Arc;
 use minijinja::value::{Enumerator, Object, ObjectRepr};
 use minijinja::{Error, ErrorKind, State, Value, context};
 
-use super::values::{from_json, from_json_map};
+use super::convert::{from_json, from_json_map};
 use crate::model::{self, Labels, Origin, consul, nomad, vault};
 
 pub const INSTANCE_FIELDS: &[&str] =

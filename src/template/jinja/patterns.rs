@@ -6,10 +6,9 @@ use foldhash::HashMap;
 use minijinja::Value;
 use regex::{Captures, Regex, RegexBuilder};
 
-use super::call::{Args, Fault};
+use super::call::Args;
 use super::encode::text;
-use super::session::Session;
-use super::values::too_large;
+use super::fault::{Fault, too_large};
 use crate::template::MAX_OUTPUT;
 
 const MAX_COMPILED_SIZE: usize = 4 << 20;
@@ -52,8 +51,8 @@ pub fn compile(pattern: &str) -> Result<Regex, Fault> {
 }
 
 /// The text of `group`, by number or name, in each match.
-fn matches(value: &Value, args: &Args, session: &mut Session, most: usize) -> Result<Vec<Value>, Fault> {
-    let regex = session.patterns.get(&args.required_text("pattern")?)?;
+fn matches(value: &Value, args: &Args, patterns: &mut Patterns, most: usize) -> Result<Vec<Value>, Fault> {
+    let regex = patterns.get(&args.required_text("pattern")?)?;
     let index = match args.text("group")? {
         None => Some(0),
         Some(group) => group.parse().ok().or_else(|| regex.capture_names().position(|name| name == Some(&group))),
@@ -64,17 +63,17 @@ fn matches(value: &Value, args: &Args, session: &mut Session, most: usize) -> Re
     Ok(regex.captures_iter(&text(value)?).take(most).map(group).collect())
 }
 
-pub fn search(value: &Value, args: &Args, session: &mut Session) -> Result<Value, Fault> {
-    Ok(matches(value, args, session, 1)?.pop().unwrap_or_else(|| Value::from("")))
+pub fn search(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<Value, Fault> {
+    Ok(matches(value, args, patterns, 1)?.pop().unwrap_or_else(|| Value::from("")))
 }
 
-pub fn find_all(value: &Value, args: &Args, session: &mut Session) -> Result<Value, Fault> {
-    let all = matches(value, args, session, MAX_MATCHES + 1)?;
+pub fn find_all(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<Value, Fault> {
+    let all = matches(value, args, patterns, MAX_MATCHES + 1)?;
     if all.len() > MAX_MATCHES { Err(too_large()) } else { Ok(all.into()) }
 }
 
-pub fn replace(value: &Value, args: &Args, session: &mut Session) -> Result<Value, Fault> {
-    let regex = session.patterns.get(&args.required_text("pattern")?)?;
+pub fn replace(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<Value, Fault> {
+    let regex = patterns.get(&args.required_text("pattern")?)?;
     let (text, replacement) = (text(value)?, args.required_text("replacement")?);
     let groups = replacement.matches('$').count();
     let (mut result, mut done) = (String::new(), 0);

@@ -4,16 +4,15 @@ use std::error::Error as _;
 
 use minijinja::ErrorKind;
 
-use super::call::Fault;
+use super::fault::{Fault, too_large};
+use super::files::Files;
 use super::methods::METHODS;
 use super::objects::INSTANCE_FIELDS;
-use super::session::Session;
 use super::source::File;
-use super::values::too_large;
 use crate::model::text::suggestion;
 use crate::template::Error;
 
-pub fn report(session: &Session, outer: &minijinja::Error) -> Error {
+pub fn report(files: &Files, outer: &minijinja::Error) -> Error {
     // An error inside an include or a block is wrapped once for each, and the innermost has the place.
     let chain = || std::iter::successors(Some(outer), |&error| error.source()?.downcast_ref::<minijinja::Error>());
     let error = chain().last().unwrap_or(outer);
@@ -21,7 +20,7 @@ pub fn report(session: &Session, outer: &minijinja::Error) -> Error {
         Some(fault) => fault.clone(),
         None => classify(error),
     };
-    let placed = chain().filter_map(|error| Some((session.files.get(error.name()?)?, error))).last();
+    let placed = chain().filter_map(|error| Some((files.get(error.name()?)?, error))).last();
     let place = placed.map(|(file, error)| match error.range() {
         Some(range) => (file, file.without_hooks(range.start)),
         None => (file, file.line_start(error.line().unwrap_or(1))),
@@ -30,11 +29,11 @@ pub fn report(session: &Session, outer: &minijinja::Error) -> Error {
     match (fault, place) {
         (Fault::Placed(error), _) => error,
         (Fault::Mistake(cause), Some((file, offset))) => file.mistake(offset, cause),
-        (Fault::Mistake(cause), None) => Error::mistake(session.spec.name(), cause),
+        (Fault::Mistake(cause), None) => Error::mistake(files.main_name(), cause),
         (Fault::Data { cause, detail }, place) => {
             let error = match place {
                 Some((file, offset)) => file.failure(offset, cause),
-                None => Error::at_run_time(session.spec.name(), cause),
+                None => Error::at_run_time(files.main_name(), cause),
             };
             detail.into_iter().fold(error, |error, detail| error.with_detail(shorten(&detail)))
         }
@@ -44,7 +43,7 @@ pub fn report(session: &Session, outer: &minijinja::Error) -> Error {
 /// A file that is not there is a mistake if the template spells out its name.
 fn missing_include(file: &File, error: &minijinja::Error) -> Option<Fault> {
     let detail = error.detail().filter(|_| error.kind() == ErrorKind::TemplateNotFound)?;
-    let mut includes = file.facts.includes.iter();
+    let mut includes = file.analysis.includes.iter();
     let include = includes.find(|include| detail.split(['"', '\'']).any(|quoted| quoted == include.name))?;
     Some(Fault::Mistake(include.missing()))
 }

@@ -6,18 +6,19 @@ use minijinja::Value;
 use minijinja::machinery::ast::{BinOpKind, Call, CallArg, Expr, Macro, Spanned, Stmt};
 use minijinja::value::Kwargs;
 
-use super::call::{Fault, Signature};
-use super::environment::{CAPTURE_HOOK, FILTER_HOOK, FUNCTIONS, STORE_HOOK};
+use super::call::Signature;
+use super::fault::Fault;
 use super::filters::{FILTERS, Filter, tests};
 use super::lookups::Lookup;
+use super::names::{CAPTURE_HOOK, FILTER_HOOK, FUNCTIONS, STORE_HOOK};
 use super::patterns;
-use super::stand_in::Kind;
+use super::unknown::Kind;
 use crate::model::Query;
 use crate::model::text::suggestion;
 
 /// Every place is an offset in the file.
 #[derive(Default)]
-pub struct Facts {
+pub struct Analysis {
     pub mistakes: Vec<(usize, String)>,
     pub reads: Vec<Query>,
     /// Lookups and includes whose arguments are computed.
@@ -47,18 +48,18 @@ impl Include {
     }
 }
 
-pub fn scan(tree: &Stmt, text: &str, env: bool) -> Facts {
+pub fn scan(tree: &Stmt, text: &str, env: bool) -> Analysis {
     let mut scan =
-        Scan { text, env, facts: Facts::default(), seen: BTreeSet::new(), conditional: false, can_break: false };
+        Scan { text, env, analysis: Analysis::default(), seen: BTreeSet::new(), conditional: false, can_break: false };
     scan.statement(tree);
-    scan.facts.hooks.sort_by_key(|(offset, _)| *offset);
-    scan.facts
+    scan.analysis.hooks.sort_by_key(|(offset, _)| *offset);
+    scan.analysis
 }
 
 struct Scan<'a> {
     text: &'a str,
     env: bool,
-    facts: Facts,
+    analysis: Analysis,
     seen: BTreeSet<(String, bool)>,
     conditional: bool,
     /// The innermost scope is a loop's.
@@ -75,11 +76,11 @@ fn end(expr: &Expr) -> usize {
 
 impl Scan<'_> {
     fn hook(&mut self, offset: usize, text: impl Into<String>) {
-        self.facts.hooks.push((offset, text.into()));
+        self.analysis.hooks.push((offset, text.into()));
     }
 
     fn note(&mut self, offset: usize, result: Result<(), Fault>) {
-        self.facts.mistakes.extend(result.err().map(|fault| (offset, fault.in_full())));
+        self.analysis.mistakes.extend(result.err().map(|fault| (offset, fault.in_full())));
     }
 
     fn body(&mut self, body: &[Stmt], can_break: bool) {
@@ -152,7 +153,7 @@ impl Scan<'_> {
             Stmt::AutoEscape(escape) => {
                 if self.env {
                     let cause = "autoescape can't be used in an env template, where `| safe` opts out";
-                    self.facts.mistakes.push((start(&escape.enabled), cause.into()));
+                    self.analysis.mistakes.push((start(&escape.enabled), cause.into()));
                 }
                 self.expr(&escape.enabled);
                 self.body(&escape.body, false);
@@ -172,11 +173,11 @@ impl Scan<'_> {
             }
             Stmt::Extends(extends) => self.include(&extends.name, false),
             Stmt::Include(include) => {
-                self.facts.conditional_secret |= self.conditional;
+                self.analysis.conditional_secret |= self.conditional;
                 self.include(&include.name, include.ignore_missing);
             }
             Stmt::Macro(definition) => {
-                self.facts.defined.insert(definition.name.to_owned());
+                self.analysis.defined.insert(definition.name.to_owned());
                 self.definition(definition);
             }
             Stmt::CallBlock(block) => {
@@ -193,7 +194,7 @@ impl Scan<'_> {
     fn jump(&mut self, offset: u32) {
         if !self.can_break {
             let cause = "break and continue can't leave a with, set, filter or call block";
-            self.facts.mistakes.push((offset as usize, cause.into()));
+            self.analysis.mistakes.push((offset as usize, cause.into()));
         }
     }
 
@@ -207,7 +208,7 @@ impl Scan<'_> {
 
     fn define(&mut self, target: &Expr) {
         match target {
-            Expr::Var(var) => _ = self.facts.defined.insert(var.id.to_owned()),
+            Expr::Var(var) => _ = self.analysis.defined.insert(var.id.to_owned()),
             Expr::List(list) => list.items.iter().for_each(|item| self.define(item)),
             Expr::Tuple(tuple) => tuple.items.iter().for_each(|item| self.define(item)),
             other => self.expr(other),
@@ -216,7 +217,7 @@ impl Scan<'_> {
 
     fn use_name(&mut self, offset: usize, name: &str, called: bool) {
         if self.seen.insert((name.to_owned(), called)) {
-            self.facts.used.push((offset, name.to_owned(), called));
+            self.analysis.used.push((offset, name.to_owned(), called));
         }
     }
 
@@ -224,15 +225,15 @@ impl Scan<'_> {
         self.expr(name);
         let offset = start(name);
         let Some(value) = name.as_const() else {
-            self.facts.open = true;
-            return self.facts.computed.push((offset, "include"));
+            self.analysis.open = true;
+            return self.analysis.computed.push((offset, "include"));
         };
         // Of a list of names, the first that exists is used.
         let (names, optional): (Vec<_>, _) = match value.as_str() {
             Some(_) => (vec![value], optional),
             None => (value.try_iter().into_iter().flatten().collect(), true),
         };
-        self.facts.includes.extend(names.iter().map(|name| Include { offset, name: name.to_string(), optional }));
+        self.analysis.includes.extend(names.iter().map(|name| Include { offset, name: name.to_string(), optional }));
     }
 
     fn all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr<'e>>) {
@@ -244,8 +245,8 @@ impl Scan<'_> {
             Expr::Const(_) => {}
             Expr::Var(var) => {
                 // A lookup that is passed around is called with arguments that can't be seen here.
-                let lookup = Lookup::named(var.id).filter(|_| !self.facts.defined.contains(var.id));
-                self.facts.computed.extend(lookup.map(|lookup| (start(expr), lookup.signature.name)));
+                let lookup = Lookup::named(var.id).filter(|_| !self.analysis.defined.contains(var.id));
+                self.analysis.computed.extend(lookup.map(|lookup| (start(expr), lookup.signature.name)));
                 self.use_name(start(expr), var.id, false);
             }
             Expr::Slice(slice) => {
@@ -278,9 +279,9 @@ impl Scan<'_> {
             Expr::GetItem(get) => self.all([&get.expr, &get.subscript_expr]),
             Expr::Call(call) => {
                 let captures = root(&call.expr).filter(|(_, name)| self.env && Lookup::named(name).is_none());
-                self.facts.hooks.extend(captures.map(|(offset, _)| (offset, "(".to_owned())));
+                self.analysis.hooks.extend(captures.map(|(offset, _)| (offset, "(".to_owned())));
                 self.call(call);
-                self.facts.hooks.extend(captures.map(|_| (end(expr), format!("|{CAPTURE_HOOK})"))));
+                self.analysis.hooks.extend(captures.map(|_| (end(expr), format!("|{CAPTURE_HOOK})"))));
             }
             Expr::List(list) => self.all(&list.items),
             Expr::Tuple(tuple) => self.all(&tuple.items),
@@ -295,14 +296,14 @@ impl Scan<'_> {
         }
     }
 
-    /// The arguments as the function would get them, with a stand-in for each that is computed. `None` if some are spread.
+    /// The arguments as the function would get them, with an unknown value for each that is computed. `None` if some are spread.
     fn arguments(&mut self, args: &[CallArg]) -> Option<Vec<Value>> {
         let (mut positional, mut named, mut spread) = (Vec::new(), Vec::new(), false);
         for arg in args {
             let (CallArg::Pos(expr) | CallArg::Kwarg(_, expr) | CallArg::PosSplat(expr) | CallArg::KwargSplat(expr)) =
                 arg;
             self.expr(expr);
-            let value = expr.as_const().unwrap_or_else(|| Kind::Any.stand_in());
+            let value = expr.as_const().unwrap_or_else(|| Kind::Any.unknown());
             match arg {
                 CallArg::Pos(_) => positional.push(value),
                 CallArg::Kwarg(name, _) => named.push((*name, value)),
@@ -318,7 +319,7 @@ impl Scan<'_> {
     fn call(&mut self, call: &Spanned<Call>) {
         let Expr::Var(function) = &call.expr else {
             if matches!(&call.expr, Expr::GetAttr(method) if method.name == "cycle") && call.args.is_empty() {
-                self.facts.mistakes.push((start(&call.expr), "cycle needs values to take turns with".into()));
+                self.analysis.mistakes.push((start(&call.expr), "cycle needs values to take turns with".into()));
             }
             self.expr(&call.expr);
             self.arguments(&call.args);
@@ -327,14 +328,14 @@ impl Scan<'_> {
         let (offset, name) = (start(&call.expr), function.id);
         self.use_name(offset, name, true);
         let args = self.arguments(&call.args);
-        if self.facts.defined.contains(name) && self.text.contains(&format!("macro {name}")) {
+        if self.analysis.defined.contains(name) && self.text.contains(&format!("macro {name}")) {
             return;
         }
         if let Some(lookup) = Lookup::named(name) {
-            self.facts.conditional_secret |= self.conditional && name.starts_with("secret");
+            self.analysis.conditional_secret |= self.conditional && name.starts_with("secret");
             match args.map_or(Ok(None), |args| lookup.query(&lookup.signature.bind(&args, true)?)) {
-                Ok(Some(query)) => self.facts.reads.push(query),
-                Ok(None) => self.facts.computed.push((offset, lookup.signature.name)),
+                Ok(Some(query)) => self.analysis.reads.push(query),
+                Ok(None) => self.analysis.computed.push((offset, lookup.signature.name)),
                 Err(fault) => self.note(offset, Err(fault)),
             }
         } else if let (Some(signature), Some(args)) = (FUNCTIONS.iter().find(|known| known.name == name), args) {

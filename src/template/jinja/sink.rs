@@ -2,8 +2,8 @@
 
 use std::io;
 
-use super::environment::BINARY;
-use super::session::Shared;
+use super::names::BINARY;
+use super::shared::Shared;
 use crate::template::MAX_OUTPUT;
 
 /// Ends at the limit on output. minijinja writes only text, so other bytes come by way of the session.

@@ -6,8 +6,8 @@
 use minijinja::machinery::{Token, parse, tokenize};
 use minijinja::syntax::SyntaxConfig;
 
-use super::ledger::MARK;
-use super::scan::{self, Facts};
+use super::env_values::MARK;
+use super::scan::{self, Analysis};
 use crate::model::text::{decode, position, suggestion};
 use crate::model::{Answer, Query};
 use crate::template::Error;
@@ -22,7 +22,7 @@ pub struct File {
     /// What messages call it.
     name: String,
     pub text: String,
-    pub facts: Facts,
+    pub analysis: Analysis,
     /// For an include, the answer that it was read from.
     pub origin: Option<(Query, Answer)>,
 }
@@ -40,15 +40,15 @@ impl File {
             Error::mistake(&name, "the template is not UTF-8").at(&String::from_utf8_lossy(bytes), at.line, at.column)
         })?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let mut file = Self { name, text, facts: Facts::default(), origin: None };
+        let mut file = Self { name, text, analysis: Analysis::default(), origin: None };
         if let Some(offset) = file.text.find(MARK).filter(|_| env) {
             return Err(file.mistake(offset, "an env template can't hold the noncharacter U+FDD0"));
         }
         file.check_chains()?;
         let tree = parse(&file.text, "", syntax()).map_err(|error| file.syntax_error(&error))?;
-        let facts = scan::scan(&tree, &file.text, env);
+        let analysis = scan::scan(&tree, &file.text, env);
         drop(tree);
-        file.facts = facts;
+        file.analysis = analysis;
         Ok(file)
     }
 
@@ -91,7 +91,7 @@ impl File {
 
     pub fn with_hooks(&self) -> String {
         let (mut text, mut done) = (String::new(), 0);
-        for (offset, hook) in &self.facts.hooks {
+        for (offset, hook) in &self.analysis.hooks {
             text += &self.text[done..*offset];
             text += hook;
             done = *offset;
@@ -101,7 +101,7 @@ impl File {
 
     /// From an offset in the text with hooks to one in the text as written.
     pub fn without_hooks(&self, mut offset: usize) -> usize {
-        for (at, hook) in &self.facts.hooks {
+        for (at, hook) in &self.analysis.hooks {
             if *at >= offset {
                 break;
             }

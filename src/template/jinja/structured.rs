@@ -5,8 +5,11 @@ use minijinja::value::ValueKind;
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
-use super::call::{Args, Fault, pairs};
+use super::call::Args;
+use super::convert;
 use super::encode::bytes;
+use super::fault::{Fault, not_text};
+use super::values::pairs;
 use super::values::{self, MAX_DEPTH};
 use crate::model::text;
 
@@ -18,17 +21,17 @@ fn parse<T, E: ToString>(value: &Value, format: &str, parse: impl Fn(&str) -> Re
     if bytes.len() > MAX_DOCUMENT {
         return Err(Fault::new(format!("at most 16 MiB can be read as {format}")));
     }
-    parse(&text::decode(&bytes).map_err(|_| values::not_text())?).map_err(|error| {
+    parse(&text::decode(&bytes).map_err(|_| not_text())?).map_err(|error| {
         Fault::quoting(format!("the text is not {format}"), error.to_string().lines().next().unwrap_or_default())
     })
 }
 
 pub fn from_json(value: &Value) -> Result<Value, Fault> {
-    Ok(values::from_json(&parse(value, "JSON", |text| serde_json::from_str(text))?))
+    Ok(convert::from_json(&parse(value, "JSON", |text| serde_json::from_str(text))?))
 }
 
 pub fn from_yaml(value: &Value) -> Result<Value, Fault> {
-    Ok(values::from_json(&parse(value, "YAML", |text| serde_saphyr::from_str(text))?))
+    Ok(convert::from_json(&parse(value, "YAML", |text| serde_saphyr::from_str(text))?))
 }
 
 pub fn from_toml(value: &Value) -> Result<Value, Fault> {
@@ -62,7 +65,7 @@ pub fn to_json(value: &Value, args: &Args) -> Result<Value, Fault> {
     let formatter = serde_json::ser::PrettyFormatter::with_indent(indent.as_bytes());
     let mut serializer = serde_json::Serializer::with_formatter(Vec::new(), formatter);
     json.serialize(&mut serializer).map_err(|error| Fault::quoting("the value has no form in JSON", error))?;
-    Ok(values::from_bytes(&serializer.into_inner()))
+    Ok(convert::from_bytes(&serializer.into_inner()))
 }
 
 /// Without the final newline, which the template's own line has.
@@ -126,5 +129,5 @@ pub fn explode(value: &Value) -> Result<Value, Fault> {
             return Err(clash());
         }
     }
-    Ok(values::from_json_map(&root))
+    Ok(convert::from_json_map(&root))
 }

@@ -4,7 +4,7 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 use serde_json::Value as Json;
 
-use super::call::{Fault, pairs};
+use super::fault::{Fault, not_text, too_large};
 use super::objects;
 use crate::template::MAX_OUTPUT;
 
@@ -12,27 +12,9 @@ pub const MAX_DEPTH: usize = 128;
 /// What a list's item or a map's entry is taken to cost, beside its text.
 const NODE_SIZE: usize = 64;
 
-/// Text if the bytes are UTF-8.
-pub fn from_bytes(bytes: &[u8]) -> Value {
-    str::from_utf8(bytes).map_or_else(|_| Value::from_bytes(bytes.to_vec()), Value::from)
-}
-
-pub fn from_json(json: &Json) -> Value {
-    match json {
-        Json::Null => Value::from(()),
-        Json::Bool(flag) => Value::from(*flag),
-        Json::Number(number) => {
-            let whole = number.as_i64().map(Value::from).or_else(|| number.as_u64().map(Value::from));
-            whole.unwrap_or_else(|| Value::from(number.as_f64()))
-        }
-        Json::String(text) => Value::from(text),
-        Json::Array(items) => items.iter().map(from_json).collect(),
-        Json::Object(map) => from_json_map(map),
-    }
-}
-
-pub fn from_json_map(map: &serde_json::Map<String, Json>) -> Value {
-    Value::from_pairs(map.iter().map(|(key, value)| (key, from_json(value))))
+/// The entries of a map.
+pub fn pairs(map: &Value) -> impl Iterator<Item = (Value, Value)> + use<> {
+    map.as_object().and_then(|object| object.try_iter_pairs()).into_iter().flatten()
 }
 
 /// What a list or a map that the template built holds, keys included. A server's answer holds nothing of the template's.
@@ -43,10 +25,6 @@ pub fn children(value: &Value) -> Box<dyn Iterator<Item = Value>> {
         ValueKind::Seq | ValueKind::Iterable => Box::new(value.try_iter().into_iter().flatten()),
         _ => Box::new(std::iter::empty()),
     }
-}
-
-pub fn too_large() -> Fault {
-    Fault::new("the template builds a value or writes output of over 64 MiB")
 }
 
 fn too_deep() -> Fault {
@@ -104,8 +82,4 @@ fn convert(value: &Value, size: &mut usize) -> Result<Json, Fault> {
         }
         _ => serde_json::to_value(value).map_err(|error| Fault::quoting("a value has no form in JSON", error))?,
     })
-}
-
-pub fn not_text() -> Fault {
-    Fault::new("a value is not UTF-8 text; encode it, as with b64encode")
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::template::go::value::{List, Map, Meter, Value};
+use crate::template::go::lang::value::{List, Map, Meter, Value};
 
 #[track_caller]
 fn refused(text: &str, cause: &str) {

@@ -2,7 +2,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use crate::template::go::functions::{BUILTINS, LIBRARY};
+use crate::template::go::lang::BUILTINS;
+use crate::template::go::lib::LIBRARY;
 
 pub fn function_names() -> BTreeSet<&'static str> {
     BUILTINS.names().chain(LIBRARY.names()).collect()

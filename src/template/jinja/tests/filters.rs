@@ -1,6 +1,6 @@
-use super::super::environment::FUNCTIONS;
 use super::super::filters::{FILTERS, tests};
 use super::super::lookups::LOOKUPS;
+use super::super::names::FUNCTIONS;
 use super::*;
 
 #[test]

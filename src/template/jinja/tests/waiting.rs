@@ -9,7 +9,7 @@ fn a_thousand_lookups_are_found_in_one_pass() {
 }
 
 #[test]
-fn a_pass_goes_on_past_any_use_of_a_stand_in() {
+fn a_pass_goes_on_past_any_use_of_an_unknown() {
     for middle in [
         "{{ (service('a') | first).endpoint }}",
         "{{ service('a')[0].port + 1 }} {{ service('a')[0].address + ':' }}",
@@ -35,7 +35,7 @@ fn a_pass_goes_on_past_any_use_of_a_stand_in() {
 }
 
 #[test]
-fn no_query_is_built_from_a_stand_in() {
+fn no_query_is_built_from_an_unknown() {
     for path in [
         "key('a')",
         "'p/' ~ key('a')",
@@ -64,14 +64,14 @@ fn no_query_is_built_from_a_stand_in() {
 }
 
 #[test]
-fn a_stand_in_for_a_default_holds_up_no_query() {
+fn an_unknown_for_a_default_holds_up_no_query() {
     let mut bench = bench("{{ key('a', default=key('b', default='x')) }}");
     assert_eq!(bench.text(), "x");
     assert_eq!(bench.asked, [["key b", "key a"]]);
 }
 
 #[test]
-fn data_that_looks_like_a_stand_in_is_still_data() {
+fn data_that_looks_like_an_unknown_is_still_data() {
     let mut bench =
         bench("{{ key('other') }}{{ key(key('a')) | lower }}").key("other", "").key("a", "NaN").key("NaN", "[]X");
     assert_eq!(bench.text(), "[]x");

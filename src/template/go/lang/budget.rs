@@ -1,0 +1,70 @@
+//! What one render has used of its limits on time and memory.
+
+use super::limits::{MAX_DEPTH, MAX_HELD, MAX_STEPS};
+use super::value::Meter;
+use super::{Fault, Result};
+
+/// Making this many bytes of values counts as one step.
+const BYTES_PER_STEP: usize = 64;
+
+pub struct Budget {
+    pub steps: usize,
+    depth: usize,
+    meter: Meter,
+    /// Bytes held outside values and the output.
+    reserved: usize,
+}
+
+impl Budget {
+    pub fn new() -> Self {
+        Self { steps: 0, depth: 0, meter: Meter::start(), reserved: 0 }
+    }
+
+    /// Counts steps that make no values.
+    #[inline]
+    pub fn step(&mut self, steps: usize) -> Result<()> {
+        self.steps = self.steps.saturating_add(steps);
+        if self.steps > MAX_STEPS { Err(too_many_steps()) } else { Ok(()) }
+    }
+
+    /// Counts steps, and the values that were made since the last call.
+    pub fn spend(&mut self, steps: usize) -> Result<()> {
+        self.step(steps)?;
+        if self.steps.saturating_add(self.meter.taken() / BYTES_PER_STEP) > MAX_STEPS {
+            return Err(too_many_steps());
+        }
+        if self.meter.held() + self.reserved > MAX_HELD {
+            return Err(Fault::new("the template holds more than 256 MiB of values"));
+        }
+        Ok(())
+    }
+
+    /// Counts memory that is in no value, until it is released or the render ends.
+    pub fn reserve(&mut self, bytes: usize) -> Result<()> {
+        self.reserved += bytes;
+        self.spend(0)
+    }
+
+    pub fn release(&mut self, bytes: usize) {
+        self.reserved -= bytes;
+    }
+
+    #[inline]
+    pub fn descend(&mut self) -> Result<()> {
+        if self.depth >= MAX_DEPTH {
+            return Err(Fault::new("templates and blocks call one another more than 5,000 deep"));
+        }
+        self.depth += 1;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn ascend(&mut self) {
+        self.depth -= 1;
+    }
+}
+
+#[cold]
+fn too_many_steps() -> Fault {
+    Fault::new("the template takes more than 50,000,000 steps")
+}

@@ -1,0 +1,82 @@
+//! The state of a running template.
+
+use std::mem;
+
+use super::LoopCache;
+use crate::config::GoOptions;
+use crate::template::go::lang::syntax::{self, Dialect, Tree};
+use crate::template::go::lang::{Args, Context, Fault, Result, Str, Table, Value};
+
+pub struct Interpreter<'a, 'c> {
+    pub context: &'a mut Context<'c>,
+    pub tree: &'a Tree,
+    pub loops: &'a mut LoopCache,
+    pub out: Vec<u8>,
+    /// The variables of every running template; those of the innermost start at `frame`.
+    pub variables: Vec<Value>,
+    pub frame: usize,
+    pub spare_args: Vec<Vec<Value>>,
+    /// Code that changes maps was skipped for lack of data, so every map that it could reach is unknown.
+    pub maps_unknown: bool,
+    /// How often something was left unprinted for lack of data.
+    pub gaps: usize,
+}
+
+/// What the template prints. `size` is about how much that will be.
+pub fn run(tree: &Tree, context: &mut Context, loops: &mut LoopCache, dot: Value, size: usize) -> Result<Vec<u8>> {
+    let (variables, frame, spare_args, maps_unknown, gaps) = Default::default();
+    let out = Vec::with_capacity(size);
+    let mut interpreter = Interpreter { context, tree, loops, out, variables, frame, spare_args, maps_unknown, gaps };
+    interpreter.call_template(0, dot).map(|()| interpreter.out)
+}
+
+/// Compiles and runs a template of a function's own, which has Go's builtins and `functions`.
+pub fn evaluate(context: &mut Context, source: &[u8], functions: &'static Table, dot: Value) -> Result<Str> {
+    context.spend(source.len())?;
+    let options = GoOptions { error_on_missing_key: true, ..GoOptions::default() };
+    let tree = syntax::parse(source, Dialect { options: &options, functions });
+    // The text may have come from data, and so may any cause that quotes it.
+    tree.and_then(|tree| run(&tree, context, &mut LoopCache::default(), dot, 0)).map(Str::from).map_err(
+        |Fault(fault)| {
+            let detail = fault.detail.map_or_else(String::new, |detail| format!(": {detail}"));
+            Fault::new("its template failed").detail(format_args!("{}{detail}", fault.cause))
+        },
+    )
+}
+
+impl Interpreter<'_, '_> {
+    /// What the defined template that the first argument names prints, with the second as its dot.
+    pub fn capture(&mut self, at: usize, args: Args) -> Result<Value> {
+        let (name, dot, definitions) = (args.str(0)?, args.get(1).cloned().unwrap_or_default(), &self.tree.definitions);
+        self.context.spend(definitions.len() / 8)?;
+        let index = definitions.iter().position(|definition| definition.name == *name && definition.body.is_some());
+        let index = index.ok_or_else(|| Fault::new("no such template").detail(format_args!("{name:?}")))?;
+        self.context.budget.reserve(self.out.len())?;
+        let (outer, gaps) = (mem::take(&mut self.out), self.gaps);
+        let result = self.within(at, Value::Nil, |this| this.nested(|this| this.call_template(index, dot)));
+        self.context.budget.release(outer.len());
+        let printed = mem::replace(&mut self.out, outer);
+        result.map(|()| if self.gaps == gaps { printed.into() } else { Value::Unknown })
+    }
+
+    #[inline]
+    pub fn step(&mut self, steps: usize) -> Result<()> {
+        self.context.budget.step(steps)
+    }
+
+    pub fn nested<T>(&mut self, run: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.context.budget.descend()?;
+        let result = run(self);
+        self.context.budget.ascend();
+        result
+    }
+
+    /// Runs one turn of the loop at `at`, or the call of a template there.
+    #[inline]
+    pub fn within<T>(&mut self, at: usize, item: Value, run: impl FnOnce(&mut Self) -> T) -> T {
+        self.context.call_path.frames.push((at, item));
+        let result = run(self);
+        self.context.call_path.frames.pop();
+        result
+    }
+}

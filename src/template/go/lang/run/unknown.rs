@@ -1,0 +1,93 @@
+//! Skips code that depends on data which has not arrived.
+//!
+//! Neither side of an undecided branch runs, since its queries may never be wanted, and one may be a write to Vault.
+//! Whatever that code could have changed becomes unknown, so that no later query is built on a stale value.
+
+use super::blocks::Flow;
+use super::interpreter::Interpreter;
+use crate::template::go::lang::Trait;
+use crate::template::go::lang::scratch::Scratch;
+use crate::template::go::lang::syntax::{Arm, Command, Loop, Node, Part, Term, walk};
+use crate::template::go::lang::{Function, Result, Value};
+
+/// What some code could do if it ran.
+#[derive(Default)]
+struct Reach {
+    parts: usize,
+    slots: Vec<usize>,
+    changes_scratch: bool,
+    changes_maps: bool,
+    calls_templates: bool,
+    jumps: bool,
+}
+
+impl Reach {
+    fn note(&mut self, part: Part) {
+        self.parts += 1;
+        match part {
+            Part::Node(Node::Break | Node::Continue, in_loop) => self.jumps |= !in_loop,
+            Part::Node(node, _) => self.calls_templates |= matches!(node, Node::Call { .. }),
+            Part::Pipeline(pipeline) => self.slots.extend(&pipeline.slots),
+            Part::Command(command, _) => {
+                self.changes_scratch |= command.fields.iter().any(|name| Scratch::WRITERS.contains(&&*name.text));
+                if let Term::Function(function) = command.head {
+                    self.note_call(function);
+                }
+            }
+        }
+    }
+
+    fn note_call(&mut self, function: &Function) {
+        self.changes_maps |= function.special == Trait::Mutates;
+        self.calls_templates |= function.special == Trait::RunsTemplate;
+    }
+}
+
+impl Interpreter<'_, '_> {
+    /// The first arm's condition has been evaluated, and is unknown.
+    pub(super) fn skip_choice(&mut self, arms: &[Arm], otherwise: &[Node]) -> Result<Flow> {
+        let mut reach = Reach::default();
+        let mut note = |part| reach.note(part);
+        arms.iter().skip(1).for_each(|arm| arm.condition.walk(&mut note));
+        arms.iter().for_each(|arm| walk(&arm.nodes, false, &mut note));
+        walk(otherwise, false, &mut note);
+        self.skip(reach)
+    }
+
+    pub(super) fn skip_loop(&mut self, range: &Loop) -> Result<Flow> {
+        let mut reach = Reach { slots: range.over.slots.clone(), ..Reach::default() };
+        walk(&range.nodes, true, &mut |part| reach.note(part));
+        walk(&range.otherwise, false, &mut |part| reach.note(part));
+        self.skip(reach)
+    }
+
+    pub(super) fn skip_args(&mut self, args: &[Command]) -> Result<()> {
+        let mut reach = Reach::default();
+        args.iter().for_each(|arg| arg.walk(None, &mut |part| reach.note(part)));
+        self.skip(reach).map(|_| ())
+    }
+
+    pub(super) fn skip_call(&mut self, function: &Function) -> Result<()> {
+        let mut reach = Reach::default();
+        reach.note_call(function);
+        self.skip(reach).map(|_| ())
+    }
+
+    fn skip(&mut self, mut reach: Reach) -> Result<Flow> {
+        self.gaps += 1;
+        for slot in &reach.slots {
+            self.variables[self.frame + slot] = Value::Unknown;
+        }
+        let flow = if reach.jumps { Flow::Unknown } else { Flow::Done };
+        if reach.calls_templates {
+            for body in self.tree.definitions.iter().skip(1).filter_map(|definition| definition.body.as_ref()) {
+                walk(&body.nodes, true, &mut |part| reach.note(part));
+            }
+        }
+        if reach.changes_scratch {
+            self.context.scratch.make_unknown();
+        }
+        self.maps_unknown |= reach.changes_maps;
+        self.step(reach.parts).map(|()| flow)
+    }
+}

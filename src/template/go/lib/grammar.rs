@@ -1,0 +1,85 @@
+//! Takes query strings apart, from the right: `tag.name?ns=x@dc~near|status`.
+
+use crate::model::consul::Scope;
+use crate::model::{Selection, StatusSet};
+use crate::template::go::lang::{Fault, Result};
+
+/// A query string, and what is left of it.
+pub struct Parts<'a> {
+    whole: &'a str,
+    /// The grammar, as the docs write it.
+    shape: &'static str,
+    pub rest: &'a str,
+}
+
+impl<'a> Parts<'a> {
+    pub fn new(whole: &'a str, shape: &'static str) -> Self {
+        Self { whole, shape, rest: whole }
+    }
+
+    pub fn invalid(&self) -> Fault {
+        self.fault(format!("the query must have the form {}", self.shape))
+    }
+
+    pub fn fault(&self, cause: impl Into<std::borrow::Cow<'static, str>>) -> Fault {
+        Fault::new(cause).detail(format_args!("{:?}", self.whole))
+    }
+
+    /// `text`, if it has only letters, digits, underscores and `extra`, and is not empty.
+    pub fn word(&self, text: &'a str, extra: &str) -> Result<&'a str> {
+        let fits = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || extra.as_bytes().contains(&byte);
+        if !text.is_empty() && text.bytes().all(fits) { Ok(text) } else { Err(self.invalid()) }
+    }
+
+    /// Cuts off `mark` and the word after it.
+    pub fn suffix(&mut self, mark: u8, extra: &str) -> Result<Option<String>> {
+        let Some(at) = self.rest.bytes().position(|byte| byte == mark) else { return Ok(None) };
+        let suffix = self.word(&self.rest[at + 1..], extra)?;
+        self.rest = &self.rest[..at];
+        Ok(Some(suffix.to_owned()))
+    }
+
+    pub fn end(&self) -> Result<()> {
+        if self.rest.is_empty() { Ok(()) } else { Err(self.invalid()) }
+    }
+
+    /// Cuts off `|status,status`.
+    pub fn statuses(&mut self) -> Result<StatusSet> {
+        let Some(filter) = self.suffix(b'|', ",")? else { return Ok(StatusSet::PASSING) };
+        let words: Vec<_> = filter.split(',').filter(|word| !word.is_empty()).collect();
+        StatusSet::parse(&words.join(","))
+            .map_err(|_| self.fault("the statuses are any, passing, warning, critical and maintenance"))
+    }
+
+    /// Takes all that is left as `tag.name`.
+    pub fn service(&self, statuses: StatusSet) -> Result<(String, Selection)> {
+        let (tags, name) = match self.rest.rsplit_once('.') {
+            Some((tag, name)) => (vec![self.word(tag, "=:.-")?.to_owned()], name),
+            None => (Vec::new(), self.rest),
+        };
+        Ok((self.word(name, "-")?.to_owned(), Selection { tags, statuses }))
+    }
+
+    /// Cuts off Consul's `?name=value&name=value@datacenter`.
+    pub fn scope(&mut self) -> Result<Scope> {
+        let mut scope = Scope { datacenter: self.suffix(b'@', ".-")?, ..Scope::default() };
+        let Some(parameters) = self.suffix(b'?', "-=&")? else { return Ok(scope) };
+        // Backwards, so that the first of two values wins.
+        for parameter in parameters.rsplit('&').filter(|parameter| !parameter.is_empty()) {
+            let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
+            *match name {
+                "ns" => &mut scope.namespace,
+                "partition" => &mut scope.partition,
+                "peer" => &mut scope.peer,
+                "sameness-group" => &mut scope.sameness_group,
+                _ => return Err(self.fault("the parameters are ns, partition, peer and sameness-group")),
+            } = Some(value.to_owned()).filter(|value| !value.is_empty());
+        }
+        Ok(scope)
+    }
+
+    /// Like [`Parts::scope`], for all that is not a service: peers and sameness groups don't apply to it.
+    pub fn local_scope(&mut self) -> Result<Scope> {
+        Ok(Scope { peer: None, sameness_group: None, ..self.scope()? })
+    }
+}

@@ -1,0 +1,191 @@
+//! Regular expressions, in Go's syntax.
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::template::go::lang::limits::{check_bytes, check_items};
+use crate::template::go::lang::{Args, Context, Fault, Function, Result, Str, Value};
+
+pub const FUNCTIONS: &[Function] = &[
+    Function::new("regexMatch", 2, |context, args| Ok(context.regex(args.str(0)?)?.is_match(args.str(1)?).into())),
+    Function::new("regexReplaceAll", 3, replace_all),
+];
+
+const MAX_KEPT: usize = 64;
+const MAX_PATTERN: usize = 256 << 10;
+/// About what compiling a small pattern costs.
+const STEPS_TO_COMPILE: usize = 500;
+
+impl Context<'_> {
+    pub fn regex(&mut self, pattern: &Str) -> Result<&Regex> {
+        if !self.caches.regexes.contains_key(&**pattern) {
+            self.spend(STEPS_TO_COMPILE + 10 * pattern.len())?;
+            if self.caches.regexes.len() >= MAX_KEPT {
+                self.caches.regexes.clear();
+            }
+            self.caches.regexes.insert((**pattern).into(), compile(pattern)?);
+        }
+        Ok(&self.caches.regexes[&**pattern])
+    }
+}
+
+fn compile(pattern: &Str) -> Result<Regex> {
+    if pattern.len() > MAX_PATTERN {
+        return Err(Fault::new("the regular expression is longer than 256 KiB"));
+    }
+    RegexBuilder::new(&translate(&pattern.text())).octal(true).build().map_err(|error| {
+        let error = error.to_string();
+        let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        Fault::new("this is not a valid regular expression").detail(format_args!("{reason} in {pattern:?}"))
+    })
+}
+
+/// Rewrites what Go and the regex crate read differently: Go's `\d`, `\s`, `\w` and `\b` are ASCII, its classes have
+/// no nesting or operators, a brace that is no repetition is a brace, and it has `\Q...\E`.
+fn translate(pattern: &str) -> String {
+    let (mut out, mut rest) = (String::with_capacity(pattern.len()), pattern);
+    while let Some(c) = rest.chars().next() {
+        rest = &rest[c.len_utf8()..];
+        match c {
+            '\\' => rest = translate_escape(rest, &mut out),
+            '[' => rest = translate_class(rest, &mut out),
+            '{' if !near(rest).split_once('}').is_some_and(|(inside, _)| is_repetition(inside)) => out.push_str(r"\{"),
+            _ => out.push(c),
+        }
+    }
+    out
+}
+
+/// As much of `text` as a repetition or the name of a class can take.
+fn near(text: &str) -> &str {
+    &text[..text.floor_char_boundary(24)]
+}
+
+/// Translates what follows the `[` of a class, and gives the rest.
+fn translate_class<'a>(class: &'a str, out: &mut String) -> &'a str {
+    let mut rest = class.strip_prefix('^').unwrap_or(class);
+    out.push_str(if rest.len() < class.len() { "[^" } else { "[" });
+    while !rest.is_empty() {
+        let is_set = matches!(rest.as_bytes(), [b'\\', b'd' | b'D' | b's' | b'S' | b'w' | b'W' | b'p' | b'P', ..]);
+        if let Some(end) = near(rest).find(":]").filter(|end| *end > 1 && rest.starts_with("[:")) {
+            out.push_str(&rest[..end + 2]);
+            rest = &rest[end + 2..];
+        } else {
+            rest = translate_member(rest, out);
+            if let Some(last) = rest.strip_prefix('-').filter(|last| !is_set && !last.starts_with(']')) {
+                out.push('-');
+                rest = translate_member(last, out);
+            }
+        }
+        if let Some(after) = rest.strip_prefix(']') {
+            out.push(']');
+            return after;
+        }
+    }
+    rest
+}
+
+fn translate_member<'a>(member: &'a str, out: &mut String) -> &'a str {
+    let (first, rest) = member.split_at(member.chars().next().map_or(0, char::len_utf8));
+    if first == "\\" {
+        return translate_escape(rest, out);
+    }
+    out.push_str(&regex::escape(first));
+    rest
+}
+
+fn is_repetition(inside: &str) -> bool {
+    let (least, most) = inside.split_once(',').unwrap_or((inside, ""));
+    !least.is_empty() && least.bytes().chain(most.bytes()).all(|byte| byte.is_ascii_digit())
+}
+
+/// Translates what follows a backslash, and gives the rest.
+fn translate_escape<'a>(escaped: &'a str, out: &mut String) -> &'a str {
+    let mut chars = escaped.chars();
+    let (first, rest) = (chars.next(), chars.as_str());
+    out.push_str(match first {
+        Some('d') => "[0-9]",
+        Some('D') => "[^0-9]",
+        Some('s') => r"[\t\n\f\r ]",
+        Some('S') => r"[^\t\n\f\r ]",
+        Some('w') => "[0-9A-Za-z_]",
+        Some('W') => "[^0-9A-Za-z_]",
+        Some('b') => r"(?-u:\b)",
+        Some('B') => r"(?-u:\B)",
+        Some('<') => "<",
+        Some('>') => ">",
+        Some('Q') => {
+            let (literal, after) = rest.split_once(r"\E").unwrap_or((rest, ""));
+            out.push_str(&regex::escape(literal));
+            return after;
+        }
+        // A backreference, which neither has. It must not pass for an octal code.
+        Some('1'..='7') if !rest.starts_with(|c: char| c.is_digit(8)) => r"\8",
+        _ => {
+            let braced = matches!(first, Some('p' | 'P' | 'x')) && rest.starts_with('{');
+            let digits = |radix, most| rest.chars().take(most).take_while(|c| c.is_digit(radix)).count();
+            let argument = match first {
+                _ if braced => rest.find('}').map_or(rest.len(), |at| at + 1),
+                Some('p' | 'P') => rest.chars().next().map_or(0, char::len_utf8),
+                Some('x') => digits(16, 2),
+                Some('0'..='7') => digits(8, 2),
+                _ => 0,
+            };
+            out.push('\\');
+            out.push_str(&escaped[..escaped.len() - rest.len() + argument]);
+            return &rest[argument..];
+        }
+    });
+    rest
+}
+
+fn replace_all(context: &mut Context, args: Args) -> Result<Value> {
+    let (replacement, text) = (args.str(1)?, args.str(2)?);
+    Ok(replace(context.regex(args.str(0)?)?, text, replacement)?.into())
+}
+
+/// Go's `Regexp.ReplaceAllString`: `$1`, `$name` and `${name}` in `replacement` stand for groups.
+pub fn replace(regex: &Regex, text: &[u8], replacement: &[u8]) -> Result<Str> {
+    check_items(memchr::memchr_iter(b'$', replacement).count())?;
+    let pieces = pieces(regex, replacement);
+    let (mut out, mut copied, mut work) = (Vec::with_capacity(text.len()), 0, 0);
+    for groups in regex.captures_iter(text) {
+        let found = groups.get_match();
+        // Go steps by characters, so it finds no empty match inside one.
+        if found.is_empty() && text.get(found.start()).is_some_and(|byte| byte & 0xc0 == 0x80) {
+            continue;
+        }
+        out.extend_from_slice(&text[copied..found.start()]);
+        for (literal, group) in &pieces {
+            out.extend_from_slice(literal);
+            out.extend_from_slice(group.and_then(|group| groups.get(group)).map_or(b"", |group| group.as_bytes()));
+            // A group that is empty counts as a byte, or endless numbers of them would be free.
+            work += 1;
+            check_bytes(out.len().max(work))?;
+        }
+        copied = found.end();
+    }
+    out.extend_from_slice(&text[copied..]);
+    check_bytes(out.len()).map(|()| out.into())
+}
+
+/// Cuts a replacement into runs of text, each with the group that follows it, if the pattern has that group.
+fn pieces<'a>(regex: &Regex, replacement: &'a [u8]) -> Vec<(&'a [u8], Option<usize>)> {
+    let (mut pieces, mut rest) = (Vec::new(), replacement);
+    while let Some(dollar) = memchr::memchr(b'$', rest) {
+        let after = &rest[dollar + 1..];
+        let brace = usize::from(after.starts_with(b"{"));
+        let until = memchr::memchr(b'$', after).unwrap_or(after.len());
+        let word = after[brace..until].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let name = word.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
+        if name.is_empty() || (brace == 1 && !word[name.len()..].starts_with('}')) {
+            pieces.push((&rest[..=dollar], None));
+            rest = after.strip_prefix(b"$").unwrap_or(after);
+            continue;
+        }
+        let number = name.parse().ok().filter(|_| name == "0" || !name.starts_with('0'));
+        pieces.push((&rest[..dollar], number.or_else(|| regex.capture_names().position(|known| known == Some(name)))));
+        rest = &after[name.len() + 2 * brace..];
+    }
+    pieces.push((rest, None));
+    pieces
+}

@@ -1,0 +1,73 @@
+//! The functions that read from Vault, and write to it.
+
+use percent_encoding::percent_decode_str;
+
+use crate::model::{Answer, Labels, Query, vault};
+use crate::template::go::lang::{Args, Context, Fault, Function, List, Result, Value};
+use crate::template::go::lib::data::secrets;
+
+pub const FUNCTIONS: &[Function] = &[
+    Function::new("secret", 0, |context, args| secret(context, args, args.len() > 1, secrets::secret))
+        .variadic()
+        .lookup(),
+    Function::new("pkiCert", 0, |context, args| secret(context, args, true, secrets::certificate)).variadic().lookup(),
+    Function::new("secrets", 1, list).lookup(),
+];
+
+/// Reads `PATH[?NAME=VALUE&...]`, in which `%XX` stands for a byte.
+fn path_and_params(args: Args) -> Result<(String, Labels)> {
+    let text = args.text(0)?;
+    let (path, params) = text.trim().split_once('?').unwrap_or((text.trim(), ""));
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let path = decode(path).trim_matches('/').to_owned();
+    if path.is_empty() {
+        return Err(Fault::new("the path is empty"));
+    }
+    // Backwards, so that the first of two values wins.
+    let params = params.rsplit('&').filter(|param| !param.is_empty()).map(|param| {
+        let param = param.replace('+', " ");
+        let (name, value) = param.split_once('=').unwrap_or((&param, ""));
+        (decode(name), decode(value))
+    });
+    Ok((path, params.collect()))
+}
+
+fn data(args: Args) -> Result<Labels> {
+    let pairs = args.texts(1)?;
+    let pairs = pairs.iter().enumerate().filter(|(_, pair)| !pair.is_empty()).map(|(index, pair)| {
+        // What is written may be a secret, so it is not quoted.
+        let malformed = || Fault::new(format!("argument {} must have the form NAME=VALUE", index + 2));
+        pair.split_once('=').map(|(name, value)| (name.trim(), value.trim())).ok_or_else(malformed)
+    });
+    pairs.collect()
+}
+
+fn secret(context: &mut Context, args: Args, writes: bool, shape: fn(&vault::Secret) -> Value) -> Result<Value> {
+    if args.is_empty() {
+        return Ok(Value::Nil);
+    }
+    let (path, params) = path_and_params(args)?;
+    let query =
+        if writes { vault::Query::Write { path, data: data(args)? } } else { vault::Query::Read { path, params } };
+    Ok(match context.require(Query::Vault(query))? {
+        Some(Answer::Secret(secret)) => shape(&secret),
+        _ => Value::Unknown,
+    })
+}
+
+fn list(context: &mut Context, args: Args) -> Result<Value> {
+    let text = args.text(0)?;
+    let path = text.trim().trim_matches('/').to_owned();
+    if path.is_empty() {
+        return if text.is_empty() {
+            Ok(List::nil(List::STRINGS).into())
+        } else {
+            Err(Fault::new("the path is empty"))
+        };
+    }
+    Ok(match context.read(Query::Vault(vault::Query::List { path }))? {
+        Some(Answer::Names(names)) => List::strings(names.iter()).or_nil().into(),
+        Some(_) => List::nil(List::STRINGS).into(),
+        None => Value::Unknown,
+    })
+}

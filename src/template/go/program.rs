@@ -1,0 +1,86 @@
+//! A compiled Go template.
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+
+use super::inspect::inspect;
+use super::lang::run::{LoopCache, run};
+use super::lang::{Caches, Context, Map, Value, syntax};
+use super::lib::LIBRARY;
+use super::source::Source;
+use crate::config::{self, GoOptions};
+use crate::model::text;
+use crate::template::{Error, Inspection, Output, Pass};
+
+pub const NOT_JINJA: &str = "this is read as a Go template; for Jinja, name it .j2 or pass --syntax jinja";
+
+pub struct Program {
+    source: Source,
+    options: GoOptions,
+    tree: syntax::Tree,
+    warnings: Vec<String>,
+    caches: Caches,
+    loops: LoopCache,
+    /// The size of the last output, which the next is likely to have too.
+    last_size: usize,
+}
+
+impl Program {
+    pub fn compile(spec: &config::Template, text: &[u8]) -> Result<Self, Error> {
+        let source = Source { name: spec.name(), text: text.into() };
+        let dialect = syntax::Dialect { options: &spec.go, functions: &LIBRARY };
+        let tree = syntax::parse(text, dialect).map_err(|fault| source.mistake(fault))?;
+        Ok(Self {
+            source,
+            options: spec.go.clone(),
+            tree,
+            warnings: warn_of_jinja(text, &spec.go).into_iter().collect(),
+            caches: Caches::default(),
+            loops: LoopCache::default(),
+            last_size: 0,
+        })
+    }
+
+    pub fn inspect(&self) -> Inspection {
+        Inspection { warnings: self.warnings.clone(), ..inspect(&self.tree, &self.options, &self.source) }
+    }
+
+    pub fn render(&mut self, pass: &mut Pass) -> Result<Output, Error> {
+        // Each template draws numbers of its own.
+        let seed = FixedState::with_seed(pass.inputs.seed).hash_one(&self.source.name);
+        let mut context = Context::new(&self.options, &mut self.caches, pass, seed);
+        let result = run(&self.tree, &mut context, &mut self.loops, Value::Nil, self.last_size + self.last_size / 64);
+        let effects = std::mem::take(&mut context.effects);
+        drop(context);
+        Map::break_cycles();
+        self.loops.sweep();
+        self.caches.keys.sweep(result.is_ok() && !pass.is_waiting());
+
+        let debug_text = (!effects.debug_text.is_empty())
+            .then(|| format!("debugging output: {}", String::from_utf8_lossy(&effects.debug_text).trim_end()));
+        let mut out = result.map_err(|fault| {
+            debug_text.iter().fold(self.source.error(fault), |error, text| error.with_more_detail(text))
+        })?;
+        self.warnings.iter().for_each(|warning| pass.warn(warning.clone(), warning));
+        if let Some(text) = debug_text {
+            pass.warn(text, "debugging output withheld, as the template reads a secret");
+        }
+        self.last_size = out.len();
+        // The output is kept for long, so it should not hold the room that it grew in.
+        out.shrink_to(out.len() + out.len() / 16);
+        Ok(Output { side_files: effects.side_files, ..Output::text(out) })
+    }
+}
+
+/// Jinja that prints no value is a valid Go template, which copies itself out. One Go action shows that this is meant.
+fn warn_of_jinja(text: &[u8], options: &GoOptions) -> Option<String> {
+    const TAGS: [&str; 8] = ["if", "for", "set", "include", "extends", "import", "from", "macro"];
+    let opening = options.left_delimiter.as_deref().unwrap_or("{{");
+    let text = str::from_utf8(text).ok().filter(|text| !text.contains(opening))?;
+    let (at, _) = text.match_indices("{%").find(|(at, _)| {
+        let inside = text[at + 2..].trim_start_matches(['-', '+']).trim_start();
+        TAGS.iter().any(|tag| inside.strip_prefix(tag).is_some_and(|rest| rest.starts_with(char::is_whitespace)))
+    })?;
+    Some(format!("the Jinja tag on line {} is copied out as text: {NOT_JINJA}", text::position(text, at).0))
+}

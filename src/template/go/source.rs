@@ -1,0 +1,31 @@
+//! A template's text, kept to show where a fault is.
+
+use super::lang::Fault;
+use crate::model::text;
+use crate::template::Error;
+
+pub struct Source {
+    pub name: String,
+    pub text: Box<[u8]>,
+}
+
+impl Source {
+    pub fn mistake(&self, mut fault: Fault) -> Error {
+        fault.0.mistake = true;
+        self.error(fault)
+    }
+
+    pub fn error(&self, Fault(fault): Fault) -> Error {
+        let new = if fault.mistake { Error::mistake } else { Error::at_run_time };
+        let mut error = new(self.name.as_str(), fault.cause);
+        if let Some(at) = fault.at {
+            let before = String::from_utf8_lossy(&self.text[..at]);
+            let (line, column) = text::position(&before, before.len());
+            error = error.at(&String::from_utf8_lossy(&self.text), line, column);
+        }
+        match fault.detail {
+            Some(detail) => error.with_detail(detail),
+            None => error,
+        }
+    }
+}

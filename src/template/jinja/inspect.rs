@@ -1,0 +1,105 @@
+//! What can be told of a template together with the files that it names.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::fault::Fault;
+use super::files::{Loaded, MAIN};
+use super::filters::Filter;
+use super::lookups::LOOKUPS;
+use super::names::FUNCTIONS;
+use super::shared::Shared;
+use super::source::File;
+use crate::model::text::suggestion;
+use crate::template::{Error, Inspection};
+
+/// What minijinja itself provides.
+const GIVEN: [&str; 6] = ["caller", "dict", "loop", "namespace", "self", "super"];
+/// Placing a mistake takes a walk over the file.
+const MAX_MISTAKES: usize = 100;
+
+pub struct Inspector {
+    files: Vec<Arc<File>>,
+    /// Includes that can't be read.
+    broken: Vec<Error>,
+    /// Includes that don't exist, which matters only to a pass that reaches them.
+    missing: Vec<Error>,
+    /// Every file that could define a name has been seen.
+    complete: bool,
+}
+
+impl Inspector {
+    /// Reads, through the pass, every file whose name is written out.
+    pub fn new(shared: &Shared) -> Self {
+        let files = Vec::from_iter(shared.files().get(MAIN).cloned());
+        let mut inspector = Self { files, broken: Vec::new(), missing: Vec::new(), complete: true };
+        let (mut seen, mut next) = (BTreeSet::new(), 0);
+        while let Some(file) = inspector.files.get(next).cloned() {
+            next += 1;
+            for include in file.analysis.includes.iter().filter(|include| seen.insert(include.name.clone())) {
+                match shared.load(&include.name) {
+                    Ok(Loaded::File(file)) => inspector.files.push(file),
+                    Ok(Loaded::Unanswered) => inspector.complete = false,
+                    Ok(Loaded::Absent) if include.optional => {}
+                    Ok(Loaded::Absent) => inspector.missing.push(file.mistake(include.offset, include.missing())),
+                    Err(fault) => {
+                        inspector.complete = false;
+                        inspector.broken.push(match fault {
+                            Fault::Placed(error) => error,
+                            fault => file.mistake(include.offset, fault.in_full()),
+                        });
+                    }
+                }
+            }
+        }
+        inspector
+    }
+
+    /// The mistakes that fail every pass, wherever they stand.
+    pub fn mistakes(&self) -> impl Iterator<Item = Error> {
+        let in_files = self.files.iter().flat_map(|file| {
+            let mut found = file.analysis.mistakes.clone();
+            found.extend(self.unknown_names(file).take(MAX_MISTAKES));
+            found.sort();
+            found.into_iter().map(|(offset, cause)| file.mistake(offset, cause))
+        });
+        self.broken.iter().cloned().chain(in_files).take(MAX_MISTAKES)
+    }
+
+    /// An include sees the names of the file that includes it, so any file may define a name for any other.
+    fn unknown_names<'a>(&'a self, file: &'a File) -> impl Iterator<Item = (usize, String)> {
+        let functions = || {
+            let own = LOOKUPS.iter().map(|lookup| lookup.signature).chain(FUNCTIONS);
+            own.map(|signature| signature.name).chain(GIVEN)
+        };
+        let open = self.files.iter().any(|file| file.analysis.open);
+        file.analysis.used.iter().filter(|_| self.complete).filter_map(move |(offset, name, called)| {
+            if functions().any(|known| known == name)
+                || self.files.iter().any(|file| file.analysis.defined.contains(name))
+            {
+                return None;
+            }
+            let defined = self.files.iter().flat_map(|file| &file.analysis.defined).map(String::as_str);
+            let near = suggestion(name, defined.chain(functions().filter(|_| *called).map(|name| name as &str)));
+            let cause = match called {
+                true if Filter::named(name).is_some() => format!("\"{name}\" is a filter: write VALUE | {name}"),
+                true if !open || !near.is_empty() => format!("unknown function \"{name}\"{near}"),
+                false if !open => format!("nothing defines \"{name}\"{near}"),
+                _ => return None,
+            };
+            Some((*offset, cause))
+        })
+    }
+
+    pub fn inspection(self) -> Inspection {
+        let mut inspection = Inspection { mistakes: self.mistakes().collect(), ..Inspection::default() };
+        inspection.mistakes.extend(self.missing);
+        for file in &self.files {
+            inspection.reads.extend(file.origin.iter().map(|(query, _)| query).chain(&file.analysis.reads).cloned());
+            let computed =
+                file.analysis.computed.iter().map(|(offset, name)| ((*name).to_owned(), file.line_of(*offset)));
+            inspection.computed.extend(computed);
+        }
+        inspection
+    }
+}

@@ -1,0 +1,99 @@
+//! A compiled Jinja template.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use minijinja::{Environment, OutputSpanKind};
+
+use super::files::{Files, MAIN};
+use super::inspect::Inspector;
+use super::report::report;
+use super::session::Session;
+use super::shared::Shared;
+use super::sink::Sink;
+use super::source::File;
+use super::{environment, fault};
+use crate::config;
+use crate::template::envfile::{self, EnvTemplate, Fault};
+use crate::template::{Error, Inspection, Output, Pass};
+
+pub struct Program {
+    environment: Environment<'static>,
+    shared: Shared,
+}
+
+impl Program {
+    /// Fails on a syntax error. Other mistakes may depend on included files, so each pass looks for them before it runs.
+    pub fn compile(spec: &config::Template, text: &[u8]) -> Result<Self, Error> {
+        let main = File::read(spec.name(), text, spec.env.is_some())?;
+        let source = main.with_hooks();
+        let env = spec.env.map(|_| EnvTemplate::new(spec, main.text.as_bytes()));
+        let shared = Shared::new(Session::new(env), Files::new(spec.clone(), main));
+        let mut environment = environment::build(&shared);
+        environment.add_template_owned(MAIN, source).map_err(|error| report(&shared.files(), &error))?;
+        Ok(Self { environment, shared })
+    }
+
+    pub fn inspect(&mut self, pass: &mut Pass) -> Inspection {
+        self.during(pass, |_, inspector| inspector.inspection())
+    }
+
+    pub fn render(&mut self, pass: &mut Pass) -> Result<Output, Error> {
+        self.during(pass, |program, inspector| inspector.mistakes().next().map_or_else(|| program.run(), Err))
+    }
+
+    fn during<T>(&mut self, pass: &mut Pass, work: impl FnOnce(&Self, Inspector) -> T) -> T {
+        let stale = self.shared.files().drop_stale(&pass.inputs.answers);
+        self.shared.lock().exchange(pass);
+        stale.iter().for_each(|name| self.environment.remove_template(name));
+        // Any removal also frees what minijinja has replaced: the empty files that stood in for unanswered includes.
+        self.environment.remove_template("/");
+        let result = work(self, Inspector::new(&self.shared));
+        self.shared.lock().exchange(pass);
+        result
+    }
+
+    fn run(&self) -> Result<Output, Error> {
+        let mut sink = Sink { bytes: Vec::new(), shared: &self.shared };
+        let main = self.environment.get_template(MAIN);
+        let render = || main.and_then(|main| main.render_captured_to((), &mut sink).map(drop));
+        // A fault in minijinja must not end a healthy task.
+        let result = catch_unwind(AssertUnwindSafe(render))
+            .unwrap_or_else(|_| Err(fault::Fault::new("the template engine failed on this template").into()));
+        let session = self.shared.lock();
+        result.map_err(|error| report(&self.shared.files(), &error))?;
+        let Some(env) = session.env.as_ref().filter(|_| !session.pass.is_waiting()) else {
+            return Ok(Output::text(sink.bytes));
+        };
+        let marked = session.env_values.resolve(&String::from_utf8_lossy(&sink.bytes));
+        let marked = marked.map_err(|fault| report(&self.shared.files(), &fault.into()))?;
+        let output = envfile::lines(marked.pieces()).and_then(|lines| env.write(lines));
+        let output = output.map_err(|error| (env.explain(&error), error));
+        drop(session);
+        output.map_err(|(unplaced, error)| self.place(&error).unwrap_or(unplaced))
+    }
+
+    /// Finds the place in the template that wrote a bad line, by running it again with a record of what wrote what.
+    fn place(&self, error: &envfile::Error) -> Option<Error> {
+        let &envfile::Error::Line { line, fault } = error else { return None };
+        if fault == Fault::TooMany {
+            return None;
+        }
+        let mut aside = Pass::new(self.shared.lock().pass.inputs.clone());
+        self.shared.lock().exchange(&mut aside);
+        let rerun = self.environment.get_template(MAIN).and_then(|main| main.render_with_spans(()));
+        let mut session = self.shared.lock();
+        let env_values = std::mem::take(&mut session.env_values);
+        session.exchange(&mut aside);
+
+        let (written, spans) = rerun.ok()?;
+        let at = env_values.find_line(&written, line);
+        let span = spans.iter().find(|span| span.output_range().contains(&at))?;
+        let file = self.shared.files().get(span.name())?.clone();
+        let within = if span.kind() == OutputSpanKind::Raw { at - span.output_range().start } else { 0 };
+        let offset = file.without_hooks(span.source_range().start + within);
+        Some(match env_values.opted_out || fault == Fault::ComputedName {
+            true => file.failure(offset, fault.to_string()),
+            false => file.mistake(offset, fault.to_string()),
+        })
+    }
+}

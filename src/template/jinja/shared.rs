@@ -1,0 +1,36 @@
+//! The state that minijinja's callbacks reach.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use minijinja::Value;
+
+use super::fault::Fault;
+use super::files::{Files, Loaded};
+use super::lookups::Lookup;
+use super::session::Session;
+
+/// minijinja wants its callbacks to be `Sync`. Only the rendering thread ever takes the locks.
+#[derive(Clone)]
+pub struct Shared(Arc<(Mutex<Session>, Mutex<Files>)>);
+
+impl Shared {
+    pub fn new(session: Session, files: Files) -> Self {
+        Self(Arc::new((Mutex::new(session), Mutex::new(files))))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Session> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn files(&self) -> MutexGuard<'_, Files> {
+        self.0.1.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn load(&self, name: &str) -> Result<Loaded, Fault> {
+        self.files().load(name, &mut self.lock().pass)
+    }
+
+    pub fn look_up(&self, lookup: &Lookup, args: &[Value]) -> Result<Value, Fault> {
+        self.lock().look_up(lookup, args, || self.files().has_conditional_secret())
+    }
+}
