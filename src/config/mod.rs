@@ -1,5 +1,6 @@
 //! The resolved settings: what flags, the environment and config files come to.
 
+mod command;
 pub mod duration;
 #[cfg(test)]
 pub mod fuzz;
@@ -18,11 +19,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use command::{Command, Inherit};
 pub use process::{Fatal, Listen, Log, LogFile, LogFormat, Process, State, Syslog};
 pub use resolve::{Mode, Request, resolve};
 pub use section::Mistakes;
 pub use servers::{Connection, Consul, Nomad, Retry, Tls, Token, Vault, VaultLogin};
-pub use task::{Command, Inherit, LockPlace, Restart, RestartLock, Task};
+pub use task::{LockPlace, Restart, RestartLock, Task};
 pub use template::{Destination, EnvFormat, GoOptions, OnChange, Syntax, Template, TemplateSource, Window};
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -13,6 +13,8 @@ use crate::model::Query;
 pub struct Template {
     pub source: TemplateSource,
     pub syntax: Syntax,
+    /// The name of its target. Templates with one name are committed together.
+    pub target: Option<String>,
     /// Set if the output is an env file: how it is written.
     pub env: Option<EnvFormat>,
     pub destination: Option<Destination>,
@@ -38,6 +40,7 @@ impl Template {
         Self {
             source,
             syntax,
+            target: None,
             env: None,
             destination: None,
             on_change: OnChange::Restart,
@@ -57,6 +60,11 @@ impl Template {
             (None, None) => self.name() == other.name(),
             _ => false,
         }
+    }
+
+    /// Its destination, or its own name if it has none.
+    pub fn place(&self) -> String {
+        self.destination.as_ref().map_or_else(|| self.name(), |destination| destination.path.display().to_string())
     }
 
     /// Whether `query` is the one for the template's own file.

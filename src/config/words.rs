@@ -181,3 +181,11 @@ pub fn variable_name(text: &str) -> Result<String, String> {
     }
     plain(name)
 }
+
+pub fn target_name(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    if name.len() > 64 || !name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
+        return Err("a name has at most 64 letters, digits, dots, hyphens and underscores".to_owned());
+    }
+    Ok(name.to_owned())
+}

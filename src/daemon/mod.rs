@@ -261,7 +261,7 @@ impl Daemon {
         match effect {
             Effect::Watch(id, query) => self.watch(id, query)?,
             Effect::Unwatch(id) => self.sources.unwatch(id),
-            Effect::Render { templates, answers } => self.renderer.render(templates, answers),
+            Effect::Render { requests, answers, secret_files } => self.renderer.render(requests, answers, secret_files),
             Effect::Forget(template) => {
                 self.renderer.forget(template);
                 self.guard.forget(template);

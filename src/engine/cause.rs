@@ -3,38 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use super::watch::Change;
 use crate::model::{Answer, Instance, Labels, Query};
 
-/// For each query, the answer that the live output was made from, and the newest.
-#[derive(Default)]
-pub struct Causes(BTreeMap<Query, (Answer, Answer)>);
-
-impl Causes {
-    pub fn add(&mut self, Change { query, before, after }: &Change) {
-        if let Some(before) = before {
-            self.0.entry(query.clone()).or_insert((before.clone(), Answer::Absent)).1 = after.clone();
-        }
-    }
-
-    /// Takes back those of a commit that did not go live.
-    pub fn restore(&mut self, earlier: Self) {
-        for (query, (before, after)) in earlier.0 {
-            self.0.entry(query).or_insert((Answer::Absent, after)).0 = before;
-        }
-    }
-
-    pub fn lines(&self) -> impl Iterator<Item = String> {
-        self.0.iter().flat_map(|(query, (before, after))| describe(query, before, after))
-    }
-
-    pub fn into_queries(self) -> Vec<Query> {
-        self.0.into_keys().collect()
-    }
-}
-
 /// One line for each thing that differs.
-fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<String> {
+pub fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<String> {
     let mut lines = match (before, after) {
         _ if before == after => return Vec::new(),
         (Answer::Absent, _) => vec!["created".to_owned()],

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::event::{Effect, JobId, Outbox, Purpose, Topic};
+use super::event::{Effect, Outbox, Purpose, Topic};
+use super::id::JobId;
 use super::target::Target;
 use super::time::{Alarm, ExponentialDelay, Time};
 use crate::config::{self, Command, duration};
@@ -13,6 +14,8 @@ const AFTER_FAILURE: ExponentialDelay =
 
 pub struct CommandState {
     pub command: Command,
+    /// The place of the target that holds its templates. Unset once a reload has dropped it.
+    pub target: Option<usize>,
     /// Set while files have changed since the last successful run began.
     pub due: Option<Time>,
     pub running: Option<JobId>,
@@ -25,7 +28,7 @@ pub struct CommandState {
 
 impl CommandState {
     pub fn new(command: Command) -> Self {
-        Self { command, due: None, running: None, failure: None, failures: 0, debts: Vec::new() }
+        Self { command, target: None, due: None, running: None, failure: None, failures: 0, debts: Vec::new() }
     }
 
     /// New files may mend what made it fail, so they cut its backoff short.

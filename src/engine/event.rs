@@ -1,35 +1,27 @@
 //! What goes into the engine, and what comes out.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use tracing::Level;
 
-use super::Generation;
+use super::generation::Generation;
+use super::id::{JobId, TargetId, TemplateId};
+use super::render::{RenderRequest, RenderResult};
 use crate::config::{self, Command, Config};
 use crate::model::{Query, Snapshot, SpawnId, TaskEvent, Update, Vars, WatchId};
-use crate::template::{Output, Rendered};
-
-/// Names a template for as long as its settings stay the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TemplateId(pub u64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TargetId(pub u64);
-
-/// Names one run of a command, or one request for a restart slot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct JobId(pub u64);
+use crate::template::Output;
 
 #[derive(Debug)]
 pub enum Event {
     /// The time that `poll_timeout` gave has come.
     Tick,
     Update(WatchId, Update),
-    Rendered(Vec<(TemplateId, Rendered)>),
+    Rendered(Vec<RenderResult>),
     Staged(TargetId, Result<(), CommitError>),
     /// For each request, whether its command is owed: its files changed, or an earlier becalm died owing it.
     Published(TargetId, Result<Vec<bool>, String>),
@@ -78,8 +70,10 @@ pub enum Effect {
     Unwatch(WatchId),
     /// Answered by `Rendered`.
     Render {
-        templates: Vec<(TemplateId, Arc<config::Template>)>,
+        requests: Vec<RenderRequest>,
         answers: Arc<Snapshot>,
+        /// Files whose content is a secret.
+        secret_files: BTreeSet<PathBuf>,
     },
     /// A reload has dropped or replaced this template.
     Forget(TemplateId),

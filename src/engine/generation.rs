@@ -38,17 +38,20 @@ pub enum Action {
 
 /// A variable that one template added, changed or removed. Its values may be secret.
 pub struct VariableChange<'a> {
+    /// `***` if it may be made from a secret.
     pub name: &'a str,
     pub before: Option<&'a str>,
     pub after: Option<&'a str>,
 }
 
 impl OutputChange {
-    pub fn variables(&self) -> Vec<VariableChange<'_>> {
+    pub fn variables<'a>(&'a self) -> Vec<VariableChange<'a>> {
         static NONE: crate::model::Vars = crate::model::Vars::new();
         let [before, after] = [self.before.as_ref(), Some(&self.after)].map(|output| output?.vars.as_deref());
-        let change = |(name, before, after)| VariableChange {
-            name: String::as_str(name),
+        let is_public =
+            |name, is_new: bool| self.before.as_ref().filter(|_| !is_new).unwrap_or(&self.after).is_public_name(name);
+        let change = |(name, before, after): (&'a String, _, Option<_>)| VariableChange {
+            name: if is_public(name, after.is_some()) { name } else { "***" },
             before: Option::map(before, String::as_str),
             after: Option::map(after, String::as_str),
         };

@@ -1,65 +1,71 @@
-//! Which templates are committed together.
+//! Which templates are committed together, and what each such target is called.
 
-use std::collections::BTreeMap;
+use foldhash::HashMap;
 
-use super::event::TemplateId;
-use super::template_state::TemplateState;
+use super::id::TemplateId;
+use super::template::{TemplateState, Templates};
 use crate::config::{Command, Config, OnChange};
 use crate::model::Query;
-
-pub const TASK: &str = "task";
 
 /// The templates of one target.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
+    /// No two are alike, and none holds a credential.
     pub name: String,
+    /// What it is called with no `name` and its whole command, as a counter may be stored under that. Never shown.
+    pub former_name: String,
     /// In the order of the config.
     pub templates: Vec<TemplateId>,
+    /// Their destinations, by which a reload knows the target again.
+    pub places: Vec<String>,
     /// Its generations hold the variables that `require` is about, and feed the task if there is one.
     pub is_main: bool,
-    /// Something acts on its files, so there is no generation until all of them can be written.
+    /// Something acts on its files, so its first generation needs all of them.
     pub has_consumer: bool,
 }
 
 /// What templates can have in common that puts them in one target.
-#[derive(PartialEq)]
+#[derive(PartialEq, Eq, Hash)]
 enum Tie<'a> {
     Main,
+    Name(&'a str),
     Command(&'a Command),
     /// A key and its certificate come from one answer, and must change together.
     Issued(&'a Query),
     Nobody,
 }
 
-pub fn group(config: &Config, order: &[TemplateId], templates: &BTreeMap<TemplateId, TemplateState>) -> Vec<Group> {
-    let mut groups: Vec<(Vec<Tie>, Vec<TemplateId>)> = Vec::new();
-    if config.once || config.task.is_some() {
-        groups.push((vec![Tie::Main], Vec::new()));
-    }
-    for template in order.iter().filter_map(|id| templates.get(id)) {
-        let mut joined = (ties(config, template), vec![template.id]);
-        for (ties, templates) in
-            groups.extract_if(.., |(ties, _)| joined.0.iter().any(|tie| ties.contains(tie))).collect::<Vec<_>>()
-        {
-            joined.0.retain(|tie| !ties.contains(tie));
-            joined.0.splice(0..0, ties);
-            joined.1.extend(templates);
+pub fn group(config: &Config, order: &[TemplateId], templates: &Templates) -> Vec<Group> {
+    let templates: Vec<_> = order.iter().filter_map(|id| templates.get(id)).collect();
+    // A union-find over places in the config. Each set's root is its first template.
+    let mut parents: Vec<usize> = (0..templates.len()).collect();
+    let mut first_with = HashMap::default();
+    for (place, template) in templates.iter().enumerate() {
+        for tie in ties(config, template) {
+            let roots = [*first_with.entry(tie).or_insert(place), place].map(|place| root(&mut parents, place));
+            parents[roots[0].max(roots[1])] = roots[0].min(roots[1]);
         }
-        groups.push(joined);
     }
-    let describe = |(ties, templates): (Vec<Tie>, Vec<TemplateId>)| {
-        let is_main = ties.contains(&Tie::Main);
-        let command = ties.iter().find_map(|tie| if let Tie::Command(command) = tie { Some(command) } else { None });
-        let name = match command {
-            _ if is_main && config.task.is_some() => TASK.to_owned(),
-            _ if is_main && !config.once => "variables".to_owned(),
-            Some(command) if !is_main => format!("`{command}`"),
-            _ => "files".to_owned(),
-        };
-        let templates = order.iter().copied().filter(|id| templates.contains(id)).collect();
-        Group { name, templates, is_main, has_consumer: is_main || command.is_some() }
-    };
-    groups.into_iter().map(describe).collect()
+    let mut sets = vec![Vec::new(); templates.len()];
+    for (place, template) in templates.iter().enumerate() {
+        sets[root(&mut parents, place)].push(*template);
+    }
+    let main = first_with.get(&Tie::Main).map(|place| root(&mut parents, *place));
+    let sets = sets.iter().enumerate().filter(|(_, set)| !set.is_empty());
+    let mut groups: Vec<_> = sets.map(|(place, set)| describe(config, set, main == Some(place))).collect();
+    if main.is_none() && (config.once || config.task.is_some()) {
+        groups.insert(0, describe(config, &[], true));
+    }
+    tell_apart(&mut groups);
+    groups
+}
+
+fn root(parents: &mut [usize], mut place: usize) -> usize {
+    while parents[place] != place {
+        parents[place] = parents[parents[place]];
+        place = parents[place];
+    }
+    place
 }
 
 fn ties<'a>(config: &Config, template: &'a TemplateState) -> Vec<Tie<'a>> {
@@ -69,11 +75,40 @@ fn ties<'a>(config: &Config, template: &'a TemplateState) -> Vec<Tie<'a>> {
         (Some(_), env) => env.is_some() || spec.on_change != OnChange::Nothing,
         (None, env) => env.is_some() && !config.require.is_empty(),
     };
-    let mut ties: Vec<_> =
-        is_main.then_some(Tie::Main).into_iter().chain(spec.command.iter().map(Tie::Command)).collect();
+    let mut ties: Vec<_> = is_main.then_some(Tie::Main).into_iter().collect();
+    ties.extend(spec.target.as_deref().map(Tie::Name));
+    ties.extend(spec.command.iter().map(Tie::Command));
     if ties.is_empty() {
         ties.push(Tie::Nobody);
     }
     ties.extend(template.reads().filter(|query| query.is_write()).map(Tie::Issued));
     ties
+}
+
+fn describe(config: &Config, templates: &[&TemplateState], is_main: bool) -> Group {
+    let specs = || templates.iter().map(|template| &template.spec);
+    let command = specs().find_map(|spec| spec.command.as_ref());
+    let usual_name = |show: fn(&Command) -> String| match command {
+        _ if is_main && config.task.is_some() => "task".to_owned(),
+        _ if is_main && !config.once => "variables".to_owned(),
+        Some(command) if !is_main => format!("`{}`", show(command)),
+        _ => "files".to_owned(),
+    };
+    Group {
+        name: specs().find_map(|spec| spec.target.clone()).unwrap_or_else(|| usual_name(Command::to_string)),
+        former_name: usual_name(Command::line),
+        templates: templates.iter().map(|template| template.id).collect(),
+        places: specs().map(|spec| spec.place()).collect(),
+        is_main,
+        has_consumer: is_main || command.is_some(),
+    }
+}
+
+/// Targets with one name get their first destination added to it.
+fn tell_apart(groups: &mut [Group]) {
+    let mut counts: HashMap<String, usize> = HashMap::default();
+    groups.iter().for_each(|group| *counts.entry(group.name.clone()).or_default() += 1);
+    for group in groups.iter_mut().filter(|group| counts[&group.name] > 1 && !group.is_main) {
+        group.name = format!("{} for {}", group.name, group.places[0]);
+    }
 }

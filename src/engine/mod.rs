@@ -11,12 +11,17 @@ mod event;
 mod faults;
 mod generation;
 mod grouping;
+mod id;
+mod local_files;
+mod output;
 mod reconfigure;
+mod render;
 mod shutdown;
 pub mod status;
+mod stored;
 mod target;
 mod task;
-mod template_state;
+mod template;
 mod time;
 mod variables;
 mod watch;
@@ -28,36 +33,29 @@ mod fixtures;
 mod sim;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-pub use event::{CommitError, Effect, Event, JobId, Note, Purpose, StageRequest, TargetId, TemplateId, Topic};
+use foldhash::HashMap;
+
+pub use event::{CommitError, Effect, Event, Note, Purpose, StageRequest, Topic};
 pub use generation::{Action, Generation, OutputChange};
+pub use id::{JobId, TargetId, TemplateId};
+pub use render::{RenderRequest, RenderResult};
+pub use stored::StoredState;
 pub use time::Time;
 
 use self::command::CommandState;
 use self::event::Outbox;
-use self::shutdown::Shutdown;
-use self::target::{Published, Target, Templates};
+use self::local_files::LocalFiles;
+use self::target::{Published, Target};
 use self::task::{Task, TaskInputs};
+use self::template::{Repair, Staleness, Templates};
 use self::time::Alarm;
-use self::watch::{Changes, Reader, WatchContext};
+use self::watch::{Changes, Reader, Watch, WatchContext};
 use self::watches::Watches;
 use crate::config::{self, Config, Damping};
-use crate::model::{Answer, Query, Snapshot, WatchId};
-use crate::template::{Output, Rendered};
-
-/// What one run leaves for the next.
-#[derive(Clone, Debug, Default)]
-pub struct StoredState {
-    /// By the query that the source is asked.
-    pub answers: Vec<(Query, Answer)>,
-    /// How long ago they were last known to be right.
-    pub age: Duration,
-    /// By the name of the target.
-    pub generations: BTreeMap<String, u64>,
-}
+use crate::model::{Query, Snapshot, Update, WatchId};
+use crate::template::Output;
 
 pub struct Setup {
     pub seed: u64,
@@ -66,21 +64,34 @@ pub struct Setup {
     pub memory: StoredState,
 }
 
+/// becalm is ending.
+struct Shutdown {
+    /// Unset: the task's.
+    status: Option<u8>,
+    /// For a task that never ran.
+    fallback: u8,
+    since: Time,
+    exited: bool,
+}
+
 pub struct Engine {
     config: Config,
     variable_budget: usize,
     watches: Watches,
+    local_files: LocalFiles,
     templates: Templates,
     /// The templates, in the order of the config.
     order: Vec<TemplateId>,
     targets: Vec<Target>,
+    /// The place in `targets` of each template.
+    target_of: HashMap<TemplateId, usize>,
     runners: Vec<CommandState>,
     task: Option<Task>,
     /// The queries of [`Reader::Leases`].
     leases: BTreeSet<Query>,
     /// The last generation of targets that are not among `targets`.
     generations: BTreeMap<String, u64>,
-    /// A new config, and new groups, take effect once no commit is under way.
+    /// A new config, and new groups, take effect once no files are being put in place.
     next_config: Option<Box<Config>>,
     next_groups: bool,
     ready: bool,
@@ -100,9 +111,11 @@ impl Engine {
         Self {
             variable_budget: setup.variable_budget,
             watches: Watches::new(&mut setup.memory),
+            local_files: LocalFiles::default(),
             templates: Templates::new(),
             order: Vec::new(),
             targets: Vec::new(),
+            target_of: HashMap::default(),
             runners: Vec::new(),
             task: config.task.clone().map(Task::new),
             leases: BTreeSet::new(),
@@ -125,20 +138,19 @@ impl Engine {
         (self.now, self.undecided) = (now, true);
         match event {
             Event::Tick => {}
-            Event::Update(id, update) => {
-                self.end_if_hopeless(id, &update);
-                self.with_watches(|watches, _, cx| watches.update(id, update, cx));
-            }
-            Event::Rendered(passes) => self.rendered(passes),
-            Event::Staged(id, result) => {
-                if let Some(target) = self.targets.iter_mut().find(|target| target.id == id) {
-                    target.staged(now, result, &mut self.templates, &mut self.out);
+            Event::Update(id, update) => match self.watches.get(id) {
+                Some(watch) if watch.query.path().is_some() && !self.is_template_text(watch) => {
+                    self.local_files.read_from_disk(id, &watch.query, update);
                 }
-            }
+                _ => self.update(id, update),
+            },
+            Event::Rendered(passes) => self.rendered(passes),
+            Event::Staged(id, result) => match self.targets.iter_mut().find(|target| target.id == id) {
+                Some(target) => target.staged(now, result, &mut self.templates, &mut self.out),
+                None => self.out.push(Effect::Discard(id)),
+            },
             Event::Published(id, result) => self.published(id, result),
-            Event::Tampered(id) => {
-                _ = self.templates.entry(id).and_modify(|it| (it.repair, it.tampered) = (true, true))
-            }
+            Event::Tampered(id) => _ = self.templates.entry(id).and_modify(|it| it.repair = Some(Repair::Tampered)),
             Event::Task(id, event) => {
                 self.task.iter_mut().for_each(|task| task.handle(now, id, event.clone(), &mut self.out))
             }
@@ -197,6 +209,7 @@ impl Engine {
         if self.ending.is_none() {
             self.reconfigure_if_due();
             self.with_watches(|watches, _, cx| watches.tick(&mut alarm, cx));
+            self.relay_files();
             self.advance_targets(&mut alarm);
         }
         self.end_if_due(&mut alarm);
@@ -221,26 +234,48 @@ impl Engine {
         self.targets.iter().all(|target| target.is_complete(&self.templates))
     }
 
+    fn update(&mut self, id: WatchId, update: Update) {
+        self.end_if_hopeless(id, &update);
+        self.with_watches(|watches, _, cx| watches.update(id, update, cx));
+    }
+
+    fn is_template_text(&self, watch: &Watch) -> bool {
+        let readers = watch.views.iter().flat_map(|view| &view.readers).filter_map(Reader::template);
+        readers.filter_map(|id| self.templates.get(&id)).any(|template| template.spec.is_read_by(&watch.query))
+    }
+
+    fn relay_files(&mut self) {
+        let together = |a, b| self.target_of.get(&a) == self.target_of.get(&b);
+        for change in self.local_files.changes(&self.templates, &self.watches, together) {
+            self.update(change.id, change.update);
+            for id in change.inconsistent {
+                self.templates.entry(id).and_modify(|it| it.schedule.invalidate(Staleness::Inconsistent, self.now));
+            }
+        }
+    }
+
     fn advance_targets(&mut self, alarm: &mut Alarm) {
         let reconfiguring = self.next_config.is_some() || self.next_groups;
-        let validating = self.targets.iter().any(|it| it.is_committing() && it.has_validator(&self.templates));
         for target in &mut self.targets {
             if self.config.once && (target.started || target.is_committing()) {
                 continue;
             }
-            // A reload needs a moment with no commit. Quick commits go on while it waits for a slow one.
-            if !reconfiguring || validating && !target.has_validator(&self.templates) {
+            if !reconfiguring {
                 target.settle(&mut self.templates, &self.config, alarm, &mut self.out);
             }
-            target.render(&mut self.templates, &mut self.watches, alarm, &mut self.out);
+            let requests = target.begin_render(&mut self.templates, alarm);
+            if !requests.is_empty() {
+                let (answers, secret_files) = (self.watches.snapshot(), self.local_files.secrets());
+                self.out.push(Effect::Render { requests, answers, secret_files });
+            }
         }
-        self.templates.values_mut().for_each(|template| template.explain(&self.watches, alarm, &mut self.out));
+        self.templates.values_mut().for_each(|template| template.log_waits(&self.watches, alarm, &mut self.out));
     }
 
     /// Brings the commands and the task in line with the live generations.
     fn apply(&mut self, alarm: &mut Alarm) {
         for runner in &mut self.runners {
-            if let Some(target) = self.targets.iter().find(|target| target.runs(&runner.command, &self.templates)) {
+            if let Some(target) = runner.target.map(|place| &self.targets[place]) {
                 runner.advance(target, self.ending.is_none(), alarm, &mut self.out);
             }
         }
@@ -251,7 +286,12 @@ impl Engine {
     }
 
     fn keep_leases(&mut self) {
-        let live = self.templates.values().filter_map(|template| template.live()).flat_map(|made| made.leases.iter());
+        let live = self
+            .templates
+            .values()
+            .filter_map(|template| template.live())
+            .flat_map(|made| made.answers.credentials())
+            .map(|(query, _)| query);
         let wanted: BTreeSet<&Query> = live.chain(self.task.iter().flat_map(Task::leases)).collect();
         if wanted.iter().copied().eq(&self.leases) {
             return;
@@ -271,7 +311,6 @@ impl Engine {
         let mut cx = WatchContext { now: self.now, damping, changes: &mut self.changes, out: &mut self.out };
         let result = act(&mut self.watches, &mut self.templates, &mut cx);
         for (change, readers) in self.changes.drain(..) {
-            let change = Arc::new(change);
             for reader in readers {
                 if let Reader::Template(id) = reader {
                     self.templates.entry(id).and_modify(|template| template.notice(&change, self.now));
@@ -281,33 +320,27 @@ impl Engine {
         result
     }
 
-    fn rendered(&mut self, passes: Vec<(TemplateId, Rendered)>) {
-        let mut changed = Vec::new();
-        for (id, mut pass) in passes {
-            if self.reads_secret_file(&pass) {
-                pass.outcome.mark_secret();
-            }
-            self.next_groups |= pass.reads.iter().any(Query::is_write);
+    fn rendered(&mut self, results: Vec<RenderResult>) {
+        let mut changed = BTreeSet::new();
+        for mut result in results {
+            let id = result.template;
+            self.local_files.locate(std::mem::take(&mut result.real_paths));
+            self.next_groups |= result.rendered.reads.iter().any(Query::is_write);
             let differs = self.with_watches(|watches, templates, cx| {
-                templates.get_mut(&id).is_some_and(|template| template.end_render(pass, watches, cx))
+                templates.get_mut(&id).is_some_and(|template| template.end_render(result, watches, cx))
             });
-            changed.extend(differs.then_some(id));
+            changed.extend(self.target_of.get(&id).filter(|_| differs).copied());
             self.end_if_broken(id);
         }
-        for target in self.targets.iter_mut().filter(|it| changed.iter().any(|id| it.group.templates.contains(id))) {
-            target.output_changed(self.now, &self.templates, &self.config, self.variable_budget, &mut self.out);
+        for place in changed {
+            self.targets[place].output_changed(
+                self.now,
+                &self.templates,
+                &self.config,
+                self.variable_budget,
+                &mut self.out,
+            );
         }
-    }
-
-    /// Whether a pass has read a file that another template fills with a secret.
-    fn reads_secret_file(&self, pass: &Rendered) -> bool {
-        self.secret_outputs().any(|(spec, output)| {
-            let written = spec.destination.iter().map(|it| &it.path).chain(output.side_files.iter().map(|it| &it.path));
-            let is_written = |path: &PathBuf| written.clone().any(|written| path.starts_with(written));
-            pass.reads
-                .iter()
-                .any(|query| matches!(query, Query::File(path) | Query::SandboxedFile { path, .. } if is_written(path)))
-        })
     }
 
     fn published(&mut self, id: TargetId, result: Result<Vec<bool>, String>) {

@@ -1,18 +1,23 @@
 //! Fits the engine to a config, at start and at each reload. What did not change keeps its watches and its history.
 
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
+
 use super::command::CommandState;
-use super::event::{Effect, TargetId, TemplateId};
+use super::event::Effect;
+use super::id::{TargetId, TemplateId};
 use super::target::Target;
-use super::template_state::TemplateState;
+use super::template::TemplateState;
 use super::{Engine, grouping};
 use crate::config::Config;
 
 impl Engine {
     pub(super) fn reconfigure_if_due(&mut self) {
         if self.next_config.is_none() && self.next_groups {
-            self.next_groups = !self.groups().iter().all(|group| self.targets.iter().any(|it| it.group == *group));
+            self.next_groups = !self.groups().iter().eq(self.targets.iter().map(|it| &it.group));
         }
-        if self.targets.iter().any(Target::is_committing) {
+        if self.targets.iter().any(Target::is_publishing) {
             return;
         }
         if let Some(config) = self.next_config.take() {
@@ -45,41 +50,48 @@ impl Engine {
         }
     }
 
+    /// Leaves them in the order of the config, with those that it has dropped and that still run at the end.
     fn replace_runners(&mut self) {
-        let commands: Vec<_> = self.config.templates.iter().filter_map(|spec| spec.command.as_ref()).collect();
-        let dropped = self.runners.iter_mut().filter(|runner| !commands.contains(&&runner.command));
-        let debts: Vec<_> = dropped.flat_map(CommandState::give_up).collect();
-        self.runners.retain(|runner| runner.running.is_some() || commands.contains(&&runner.command));
-        for template in self.order.iter().filter_map(|id| self.templates.get(id)) {
-            let Some(command) = &template.spec.command else { continue };
-            let place = self.runners.iter().position(|runner| runner.command == *command).unwrap_or_else(|| {
-                self.runners.push(CommandState::new(command.clone()));
+        let mut old: HashMap<_, _> = self.runners.drain(..).map(|it| (it.command.clone(), it)).collect();
+        let mut places = HashMap::default();
+        for command in self.config.templates.iter().filter_map(|spec| spec.command.as_ref()) {
+            places.entry(command).or_insert_with(|| {
+                self.runners.push(old.remove(command).unwrap_or_else(|| CommandState::new(command.clone())));
                 self.runners.len() - 1
             });
+        }
+        let owed: HashSet<_> = old.values_mut().flat_map(CommandState::give_up).map(|spec| spec.place()).collect();
+        for spec in self.order.iter().filter_map(|id| Some(&self.templates.get(id)?.spec)) {
             // The new command may be the correction of one that kept failing.
-            if debts.iter().any(|debt| debt.has_place_of(&template.spec)) {
-                self.runners[place].owe(template.spec.clone(), self.now);
+            if let Some(command) = spec.command.as_ref().filter(|_| owed.contains(&spec.place())) {
+                self.runners[places[command]].owe(spec.clone(), self.now);
             }
         }
+        self.runners.extend(old.into_values().filter(|runner| runner.running.is_some()));
     }
 
     fn replace_templates(&mut self) {
-        let mut unclaimed = std::mem::take(&mut self.order);
+        let mut unclaimed: HashMap<_, Vec<_>> = HashMap::default();
+        for old in std::mem::take(&mut self.order).iter().filter_map(|id| self.templates.get(id)) {
+            unclaimed.entry(old.spec.place()).or_default().push(old);
+        }
         let mut fresh = Vec::new();
         for spec in &self.config.templates {
-            let same = unclaimed.iter().position(|id| self.templates.get(id).is_some_and(|old| *old.spec == *spec));
-            self.order.push(same.map(|place| unclaimed.remove(place)).unwrap_or_else(|| {
-                let template = TemplateState::new(TemplateId(self.out.next_id()), spec.clone(), self.now);
-                fresh.push(template);
+            let same =
+                unclaimed.get_mut(&spec.place()).and_then(|old| old.extract_if(.., |it| *it.spec == *spec).next());
+            self.order.push(same.map(|old| old.id).unwrap_or_else(|| {
+                fresh.push(TemplateState::new(TemplateId(self.out.next_id()), spec.clone(), self.now));
                 fresh[fresh.len() - 1].id
             }));
         }
+        let unclaimed: BTreeSet<_> = unclaimed.into_values().flatten().map(|old| old.id).collect();
         let reloading = !self.targets.is_empty();
         self.with_watches(|watches, templates, cx| {
             let retired: Vec<_> = unclaimed.iter().filter_map(|id| templates.remove(id)).collect();
+            let by_place: HashMap<_, _> = retired.iter().map(|old| (old.spec.place(), old)).collect();
             for mut template in fresh {
                 template.edited = reloading;
-                if let Some(old) = retired.iter().find(|old| old.spec.has_place_of(&template.spec)) {
+                if let Some(old) = by_place.get(&template.spec.place()) {
                     template.succeed(old, watches, cx);
                 }
                 templates.insert(template.id, template);
@@ -94,20 +106,45 @@ impl Engine {
     fn regroup(&mut self) {
         self.next_groups = false;
         let groups = self.groups();
-        let mut old = std::mem::take(&mut self.targets);
-        for group in groups {
-            let known = old.iter().position(|target| target.group.name == group.name).map(|place| old.remove(place));
-            let generation = self.generations.get(&group.name).copied().unwrap_or(0);
+        let mut old: Vec<_> = self.targets.drain(..).map(Some).collect();
+        let (mut by_name, mut by_place) = (HashMap::default(), HashMap::default());
+        for (index, group) in old.iter().flatten().map(|target| &target.group).enumerate() {
+            by_name.insert(group.name.clone(), index);
+            by_place.extend(group.places.iter().map(|place| (place.clone(), index)));
+        }
+        // A target is known again by its name, or else by a destination, so an edit of its command does not end it.
+        let named: Vec<_> = groups.iter().map(|group| old[*by_name.get(&group.name)?].take()).collect();
+        for (group, named) in groups.into_iter().zip(named) {
+            let known = named.or_else(|| group.places.iter().find_map(|place| old[*by_place.get(place)?].take()));
             let mut target = known.unwrap_or_else(|| {
-                let mut target = Target::new(TargetId(self.out.next_id()), group.clone(), generation);
+                let generation = [&group.name, &group.former_name].into_iter().find_map(|it| self.generations.get(it));
+                let mut target =
+                    Target::new(TargetId(self.out.next_id()), group.clone(), generation.copied().unwrap_or(0));
                 let started = target.templates(&self.templates).any(|template| template.live().is_some());
                 target.started = started;
                 target
             });
-            target.group = group;
+            target.regroup(group);
             target.output_changed(self.now, &self.templates, &self.config, self.variable_budget, &mut self.out);
             self.targets.push(target);
         }
-        self.generations.extend(old.into_iter().map(|target| (target.group.name, target.generation)));
+        self.targets.iter().for_each(|target| _ = self.generations.remove(&target.group.former_name));
+        for mut target in old.into_iter().flatten() {
+            target.abandon(&mut self.templates);
+            self.generations.insert(target.group.name, target.generation);
+        }
+        self.index_targets();
+    }
+
+    fn index_targets(&mut self) {
+        self.target_of.clear();
+        let mut by_command = HashMap::default();
+        for (place, target) in self.targets.iter().enumerate() {
+            for template in target.templates(&self.templates) {
+                self.target_of.insert(template.id, place);
+                by_command.extend(template.spec.command.as_ref().map(|command| (command, place)));
+            }
+        }
+        self.runners.iter_mut().for_each(|runner| runner.target = by_command.get(&runner.command).copied());
     }
 }

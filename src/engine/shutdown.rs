@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::Engine;
-use super::event::{Effect, TemplateId, Topic};
+use super::event::{Effect, Topic};
+use super::id::TemplateId;
 use super::task::Task;
-use super::time::{Alarm, Time};
+use super::time::Alarm;
+use super::{Engine, Shutdown};
 use crate::config::duration;
 use crate::model::{Query, Server, Update, WatchId};
 
@@ -16,15 +17,6 @@ const LAST_WORK: Duration = Duration::from_secs(1);
 
 /// A start that takes this long is no longer normal, and is told of even where only warnings are logged.
 const SLOW_START: Duration = Duration::from_secs(30);
-
-pub struct Shutdown {
-    /// Unset: the task's.
-    status: Option<u8>,
-    /// For a task that never ran.
-    fallback: u8,
-    since: Time,
-    exited: bool,
-}
 
 impl Engine {
     pub(super) fn signalled(&mut self, signal: Signal) {
@@ -68,7 +60,8 @@ impl Engine {
 
     /// A mistake that was there at start ends becalm. One that came with an edit does not.
     pub(super) fn end_if_broken(&mut self, id: TemplateId) {
-        let Some((template, error)) = self.templates.get(&id).and_then(|it| Some((it, it.error.as_ref()?))) else {
+        let Some((template, error)) = self.templates.get(&id).and_then(|it| Some((it, it.blocker.error.as_ref()?)))
+        else {
             return;
         };
         // One that data led to, as in an include that a key names, may show when other targets are being served.
@@ -136,8 +129,8 @@ impl Engine {
         for target in self.targets.iter().filter(|target| !target.is_complete(&self.templates)) {
             for template in target.templates(&self.templates) {
                 let name = template.spec.name();
-                lines.extend(template.lacks(&self.watches).map(|lack| format!("{name}: {lack}")));
-                lines.extend(template.error.iter().map(ToString::to_string));
+                lines.extend(template.blocker.lacks(&self.watches).map(|lack| format!("{name}: {lack}")));
+                lines.extend(template.blocker.error.iter().map(ToString::to_string));
             }
             lines.extend(target.env_error.iter().map(ToString::to_string));
             lines.extend(target.retry.iter().map(|retry| retry.error.to_string()));

@@ -122,11 +122,13 @@ impl Engine {
 
     fn target_status(&self, target: &Target) -> TargetStatus {
         let templates = target.templates(&self.templates);
-        let runners = self.runners.iter().filter(|runner| target.runs(&runner.command, &self.templates));
-        let mut waiting_for: Vec<_> = templates.clone().flat_map(|template| template.lacks(&self.watches)).collect();
+        let runners =
+            self.runners.iter().filter(|runner| runner.target.is_some_and(|place| self.targets[place].id == target.id));
+        let mut waiting_for: Vec<_> =
+            templates.clone().flat_map(|template| template.blocker.lacks(&self.watches)).collect();
         waiting_for.extend(target.env_error.iter().map(ToString::to_string));
         let mut errors: Vec<_> =
-            templates.clone().filter_map(|template| Some(template.error.as_ref()?.to_string())).collect();
+            templates.clone().filter_map(|template| Some(template.blocker.error.as_ref()?.to_string())).collect();
         errors.extend(target.retry.iter().map(|retry| retry.error.to_string()));
         errors.extend(runners.clone().filter_map(|it| Some(format!("`{}` {}", it.command, it.failure.as_ref()?))));
         let state = match () {

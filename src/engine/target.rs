@@ -1,17 +1,19 @@
 //! A target: its templates are rendered from one view, settle together, and are committed as one generation.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cause::{self, Causes};
-use super::event::{CommitError, Effect, Outbox, StageRequest, TargetId, TemplateId, Topic};
+use super::cause;
+use super::event::{CommitError, Effect, Outbox, StageRequest, Topic};
 use super::generation::{Generation, OutputChange};
 use super::grouping::Group;
-use super::template_state::{RenderedOutput, TemplateState};
+use super::id::{TargetId, TemplateId};
+use super::output::RenderedOutput;
+use super::render::RenderRequest;
+use super::template::{Repair, Staleness, TemplateState, Templates};
 use super::time::{Alarm, ExponentialDelay, Time};
 use super::variables::{self, EnvError};
-use super::watches::Watches;
 use crate::config::{self, Config, OnChange, Window};
 
 const AFTER_DISK_FAULT: ExponentialDelay =
@@ -28,8 +30,6 @@ const BETWEEN_REPAIRS: Duration = Duration::from_secs(1);
 /// pace, so a lone change, or a few in a row, are never delayed.
 const RENDER_EVERY: Duration = Duration::from_millis(100);
 const RENDER_CREDIT: Duration = Duration::from_millis(500);
-
-pub type Templates = BTreeMap<TemplateId, TemplateState>;
 
 pub struct Target {
     pub id: TargetId,
@@ -59,13 +59,15 @@ struct Commit {
     publishing: bool,
     /// The output has changed since it was staged.
     outdated: bool,
+    /// A reload has changed its templates, so it is discarded once staged.
+    cancelled: bool,
 }
 
 struct CommitEntry {
     template: TemplateId,
     made: RenderedOutput,
     differs: bool,
-    causes: Causes,
+    repair: Option<Repair>,
 }
 
 pub struct Retry {
@@ -105,18 +107,14 @@ impl Target {
         self.group.templates.iter().filter_map(|id| templates.get(id))
     }
 
-    pub fn runs(&self, command: &config::Command, templates: &Templates) -> bool {
-        self.templates(templates).any(|template| template.spec.command.as_ref() == Some(command))
-    }
-
     /// Whether each of its templates has been committed.
     pub fn is_complete(&self, templates: &Templates) -> bool {
         self.started && self.templates(templates).all(|template| template.live().is_some())
     }
 
-    /// Whether a commit of its may take as long as a command does.
-    pub fn has_validator(&self, templates: &Templates) -> bool {
-        self.templates(templates).any(|template| template.spec.validate.is_some())
+    pub fn regroup(&mut self, group: Group) {
+        self.commit.iter_mut().for_each(|commit| commit.cancelled |= group.templates != self.group.templates);
+        self.group = group;
     }
 
     pub fn is_committing(&self) -> bool {
@@ -137,23 +135,19 @@ impl Target {
     }
 
     /// Starts a render of the templates that are out of date, unless one is under way.
-    pub fn render(&mut self, templates: &mut Templates, watches: &mut Watches, alarm: &mut Alarm, out: &mut Outbox) {
-        if self.templates(templates).any(TemplateState::is_rendering)
+    pub fn begin_render(&mut self, templates: &mut Templates, alarm: &mut Alarm) -> Vec<RenderRequest> {
+        if self.templates(templates).any(|it| it.schedule.is_running())
             || !self.templates(templates).any(|it| it.is_due(alarm))
         {
-            return;
+            return Vec::new();
         }
         if self.started {
             if !alarm.rung(self.paced_until.saturating_sub(RENDER_CREDIT)) {
-                return;
+                return Vec::new();
             }
             self.paced_until = self.paced_until.max(alarm.now) + RENDER_EVERY;
         }
-        let mut due = Vec::new();
-        for id in &self.group.templates {
-            due.extend(templates.get_mut(id).and_then(|it| it.begin_render().then(|| (*id, Arc::clone(&it.spec)))));
-        }
-        out.push(Effect::Render { templates: due, answers: watches.snapshot() });
+        self.group.templates.iter().filter_map(|id| templates.get_mut(id)?.begin_render(alarm.now)).collect()
     }
 
     /// What the next generation would hold has changed. `budget` is the room for the task's variables.
@@ -172,7 +166,7 @@ impl Target {
             self.templates(templates).map(|template| Some(&template.next()?.output)).collect();
         let env_error = outputs
             .filter(|_| self.group.is_main)
-            .and_then(|outputs| variables::env_error(&variables::merge(outputs), &config.require, budget));
+            .and_then(|outputs| variables::env_error(&outputs, &config.require, budget));
         if let Some(env_error) = env_error.as_ref().filter(|new| self.env_error.as_ref() != Some(new)) {
             match env_error {
                 _ if self.started => {
@@ -206,7 +200,7 @@ impl Target {
         }
         self.differs_since = None;
         let disk_failed = matches!(retry, Some((false, CommitError::Disk(_))));
-        let broken = self.templates(templates).any(|template| template.repair && template.live().is_some());
+        let broken = self.templates(templates).any(|template| template.repair.is_some() && template.live().is_some());
         if broken && !disk_failed && alarm.rung(self.repair_after) {
             self.repair_after = alarm.now + BETWEEN_REPAIRS;
             self.stage(templates, false, out);
@@ -219,7 +213,7 @@ impl Target {
         match (&mut self.commit, result) {
             (None, Ok(())) => out.push(Effect::Discard(self.id)),
             (None, Err(_)) => {}
-            (Some(commit), Ok(())) if needless && commit.is_generation => {
+            (Some(commit), result) if commit.cancelled || result.is_ok() && needless && commit.is_generation => {
                 self.abandon(templates);
                 out.push(Effect::Discard(self.id));
             }
@@ -236,8 +230,7 @@ impl Target {
         let Some(commit) = self.commit.take_if(|commit| !commit.publishing) else { return };
         for part in commit.parts {
             let Some(template) = templates.get_mut(&part.template) else { continue };
-            template.repair |= !part.differs || self.torn;
-            template.causes.restore(part.causes);
+            template.repair = template.repair.max(part.repair).max(self.torn.then_some(Repair::InDoubt));
         }
     }
 
@@ -262,7 +255,7 @@ impl Target {
         let (mut outputs, mut owed, mut causes) = (Vec::new(), Vec::new(), BTreeSet::new());
         for (part, touched) in commit.parts.into_iter().zip(touched) {
             let Some(template) = templates.get_mut(&part.template) else { continue };
-            let was_tampered = std::mem::take(&mut template.tampered) && touched && !part.differs;
+            let was_tampered = part.repair == Some(Repair::Tampered) && touched && !part.differs;
             if let Some(path) = template.spec.destination.as_ref().filter(|_| was_tampered).map(|it| it.path.display())
             {
                 out.warn(Topic::Commit, format!("restored {path}, which something else had changed or deleted"));
@@ -275,7 +268,8 @@ impl Target {
                 owed.push(Arc::clone(&spec));
             }
             outputs.push(OutputChange { spec, before, after: part.made.output.clone() });
-            causes.extend(part.causes.lines());
+            let changes = template.live().into_iter().flat_map(|live| part.made.answers.changes_since(&live.answers));
+            causes.extend(changes.flat_map(|(query, before, after)| cause::describe(query, before, after)));
             template.went_live(part.made);
         }
         if !commit.is_generation {
@@ -299,7 +293,8 @@ impl Target {
     }
 
     fn has_settled(&mut self, templates: &Templates, config: &Config, complete: bool, alarm: &mut Alarm) -> bool {
-        if !self.started && complete {
+        let inconsistent = self.templates(templates).any(|it| it.schedule.staleness() == Some(Staleness::Inconsistent));
+        if !self.started && complete && !inconsistent {
             return true;
         }
         let since = *self.differs_since.get_or_insert(alarm.now);
@@ -311,7 +306,7 @@ impl Target {
         let windows = self.templates(templates).filter(|template| template.differs()).map(window);
         let (min, max) =
             windows.fold((Duration::ZERO, Duration::ZERO), |(min, max), it| (min.max(it.min), max.max(it.max)));
-        if self.templates(templates).any(TemplateState::expects_answers) {
+        if inconsistent || self.templates(templates).any(TemplateState::expects_answers) {
             alarm.rung(since + max.max(FOR_FIRST_ANSWERS))
         } else if !min.is_zero() && self.templates(templates).any(TemplateState::is_stale) {
             // Output that is still only because its render is yet to come has not settled.
@@ -325,7 +320,7 @@ impl Target {
     fn cancel(&mut self, templates: &mut Templates, out: &mut Outbox) {
         let mut undone = Vec::new();
         for id in &self.group.templates {
-            undone.extend(templates.get_mut(id).into_iter().flat_map(TemplateState::drop_causes));
+            undone.extend(templates.get_mut(id).into_iter().flat_map(|it| std::mem::take(&mut it.undone)));
         }
         if self.differs_since.take().is_some() && !undone.is_empty() {
             out.info(Topic::Absorbed, format!("{}: changed back before it settled", cause::abridge(undone, ", ")));
@@ -337,32 +332,22 @@ impl Target {
         let (mut parts, mut requests) = (Vec::new(), Vec::new());
         for id in &self.group.templates {
             let Some(template) = templates.get_mut(id) else { continue };
-            let (differs, repair) = (is_generation && template.differs(), std::mem::take(&mut template.repair));
-            if !template.differs() {
-                template.drop_causes();
-            }
-            let made = if differs { template.next() } else { template.live().filter(|_| repair) };
+            let (differs, repair) = (is_generation && template.differs(), template.repair.take());
+            template.undone.clear();
+            let made = if differs { template.next() } else { template.live().filter(|_| repair.is_some()) };
             let Some(made) = made.cloned() else { continue };
             let mut request =
                 StageRequest { template: *id, spec: Arc::clone(&template.spec), output: made.output.clone() };
-            if differs {
-                // Should this commit fail, the old file is still to be restored.
-                template.repair = repair;
-            } else {
+            if !differs {
                 // Restoring live output is no change: it is not judged, owes nothing, and adds to no file again.
                 request.spec = Arc::new(config::Template { command: None, validate: None, ..(*template.spec).clone() });
                 request.output.side_files.retain(|file| !file.append);
             }
-            parts.push(CommitEntry {
-                template: *id,
-                made,
-                differs,
-                causes: if differs { std::mem::take(&mut template.causes) } else { Causes::default() },
-            });
+            parts.push(CommitEntry { template: *id, made, differs, repair });
             requests.push(request);
         }
         self.differs_since = None;
-        self.commit = Some(Commit { parts, is_generation, publishing: false, outdated: false });
+        self.commit = Some(Commit { parts, is_generation, publishing: false, outdated: false, cancelled: false });
         out.push(Effect::Stage(self.id, requests));
     }
 

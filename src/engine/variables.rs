@@ -20,13 +20,17 @@ pub enum EnvError {
 }
 
 /// `budget` is how many bytes of environment the task can be started with.
-pub fn env_error(vars: &Vars, require: &[String], budget: usize) -> Option<EnvError> {
+pub fn env_error(outputs: &[&Output], require: &[String], budget: usize) -> Option<EnvError> {
+    let vars = merge(outputs.iter().copied());
+    let is_public = |name: &str| {
+        outputs.iter().any(|it| it.vars.as_ref().is_some_and(|vars| vars.contains_key(name)) && it.is_public_name(name))
+    };
     let missing: Vec<_> = require
         .iter()
         .filter(|name| vars.get(*name).is_none_or(String::is_empty))
         .map(|name| {
             let others = vars.keys().filter(|other| !require.contains(other)).map(String::as_str);
-            let near = text::nearest(name, others).filter(|_| !vars.contains_key(name));
+            let near = text::nearest(name, others).filter(|near| !vars.contains_key(name) && is_public(near));
             near.map_or_else(|| name.clone(), |near| format!("{name} (there is a {near})"))
         })
         .collect();
@@ -36,7 +40,8 @@ pub fn env_error(vars: &Vars, require: &[String], budget: usize) -> Option<EnvEr
     // Each also takes an equals sign, a NUL and a pointer.
     let size = |(name, value): (&String, &String)| name.len() + value.len() + 2 + size_of::<usize>();
     let largest = vars.iter().max_by_key(|var| size(*var))?.0;
-    (vars.iter().map(size).sum::<usize>() > budget).then(|| EnvError::TooLarge { largest: largest.clone() })
+    let largest = if is_public(largest) { largest } else { "***" };
+    (vars.iter().map(size).sum::<usize>() > budget).then(|| EnvError::TooLarge { largest: largest.to_owned() })
 }
 
 impl std::fmt::Display for EnvError {

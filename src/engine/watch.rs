@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::catalog::Catalog;
 use super::cause;
 use super::damp::{Damper, Decision, Reason, Rules, Trust};
-use super::event::{Outbox, TemplateId, Topic};
+use super::event::{Outbox, Topic};
+use super::id::TemplateId;
 use super::time::{Stopwatch, Time};
 use crate::config::{Damping, duration};
 use crate::model::{Answer, Query};
@@ -19,6 +20,12 @@ pub enum Reader {
     Leases,
 }
 
+impl Reader {
+    pub fn template(&self) -> Option<TemplateId> {
+        if let Self::Template(id) = self { Some(*id) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     Refused(String),
@@ -29,7 +36,7 @@ pub enum Fault {
 #[derive(Clone, Debug)]
 pub struct Change {
     pub query: Query,
-    pub before: Option<Answer>,
+    pub is_first: bool,
     pub after: Answer,
 }
 
@@ -225,7 +232,7 @@ impl Watch {
             };
             let before = view.answer.replace(after.clone());
             if before.as_ref() != Some(&after) {
-                let change = Change { query: view.query.clone(), before, after };
+                let change = Change { query: view.query.clone(), is_first: before.is_none(), after };
                 cx.changes.push((change, view.readers.iter().copied().collect()));
             }
         }

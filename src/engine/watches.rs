@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
-use super::StoredState;
 use super::event::{Effect, Topic};
 use super::faults::Faults;
+use super::stored::StoredState;
 use super::time::{Alarm, Time};
 use super::watch::{Change, Fault, Reader, Watch, WatchContext};
 use crate::config::duration;
@@ -61,6 +61,11 @@ impl Watches {
 
     pub fn of(&self, query: &Query) -> Option<&Watch> {
         self.watches.get(self.ids.get(&query.unselected())?)
+    }
+
+    /// What templates see of a query.
+    pub fn answer_to(&self, query: &Query) -> Option<&Answer> {
+        self.of(query)?.views.iter().find(|view| view.query == *query)?.answer.as_ref()
     }
 
     /// The last known answers, with those of an earlier run that nothing has replaced yet.

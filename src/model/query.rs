@@ -87,9 +87,14 @@ impl Query {
         }
     }
 
-    /// Whether the answer may be a credential that lasts only while it is watched.
-    pub fn may_be_leased(&self) -> bool {
-        matches!(self, Self::Vault(_))
+    /// Whether the answer is a secret that its server may renew or replace, and that may last only while it is watched.
+    pub fn is_credential(&self) -> bool {
+        self.is_secret() && !matches!(self, Self::Nomad(_))
+    }
+
+    /// The file that this reads.
+    pub fn path(&self) -> Option<&PathBuf> {
+        if let Self::File(path) | Self::SandboxedFile { path, .. } = self { Some(path) } else { None }
     }
 
     /// Whether asking changes something on the server.

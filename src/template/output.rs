@@ -44,6 +44,13 @@ pub struct SideFile {
     pub group: Option<String>,
 }
 
+impl SideFile {
+    /// Whether a Go template with this text may ask for one.
+    pub fn may_come_from(text: &[u8]) -> bool {
+        memchr::memmem::find(text, b"writeToFile").is_some()
+    }
+}
+
 impl Output {
     pub fn text(bytes: impl Into<Bytes>) -> Self {
         Self { bytes: bytes.into(), ..Self::default() }
@@ -56,7 +63,6 @@ impl Output {
     }
 
     /// Whether the name of one of the variables may be shown. In a secret's text, any line can read as `NAME=value`.
-    #[allow(dead_code)]
     pub fn is_public_name(&self, name: &str) -> bool {
         !self.secret || self.public_names.contains(name)
     }

@@ -33,6 +33,7 @@ mod nomad_jobs;
 mod offline;
 mod proxy_faults;
 mod ready_templates;
+mod relayed_secrets;
 mod rolling;
 mod status;
 mod stored;

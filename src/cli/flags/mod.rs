@@ -108,6 +108,7 @@ const OUTPUT: &[Group] = &[
         flag("no-create-dirs", "", "template.create_dest_dirs", WRITING, "Fail if DEST's folder is missing, instead of making it"),
         flag("validate", "CMD", "template.validate", WRITING, "Run on $BECALM_STAGED before a commit; failure rejects the generation"),
         flag("command", "CMD", "template.command", WRITING, "Run after a commit, once for all its files, and retried until it succeeds"),
+        flag("name", "NAME", "template.name", WRITING, "What status, logs and metrics call the target of these templates [default: task, files, or its command]"),
         flag("command-timeout", "D", "command_timeout", WRITING, "The time limit of every CMD; 0 is none [default: 30s]"),
     ]},
     Group { heading: "Timing", common: true, flags: &[

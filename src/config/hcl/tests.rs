@@ -44,6 +44,7 @@ fn a_block_is_the_same_however_it_is_laid_out() {
         r#"{"retry": {"attempts": 3, "enabled": true}}"#,
     ];
     for text in layouts {
+        let text = &crate::model::text::decode(text.as_bytes()).unwrap();
         assert_eq!(read(text), json!([["retry", [["attempts", "#3"], ["enabled", true]]]]), "{text}");
     }
 }

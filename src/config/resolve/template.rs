@@ -98,6 +98,7 @@ fn read(block: &Section, shared: &Shared) -> Option<Template> {
     let mut template = Template::new(source.clone().unwrap_or(TemplateSource::File(PathBuf::new())));
     let usual_syntax = if request.mode.is_older_tool() { Syntax::Go } else { template.syntax };
     template.syntax = block.parsed("syntax", words::one_of(&SYNTAXES)).unwrap_or(usual_syntax);
+    template.target = block.parsed("name", words::target_name);
     template.go = go_options(block, template.syntax, shared);
     let format = block.parsed("env_format", words::one_of(&ENV_FORMATS));
     template.env = block.switch("env").unwrap_or(false).then(|| format.unwrap_or_default());

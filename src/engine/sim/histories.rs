@@ -167,8 +167,8 @@ fn play(seed: u64) {
 /// `BECALM_SEED` plays that history alone.
 #[test]
 fn random_histories_keep_the_promises() {
-    let only = std::env::var("BECALM_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
-    let seeds = only.map_or(0..HISTORIES, |seed| seed..seed + 1);
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let seeds = number("BECALM_SEED").map_or(0..number("BECALM_HISTORIES").unwrap_or(HISTORIES), |seed| seed..seed + 1);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
         for share in (0..threads).map(|first| seeds.clone().skip(first).step_by(threads)) {

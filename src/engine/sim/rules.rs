@@ -1,9 +1,11 @@
 //! One rule a test, in virtual time.
 
 mod applying;
+mod local_files;
 mod reloading;
 mod settling;
 mod sources;
+mod targets;
 
 use super::world::{Seen, World, template};
 use crate::config::{Command, Config, OnChange, Task};

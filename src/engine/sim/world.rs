@@ -1,7 +1,7 @@
 //! Carries out the engine's effects in virtual time, and keeps a diary of what an observer would see.
 //!
 //! A template here is a list of words: `s:NAME` reads a service, `k:NAME` a key that must exist, `v:NAME` a secret,
-//! `w:NAME` an issued secret, and `all` the catalog and each service in it. A key with the value `bad` fails the
+//! `w:NAME` an issued secret, `f:NAME` a file, and `all` the catalog and each service in it. A key with the value `bad` fails the
 //! render, and one with the value `invalid` fails validation.
 
 use std::collections::BTreeMap;
@@ -29,6 +29,7 @@ pub fn query(word: &str) -> Query {
         Some(("k", name)) => key(name),
         Some(("v", path)) => Query::Vault(vault::Query::Read { path: path.into(), params: Labels::default() }),
         Some(("w", path)) => Query::Vault(vault::Query::Write { path: path.into(), data: Labels::default() }),
+        Some(("f", path)) => Query::File(path.into()),
         _ => consul(Item::Services),
     }
 }
@@ -43,9 +44,9 @@ pub fn show(answer: &Answer) -> String {
 }
 
 /// Each word's value is a variable named after it. The text is the values, joined by spaces.
-pub fn render(spec: &config::Template, answers: Arc<crate::model::Snapshot>) -> Rendered {
+pub fn render(spec: &config::Template, inputs: &Inputs) -> Rendered {
     let TemplateSource::Inline { text, .. } = &spec.source else { panic!("a file") };
-    let mut pass = Pass::new(Inputs { answers, ..Inputs::default() });
+    let mut pass = Pass::new(inputs.clone());
     let mut words: Vec<String> = text.split_whitespace().map(str::to_owned).collect();
     let mut vars = Vars::new();
     while let Some(word) = words.pop() {
@@ -138,6 +139,10 @@ pub struct World {
     /// The next publish fails after its first file.
     pub tear: bool,
     pub outage: bool,
+    /// Queries that get no first answer until they are set again.
+    pub slow: Vec<Query>,
+    /// A validator, and how long it takes.
+    pub slow_validator: Option<(String, Duration)>,
     pub slot: Option<JobId>,
     pub watched: BTreeMap<WatchId, Query>,
     pub task: Option<SpawnId>,
@@ -165,6 +170,8 @@ impl World {
             disk_full: false,
             tear: false,
             outage: false,
+            slow: Vec::new(),
+            slow_validator: None,
             slot: None,
             watched: BTreeMap::new(),
             task: None,
@@ -249,7 +256,7 @@ impl World {
     }
 
     fn answer(&mut self, id: WatchId) {
-        let Some(query) = self.watched.get(&id) else { return };
+        let Some(query) = self.watched.get(&id).filter(|query| !self.slow.contains(query)) else { return };
         let update = match self.data.get(query) {
             _ if self.outage => Update::Unreachable("connection refused".into()),
             Some(answer) => Update::Answer(answer.clone()),
@@ -267,20 +274,28 @@ impl World {
                 self.after(self.pace.answer, Due::Answer(id));
             }
             Effect::Unwatch(id) => assert!(self.watched.remove(&id).is_some()),
-            Effect::Render { templates, answers } => {
-                self.renders += templates.len();
-                let passes = templates.iter().map(|(id, spec)| (*id, render(spec, answers.clone()))).collect();
+            Effect::Render { requests, answers, secret_files } => {
+                self.renders += requests.len();
+                let inputs = Inputs { answers, secret_files: Arc::new(secret_files), ..Inputs::default() };
+                let run = |request: &RenderRequest| {
+                    let result = request.run(&inputs, |inputs| render(&request.spec, inputs));
+                    let real_paths = result.paths(&request.spec).map(|path| (path.clone(), path.clone())).collect();
+                    RenderResult { real_paths, ..result }
+                };
+                let passes = requests.iter().map(run).collect();
                 self.after(self.pace.render, Due::Event(Event::Rendered(passes)));
             }
             Effect::Stage(target, requests) => {
+                let uses = |name| requests.iter().any(|it| it.spec.validate == Some(config::Command::shell(name)));
+                let slow = self.slow_validator.as_ref().filter(|(name, _)| uses(name)).map(|(_, time)| *time);
                 assert!(self.staged.insert(target, requests).is_none(), "two commits at once");
-                self.after(self.pace.disk, Due::Staged(target));
+                self.after(slow.unwrap_or(self.pace.disk), Due::Staged(target));
             }
             Effect::Publish(target) => self.after(self.pace.disk, Due::Published(target, self.now)),
             Effect::Discard(target) => _ = self.staged.remove(&target),
             Effect::ClearOwed(..) => self.see(Seen::ClearOwed),
             Effect::Run { job, command, purpose, .. } => {
-                let command = command.to_string();
+                let command = command.line();
                 assert!(!self.jobs.values().any(|running| *running == command), "{command} runs twice at once");
                 self.jobs.insert(job, command.clone());
                 self.see(Seen::Run { purpose, command, files: self.files.clone() });

@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use crate::config::{self, OnChange};
-use crate::engine::template_state::RenderedOutput;
+use crate::engine::output::RenderedOutput;
 use crate::engine::variables;
 use crate::model::{Query, Vars};
 use crate::template::Output;
@@ -35,7 +35,7 @@ impl TaskInputs {
     }
 
     pub fn leases(&self) -> impl Iterator<Item = &Query> {
-        self.parts.iter().flat_map(|part| part.made.leases.iter())
+        self.parts.iter().flat_map(|part| part.made.answers.credentials()).map(|(query, _)| query)
     }
 
     /// If a task that was started from `running` must restart to match, the most that this may be put off.

@@ -12,8 +12,9 @@ use nix::sys::signal::Signal;
 pub use inputs::{TaskInputs, TemplateInput};
 use slot::Slot;
 
-use super::event::{Effect, JobId, Outbox, Purpose, Topic};
+use super::event::{Effect, Outbox, Purpose, Topic};
 use super::generation::Action;
+use super::id::JobId;
 use super::time::{Alarm, ExponentialDelay, Time};
 use crate::config::{self, Restart, duration};
 use crate::model::{Query, SpawnId, TaskEvent};

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::TaskInputs;
+use super::inputs::TaskInputs;
 use crate::config::RestartLock;
-use crate::engine::event::{Effect, JobId, Outbox, Purpose, Topic};
+use crate::engine::event::{Effect, Outbox, Purpose, Topic};
+use crate::engine::id::JobId;
 use crate::engine::time::{Alarm, Time};
 
 /// With no command to ask, a task is ready once it has stayed up this long.

@@ -1,0 +1,73 @@
+//! The output of a complete pass, and the answers that it was made from.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::time::Time;
+use crate::config;
+use crate::model::{Answer, Query};
+use crate::template::Output;
+
+/// Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct RenderedOutput {
+    pub spec: Arc<config::Template>,
+    pub output: Output,
+    pub answers: Answers,
+    /// When its pass began.
+    #[expect(dead_code)]
+    pub as_of: Time,
+}
+
+impl RenderedOutput {
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        self.output.has_content_of(&other.output)
+    }
+}
+
+/// What a pass read, in order and perhaps with repeats. Cheap to clone.
+#[derive(Clone, Default)]
+pub struct Answers {
+    queries: Arc<[Query]>,
+    answers: Arc<[Answer]>,
+    /// The places of the credentials.
+    credentials: Arc<[usize]>,
+}
+
+impl Answers {
+    pub fn new(queries: Arc<[Query]>, answers: Vec<Answer>) -> Self {
+        let credentials = (0..answers.len()).filter(|place| queries[*place].is_credential()).collect();
+        Self { queries, answers: answers.into(), credentials }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Query, &Answer)> {
+        self.queries.iter().zip(self.answers.iter())
+    }
+
+    pub fn credentials(&self) -> impl Iterator<Item = (&Query, &Answer)> {
+        self.credentials.iter().map(|place| (&self.queries[*place], &self.answers[*place]))
+    }
+
+    /// Each query that both have read with another answer, once and in order, with the answers before and after.
+    pub fn changes_since<'a>(&'a self, before: &'a Self) -> Vec<(&'a Query, &'a Answer, &'a Answer)> {
+        let mut changes: Vec<_> = if Arc::ptr_eq(&self.queries, &before.queries) {
+            let pairs = self.iter().zip(before.answers.iter());
+            pairs.map(|((query, after), before)| (query, before, after)).filter(|(_, a, b)| a != b).collect()
+        } else {
+            let before: HashMap<_, _> = before.iter().collect();
+            let pairs = self.iter().filter_map(|(query, after)| Some((query, *before.get(query)?, after)));
+            pairs.filter(|(_, a, b)| a != b).collect()
+        };
+        changes.sort_by_key(|(query, ..)| *query);
+        changes.dedup_by_key(|(query, ..)| *query);
+        changes
+    }
+}
+
+/// The answers may be secret.
+impl std::fmt::Debug for Answers {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.queries.iter().map(ToString::to_string)).finish()
+    }
+}

@@ -1,0 +1,73 @@
+//! When a template is next rendered.
+
+use std::time::Duration;
+
+use crate::engine::time::{Alarm, ExponentialDelay, Time};
+
+/// While first answers are coming in, a template is rendered when the last arrives, or else this seldom.
+const WHILE_WAITING: ExponentialDelay =
+    ExponentialDelay { first: Duration::from_millis(100), most: Duration::from_secs(2) };
+
+/// Why a template needs a pass, from the least pressing to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Staleness {
+    /// It is new, or a first answer has come.
+    Incomplete,
+    /// Data that it had has changed.
+    Changed,
+    /// Its output is at odds with that of another template, and should not be committed.
+    Inconsistent,
+}
+
+#[derive(Default)]
+pub struct Schedule {
+    /// Why it needs a pass, and since when.
+    due: Option<(Staleness, Time)>,
+    /// Why the pass under way was needed, and when it began.
+    running: Option<(Staleness, Time)>,
+    /// How many first answers it still waits for, and how many passes in a row have lacked some.
+    awaited: usize,
+    early_passes: u32,
+}
+
+impl Schedule {
+    pub fn invalidate(&mut self, why: Staleness, now: Time) {
+        self.due = Some(self.due.map_or((why, now), |(before, since)| (before.max(why), since)));
+    }
+
+    pub fn first_answer(&mut self, now: Time) {
+        self.awaited = self.awaited.saturating_sub(1);
+        self.invalidate(Staleness::Incomplete, now);
+    }
+
+    /// The most pressing reason for a pass that is due or under way.
+    pub fn staleness(&self) -> Option<Staleness> {
+        self.due.max(self.running).map(|(why, _)| why)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    /// With `is_live`, a change in data that it already had may be the end of its need for the answers that it lacks.
+    pub fn is_due(&self, is_live: bool, alarm: &mut Alarm) -> bool {
+        self.due.is_some_and(|(why, since)| {
+            self.awaited == 0
+                || is_live && why > Staleness::Incomplete
+                || alarm.rung(since + WHILE_WAITING.after(self.early_passes))
+        })
+    }
+
+    /// Returns whether there is anything to render.
+    pub fn begin(&mut self, now: Time) -> bool {
+        self.running = self.due.take().map(|(why, _)| (why, now));
+        self.is_running()
+    }
+
+    /// `awaited` is set if the pass lacked data: how many first answers are still to come. Returns when it began.
+    pub fn end(&mut self, awaited: Option<usize>) -> Time {
+        self.early_passes = awaited.map_or(0, |_| self.early_passes.saturating_add(1));
+        self.awaited = awaited.unwrap_or(0);
+        self.running.take().map_or(Time::ZERO, |(_, began)| began)
+    }
+}
