@@ -62,13 +62,8 @@ impl Address {
         }
     }
 
-    /// The value of the Host header.
-    pub fn authority(&self) -> String {
-        let whole = match &self.place {
-            Place::Tcp { .. } => self.place.to_string(),
-            Place::Unix(_) => return self.host().to_owned(),
-        };
-        whole.strip_suffix(if self.tls { ":443" } else { ":80" }).unwrap_or(&whole).to_owned()
+    pub fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
     }
 }
 

@@ -1,6 +1,10 @@
 //! Why a request got no answer.
 
+use std::error::Error as StdError;
+use std::fmt::Display;
 use std::io;
+
+use nix::errno::Errno;
 
 /// The message names no token and nothing from a body, and stays the same while the fault does.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,29 +35,63 @@ impl Error {
         Self { kind, message: message.into() }
     }
 
-    pub(super) fn cut() -> Self {
-        Self::new(ErrorKind::Cut, "the connection was closed before the answer was complete")
-    }
-
     pub(super) fn turned_away() -> Self {
         Self::new(ErrorKind::TurnedAway, "the server closes new connections at once; it may be at its connection limit")
     }
 
-    pub(super) fn garbled() -> Self {
-        Self::new(ErrorKind::Garbled, "the answer is not HTTP; check the address, and whether it needs https://")
+    pub(super) fn unsendable(error: &reqwest::Error) -> Self {
+        Self::new(ErrorKind::Unsendable, format!("the request can't be made: {}", root_cause(error)))
+    }
+
+    /// A failure before the request was sent to `place`.
+    pub(super) fn of_connect(error: &reqwest::Error, place: &impl Display) -> Self {
+        let io = find::<io::Error>(error).last();
+        let kind = match io.and_then(io::Error::raw_os_error).map(Errno::from_raw) {
+            _ if find::<rustls::Error>(error).next().is_some() => return Self::of_exchange(error),
+            _ if io.is_some_and(|io| io.kind() == io::ErrorKind::UnexpectedEof) => return Self::turned_away(),
+            Some(Errno::ECONNRESET | Errno::EPIPE) => return Self::turned_away(),
+            Some(Errno::EMFILE | Errno::ENFILE | Errno::EAGAIN) => ErrorKind::TurnedAway,
+            _ => ErrorKind::Connect,
+        };
+        let cause = if error.is_timeout() { "timed out".to_owned() } else { root_cause(error) };
+        Self::new(kind, format!("cannot connect to {place}: {cause}"))
     }
 
     /// A failure on a connection that was open.
-    pub(super) fn from_io(error: &io::Error) -> Self {
-        match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
-            Some(tls) => Self::new(ErrorKind::Connect, format!("TLS failed: {}", describe_tls(tls))),
-            None => Self::cut(),
+    pub(super) fn of_exchange(error: &reqwest::Error) -> Self {
+        let is_invalid = |io: &io::Error| matches!(io.kind(), io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput);
+        let bad_chunk = (error.is_body() || error.is_decode()) && find(error).any(is_invalid);
+        if let Some(tls) = find::<rustls::Error>(error).next() {
+            Self::new(ErrorKind::Connect, format!("TLS failed: {}", describe_tls(tls)))
+        } else if error.is_builder() {
+            Self::unsendable(error)
+        } else if bad_chunk || find(error).any(hyper::Error::is_parse) {
+            Self::new(ErrorKind::Garbled, "the answer is not HTTP; check the address, and whether it needs https://")
+        } else {
+            Self::new(ErrorKind::Cut, "the connection was closed before the answer was complete")
         }
     }
 }
 
+/// What lies beneath an error, outermost first. An `io::Error` leaves what it wraps out of its own sources.
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+    std::iter::successors(error.source(), |&cause| match cause.downcast_ref::<io::Error>() {
+        Some(io) => io.get_ref().map(|inner| inner as _),
+        None => cause.source(),
+    })
+}
+
+fn find<T: StdError + 'static>(error: &reqwest::Error) -> impl Iterator<Item = &T> {
+    causes(error).filter_map(|cause| cause.downcast_ref())
+}
+
+/// reqwest's own message is left out, as it quotes the URL.
+fn root_cause(error: &reqwest::Error) -> String {
+    causes(error).last().map_or_else(|| "the address is no URL".to_owned(), describe_io)
+}
+
 /// The system's words, without the error number.
-pub(super) fn describe_io(error: &io::Error) -> String {
+pub(super) fn describe_io(error: &(impl Display + ?Sized)) -> String {
     let text = error.to_string();
     text.split(" (os error").next().unwrap_or_default().to_lowercase()
 }

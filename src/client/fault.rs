@@ -1,6 +1,7 @@
 //! What a failed request means for the query that made it.
 
-use super::{Error, ErrorKind, Response};
+use super::error::{Error, ErrorKind};
+use super::message::Response;
 
 /// Why there is no answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +17,7 @@ impl Fault {
         let cause = response.complaint();
         match response.status {
             // A mistyped name says nothing about the server.
-            500 if cause.contains("No path to") => Self::Refused(cause),
+            500 if response.says("No path to") => Self::Refused(cause),
             408 | 429 | 500.. => Self::Unreachable(cause),
             _ => Self::Refused(cause),
         }

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use super::address::{Address, Place, split_port};
 
 /// The proxy for a server, if it has one. This host is always reached directly.
@@ -27,24 +29,12 @@ fn exempts(entry: &str, host: &str, port: u16) -> bool {
     if entry == "*" {
         return true;
     }
-    if let Ok(ip) = host.parse::<IpAddr>()
-        && let Some(inside) = network_holds(entry, ip)
-    {
-        return inside;
+    if let Ok(network) = entry.parse::<IpNet>().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)) {
+        return host.parse::<IpAddr>().is_ok_and(|ip| network.contains(&ip));
     }
     let Ok((name, only_port)) = split_port(entry.trim_start_matches('*')) else { return false };
     let fits = |before: &str| name.starts_with('.') || before.is_empty() || before.ends_with('.');
     only_port.is_none_or(|only| only == port) && host.strip_suffix(&name).is_some_and(fits)
-}
-
-fn network_holds(entry: &str, ip: IpAddr) -> Option<bool> {
-    let (network, length) = entry.split_once('/').unwrap_or((entry, "128"));
-    let same_bits = match (network.parse().ok()?, ip) {
-        (IpAddr::V4(network), IpAddr::V4(ip)) => (u128::from(network.to_bits() ^ ip.to_bits()) << 96).leading_zeros(),
-        (IpAddr::V6(network), IpAddr::V6(ip)) => (network.to_bits() ^ ip.to_bits()).leading_zeros(),
-        _ => return Some(false),
-    };
-    Some(same_bits >= length.parse().ok()?)
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use http::{HeaderMap, Method};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::{Error, ErrorKind};
+use super::error::{Error, ErrorKind};
 use crate::config::Token;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -145,6 +145,11 @@ pub struct Response {
 impl Response {
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
+    }
+
+    /// Whether the start of the body holds these words, for the errors that a server tells apart in no other way.
+    pub fn says(&self, words: &str) -> bool {
+        memchr::memmem::find(&self.body[..self.body.len().min(1024)], words.as_bytes()).is_some()
     }
 
     /// The parser's own message is left out, as it quotes the body.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::token::read_token;
 use crate::config::{Connection, Nomad};
 
 const SOCKET: &str = "api.sock";
@@ -34,7 +35,7 @@ pub fn connection(nomad: &Nomad) -> Connection {
 }
 
 fn holds(file: &Path, token: &str) -> bool {
-    std::fs::read_to_string(file).is_ok_and(|text| text.trim() == token.trim())
+    read_token(file).is_ok_and(|held| held.expose() == token.trim())
 }
 
 #[cfg(test)]

@@ -1,13 +1,18 @@
 //! The client against scripted servers, for what real ones don't do on request.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use bytes::Bytes;
 use rustls::pki_types::PrivateKeyDer;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpListener;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::Instant;
 
-use super::dial::Io;
 use super::*;
+
+trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 /// Ends an answer after which the server hangs up.
@@ -35,7 +40,7 @@ impl Scripted {
             for number in 0.. {
                 let stream = listener.accept().await.unwrap().0;
                 stream.set_nodelay(true).unwrap();
-                let mut io: Io = match &tls {
+                let mut io: Box<dyn Duplex> = match &tls {
                     Some(tls) => match tls.accept(stream).await {
                         Ok(stream) => Box::new(stream),
                         Err(_) => continue,
@@ -109,14 +114,14 @@ async fn a_broken_answer_is_an_error_of_its_kind() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn a_query_that_is_never_answered_is_abandoned() {
-    let (server, started, wait) = (Scripted::start(&[]).await, Instant::now(), Duration::from_secs(60));
+    let (server, wait) = (Scripted::start(&[OK]).await, Duration::from_secs(60));
     let client = server.client();
     // The stopped clock would run ahead of a connection that is being made.
-    let io = std::net::TcpStream::connect(("127.0.0.1", server.port)).unwrap();
-    io.set_nonblocking(true).unwrap();
-    Pool::put(&client.0.pool, Box::new(tokio::net::TcpStream::from_std(io).unwrap()), 0);
+    get(&client).await.unwrap();
+    tokio::time::pause();
+    let started = Instant::now();
     let outcome = client.send(&Request::get("/").blocking(1, wait)).await;
     assert_eq!(outcome.err().map(|error| error.kind), Some(ErrorKind::Timeout));
     assert!((wait + wait / 16..wait + wait / 6).contains(&started.elapsed()));
@@ -176,8 +181,8 @@ async fn a_token_file_is_reread_and_never_becomes_more_headers() {
     assert_eq!(get(&client).await.unwrap_err().to_string(), "the value for x-nomad-token holds a control character");
 }
 
-/// A server whose own certificate is marked as a CA, and that certificate.
-async fn self_signed(last_year: i32) -> (Scripted, String) {
+/// For a server whose own certificate is marked as a CA, and that certificate.
+fn self_signed_config(last_year: i32) -> (rustls::ServerConfig, String) {
     let (mut params, key) =
         (rcgen::CertificateParams::new(["vault.test".into()]).unwrap(), rcgen::KeyPair::generate().unwrap());
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
@@ -186,7 +191,12 @@ async fn self_signed(last_year: i32) -> (Scripted, String) {
     let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
     let config = rustls::ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions();
     let config = config.unwrap().with_no_client_auth().with_single_cert(vec![certificate.der().clone()], key);
-    (Scripted::with(&[OK; 2], Some(Arc::new(config.unwrap()).into())).await, certificate.pem())
+    (config.unwrap(), certificate.pem())
+}
+
+async fn self_signed(last_year: i32) -> (Scripted, String) {
+    let (config, pem) = self_signed_config(last_year);
+    (Scripted::with(&[OK; 2], Some(Arc::new(config).into())).await, pem)
 }
 
 async fn get_securely(server: &Scripted, ca_pem: &str, name: &str, skip_verify: bool) -> Result<Bytes, String> {
@@ -216,4 +226,65 @@ fn tls_files_are_read_only_when_tls_is_used() {
     };
     assert!(client("http://consul.test").is_ok());
     assert!(client("https://consul.test").err().unwrap().contains("/nonexistent/ca.pem: no such file"));
+}
+
+#[tokio::test]
+async fn a_name_connects_though_its_first_addresses_are_silent() {
+    let server = Scripted::start(&[OK]).await;
+    let addresses = [2, 3, 4, 1].map(|last| std::net::SocketAddr::from(([127, 0, 0, last], server.port)));
+    // A listener whose queue is full drops what comes next without a word.
+    let mut silent = Vec::new();
+    for address in &addresses[..3] {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(*address).unwrap();
+        silent.push((socket.listen(0).unwrap(), TcpStream::connect(address).await.unwrap()));
+        assert!(timeout(Duration::from_millis(50), TcpStream::connect(address)).await.is_err());
+    }
+    let settings = Connection { address: Some(format!("localhost:{}", server.port)), ..Connection::default() };
+    let client = Client::new(Server::Vault, &settings).unwrap();
+    let Transport { route, tls, channels, .. } = &client.0.transport;
+    let builder = route.builder(tls.config(true)).unwrap().resolve_to_addrs("localhost", &addresses);
+    let channel = lock(channels).adopt(builder.build().unwrap());
+    channel::Channels::put_back(channels, channel);
+    assert_eq!(get(&client).await.unwrap(), "ok");
+}
+
+/// Reverse proxies allow about 100 requests on a connection, where Consul allows 250.
+#[tokio::test]
+async fn blocking_queries_past_the_stream_limit_move_to_another_connection() {
+    const QUERIES: usize = 150;
+    let (mut config, pem) = self_signed_config(2200);
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    let (acceptor, names) = (tokio_rustls::TlsAcceptor::from(Arc::new(config)), Arc::<Mutex<Vec<_>>>::default());
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, asked_for) = (Some(format!("https://{}", listener.local_addr().unwrap())), names.clone());
+    // No blocking query is answered until all have arrived.
+    let all = Arc::new(tokio::sync::Barrier::new(QUERIES));
+    let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
+        let all = all.clone();
+        async move {
+            if request.uri().query().is_some() {
+                all.wait().await;
+            }
+            Ok::<_, http::Error>(http::Response::new(String::new()))
+        }
+    });
+    tokio::spawn(async move {
+        while let Ok(stream) = acceptor.accept(listener.accept().await.unwrap().0).await {
+            lock(&asked_for).push(stream.get_ref().1.server_name().unwrap().to_owned());
+            let mut server = hyper::server::conn::http2::Builder::new(hyper_util::rt::TokioExecutor::new());
+            let io = hyper_util::rt::TokioIo::new(stream);
+            tokio::spawn(server.max_concurrent_streams(100).serve_connection(io, service.clone()));
+        }
+    });
+    let tls = crate::config::Tls { ca_pem: Some(pem), server_name: Some("vault.test".into()), ..Default::default() };
+    let client = Client::new(Server::Consul, &Connection { address, tls, ..Connection::default() }).unwrap();
+    get(&client).await.unwrap();
+    let mut queries = tokio::task::JoinSet::new();
+    for client in vec![client.clone(); QUERIES] {
+        let request = Request::get("/").blocking(1, Duration::from_secs(20));
+        queries.spawn(async move { client.send(&request).await.map(|response| response.status) });
+    }
+    assert_eq!(queries.join_all().await.into_iter().find(|outcome| *outcome != Ok(200)), None);
+    assert_eq!((client.requests_per_connection(), lock(&names).clone()), (100, vec!["vault.test".to_owned(); 2]));
 }

@@ -1,7 +1,7 @@
 //! TLS settings, built again when their files change.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -10,53 +10,68 @@ use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_sig
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme, WantsVerifier,
+};
 use x509_cert::der::Decode;
 
 use super::error::describe_io;
-use super::lock;
+use super::sync::lock;
 use super::token::read_small;
 use crate::config;
+use crate::model::text;
 
 /// Tells one version of a file from the next.
 type Stamp = Option<(u64, u64, i64, i64)>;
 
 pub(super) struct Tls {
     settings: config::Tls,
-    built: Mutex<([Stamp; 4], Arc<ClientConfig>)>,
+    /// The name to ask the server for, if the settings give one that is not an address.
+    host_name: Option<String>,
+    built: Mutex<([Stamp; 4], ClientConfig)>,
 }
 
 impl Tls {
-    pub fn new(settings: &config::Tls) -> Result<Self, String> {
-        if let Some(name) = &settings.server_name {
-            server_name(name)?;
-        }
-        Ok(Self { built: Mutex::new((stamps(settings), build(settings)?)), settings: settings.clone() })
+    /// Without settings it is for plain HTTP, where reqwest still wants some. They trust nobody, and read no file.
+    pub fn new(settings: Option<&config::Tls>) -> Result<Self, String> {
+        let Some(settings) = settings.cloned() else {
+            let config = builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth();
+            return Ok(Self {
+                settings: config::Tls::default(),
+                host_name: None,
+                built: Mutex::new(([None; 4], config)),
+            });
+        };
+        let host_name = match server_name(&settings)? {
+            Some(ServerName::DnsName(name)) => Some(name.as_ref().to_ascii_lowercase()),
+            _ => None,
+        };
+        Ok(Self { built: Mutex::new((stamps(&settings), build(&settings)?)), host_name, settings })
+    }
+
+    pub fn has_files(&self) -> bool {
+        files(&self.settings).into_iter().any(Option::is_some)
     }
 
     /// Whether new files were taken up. Files that don't fit together, as between the writes of a certificate
     /// and its key, leave the old ones in use.
-    pub fn refresh(&self) -> bool {
-        let (now, mut built) = (stamps(&self.settings), lock(&self.built));
-        if std::mem::replace(&mut built.0, now) == now {
+    pub fn reload(&self) -> bool {
+        let now = stamps(&self.settings);
+        if std::mem::replace(&mut lock(&self.built).0, now) == now {
             return false;
         }
-        match build(&self.settings) {
-            Ok(config) => built.1 = config,
-            Err(cause) => {
-                tracing::warn!("keeping the TLS files that were read before: {cause}");
-                return false;
-            }
-        }
-        true
+        let built = build(&self.settings).map(|config| lock(&self.built).1 = config);
+        built.inspect_err(|cause| tracing::warn!("keeping the TLS files that were read before: {cause}")).is_ok()
     }
 
-    pub fn config(&self) -> Arc<ClientConfig> {
-        lock(&self.built).1.clone()
+    pub fn config(&self, offer_http2: bool) -> ClientConfig {
+        let mut config = lock(&self.built).1.clone();
+        config.alpn_protocols = offer_http2.then(|| b"h2".to_vec()).into_iter().chain([b"http/1.1".to_vec()]).collect();
+        config
     }
 
-    pub fn name_for(&self, host: &str) -> Result<ServerName<'static>, String> {
-        server_name(self.settings.server_name.as_deref().unwrap_or(host))
+    pub fn host_name(&self) -> Option<&str> {
+        self.host_name.as_deref()
     }
 
     /// Whether a server that passes has been vouched for by the operator's own CA.
@@ -65,17 +80,22 @@ impl Tls {
     }
 }
 
-fn server_name(text: &str) -> Result<ServerName<'static>, String> {
+fn server_name(settings: &config::Tls) -> Result<Option<ServerName<'static>>, String> {
+    let Some(text) = &settings.server_name else { return Ok(None) };
     let name = super::address::split_port(text).map_or_else(|_| text.to_owned(), |(host, _)| host);
-    ServerName::try_from(name).map_err(|_| format!("\"{text}\" is not a name that a certificate can have"))
+    ServerName::try_from(name).map(Some).map_err(|_| format!("\"{text}\" is not a name that a certificate can have"))
 }
 
 fn names_a_ca(settings: &config::Tls) -> bool {
     settings.ca_file.is_some() || settings.ca_folder.is_some() || settings.ca_pem.is_some()
 }
 
+fn files(settings: &config::Tls) -> [&Option<PathBuf>; 4] {
+    [&settings.ca_file, &settings.ca_folder, &settings.cert_file, &settings.key_file]
+}
+
 fn stamps(settings: &config::Tls) -> [Stamp; 4] {
-    [&settings.ca_file, &settings.ca_folder, &settings.cert_file, &settings.key_file].map(|path| {
+    files(settings).map(|path| {
         let file = std::fs::metadata(path.as_ref()?).ok()?;
         Some((file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
     })
@@ -86,16 +106,18 @@ pub(super) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn build(settings: &config::Tls) -> Result<Arc<ClientConfig>, String> {
-    let provider = provider();
-    let trust = if settings.skip_verify { None } else { Some(Trust::load(settings)?) };
-    let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
-    let builder = ClientConfig::builder_with_provider(provider)
+fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, String> {
+    ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
-    let mut config = match (&settings.cert_file, &settings.key_file) {
+        .map_err(|error| error.to_string())
+}
+
+fn build(settings: &config::Tls) -> Result<ClientConfig, String> {
+    let trust = if settings.skip_verify { None } else { Some(Trust::load(settings)?) };
+    let algorithms = provider().signature_verification_algorithms;
+    let verifier = Verifier { trust, name: server_name(settings)?, algorithms };
+    let builder = builder()?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(match (&settings.cert_file, &settings.key_file) {
         (None, None) => builder.with_no_client_auth(),
         (None, Some(_)) => return Err("a client key is set without a client certificate".to_owned()),
         (Some(cert_file), key_file) => {
@@ -107,14 +129,13 @@ fn build(settings: &config::Tls) -> Result<Arc<ClientConfig>, String> {
                 format!("the key in {} can't be used with {}: {error}", key_file.display(), cert_file.display())
             })?
         }
-    };
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config))
+    })
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, String> {
     let bytes = read_small(path).map_err(|error| format!("cannot read {}: {}", path.display(), describe_io(&error)))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+    // What stands between the PEM blocks, such as a CA's name in Latin-1, need not be text.
+    Ok(text::decode(&bytes).map_or_else(|_| bytes.clone(), |text| text.as_bytes().to_vec()))
 }
 
 fn certificates_in(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
@@ -167,6 +188,8 @@ impl Trust {
 struct Verifier {
     /// Unset: any certificate is accepted.
     trust: Option<Trust>,
+    /// Checked in place of the address's host.
+    name: Option<ServerName<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -186,7 +209,7 @@ impl ServerCertVerifier for Verifier {
             } else {
                 verify_server_cert_signed_by_trust_anchor(&parsed, &trust.roots, chain, now, self.algorithms.all)?;
             }
-            verify_server_name(&parsed, name)?;
+            verify_server_name(&parsed, self.name.as_ref().unwrap_or(name))?;
         }
         Ok(ServerCertVerified::assertion())
     }

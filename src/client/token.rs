@@ -4,39 +4,60 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::error::describe_io;
-use super::lock;
-use super::{Error, ErrorKind};
+use super::error::{Error, ErrorKind, describe_io};
+use super::sync::lock;
 use crate::config::{Connection, Token};
+use crate::model::text;
 
 pub(super) struct Tokens {
     file: Option<PathBuf>,
-    last: Mutex<Option<Token>>,
+    current: Mutex<Result<Option<Token>, Error>>,
 }
 
 impl Tokens {
     pub fn new(connection: &Connection) -> Self {
         let given = connection.token.as_ref().map(|token| token.expose().trim()).filter(|text| !text.is_empty());
-        Self { file: connection.token_file.clone(), last: Mutex::new(given.map(Token::new)) }
+        Self { file: connection.token_file.clone(), current: Mutex::new(Ok(given.map(Token::new))) }
+    }
+
+    pub fn has_file(&self) -> bool {
+        self.file.is_some()
+    }
+
+    pub fn current(&self) -> Result<Option<Token>, Error> {
+        lock(&self.current).clone()
     }
 
     /// A file that is being replaced may be empty or missing for a moment, so the last token stands in for it.
     /// With none to stand in, nothing is sent: without a token, a denial looks like an empty list.
-    pub fn current(&self) -> Result<Option<Token>, Error> {
-        let mut last = lock(&self.last);
-        let Some(path) = &self.file else { return Ok(last.clone()) };
-        let text = read_small(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let problem = match text.as_ref().map(|text| text.trim_start_matches('\u{feff}').trim()) {
-            Ok("") => "it is empty".to_owned(),
-            Ok(text) => return Ok(Some(last.insert(Token::new(text)).clone())),
-            Err(error) => describe_io(error),
-        };
-        let message = || format!("cannot read the token file {}: {problem}", path.display());
-        last.clone().map(Some).ok_or_else(|| Error::new(ErrorKind::Unsendable, message()))
+    pub fn reload(&self) {
+        let Some(path) = &self.file else { return };
+        let read = read_token(path).map(Some).map_err(|problem| {
+            Error::new(ErrorKind::Unsendable, format!("cannot read the token file {}: {problem}", path.display()))
+        });
+        let mut current = lock(&self.current);
+        if read.is_ok() || !matches!(*current, Ok(Some(_))) {
+            *current = read;
+        }
     }
 }
 
-/// Reads a token or some certificates. A pipe or a device could block the runtime, so it is refused.
+/// The value of an authorization header for `user` or `user:password`.
+pub(super) fn basic(user: &Token) -> Token {
+    let colon = if user.expose().contains(':') { "" } else { ":" };
+    Token::new(format!("Basic {}", data_encoding::BASE64.encode([user.expose(), colon].concat().as_bytes())))
+}
+
+/// The credential in a file, or what is wrong with the file.
+pub(super) fn read_token(path: &Path) -> Result<Token, String> {
+    let bytes = read_small(path).map_err(|error| describe_io(&error))?;
+    match text::decode(&bytes).map_err(|error| error.to_string())?.trim() {
+        "" => Err("it is empty".to_owned()),
+        token => Ok(Token::new(token)),
+    }
+}
+
+/// Reads a token or some certificates. A pipe or a device could block for ever, so it is refused.
 pub(super) fn read_small(path: &Path) -> io::Result<Vec<u8>> {
     match std::fs::metadata(path)? {
         metadata if !metadata.is_file() => Err(io::Error::other("it is not a regular file")),

@@ -1,61 +1,50 @@
-//! `status` and `why`: ask a running becalm.
-
-use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
-use std::os::unix::net::UnixStream;
-use std::time::Duration;
+//! Requests to a running becalm.
 
 use serde::de::DeserializeOwned;
 
 use super::text;
-use crate::config::Listen;
+use crate::client::{Client, Request, Response};
+use crate::config::{Connection, Listen};
+use crate::model::Server;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const MAX_RESPONSE: u64 = 256 << 20;
+const MAX_RESPONSE: usize = 256 << 20;
 
 pub fn status(listen: &Listen, json: bool) -> Result<String, String> {
-    get(listen, "/status", json, text::status)
+    get(listen, Request::get("/status"), json, text::status)
 }
 
 pub fn why(listen: &Listen, generation: Option<u64>, json: bool) -> Result<String, String> {
-    get(listen, &generation.map_or("/why".to_owned(), |number| format!("/why/{number}")), json, text::why)
+    let request = generation.iter().fold(Request::get("/why"), |why, number| why.segment(&number.to_string()));
+    get(listen, request, json, text::why)
 }
 
-fn get<T: DeserializeOwned>(listen: &Listen, path: &str, json: bool, show: fn(&T) -> String) -> Result<String, String> {
-    let response = fetch(listen, path)
-        .map_err(|error| format!("no becalm answers at {listen}: {error}. Was it started with --listen {listen}?"))?;
-    let stranger = || format!("what answers at {listen} is not becalm");
-    let mut headers = [httparse::EMPTY_HEADER; 32];
-    let mut head = httparse::Response::new(&mut headers);
-    let Ok(httparse::Status::Complete(length)) = head.parse(&response) else { return Err(stranger()) };
-    let body = String::from_utf8_lossy(&response[length..]);
-    if head.code == Some(404) && body.starts_with("generation ") {
+fn get<T: DeserializeOwned>(
+    listen: &Listen,
+    request: Request,
+    json: bool,
+    show: fn(&T) -> String,
+) -> Result<String, String> {
+    let response = call(listen, request).map_err(|error| format!("{error}. Was it started with --listen {listen}?"))?;
+    let body = String::from_utf8_lossy(&response.body);
+    if response.status == 404 && body.starts_with("generation ") {
         return Err(body.trim_end().to_owned());
     }
-    let value = serde_json::from_str(&body).map_err(|_| stranger())?;
+    let value = response.json().map_err(|_| format!("what answers at {listen} is not becalm"))?;
     Ok(if json { body.into_owned() } else { show(&value) })
 }
 
-fn fetch(listen: &Listen, path: &str) -> io::Result<Vec<u8>> {
-    match listen {
-        Listen::Unix(socket) => {
-            let stream = UnixStream::connect(socket)?;
-            stream.set_read_timeout(Some(PATIENCE))?;
-            exchange(stream, path)
-        }
-        Listen::Tcp(address) => {
-            let connect =
-                |earlier: io::Result<_>, address| earlier.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
-            let stream = address.to_socket_addrs()?.fold(Err(io::ErrorKind::NotFound.into()), connect)?;
-            stream.set_read_timeout(Some(PATIENCE))?;
-            exchange(stream, path)
-        }
-    }
-}
-
-fn exchange(mut stream: impl Read + Write, path: &str) -> io::Result<Vec<u8>> {
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
-    let mut response = Vec::new();
-    stream.take(MAX_RESPONSE).read_to_end(&mut response)?;
-    Ok(response)
+/// Sends a request of any method, and waits for the answer, whatever its status. Call it outside a runtime.
+pub fn call(listen: &Listen, request: Request) -> Result<Response, String> {
+    let address = Some(match listen {
+        Listen::Unix(socket) => format!("unix://{}", socket.display()),
+        Listen::Tcp(address) => address.clone(),
+    });
+    let client = Client::new(Server::Local, &Connection { address, ..Connection::default() })?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
+    let answer = runtime.block_on(client.send(&request.limit(MAX_RESPONSE)));
+    answer.map_err(|error| {
+        let cause = error.to_string();
+        format!("no becalm answers at {listen}: {}", cause.rsplit(": ").next().unwrap_or_default())
+    })
 }
