@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use data_encoding::BASE64;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
@@ -31,14 +30,14 @@ impl Block {
             let (body, _) = rest.split_once("-----END ")?;
             let mut body = body.replace("\\n", "").replace("\\r", "").replace("\\/", "/");
             body.retain(|c| !c.is_whitespace());
-            Some(Self { label: label.to_owned(), der: STANDARD.decode(body).ok()? })
+            Some(Self { label: label.to_owned(), der: BASE64.decode(body.as_bytes()).ok()? })
         };
         text.split("-----BEGIN ").skip(1).filter_map(read).collect()
     }
 
     /// As Vault writes it: in lines of 64, with no final newline.
     pub fn text(&self) -> String {
-        let lines: Vec<_> = self.der.chunks(48).map(|line| STANDARD.encode(line)).collect();
+        let lines: Vec<_> = self.der.chunks(48).map(|line| BASE64.encode(line)).collect();
         format!("-----BEGIN {0}-----\n{1}\n-----END {0}-----", self.label, lines.join("\n"))
     }
 }

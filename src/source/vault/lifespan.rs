@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use data_encoding::BASE64;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
@@ -114,7 +113,7 @@ fn ssh_certificate_life(data: &Map<String, Value>, now: Timestamp) -> Option<Dur
         Some(bytes)
     }
     let mut words = data.get("signed_key")?.as_str()?.split_whitespace();
-    let (kind, bytes) = (words.next()?, STANDARD.decode(words.next()?).ok()?);
+    let (kind, bytes) = (words.next()?, BASE64.decode(words.next()?.as_bytes()).ok()?);
     let key_fields = match kind {
         _ if kind.starts_with("ssh-ed25519") => 1,
         _ if kind.starts_with("sk-ecdsa") => 3,
@@ -185,8 +184,7 @@ mod tests {
         let mut bytes = [kind, "nonce", "e", "n"].map(string).concat();
         bytes.extend([0; 12].into_iter().chain(["id", "me"].map(string).concat()));
         bytes.extend([NOW - 30, NOW + 900].map(i64::to_be_bytes).concat());
-        let of =
-            |bytes: &[u8]| of_write(json!({"data": {"signed_key": format!("{kind} {}\n", STANDARD.encode(bytes))}}));
+        let of = |bytes: &[u8]| of_write(json!({"data": {"signed_key": format!("{kind} {}\n", BASE64.encode(bytes))}}));
         assert_eq!(of(&bytes), fixed(900));
         assert!((0..bytes.len()).all(|cut| of(&bytes[..cut]) == Lifespan::Lasting));
     }
