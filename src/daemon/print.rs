@@ -38,13 +38,20 @@ fn without_destination(requests: &[StageRequest]) -> Result<Vec<u8>, String> {
     let without_destination = || requests.iter().filter(|request| request.spec.destination.is_none());
     let envs: Vec<_> = without_destination().filter_map(|request| request.output.vars.as_deref()).collect();
     let mut merged: Option<Vars> = Some(envs.iter().copied().flatten().map(|(k, v)| (k.clone(), v.clone())).collect());
+    let is_public = |name: &str| {
+        let mut defining =
+            requests.iter().filter(|it| it.output.vars.as_ref().is_some_and(|vars| vars.contains_key(name)));
+        defining.all(|request| request.output.is_public_name(name))
+    };
     let mut text = Vec::new();
     for request in without_destination() {
         match request.spec.env.filter(|_| envs.len() > 1) {
             None => text.extend_from_slice(&request.output.bytes),
             Some(format) => {
                 let Some(vars) = merged.take() else { continue };
-                text.extend_from_slice(envfile::write(&vars, format).map_err(|error| error.to_string())?.as_ref());
+                text.extend_from_slice(
+                    envfile::write(&vars, format).map_err(|error| error.redacted(is_public))?.as_ref(),
+                );
             }
         }
     }
