@@ -330,3 +330,38 @@ fn a_stop_does_not_wait_for_the_splay() {
     assert_eq!(becalm.stop(), 0);
     assert_eq!(becalm.record().life, ["start", "TERM", "stop"]);
 }
+
+#[test]
+fn the_wait_after_sigkill_ends_though_the_task_cannot_be_signalled() {
+    const UNABLE_TO_KILL: [&str; 2] = ["--bounding-set", "-kill"];
+    const AS_ANOTHER: [&str; 5] = ["setpriv", "--reuid", "54321", "--pdeathsig", "clear"];
+    let folder = folder();
+    if folder.program("setpriv", UNABLE_TO_KILL).args(AS_ANOTHER).args(["true"]).finish().status != 0 {
+        return servers::skip("it takes root to run a task as another user");
+    }
+    let launch = folder.program("setpriv", UNABLE_TO_KILL).args([PROGRAM]).args(RUN).args(["--kill-timeout", "10ms"]);
+    let mut becalm = launch.shell_task(&format!("echo $$ >task; exec {} sleep 100", AS_ANOTHER.join(" "))).start();
+    let task = becalm.until_pid("task");
+    becalm.until("the change of user", || fs::read_to_string(format!("/proc/{task}/comm")).unwrap() == "sleep\n");
+    assert_eq!(becalm.stop(), 137);
+    kill(task, Signal::SIGKILL).unwrap();
+    assert!(becalm.stderr().contains("outlived SIGKILL"));
+}
+
+#[test]
+fn a_restart_that_finds_no_descriptor_waits_for_one() {
+    let folder = folder();
+    let task = "trap 'touch stopping; until [ -e go ]; do sleep 0.01; done; exit' TERM; echo $VALUE >>life
+                while :; do sleep 0.1; done";
+    let mut becalm = folder.becalm(RUN).shell_task(task).start();
+    let limit =
+        |soft: &str| folder.program("prlimit", ["--pid", &becalm.pid().to_string(), soft]).finish().expect_status(0);
+    becalm.until_file("life", "a\n");
+    folder.set_value("b");
+    becalm.until("the stop", || folder.exists("stopping"));
+    limit("--nofile=3:");
+    folder.write("go", "");
+    becalm.until_logged("waiting for the host to have room");
+    limit("--nofile=200:");
+    becalm.stop_at_file("life", "a\nb\n");
+}

@@ -13,10 +13,10 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use super::inherited;
-use super::task::Tasks;
+use super::task::{Spawn, Tasks};
 use super::terminal::Terminal;
 use crate::model::{SpawnId, TaskEvent};
 use crate::os::signals::SignalStream;
@@ -30,6 +30,8 @@ const LEFTOVER_CHECK: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Processes {
     children: Arc<Mutex<ChildTable>>,
+    /// Has the reaper look again, as it may now need its timer.
+    wake: Arc<Notify>,
 }
 
 /// Locked during each spawn, so that no child is reaped before it is known.
@@ -57,14 +59,15 @@ impl Processes {
 
         let (events, received) = unbounded_channel();
         let children = ChildTable { tasks: Tasks::new(events, terminal), commands: HashMap::new() };
-        let processes = Self { children: Arc::new(Mutex::new(children)) };
+        let processes = Self { children: Arc::new(Mutex::new(children)), wake: Arc::default() };
         tokio::spawn(processes.clone().reap_forever(signals));
         Ok((processes, received))
     }
 
     /// `env` is the task's whole environment.
     pub fn spawn_task(&self, id: SpawnId, argv: &[OsString], env: Vec<(OsString, OsString)>, heeded: SigSet) {
-        self.children().tasks.spawn(id, argv, env, heeded);
+        self.children().tasks.spawn(Spawn { id, argv: argv.to_vec(), env, heeded });
+        self.wake.notify_one();
     }
 
     /// Does nothing once the leader has exited.
@@ -78,6 +81,7 @@ impl Processes {
         // The leader may have been stopped a moment ago, and would then have to be woken.
         children.reap();
         children.tasks.signal_group(id, signal);
+        self.wake.notify_one();
     }
 
     pub(super) fn children(&self) -> MutexGuard<'_, ChildTable> {
@@ -95,13 +99,14 @@ impl Processes {
                     real_time => self.children().tasks.forward(real_time),
                 },
                 () = tokio::time::sleep(LEFTOVER_CHECK), if has_leftovers => {}
+                () = self.wake.notified() => {}
             }
         }
     }
 }
 
 impl ChildTable {
-    /// Reaps until nothing is left. Tells whether some task's group has outlived its leader.
+    /// Reaps until nothing is left. Tells whether to look again soon.
     fn reap(&mut self) -> bool {
         while let Some((pid, status)) = next_change() {
             let has_ended = status.code().is_some() || status.signal().is_some();

@@ -1,9 +1,11 @@
 //! Each start of the task, from its spawn until its group is gone.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::ExitStatus;
+use std::time::{Duration, Instant};
 
 use nix::libc::{self, c_int};
 use nix::sys::prctl::set_pdeathsig;
@@ -17,10 +19,30 @@ use super::program::Program;
 use super::terminal::Terminal;
 use crate::model::{SpawnId, TaskEvent};
 
+/// A spawn takes two descriptors for the kill guard, and two while it waits for the exec.
+const RESERVED_DESCRIPTORS: usize = 4;
+/// How long a group may take to end after SIGKILL. A process of another user, or one stuck in the kernel, never does.
+const AFTER_KILL: Duration = Duration::from_secs(10);
+/// How long a restart waits for a process, a descriptor or memory that was taken during the stop.
+const FOR_ROOM: Duration = Duration::from_secs(10);
+
 pub struct Tasks {
     groups: Vec<Group>,
     terminal: Option<Terminal>,
     events: UnboundedSender<(SpawnId, TaskEvent)>,
+    /// Held from one start to the next, so that nothing else can take the descriptors that a restart needs.
+    reserve: Vec<File>,
+    /// A restart that waits for the host to have room, and since when.
+    postponed: Option<(Spawn, Instant)>,
+    has_started: bool,
+}
+
+#[derive(Clone)]
+pub struct Spawn {
+    pub id: SpawnId,
+    pub argv: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub heeded: SigSet,
 }
 
 struct Group {
@@ -30,6 +52,7 @@ struct Group {
     leader: Leader,
     /// The signals that becalm has sent to any of the group.
     sent: Vec<Signal>,
+    killed_at: Option<Instant>,
     _kill_guard: KillGuard,
 }
 
@@ -42,11 +65,12 @@ enum Leader {
 
 impl Tasks {
     pub fn new(events: UnboundedSender<(SpawnId, TaskEvent)>, terminal: Option<Terminal>) -> Self {
-        Self { groups: Vec::new(), terminal, events }
+        Self { groups: Vec::new(), terminal, events, reserve: reserve(), postponed: None, has_started: false }
     }
 
-    pub fn spawn(&mut self, id: SpawnId, argv: &[OsString], env: Vec<(OsString, OsString)>, heeded: SigSet) {
-        let program = Program::find(argv, env);
+    pub fn spawn(&mut self, spawn: Spawn) {
+        let (id, since) = (spawn.id, self.postponed.take().map(|(_, since)| since));
+        let program = Program::find(&spawn.argv, spawn.env.clone());
         let mut command = program.command();
         command.process_group(0);
         // Covers a leader that moves to another group. The signal comes when the spawning thread ends.
@@ -57,15 +81,33 @@ impl Tasks {
         if let Some(terminal) = &mut self.terminal {
             terminal.lend_at_spawn(&mut command);
         }
-        let event = match KillGuard::spawn(command, heeded) {
+        self.reserve.clear();
+        let spawned = KillGuard::spawn(command, spawn.heeded);
+        self.reserve = reserve();
+        let event = match spawned {
             Ok((pid, kill_guard)) => {
-                self.groups.push(Group { id, pid, leader: Leader::Running, sent: Vec::new(), _kill_guard: kill_guard });
+                self.has_started = true;
+                self.groups.push(Group {
+                    id,
+                    pid,
+                    leader: Leader::Running,
+                    sent: Vec::new(),
+                    killed_at: None,
+                    _kill_guard: kill_guard,
+                });
                 TaskEvent::Spawned { pid: pid.as_raw().cast_unsigned() }
             }
             Err(error) => {
                 self.terminal.iter_mut().for_each(Terminal::take_back);
                 let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
                 let cause = format!("cannot run {}: {}", program.name().display(), program.explain(&error));
+                if self.has_started && is_shortage(&error) && since.is_none_or(|since| since.elapsed() < FOR_ROOM) {
+                    if since.is_none() {
+                        tracing::error!(topic = "task", "{cause}; waiting for the host to have room");
+                    }
+                    self.postponed = Some((spawn, since.unwrap_or_else(Instant::now)));
+                    return;
+                }
                 TaskEvent::SpawnFailed { status, cause }
             }
         };
@@ -137,12 +179,27 @@ impl Tasks {
         }
     }
 
-    /// Reports the groups that are gone. Tells whether any other has lost its leader.
+    /// Reports the groups that are gone, and retries a postponed spawn. Tells whether to call it again soon.
     pub fn sweep(&mut self) -> bool {
         for group in self.groups.extract_if(.., |group| group.is_gone()) {
             let _ = self.events.send((group.id, TaskEvent::Gone));
         }
-        !self.groups.iter().all(Group::has_leader)
+        for group in self.groups.extract_if(.., |group| group.killed_at.is_some_and(|at| at.elapsed() >= AFTER_KILL)) {
+            let cause = "a process in it is another user's, or is stuck in the kernel";
+            tracing::error!(
+                topic = "task",
+                "the task's group {} outlived SIGKILL, and is left behind: {cause}",
+                group.pid
+            );
+            let killed = TaskEvent::Exited { status: 137, signal: Some(Signal::SIGKILL), from_terminal: false };
+            let ending = group.has_leader().then_some(killed).into_iter().chain([TaskEvent::Gone]);
+            ending.for_each(|event| _ = self.events.send((group.id, event)));
+            self.terminal.iter_mut().for_each(Terminal::take_back);
+        }
+        if let Some((spawn, _)) = self.postponed.clone() {
+            self.spawn(spawn);
+        }
+        self.postponed.is_some() || self.groups.iter().any(|group| !group.has_leader() || group.killed_at.is_some())
     }
 
     fn follow_stop(&mut self, group: Pid, signal: c_int) {
@@ -165,6 +222,14 @@ impl Tasks {
     }
 }
 
+fn reserve() -> Vec<File> {
+    (0..RESERVED_DESCRIPTORS).map_while(|_| File::open("/dev/null").ok()).collect()
+}
+
+fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE))
+}
+
 impl Group {
     fn has_leader(&self) -> bool {
         self.leader != Leader::Exited
@@ -173,6 +238,7 @@ impl Group {
     fn note(&mut self, signal: Signal) {
         if !self.sent.contains(&signal) {
             self.sent.push(signal);
+            self.killed_at = self.killed_at.or((signal == Signal::SIGKILL).then(Instant::now));
         }
     }
 
