@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 
 use super::print::Printer;
 use super::validate::Validator;
-use super::{Report, Reports, blocking, validate};
+use super::{Report, Reports, blocking};
 use crate::config::{self, Delivery};
 use crate::engine::{CommitError, Event, StageRequest, TargetId};
 use crate::os::files::{self, Staged};
@@ -99,9 +99,7 @@ async fn stage(requests: Vec<StageRequest>, printer: Printer, validator: Validat
         Ok((staged, owed))
     });
     let (staged, owed) = staging.await.flatten().map_err(CommitError::Disk)?;
-    for (index, request) in requests.iter().enumerate() {
-        validate::check(request, staged.paths(index), &validator).await?;
-    }
+    validator.check(&requests, &staged).await?;
     Ok(Pending { requests, printer, staged: Some(staged), owed })
 }
 

@@ -1,15 +1,24 @@
-//! Shows staged files to their template's validator.
+//! Shows a staged generation to its validators.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use tempfile::NamedTempFile;
 
 use super::blocking;
+use crate::config::Command;
 use crate::engine::{CommitError, StageRequest};
+use crate::os::files::{self, Changes, Preview, Staged};
 use crate::os::process::{CommandRunner, Output};
 use crate::template;
+
+const STAGED: &str = "BECALM_STAGED";
+const WITHOUT_NAMESPACE: &str = "becalm may not mount here, so a validator finds the new files only by way of \
+    $BECALM_STAGED, and by relative paths. Pass it that, as in `nginx -t -c \"$BECALM_STAGED\"` or \
+    `haproxy -c -f \"$BECALM_STAGED\"`, and name included files and certificates relative to the config (for HAProxy, \
+    with `default-path config`); or give becalm CAP_SYS_ADMIN";
 
 /// Runs validators, and keeps secrets out of what they are quoted with.
 pub struct Validator {
@@ -18,33 +27,131 @@ pub struct Validator {
     pub secrets: Vec<template::Output>,
 }
 
-pub async fn check(
-    request: &StageRequest,
-    staged: &[PathBuf],
-    Validator { runner, secrets }: &Validator,
-) -> Result<(), CommitError> {
-    let Some(command) = &request.spec.validate else { return Ok(()) };
-    let destination = request.spec.destination.as_ref().map(|destination| &destination.path);
-    // Variables that go to the task alone have no staged file, and are given one for the occasion.
-    let stand_in = match destination {
-        Some(_) => None,
-        None => Some(private_copy(request).await.map_err(CommitError::Disk)?),
-    };
-    for path in staged.iter().map(PathBuf::as_path).chain(stand_in.as_ref().map(NamedTempFile::path)) {
-        let env = [("BECALM_STAGED", path), ("BECALM_DESTINATION", destination.map_or(Path::new(""), |path| path))];
+/// One run of a validator.
+struct Check<'a> {
+    request: &'a StageRequest,
+    command: &'a Command,
+    /// Staged, or the destination itself if only other files change.
+    file: PathBuf,
+}
+
+impl Validator {
+    pub async fn check(&self, requests: &[StageRequest], staged: &Staged) -> Result<(), CommitError> {
+        if requests.iter().all(|request| request.spec.validate.is_none()) {
+            return Ok(());
+        }
+        let changes = staged.changes();
+        let (mut checks, mut copies) = (Vec::new(), Vec::new());
+        for (index, request) in requests.iter().enumerate() {
+            let Some(command) = &request.spec.validate else { continue };
+            let mut paths = staged.paths(index).to_vec();
+            match &request.spec.destination {
+                // Variables that go to the task alone have no staged file, and are given one for the occasion.
+                None => {
+                    copies.push(private_copy(request).await.map_err(CommitError::Disk)?);
+                    paths.extend(copies.last().map(|copy| copy.path().to_owned()));
+                }
+                // It may include what changes, unless that is judged by the same command anyway.
+                Some(to) if paths.is_empty() && !to.items && !judges_all(command, requests, staged, &changes) => {
+                    paths.push(files::resolve(&to.path));
+                }
+                Some(_) => {}
+            }
+            checks.extend(paths.into_iter().map(|file| Check { request, command, file }));
+        }
+        let (preview, is_partial) = preview(&checks, requests, &changes).await.map_err(CommitError::Disk)?;
+        if is_partial {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| tracing::warn!(topic = "commit", "{WITHOUT_NAMESPACE}"));
+        }
+        let destinations: HashMap<_, _> = changes.iter().filter_map(|(to, from)| Some((from.as_ref()?, to))).collect();
+        let mut result = Ok(());
+        for check in &checks {
+            let live = check.request.spec.destination.as_ref().filter(|to| !files::is_stream(&to.path));
+            let live = live.map(|_| destinations.get(&check.file).copied().unwrap_or(&check.file));
+            let mirrored = preview.as_ref().zip(live).and_then(|(preview, live)| preview.path_of(live));
+            result = self.run(check, mirrored.as_ref().unwrap_or(&check.file), preview.as_ref()).await;
+            if result.is_err() {
+                break;
+            }
+        }
+        let _ = blocking(move || drop(preview)).await;
+        result.map_err(|cause| {
+            CommitError::Invalid(if is_partial { format!("{cause}\n{WITHOUT_NAMESPACE}") } else { cause })
+        })
+    }
+
+    async fn run(&self, check: &Check<'_>, file: &Path, preview: Option<&Preview>) -> Result<(), String> {
+        let Check { request, command, .. } = check;
+        let destination = request.spec.destination.as_ref().map(|destination| &destination.path);
+        let env = [(STAGED, file), ("BECALM_DESTINATION", destination.map_or(Path::new(""), |path| path))];
         let env = env.into_iter().map(|(name, path)| (name.into(), path.into())).collect();
-        let Err(error) = runner.run(command, env, Output::Capture).await else { continue };
+        let Err(error) = self.runner.run_in(preview, command, env, Output::Capture).await else { return Ok(()) };
         let subject = destination.map_or_else(|| request.spec.name(), |path| path.display().to_string());
-        let secrets = secrets.iter().flat_map(|output| {
+        let secrets = self.secrets.iter().flat_map(|output| {
             let side_files = output.side_files.iter().map(|file| &file.bytes);
             [&output.bytes].into_iter().chain(output.items.values()).chain(side_files)
         });
         let output =
             mask(error.output.trim_end(), secrets.map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect());
         let separator = if output.is_empty() { "" } else { ":\n" };
-        return Err(CommitError::Invalid(format!("for {subject}, `{command}` {error}{separator}{output}")));
+        Err(format!("for {subject}, `{command}` {error}{separator}{output}"))
     }
-    Ok(())
+}
+
+/// Whether `command` is given each file that changes.
+fn judges_all(command: &Command, requests: &[StageRequest], staged: &Staged, changes: &Changes) -> bool {
+    let own = requests.iter().enumerate().filter(|(_, request)| request.spec.validate.as_ref() == Some(command));
+    let judged: HashSet<_> = own.flat_map(|(index, _)| staged.paths(index)).collect();
+    changes.values().all(|staged| staged.as_ref().is_some_and(|staged| judged.contains(staged)))
+}
+
+/// The preview that the checks need, and whether one of them seems to name a new file that it can't show.
+async fn preview(
+    checks: &[Check<'_>],
+    requests: &[StageRequest],
+    changes: &Changes,
+) -> Result<(Option<Preview>, bool), String> {
+    let is_alone = |check: &Check| changes.values().all(|staged| staged.as_ref() == Some(&check.file));
+    let are_alone = checks.iter().all(is_alone);
+    let commands: HashSet<_> = checks.iter().map(|check| check.command.to_string()).collect();
+    if changes.is_empty() || are_alone && commands.iter().all(|command| command.contains(STAGED)) {
+        return Ok((None, false));
+    }
+    // A bare program is taken to read the variable itself.
+    let ignores_staged = commands.iter().any(|command| !command.contains(STAGED) && command.contains(' '));
+    let texts: Vec<_> =
+        commands.into_iter().map(Into::into).chain(requests.iter().map(|it| it.output.bytes.clone())).collect();
+    let (changes, judged) = (changes.clone(), checks.iter().map(|check| check.file.clone()).collect::<Vec<_>>());
+    let build = move || {
+        let (relative, absolute) = mentions(&texts, &changes);
+        match Preview::namespace(&changes, relative) {
+            Ok(preview) => return Ok((Some(preview), false)),
+            Err(cause) => tracing::debug!("validators get no mount namespace: {cause}"),
+        }
+        let mirror = (!are_alone || relative).then(|| Preview::mirror(&changes, &judged, relative)).transpose();
+        Ok((mirror.map_err(|error| error.to_string())?, ignores_staged || absolute && !are_alone))
+    };
+    blocking(build).await.flatten()
+}
+
+/// Whether any word of `texts` names a changing file, or its folder, or a pattern there: by a path from the working
+/// folder, and by an absolute one.
+fn mentions(texts: &[bytes::Bytes], changes: &Changes) -> (bool, bool) {
+    let working_folder = std::env::current_dir().unwrap_or_default();
+    let named: HashSet<&Path> = changes.keys().flat_map(|path| path.ancestors().take(2)).collect();
+    let (mut relative, mut absolute) = (false, false);
+    for text in texts {
+        let text = String::from_utf8_lossy(text);
+        for word in text.split(|c: char| c.is_whitespace() || "\"';,=".contains(c)).filter(|word| !word.is_empty()) {
+            let path = working_folder.join(word);
+            let is_pattern = word.contains('*') && word.contains(['.', '/']);
+            if named.contains(path.parent().filter(|_| is_pattern).unwrap_or(&path)) {
+                *if word.starts_with('/') { &mut absolute } else { &mut relative } = true;
+            }
+        }
+    }
+    (relative, absolute)
 }
 
 async fn private_copy(request: &StageRequest) -> Result<NamedTempFile, String> {

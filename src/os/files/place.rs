@@ -113,6 +113,12 @@ impl Naming {
         name
     }
 
+    /// A new name for `path` beside its staged file, which is cleared as a leftover when that is.
+    pub fn beside(staged: &Path, path: &Path) -> PathBuf {
+        let is_item = staged.file_name().and_then(|name| Self::Item.label_in(name)).is_some();
+        staged.with_file_name(if is_item { Self::Item } else { Self::File }.fresh(path))
+    }
+
     /// The label in the name of a staged file.
     fn label_in(self, name: &OsStr) -> Option<&OsStr> {
         let (random, rest) = name.as_bytes().strip_prefix(self.prefix().as_bytes())?.split_at_checked(RANDOM_LENGTH)?;
@@ -137,7 +143,7 @@ fn clear(folder: &Path, age: Duration, is_leftover: impl Fn(&OsStr) -> bool) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if is_leftover(&entry.file_name())
             && age_of(&entry).unwrap_or_default() >= age
-            && fs::remove_file(entry.path()).is_ok()
+            && fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path())).is_ok()
         {
             tracing::debug!("removed {}, which an earlier run left behind", entry.path().display());
         }

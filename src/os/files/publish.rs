@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use super::access::Access;
 use super::error::{Doing, Error};
+use super::preview::Changes;
 use super::stamp::{Stamp, Stamps};
 use super::write::{self, Temporary};
 use super::{owed, place};
@@ -25,8 +26,8 @@ pub struct Staged {
     pub(super) removals: Vec<PathBuf>,
     pub(super) manifests_after: Vec<(Temporary, PathBuf)>,
     pub(super) streams: Vec<(PathBuf, Bytes)>,
-    /// Files that only the validator reads.
-    pub(super) copies: Vec<Temporary>,
+    /// Files that only the validator reads, and their destinations.
+    pub(super) copies: Vec<(Temporary, PathBuf)>,
     /// Last, so that the files in them are dropped first.
     pub(super) new_folders: NewFolders,
 }
@@ -89,6 +90,13 @@ impl Staged {
     /// The new content of the template's destination, or of each changed item, for a validator to read.
     pub fn paths(&self, index: usize) -> &[PathBuf] {
         self.entries.get(index).map_or(&[], |entry| &entry.paths)
+    }
+
+    /// The regular files that will be replaced or removed.
+    pub fn changes(&self) -> Changes {
+        let replaced = self.renames.iter().chain(self.copies.iter().filter(|(_, path)| !place::is_stream(path)));
+        let replaced = replaced.map(|(staged, path)| (path.clone(), Some(staged.path().to_owned())));
+        replaced.chain(self.removals.iter().map(|path| (path.clone(), None))).collect()
     }
 
     /// After an error some files may be in place. Their commands are then owed, and staging again finishes the set.

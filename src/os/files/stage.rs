@@ -26,7 +26,8 @@ const SIDE_LEFTOVER_AGE: Duration = Duration::from_secs(600);
 pub fn stage(outputs: &[(Arc<config::Template>, Output)]) -> Result<Staged, Error> {
     let destinations = outputs.iter().filter_map(|(template, _)| template.destination.as_ref());
     let destinations: Vec<_> = destinations.map(|destination| place::resolve(&destination.path)).collect();
-    let mut stager = Stager::default();
+    let mut stager =
+        Stager { validated: outputs.iter().any(|(template, _)| template.validate.is_some()), ..Stager::default() };
     for (template, output) in outputs {
         if let Some(destination) = &template.destination {
             stager.destination(template, destination, output)?;
@@ -80,7 +81,6 @@ struct Wanted<'a> {
     naming: Naming,
     in_place: bool,
     backup: bool,
-    validated: bool,
 }
 
 #[derive(Default)]
@@ -89,14 +89,15 @@ struct Stager {
     /// That of the template at hand.
     entry: Entry,
     syncs: Syncs,
+    /// Any validator may read any of the files.
+    validated: bool,
 }
 
 impl Stager {
     fn destination(&mut self, template: &config::Template, to: &Destination, output: &Output) -> Result<(), Error> {
         let path = place::resolve(&to.path);
-        let validated = template.validate.is_some();
         if !to.items && place::is_stream(&path) {
-            if validated {
+            if template.validate.is_some() {
                 self.copy_to_validate(&path, &output.bytes)?;
             }
             self.stream(path, &output.bytes);
@@ -111,7 +112,6 @@ impl Stager {
             naming: Naming::File,
             in_place: to.in_place,
             backup: to.backup,
-            validated,
         };
         if to.items {
             self.folder(&path, to.create_folders)?;
@@ -144,7 +144,7 @@ impl Stager {
         }
         place::clear_leftovers(path, SIDE_LEFTOVER_AGE);
         let (naming, checked_as) = (Naming::File, None);
-        self.file(&Wanted { path, checked_as, bytes, access, naming, in_place: false, backup: false, validated: false })
+        self.file(&Wanted { path, checked_as, bytes, access, naming, in_place: false, backup: false })
     }
 
     /// `like.path` is the folder, and `shown` its path in the settings.
@@ -202,7 +202,7 @@ impl Stager {
                 self.backup(path, old, wanted.naming)?;
             }
             if wanted.in_place {
-                if wanted.validated {
+                if self.validated {
                     self.copy_to_validate(path, bytes)?;
                 }
                 self.direct(path, wanted.checked_as.clone(), access, How::Overwrite(bytes.clone()));
@@ -237,7 +237,7 @@ impl Stager {
         let beside = (!place::is_stream(path)).then(|| copy_in(place::folder_of(path)).ok()).flatten();
         let (temporary, _) = beside.map_or_else(|| copy_in(&std::env::temp_dir()), Ok)?;
         self.entry.paths.push(temporary.path().to_owned());
-        self.staged.copies.push(temporary);
+        self.staged.copies.push((temporary, path.to_owned()));
         Ok(())
     }
 

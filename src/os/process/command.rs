@@ -19,6 +19,7 @@ use super::procfs;
 use super::program::{Program, inherited_variables};
 use super::reaper::Processes;
 use crate::config::{self, Inherit};
+use crate::os::files::Preview;
 
 /// How much of the end of a command's output is kept.
 const KEPT_OUTPUT: usize = 8 << 10;
@@ -82,10 +83,21 @@ impl Processes {
     /// If the command fails or times out, or the future is dropped, all that it started is killed. If it succeeds, what
     /// it leaves running lives on.
     pub async fn run(&self, command: &config::Command, options: RunOptions) -> Result<Finished, RunError> {
+        self.run_in(None, command, options).await
+    }
+
+    pub(super) async fn run_in(
+        &self,
+        preview: Option<&Preview>,
+        command: &config::Command,
+        options: RunOptions,
+    ) -> Result<Finished, RunError> {
         let argv: Vec<_> = command.argv.iter().map(OsString::from).collect();
         let program = Program::find(&argv, environment(&command.inherit, options.env, &options.withheld));
+        let mut spawned = program.command();
+        preview.inspect(|preview| preview.enter(&mut spawned));
         let mut run = self
-            .spawn_command(program.command(), options.output)
+            .spawn_command(spawned, options.output)
             .map_err(|error| RunError { failure: Failure::Start(program.explain(&error)), output: String::new() })?;
         let outcome = run.wait(command.timeout).await;
         let output = run.output.text();

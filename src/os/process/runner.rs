@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use super::command::{Finished, Output, RunError, RunOptions};
 use super::reaper::Processes;
 use crate::config::{Command, Config};
+use crate::os::files::Preview;
 
 #[derive(Clone)]
 pub struct CommandRunner {
@@ -31,6 +32,16 @@ impl CommandRunner {
         env: Vec<(OsString, OsString)>,
         output: Output,
     ) -> Result<Finished, RunError> {
-        self.processes.run(command, RunOptions { env, withheld: self.withheld.clone(), output }).await
+        self.run_in(None, command, env, output).await
+    }
+
+    pub async fn run_in(
+        &self,
+        preview: Option<&Preview>,
+        command: &Command,
+        env: Vec<(OsString, OsString)>,
+        output: Output,
+    ) -> Result<Finished, RunError> {
+        self.processes.run_in(preview, command, RunOptions { env, withheld: self.withheld.clone(), output }).await
     }
 }
