@@ -127,13 +127,13 @@ fn every_flag_changes_the_config() {
             _ => "consul:x",
         };
         let needed = match flag.name {
-            "max-parallel" | "ready" => "--restart-lock consul:x".to_owned(),
+            "max-parallel" => "--restart-lock consul:x".to_owned(),
             "command-timeout" => "--command x".to_owned(),
             "state-secrets" => "--state-dir x".to_owned(),
             "vault-secret-id-file" | "vault-approle-mount" => "--vault-role-id x".to_owned(),
             name if name.starts_with("log-rotate") => "--log-file x".to_owned(),
             name if name.ends_with("client-key") => format!("--{} x", name.replace("key", "cert")),
-            "vault-tls" => continue,
+            "vault-tls" | "nomad-task" | "shared-secrets" => continue,
             _ => String::new(),
         };
         let with = config(&format!("{base} {needed} --{} {value} -- app", flag.name));
@@ -174,7 +174,12 @@ fn a_mistake_exits_2_and_says_what_to_do() {
         ("run -e a --on-change HUP -- app", "--on-change needs a --template"),
         ("run -e a --command x -- app", "needs a template with a DEST"),
         ("run -e a --kill-signal SIGTREM -- app", "did you mean \"SIGTERM\"?"),
-        ("run -e a --ready x -- app", "--ready: needs a restart lock"),
+        ("run -e a --max-parallel 2 -- app", "--max-parallel: needs a restart lock"),
+        ("watch -t a:b --ready x", "--ready: needs a task: name one with --nomad-task"),
+        ("watch -t a:b --nomad-task app", "NOMAD_ALLOC_ID is not set"),
+        ("watch -t a:b --shared-secrets", "needs a Nomad task"),
+        ("check -e a --nomad-task app", "needs a destination, for the Nomad task to read"),
+        ("check -e a:b --nomad-task app -- app", "can't go with a task of becalm's own"),
         ("run -e a --restart-lock etcd:x -- app", "is not consul:PREFIX or nomad:PATH"),
         ("run -e a --vault-secret-id-file f -- app", "needs a role ID"),
         ("watch -c /nonexistent.hcl", "/nonexistent.hcl: no such config file"),

@@ -24,7 +24,7 @@ pub use process::{Fatal, Listen, Log, LogFile, LogFormat, Process, State, Syslog
 pub use resolve::{Mode, Request, resolve};
 pub use section::Mistakes;
 pub use servers::{Connection, Consul, Nomad, Retry, Tls, Token, Vault, VaultLogin};
-pub use task::{LockPlace, Restart, RestartLock, Task};
+pub use task::{LockPlace, NomadTask, Restart, RestartLock, Task};
 pub use template::{Destination, EnvFormat, GoOptions, OnChange, Syntax, Template, TemplateSource, Window};
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -9,15 +9,28 @@ use super::command::{Command, Inherit};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Task {
-    /// The program and its arguments. Never empty.
+    /// The program and its arguments. Empty only for an external task.
     pub argv: Vec<OsString>,
+    /// Set if the task is not becalm's child: a supervisor starts it, and restarts or signals it on request.
+    pub external: Option<NomadTask>,
     pub kill_signal: Signal,
     pub kill_timeout: Duration,
     pub restart: Restart,
     pub inherit: Inherit,
     /// Run to its end before the task is asked to stop.
     pub pre_stop: Option<Command>,
+    /// Succeeds once a new task has come up. Unset: the task must stay up a moment.
+    pub ready: Option<Command>,
     pub lock: Option<RestartLock>,
+}
+
+/// Another task of the allocation that becalm runs in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NomadTask {
+    pub name: String,
+    pub allocation: String,
+    /// Secrets may be written for it, although the folder that tasks share is not private.
+    pub shared_secrets: bool,
 }
 
 /// Slots that replicas take turns in, so that a change restarts only some of them at a time.
@@ -26,8 +39,6 @@ pub struct RestartLock {
     pub place: LockPlace,
     /// At least 1.
     pub slots: usize,
-    /// Succeeds once the new task may be left alone. Unset: the task must stay up a moment.
-    pub ready: Option<Command>,
 }
 
 /// The paths have no slash at either end.
@@ -41,11 +52,13 @@ impl Task {
     pub fn new(argv: Vec<OsString>) -> Self {
         Self {
             argv,
+            external: None,
             kill_signal: Signal::SIGTERM,
             kill_timeout: Duration::from_secs(30),
             restart: Restart::Never,
             inherit: Inherit::default(),
             pre_stop: None,
+            ready: None,
             lock: None,
         }
     }

@@ -168,6 +168,11 @@ pub fn lock_place(text: &str) -> Result<LockPlace, String> {
     }
 }
 
+/// As Nomad allows them.
+pub fn task_name(text: &str) -> Result<String, String> {
+    if text.contains(['/', '\\']) { Err("a task's name has no slash".to_owned()) } else { plain(text) }
+}
+
 /// `NAME=VALUE`.
 pub fn assignment(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("must be NAME=VALUE")?;

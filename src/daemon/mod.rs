@@ -5,6 +5,7 @@ mod children;
 mod commit;
 mod guard;
 mod inspect;
+pub mod nomad_task;
 mod print;
 mod reload;
 mod render;
@@ -23,12 +24,13 @@ use self::children::Children;
 use self::commit::{Commits, Order};
 use self::guard::Guard;
 pub use self::inspect::inspect;
+use self::nomad_task::{NomadSupervisor, shared};
 use self::reload::Reload;
 use self::render::Renderer;
 use self::state::StateSaver;
-use crate::config::{Config, Delivery, Fatal, Loaded};
+use crate::config::{Config, Delivery, Fatal, Loaded, NomadTask};
 use crate::engine::status::{Refused, Status};
-use crate::engine::{Effect, Engine, Event, Generation, Note, Setup, TemplateId, Time};
+use crate::engine::{CommitError, Effect, Engine, Event, Generation, Note, Setup, TemplateId, Time};
 use crate::fleet::slot::{self, RestartSlots};
 use crate::model::{Query, SpawnId, TaskEvent, Update, WatchId};
 use crate::os::files::{self, Claim, Stamps};
@@ -91,6 +93,8 @@ struct Daemon {
     commits: Commits,
     guard: Guard,
     children: Children,
+    /// Set with `--nomad-task`.
+    supervisor: Option<NomadSupervisor>,
     saver: Option<StateSaver>,
     slots: RestartSlots,
     /// Set with `--listen`.
@@ -120,7 +124,7 @@ pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
 }
 
 impl Daemon {
-    fn start(loaded: Loaded, host: Host) -> Result<(Self, Inbox), Fatal> {
+    fn start(loaded: Loaded, mut host: Host) -> Result<(Self, Inbox), Fatal> {
         let config = effective(&loaded.config);
         let failure = Fatal::Failure;
         let signals = signals::listen().map_err(|error| failure(format!("cannot handle signals: {error}")))?;
@@ -142,18 +146,27 @@ impl Daemon {
             config.listen.as_ref().map(|at| Server::start(at, move |question| asked.send(Report::Asked(question))));
         let status = server.transpose().map_err(failure)?.map(|server| (server, History::default()));
         let children = Children::new(processes, &config, reports.clone());
+        let (started, observed) = (Instant::now(), reports.clone());
+        let report = move |event| observed.event(Event::Supervisor(event));
+        let supervisor =
+            external(&config).map(|task| NomadSupervisor::start(&config, task, &host.env, started, report));
+        let supervisor = supervisor.transpose().map_err(Fatal::Mistake)?;
+        if supervisor.is_some() {
+            host.env = shared::template_env(host.env);
+        }
         let setup = Setup {
             seed: fastrand::u64(..),
             variable_budget: config.task.as_ref().map_or(usize::MAX, children::variable_budget),
             memory: memory.unwrap_or_default(),
         };
         let daemon = Self {
-            started: Instant::now(),
+            started,
             sources,
             renderer: Renderer::new(host, reports.clone()),
             commits: Commits::new(reports.clone()),
             guard: Guard::new(!config.once && config.delivery == Delivery::Write, reports.clone()),
             children,
+            supervisor,
             saver,
             slots,
             status,
@@ -267,6 +280,10 @@ impl Daemon {
                 self.guard.forget(template);
             }
             Effect::Stage(target, requests) => {
+                if let Some(cause) = external(&self.loaded.config).and_then(|task| shared::refusal(task, &requests)) {
+                    self.reports.event(Event::Staged(target, Err(CommitError::Invalid(cause))));
+                    return Ok(());
+                }
                 self.guard.staging(target, &requests);
                 let config = &self.loaded.config;
                 let answers = matches!(config.delivery, Delivery::Snapshot { .. }).then(|| self.engine.snapshot());
@@ -288,6 +305,7 @@ impl Daemon {
             Effect::Spawn { id, task, vars, generation } => self.children.spawn(id, &task, &vars, generation),
             Effect::SignalLeader(id, signal) => self.children.processes().signal_leader(id, signal),
             Effect::SignalGroup(id, signal) => self.children.processes().signal_group(id, signal),
+            Effect::Supervisor(request) => self.supervisor.iter().for_each(|it| it.request(request.clone())),
             Effect::TakeSlot(job) => {
                 let reports = self.reports.clone();
                 self.slots.take(move || reports.event(Event::SlotGranted(job)));
@@ -345,6 +363,10 @@ fn effective(config: &Config) -> Config {
         config.templates.iter_mut().for_each(|template| (template.command, template.validate) = (None, None));
     }
     config
+}
+
+fn external(config: &Config) -> Option<&NomadTask> {
+    config.task.as_ref()?.external.as_ref()
 }
 
 fn claim(config: &Config) -> Result<Vec<Claim>, String> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use nix::unistd::{AccessFlags, access};
 use tracing::Level;
 
-use super::{Daemon, Report, blocking, claim, effective, inspect};
+use super::{Daemon, Report, blocking, claim, effective, external, inspect};
 use crate::config::{Config, Loaded};
 use crate::engine::{Event, Note, Topic};
 use crate::fleet::slot;
@@ -105,6 +105,7 @@ fn is_installed(program: &OsStr) -> bool {
 fn fixed_difference(old: &Config, new: &Config) -> Option<&'static str> {
     let differences = [
         (old.task.is_some() != new.task.is_some(), "adding or removing the task"),
+        (external(old).map(|it| &it.name) != external(new).map(|it| &it.name), "changing `nomad_task`"),
         (old.once != new.once || old.delivery != new.delivery, "changing `once` or `dry`"),
         (old.listen != new.listen, "changing `listen`"),
         (old.state != new.state, "changing `state_dir` or `state_secrets`"),

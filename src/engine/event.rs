@@ -13,7 +13,7 @@ use super::generation::Generation;
 use super::id::{JobId, TargetId, TemplateId};
 use super::render::{RenderRequest, RenderResult};
 use crate::config::{self, Command, Config};
-use crate::model::{Query, Snapshot, SpawnId, TaskEvent, Update, Vars, WatchId};
+use crate::model::{Query, Snapshot, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent, Update, Vars, WatchId};
 use crate::template::Output;
 
 #[derive(Debug)]
@@ -28,6 +28,7 @@ pub enum Event {
     /// A destination no longer holds what was written to it.
     Tampered(TemplateId),
     Task(SpawnId, TaskEvent),
+    Supervisor(SupervisorEvent),
     Ran(JobId, Result<(), String>),
     SlotGranted(JobId),
     Signal(Signal),
@@ -102,6 +103,8 @@ pub enum Effect {
     },
     SignalLeader(SpawnId, Signal),
     SignalGroup(SpawnId, Signal),
+    /// In place of the three above, for a task that an external supervisor runs.
+    Supervisor(SupervisorRequest),
     /// Answered by `SlotGranted`. The slot is then kept until `ReleaseSlot`, which also withdraws a request.
     TakeSlot(JobId),
     ReleaseSlot,

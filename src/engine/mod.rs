@@ -154,6 +154,9 @@ impl Engine {
             Event::Task(id, event) => {
                 self.task.iter_mut().for_each(|task| task.handle(now, id, event.clone(), &mut self.out))
             }
+            Event::Supervisor(event) => {
+                self.task.iter_mut().for_each(|task| task.supervisor_event(now, event.clone(), &mut self.out))
+            }
             Event::Ran(job, result) => match self.runners.iter_mut().find(|runner| runner.running == Some(job)) {
                 Some(runner) => {
                     let will_retry = self.ending.is_none() && (!self.config.once || self.task.is_some());
@@ -345,6 +348,9 @@ impl Engine {
 
     fn published(&mut self, id: TargetId, result: Result<Vec<bool>, String>) {
         let Some(target) = self.targets.iter_mut().find(|target| target.id == id) else { return };
+        if result.is_err() && target.group.is_main {
+            self.task.iter_mut().for_each(Task::files_torn);
+        }
         let published = target.published(self.now, result, &mut self.templates, &mut self.out);
         let Some(Published { generation: Some(mut generation), owed }) = published else { return };
         let splay = |spec: &config::Template| spec.splay.unwrap_or(self.config.splay);

@@ -30,7 +30,8 @@ impl Engine {
             self.out.info(Topic::Task, format!("stopping on {signal}"));
         }
         // Being stopped is how a watcher's work ends. For anything else it is an interruption.
-        let fallback = if self.task.is_some() || self.config.once { 128 + signal as u8 } else { 0 };
+        let has_child = self.task.as_ref().is_some_and(|task| task.spec.external.is_none());
+        let fallback = if has_child || self.config.once { 128 + signal as u8 } else { 0 };
         let passed = (process.pass_stop_signal && signal != Signal::SIGTERM).then_some(signal);
         self.end(process.stopped_status, fallback, passed);
     }

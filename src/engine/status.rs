@@ -45,7 +45,7 @@ pub struct TaskStatus {
     pub starts: u64,
     /// `none`, `awaited` or `held`.
     pub restart_slot: String,
-    /// How `--ready` last failed, while that keeps the slot held.
+    /// How `--ready` last failed, until it passes.
     pub ready_failure: Option<String>,
 }
 
@@ -131,6 +131,7 @@ impl Engine {
             templates.clone().filter_map(|template| Some(template.blocker.error.as_ref()?.to_string())).collect();
         errors.extend(target.retry.iter().map(|retry| retry.error.to_string()));
         errors.extend(runners.clone().filter_map(|it| Some(format!("`{}` {}", it.command, it.failure.as_ref()?))));
+        errors.extend(self.task.iter().filter(|_| target.group.is_main).filter_map(Task::fault));
         let state = match () {
             () if !errors.is_empty() => "failing",
             () if target.is_committing() => "committing",

@@ -15,7 +15,7 @@ pub use answer::{Answer, Listed, Pair, Snapshot, Update};
 pub use instance::{Instance, Origin, Selection, Status, StatusSet};
 pub use labels::Labels;
 pub use query::{Query, Server};
-pub use task::TaskEvent;
+pub use task::{ExternalRun, Moment, Reply, RunState, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent};
 
 /// Environment variables, by name.
 pub type Vars = std::collections::BTreeMap<String, String>;
@@ -23,7 +23,3 @@ pub type Vars = std::collections::BTreeMap<String, String>;
 /// Names one watch of one query. Never reused, so a late answer can't be taken for a newer watch's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct WatchId(pub u64);
-
-/// Names one start of the task. Never reused, so a late exit can't be taken for a newer task's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct SpawnId(pub u64);

@@ -84,6 +84,7 @@ const fn flag(
 pub const ANY: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Render, Mode::Snapshot, Mode::Check];
 const WRITING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Render, Mode::Check];
 const LASTING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Check];
+const BESIDE: &[Mode] = &[Mode::Watch, Mode::Check];
 pub const TASK: &[Mode] = &[Mode::Run, Mode::Check];
 
 #[rustfmt::skip]
@@ -120,14 +121,16 @@ const OUTPUT: &[Group] = &[
         flag("no-damping", "", "damping.enabled", ANY, "Pass every change of health straight on"),
     ]},
     Group { heading: "The task", common: true, flags: &[
-        flag("on-change", "restart|none|SIGNAL", "template.on_change", TASK, "What a change in a --template does to the task [default: restart]"),
+        flag("on-change", "restart|none|SIGNAL", "template.on_change", LASTING, "What a change in a --template does to the task [default: restart]"),
         flag("kill-signal", "SIGNAL", "exec.kill_signal", TASK, "Asks the task to stop [default: SIGTERM]"),
         flag("kill-timeout", "D", "exec.kill_timeout", TASK, "How long it may take, before SIGKILL [default: 30s]"),
         flag("restart", "WHEN", "exec.restart", TASK, "When the task exits by itself: never, on-failure or always [default: never]"),
-        flag("pre-stop", "CMD", "exec.pre_stop", TASK, "Run before the task is asked to stop, to drain it"),
-        flag("restart-lock", "consul:PREFIX|nomad:PATH", "exec.restart_lock", TASK, "Take a slot here before a restart, so that replicas take turns"),
-        flag("max-parallel", "N", "exec.max_parallel", TASK, "How many slots there are [default: 1]"),
-        flag("ready", "CMD", "exec.ready", TASK, "The slot is given back once this succeeds [default: once the task has stayed up a moment]"),
+        flag("pre-stop", "CMD", "exec.pre_stop", LASTING, "Run before the task is asked to stop, to drain it"),
+        flag("restart-lock", "consul:PREFIX|nomad:PATH", "exec.restart_lock", LASTING, "Take a slot here before a restart, so that replicas take turns"),
+        flag("max-parallel", "N", "exec.max_parallel", LASTING, "How many slots there are [default: 1]"),
+        flag("ready", "CMD", "exec.ready", LASTING, "A new task gets no reload signal, and keeps its restart slot, until this succeeds [default: until it has stayed up a moment]"),
+        flag("nomad-task", "NAME", "exec.nomad_task", BESIDE, "The task is this one of becalm's own allocation, which Nomad restarts or signals on request"),
+        flag("shared-secrets", "", "exec.shared_secrets", BESIDE, "Write secrets for it too, although the allocation's shared folder is not private"),
     ]},
     Group { heading: "The task's environment", common: false, flags: &[
         flag("pristine", "", "exec.env.pristine", TASK, "Leave out becalm's own environment"),

@@ -57,7 +57,7 @@ fn withhold(config: &mut Config, withheld: &[&str]) {
     if let Some(task) = &mut config.task {
         children.push(&mut task.inherit);
         commands.push(&mut task.pre_stop);
-        commands.extend(task.lock.as_mut().map(|lock| &mut lock.ready));
+        commands.push(&mut task.ready);
     }
     children.extend(commands.into_iter().flatten().map(|command| &mut command.inherit));
     for inherit in children {

@@ -7,8 +7,8 @@ use nix::sys::signal::Signal;
 
 use super::{Mode, Request};
 use crate::config::section::Section;
-use crate::config::tree::Value;
-use crate::config::{Command, Inherit, Restart, RestartLock, Task, words};
+use crate::config::tree::{Origin, Value};
+use crate::config::{Command, Inherit, NomadTask, Restart, RestartLock, Task, words};
 
 const RESTART: [(&str, Restart); 3] =
     [("never", Restart::Never), ("on-failure", Restart::OnFailure), ("always", Restart::Always)];
@@ -26,11 +26,23 @@ pub struct Exec {
     pub has_task: bool,
 }
 
+impl Exec {
+    pub fn is_external(&self) -> bool {
+        self.task.as_ref().is_some_and(|task| task.external.is_some())
+    }
+}
+
 pub fn read(top: &Section, request: &Request, command_timeout: Option<Duration>) -> Exec {
     let mut exec = top.block("exec", |block| read_block(block, request, command_timeout));
     let pristine = top.switch("pristine").unwrap_or(false);
     let name = request.mode.name();
     match (&mut exec.task, request.mode) {
+        (Some(Task { external: Some(_), .. }), Mode::Watch | Mode::Check) => {
+            if top.switch("once") == Some(true) {
+                top.refuse("once", "can't go with a Nomad task; `becalm render` in a prestart task renders once");
+            }
+            top.unused("pristine", "Nomad starts the task");
+        }
         (Some(_), Mode::Watch) => top.refuse("exec", "`watch` starts no task; use `becalm run`"),
         (Some(_), Mode::Render | Mode::Snapshot) => {
             top.unused("exec", &format!("`{name}` starts no task"));
@@ -40,6 +52,9 @@ pub fn read(top: &Section, request: &Request, command_timeout: Option<Duration>)
         (None, _) if request.check_only => {}
         (None, Mode::Run) => top.refuse_block("no task is given: put it after --, or use `becalm watch` to run none"),
         (None, Mode::Envconsul) => top.refuse_block("no command is given: put it after the flags, or in exec.command"),
+        (None, Mode::Watch) if matches!(top.origin("exec"), Some(Origin::Flag(_))) => {
+            top.refuse("exec", "needs a task: name one with --nomad-task, or use `becalm run`");
+        }
         (None, _) => ["exec", "pristine"].into_iter().for_each(|key| top.unused(key, "there is no task")),
     }
     exec
@@ -63,7 +78,9 @@ fn read_block(block: &Section, request: &Request, command_timeout: Option<Durati
         task.inherit.deny.push("*".to_owned());
     }
     task.pre_stop = command(block, "pre_stop", command_timeout);
-    task.lock = lock(block, command_timeout);
+    task.ready = command(block, "ready", command_timeout);
+    task.lock = lock(block);
+    task.external = nomad_task(block, request, !task.argv.is_empty());
     block.switch("enabled");
     if block.parsed("timeout", words::limit).flatten().is_some() {
         block.unused("timeout", "the task runs until it exits or is stopped");
@@ -72,9 +89,33 @@ fn read_block(block: &Section, request: &Request, command_timeout: Option<Durati
     if reload_signal.take_if(|_| request.mode == Mode::Envconsul).is_some() {
         block.unused("reload_signal", "only a restart can change a task's environment");
     }
-    let task = Some(task).filter(|task| !task.argv.is_empty());
+    let task = Some(task).filter(|task| !task.argv.is_empty() || task.external.is_some());
     let has_task = task.is_some() || request.check_only;
     Exec { task, reload_signal, splay: block.duration("splay"), has_task }
+}
+
+fn nomad_task(block: &Section, request: &Request, has_program: bool) -> Option<NomadTask> {
+    let shared_secrets = block.switch("shared_secrets").unwrap_or(false);
+    let Some(name) = block.parsed("nomad_task", words::task_name) else {
+        if !block.has("nomad_task") {
+            block.refuse("shared_secrets", "needs a Nomad task");
+        }
+        return None;
+    };
+    let variable = |name: &str| request.env.get(name).filter(|value| !value.is_empty());
+    let allocation = variable("NOMAD_ALLOC_ID").cloned();
+    let mistake = match request.mode {
+        _ if has_program => Some("can't go with a task of becalm's own"),
+        Mode::Run | Mode::ConsulTemplate | Mode::Envconsul => Some("applies only to `becalm watch`"),
+        Mode::Watch if allocation.is_none() => Some("works only inside a Nomad task, and NOMAD_ALLOC_ID is not set"),
+        Mode::Watch if variable("NOMAD_TASK_NAME") == Some(&name) => Some("names the task that becalm itself runs as"),
+        _ => None,
+    };
+    mistake.into_iter().for_each(|mistake| block.refuse("nomad_task", mistake));
+    for key in ["kill_signal", "kill_timeout", "restart", "env"] {
+        block.unused(key, "Nomad starts and stops the task, as its job says");
+    }
+    Some(NomadTask { name, allocation: allocation.unwrap_or_default(), shared_secrets })
 }
 
 pub fn inherit(block: &Section) -> Inherit {
@@ -88,13 +129,12 @@ pub fn inherit(block: &Section) -> Inherit {
     }
 }
 
-fn lock(block: &Section, command_timeout: Option<Duration>) -> Option<RestartLock> {
+fn lock(block: &Section) -> Option<RestartLock> {
     let slots = block.parsed("max_parallel", words::bounded(1, 10_000)).unwrap_or(1);
-    let ready = command(block, "ready", command_timeout);
     if !block.has("restart_lock") {
-        ["max_parallel", "ready"].into_iter().for_each(|key| block.refuse(key, "needs a restart lock"));
+        block.refuse("max_parallel", "needs a restart lock");
     }
-    Some(RestartLock { place: block.parsed("restart_lock", words::lock_place)?, slots, ready })
+    Some(RestartLock { place: block.parsed("restart_lock", words::lock_place)?, slots })
 }
 
 /// A line for the shell, or a list that holds a program and its arguments.

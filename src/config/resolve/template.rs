@@ -63,10 +63,10 @@ pub fn read_all(top: &Section, request: &Request, exec: &Exec, command_timeout: 
     if let Some(mut mapped) = mapping::read(top, request, always) {
         mapped.error_fatal = shared.error_fatal.unwrap_or(false);
         templates.insert(0, mapped);
-        if !exec.has_task && matches!(request.mode, Mode::Watch | Mode::ConsulTemplate) {
+        if exec.is_external() || !exec.has_task && matches!(request.mode, Mode::Watch | Mode::ConsulTemplate) {
             ["prefix", "service", "secret"]
                 .into_iter()
-                .for_each(|key| top.refuse(key, "needs a task to take its variables"));
+                .for_each(|key| top.refuse(key, "needs a task to take its variables, as becalm's child"));
         }
     }
     let window = settle(top);
@@ -218,6 +218,9 @@ fn check_destination(block: &Section, shared: &Shared, template: &Template) {
             block.refuse("destination", "an env template needs a file, not a folder");
         }
         Some(_) => {}
+        None if shared.exec.is_external() && !mode.is_one_shot() => {
+            block.refuse_block(&format!("{} needs a destination, for the Nomad task to read", template.name()));
+        }
         None if *check_only || (block.has("destination") && mode.is_one_shot()) => {}
         None if *delivery == Delivery::Diff => {
             block.refuse_block(&format!("{} has no destination for --diff to compare with", template.name()));

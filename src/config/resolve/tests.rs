@@ -197,9 +197,10 @@ fn no_shell_stays_between_becalm_and_a_task_that_is_one_program() {
 #[test]
 fn a_restart_lock_has_its_slots_and_its_test() {
     let text = r#"exec { command = "x" restart_lock = "nomad:/locks/x/" max_parallel = 2 ready = "probe" }"#;
-    let lock = config(Mode::Run, &[text, TEMPLATE]).task.unwrap().lock.unwrap();
+    let task = config(Mode::Run, &[text, TEMPLATE]).task.unwrap();
+    let lock = task.lock.unwrap();
     assert_eq!(lock.place, LockPlace::Nomad { path: "locks/x".to_owned() });
-    assert_eq!((lock.slots, lock.ready), (2, Some(Command::shell("probe"))));
+    assert_eq!((lock.slots, task.ready), (2, Some(Command::shell("probe"))));
 }
 
 #[test]

@@ -4,4 +4,5 @@ mod histories;
 mod promises;
 mod reference;
 mod rules;
+mod supervisor;
 mod world;

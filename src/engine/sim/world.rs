@@ -146,6 +146,8 @@ pub struct World {
     pub slot: Option<JobId>,
     pub watched: BTreeMap<WatchId, Query>,
     pub task: Option<SpawnId>,
+    /// What an external supervisor has yet to take up.
+    pub requests: Vec<crate::model::SupervisorRequest>,
     /// The last task whose leader has exited.
     dead: Option<SpawnId>,
     data: BTreeMap<Query, Answer>,
@@ -175,6 +177,7 @@ impl World {
             slot: None,
             watched: BTreeMap::new(),
             task: None,
+            requests: Vec::new(),
             dead: None,
             data: BTreeMap::new(),
             staged: BTreeMap::new(),
@@ -312,6 +315,7 @@ impl World {
                 self.see(Seen::Stop(signal));
                 self.after(if signal == Signal::SIGKILL { Duration::ZERO } else { self.pace.stop }, Due::Gone(id));
             }
+            Effect::Supervisor(request) => self.requests.push(request),
             Effect::TakeSlot(job) => {
                 self.slot = Some(job);
                 self.see(Seen::SlotAsked);

@@ -1,6 +1,7 @@
 //! What a task is started from, and what it takes to bring a running task from one generation to another.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +37,19 @@ impl TaskInputs {
 
     pub fn leases(&self) -> impl Iterator<Item = &Query> {
         self.parts.iter().flat_map(|part| part.made.answers.credentials()).map(|(query, _)| query)
+    }
+
+    /// Each file that it is written to, and what a change in that calls for.
+    pub fn files(&self) -> impl Iterator<Item = (&PathBuf, OnChange)> {
+        self.parts.iter().flat_map(|part| {
+            let side_files = part.made.output.side_files.iter().map(|file| &file.path);
+            part.spec.destination.iter().map(|it| &it.path).chain(side_files).map(|path| (path, part.spec.on_change))
+        })
+    }
+
+    /// The longest of those of the templates that call for `on_change`.
+    pub fn splay(&self, on_change: OnChange) -> Duration {
+        self.parts.iter().filter(|it| it.spec.on_change == on_change).map(|it| it.splay).max().unwrap_or_default()
     }
 
     /// If a task that was started from `running` must restart to match, the most that this may be put off.

@@ -1,7 +1,12 @@
 //! The task's life. It queues no requests: it compares what the task was spawned with to the newest generation.
+//!
+//! The task is a child, or is run by an external supervisor. Either way each run passes through `started`, becomes
+//! ready by `Readiness`, and if it ends unasked passes through `after_own_exit`.
 
 mod inputs;
+mod readiness;
 mod slot;
+mod supervisor;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,14 +15,16 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 pub use inputs::{TaskInputs, TemplateInput};
+use readiness::Readiness;
 use slot::Slot;
+use supervisor::{NewRun, Supervisor};
 
 use super::event::{Effect, Outbox, Purpose, Topic};
 use super::generation::Action;
 use super::id::JobId;
 use super::time::{Alarm, ExponentialDelay, Time};
-use crate::config::{self, Restart, duration};
-use crate::model::{Query, SpawnId, TaskEvent};
+use crate::config::{self, OnChange, Restart, duration};
+use crate::model::{Query, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent};
 
 /// A task that has just started may not have set up its handlers, and would die of a reload signal.
 const BEFORE_SIGNALS: Duration = Duration::from_secs(1);
@@ -31,6 +38,9 @@ pub struct Task {
     newest: Option<Arc<TaskInputs>>,
     phase: Phase,
     slot: Slot,
+    readiness: Readiness,
+    /// Unset for a child.
+    supervisor: Option<Supervisor>,
     /// Set once becalm is ending: the signal that stops the task.
     ending: Option<Signal>,
     /// How the task last exited.
@@ -47,7 +57,8 @@ enum Phase {
     Running(Run, Pending),
     /// The pre-stop command is running.
     Draining(Run, JobId),
-    /// Its group has been signalled. `kill_at` is unset once that was SIGKILL. `then` is the phase to follow.
+    /// Its group has been signalled, or its supervisor is being asked to restart it. `kill_at` is when SIGKILL is due.
+    /// `then` is the phase to follow.
     Stopping {
         life: Run,
         kill_at: Option<Time>,
@@ -68,10 +79,24 @@ struct Run {
     pid: Option<u32>,
     since: Time,
     spawned_with: Arc<TaskInputs>,
+    /// Its supervisor began it before the files of `spawned_with` were in place, so what it has read is unknown.
+    is_stale: bool,
     /// The last generation whose files it was told of.
     has_read: Arc<TaskInputs>,
     /// Signals for files that changed while it was starting. It may have read those, so a change back cancels nothing.
     owed: BTreeSet<Signal>,
+}
+
+impl Run {
+    fn new(id: SpawnId, since: Time, inputs: Arc<TaskInputs>) -> Self {
+        let (spawned_with, has_read) = (Arc::clone(&inputs), inputs);
+        Self { id, pid: None, since, spawned_with, is_stale: false, has_read, owed: BTreeSet::new() }
+    }
+
+    /// If it must restart to match `newest`, the most that this may be put off.
+    fn restart_for(&self, newest: &TaskInputs) -> Option<Duration> {
+        newest.restart_from(&self.spawned_with).or_else(|| self.is_stale.then(|| newest.splay(OnChange::Restart)))
+    }
 }
 
 /// When the splay of what is due ends.
@@ -95,20 +120,34 @@ pub struct Summary {
 
 impl Task {
     pub fn new(spec: config::Task) -> Self {
-        let (spec, phase, slot) = (Arc::new(spec), Phase::Down { until: Time::ZERO }, Slot::Free);
-        Self { spec, newest: None, phase, slot, ending: None, status: None, quick_exits: 0, starts: 0 }
+        Self {
+            supervisor: spec.external.as_ref().map(|_| Supervisor::default()),
+            spec: Arc::new(spec),
+            newest: None,
+            phase: Phase::Down { until: Time::ZERO },
+            slot: Slot::Free,
+            readiness: Readiness::default(),
+            ending: None,
+            status: None,
+            quick_exits: 0,
+            starts: 0,
+        }
     }
 
     /// Takes a new generation, and returns what that calls for.
     pub fn offer(&mut self, inputs: TaskInputs) -> Vec<Action> {
+        if let Some((supervisor, before)) = self.supervisor.as_mut().zip(self.newest.as_ref()) {
+            supervisor.files_changed(before, &inputs);
+        }
         let newest = self.newest.insert(Arc::new(inputs));
         match &mut self.phase {
+            Phase::Down { .. } if self.supervisor.is_some() => Vec::new(),
             Phase::Down { until } => {
                 // It may be what the task was crashing for lack of.
                 *until = Time::ZERO;
                 vec![Action::Start]
             }
-            Phase::Spawning(life) | Phase::Running(life, _) => match newest.restart_from(&life.spawned_with) {
+            Phase::Spawning(life) | Phase::Running(life, _) => match life.restart_for(newest) {
                 Some(_) => vec![Action::Restart],
                 None => {
                     newest.signals_from(&life.has_read).into_iter().flat_map(|due| due.0).map(Action::Signal).collect()
@@ -117,6 +156,18 @@ impl Task {
             Phase::Draining(..) | Phase::Stopping { .. } => vec![Action::Restart],
             Phase::Ended => Vec::new(),
         }
+    }
+
+    /// A commit has failed part-way.
+    pub fn files_torn(&mut self) {
+        if let Some((supervisor, newest)) = self.supervisor.as_mut().zip(self.newest.as_ref()) {
+            supervisor.files_torn(newest);
+        }
+    }
+
+    /// Why its supervisor can't be made to bring it up to date.
+    pub fn fault(&self) -> Option<String> {
+        self.supervisor.as_ref()?.fault().cloned()
     }
 
     /// Once it is gone for good: its last exit status, if it ever ran.
@@ -144,24 +195,27 @@ impl Task {
         let slot = match self.slot {
             Slot::Free => "none",
             Slot::Asked(_) => "awaited",
-            Slot::Granted | Slot::AwaitingReady(_) => "held",
+            Slot::Granted | Slot::AwaitingReady => "held",
         };
         let life = self.life();
         let current = life.zip(self.newest.as_ref()).is_some_and(|(life, newest)| {
-            newest.restart_from(&life.spawned_with).is_none() && newest.signals_from(&life.has_read).is_none()
+            life.restart_for(newest).is_none() && newest.signals_from(&life.has_read).is_none() && life.owed.is_empty()
         });
         let (pid, since) = (life.and_then(|life| life.pid), life.map(|life| life.since));
-        let generation = life.map(|life| life.spawned_with.generation);
-        Summary { state, pid, since, generation, current, slot, ready_failure: self.slot.probe_failure() }
+        let generation = life.filter(|life| !life.is_stale).map(|life| life.spawned_with.generation);
+        Summary { state, pid, since, generation, current, slot, ready_failure: self.readiness.failure.clone() }
     }
 
     /// Without `whole`, the files are not all of one generation, so nothing may be told to read them.
     pub fn advance(&mut self, whole: bool, alarm: &mut Alarm, out: &mut Outbox) {
+        let may_act = self.follow_supervisor(whole, alarm, out);
         self.phase = match (self.take_phase(), self.newest.clone()) {
             (Phase::Down { .. }, _) if self.ending.is_some() => Phase::Ended,
-            (Phase::Down { until }, Some(newest)) if whole && alarm.rung(until) => self.spawn(newest, alarm.now, out),
+            (Phase::Down { until }, Some(newest)) if self.supervisor.is_none() && may_act && alarm.rung(until) => {
+                self.spawn(newest, alarm.now, out)
+            }
             (Phase::Running(life, _), _) if self.ending.is_some() => self.drain(life, alarm.now, out),
-            (Phase::Running(life, pending), Some(newest)) => self.attend(life, pending, &newest, whole, alarm, out),
+            (Phase::Running(life, pending), Some(newest)) => self.attend(life, pending, &newest, may_act, alarm, out),
             (phase, _) => phase,
         };
         match &mut self.phase {
@@ -170,6 +224,9 @@ impl Task {
                 out.warn(Topic::Task, format!("the task has not stopped in {time}; killing it"));
                 out.push(Effect::SignalGroup(life.id, Signal::SIGKILL));
                 *kill_at = None;
+            }
+            Phase::Stopping { life, .. } if may_act => {
+                self.supervisor.iter_mut().for_each(|it| it.ask(SupervisorRequest::Restart(life.id), out));
             }
             Phase::Ended => self.slot.release(out),
             _ => {}
@@ -180,6 +237,11 @@ impl Task {
     pub fn stop(&mut self, now: Time, signal: Signal, out: &mut Outbox) {
         let repeated = self.ending.replace(signal).is_some();
         self.phase = match self.take_phase() {
+            // A task that is not becalm's own runs on.
+            phase if self.supervisor.is_some() => {
+                self.abandon(&phase, out);
+                Phase::Ended
+            }
             Phase::Draining(life, job) if repeated => {
                 out.push(Effect::Cancel(job));
                 self.signal_stop(life, now, Next::End, out)
@@ -195,7 +257,8 @@ impl Task {
     }
 
     pub fn forward(&self, signal: Signal, out: &mut Outbox) {
-        self.life().into_iter().for_each(|life| out.push(Effect::SignalLeader(life.id, signal)));
+        let child = self.life().filter(|_| self.supervisor.is_none());
+        child.into_iter().for_each(|life| out.push(Effect::SignalLeader(life.id, signal)));
     }
 
     pub fn slot_granted(&mut self, job: JobId) {
@@ -203,7 +266,7 @@ impl Task {
     }
 
     pub fn ran(&mut self, now: Time, job: JobId, result: &Result<(), String>, out: &mut Outbox) {
-        self.slot.ran(now, job, result, out);
+        self.readiness.ran(now, job, result);
         self.phase = match self.take_phase() {
             Phase::Draining(life, drain) if drain == job => {
                 if let Err(cause) = result {
@@ -224,12 +287,7 @@ impl Task {
         }
         self.phase = match (self.take_phase(), event) {
             (Phase::Spawning(life), TaskEvent::Spawned { pid }) => {
-                self.starts += 1;
-                out.info(
-                    Topic::Task,
-                    format!("started the task on generation {} (pid {pid})", life.spawned_with.generation),
-                );
-                Phase::Running(Run { pid: Some(pid), since: now, ..life }, Pending::default())
+                self.started(Run { pid: Some(pid), since: now, ..life }, out)
             }
             (Phase::Spawning(life), TaskEvent::SpawnFailed { cause, .. }) => {
                 out.error(Topic::Task, cause);
@@ -260,6 +318,63 @@ impl Task {
         };
     }
 
+    pub fn supervisor_event(&mut self, now: Time, event: SupervisorEvent, out: &mut Outbox) {
+        let undelivered = self.supervisor.as_mut().and_then(|it| it.handle(now, event, self.newest.as_deref(), out));
+        if let (Some((id, signals)), Phase::Running(life, pending)) = (undelivered, &mut self.phase)
+            && id == life.id
+        {
+            life.owed.extend(signals);
+            pending.signal = Some(now);
+        }
+    }
+
+    /// Takes up what an external supervisor has done. Returns whether the task may be acted on now.
+    fn follow_supervisor(&mut self, whole: bool, alarm: &mut Alarm, out: &mut Outbox) -> bool {
+        let Some(supervisor) = &mut self.supervisor else { return whole };
+        let newest = self.newest.clone().filter(|_| whole && self.ending.is_none());
+        let can_judge = supervisor.track(alarm.now, newest.as_deref(), out);
+        let Some(newest) = newest.filter(|_| can_judge) else { return false };
+        self.notice_exit(alarm.now, out);
+        if let Some(NewRun { run, needs_restart, signals }) = self.supervisor.as_mut().and_then(Supervisor::adopt) {
+            let since = Time::try_from(run.started).unwrap_or_default().min(alarm.now);
+            let life = Run { is_stale: needs_restart, owed: signals, ..Run::new(run.id, since, newest) };
+            self.phase = self.started(life, out);
+            self.notice_exit(alarm.now, out);
+        }
+        self.supervisor.as_ref().is_some_and(|supervisor| supervisor.is_open(alarm))
+    }
+
+    fn notice_exit(&mut self, now: Time, out: &mut Outbox) {
+        let exit = self.life().zip(self.supervisor.as_ref()).and_then(|(life, it)| it.has_exited(life.id));
+        let Some(failed) = exit else { return };
+        let phase = std::mem::replace(&mut self.phase, Phase::Down { until: now });
+        self.abandon(&phase, out);
+        if let Phase::Running(life, _) = phase {
+            out.info(Topic::Task, if failed { "the task has failed" } else { "the task has ended" }.to_owned());
+            self.after_own_exit(now - life.since, !failed, out);
+        }
+    }
+
+    /// Cancels the commands that concern the run of `phase`.
+    fn abandon(&mut self, phase: &Phase, out: &mut Outbox) {
+        self.readiness.reset(out);
+        if let Phase::Draining(_, job) = phase {
+            out.push(Effect::Cancel(*job));
+        }
+    }
+
+    fn started(&mut self, life: Run, out: &mut Outbox) -> Phase {
+        self.starts += 1;
+        let generation = life.spawned_with.generation;
+        let message = match life.pid {
+            Some(pid) => format!("started the task on generation {generation} (pid {pid})"),
+            None if life.is_stale => format!("the task began before generation {generation} was in place"),
+            None => format!("the task runs on generation {generation}"),
+        };
+        out.info(Topic::Task, message);
+        Phase::Running(life, Pending::default())
+    }
+
     fn take_phase(&mut self) -> Phase {
         std::mem::replace(&mut self.phase, Phase::Ended)
     }
@@ -280,14 +395,7 @@ impl Task {
             vars: inputs.vars.clone(),
             generation: inputs.generation,
         });
-        Phase::Spawning(Run {
-            id,
-            pid: None,
-            since: now,
-            spawned_with: Arc::clone(&inputs),
-            has_read: inputs,
-            owed: BTreeSet::new(),
-        })
+        Phase::Spawning(Run::new(id, now, inputs))
     }
 
     fn attend(
@@ -295,13 +403,13 @@ impl Task {
         mut life: Run,
         pending: Pending,
         newest: &Arc<TaskInputs>,
-        whole: bool,
+        may_act: bool,
         alarm: &mut Alarm,
         out: &mut Outbox,
     ) -> Phase {
-        if let Some(splay) = newest.restart_from(&life.spawned_with) {
+        if let Some(splay) = life.restart_for(newest) {
             let at = pending.restart.unwrap_or_else(|| put_off("the restart", splay, alarm.now, out));
-            if whole && alarm.rung(at) && self.slot.take(self.spec.lock.is_some(), out) {
+            if may_act && alarm.rung(at) && self.slot.take(self.spec.lock.is_some(), out) {
                 return self.drain(life, alarm.now, out);
             }
             return Phase::Running(life, Pending { restart: Some(at), signal: None });
@@ -309,24 +417,32 @@ impl Task {
         if pending.restart.is_some() {
             out.info(Topic::Absorbed, "the newest generation matches the running task; no restart".to_owned());
         }
-        self.slot.attend(self.spec.lock.as_ref(), &life.spawned_with, life.since, alarm, out);
+        let cost = if self.slot.is_awaiting_ready() { "keeps its restart slot" } else { "gets no reload signal" };
+        self.readiness.advance(self.spec.ready.as_ref(), &life.spawned_with, life.since, cost, alarm, out);
+        self.slot.attend(self.spec.lock.is_some(), self.readiness.is_ready, out);
         let (mut signals, splay) = newest.signals_from(&life.has_read).unwrap_or_default();
         signals.extend(&life.owed);
-        if alarm.now < life.since + BEFORE_SIGNALS {
+        let is_starting = self.spec.ready.is_some() && !self.readiness.is_ready;
+        if is_starting || alarm.now < life.since + BEFORE_SIGNALS {
             life.owed.clone_from(&signals);
         }
         if !signals.is_empty() {
             let at = pending.signal.unwrap_or_else(|| put_off("the signal", splay, alarm.now, out));
-            if !whole || !alarm.rung(at.max(life.since + BEFORE_SIGNALS)) {
+            if !may_act || is_starting || !alarm.rung(at.max(life.since + BEFORE_SIGNALS)) {
                 return Phase::Running(life, Pending { restart: None, signal: Some(at) });
             }
-            signals.into_iter().for_each(|signal| out.push(Effect::SignalLeader(life.id, signal)));
+            match &mut self.supervisor {
+                Some(supervisor) => supervisor.ask(SupervisorRequest::Signal(life.id, signals), out),
+                None => signals.into_iter().for_each(|signal| out.push(Effect::SignalLeader(life.id, signal))),
+            }
         }
+        self.supervisor.iter_mut().for_each(|supervisor| supervisor.checkpoint(life.id, alarm, out));
         (life.has_read, life.owed) = (Arc::clone(newest), BTreeSet::new());
         Phase::Running(life, Pending::default())
     }
 
     fn drain(&mut self, life: Run, now: Time, out: &mut Outbox) -> Phase {
+        self.readiness.reset(out);
         let Some(command) = self.spec.pre_stop.clone() else {
             return self.signal_stop(life, now, Next::Spawn { pause: Duration::ZERO }, out);
         };
@@ -337,13 +453,18 @@ impl Task {
     }
 
     fn signal_stop(&mut self, life: Run, now: Time, then: Next, out: &mut Outbox) -> Phase {
-        self.slot.start_over(out);
+        self.readiness.reset(out);
+        if self.supervisor.is_some() {
+            out.info(Topic::Task, "asking for a restart of the task".to_owned());
+            return Phase::Stopping { life, kill_at: None, then };
+        }
         out.push(Effect::SignalGroup(life.id, self.ending.unwrap_or(self.spec.kill_signal)));
         Phase::Stopping { life, kill_at: Some(now + self.spec.kill_timeout), then }
     }
 
     fn after_own_exit(&mut self, lived: Duration, succeeded: bool, out: &mut Outbox) -> Next {
         let again = match self.spec.restart {
+            _ if self.supervisor.is_some() => true,
             // Exiting would free the slot, and the bad value would go on to the next replica.
             _ if self.slot.is_awaiting_ready() && !succeeded => true,
             Restart::Never => false,
@@ -355,6 +476,9 @@ impl Task {
         }
         if !self.slot.is_awaiting_ready() {
             self.slot.release(out);
+        }
+        if self.supervisor.is_some() {
+            return Next::Spawn { pause: Duration::ZERO };
         }
         self.quick_exits = if lived < STABLE_AFTER { self.quick_exits.saturating_add(1) } else { 1 };
         let pause = AFTER_EXIT.after(self.quick_exits);

@@ -22,7 +22,7 @@ fn signalling(config: &mut Config, _: &mut Task) {
 
 fn locking(_: &mut Config, task: &mut Task) {
     let place = LockPlace::Consul { prefix: "lock".into() };
-    task.lock = Some(RestartLock { place, slots: 1, ready: Some(Command::shell("ready")) });
+    (task.lock, task.ready) = (Some(RestartLock { place, slots: 1 }), Some(Command::shell("ready")));
 }
 
 impl World {
@@ -97,6 +97,22 @@ fn a_file_that_changed_and_changed_back_while_the_task_was_starting_is_still_sig
     world.put_then("k:y", "1", 0.1);
     world.put_then("k:y", "0", 5.0);
     assert_eq!(world.signals(), [1.0]);
+}
+
+#[test]
+fn a_signal_waits_until_the_task_is_ready_even_with_no_lock() {
+    let mut world = world(eager(|config, task| {
+        signalling(config, task);
+        task.ready = Some(Command::shell("ready"));
+    }));
+    world.failing = vec!["ready".into()];
+    world.run_for(2.0);
+    world.put_then("k:y", "1", 1.0);
+    world.put_then("k:y", "0", 17.2);
+    assert_eq!(world.logged("is not ready, and gets no reload signal: `ready` exited with status 1"), 1);
+    world.failing.clear();
+    world.run_for(10.0);
+    assert_eq!((world.signals(), world.runs("ready").pop()), (vec![20.5], Some(20.5)));
 }
 
 #[test]

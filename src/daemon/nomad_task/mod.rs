@@ -1,0 +1,152 @@
+//! Nomad as the task's supervisor: tells the engine how a task of becalm's own allocation fares, and passes on its
+//! requests.
+
+mod allocation;
+mod api;
+pub mod checkpoint;
+pub mod policy;
+pub mod shared;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep};
+
+use self::api::Api;
+use crate::config::{Config, NomadTask};
+use crate::model::{ExternalRun, Moment, Reply, SpawnId, SupervisorEvent, SupervisorRequest, Vars};
+
+const AFTER_FAULT: Duration = Duration::from_secs(1);
+const BETWEEN_READS: Duration = Duration::from_millis(50);
+
+/// Each request comes with the time at which the engine made it.
+pub struct NomadSupervisor(UnboundedSender<(SupervisorRequest, Timestamp)>);
+
+struct Link {
+    api: Api,
+    /// The engine's time zero.
+    started: Instant,
+    report: Box<dyn Fn(SupervisorEvent) + Send + Sync>,
+}
+
+impl NomadSupervisor {
+    /// The error is a mistake in the settings.
+    pub fn start(
+        config: &Config,
+        task: &NomadTask,
+        env: &Vars,
+        started: Instant,
+        report: impl Fn(SupervisorEvent) + Send + Sync + 'static,
+    ) -> Result<Self, String> {
+        let link = Arc::new(Link { api: Api::new(config, task, env)?, started, report: Box::new(report) });
+        let file = env.get("NOMAD_ALLOC_DIR").map(|folder| checkpoint::path(Path::new(folder), &task.name));
+        let (requests, received) = mpsc::unbounded_channel();
+        tokio::spawn(Arc::clone(&link).follow());
+        tokio::spawn(link.serve(file, received));
+        Ok(Self(requests))
+    }
+
+    pub fn request(&self, request: SupervisorRequest) {
+        let _ = self.0.send((request, Timestamp::now()));
+    }
+}
+
+impl Link {
+    /// Nomad stamps a task's events on its node, so by the same wall clock as ours.
+    fn moment(&self, time: Timestamp) -> Moment {
+        let now = Moment::try_from(self.started.elapsed()).unwrap_or_default();
+        now.saturating_sub(Timestamp::now().duration_since(time))
+    }
+
+    async fn follow(self: Arc<Self>) {
+        let (mut index, mut has_checked) = (None, false);
+        loop {
+            let (run, next) = match self.api.observe(index).await {
+                Ok(observed) => observed,
+                Err(cause) => {
+                    (self.report)(SupervisorEvent::Unavailable(cause));
+                    index = None;
+                    sleep(AFTER_FAULT).await;
+                    continue;
+                }
+            };
+            (self.report)(SupervisorEvent::Observed(run.map(|run| ExternalRun {
+                id: api::id_of(&run),
+                began: self.moment(run.began),
+                started: self.moment(run.started),
+                state: run.state,
+            })));
+            if !std::mem::replace(&mut has_checked, true)
+                && let Err(cause) = self.api.check_rights().await
+            {
+                tracing::warn!(topic = "task", "Nomad will refuse to restart or signal the task: {cause}");
+            }
+            // After an index that did not rise, the next read is a fresh one: the server may have been restored.
+            let has_risen = next > index;
+            index = next.filter(|_| has_risen).map(|next| next.max(1));
+            sleep(if next.is_some() { BETWEEN_READS } else { AFTER_FAULT }).await;
+        }
+    }
+
+    /// In order, so that no checkpoint is overwritten by an older one.
+    async fn serve(
+        self: Arc<Self>,
+        file: Option<PathBuf>,
+        mut requests: UnboundedReceiver<(SupervisorRequest, Timestamp)>,
+    ) {
+        while let Some((request, at)) = requests.recv().await {
+            match request {
+                SupervisorRequest::Admit(files) => self.admit(files, file.clone()).await,
+                SupervisorRequest::Checkpoint(run) => save(file.clone(), Some((run, at))).await,
+                SupervisorRequest::Restart(run) => (self.report)(SupervisorEvent::Replied(self.api.restart(run).await)),
+                SupervisorRequest::Signal(run, signals) => {
+                    let mut reply = Reply::Accepted;
+                    for signal in signals {
+                        if reply == Reply::Accepted {
+                            reply = self.api.signal(run, signal.as_str()).await;
+                        }
+                    }
+                    (self.report)(SupervisorEvent::Replied(reply));
+                }
+            }
+        }
+    }
+
+    async fn admit(&self, files: Vec<PathBuf>, file: Option<PathBuf>) {
+        let saved = file.clone();
+        let read = spawn_blocking(move || {
+            let changed = files.into_iter().filter_map(|file| Some((checkpoint::changed_at(&file)?, file)));
+            (changed.collect::<Vec<_>>(), saved.as_deref().and_then(checkpoint::read))
+        });
+        let (changed, checkpoint) = read.await.unwrap_or_default();
+        (self.report)(SupervisorEvent::Admitted {
+            changed: changed.into_iter().map(|(at, file)| (file, self.moment(at))).collect(),
+            checkpoint: checkpoint.map(|(run, at)| (run, self.moment(at))),
+        });
+        if checkpoint.is_none() {
+            save(file, None).await;
+        }
+    }
+}
+
+/// The task's first start may be waiting for this file, so a failure is retried until there is one.
+async fn save(file: Option<PathBuf>, content: Option<(SpawnId, Timestamp)>) {
+    let Some(file) = file else { return };
+    let mut has_warned = false;
+    loop {
+        let path = file.clone();
+        let written = spawn_blocking(move || checkpoint::write(&path, content).map_err(|cause| (cause, path.exists())));
+        let Ok(Err((cause, exists))) = written.await else { return };
+        if !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!(topic = "task", "cannot write {}: {cause}", file.display());
+        }
+        if exists {
+            return;
+        }
+        sleep(AFTER_FAULT).await;
+    }
+}

@@ -1,0 +1,36 @@
+//! The ACL policy that lets becalm drive a task, as a command to paste.
+
+use crate::template::functions::shell_quote;
+
+/// The task that becalm runs as. A policy for a periodic or dispatched job is bound to its parent.
+pub struct Workload<'a> {
+    pub namespace: &'a str,
+    pub job: &'a str,
+    /// The group and the task. Unset: every task of the job.
+    pub task: Option<(&'a str, &'a str)>,
+}
+
+impl Workload<'_> {
+    /// `variables` are the paths of Nomad variables to read as well.
+    pub fn policy_command(&self, variables: &[String]) -> String {
+        let paths: String =
+            variables.iter().map(|it| format!(" path {it:?} {{ capabilities = [\"read\", \"list\"] }}")).collect();
+        let variables = if paths.is_empty() { paths } else { format!(" variables {{{paths} }}") };
+        let rules = format!(
+            "namespace {:?} {{ capabilities = [\"read-job\", \"alloc-lifecycle\"]{variables} }}",
+            self.namespace
+        );
+        let task = self.task.into_iter().flat_map(|(group, task)| [("group", group), ("task", task)]);
+        let scope: Vec<_> = [("namespace", self.namespace), ("job", self.job)].into_iter().chain(task).collect();
+        let binding: String = scope.iter().map(|(flag, value)| format!(" -{flag} {}", quote(value))).collect();
+        // Applying a policy replaces any of the same name, so each task gets a name of its own.
+        let name = scope.iter().flat_map(|(_, value)| "-".chars().chain(value.chars()));
+        let name: String = name.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(120).collect();
+        format!("echo {} | nomad acl policy apply{binding} becalm{name} -", quote(&rules))
+    }
+}
+
+fn quote(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if is_plain { word.to_owned() } else { shell_quote(word) }
+}
