@@ -18,7 +18,6 @@ pub struct Cursor {
     last: Option<u64>,
     /// The next call may block on `last`.
     trusted: bool,
-    /// The last blocking call came back early with its own index.
     woke_idle: bool,
     paid_until: Option<Instant>,
 }
@@ -29,6 +28,9 @@ pub struct Call {
     pub started: Instant,
     /// How long it was allowed to block, if at all.
     pub wait: Option<Duration>,
+    /// Whether the end of a long wait is worth a call that does not block. A snapshot restore wakes a call with the
+    /// old body and index, which can look like that end. Among many queries, another will be woken early and tell.
+    pub recheck: bool,
     pub index: Option<u64>,
     /// Whether the body differs from the one before. The index doesn't tell: either can change alone.
     pub changed: bool,
@@ -39,6 +41,15 @@ impl Cursor {
     /// The index to block on. With none, the next call must answer at once.
     pub fn index(&self) -> Option<u64> {
         self.last.filter(|_| self.trusted)
+    }
+
+    pub fn last(&self) -> Option<u64> {
+        self.last
+    }
+
+    /// Whether the last blocking call came back early with its own index, as it does when a snapshot is restored.
+    pub fn woke_early(&self) -> bool {
+        self.woke_idle
     }
 
     /// Whether the server gives an index at all.
@@ -56,17 +67,15 @@ impl Cursor {
         self.trusted = false;
     }
 
-    /// Takes in a call, and says whether the index went back.
-    pub fn advance(&mut self, now: Instant, call: Call) -> bool {
+    /// Takes in a call.
+    pub fn advance(&mut self, now: Instant, call: Call) {
         // Sending 0 would never block.
         let index = call.index.map(|index| index.max(1));
-        let went_back = index.zip(self.last).is_some_and(|(new, old)| new < old);
         let mut cost = if call.changed { COST } else { FRUITLESS_COST };
         self.trusted = true;
         if let Some(wait) = call.wait {
-            // A snapshot restore wakes a call with the old body and index, which looks like the end of its wait.
             let (idle, early) = (index == self.last, now < call.started + wait);
-            self.trusted = !(idle && (early || wait > SHORT_WAIT));
+            self.trusted = !(idle && (early || (call.recheck && wait > SHORT_WAIT)));
             if std::mem::replace(&mut self.woke_idle, idle && early) && self.woke_idle {
                 cost = HIGHEST_COST;
             }
@@ -74,7 +83,6 @@ impl Cursor {
         let cost = cost.max(COST_PER_BYTE.saturating_mul(call.bytes.try_into().unwrap_or(u32::MAX))).min(HIGHEST_COST);
         self.paid_until = Some(self.paid_until.map_or(call.started, |paid| paid.max(call.started)) + cost);
         self.last = index;
-        went_back
     }
 }
 
@@ -97,11 +105,15 @@ mod tests {
             client
         }
 
+        /// Says whether the index went back.
         fn call(&mut self, takes: Duration, index: u64, changed: bool) -> bool {
             let started = self.cursor.not_before(self.now).unwrap_or(self.now);
             self.now = started + takes;
             let wait = self.cursor.index().map(|_| WAIT);
-            self.cursor.advance(self.now, Call { started, wait, index: Some(index), changed, bytes: 100 })
+            let before = self.cursor.last();
+            self.cursor
+                .advance(self.now, Call { started, wait, recheck: true, index: Some(index), changed, bytes: 100 });
+            self.cursor.last() < before
         }
 
         fn calls_in_a_minute(mut self, mut next: impl FnMut() -> (u64, bool)) -> usize {

@@ -2,11 +2,13 @@
 
 use std::fs;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::consul::watching;
-use crate::support::becalm::{Becalm, Launch};
+use crate::support::becalm::{Becalm, Folder, Launch, PROGRAM};
 use crate::support::consul::{Consul, Options};
+use crate::support::proxy::Proxy;
 
 const FLEET: &str = "{% for name in services() %}{% for each in service(name.name) if name.name != 'consul' %}\
                      {{ each.id }}@{{ each.endpoint }}\n{% endfor %}{% endfor %}";
@@ -224,4 +226,114 @@ fn many_watches_all_recover_from_a_restart_of_the_server() {
     consul.restart();
     consul.put_keys((0..400).map(|n| (format!("app/{n}"), "back".to_owned())));
     until_values(&becalm, &vec!["back".to_owned(); 400]);
+}
+
+#[test]
+fn a_low_limit_of_open_files_leaves_room_to_restart_the_task() {
+    let Some(consul) = Consul::start() else { return };
+    put_numbers(&consul, 150);
+    let folder = Folder::new();
+    folder.write("e.j2", format!("ALL='{}'", keys_template(150)));
+    let launch = folder.program("/bin/sh", ["-c", r#"ulimit -n 128; exec "$@""#, "sh", PROGRAM, "run", "-e", "e.j2"]);
+    let becalm = launch.args(["--settle", "0"]).env("CONSUL_HTTP_ADDR", &consul.address).recorder().start();
+    becalm.until_starts(1);
+    becalm.until("its blocking queries", || connections(&becalm, &consul.address) > 16);
+    consul.put_key("app/149", "changed");
+    becalm.until_starts(2);
+    assert!(connections(&becalm, &consul.address) <= 64 && !becalm.stderr().contains("WARN"), "{}", becalm.stderr());
+}
+
+#[test]
+fn a_young_process_does_not_repeat_short_queries_for_idle_keys_and_misses_no_change() {
+    let Some(consul) = Consul::start() else { return };
+    consul.put_key("app/tombstone", "");
+    consul.delete_key("app/tombstone");
+    let mut values = put_numbers(&consul, 100);
+    let proxy = Proxy::to(&consul.address);
+    let [edited, emptied] = [&proxy.address, &consul.address].map(|address| patient(address, &keys_template(100)));
+    let becalm = edited.start();
+    until_values(&becalm, &values);
+    let listings = || proxy.requests().iter().filter(|request| request.target.contains("?keys")).count();
+    becalm.until("the coarse watch to be repeated", || listings() >= 4);
+    assert!(proxy.requests().len() < 120, "{} requests", proxy.requests().len());
+    values[99] = "changed".into();
+    consul.put_key("app/99", "changed");
+    until_values(&becalm, &values);
+    drop(becalm);
+
+    let becalm = emptied.start();
+    until_values(&becalm, &values);
+    consul.delete_key("ap?recurse");
+    until_values(&becalm, &vec!["-".to_owned(); 100]);
+}
+
+/// With two nodes, a scan of the nodes finds the services. With a node for each, they are swept.
+#[test]
+fn one_transaction_costs_one_restart_however_its_services_are_followed() {
+    let Some(consul) = Consul::start() else { return };
+    let proxy = Proxy::to(&consul.address);
+    register_fleet(&consul, 60);
+    for spare_nodes in [0, 60] {
+        consul.apply((0..spare_nodes).map(|number| node(&name(number), "10.0.0.9")));
+        let (folder, port) = (Folder::new(), 1000 + spare_nodes as u16);
+        folder.write("e.j2", "PORTS={% for n in range(60) %}{{ service('s%04d' | format(n))[0].port }},{% endfor %}");
+        let flags = ["run", "-e", "e.j2", "--max-connections", "24", "--consul-wait", "10m"];
+        let mut becalm = folder.becalm(flags).env("CONSUL_HTTP_ADDR", &proxy.address).recorder().start();
+        let count =
+            |text: &str| proxy.requests().iter().filter(|it| !it.is_blocking() && it.target.contains(text)).count();
+        let fetches = count("/health/service/");
+        becalm.until("the first sweep", || count("/health/service/") >= fetches + 100);
+        consul.apply((0..60).step_by(2).map(|number| service(number, port)));
+        becalm.until("the new ports", || becalm.saw("PORTS").concat().matches(&format!("{port},80,")).count() >= 30);
+        assert_eq!((becalm.stop(), becalm.saw("PORTS").len()), (0, 2), "{}", becalm.stderr());
+        assert!(count("/catalog/node/") >= 2);
+    }
+}
+
+#[test]
+fn after_random_writes_deletes_and_reloads_the_files_and_the_task_match_a_fresh_render() {
+    const FOLDERS: [&str; 5] = ["app", "app/db", "app/db/deep", "apple", "web"];
+    let Some(consul) = Consul::start() else { return };
+    let folders =
+        FOLDERS.map(|folder| format!("{{{{ tree('ROOT/{folder}') | items | map('join', ':') | join(',') }}}};"));
+    let keys = FOLDERS.map(|folder| format!("{{{{ key('ROOT/{folder}/k0', default='-') }}}};"));
+    let play = |seed: u64, budget: &str| {
+        let (mut rng, folder, root) = (fastrand::Rng::with_seed(seed), Folder::new(), format!("r{seed}"));
+        let reads = |from: usize| [&folders[from..], &keys[..=from]].concat().concat().replace("ROOT", &root);
+        let configure = |from: usize, wait: &str| {
+            folder.replace("env.j2", format!("ALL='{}'\n", reads(from))).replace("file.j2", reads(4 - from));
+            let file = r#"template { source = "file.j2" destination = "file" change_mode = "noop" }"#;
+            folder.replace("c.hcl", format!("{file}\nblock_query_wait = \"{wait}\""));
+        };
+        configure(0, "10m");
+        let flags = ["-c", "c.hcl", "-e", "env.j2", "--max-connections", budget, "--settle", "0", "--hold", "10m"];
+        let launch = folder.becalm(["run", "--reload-signal", "HUP"]).args(flags);
+        let becalm = launch.env("CONSUL_HTTP_ADDR", &consul.address).recorder().start();
+        becalm.until_starts(1);
+        for step in 0..80 {
+            let path = format!("{root}/{}/k{}", FOLDERS[rng.usize(..5)], rng.usize(..2));
+            match rng.usize(..20) {
+                0 => {
+                    configure(rng.usize(..5), ["9m", "10m"][rng.usize(..2)]);
+                    becalm.signal(Signal::SIGHUP);
+                }
+                1..3 => consul.delete_key(&format!("{}?recurse", &path[..rng.usize(root.len()..path.len())])),
+                3..7 => consul.delete_key(&path),
+                _ => consul.put_key(&path, step.to_string()),
+            }
+            std::thread::sleep(std::time::Duration::from_millis(rng.u64(..60)));
+        }
+        // No later write can make up for a last delete that was missed.
+        consul.delete_key(&format!("{root}/ap?recurse"));
+        let fresh = |name: &str| crate::consul::render(&consul.address, &folder.read(name));
+        becalm.until_file("file", &fresh("file.j2"));
+        let env = fresh("env.j2");
+        becalm.until("the task's variable", || format!("ALL='{}'", becalm.saw("ALL").pop().unwrap()) == env.trim_end());
+        assert!(!becalm.stderr().contains("was away"), "seed {seed}: {}", becalm.stderr());
+    };
+    std::thread::scope(|scope| {
+        for (seed, budget) in [(1, "1"), (2, "4"), (3, "12"), (4, "32")] {
+            scope.spawn(move || play(seed, budget));
+        }
+    });
 }

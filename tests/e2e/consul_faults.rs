@@ -1,6 +1,9 @@
 //! A Consul that is down, restarted, restored or lying, and a faulty proxy in front of it.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -164,4 +167,104 @@ fn becalm_ends_when_the_retries_that_it_was_given_are_used_up() {
     let finished = watching(&server.address, KEY).args(flags).finish().expect_status(1);
     assert!(finished.stderr.contains("broken"));
     assert_eq!(server.requests().len(), 3);
+}
+
+#[test]
+fn a_recursive_delete_by_any_prefix_empties_a_folder_and_casts_no_doubt() {
+    let Some(consul) = Consul::start() else { return };
+    let proxy = Proxy::to(&consul.address);
+    for prefix in ["app/db", "app/", "a", ""] {
+        // With the tombstone of an earlier delete beneath it, the folder's index goes back.
+        consul.put_key("app/db/old", "");
+        consul.delete_key("app/db/old");
+        consul.put_key("app/db/flag", "on");
+        consul.put_key("other", "kept");
+        let earlier = proxy.requests().len();
+        let template = "{{ tree('app/db') | length }} {{ key('other', default='gone') }}";
+        let becalm = patient(&proxy.address, template, &["--hold", "10m"]);
+        becalm.until_file("out", "1 kept");
+        let is_blocked =
+            || proxy.requests()[earlier..].iter().any(|it| it.is_blocking() && it.target.contains("recurse"));
+        becalm.until("the folder's blocking query", is_blocked);
+        consul.delete_key(&format!("{prefix}?recurse"));
+        becalm.until("the folder to be empty", || becalm.read("out").starts_with('0'));
+        consul.delete_key("other");
+        becalm.until_file("out", "0 gone");
+        assert!(!becalm.stderr().contains("WARN"), "{}", becalm.stderr());
+    }
+}
+
+#[test]
+fn under_a_rate_limit_few_requests_are_refused_and_the_blocking_queries_stay() {
+    let config = json!({"limits": {"rpc_rate": 20, "rpc_max_burst": 10}});
+    let Some(consul) = Consul::with(Options { config, ..Options::default() }) else { return };
+    let (proxy, refused) = (Proxy::to(&consul.address), Arc::new(AtomicUsize::new(0)));
+    let count = refused.clone();
+    proxy.set(Fault::edit(move |_, answer| _ = count.fetch_add(usize::from(answer.status == 429), SeqCst)));
+    let template = "{% for n in range(40) %}{{ key('k' ~ n, default='') }}{% endfor %}.";
+    let becalm = patient(&proxy.address, template, &[]);
+    becalm.until_file("out", ".");
+    becalm.until_logged("limits the rate of requests");
+    let before = (refused.load(SeqCst), proxy.requests().len());
+    consul.http.until_put("/v1/kv/k39", "edited");
+    becalm.until_file("out", "edited.");
+    becalm.until("a further round of requests", || proxy.requests().len() >= before.1 + 40);
+    let later = proxy.requests().split_off(before.1);
+    assert!((refused.load(SeqCst) - before.0) * 3 < later.len(), "{refused:?} after {before:?}");
+    assert!(later.iter().filter(|request| request.is_blocking()).count() * 2 > later.len());
+}
+
+#[test]
+fn retry_after_holds_back_the_next_request() {
+    let times = Arc::new(Mutex::new(Vec::new()));
+    let noted = times.clone();
+    let server = Proxy::fake(move |_, answer| {
+        noted.lock().unwrap().push(Instant::now());
+        answer.set(429, "slow down").header("retry-after", "1");
+    });
+    let becalm = patient(&server.address, KEY, &[]);
+    becalm.until("a second request", || times.lock().unwrap().len() >= 2);
+    let times = times.lock().unwrap();
+    assert!(times[1] - times[0] >= Duration::from_secs(1));
+}
+
+#[test]
+fn a_narrow_token_sees_its_last_key_go_but_a_lost_right_is_a_refusal() {
+    let Some(consul) = Consul::with(Options { acl: true, ..Options::default() }) else { return };
+    consul.put_keys(["app/hidden", "app/open/a"].map(|key| (key.to_owned(), String::new())));
+    // Consul marks such answers from 1.11 on.
+    let proxy = Proxy::to(&consul.address);
+    proxy.set(Fault::edit(|request, answer| {
+        if request.target.contains("recurse") {
+            answer.header("x-consul-results-filtered-by-acls", "true");
+        }
+    }));
+    let launch = watching(&proxy.address, "{{ tree('app') | length }}").args(["--consul-token-file", "token"]);
+    let launch = launch.with(|command| {
+        let token = consul.create_token(r#"key_prefix "app/open/" { policy = "read" }"#);
+        std::fs::write(command.get_current_dir().unwrap().join("token"), token).unwrap();
+        command
+    });
+    let becalm = launch.start();
+    becalm.until_file("out", "1");
+    consul.delete_key("app/open/a");
+    becalm.until_file("out", "0");
+    consul.put_key("app/open/b", "");
+    becalm.until_file("out", "1");
+    becalm.replace("token", consul.create_token(r#"key_prefix "elsewhere/" { policy = "read" }"#));
+    becalm.until_logged("ACLs hide");
+    assert_eq!(becalm.read("out"), "1");
+}
+
+#[test]
+fn a_query_that_can_never_succeed_is_refused_and_is_no_outage() {
+    let config = json!({"connect": {"enabled": false}});
+    let Some(consul) = Consul::with(Options { config, ..Options::default() }) else { return };
+    let start = |template: &str| {
+        let folder = crate::support::becalm::Folder::new();
+        folder.write("in.j2", "{{ service('a//b') }}").write("in.ctmpl", "{{ caRoots }}");
+        folder.becalm(["watch", "-t", &format!("{template}:out")]).env("CONSUL_HTTP_ADDR", &consul.address).start()
+    };
+    start("in.j2").until_logged("can't read service a//b: the server takes no name with an empty part");
+    start("in.ctmpl").until_logged("can't read Connect roots: 500");
 }

@@ -3,12 +3,20 @@
 //! A server caps the connections of each client address, so the host's other programs share the cap. It also goes on
 //! counting a blocking query that was hung up on until its wait ends, even when the process that sent it is gone.
 
+mod descriptors;
+
 use std::time::{Duration, Instant};
+
+pub use self::descriptors::most_connections;
 
 /// More fetches at once only queue up in the server.
 const MOST_FETCHES: usize = 32;
 /// So few watches can be left behind by many restarts without harm.
-const HARMLESS: usize = 4;
+pub const HARMLESS: usize = 4;
+/// How many blocking queries a process that is restarted again and again may leave on the server at any time.
+const MOST_LEFT_BEHIND: usize = 96;
+/// A process that has run this long is not being restarted quickly.
+const YOUTH: Duration = Duration::from_secs(30);
 /// A process this young may be in a crash loop, and holds no more than `INFANT_HOLDS`.
 const INFANCY: Duration = Duration::from_millis(500);
 const INFANT_HOLDS: usize = 16;
@@ -106,13 +114,21 @@ impl Budget {
         watches + self.hung_up.len() <= self.room(Use::Hold)
     }
 
-    /// How long a blocking query may wait. No longer than there has been calm, so that a process which is restarted
-    /// again and again leaves only short-lived queries behind.
+    /// How long a blocking query may wait. That grows with the time that there has been calm, so that a process which
+    /// is restarted again and again leaves only short-lived queries behind.
     pub fn wait(&self, now: Instant, full: Duration, watches: usize) -> Duration {
         match self.calm_since {
-            Some(since) if self.width == 1 && watches > HARMLESS => (now - since).max(INFANCY).min(full),
+            Some(since) if self.width == 1 && watches > HARMLESS => {
+                let factor = (MOST_LEFT_BEHIND / watches).max(if now < since + YOUTH { 1 } else { 2 });
+                ((now - since).max(INFANCY) * factor as u32).min(full)
+            }
             _ => full,
         }
+    }
+
+    /// The end of the time in which waits are short because the process is new, while it lasts.
+    pub fn young_until(&self, now: Instant) -> Option<Instant> {
+        Some(self.born + YOUTH).filter(|end| now < *end && self.calm_since.is_some() && self.width == 1)
     }
 
     /// The server answered, on a connection that carries `width` requests at once.
@@ -159,7 +175,7 @@ impl Budget {
 
     /// The end of infancy, while it lasts.
     fn infancy(&self, now: Instant) -> Option<Instant> {
-        Some(self.born + INFANCY).filter(|end| now < *end && self.calm_since.is_some() && self.width == 1)
+        self.young_until(now).map(|_| self.born + INFANCY).filter(|end| now < *end)
     }
 
     fn capacity(&self) -> usize {

@@ -129,6 +129,14 @@ fn few_watches_and_a_lifted_cap_get_the_full_wait_from_the_start() {
 }
 
 #[test]
+fn a_process_that_has_outlived_its_youth_waits_in_full_and_fewer_watches_do_so_sooner() {
+    let born = Instant::now();
+    let budget = Budget::new(born, 128, 200);
+    assert_eq!([budget.young_until(born), budget.young_until(born + YOUTH)], [Some(born + YOUTH), None]);
+    assert_eq!([budget.wait(born + YOUTH, WAIT, 100), budget.wait(born + 5 * SECOND, WAIT, 8)], [WAIT; 2]);
+}
+
+#[test]
 fn a_connection_that_carries_many_requests_counts_once() {
     let (mut budget, now) = grown();
     assert!(!budget.fits(now, 10_000));

@@ -1,15 +1,37 @@
 //! The request for each thing that can be asked.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::plan::{Hint, Signal};
+use super::plan::{Feed, Hint, folder};
 use crate::client::Request;
 use crate::model::consul::{Item, Query, Scope};
+use crate::source::watch::{Subscription, WatchKind, Watcher};
 
 /// How often the endpoints that can't block are read.
 pub const POLL: Duration = Duration::from_secs(10);
 /// A prefix that stands in for many keys may take in far more than they are.
 const KEY_HINT_LIMIT: usize = 16 << 20;
+/// Of the names alone.
+const KEY_LIST_LIMIT: usize = 1 << 20;
+
+/// For a query that can block.
+pub fn subscribe(watcher: &Arc<Watcher>, query: &Arc<Query>) -> Subscription {
+    let (watch, query) = (Subscription::new(watcher, request(query), WatchKind::Plain), query.clone());
+    watch.with_index_probe(move || match &query.item {
+        Item::Key { path } | Item::Prefix { path } => Some(key_index_probe(&folder(path), &query.scope)),
+        Item::Service { .. } | Item::Node { .. } => Some(within(Request::get("/v1/catalog/services"), &query.scope)),
+        _ => None,
+    })
+}
+
+pub fn subscribe_hint(watcher: &Arc<Watcher>, hint: &Hint) -> Subscription {
+    let (watch, hint) = (Subscription::new(watcher, hint_request(hint), WatchKind::Hint), hint.clone());
+    watch.with_index_probe(move || match &hint.feed {
+        Feed::Keys(prefix) => Some(key_index_probe(prefix, &hint.scope)),
+        _ => None,
+    })
+}
 
 pub fn request(query: &Query) -> Request {
     let request = match &query.item {
@@ -34,27 +56,49 @@ pub fn request(query: &Query) -> Request {
     within(request, &query.scope)
 }
 
-pub fn hint_request(hint: &Hint) -> Request {
-    let request = match &hint.signal {
-        Signal::Critical => Request::get("/v1/health/state/critical"),
-        Signal::Warning => Request::get("/v1/health/state/warning"),
-        Signal::Services => Request::get("/v1/catalog/services"),
-        Signal::Nodes => {
-            return within(Request::get("/v1/catalog/nodes"), &Scope { namespace: None, ..hint.scope.clone() });
-        }
-        Signal::Keys(prefix) => keys_from(prefix).limit(KEY_HINT_LIMIT),
+fn hint_request(hint: &Hint) -> Request {
+    let request = match &hint.feed {
+        Feed::Critical => Request::get("/v1/health/state/critical"),
+        Feed::Warning => Request::get("/v1/health/state/warning"),
+        Feed::Services => Request::get("/v1/catalog/services"),
+        Feed::Nodes => return nodes(&hint.scope),
+        Feed::Keys(prefix) => keys_from(prefix).limit(KEY_HINT_LIMIT),
     };
     within(request, &hint.scope)
+}
+
+/// The least that can be asked for whose index is the hint's.
+pub fn index_request(hint: &Hint) -> Request {
+    match &hint.feed {
+        Feed::Keys(prefix) => {
+            within(Request::get("/v1/kv").path(prefix).flag("keys").limit(KEY_LIST_LIMIT), &hint.scope)
+        }
+        _ => hint_request(hint),
+    }
+}
+
+pub fn nodes(scope: &Scope) -> Request {
+    within(Request::get("/v1/catalog/nodes"), &Scope { namespace: None, ..scope.clone() })
+}
+
+/// A node and its instances.
+pub fn node(scope: &Scope, name: &str) -> Request {
+    within(Request::get("/v1/catalog/node").segment(name), scope)
+}
+
+/// A key that nobody writes, with the rights of the others that start with `prefix`.
+pub fn absent_key(prefix: &str) -> String {
+    format!("{prefix}becalm-probe")
+}
+
+/// The index of an absent key is that of the last write to any key.
+fn key_index_probe(prefix: &str, scope: &Scope) -> Request {
+    within(Request::get("/v1/kv").path(&absent_key(prefix)), scope)
 }
 
 /// A small read that only a datacenter with a leader answers.
 pub fn probe(datacenter: &str) -> Request {
     Request::get("/v1/catalog/service/consul").query("dc", datacenter)
-}
-
-/// What every key in a folder starts with. Consul matches plain text, so without the slash `shop` takes in `shop2`.
-pub fn folder(path: &str) -> String {
-    if path.is_empty() { String::new() } else { format!("{path}/") }
 }
 
 pub fn can_block(item: &Item) -> bool {

@@ -1,95 +1,166 @@
 //! The task of one query.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::{Entry, Shared, api, read};
+use super::batch::Batcher;
+use super::decode::{self, NodeCache};
+use super::table::{QueryTable, RowGuard};
+use super::{api, plan, sentinel};
+use crate::client::{Fault, lock};
+use crate::model::Answer;
 use crate::model::consul::{Item, Query};
-use crate::model::{Answer, WatchId};
-use crate::source::watch::{Fresh, Reply, Watch, Watcher};
-use crate::source::{Reporter, Task, lock};
+use crate::source::Task;
+use crate::source::report::Reporter;
+use crate::source::watch::{Fresh, Refetch, Reply, Subscription, WatchKind, Watcher};
 
-/// The watch counts towards the budget from now, so that hints can start before the first fetches.
-pub fn start(shared: Arc<Shared>, id: WatchId, query: Arc<Query>, reporter: Reporter) -> Task {
-    match query.item {
-        Item::Node { name: None } => Task::spawn(follow_own_node(shared, query, reporter)),
-        Item::Datacenters { skip_failing: true } => Task::spawn(follow_live_datacenters(shared, query, reporter)),
-        _ if api::can_block(&query.item) => {
-            let watch = shared.watcher.watch(api::request(&query));
-            lock(&shared.watches).insert(id, Entry { query: query.clone(), nudger: watch.nudger(), last: None });
-            shared.bell.notify_one();
-            Task::spawn(follow(shared, Some(id), query, Box::new(watch), reporter))
-        }
-        _ => {
-            let watch = shared.watcher.poll(api::request(&query), api::POLL);
-            Task::spawn(follow(shared, None, query, Box::new(watch), reporter))
-        }
-    }
+/// What the tasks of all queries share.
+pub struct QueryContext {
+    pub watcher: Arc<Watcher>,
+    pub table: Arc<QueryTable>,
+    pub batcher: Arc<Batcher>,
+    pub nodes: Mutex<NodeCache>,
 }
 
-/// `entry` names the watch among those that hints speak for.
-async fn follow(
-    shared: Arc<Shared>,
-    entry: Option<WatchId>,
+struct QueryTask {
+    context: Arc<QueryContext>,
     query: Arc<Query>,
-    mut watch: Box<Watch>,
-    mut reporter: Reporter,
-) {
-    loop {
-        let read = |reply: &Reply| {
-            let answer = read::answer(&query.item, &reply.response, reporter.last(), &mut lock(&shared.nodes))?;
-            if answer.is_empty() && !only_consul_is_visible(&answer, reply) {
-                reply.vouch_for_empty()?;
-            }
-            Ok(answer)
-        };
-        match watch.next(read).await {
-            Ok(Fresh { value, after_upset }) => reporter.answer(value, after_upset),
-            Err(fault) => reporter.fault(fault),
-        }
-        let mut watches = lock(&shared.watches);
-        if let Some(entry) = entry.and_then(|id| watches.get_mut(&id)) {
-            entry.last = reporter.last().cloned();
-        }
-    }
+    watch: Subscription,
+    reporter: Reporter,
+    /// Set if hints may stand in for it.
+    row: Option<RowGuard>,
+    /// ACLs hid something from the last answer.
+    was_filtered: bool,
 }
 
-/// A catalog that lists only Consul itself counts as empty, but a token may be meant to see just that.
-fn only_consul_is_visible(answer: &Answer, reply: &Reply) -> bool {
-    matches!(answer, Answer::Services(list) if !list.is_empty()) && reply.has_leader()
-}
-
-async fn follow_own_node(shared: Arc<Shared>, query: Arc<Query>, mut reporter: Reporter) {
-    let mut agent = shared.watcher.poll(api::request(&query), api::POLL);
-    let name = loop {
-        match agent.next(|reply| read::node_name(&reply.response)).await {
-            Ok(name) => break name.value,
-            Err(fault) => reporter.fault(fault),
-        }
+/// The query counts towards the budget from now, so that hints can start before the first fetches.
+pub fn start(context: Arc<QueryContext>, query: Arc<Query>, reporter: Reporter) -> (Task, Refetch) {
+    let can_block = api::can_block(&query.item) && query.item != Item::Node { name: None };
+    let watch = match can_block {
+        true => api::subscribe(&context.watcher, &query),
+        false => Subscription::new(&context.watcher, api::request(&query), WatchKind::Polled(api::POLL)),
     };
-    let query = Query { item: Item::Node { name: Some(name) }, scope: query.scope.clone() };
-    let watch = shared.watcher.watch(api::request(&query));
-    follow(shared, None, Arc::new(query), Box::new(watch), reporter).await;
+    let refetch = watch.refetch();
+    let row = can_block.then(|| context.table.insert(query.clone(), refetch.clone()));
+    let task = Box::new(QueryTask { context, query: query.clone(), watch, reporter, row, was_filtered: false });
+    let task = match query.item {
+        Item::Node { name: None } => Task::spawn(task.follow_own_node()),
+        Item::Datacenters { skip_failing: true } => Task::spawn(task.follow_live_datacenters()),
+        Item::Prefix { .. } => Task::spawn(task.follow_folder()),
+        _ => Task::spawn(task.follow(|_| {})),
+    };
+    (task, refetch)
 }
 
-async fn follow_live_datacenters(shared: Arc<Shared>, query: Arc<Query>, mut reporter: Reporter) {
-    let mut watch = shared.watcher.poll(api::request(&query), api::POLL);
-    loop {
-        match watch.next(|reply| Ok(reply.response.json::<Vec<String>>()?)).await {
-            Ok(Fresh { value, after_upset }) => {
-                let live = live_datacenters(&shared.watcher, value).await;
-                reporter.answer(Answer::Document(Arc::new(Value::from(live))), after_upset);
-            }
-            Err(fault) => reporter.fault(fault),
+impl QueryTask {
+    async fn follow(mut self: Box<Self>, on_answer: impl Fn(&Answer)) {
+        loop {
+            let outcome = match self.watch.reply().await {
+                // Boxed, so that a query that waits stays small.
+                Ok(reply) => Box::pin(self.take_in(reply, &on_answer)).await,
+                Err(fault) => Err(fault),
+            };
+            outcome.unwrap_or_else(|fault| self.reporter.fault(fault));
         }
-        // A datacenter fails or recovers while the list stays the same.
-        watch.forget();
+    }
+
+    async fn take_in(&mut self, reply: Fresh<Reply>, on_answer: impl Fn(&Answer)) -> Result<(), Fault> {
+        let read = self.read(reply.value).await;
+        let answer = self.watch.settle(read)?;
+        on_answer(&answer);
+        if let Some(row) = &self.row {
+            row.set_last(Some(answer.clone()));
+            if let Some(before) = self.reporter.last().filter(|_| self.context.watcher.is_over_budget()) {
+                self.context.batcher.join(before, &answer).await;
+            }
+        }
+        self.reporter.answer(answer, reply.after_upset);
+        Ok(())
+    }
+
+    async fn read(&mut self, reply: Reply) -> Result<Answer, Fault> {
+        let last = self.reporter.last();
+        let answer = decode::answer(&self.query.item, &reply.response, last, &mut lock(&self.context.nodes))?;
+        if answer.is_empty() {
+            reply.require_leader()?;
+            // A catalog that lists only Consul itself counts as empty, but a token may be meant to see just that.
+            let lists_consul = matches!(&answer, Answer::Services(list) if !list.is_empty());
+            if reply.is_filtered() && !lists_consul && !self.is_truly_empty().await? {
+                return Err(Fault::Refused("ACLs hide every result from this token".to_owned()));
+            }
+        }
+        self.was_filtered = reply.is_filtered();
+        Ok(answer)
+    }
+
+    /// Whether an empty answer from which ACLs hid something is what the token would see anyway. A narrow token gets
+    /// that mark on every answer, so it shows a lost right only where it is new.
+    async fn is_truly_empty(&self) -> Result<bool, Fault> {
+        let path = match (&self.query.item, self.reporter.last()) {
+            (_, Some(last)) if last.is_empty() => return Ok(true),
+            (_, Some(Answer::Pairs(pairs))) => pairs.first().map(|pair| pair.path.clone()),
+            (Item::Prefix { path }, _) => Some(api::absent_key(&plan::folder(path))),
+            (Item::Key { path }, _) => Some(path.clone()),
+            _ => None,
+        };
+        let Some(path) = path else { return Ok(self.was_filtered) };
+        // Unlike a listing, a read of one key is refused outright if the token lacks the right.
+        let request = api::request(&Query { item: Item::Key { path }, scope: self.query.scope.clone() });
+        let response = self.context.watcher.fetch(&request).await?;
+        let is_marked_anew = response.header("x-consul-results-filtered-by-acls").is_some() && !self.was_filtered;
+        match response.status {
+            200 | 404 => Ok(!is_marked_anew || self.reporter.last().is_none()),
+            403 => Ok(false),
+            _ => Err(Fault::of(&response)),
+        }
+    }
+
+    async fn follow_folder(self: Box<Self>) {
+        let (context, query, (oldest, receiver)) = (self.context.clone(), self.query.clone(), watch::channel(None));
+        let guard =
+            sentinel::guard(&context.watcher, Some(&context.table), &query.scope, self.watch.refetch(), receiver);
+        let offer = |answer: &Answer| {
+            if let Answer::Pairs(pairs) = answer {
+                sentinel::offer(&oldest, pairs.iter().map(|pair| (pair.create_index, &*pair.path)));
+            }
+        };
+        tokio::select! {
+            never = guard => match never {},
+            () = self.follow(offer) => {}
+        }
+    }
+
+    async fn follow_own_node(mut self: Box<Self>) {
+        let name = loop {
+            match self.watch.next(|reply| decode::node_name(&reply.response)).await {
+                Ok(name) => break name.value,
+                Err(fault) => self.reporter.fault(fault),
+            }
+        };
+        self.query = Arc::new(Query { item: Item::Node { name: Some(name) }, scope: self.query.scope.clone() });
+        self.watch = api::subscribe(&self.context.watcher, &self.query).with_refetch(self.watch.refetch());
+        self.follow(|_| {}).await;
+    }
+
+    async fn follow_live_datacenters(mut self: Box<Self>) {
+        loop {
+            match self.watch.next(|reply| Ok(reply.response.json::<Vec<String>>()?)).await {
+                Ok(Fresh { value, after_upset }) => {
+                    let live = live_datacenters(&self.context.watcher, value).await;
+                    self.reporter.answer(Answer::Document(Arc::new(Value::from(live))), after_upset);
+                }
+                Err(fault) => self.reporter.fault(fault),
+            }
+            // A datacenter fails or recovers while the list stays the same.
+            self.watch.forget();
+        }
     }
 }
 
-async fn live_datacenters(watcher: &Watcher, names: Vec<String>) -> Vec<String> {
+async fn live_datacenters(watcher: &Arc<Watcher>, names: Vec<String>) -> Vec<String> {
     let probe = |name: String| {
         let watcher = watcher.clone();
         async move { watcher.fetch(&api::probe(&name)).await.is_ok_and(|answer| answer.status == 200).then_some(name) }

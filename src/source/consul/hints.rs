@@ -1,18 +1,22 @@
-//! Runs hints while there are more queries than connections, and passes their news on.
+//! Runs hints while there are more queries than connections, and passes on what they report.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::plan::{self, Concern, Hint, News, Signal};
-use super::{Shared, api};
-use crate::client::Response;
-use crate::source::watch::{Fresh, Reply, Watch};
-use crate::source::{Fault, Task, lock};
+use super::batch::Batcher;
+use super::plan::{self, Delta, Feed, Hint};
+use super::scan::CatalogScan;
+use super::table::QueryTable;
+use super::{api, sentinel};
+use crate::client::{Fault, Response};
+use crate::model::consul::Item;
+use crate::source::Task;
+use crate::source::watch::{Fresh, Subscription, Watcher};
 
 /// How often it is asked whether the hints are still needed.
 const REVIEW: Duration = Duration::from_secs(10);
@@ -20,145 +24,201 @@ const REVIEW: Duration = Duration::from_secs(10);
 const REFUSED_PAUSE: Duration = Duration::from_secs(300);
 /// A process that renders once has usually ended by then.
 const ONCE_DELAY: Duration = Duration::from_secs(2);
+/// The first scan of the catalog lets the first fetches pass, and is done before the first sweep is due.
+const FIRST_SCAN_DELAY: Duration = Duration::from_millis(1500);
+/// After a scan comes a pause this many times as long, up to the period of a sweep.
+const SCAN_PAUSE_FACTOR: u32 = 8;
+const LONGEST_SCAN_PAUSE: Duration = Duration::from_millis(2500);
+/// How long after a scan that failed, or was not worth it, the next is tried.
+const SCAN_RETRY: Duration = Duration::from_secs(60);
 
-/// No news means that the hint has stopped working.
-type Report = (Hint, Option<News>);
+/// No delta means that the hint has stopped working.
+type HintReport = (Hint, Option<Delta>);
 
-struct Running {
+#[derive(Clone)]
+pub struct ConsulHints {
+    pub watcher: Arc<Watcher>,
+    pub table: Arc<QueryTable>,
+    pub batcher: Arc<Batcher>,
+}
+
+struct RunningHint {
     _task: Task,
     working: bool,
 }
 
-pub async fn supervise(shared: Arc<Shared>, once: bool) {
-    if once {
-        sleep(ONCE_DELAY).await;
-    }
-    loop {
-        while !shared.watcher.is_over_budget() {
-            tokio::select! {
-                () = shared.bell.notified() => {}
-                () = shared.watcher.squeezed() => {}
-            }
+impl ConsulHints {
+    pub async fn supervise(self, once: bool) {
+        if once {
+            sleep(ONCE_DELAY).await;
         }
-        tracing::debug!("Consul has more queries than connections, so a few coarse watches stand in for the rest");
-        run_hints(&shared).await;
-        mark_covered(&shared, &BTreeMap::new());
-    }
-}
-
-/// Returns once the queries fit in the budget again.
-async fn run_hints(shared: &Shared) {
-    let (sender, mut reports) = mpsc::unbounded_channel();
-    let (mut running, mut review) = (BTreeMap::new(), Instant::now() + REVIEW);
-    replan(shared, &mut running, &sender);
-    loop {
-        tokio::select! {
-            () = shared.bell.notified() => replan(shared, &mut running, &sender),
-            Some((hint, news)) = reports.recv() => pass_on(shared, &mut running, &hint, news),
-            () = sleep_until(review) => {
-                if !shared.watcher.is_over_budget() {
-                    return;
+        let mut changes = self.table.changes();
+        loop {
+            while !self.watcher.is_over_budget() {
+                tokio::select! {
+                    _ = changes.changed() => {}
+                    () = self.watcher.squeezed() => {}
                 }
-                review = Instant::now() + REVIEW;
+            }
+            tracing::debug!("Consul has more queries than connections, so a few coarse watches stand in for the rest");
+            self.run().await;
+            self.mark_covered(&BTreeMap::new());
+        }
+    }
+
+    /// Returns once the queries fit in the budget again.
+    async fn run(&self) {
+        let ((sender, mut reports), mut changes) = (mpsc::unbounded_channel(), self.table.changes());
+        let (mut running, mut review) = (BTreeMap::new(), Instant::now() + REVIEW);
+        self.replan(&mut running, &sender);
+        loop {
+            tokio::select! {
+                _ = changes.changed() => self.replan(&mut running, &sender),
+                Some((hint, delta)) = reports.recv() => self.pass_on(&mut running, &hint, delta),
+                () = sleep_until(review) => {
+                    if !self.watcher.is_over_budget() {
+                        return;
+                    }
+                    review = Instant::now() + REVIEW;
+                }
             }
         }
     }
-}
 
-fn replan(shared: &Shared, running: &mut BTreeMap<Hint, Running>, reports: &mpsc::UnboundedSender<Report>) {
-    let wanted = plan::plan(lock(&shared.watches).values().map(|entry| &*entry.query), &Vec::from_iter(running.keys()));
-    running.retain(|hint, _| wanted.contains(hint));
-    for hint in wanted {
-        running.entry(hint).or_insert_with_key(|hint| {
-            let watch = shared.watcher.hint(api::hint_request(hint));
-            Running { _task: Task::spawn(follow(hint.clone(), watch, reports.clone())), working: false }
-        });
+    fn replan(&self, running: &mut BTreeMap<Hint, RunningHint>, reports: &mpsc::UnboundedSender<HintReport>) {
+        let wanted = plan::plan(self.table.rows().values().map(|row| &*row.query), &Vec::from_iter(running.keys()));
+        running.retain(|hint, _| wanted.contains(hint));
+        for hint in wanted {
+            running.entry(hint).or_insert_with_key(|hint| {
+                let watch = api::subscribe_hint(&self.watcher, hint);
+                let task = Task::spawn(self.clone().follow(hint.clone(), watch, reports.clone()));
+                RunningHint { _task: task, working: false }
+            });
+        }
+        self.mark_covered(running);
     }
-    mark_covered(shared, running);
-}
 
-fn mark_covered(shared: &Shared, running: &BTreeMap<Hint, Running>) {
-    let working: Vec<_> = running.iter().filter(|(_, running)| running.working).map(|(hint, _)| hint).collect();
-    for entry in lock(&shared.watches).values() {
-        entry.nudger.set_hinted(plan::is_covered(&entry.query, &working));
-    }
-}
-
-fn pass_on(shared: &Shared, running: &mut BTreeMap<Hint, Running>, hint: &Hint, news: Option<News>) {
-    let Some(Running { working, .. }) = running.get_mut(hint) else { return };
-    if std::mem::replace(working, news.is_some()) != news.is_some() {
-        mark_covered(shared, running);
-    }
-    let Some(news) = news.filter(|news| *news != News::default()) else { return };
-    for entry in lock(&shared.watches).values() {
-        match plan::concern(hint, &news, &entry.query, entry.last.as_ref()) {
-            Some(Concern::Changed) => entry.nudger.changed(),
-            Some(Concern::Possible) => entry.nudger.may_have_changed(),
-            None => {}
+    fn mark_covered(&self, running: &BTreeMap<Hint, RunningHint>) {
+        let working: Vec<_> = running.iter().filter(|(_, running)| running.working).map(|(hint, _)| hint).collect();
+        for row in self.table.rows().values() {
+            row.refetch.set_hinted(plan::is_covered(&row.query, &working));
         }
     }
-}
 
-async fn follow(hint: Hint, mut watch: Watch, reports: mpsc::UnboundedSender<Report>) {
-    let mut last: Option<BTreeSet<Mark>> = None;
-    loop {
-        let outcome = watch.next(|reply: &Reply| marks(&hint.signal, &reply.response)).await;
-        let refused = matches!(outcome, Err(Fault::Refused(_)));
-        let news = match outcome {
-            Ok(Fresh { value, after_upset }) => {
-                let mut news = last.as_ref().map_or_else(News::default, |last| compare(last, &value));
-                // What was fetched before the hint began may have changed since.
-                news.unplaced =
-                    last.is_none() || after_upset || matches!(hint.signal, Signal::Services | Signal::Nodes);
-                last = Some(value);
-                Some(news)
-            }
-            Err(fault) => {
-                tracing::debug!("the coarse watch {:?} on Consul is not working: {}", hint.signal, fault.cause());
-                last = None;
-                None
+    fn pass_on(&self, running: &mut BTreeMap<Hint, RunningHint>, hint: &Hint, delta: Option<Delta>) {
+        let Some(RunningHint { working, .. }) = running.get_mut(hint) else { return };
+        if std::mem::replace(working, delta.is_some()) != delta.is_some() {
+            self.mark_covered(running);
+        }
+        let Some(delta) = delta.filter(|delta| *delta != Delta::default()) else { return };
+        for row in self.table.rows().values() {
+            row.refetch.raise(plan::staleness(hint, &delta, &row.query, row.last.as_ref()));
+        }
+    }
+
+    async fn follow(self, hint: Hint, mut watch: Subscription, reports: mpsc::UnboundedSender<HintReport>) {
+        let (oldest, receiver) = watch::channel(None);
+        let guard = sentinel::guard(&self.watcher, None, &hint.scope, watch.refetch(), receiver);
+        let report = async {
+            let (mut last, mut scans) = (None::<BTreeSet<Version>>, ScanState::default());
+            loop {
+                match watch.next(|reply| versions(&hint.feed, &reply.response)).await {
+                    Ok(Fresh { value, after_upset }) => {
+                        if let Feed::Keys(_) = hint.feed {
+                            sentinel::offer(&oldest, value.iter().map(|key| (key.create_index, &*key.name)));
+                        }
+                        // What was fetched before the hint began may have changed since.
+                        let mut delta = match last.filter(|_| !after_upset) {
+                            Some(last) => compare(&last, &value),
+                            None => Delta { unplaced: true, ..Delta::default() },
+                        };
+                        if hint.feed == Feed::Services {
+                            let names = self.locate(&hint, &mut scans).await;
+                            delta.unplaced |= names.is_none();
+                            delta.names = names.unwrap_or_default();
+                        }
+                        last = Some(value);
+                        let _ = reports.send((hint.clone(), Some(delta)));
+                    }
+                    Err(fault) => {
+                        tracing::debug!("the coarse watch {:?} on Consul is not working: {}", hint.feed, fault.cause());
+                        last = None;
+                        let _ = reports.send((hint.clone(), None));
+                        if matches!(fault, Fault::Refused(_)) {
+                            sleep(REFUSED_PAUSE).await;
+                        }
+                    }
+                }
             }
         };
-        if reports.send((hint.clone(), news)).is_err() {
-            return;
+        tokio::select! {
+            never = guard => match never {},
+            never = report => never,
         }
-        if refused {
-            sleep(REFUSED_PAUSE).await;
+    }
+
+    /// The services whose instances have changed since the last scan, if a scan can tell.
+    async fn locate(&self, hint: &Hint, scans: &mut ScanState) -> Option<BTreeSet<String>> {
+        let before = scans.last.take();
+        let not_before = *scans.not_before.get_or_insert_with(|| Instant::now() + FIRST_SCAN_DELAY);
+        if before.is_none() && not_before > Instant::now() + LONGEST_SCAN_PAUSE {
+            return None;
         }
+        let _locating = self.batcher.locating.read().await;
+        sleep_until(not_before).await;
+        let is_service = |item: &Item| matches!(item, Item::Service { connect: false, .. });
+        let services = self
+            .table
+            .rows()
+            .values()
+            .filter(|row| row.query.scope == hint.scope && is_service(&row.query.item))
+            .count();
+        let started = Instant::now();
+        scans.last = CatalogScan::read(&self.watcher, &hint.scope, services).await;
+        let pause = (started.elapsed() * SCAN_PAUSE_FACTOR).min(LONGEST_SCAN_PAUSE);
+        scans.not_before = Some(Instant::now() + if scans.last.is_some() { pause } else { SCAN_RETRY });
+        Some(scans.last.as_ref()?.changed_since(&before?))
     }
 }
 
-/// One version of a check or a key.
+#[derive(Default)]
+struct ScanState {
+    last: Option<CatalogScan>,
+    not_before: Option<Instant>,
+}
+
+/// One version of a check, a node or a key.
 #[derive(Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(default, rename_all = "PascalCase")]
-struct Mark {
-    /// Empty for a node's own check.
+struct Version {
+    /// Empty for a node, and for a node's own check.
     #[serde(rename = "ServiceName", alias = "Key")]
     name: Box<str>,
     node: Box<str>,
     #[serde(rename = "CheckID")]
     check: Box<str>,
+    create_index: u64,
     modify_index: u64,
 }
 
-fn marks(signal: &Signal, response: &Response) -> Result<BTreeSet<Mark>, Fault> {
-    if response.status == 404 || matches!(signal, Signal::Services | Signal::Nodes) {
+fn versions(feed: &Feed, response: &Response) -> Result<BTreeSet<Version>, Fault> {
+    if response.status == 404 || *feed == Feed::Services {
         return Ok(BTreeSet::new());
     }
-    let mut marks: Vec<Mark> = response.json()?;
-    if !matches!(signal, Signal::Keys(_)) {
-        marks.iter_mut().for_each(|mark| mark.name.make_ascii_lowercase());
+    let mut versions: Vec<Version> = response.json()?;
+    if !matches!(feed, Feed::Keys(_)) {
+        versions.iter_mut().for_each(|version| version.name.make_ascii_lowercase());
     }
-    Ok(marks.into_iter().collect())
+    Ok(versions.into_iter().collect())
 }
 
-fn compare(before: &BTreeSet<Mark>, after: &BTreeSet<Mark>) -> News {
-    let mut news = News::default();
-    for mark in before.symmetric_difference(after) {
-        match &*mark.name {
-            "" => news.nodes.insert(mark.node.to_string()),
-            name => news.names.insert(name.to_owned()),
+fn compare(before: &BTreeSet<Version>, after: &BTreeSet<Version>) -> Delta {
+    let mut delta = Delta::default();
+    for version in before.symmetric_difference(after) {
+        match &*version.name {
+            "" => delta.nodes.insert(version.node.to_string()),
+            name => delta.names.insert(name.to_owned()),
         };
     }
-    news
+    delta
 }

@@ -1,62 +1,59 @@
 //! Consul: services, nodes, keys and the rest, each followed by a task of its own.
 
 mod api;
+mod batch;
+mod decode;
 mod follow;
 mod hints;
 mod plan;
-mod read;
+mod scan;
+mod sentinel;
+mod table;
+mod warmup;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::Notify;
-
-use super::watch::{Nudger, Rules, Watcher};
-use super::{Reporter, Sink, Source, Task, lock};
+use self::batch::Batcher;
+use self::follow::QueryContext;
+use self::hints::ConsulHints;
+use self::table::QueryTable;
+use super::budget::most_connections;
+use super::watch::{ReadOptions, Refetch, Watcher};
+use super::{Reporter, Sink, Source, Task};
 use crate::config::{Config, Mistakes};
-use crate::model::consul::{Item, Query};
-use crate::model::{self, Answer, Server, WatchId};
+use crate::model::consul::Item;
+use crate::model::{self, Server, WatchId};
 
 /// Answers `Query::Consul`.
 pub struct Consul {
-    shared: Arc<Shared>,
+    context: Arc<QueryContext>,
     sink: Sink,
     namespace: Option<String>,
     partition: Option<String>,
-    tasks: BTreeMap<WatchId, Task>,
-    _hints: Task,
-}
-
-struct Shared {
-    watcher: Watcher,
-    nodes: Mutex<read::Nodes>,
-    /// The watches that hints may speak for.
-    watches: Mutex<BTreeMap<WatchId, Entry>>,
-    /// Rung when `watches` gains or loses one.
-    bell: Notify,
-}
-
-struct Entry {
-    query: Arc<Query>,
-    nudger: Nudger,
-    last: Option<Answer>,
+    tasks: BTreeMap<WatchId, (Task, Refetch)>,
+    _helpers: Vec<Task>,
 }
 
 impl Consul {
     pub fn new(config: &Config, sink: Sink) -> Result<Self, Mistakes> {
-        let consul = &config.consul;
-        let rules = Rules { server: Server::Consul, wait: consul.wait, max_stale: consul.max_stale, once: config.once };
-        let watcher = Watcher::new(&consul.connection, rules)?;
-        let shared =
-            Arc::new(Shared { watcher, nodes: Mutex::default(), watches: Mutex::default(), bell: Notify::new() });
-        Ok(Self {
-            _hints: Task::spawn(hints::supervise(shared.clone(), config.once)),
-            shared,
+        let (consul, server, once) = (&config.consul, Server::Consul, config.once);
+        let options = ReadOptions { server, wait: consul.wait, max_stale: consul.max_stale, once };
+        let watcher = Watcher::new(&consul.connection, options, most_connections(config, server))?;
+        let (table, batcher) = (Arc::<QueryTable>::default(), Arc::<Batcher>::default());
+        let hints = ConsulHints { watcher: watcher.clone(), table: table.clone(), batcher: batcher.clone() };
+        let mut helpers = vec![Task::spawn(hints.supervise(once)), Task::spawn(batcher.clone().run(table.clone()))];
+        helpers.extend((!once).then(|| Task::spawn(warmup::run(watcher.clone(), table.clone()))));
+        let mut source = Self {
+            context: Arc::new(QueryContext { watcher, table, batcher, nodes: Mutex::default() }),
             sink,
             namespace: consul.connection.namespace.clone().filter(|name| !name.is_empty()),
             partition: consul.partition.clone().filter(|name| !name.is_empty()),
             tasks: BTreeMap::new(),
-        })
+            _helpers: helpers,
+        };
+        source.reconfigure(config);
+        Ok(source)
     }
 }
 
@@ -69,17 +66,20 @@ impl Source for Consul {
         if query.scope.partition.is_none() && query.item != Item::Partitions {
             query.scope.partition.clone_from(&self.partition);
         }
-        let task = follow::start(self.shared.clone(), id, Arc::new(query), Reporter::new(self.sink.clone(), id));
-        self.tasks.insert(id, task);
+        let reporter = Reporter::new(self.sink.clone(), id);
+        self.tasks.insert(id, follow::start(self.context.clone(), Arc::new(query), reporter));
+    }
+
+    fn unwatch(&mut self, id: WatchId) {
+        self.tasks.remove(&id);
     }
 
     fn is_outdated(&self, old: &Config, new: &Config) -> bool {
         old.consul != new.consul
     }
 
-    fn unwatch(&mut self, id: WatchId) {
-        self.tasks.remove(&id);
-        lock(&self.shared.watches).remove(&id);
-        self.shared.bell.notify_one();
+    fn reconfigure(&mut self, config: &Config) {
+        let has_command = config.templates.iter().any(|template| template.command.is_some());
+        self.context.batcher.enable(config.task.is_some() || has_command);
     }
 }

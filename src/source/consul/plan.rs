@@ -1,13 +1,13 @@
-//! Which few coarse watches stand in for many queries, and what their news means for each.
+//! Which few coarse watches stand in for many queries, and what their reports mean for each.
 //!
 //! A hint only says what to fetch. Every answer still comes from the query's own request, so ACLs apply to it as ever.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::api;
 use crate::model::Answer;
 use crate::model::consul::{Item, Query, Scope};
+use crate::source::watch::Staleness;
 
 /// The scopes with the most queries get hints. The others are swept.
 const MOST_SCOPES: usize = 4;
@@ -16,11 +16,11 @@ const MOST_PREFIXES: usize = 4;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hint {
     pub scope: Scope,
-    pub signal: Signal,
+    pub feed: Feed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Signal {
+pub enum Feed {
     /// Every change of health enters or leaves one of these two states. They are usually short lists,
     /// where the list of all checks is megabytes.
     Critical,
@@ -34,19 +34,13 @@ pub enum Signal {
 
 /// What a hint has seen change.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct News {
-    /// The services whose checks changed, in lower case, or the keys that did.
+pub struct Delta {
+    /// The services whose checks or instances changed, in lower case, or the keys that did.
     pub names: BTreeSet<String>,
-    /// The nodes whose own checks changed.
+    /// The nodes that changed, or whose own checks did.
     pub nodes: BTreeSet<String>,
     /// Anything else may have changed too.
     pub unplaced: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Concern {
-    Changed,
-    Possible,
 }
 
 /// The hints that these queries need. Prefixes in `current` are kept where they can be, as hanging up is costly.
@@ -60,14 +54,14 @@ pub fn plan<'a>(queries: impl Iterator<Item = &'a Query>, current: &[&Hint]) -> 
     scopes.sort_by_key(|(_, items)| Reverse(items.len()));
     let mut hints = BTreeSet::new();
     for (scope, items) in scopes.into_iter().take(MOST_SCOPES) {
-        let catalog: BTreeSet<_> = items.iter().flat_map(|item| catalog_signals(item)).collect();
-        let kept = current.iter().filter(|hint| hint.scope == *scope).filter_map(|hint| match &hint.signal {
-            Signal::Keys(prefix) => Some(prefix.as_str()),
+        let catalog: BTreeSet<_> = items.iter().flat_map(|item| catalog_feeds(item)).collect();
+        let kept = current.iter().filter(|hint| hint.scope == *scope).filter_map(|hint| match &hint.feed {
+            Feed::Keys(prefix) => Some(prefix.as_str()),
             _ => None,
         });
         let prefixes = cover(items.iter().filter_map(|item| key_start(item)).collect(), kept.collect());
-        let signals = catalog.into_iter().cloned().chain(prefixes.into_iter().map(Signal::Keys));
-        hints.extend(signals.map(|signal| Hint { scope: scope.clone(), signal }));
+        let feeds = catalog.into_iter().cloned().chain(prefixes.into_iter().map(Feed::Keys));
+        hints.extend(feeds.map(|feed| Hint { scope: scope.clone(), feed }));
     }
     hints
 }
@@ -75,58 +69,72 @@ pub fn plan<'a>(queries: impl Iterator<Item = &'a Query>, current: &[&Hint]) -> 
 /// Whether these hints together notice every change to the query's answer.
 pub fn is_covered(query: &Query, working: &[&Hint]) -> bool {
     let serving = working.iter().filter(|hint| serves(hint, query)).count();
-    serving >= catalog_signals(&query.item).len().max(1)
+    serving >= catalog_feeds(&query.item).len().max(1)
 }
 
-/// What the news means for a query whose last answer was `last`.
-pub fn concern(hint: &Hint, news: &News, query: &Query, last: Option<&Answer>) -> Option<Concern> {
+/// What the delta means for a query whose last answer was `last`.
+pub fn staleness(hint: &Hint, delta: &Delta, query: &Query, last: Option<&Answer>) -> Staleness {
     if !serves(hint, query) {
-        return None;
+        return Staleness::None;
     }
-    let named = |name: &str| !news.names.is_empty() && news.names.contains(&name.to_ascii_lowercase());
+    let named = |name: &str| !delta.names.is_empty() && delta.names.contains(&name.to_ascii_lowercase());
     let changed = match &query.item {
         Item::Service { name, connect, .. } => {
             let instances = if let Some(Answer::Instances(list)) = last { &list[..] } else { &[] };
             // A proxy's checks go by the proxy's own name.
             named(name)
                 || (*connect && instances.iter().any(|instance| named(&instance.name)))
-                || (!news.nodes.is_empty() && instances.iter().any(|instance| news.nodes.contains(&instance.node)))
+                || (!delta.nodes.is_empty() && instances.iter().any(|instance| delta.nodes.contains(&instance.node)))
         }
-        Item::Key { path } => news.names.contains(path),
+        Item::Key { path } => delta.names.contains(path),
         Item::Prefix { path } => {
-            let folder = api::folder(path);
-            news.names.range(folder.clone()..).next().is_some_and(|key| key.starts_with(&folder))
+            let start = folder(path);
+            delta.names.range(start.clone()..).next().is_some_and(|key| key.starts_with(&start))
         }
         Item::Services | Item::Nodes { .. } => true,
         _ => false,
     };
-    if changed { Some(Concern::Changed) } else { news.unplaced.then_some(Concern::Possible) }
+    // A new proxy may have any name, and the delta does not say on which node an instance is.
+    let is_unplaced = match &query.item {
+        Item::Service { connect: true, .. } => hint.feed == Feed::Services,
+        item => matches!(item, Item::Node { .. }),
+    };
+    match changed {
+        true => Staleness::Changed,
+        false if delta.unplaced || is_unplaced => Staleness::Possible,
+        false => Staleness::None,
+    }
 }
 
 fn serves(hint: &Hint, query: &Query) -> bool {
     hint.scope == query.scope
-        && match (&hint.signal, &query.item) {
-            (Signal::Keys(prefix), Item::Key { path }) => path.starts_with(prefix),
-            (Signal::Keys(prefix), Item::Prefix { path }) => api::folder(path).starts_with(prefix),
-            (signal, item) => catalog_signals(item).contains(signal),
+        && match (&hint.feed, &query.item) {
+            (Feed::Keys(prefix), Item::Key { path }) => path.starts_with(prefix),
+            (Feed::Keys(prefix), Item::Prefix { path }) => folder(path).starts_with(prefix),
+            (feed, item) => catalog_feeds(item).contains(feed),
         }
 }
 
-fn catalog_signals(item: &Item) -> &'static [Signal] {
+fn catalog_feeds(item: &Item) -> &'static [Feed] {
     match item {
-        Item::Service { .. } => &[Signal::Critical, Signal::Warning, Signal::Services, Signal::Nodes],
-        Item::Services => &[Signal::Services],
-        Item::Nodes { .. } => &[Signal::Nodes],
-        Item::Node { .. } => &[Signal::Services, Signal::Nodes],
+        Item::Service { .. } => &[Feed::Critical, Feed::Warning, Feed::Services, Feed::Nodes],
+        Item::Services => &[Feed::Services],
+        Item::Nodes { .. } => &[Feed::Nodes],
+        Item::Node { .. } => &[Feed::Services, Feed::Nodes],
         _ => &[],
     }
+}
+
+/// What every key in a folder starts with. Consul matches plain text, so without the slash `shop` takes in `shop2`.
+pub fn folder(path: &str) -> String {
+    if path.is_empty() { String::new() } else { format!("{path}/") }
 }
 
 /// What the keys that an item reads start with.
 fn key_start(item: &Item) -> Option<String> {
     match item {
         Item::Key { path } => Some(path.clone()),
-        Item::Prefix { path } => Some(api::folder(path)),
+        Item::Prefix { path } => Some(folder(path)),
         _ => None,
     }
 }
@@ -184,8 +192,8 @@ mod tests {
         here(Item::Service { name: name.into(), select: Selection::any(), near: None, connect: false })
     }
 
-    fn hint(signal: Signal) -> Hint {
-        Hint { scope: Scope::default(), signal }
+    fn hint(feed: Feed) -> Hint {
+        Hint { scope: Scope::default(), feed }
     }
 
     fn covering(keys: &[&str], kept: &[&str]) -> Vec<String> {
@@ -225,20 +233,26 @@ mod tests {
     #[test]
     fn a_check_concerns_its_service_in_any_letter_case_or_the_services_on_its_node() {
         let last = Answer::Instances([Arc::new(Instance { node: "n1".into(), ..Instance::default() })].into());
-        let about = |news: News| concern(&hint(Signal::Critical), &news, &service("Web"), Some(&last));
-        assert_eq!(about(News { names: ["web".into()].into(), ..News::default() }), Some(Concern::Changed));
-        assert_eq!(about(News { nodes: ["n1".into()].into(), ..News::default() }), Some(Concern::Changed));
-        assert_eq!(about(News { names: ["db".into()].into(), nodes: ["n2".into()].into(), unplaced: false }), None);
-        assert_eq!(about(News { unplaced: true, ..News::default() }), Some(Concern::Possible));
+        let about = |delta: Delta| staleness(&hint(Feed::Critical), &delta, &service("Web"), Some(&last));
+        assert_eq!(about(Delta { names: ["web".into()].into(), ..Delta::default() }), Staleness::Changed);
+        assert_eq!(about(Delta { nodes: ["n1".into()].into(), ..Delta::default() }), Staleness::Changed);
+        assert_eq!(
+            about(Delta { names: ["db".into()].into(), nodes: ["n2".into()].into(), unplaced: false }),
+            Staleness::None
+        );
+        assert_eq!(about(Delta { unplaced: true, ..Delta::default() }), Staleness::Possible);
     }
 
     #[test]
     fn a_key_concerns_its_folder_and_not_one_with_a_shorter_name() {
-        let news = News { names: ["shop2/a".into()].into(), ..News::default() };
+        let delta = Delta { names: ["shop2/a".into()].into(), ..Delta::default() };
         let about = |path: &str| {
-            concern(&hint(Signal::Keys(String::new())), &news, &here(Item::Prefix { path: path.into() }), None)
+            staleness(&hint(Feed::Keys(String::new())), &delta, &here(Item::Prefix { path: path.into() }), None)
         };
-        assert_eq!([about("shop"), about("shop2"), about("")], [None, Some(Concern::Changed), Some(Concern::Changed)]);
+        assert_eq!(
+            [about("shop"), about("shop2"), about("")],
+            [Staleness::None, Staleness::Changed, Staleness::Changed]
+        );
     }
 
     proptest! {

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::Scope;
-use super::checks::{Plan, Results, Verdict};
+use super::checks::{AllocationSpec, CheckSummary, Results};
+use super::decode::Registration;
+use super::location::Location;
 use super::schedule::Id;
-use super::wire::Registration;
 use crate::model::{Status, WatchId};
 
 /// How long after it registers an instance that awaits a result is polled fast.
@@ -13,7 +13,7 @@ const EAGER_FOR: Duration = Duration::from_secs(60);
 
 pub struct Allocation {
     pub node: Id,
-    pub scope: Scope,
+    pub scope: Location,
     /// When the poll that is out began.
     pub polling: Option<Instant>,
     /// Polls in a row that failed, and when the first of them began.
@@ -23,8 +23,8 @@ pub struct Allocation {
     /// When its last instance went. It is remembered for a while, to know a restart when they return.
     pub vacated: Option<Instant>,
     members: Vec<Member>,
-    plan: Plan,
-    /// The ids of the checks that ran when the plan was read. Unset: the plan must be read again.
+    plan: AllocationSpec,
+    /// The ids of the checks that ran when the plan was read. Unset: the spec must be read again.
     checks: Option<Vec<String>>,
     /// Something was registered since the poll that is out began.
     overtaken: bool,
@@ -36,7 +36,7 @@ struct Member {
     watches: Vec<WatchId>,
     since: Instant,
     standing: Standing,
-    verdict: Option<Verdict>,
+    summary: Option<CheckSummary>,
     proof: Proof,
 }
 
@@ -71,7 +71,7 @@ pub enum Urgency {
 }
 
 impl Allocation {
-    pub fn new(node: Id, scope: Scope) -> Self {
+    pub fn new(node: Id, scope: Location) -> Self {
         Self {
             node,
             scope,
@@ -80,7 +80,7 @@ impl Allocation {
             lost: false,
             vacated: None,
             members: Vec::new(),
-            plan: Plan::default(),
+            plan: AllocationSpec::default(),
             checks: None,
             overtaken: false,
         }
@@ -94,7 +94,7 @@ impl Allocation {
             watches,
             since: now,
             standing: Standing::Unknown,
-            verdict: None,
+            summary: None,
             proof,
         };
         match self.members.iter_mut().find(|member| member.registration.id == registration.id) {
@@ -166,7 +166,7 @@ impl Allocation {
     pub fn assume_passing(&mut self) {
         (self.failures, self.lost) = (None, false);
         for member in &mut self.members {
-            (member.standing, member.verdict, member.proof) = (Standing::Assumed, None, Proof::AfterRestart);
+            (member.standing, member.summary, member.proof) = (Standing::Assumed, None, Proof::AfterRestart);
         }
     }
 
@@ -175,7 +175,7 @@ impl Allocation {
     }
 
     /// Takes in a poll's results, and says whether any instance's status may have changed.
-    pub fn learn(&mut self, results: &Results, plan: Option<Plan>) -> bool {
+    pub fn learn(&mut self, results: &Results, plan: Option<AllocationSpec>) -> bool {
         let mut changed = std::mem::take(&mut self.lost);
         self.failures = None;
         if self.overtaken {
@@ -191,30 +191,32 @@ impl Allocation {
                 Proof::AfterNextPoll => results.values().map(|result| result.timestamp).max().max(restarted()),
                 Proof::After(time) => time,
             };
-            let verdict = self.plan.verdict(&member.registration, results, after);
+            let summary = self.plan.summary(&member.registration, results, after);
             // Once it has passed, no old result is left, and a clock that is set back must not fail it.
-            member.proof = Proof::After(after.filter(|_| verdict != Verdict::Passing));
+            member.proof = Proof::After(after.filter(|_| summary != CheckSummary::Passing));
             // A check that is added in place reaches every instance at once, and has not failed yet.
             let may_wait = member.standing == Standing::Passing && !results.is_empty();
-            let standing = match verdict {
-                Verdict::Passing | Verdict::Unchecked => Standing::Passing,
-                Verdict::Pending | Verdict::Incomplete if may_wait => Standing::Passing,
-                Verdict::Pending | Verdict::Incomplete | Verdict::Failing => Standing::Failing,
+            let standing = match summary {
+                CheckSummary::Passing | CheckSummary::Unchecked => Standing::Passing,
+                CheckSummary::Pending | CheckSummary::Incomplete if may_wait => Standing::Passing,
+                CheckSummary::Pending | CheckSummary::Incomplete | CheckSummary::Failing => Standing::Failing,
             };
-            if verdict == Verdict::Incomplete {
+            if summary == CheckSummary::Incomplete {
                 self.checks = None;
             }
             changed |= standing != member.standing;
-            (member.standing, member.verdict) = (standing, Some(verdict));
+            (member.standing, member.summary) = (standing, Some(summary));
         }
         changed
     }
 
     pub fn urgency(&self, now: Instant) -> Urgency {
-        let of = |member: &Member| match member.verdict {
+        let of = |member: &Member| match member.summary {
             _ if self.overtaken => Urgency::Now,
-            None | Some(Verdict::Pending | Verdict::Incomplete) if now < member.since + EAGER_FOR => Urgency::Pending,
-            Some(Verdict::Unchecked) if self.failures.is_none() => Urgency::Idle,
+            None | Some(CheckSummary::Pending | CheckSummary::Incomplete) if now < member.since + EAGER_FOR => {
+                Urgency::Pending
+            }
+            Some(CheckSummary::Unchecked) if self.failures.is_none() => Urgency::Idle,
             _ => Urgency::Usual,
         };
         self.listed().map(of).min().unwrap_or(Urgency::Idle)

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::wire::{self, Registration, nullable};
+use super::decode::{self, Registration, nullable};
 
 /// The latest result of each of an allocation's checks, by the check's opaque id.
 pub type Results = BTreeMap<String, CheckResult>;
@@ -34,13 +34,13 @@ pub enum CheckStatus {
     Failure,
 }
 
-/// `null` gives no results. It may mean no checks, none yet or none any more, and only the [`Plan`] can tell.
+/// `null` gives no results. It may mean no checks, none yet or none any more, and only the [`AllocationSpec`] can tell.
 pub fn results(body: &[u8]) -> Result<Results, String> {
-    wire::decode::<Option<Results>>(body).map(Option::unwrap_or_default)
+    decode::json::<Option<Results>>(body).map(Option::unwrap_or_default)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum CheckSummary {
     /// The job declares no check for it.
     Unchecked,
     Passing,
@@ -53,7 +53,7 @@ pub enum Verdict {
 
 /// What an allocation's job says about its services, and how far the allocation has got.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Plan {
+pub struct AllocationSpec {
     /// In Nomad's order: the group's, then each task's.
     services: Vec<Declared>,
     ended: bool,
@@ -148,10 +148,10 @@ impl AllocationBody {
     }
 }
 
-impl Plan {
+impl AllocationSpec {
     /// Reads the body of `/v1/allocation/ID`.
     pub fn decode(body: &[u8]) -> Result<Self, String> {
-        let body: AllocationBody = wire::decode(body)?;
+        let body: AllocationBody = decode::json(body)?;
         let ended = matches!(body.client_status.as_str(), "complete" | "failed" | "lost");
         let mut services = Vec::new();
         for group in body.job.task_groups.iter().filter(|group| group.name == body.task_group) {
@@ -184,10 +184,10 @@ impl Plan {
     }
 
     /// A success counts only if it came later than `after`. Readiness checks count like any other.
-    pub fn verdict(&self, registration: &Registration, results: &Results, after: Option<i64>) -> Verdict {
+    pub fn summary(&self, registration: &Registration, results: &Results, after: Option<i64>) -> CheckSummary {
         // Nomad can leave a dead allocation's services registered.
         if self.ended {
-            return Verdict::Failing;
+            return CheckSummary::Failing;
         }
         let name = &registration.service_name;
         let declarations = self.declarations(registration, results);
@@ -206,15 +206,15 @@ impl Plan {
 
         let is_old = |result: &CheckResult| after.is_some_and(|after| result.timestamp <= after);
         if found.iter().any(|result| result.status == CheckStatus::Failure) {
-            Verdict::Failing
+            CheckSummary::Failing
         } else if missing {
-            Verdict::Incomplete
+            CheckSummary::Incomplete
         } else if found.iter().any(|result| result.status == CheckStatus::Pending || is_old(result)) {
-            Verdict::Pending
+            CheckSummary::Pending
         } else if found.is_empty() {
-            Verdict::Unchecked
+            CheckSummary::Unchecked
         } else {
-            Verdict::Passing
+            CheckSummary::Passing
         }
     }
 

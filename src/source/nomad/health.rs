@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use super::Scope;
 use super::allocation::{Allocation, Urgency};
-use super::checks::{Plan, Results};
-use super::schedule::{Id, Schedule};
-use super::wire::Registration;
+use super::checks::{AllocationSpec, Results};
+use super::decode::Registration;
+use super::location::Location;
+use super::schedule::{Id, PollSchedule};
+use crate::client::Fault;
 use crate::model::{Answer, Status, WatchId};
-use crate::source::{Fault, Reporter};
+use crate::source::report::Reporter;
 
 /// How long an allocation may be out of reach, while Nomad itself answers, before its instances count as failing.
 const LOST_AFTER: Duration = Duration::from_secs(15);
@@ -30,38 +31,38 @@ const MEMORY: Duration = Duration::from_secs(300);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(86_400);
 
-pub struct Policy {
+pub struct PollPolicy {
     /// The usual pause between two polls of an allocation.
     pub poll: Duration,
     /// How many polls may be out at once.
-    pub slots: usize,
+    pub concurrency: usize,
     pub require_checks: bool,
     /// What to tell the operator when a namespace's check results are denied.
-    pub remedy: Box<dyn Fn(&Scope) -> String + Send>,
+    pub remedy: Box<dyn Fn(&Location) -> String + Send>,
 }
 
 /// A request to read one allocation's check results.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Poll {
     pub allocation: Id,
-    pub scope: Scope,
+    pub scope: Location,
     /// One of its services, which Nomad can be asked about without the node's help.
     pub service: String,
     /// Nomad was away at the last poll. An agent answers for its own allocations regardless, so results don't end that.
     pub after_outage: bool,
-    /// Unless the results have exactly these ids, the plan must be read too.
+    /// Unless the results have exactly these ids, the spec must be read too.
     pub known_checks: Option<Vec<String>>,
 }
 
 impl Poll {
-    pub fn needs_plan(&self, results: &Results) -> bool {
+    pub fn needs_spec(&self, results: &Results) -> bool {
         self.known_checks.as_ref().is_none_or(|known| !known.iter().eq(results.keys()))
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
-    Read(Results, Option<Plan>),
+pub enum PollOutcome {
+    Read(Results, Option<AllocationSpec>),
     /// The token may list services, but not read check results.
     Denied,
     /// Nomad answers, but gave no results for this allocation, for this reason.
@@ -73,7 +74,7 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Effect {
+pub enum HealthEffect {
     Poll(Poll),
     Warn(String),
     Note(String),
@@ -107,24 +108,24 @@ struct Access {
     next_probe: Option<Instant>,
 }
 
-pub struct Health {
-    policy: Policy,
+pub struct HealthTracker {
+    policy: PollPolicy,
     services: HashMap<WatchId, Service>,
     waits: HashMap<WatchId, Wait>,
     allocations: HashMap<Id, Allocation>,
-    access: HashMap<Scope, Access>,
-    schedule: Schedule,
+    access: HashMap<Location, Access>,
+    schedule: PollSchedule,
     /// Services whose report may differ from the last one sent.
     dirty: BTreeSet<WatchId>,
-    notices: VecDeque<Effect>,
+    notices: VecDeque<HealthEffect>,
     next_sweep: Option<Instant>,
 }
 
-impl Health {
-    pub fn new(mut policy: Policy, seed: u64) -> Self {
+impl HealthTracker {
+    pub fn new(mut policy: PollPolicy, seed: u64) -> Self {
         policy.poll = policy.poll.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         Self {
-            schedule: Schedule::new(policy.slots, seed),
+            schedule: PollSchedule::new(policy.concurrency, seed),
             policy,
             services: HashMap::default(),
             waits: HashMap::default(),
@@ -160,7 +161,7 @@ impl Health {
         }
         // Nomad has just answered, and a deregistration must not wait for a poll to say so.
         for registration in &list {
-            if let Some(access) = self.access.get_mut(&Scope::of(region, registration)) {
+            if let Some(access) = self.access.get_mut(&Location::of(region, registration)) {
                 self.dirty.extend(access.outage.take().iter().flat_map(|_| self.services.keys()));
             }
         }
@@ -184,7 +185,7 @@ impl Health {
 
     fn register(&mut self, now: Instant, watch: WatchId, region: Option<&str>, registration: &Registration) {
         let id = Id::from(registration.allocation.as_str());
-        let new = || Allocation::new(registration.node.as_str().into(), Scope::of(region, registration));
+        let new = || Allocation::new(registration.node.as_str().into(), Location::of(region, registration));
         let allocation = self.allocations.entry(id.clone()).or_insert_with(new);
         if allocation.register(now, watch, registration) {
             if self.access.get(&allocation.scope).is_some_and(|access| access.denied) && !self.policy.require_checks {
@@ -208,11 +209,11 @@ impl Health {
     }
 
     /// Takes in how a poll ended. Every poll must end.
-    pub fn polled(&mut self, now: Instant, id: &Id, outcome: Outcome) {
+    pub fn polled(&mut self, now: Instant, id: &Id, outcome: PollOutcome) {
         let Some(allocation) = self.allocations.get_mut(id) else { return };
         let Some(began) = allocation.polling.take() else { return };
         let (node, scope) = (allocation.node.clone(), allocation.scope.clone());
-        self.schedule.finished(&node, (outcome == Outcome::Silent).then_some(began));
+        self.schedule.finished(&node, (outcome == PollOutcome::Silent).then_some(began));
         for watch in allocation.watches().filter(|_| allocation.is_unknown()) {
             if let Some(wait) = self.waits.get_mut(&watch) {
                 wait.progress = now;
@@ -220,7 +221,7 @@ impl Health {
             }
         }
 
-        let failed = !matches!(outcome, Outcome::Read(..) | Outcome::Denied);
+        let failed = !matches!(outcome, PollOutcome::Read(..) | PollOutcome::Denied);
         let last_outage = self.access.get(&scope).and_then(|access| access.last_outage);
         // A poll that was already out when an outage was found does not show that it is over.
         if last_outage.is_none_or(|found| found <= began) {
@@ -230,12 +231,12 @@ impl Health {
         // Time during which Nomad was away does not count against an allocation.
         let is_long = |since: Instant| now >= since.max(last_outage.unwrap_or(since)) + LOST_AFTER;
         match outcome {
-            Outcome::Read(results, plan) => {
+            PollOutcome::Read(results, plan) => {
                 if allocation.learn(&results, plan) {
                     self.dirty.extend(allocation.watches());
                 }
             }
-            Outcome::Failed(cause) if allocation.vacated.is_none() => {
+            PollOutcome::Failed(cause) if allocation.vacated.is_none() => {
                 let (count, since) = allocation.failures.get_or_insert((0, began));
                 *count = count.saturating_add(1);
                 if is_long(*since) {
@@ -245,10 +246,10 @@ impl Health {
                     );
                 }
             }
-            Outcome::Silent if self.schedule.silent_since(&node).is_some_and(is_long) => {
+            PollOutcome::Silent if self.schedule.silent_since(&node).is_some_and(is_long) => {
                 self.lose(|_, other| other.node == node, format!("Nomad node {node} does not answer"));
             }
-            Outcome::Failed(_) | Outcome::Silent | Outcome::Denied | Outcome::Outage(_) => {}
+            PollOutcome::Failed(_) | PollOutcome::Silent | PollOutcome::Denied | PollOutcome::Outage(_) => {}
         }
         self.plan_next(now, id, failed);
     }
@@ -269,12 +270,12 @@ impl Health {
         self.schedule.plan(id, &allocation.node, when);
     }
 
-    fn note_access(&mut self, now: Instant, scope: &Scope, outcome: &Outcome) {
+    fn note_access(&mut self, now: Instant, scope: &Location, outcome: &PollOutcome) {
         let access = self.access.entry(scope.clone()).or_default();
-        let outage = if let Outcome::Outage(fault) = outcome { Some(fault.clone()) } else { None };
+        let outage = if let PollOutcome::Outage(fault) = outcome { Some(fault.clone()) } else { None };
         let denied = match outcome {
-            Outcome::Denied => true,
-            Outcome::Read(..) => false,
+            PollOutcome::Denied => true,
+            PollOutcome::Read(..) => false,
             _ => access.denied,
         };
         let (was_denied, was_away) = (access.denied, access.outage.is_some());
@@ -298,9 +299,10 @@ impl Health {
         }
         if denied && !was_denied && !self.policy.require_checks {
             let remedy = (self.policy.remedy)(scope);
-            self.notices.push_back(Effect::Warn(format!("listing Nomad instances without regard to health: {remedy}")));
+            self.notices
+                .push_back(HealthEffect::Warn(format!("listing Nomad instances without regard to health: {remedy}")));
         } else if was_denied && !denied {
-            self.notices.push_back(Effect::Note(format!("check results in Nomad {scope} can now be read")));
+            self.notices.push_back(HealthEffect::Note(format!("check results in Nomad {scope} can now be read")));
         }
     }
 
@@ -314,12 +316,12 @@ impl Health {
             }
         }
         if any {
-            self.notices.push_back(Effect::Warn(format!("{cause}; its instances count as failing")));
+            self.notices.push_back(HealthEffect::Warn(format!("{cause}; its instances count as failing")));
         }
     }
 
     /// The next thing to do. Call it until it gives nothing, after every input and at [`Self::next_wake`].
-    pub fn next_effect(&mut self, now: Instant) -> Option<Effect> {
+    pub fn next_effect(&mut self, now: Instant) -> Option<HealthEffect> {
         if let Some(notice) = self.notices.pop_front() {
             return Some(notice);
         }
@@ -332,7 +334,7 @@ impl Health {
         if self.next_sweep.take_if(|when| *when <= now).is_some() {
             self.sweep(now);
         }
-        self.next_poll(now).map(Effect::Poll)
+        self.next_poll(now).map(HealthEffect::Poll)
     }
 
     pub fn next_wake(&self, now: Instant) -> Option<Instant> {
@@ -414,7 +416,7 @@ impl Health {
     }
 
     /// Why there is no answer about the instances of a namespace.
-    fn fault(&self, scope: &Scope) -> Option<Fault> {
+    fn fault(&self, scope: &Location) -> Option<Fault> {
         let access = self.access.get(scope)?;
         let refusal =
             || (access.denied && self.policy.require_checks).then(|| Fault::Refused((self.policy.remedy)(scope)));

@@ -11,12 +11,13 @@ use foldhash::HashMap;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::{Scope, wire};
-use crate::client::{Request, Stream};
+use super::decode;
+use super::location::Location;
+use crate::client::{Fault, Request, Stream, lock};
 use crate::model::WatchId;
 use crate::model::nomad::Item;
-use crate::source::watch::{Nudger, Slot, Watcher};
-use crate::source::{Fault, Task, lock};
+use crate::source::Task;
+use crate::source::watch::{Permit, Refetch, Staleness, Subscription, WatchKind, Watcher};
 
 /// A stream that is allowed says something at once. One that is denied gets a 200 too, and then silence.
 const GREETING: Duration = Duration::from_secs(3);
@@ -28,46 +29,51 @@ const REVIEW: Duration = Duration::from_secs(30);
 const LONGEST_LINE: usize = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Topic {
+enum HintTopic {
     Services,
     Variables,
 }
 
-pub struct Hints {
-    watcher: Watcher,
+pub struct NomadHints {
+    watcher: Arc<Watcher>,
     wanted: watch::Receiver<bool>,
-    groups: HashMap<(Scope, Topic), (Group, Task)>,
-    _weighing: Task,
+    groups: HashMap<(Location, HintTopic), (HintGroup, Task)>,
+    _supervisor: Task,
 }
 
 /// The watches that one hint stands in for.
 #[derive(Clone, Default)]
-struct Group(Arc<Mutex<Members>>);
+struct HintGroup(Arc<Mutex<Members>>);
 
 #[derive(Default)]
 struct Members {
-    watches: HashMap<WatchId, (Item, Nudger)>,
+    watches: HashMap<WatchId, (Item, Refetch)>,
     hinted: bool,
 }
 
-impl Hints {
-    pub fn new(watcher: Watcher) -> Self {
+impl NomadHints {
+    pub fn new(watcher: Arc<Watcher>) -> Self {
         let (sender, wanted) = watch::channel(false);
-        Self { _weighing: Task::spawn(weigh(watcher.clone(), sender)), watcher, wanted, groups: HashMap::default() }
+        Self {
+            _supervisor: Task::spawn(supervise(watcher.clone(), sender)),
+            watcher,
+            wanted,
+            groups: HashMap::default(),
+        }
     }
 
-    pub fn add(&mut self, id: WatchId, scope: Scope, item: Item, nudger: Nudger) {
+    pub fn add(&mut self, id: WatchId, scope: Location, item: Item, refetch: Refetch) {
         let topic = match item {
-            Item::Service { .. } | Item::Services => Topic::Services,
-            Item::Variable { .. } | Item::Variables { .. } => Topic::Variables,
+            Item::Service { .. } | Item::Services => HintTopic::Services,
+            Item::Variable { .. } | Item::Variables { .. } => HintTopic::Variables,
         };
         let (group, _) = self.groups.entry((scope.clone(), topic)).or_insert_with(|| {
-            let group = Group::default();
+            let group = HintGroup::default();
             (group.clone(), Task::spawn(serve(self.watcher.clone(), self.wanted.clone(), scope, topic, group)))
         });
         let mut members = lock(&group.0);
-        nudger.set_hinted(members.hinted);
-        members.watches.insert(id, (item, nudger));
+        refetch.set_hinted(members.hinted);
+        members.watches.insert(id, (item, refetch));
     }
 
     pub fn remove(&mut self, id: WatchId) {
@@ -79,24 +85,24 @@ impl Hints {
     }
 }
 
-impl Group {
-    fn each(&self, nudge: impl Fn(&Item, &Nudger)) {
-        lock(&self.0).watches.values().for_each(|(item, nudger)| nudge(item, nudger));
+impl HintGroup {
+    fn each(&self, action: impl Fn(&Item, &Refetch)) {
+        lock(&self.0).watches.values().for_each(|(item, refetch)| action(item, refetch));
     }
 
     /// When hints begin, whatever happened before them is still to be found.
     fn set_hinted(&self, hinted: bool) {
         if std::mem::replace(&mut lock(&self.0).hinted, hinted) != hinted {
-            self.each(|_, nudger| {
-                nudger.may_have_changed();
-                nudger.set_hinted(hinted);
+            self.each(|_, refetch| {
+                refetch.raise(Staleness::Possible);
+                refetch.set_hinted(hinted);
             });
         }
     }
 }
 
 /// Says whether hints are worth their connections.
-async fn weigh(watcher: Watcher, wanted: watch::Sender<bool>) {
+async fn supervise(watcher: Arc<Watcher>, wanted: watch::Sender<bool>) {
     loop {
         watcher.squeezed().await;
         while watcher.is_over_budget() {
@@ -107,12 +113,18 @@ async fn weigh(watcher: Watcher, wanted: watch::Sender<bool>) {
     }
 }
 
-async fn serve(watcher: Watcher, mut wanted: watch::Receiver<bool>, scope: Scope, topic: Topic, group: Group) {
+async fn serve(
+    watcher: Arc<Watcher>,
+    mut wanted: watch::Receiver<bool>,
+    scope: Location,
+    topic: HintTopic,
+    group: HintGroup,
+) {
     while wanted.wait_for(|wanted| *wanted).await.is_ok() {
         let hint = Box::pin(async {
             match topic {
-                Topic::Services => hint_services(&watcher, &scope, &group).await,
-                Topic::Variables => hint_variables(&watcher, &scope, &group).await,
+                HintTopic::Services => hint_services(&watcher, &scope, &group).await,
+                HintTopic::Variables => hint_variables(&watcher, &scope, &group).await,
             }
         });
         tokio::select! {
@@ -123,17 +135,17 @@ async fn serve(watcher: Watcher, mut wanted: watch::Receiver<bool>, scope: Scope
 }
 
 /// The event stream names the service that changed. Without it, the list of services tells only that one did.
-async fn hint_services(watcher: &Watcher, scope: &Scope, group: &Group) -> Infallible {
+async fn hint_services(watcher: &Arc<Watcher>, scope: &Location, group: &HintGroup) -> Infallible {
     loop {
         let retry = async {
             loop {
                 sleep(REVIEW).await;
-                if let Some(events) = Events::open(watcher, scope).await {
+                if let Some(events) = EventStream::open(watcher, scope).await {
                     return events;
                 }
             }
         };
-        let mut events = match Events::open(watcher, scope).await {
+        let mut events = match EventStream::open(watcher, scope).await {
             Some(events) => events,
             None => tokio::select! {
                 events = retry => events,
@@ -143,9 +155,9 @@ async fn hint_services(watcher: &Watcher, scope: &Scope, group: &Group) -> Infal
         group.set_hinted(false);
         group.set_hinted(true);
         while let Ok(Some(names)) = timeout(SILENCE, events.next()).await {
-            group.each(|item, nudger| match item {
-                Item::Service { name, .. } if names.contains(name) => nudger.changed(),
-                Item::Services if !names.is_empty() => nudger.changed(),
+            group.each(|item, refetch| match item {
+                Item::Service { name, .. } if names.contains(name) => refetch.raise(Staleness::Changed),
+                Item::Services if !names.is_empty() => refetch.raise(Staleness::Changed),
                 _ => {}
             });
         }
@@ -155,29 +167,31 @@ async fn hint_services(watcher: &Watcher, scope: &Scope, group: &Group) -> Infal
     }
 }
 
-async fn hint_coarsely(watcher: &Watcher, scope: &Scope, group: &Group) -> Infallible {
-    let mut watch = watcher.hint(scope.apply(Request::get("/v1/services")));
+async fn hint_coarsely(watcher: &Arc<Watcher>, scope: &Location, group: &HintGroup) -> Infallible {
+    let mut watch = Subscription::new(watcher, scope.apply(Request::get("/v1/services")), WatchKind::Hint);
     loop {
         group.set_hinted(watch.next(|_| Ok(())).await.is_ok());
-        group.each(|_, nudger| nudger.may_have_changed());
+        group.each(|_, refetch| refetch.raise(Staleness::Possible));
     }
 }
 
 /// The listing has each variable's index. It leaves out those that the token may not list, but wakes for them too.
-async fn hint_variables(watcher: &Watcher, scope: &Scope, group: &Group) -> Infallible {
-    let mut watch = watcher.hint(scope.apply(Request::get("/v1/vars")));
+async fn hint_variables(watcher: &Arc<Watcher>, scope: &Location, group: &HintGroup) -> Infallible {
+    let mut watch = Subscription::new(watcher, scope.apply(Request::get("/v1/vars")), WatchKind::Hint);
     let mut last = None;
     loop {
-        let listing = watch.next(|reply| wire::variables(&reply.response.body).map_err(Fault::Unreachable)).await;
+        let listing = watch.next(|reply| decode::variables(&reply.response.body).map_err(Fault::Unreachable)).await;
         let now: Option<BTreeMap<_, _>> =
             listing.ok().map(|fresh| fresh.value.into_iter().map(|entry| (entry.path, entry.modify_index)).collect());
         group.set_hinted(now.is_some());
         if let Some((now, last)) = now.as_ref().zip(last.as_ref()) {
             let changed = differences(last, now);
-            group.each(|item, nudger| match item {
-                Item::Variable { path } if changed.contains(path) => nudger.changed(),
-                Item::Variable { path } if !now.contains_key(path) => nudger.may_have_changed(),
-                Item::Variables { prefix } if changed.iter().any(|path| path.starts_with(prefix)) => nudger.changed(),
+            group.each(|item, refetch| match item {
+                Item::Variable { path } if changed.contains(path) => refetch.raise(Staleness::Changed),
+                Item::Variable { path } if !now.contains_key(path) => refetch.raise(Staleness::Possible),
+                Item::Variables { prefix } if changed.iter().any(|path| path.starts_with(prefix)) => {
+                    refetch.raise(Staleness::Changed)
+                }
                 _ => {}
             });
         }
@@ -190,19 +204,19 @@ fn differences<'a>(old: &'a BTreeMap<String, u64>, new: &'a BTreeMap<String, u64
 }
 
 /// An event stream that is known to be allowed.
-struct Events {
+struct EventStream {
     stream: Stream,
     unread: Vec<u8>,
-    _slot: Slot,
+    _permit: Permit,
 }
 
-impl Events {
-    async fn open(watcher: &Watcher, scope: &Scope) -> Option<Self> {
+impl EventStream {
+    async fn open(watcher: &Arc<Watcher>, scope: &Location) -> Option<Self> {
         let request = scope.apply(Request::get("/v1/event/stream")).query("topic", "Service");
         let open = async {
-            let slot = watcher.reserve().await;
+            let permit = watcher.reserve().await;
             let stream = watcher.client().stream(&request).await.ok().filter(|stream| stream.status == 200)?;
-            let mut events = Self { stream, unread: Vec::new(), _slot: slot };
+            let mut events = Self { stream, unread: Vec::new(), _permit: permit };
             events.next().await.map(|_| events)
         };
         timeout(GREETING, open).await.ok()?
@@ -217,7 +231,7 @@ impl Events {
                 let rest = self.unread.split_off(self.unread.len() - after);
                 let whole = std::mem::replace(&mut self.unread, rest);
                 let lines = whole.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
-                let named: Result<Vec<_>, _> = lines.map(wire::changed_services).collect();
+                let named: Result<Vec<_>, _> = lines.map(decode::changed_services).collect();
                 return Some(named.ok()?.into_iter().flatten().collect());
             }
             if self.unread.len() > LONGEST_LINE {

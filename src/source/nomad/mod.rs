@@ -5,26 +5,28 @@
 
 mod allocation;
 mod checks;
+mod decode;
 mod health;
 mod hints;
+mod location;
 mod policy;
 mod poller;
 mod schedule;
-mod wire;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use tokio::sync::mpsc;
 
-use self::health::{Health, Policy};
-use self::hints::Hints;
-use self::poller::Input;
-use self::wire::Registration;
-use super::watch::{Reply, Rules, Watch, Watcher};
-use super::{Fault, Reporter, Sink, Source, Task};
+use self::health::{HealthTracker, PollPolicy};
+use self::hints::NomadHints;
+use self::location::Location;
+use self::poller::HealthInput;
+use super::budget::most_connections;
+use super::report::Reporter;
+use super::watch::{ReadOptions, Refetch, Reply, Subscription, WatchKind, Watcher};
+use super::{Fault, Sink, Source, Task};
 use crate::client::{Request, nomad_task};
 use crate::config::{Config, Mistakes};
 use crate::model::nomad::{Item, Query};
@@ -37,50 +39,25 @@ const MOST_POLLS: usize = 12;
 
 pub struct Nomad {
     sink: Sink,
-    watcher: Watcher,
+    watcher: Arc<Watcher>,
     /// For queries that name none.
-    usual: Scope,
-    watches: HashMap<WatchId, Task>,
-    hints: Hints,
-    health: mpsc::UnboundedSender<Input>,
+    usual: Location,
+    watches: HashMap<WatchId, (Task, Refetch)>,
+    hints: NomadHints,
+    health: mpsc::UnboundedSender<HealthInput>,
     _poller: Task,
-}
-
-/// Where a request looks.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Scope {
-    namespace: String,
-    /// Unset: the region of the agent that is asked.
-    region: Option<String>,
-}
-
-impl Scope {
-    fn of(region: Option<&str>, registration: &Registration) -> Self {
-        Self { namespace: registration.namespace.clone(), region: region.map(str::to_owned) }
-    }
-
-    fn apply(&self, request: Request) -> Request {
-        request.query("namespace", &self.namespace).query_if("region", self.region.as_ref())
-    }
-}
-
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "namespace {}", self.namespace)?;
-        self.region.as_ref().map_or(Ok(()), |region| write!(f, " of region {region}"))
-    }
 }
 
 impl Nomad {
     pub fn new(config: &Config, sink: Sink) -> Result<Self, Mistakes> {
         let connection = nomad_task::connection(&config.nomad);
-        let rules = Rules { server: Server::Nomad, max_stale: MAX_STALE, wait: WAIT, once: config.once };
-        let watcher = Watcher::new(&connection, rules)?;
+        let options = ReadOptions { server: Server::Nomad, max_stale: MAX_STALE, wait: WAIT, once: config.once };
+        let most = most_connections(config, Server::Nomad);
+        let watcher = Watcher::new(&connection, options, most)?;
         let job = policy::Job::from_env();
-        let budget = connection.max_connections.filter(|most| *most > 0);
-        let policy = Policy {
+        let policy = PollPolicy {
             poll: config.nomad.poll,
-            slots: budget.map_or(MOST_POLLS, |most| (most / 4).min(MOST_POLLS)),
+            concurrency: (most / 4).min(MOST_POLLS),
             require_checks: config.nomad.require_checks,
             remedy: Box::new(move |scope| policy::remedy(job.as_ref(), scope)),
         };
@@ -88,11 +65,11 @@ impl Nomad {
         let namespace = connection.namespace.unwrap_or_else(|| "default".to_owned());
         Ok(Self {
             sink,
-            usual: Scope { namespace, region: config.nomad.region.clone() },
+            usual: Location { namespace, region: config.nomad.region.clone() },
             watches: HashMap::default(),
-            hints: Hints::new(watcher.clone()),
+            hints: NomadHints::new(watcher.clone()),
             health,
-            _poller: Task::spawn(poller::run(Health::new(policy, fastrand::u64(..)), watcher.clone(), inputs)),
+            _poller: Task::spawn(poller::run(HealthTracker::new(policy, fastrand::u64(..)), watcher.clone(), inputs)),
             watcher,
         })
     }
@@ -102,21 +79,22 @@ impl Source for Nomad {
     fn watch(&mut self, id: WatchId, query: model::Query) {
         let model::Query::Nomad(query) = query else { return };
         let Query { item, namespace, region } = query;
-        let scope = Scope {
+        let scope = Location {
             namespace: namespace.unwrap_or_else(|| self.usual.namespace.clone()),
             region: region.or_else(|| self.usual.region.clone()),
         };
-        let watch = self.watcher.watch(scope.apply(request(&item)));
-        self.hints.add(id, scope.clone(), item.clone(), watch.nudger());
+        let watch = Subscription::new(&self.watcher, scope.apply(request(&item)), WatchKind::Plain);
+        let refetch = watch.refetch();
+        self.hints.add(id, scope.clone(), item.clone(), refetch.clone());
         let reporter = Reporter::new(self.sink.clone(), id);
         let task = match &item {
             Item::Service { select, .. } if !select.statuses.is_any() => {
-                let _ = self.health.send(Input::Watch(id, reporter));
+                let _ = self.health.send(HealthInput::Watch(id, reporter));
                 Task::spawn(follow_registrations(watch, id, scope.region, self.health.clone()))
             }
             _ => Task::spawn(follow(watch, item, reporter)),
         };
-        self.watches.insert(id, task);
+        self.watches.insert(id, (task, refetch));
     }
 
     fn is_outdated(&self, old: &Config, new: &Config) -> bool {
@@ -126,7 +104,7 @@ impl Source for Nomad {
     fn unwatch(&mut self, id: WatchId) {
         self.watches.remove(&id);
         self.hints.remove(id);
-        let _ = self.health.send(Input::Unwatch(id));
+        let _ = self.health.send(HealthInput::Unwatch(id));
     }
 }
 
@@ -139,7 +117,7 @@ fn request(item: &Item) -> Request {
     }
 }
 
-async fn follow(mut watch: Watch, item: Item, mut reporter: Reporter) {
+async fn follow(mut watch: Subscription, item: Item, mut reporter: Reporter) {
     loop {
         match watch.next(|reply| answer(&item, reply)).await {
             Ok(fresh) => reporter.answer(fresh.value, fresh.after_upset),
@@ -149,33 +127,33 @@ async fn follow(mut watch: Watch, item: Item, mut reporter: Reporter) {
 }
 
 async fn follow_registrations(
-    mut watch: Watch,
+    mut watch: Subscription,
     id: WatchId,
     region: Option<String>,
-    health: mpsc::UnboundedSender<Input>,
+    health: mpsc::UnboundedSender<HealthInput>,
 ) {
     let read = |reply: &Reply| {
-        let list = wire::registrations(found(reply)?).map_err(Fault::Unreachable)?;
-        if list.is_empty() { reply.vouch_for_empty().map(|()| list) } else { Ok(list) }
+        let list = decode::registrations(found(reply)?).map_err(Fault::Unreachable)?;
+        if list.is_empty() { reply.require_leader().map(|()| list) } else { Ok(list) }
     };
     loop {
         let _ = health.send(match watch.next(read).await {
-            Ok(list) => Input::Listed { watch: id, region: region.clone(), list },
-            Err(fault) => Input::Faulted(id, fault),
+            Ok(list) => HealthInput::Listed { watch: id, region: region.clone(), list },
+            Err(fault) => HealthInput::Faulted(id, fault),
         });
     }
 }
 
 fn answer(item: &Item, reply: &Reply) -> Result<Answer, Fault> {
     let answer = match item {
-        Item::Service { .. } => wire::registrations(found(reply)?).map(|list| wire::unfiltered(&list)),
-        Item::Services => wire::services(found(reply)?),
+        Item::Service { .. } => decode::registrations(found(reply)?).map(|list| decode::unfiltered(&list)),
+        Item::Services => decode::services(found(reply)?),
         Item::Variable { .. } if reply.response.status == 404 => Ok(Answer::Absent),
-        Item::Variable { .. } => wire::variable(found(reply)?).map(|variable| Answer::Variable(Arc::new(variable))),
-        Item::Variables { .. } => wire::variables(found(reply)?).map(|list| Answer::Variables(list.into())),
+        Item::Variable { .. } => decode::variable(found(reply)?).map(|variable| Answer::Variable(Arc::new(variable))),
+        Item::Variables { .. } => decode::variables(found(reply)?).map(|list| Answer::Variables(list.into())),
     };
     let answer = answer.map_err(Fault::Unreachable)?;
-    if answer.is_empty() { reply.vouch_for_empty().map(|()| answer) } else { Ok(answer) }
+    if answer.is_empty() { reply.require_leader().map(|()| answer) } else { Ok(answer) }
 }
 
 /// Nomad answers for an empty list with a 200, so a 404 is not one.

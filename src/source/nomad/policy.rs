@@ -1,6 +1,6 @@
 //! The ACL policy that opens check results, as a command to paste.
 
-use super::Scope;
+use super::location::Location;
 
 /// The job that becalm runs in. A policy for a periodic or dispatched job is bound to its parent.
 pub struct Job {
@@ -17,7 +17,7 @@ impl Job {
 }
 
 /// Says that check results are denied, and gives the command that grants them.
-pub fn remedy(job: Option<&Job>, scope: &Scope) -> String {
+pub fn remedy(job: Option<&Job>, scope: &Location) -> String {
     let policy = format!("namespace {:?} {{ capabilities = [\"read-job\"] }}", scope.namespace);
     let region = scope.region.as_deref().map(|region| format!(" -region {}", quote(region))).unwrap_or_default();
     // Applying a policy replaces any of the same name, so each job and namespace gets a name of its own.
@@ -50,7 +50,7 @@ mod tests {
     #[test]
     fn the_remedy_quotes_an_odd_job_name() {
         let job = Job { namespace: "web".into(), id: "my job".into() };
-        let text = remedy(Some(&job), &Scope { namespace: "db".into(), region: None });
+        let text = remedy(Some(&job), &Location { namespace: "db".into(), region: None });
         let command = "echo 'namespace \"db\" { capabilities = [\"read-job\"] }' | \
                        nomad acl policy apply -namespace web -job 'my job' becalm-web-my-job-reads-db -";
         assert!(text.ends_with(command), "{text}");

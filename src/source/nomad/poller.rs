@@ -1,41 +1,42 @@
-//! Carries out the polls that [`Health`] asks for.
+//! Carries out the polls that [`HealthTracker`] asks for.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::checks::{self, Plan};
-use super::health::{Effect, Health, Outcome, Poll};
-use super::wire::Registration;
-use crate::client::{ErrorKind, Request, Response};
+use super::checks::{self, AllocationSpec};
+use super::decode::Registration;
+use super::health::{HealthEffect, HealthTracker, Poll, PollOutcome};
+use crate::client::{ErrorKind, Fault, Request, Response};
 use crate::model::WatchId;
+use crate::source::report::Reporter;
 use crate::source::watch::{Fresh, Watcher};
-use crate::source::{Fault, Reporter};
 
 /// A call to a frozen node hangs for much longer.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub enum Input {
+pub enum HealthInput {
     Watch(WatchId, Reporter),
     Listed { watch: WatchId, region: Option<String>, list: Fresh<Vec<Registration>> },
     Faulted(WatchId, Fault),
     Unwatch(WatchId),
 }
 
-pub async fn run(mut health: Health, watcher: Watcher, mut inputs: mpsc::UnboundedReceiver<Input>) {
+pub async fn run(mut health: HealthTracker, watcher: Arc<Watcher>, mut inputs: mpsc::UnboundedReceiver<HealthInput>) {
     let mut polls = JoinSet::new();
     loop {
         let now = Instant::now().into_std();
         while let Some(effect) = health.next_effect(now) {
             match effect {
-                Effect::Poll(poll) => {
+                HealthEffect::Poll(poll) => {
                     let watcher = watcher.clone();
                     polls.spawn(async move { (carry_out(&watcher, &poll).await, poll.allocation) });
                 }
-                Effect::Warn(text) => tracing::warn!("{text}"),
-                Effect::Note(text) => tracing::info!("{text}"),
+                HealthEffect::Warn(text) => tracing::warn!("{text}"),
+                HealthEffect::Note(text) => tracing::info!("{text}"),
             }
         }
         let wake = health.next_wake(now);
@@ -44,12 +45,12 @@ pub async fn run(mut health: Health, watcher: Watcher, mut inputs: mpsc::Unbound
             input = inputs.recv() => {
                 let now = Instant::now().into_std();
                 match input {
-                    Some(Input::Watch(watch, reporter)) => health.watch(watch, reporter),
-                    Some(Input::Listed { watch, region, list }) => {
+                    Some(HealthInput::Watch(watch, reporter)) => health.watch(watch, reporter),
+                    Some(HealthInput::Listed { watch, region, list }) => {
                         health.listed(now, watch, region.as_deref(), list.value, list.after_upset);
                     }
-                    Some(Input::Faulted(watch, fault)) => health.faulted(watch, fault),
-                    Some(Input::Unwatch(watch)) => health.unwatch(now, watch),
+                    Some(HealthInput::Faulted(watch, fault)) => health.faulted(watch, fault),
+                    Some(HealthInput::Unwatch(watch)) => health.unwatch(now, watch),
                     None => return,
                 }
             }
@@ -61,15 +62,15 @@ pub async fn run(mut health: Health, watcher: Watcher, mut inputs: mpsc::Unbound
     }
 }
 
-async fn carry_out(watcher: &Watcher, poll: &Poll) -> Outcome {
+async fn carry_out(watcher: &Watcher, poll: &Poll) -> PollOutcome {
     if poll.after_outage
         && let Err(fault) = ask_leader(watcher, poll).await
     {
-        return Outcome::Outage(fault);
+        return PollOutcome::Outage(fault);
     }
     match read(watcher, poll).await {
         Ok(outcome) => outcome,
-        Err(failure) => ask_leader(watcher, poll).await.map_or_else(Outcome::Outage, |()| failure),
+        Err(failure) => ask_leader(watcher, poll).await.map_or_else(PollOutcome::Outage, |()| failure),
     }
 }
 
@@ -80,27 +81,28 @@ async fn ask_leader(watcher: &Watcher, poll: &Poll) -> Result<(), Fault> {
     if response.status == 200 { Ok(()) } else { Err(Fault::of(&response)) }
 }
 
-async fn read(watcher: &Watcher, poll: &Poll) -> Result<Outcome, Outcome> {
+async fn read(watcher: &Watcher, poll: &Poll) -> Result<PollOutcome, PollOutcome> {
     let request = Request::get("/v1/client/allocation").segment(&poll.allocation).segment("checks");
     let response =
         watcher.fetch(&poll.scope.apply(request).timeout(TIMEOUT)).await.map_err(|error| match error.kind {
-            ErrorKind::Timeout => Outcome::Silent,
-            _ => Outcome::Failed(error.to_string()),
+            ErrorKind::Timeout => PollOutcome::Silent,
+            _ => PollOutcome::Failed(error.to_string()),
         })?;
-    let results = checks::results(body(&response)?).map_err(Outcome::Failed)?;
-    if !poll.needs_plan(&results) {
-        return Ok(Outcome::Read(results, None));
+    let results = checks::results(body(&response)?).map_err(PollOutcome::Failed)?;
+    if !poll.needs_spec(&results) {
+        return Ok(PollOutcome::Read(results, None));
     }
     // From the leader, and after the results, so that the job is no older than they are.
     let request = poll.scope.apply(Request::get("/v1/allocation").segment(&poll.allocation));
-    let response = watcher.fetch(&request).await.map_err(|error| Outcome::Failed(error.to_string()))?;
-    Ok(Outcome::Read(results, Some(Plan::decode(body(&response)?).map_err(Outcome::Failed)?)))
+    let response = watcher.fetch(&request).await.map_err(|error| PollOutcome::Failed(error.to_string()))?;
+    Ok(PollOutcome::Read(results, Some(AllocationSpec::decode(body(&response)?).map_err(PollOutcome::Failed)?)))
 }
 
-fn body(response: &Response) -> Result<&[u8], Outcome> {
+fn body(response: &Response) -> Result<&[u8], PollOutcome> {
     match response.status {
         200 => Ok(&response.body),
-        403 => Err(Outcome::Denied),
-        _ => Err(Outcome::Failed(response.complaint())),
+        403 => Err(PollOutcome::Denied),
+        429 => Err(PollOutcome::Outage(Fault::of(response))),
+        _ => Err(PollOutcome::Failed(response.complaint())),
     }
 }

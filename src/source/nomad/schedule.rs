@@ -11,8 +11,8 @@ pub type Id = Arc<str>;
 /// Polls that may be out at one node that answers.
 const PER_NODE: usize = 2;
 
-pub struct Schedule {
-    slots: usize,
+pub struct PollSchedule {
+    concurrency: usize,
     /// When, which allocation, and on which node.
     queue: BTreeSet<(Instant, Id, Id)>,
     due: HashMap<Id, Instant>,
@@ -28,10 +28,10 @@ struct Node {
     silent_since: Option<Instant>,
 }
 
-impl Schedule {
-    pub fn new(slots: usize, seed: u64) -> Self {
+impl PollSchedule {
+    pub fn new(concurrency: usize, seed: u64) -> Self {
         Self {
-            slots: slots.max(1),
+            concurrency: concurrency.max(1),
             queue: BTreeSet::new(),
             due: HashMap::default(),
             nodes: HashMap::default(),
@@ -62,10 +62,10 @@ impl Schedule {
 
     /// Takes the allocation that has been due longest, among those that there is room to poll.
     pub fn take(&mut self, now: Instant) -> Option<Id> {
-        if self.out >= self.slots {
+        if self.out >= self.concurrency {
             return None;
         }
-        let share = (self.slots / 2).max(1);
+        let share = (self.concurrency / 2).max(1);
         let silent = self.nodes.values().filter(|node| node.silent_since.is_some());
         let out_at_silent: usize = silent.map(|node| node.out).sum();
         let has_room = |node: &Id| match self.nodes.get(node) {

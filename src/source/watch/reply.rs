@@ -3,20 +3,28 @@
 use std::hash::BuildHasher;
 use std::time::Duration;
 
-use crate::client::Response;
+use crate::client::{Fault, Response};
 use crate::model::Server;
-use crate::source::Fault;
 
 /// A 200, or a 404 that has an index.
 pub struct Reply {
     pub response: Response,
-    pub(super) index: Option<u64>,
-    pub(super) leaderless: bool,
+    pub(super) meta: ReplyMeta,
+}
+
+/// All that decides whether a reply is believed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct ReplyMeta {
+    pub index: Option<u64>,
+    /// Equal for replies that would be read alike.
+    pub digest: u64,
+    pub bytes: usize,
+    pub leaderless: bool,
     /// How long ago the server last heard from its leader.
-    pub(super) lag: Duration,
+    pub lag: Duration,
     /// From the agent's own copy of a stream, which knows nothing of leaders or ACL filters.
-    pub(super) streamed: bool,
-    filtered: bool,
+    pub streamed: bool,
+    pub empty_list: bool,
 }
 
 impl Reply {
@@ -30,37 +38,48 @@ impl Reply {
         let index = number(index);
         // A 404 without an index comes from something else, such as a proxy with no route.
         if response.status != 200 && (response.status != 404 || index.is_none()) {
-            return Err(Fault::of(&response));
+            return Err(fault_of(&response));
         }
         let streamed = response.header("x-consul-query-backend") == Some("streaming");
         let first_hand = !polled && !streamed && response.header("x-cache").is_none();
-        Ok(Self {
+        let leaderless = first_hand && response.header(leader) == Some("false");
+        let read_alike = (response.status, leaderless, is_filtered(&response), &response.body[..]);
+        let meta = ReplyMeta {
             index,
-            leaderless: first_hand && response.header(leader) == Some("false"),
+            digest: foldhash::quality::FixedState::default().hash_one(read_alike),
+            bytes: response.body.len(),
+            leaderless,
             lag: Duration::from_millis(number(contact).filter(|_| first_hand).unwrap_or(0)),
             streamed,
-            filtered: response.header("x-consul-results-filtered-by-acls") == Some("true"),
-            response,
-        })
+            empty_list: response.body.trim_ascii() == b"[]",
+        };
+        Ok(Self { response, meta })
     }
 
-    /// Call this if the answer turns out to be empty or absent. It fails when that can't be believed.
-    pub fn vouch_for_empty(&self) -> Result<(), Fault> {
-        match self {
-            Self { leaderless: true, .. } => Err(no_leader()),
-            Self { filtered: true, .. } => Err(Fault::Refused("ACLs hide every result from this token".to_owned())),
-            _ => Ok(()),
+    /// Call this if the answer turns out to be empty or absent: a server without a leader may have lost its data.
+    pub fn require_leader(&self) -> Result<(), Fault> {
+        if self.meta.leaderless { Err(no_leader()) } else { Ok(()) }
+    }
+
+    /// Whether Consul says that ACLs hid something.
+    pub fn is_filtered(&self) -> bool {
+        is_filtered(&self.response)
+    }
+}
+
+fn is_filtered(response: &Response) -> bool {
+    response.header("x-consul-results-filtered-by-acls") == Some("true")
+}
+
+/// A query that can never succeed says nothing about the server, whatever the status.
+fn fault_of(response: &Response) -> Fault {
+    match response.status {
+        // This is how Go's servers clean a path. Following it would answer for another name.
+        301 if response.header("location").is_some_and(|location| location.starts_with("/v1/")) => {
+            Fault::Refused("the server takes no name with an empty part, as in a//b".to_owned())
         }
-    }
-
-    pub fn has_leader(&self) -> bool {
-        !self.leaderless
-    }
-
-    /// Equal for replies that would be read alike.
-    pub(super) fn digest(&self, with_index: bool) -> u64 {
-        let marks = (self.response.status, self.leaderless, self.filtered, self.index.filter(|_| with_index));
-        foldhash::quality::FixedState::default().hash_one((marks, &self.response.body[..]))
+        500 if response.says("must be enabled") => Fault::Refused(response.complaint()),
+        _ => Fault::of(response),
     }
 }
 

@@ -13,7 +13,6 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
 
-use base64::Engine;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -171,7 +170,7 @@ impl Consul {
     }
 
     pub fn put_keys(&self, pairs: impl IntoIterator<Item = (String, String)>) {
-        let encode = |value| base64::prelude::BASE64_STANDARD.encode(value);
+        let encode = |value: String| data_encoding::BASE64.encode(value.as_bytes());
         self.apply(
             pairs.into_iter().map(|(key, value)| json!({"KV": {"Verb": "set", "Key": key, "Value": encode(value)}})),
         );

@@ -23,14 +23,14 @@ enum Truth {
     Restarted(CheckStatus, i64),
     NotSetUp,
     NoChecks,
-    Other(Outcome),
+    Other(PollOutcome),
 }
 
 struct World {
-    health: Health,
+    health: HealthTracker,
     now: Instant,
     truths: BTreeMap<String, Truth>,
-    out: Vec<(Instant, Id, Outcome)>,
+    out: Vec<(Instant, Id, PollOutcome)>,
     most_out: usize,
     polls: Vec<Poll>,
     sink: Sink,
@@ -52,10 +52,13 @@ fn registration(allocation: &str) -> Registration {
 
 impl World {
     fn with(require_checks: bool, truths: &[(&str, Truth)]) -> Self {
-        let remedy = Box::new(|scope: &Scope| format!("grant it in {scope}"));
+        let remedy = Box::new(|scope: &Location| format!("grant it in {scope}"));
         let (now, (sink, sent)) = (Instant::now(), Sink::channel());
         let mut world = Self {
-            health: Health::new(Policy { poll: Duration::from_secs(1), slots: 8, require_checks, remedy }, 7),
+            health: HealthTracker::new(
+                PollPolicy { poll: Duration::from_secs(1), concurrency: 8, require_checks, remedy },
+                7,
+            ),
             now,
             truths: truths.iter().map(|(id, truth)| (id.to_string(), truth.clone())).collect(),
             out: Vec::new(),
@@ -93,8 +96,8 @@ impl World {
         self.truths.insert(allocation.into(), truth);
     }
 
-    fn outcome(&self, poll: &Poll) -> Outcome {
-        let away = self.truths.values().find(|truth| matches!(truth, Truth::Other(Outcome::Outage(_))));
+    fn outcome(&self, poll: &Poll) -> PollOutcome {
+        let away = self.truths.values().find(|truth| matches!(truth, Truth::Other(PollOutcome::Outage(_))));
         let mut body = allocation(&[service("web", "http", &["up"])], &[]);
         let results = match away.filter(|_| poll.after_outage).unwrap_or(&self.truths[&*poll.allocation]).clone() {
             Truth::Other(outcome) => return outcome,
@@ -109,8 +112,8 @@ impl World {
                 Results::new()
             }
         };
-        let plan = poll.needs_plan(&results).then(|| plan(&body));
-        Outcome::Read(results, plan)
+        let plan = poll.needs_spec(&results).then(|| plan(&body));
+        PollOutcome::Read(results, plan)
     }
 
     fn run(&mut self, seconds: f64) -> &mut Self {
@@ -118,15 +121,16 @@ impl World {
         loop {
             while let Some(effect) = self.health.next_effect(self.now) {
                 match effect {
-                    Effect::Poll(poll) => {
+                    HealthEffect::Poll(poll) => {
                         let outcome = self.outcome(&poll);
-                        let takes = if outcome == Outcome::Silent { POLL_TIMEOUT } else { Duration::from_millis(2) };
+                        let takes =
+                            if outcome == PollOutcome::Silent { POLL_TIMEOUT } else { Duration::from_millis(2) };
                         self.out.push((self.now + takes, poll.allocation.clone(), outcome));
                         self.most_out = self.most_out.max(self.out.len());
                         self.polls.push(poll);
                     }
-                    Effect::Warn(text) => self.warnings.push(text),
-                    Effect::Note(_) => {}
+                    HealthEffect::Warn(text) => self.warnings.push(text),
+                    HealthEffect::Note(_) => {}
                 }
             }
             let next = self.out.iter().map(|(when, ..)| *when).chain(self.health.next_wake(self.now)).min();
@@ -163,15 +167,15 @@ impl World {
 
 const UP: Truth = Truth::Check(Success, 100);
 const DOWN: Truth = Truth::Check(Failure, 100);
-const FROZEN: Truth = Truth::Other(Outcome::Silent);
-const DENIED: Truth = Truth::Other(Outcome::Denied);
+const FROZEN: Truth = Truth::Other(PollOutcome::Silent);
+const DENIED: Truth = Truth::Other(PollOutcome::Denied);
 
 fn unknown() -> Truth {
-    Truth::Other(Outcome::Failed("404 Unknown allocation".into()))
+    Truth::Other(PollOutcome::Failed("404 Unknown allocation".into()))
 }
 
 fn away() -> Truth {
-    Truth::Other(Outcome::Outage(Fault::Unreachable("refused".into())))
+    Truth::Other(PollOutcome::Outage(Fault::Unreachable("refused".into())))
 }
 
 #[test]

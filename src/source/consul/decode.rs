@@ -3,28 +3,26 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use base64::Engine;
 use bytes::Bytes;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::api;
-use crate::client::Response;
+use super::plan;
+use crate::client::{Fault, Response};
 use crate::model::consul::{Check, Details, Item, Node, TaggedAddress, Weights};
 use crate::model::{Answer, Instance, Labels, Listed, Origin, Pair, Status};
-use crate::source::Fault;
 
 /// The nodes that answers refer to, each kept once.
 #[derive(Default)]
-pub struct Nodes {
+pub struct NodeCache {
     known: foldhash::HashSet<Arc<Node>>,
     purge_at: usize,
 }
 
-impl Nodes {
-    fn share(&mut self, node: WireNode) -> Arc<Node> {
-        let WireNode { id, node: name, address, datacenter, tagged_addresses, meta } = node;
+impl NodeCache {
+    fn share(&mut self, node: NodeJson) -> Arc<Node> {
+        let NodeJson { id, node: name, address, datacenter, tagged_addresses, meta } = node;
         let node = Node { id, name, address, datacenter, tagged_addresses, meta };
         if let Some(known) = self.known.get(&node) {
             return known.clone();
@@ -40,13 +38,14 @@ impl Nodes {
 }
 
 /// `last` is the answer before. Whatever is unchanged since is shared with it.
-pub fn answer(item: &Item, response: &Response, last: Option<&Answer>, nodes: &mut Nodes) -> Result<Answer, Fault> {
+pub fn answer(item: &Item, response: &Response, last: Option<&Answer>, nodes: &mut NodeCache) -> Result<Answer, Fault> {
     Ok(match item {
         Item::Key { .. } if response.status == 404 => Answer::Absent,
         Item::Prefix { .. } if response.status == 404 => Answer::Pairs(Arc::default()),
         _ if response.status != 200 => return Err(Fault::of(response)),
         Item::Service { near, .. } => {
-            let mut list: Vec<_> = response.json::<Vec<Entry>>()?.into_iter().map(|entry| entry.read(nodes)).collect();
+            let mut list: Vec<_> =
+                response.json::<Vec<EntryJson>>()?.into_iter().map(|entry| entry.read(nodes)).collect();
             if near.is_none() {
                 list.sort_by(|a, b| identity(a).cmp(&identity(b)));
             }
@@ -59,18 +58,18 @@ pub fn answer(item: &Item, response: &Response, last: Option<&Answer>, nodes: &m
         }
         Item::Nodes { near } => {
             let mut list: Vec<_> =
-                response.json::<Vec<WireNode>>()?.into_iter().map(|node| nodes.share(node)).collect();
+                response.json::<Vec<NodeJson>>()?.into_iter().map(|node| nodes.share(node)).collect();
             if near.is_none() {
                 list.sort_by(|a, b| (&a.name, &a.address).cmp(&(&b.name, &b.address)));
             }
             Answer::Nodes(list.into())
         }
         Item::Key { .. } => {
-            let [pair]: [WirePair; 1] = response.json()?;
+            let [pair]: [PairJson; 1] = response.json()?;
             Answer::Text(pair.value)
         }
         Item::Prefix { path } => {
-            let (folder, mut pairs) = (api::folder(path), response.json::<Vec<WirePair>>()?);
+            let (folder, mut pairs) = (plan::folder(path), response.json::<Vec<PairJson>>()?);
             pairs.retain(|pair| pair.key.strip_prefix(&folder).is_some_and(|rest| !rest.is_empty()));
             pairs.sort_by(|a, b| a.key.cmp(&b.key));
             Answer::Pairs(pairs.into_iter().map(Pair::from).collect())
@@ -125,21 +124,21 @@ fn port<'de, D: Deserializer<'de>>(from: D) -> Result<u16, D::Error> {
 
 fn base64<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
     let text: String = or_empty(from)?;
-    base64::prelude::BASE64_STANDARD.decode(text).map(Bytes::from).map_err(D::Error::custom)
+    data_encoding::BASE64.decode(text.as_bytes()).map(Bytes::from).map_err(D::Error::custom)
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Entry {
-    node: WireNode,
-    service: WireService,
+struct EntryJson {
+    node: NodeJson,
+    service: ServiceJson,
     #[serde(default, deserialize_with = "or_empty")]
-    checks: Vec<WireCheck>,
+    checks: Vec<CheckJson>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct WireNode {
+struct NodeJson {
     #[serde(default, rename = "ID")]
     id: String,
     node: String,
@@ -155,7 +154,7 @@ struct WireNode {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct WireService {
+struct ServiceJson {
     #[serde(rename = "ID")]
     id: String,
     service: String,
@@ -168,13 +167,13 @@ struct WireService {
     #[serde(default, deserialize_with = "or_empty")]
     meta: Labels,
     #[serde(default, deserialize_with = "or_empty")]
-    tagged_addresses: BTreeMap<String, WireAddress>,
-    weights: Option<WireWeights>,
+    tagged_addresses: BTreeMap<String, AddressJson>,
+    weights: Option<WeightsJson>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct WireAddress {
+struct AddressJson {
     address: String,
     #[serde(deserialize_with = "port")]
     port: u16,
@@ -182,14 +181,14 @@ struct WireAddress {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct WireWeights {
+struct WeightsJson {
     passing: i64,
     warning: i64,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct WireCheck {
+struct CheckJson {
     #[serde(rename = "CheckID")]
     id: String,
     name: String,
@@ -204,7 +203,7 @@ struct WireCheck {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct WirePair {
+struct PairJson {
     key: String,
     #[serde(deserialize_with = "base64")]
     value: Bytes,
@@ -231,17 +230,17 @@ enum Listing {
     },
 }
 
-impl Entry {
-    fn read(self, nodes: &mut Nodes) -> Instance {
+impl EntryJson {
+    fn read(self, nodes: &mut NodeCache) -> Instance {
         let (node, service) = (nodes.share(self.node), self.service);
         let mut checks: Vec<Check> = self.checks.into_iter().map(Check::from).collect();
         // The server's order, the node's checks first, which a stream does not keep.
         checks.sort_by(|a, b| (a.own, &a.id).cmp(&(b.own, &b.id)));
         checks.shrink_to_fit();
-        let tagged = |(name, WireAddress { address, port })| TaggedAddress { name, address, port };
+        let tagged = |(name, AddressJson { address, port })| TaggedAddress { name, address, port };
         let mut tagged_addresses: Vec<_> = service.tagged_addresses.into_iter().map(tagged).collect();
         tagged_addresses.shrink_to_fit();
-        let weights = service.weights.map(|WireWeights { passing, warning }| Weights { passing, warning });
+        let weights = service.weights.map(|WeightsJson { passing, warning }| Weights { passing, warning });
         Instance {
             id: service.id,
             name: service.service,
@@ -264,14 +263,14 @@ fn status(check: &Check) -> Status {
     Status::parse(&check.status).unwrap_or(Status::Critical)
 }
 
-impl From<WireCheck> for Check {
-    fn from(WireCheck { id, name, status, notes, output, kind, service_id }: WireCheck) -> Self {
+impl From<CheckJson> for Check {
+    fn from(CheckJson { id, name, status, notes, output, kind, service_id }: CheckJson) -> Self {
         Self { id, name, status, notes, output, kind, own: !service_id.is_empty() }
     }
 }
 
-impl From<WirePair> for Pair {
-    fn from(WirePair { key, value, flags, create_index, modify_index, lock_index, session }: WirePair) -> Self {
+impl From<PairJson> for Pair {
+    fn from(PairJson { key, value, flags, create_index, modify_index, lock_index, session }: PairJson) -> Self {
         Self { path: key, value, flags, create_index, modify_index, lock_index, session }
     }
 }
@@ -283,7 +282,7 @@ mod tests {
     use super::*;
     use crate::model::Selection;
 
-    fn read(item: &Item, body: &Value, last: Option<&Answer>, nodes: &mut Nodes) -> Result<Answer, Fault> {
+    fn read(item: &Item, body: &Value, last: Option<&Answer>, nodes: &mut NodeCache) -> Result<Answer, Fault> {
         answer(
             item,
             &Response { status: 200, headers: http::HeaderMap::new(), body: body.to_string().into() },
@@ -292,7 +291,7 @@ mod tests {
         )
     }
 
-    fn instances(entries: &[Value], last: &[Arc<Instance>], nodes: &mut Nodes) -> Arc<[Arc<Instance>]> {
+    fn instances(entries: &[Value], last: &[Arc<Instance>], nodes: &mut NodeCache) -> Arc<[Arc<Instance>]> {
         let item = Item::Service { name: "web".into(), select: Selection::any(), near: None, connect: false };
         match read(&item, &entries.into(), Some(&Answer::Instances(last.into())), nodes) {
             Ok(Answer::Instances(list)) => list,
@@ -316,13 +315,13 @@ mod tests {
             (&[("a", "critical"), ("_node_maintenance", "critical")], Status::Maintenance),
             (&[("_service_maintenance:x", "critical")], Status::Maintenance),
         ] {
-            assert_eq!(instances(&[entry("n", "x", checks)], &[], &mut Nodes::default())[0].status, status);
+            assert_eq!(instances(&[entry("n", "x", checks)], &[], &mut NodeCache::default())[0].status, status);
         }
     }
 
     #[test]
     fn nodes_and_unchanged_instances_are_shared() {
-        let nodes = &mut Nodes::default();
+        let nodes = &mut NodeCache::default();
         let before = instances(&[entry("n", "b", &[]), entry("n", "a", &[])], &[], nodes);
         let after = instances(&[entry("n", "a", &[]), entry("n", "b", &[("c", "warning")])], &before, nodes);
         assert!(Arc::ptr_eq(&before[0], &after[0]) && before[1] != after[1]);
@@ -331,7 +330,7 @@ mod tests {
 
     #[test]
     fn nodes_that_are_gone_are_forgotten() {
-        let nodes = &mut Nodes::default();
+        let nodes = &mut NodeCache::default();
         for number in 0..1000 {
             instances(&[entry(&number.to_string(), "a", &[])], &[], nodes);
         }
@@ -345,7 +344,7 @@ mod tests {
             [service, Item::Key { path: "a".into() }, Item::Prefix { path: "a".into() }, Item::Nodes { near: None }]
         {
             for body in [json!(null), json!({}), json!([{}]), json!("ok")] {
-                assert!(read(&item, &body, None, &mut Nodes::default()).is_err(), "{item:?} {body}");
+                assert!(read(&item, &body, None, &mut NodeCache::default()).is_err(), "{item:?} {body}");
             }
         }
     }

@@ -5,12 +5,11 @@ use std::time::Instant;
 
 use tokio::sync::Notify;
 
-use super::{now, sleep_until};
-use crate::client::Client;
+use super::clock::{now, sleep_until};
+use crate::client::{Client, lock};
 use crate::source::budget::{Budget, Use};
-use crate::source::lock;
 
-pub(super) struct Slots {
+pub(super) struct ConnectionPermits {
     pub budget: Mutex<Budget>,
     client: Client,
     /// One queue for each use, first come, first served. Only the head of a queue waits for `freed`.
@@ -19,26 +18,26 @@ pub(super) struct Slots {
 }
 
 /// The right to one connection, given back when dropped.
-pub struct Slot {
-    slots: Arc<Slots>,
+pub struct Permit {
+    permits: Arc<ConnectionPermits>,
     pub(super) purpose: Use,
     /// Set while the server holds a blocking query: the latest that it will let go.
     pub(super) held_until: Option<Instant>,
 }
 
-impl Slots {
+impl ConnectionPermits {
     pub fn new(budget: Budget, client: Client) -> Arc<Self> {
         Arc::new(Self { budget: Mutex::new(budget), client, queues: Default::default(), freed: Notify::new() })
     }
 
-    pub async fn take(self: &Arc<Self>, purpose: Use) -> Slot {
+    pub async fn take(self: &Arc<Self>, purpose: Use) -> Permit {
         let _head = self.queues[purpose as usize].lock().await;
         loop {
             let freed = self.freed.notified();
             let next_change = {
                 let mut budget = lock(&self.budget);
                 if budget.take(now(), purpose) {
-                    return Slot { slots: self.clone(), purpose, held_until: None };
+                    return Permit { permits: self.clone(), purpose, held_until: None };
                 }
                 budget.next_change(now())
             };
@@ -55,11 +54,11 @@ impl Slots {
     }
 }
 
-impl Drop for Slot {
+impl Drop for Permit {
     fn drop(&mut self) {
-        let mut budget = lock(&self.slots.budget);
+        let mut budget = lock(&self.permits.budget);
         budget.give_back(self.purpose, self.held_until);
-        self.slots.client.trim(budget.spare());
-        self.slots.freed.notify_waiters();
+        self.permits.client.trim(budget.spare());
+        self.permits.freed.notify_waiters();
     }
 }

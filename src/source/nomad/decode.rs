@@ -15,12 +15,12 @@ pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: 
 }
 
 /// The error leaves out the parser's own words, which can quote a variable's items.
-pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
+pub fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
     serde_json::from_slice(body).map_err(|_| "the answer is not the JSON that Nomad sends".to_owned())
 }
 
 fn decode_list<T: DeserializeOwned>(body: &[u8]) -> Result<Vec<T>, String> {
-    decode::<Option<Vec<T>>>(body).map(Option::unwrap_or_default)
+    json::<Option<Vec<T>>>(body).map(Option::unwrap_or_default)
 }
 
 /// An entry of `/v1/service/NAME`.
@@ -131,7 +131,7 @@ impl From<Stored> for Variable {
 }
 
 pub fn variable(body: &[u8]) -> Result<Variable, String> {
-    decode::<Stored>(body).map(Variable::from)
+    json::<Stored>(body).map(Variable::from)
 }
 
 /// A listing is no secret, so it carries no items even if a server should send some.
@@ -166,7 +166,7 @@ pub fn changed_services(line: &[u8]) -> Result<Vec<String>, String> {
         service_name: String,
     }
 
-    Ok(decode::<Frame>(line)?.events.into_iter().map(|event| event.payload.service.service_name).collect())
+    Ok(json::<Frame>(line)?.events.into_iter().map(|event| event.payload.service.service_name).collect())
 }
 
 #[cfg(test)]

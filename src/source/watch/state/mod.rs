@@ -1,0 +1,396 @@
+//! The decisions of one subscription: when it calls, and what it believes. Pure: events and the time go in, and the
+//! next action comes out.
+
+use std::time::{Duration, Instant};
+
+use super::failures::{FailureKind, Failures};
+use super::refetch::{Deferral, RefetchState};
+use super::reply::{ReplyMeta, no_leader};
+use crate::client::Fault;
+use crate::client::backoff::Backoff;
+use crate::client::cursor::{Call, Cursor};
+use crate::config::Retry;
+use crate::model::Server;
+use crate::source::budget::Use;
+
+/// How often a hint is fetched when even it has no connection of its own.
+const HINT_POLL: Duration = Duration::from_millis(600);
+/// How long a process that renders once waits before it starts blocking queries, which would outlive it.
+const ONCE_DELAY: Duration = Duration::from_millis(250);
+/// A subscription that fetched this shortly before another saw the index go back has seen the same server.
+const SAME_UPSET: Duration = Duration::from_secs(2);
+/// For this long after one subscription met an upset, the changes that others find are put down to it too.
+const AFTERMATH: Duration = Duration::from_secs(10);
+/// A server that fails on and off must not undo everyone's backoff each time.
+const RECOVERY_GAP: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadOptions {
+    pub server: Server,
+    /// How long the server may hold a blocking query.
+    pub wait: Duration,
+    /// How far behind the leader an answer may be. Zero: always ask the leader.
+    pub max_stale: Duration,
+    /// The process is likely to end after its first answers, so blocking queries are put off a little.
+    pub once: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WatchKind {
+    Plain,
+    /// It stands in for many. It is first in line for a connection, and a new index alone is news to it.
+    Hint,
+    /// On something that can't block.
+    Polled(Duration),
+}
+
+/// What the subscriptions on one server learn from each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct ServerHealth {
+    /// Those whose last fetch began before this must fetch again.
+    pub resync_before: Option<Instant>,
+    /// One got over a fault, so those that failed before this need not wait out their pause.
+    pub recovered_at: Option<Instant>,
+    pub upset_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    /// The next call is due now and does not block. With `leader`, no other server may answer it.
+    Fetching {
+        leader: bool,
+    },
+    /// The last answer was current at `fetched`. The next call blocks if there is a connection for that.
+    Synced {
+        fetched: Instant,
+    },
+    /// The leader gave an index below `before`. The index of the whole store will tell whether data was lost.
+    Probing {
+        started: Instant,
+        reply: ReplyMeta,
+        before: u64,
+    },
+    /// The owner is reading a reply, and may find fault with it.
+    Reading {
+        started: Instant,
+        digest: u64,
+    },
+    Retrying {
+        failed_at: Instant,
+        at: Instant,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Event {
+    /// What is known can't be relied on: the token has changed, or the user asks.
+    Refresh,
+    /// A call that does not block is starting.
+    FetchStarted,
+    /// `recheck`: see [`Call`].
+    Replied { started: Instant, wait: Option<Duration>, recheck: bool, reply: ReplyMeta },
+    /// The index of the whole store, if that could be had.
+    Probed(Option<u64>),
+    /// The owner has read the reply.
+    Accepted,
+    /// A call has failed, or the owner can't use its reply.
+    Failed(FailureKind, Fault),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    /// Make the next call, as [`WatchMachine::schedule`] says.
+    Call,
+    Probe,
+    /// Hand the reply to the owner.
+    Read {
+        after_upset: bool,
+    },
+    Report(Fault),
+}
+
+/// The two ways to the next call. Whichever gets a connection first is taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct CallPlan {
+    /// From when to ask for a connection to keep.
+    pub hold: Option<(Instant, Use)>,
+    /// The server runs a blocking query once before it blocks, which would slow the first answers of others.
+    pub after_first_fetches: bool,
+    /// From when to ask for a connection for one call, and the queue to pass first.
+    pub fetch: Option<(Instant, Use, Option<Pacing>)>,
+}
+
+/// Refused queries have a queue of their own, so that many of them don't hold up the others' retries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pacing {
+    Sweep,
+    Retry,
+    RetryRefused,
+}
+
+pub(super) struct WatchMachine {
+    state: State,
+    kind: WatchKind,
+    options: ReadOptions,
+    born: Instant,
+    cursor: Cursor,
+    backoff: Backoff,
+    failures: Failures,
+    rng: fastrand::Rng,
+    /// Of the last reply that was read. Unset when the next must be read in any case.
+    digest: Option<u64>,
+    /// Of the last streamed reply that was set aside for a direct read.
+    set_aside: Option<u64>,
+    /// Of the last reply that was not streamed. A stream numbers the same data differently.
+    direct_index: Option<u64>,
+    fetch_started: Option<Instant>,
+    /// How many replies have been accepted, up to a few.
+    replies: u8,
+}
+
+impl WatchMachine {
+    pub fn new(now: Instant, kind: WatchKind, options: ReadOptions, retry: Retry, seed: u64) -> Self {
+        Self {
+            state: State::Fetching { leader: false },
+            kind,
+            options,
+            born: now,
+            cursor: Cursor::default(),
+            backoff: Backoff::new(retry, seed),
+            failures: Failures::default(),
+            rng: fastrand::Rng::with_seed(seed),
+            digest: None,
+            set_aside: None,
+            direct_index: None,
+            fetch_started: None,
+            replies: 0,
+        }
+    }
+
+    pub fn step(&mut self, now: Instant, event: Event, health: &mut ServerHealth) -> Action {
+        match (self.state, event) {
+            (_, Event::Refresh) => {
+                self.fetch_started = None;
+                self.refetch(false)
+            }
+            (_, Event::FetchStarted) => {
+                self.fetch_started = Some(now);
+                Action::Call
+            }
+            (_, Event::Replied { started, wait, recheck, reply }) => {
+                let call = Call { started, wait, recheck, index: reply.index, changed: false, bytes: reply.bytes };
+                self.replied(now, call, reply, health)
+            }
+            (State::Probing { started, reply, before }, Event::Probed(index)) => {
+                if index.is_none_or(|index| index < before) {
+                    self.data_lost(now, health);
+                }
+                self.believe(now, started, reply, health)
+            }
+            (State::Reading { started, digest }, Event::Accepted) => {
+                self.digest = Some(digest);
+                self.succeed(now, started, health)
+            }
+            (_, Event::Failed(kind, fault)) => self.failed(now, kind, fault),
+            (_, Event::Probed(_) | Event::Accepted) => Action::Call,
+        }
+    }
+
+    /// When the next call is due, given what others have reported.
+    pub fn schedule(&self, reported: RefetchState, health: &ServerHealth) -> CallPlan {
+        let is_hint = self.kind == WatchKind::Hint;
+        match self.state {
+            State::Retrying { failed_at, at } => {
+                let purpose = if is_hint { Use::Fetch } else { Use::Routine };
+                let queue = |refused| if refused { Pacing::RetryRefused } else { Pacing::Retry };
+                let fetch = match health.recovered_at.filter(|recovered_at| *recovered_at > failed_at) {
+                    Some(recovered_at) => (recovered_at, purpose, None),
+                    None => (at, purpose, self.failures.refused.map(queue)),
+                };
+                CallPlan { fetch: Some(fetch), ..CallPlan::default() }
+            }
+            State::Synced { fetched } => self.schedule_after(fetched, reported),
+            _ if reported.deferral == Deferral::Starting => CallPlan::default(),
+            // A hint's first answer should come before those of the queries that it stands in for.
+            _ => CallPlan {
+                hold: is_hint.then_some((self.born, Use::Hint)),
+                fetch: Some((self.born, Use::Fetch, None)),
+                ..CallPlan::default()
+            },
+        }
+    }
+
+    fn schedule_after(&self, fetched: Instant, reported: RefetchState) -> CallPlan {
+        let is_first = self.replies == 1;
+        let hold_at = if is_first && self.options.once { fetched + ONCE_DELAY } else { fetched };
+        let (hold, fetch) = match (self.kind, reported.due(fetched, self.options.wait)) {
+            (WatchKind::Polled(every), _) => (None, (fetched + every, Use::Routine, None)),
+            (WatchKind::Hint, _) => (Some(Use::Hint), (fetched + HINT_POLL, Use::Fetch, None)),
+            (WatchKind::Plain, (at, true)) => (Some(Use::Hold), (at, Use::Fetch, None)),
+            (WatchKind::Plain, (at, false)) => (Some(Use::Hold), (at, Use::Routine, Some(Pacing::Sweep))),
+        };
+        let hold = hold.filter(|_| self.cursor.can_block() && reported.deferral == Deferral::None);
+        CallPlan {
+            hold: hold.map(|purpose| (hold_at, purpose)),
+            after_first_fetches: is_first && self.kind == WatchKind::Plain,
+            fetch: Some(fetch),
+        }
+    }
+
+    pub fn kind(&self) -> WatchKind {
+        self.kind
+    }
+
+    /// The index for the next call to block on, if it has a connection to keep.
+    pub fn index(&self) -> Option<u64> {
+        self.cursor.index().filter(|_| matches!(self.state, State::Synced { .. }))
+    }
+
+    /// Whether any server may answer the next call.
+    pub fn allows_stale(&self) -> bool {
+        !self.options.max_stale.is_zero()
+            && self.state != State::Fetching { leader: true }
+            && !matches!(self.kind, WatchKind::Polled(_))
+    }
+
+    /// How long the next call may take if it does not block, if not the usual time.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.failures.timeout()
+    }
+
+    /// When the next call may start, if not now.
+    pub fn not_before(&self, now: Instant) -> Option<Instant> {
+        self.cursor.not_before(now).filter(|_| !self.is_retrying())
+    }
+
+    pub fn has_use_for_hold(&self) -> bool {
+        self.cursor.can_block() && !self.is_retrying()
+    }
+
+    pub fn is_retrying(&self) -> bool {
+        matches!(self.state, State::Retrying { .. })
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.replies > 0
+    }
+
+    /// When the last call that did not block began. See [`ServerHealth::resync_before`].
+    pub fn fetch_started(&self) -> Option<Instant> {
+        self.fetch_started
+    }
+
+    /// Makes the next reply news, even if it is the same as the last.
+    pub fn forget(&mut self) {
+        self.digest = None;
+    }
+
+    fn refetch(&mut self, leader: bool) -> Action {
+        self.cursor.distrust();
+        self.state = State::Fetching { leader };
+        Action::Call
+    }
+
+    fn digest_of(&self, reply: ReplyMeta) -> u64 {
+        reply.digest ^ reply.index.filter(|_| self.kind == WatchKind::Hint).unwrap_or(0)
+    }
+
+    fn replied(&mut self, now: Instant, mut call: Call, reply: ReplyMeta, health: &mut ServerHealth) -> Action {
+        let from_leader = !self.allows_stale() && !reply.streamed;
+        let digest = self.digest_of(reply);
+        call.changed = self.digest != Some(digest);
+        if !from_leader && !self.options.max_stale.is_zero() && reply.lag > self.options.max_stale {
+            return if reply.leaderless {
+                self.failed(now, FailureKind::Other, no_leader())
+            } else {
+                self.refetch(true)
+            };
+        }
+
+        let order = reply.index.zip(self.cursor.last()).map(|(new, old)| new.max(1).cmp(&old));
+        if reply.streamed && call.wait.is_some() {
+            // At the end of a wait the agent gives its own view, which may be older than the last answer.
+            let is_old = order.is_some_and(|order| order.is_le());
+            if is_old && (!call.changed || self.set_aside == Some(digest)) {
+                self.cursor.advance(now, Call { index: self.cursor.last(), changed: false, ..call });
+                return self.succeed(now, call.started, health);
+            }
+            if is_old || (call.changed && reply.empty_list) {
+                self.set_aside = Some(digest);
+                return self.refetch(true);
+            }
+        } else if self.allows_stale() && order.is_some_and(|order| order.is_lt()) {
+            // This server may only be behind the one that answered before.
+            return self.refetch(true);
+        }
+
+        let has_other_signs = self.cursor.woke_early() || self.failures.cut || self.failures.upset;
+        self.cursor.advance(now, call);
+        if !reply.streamed {
+            let before = std::mem::replace(&mut self.direct_index, reply.index);
+            match before.filter(|before| reply.index.is_some_and(|index| index < *before)) {
+                Some(_) if has_other_signs => self.data_lost(now, health),
+                // Deleting keys or instances can lower the index of one query.
+                Some(before) => {
+                    self.state = State::Probing { started: call.started, reply, before };
+                    return Action::Probe;
+                }
+                None => {}
+            }
+        }
+        self.believe(now, call.started, reply, health)
+    }
+
+    fn data_lost(&mut self, now: Instant, health: &mut ServerHealth) {
+        (self.failures.upset, self.fetch_started) = (true, Some(now));
+        if health.resync_before.is_none_or(|before| before + AFTERMATH < now) {
+            health.resync_before = now.checked_sub(SAME_UPSET);
+        }
+    }
+
+    fn believe(&mut self, now: Instant, started: Instant, reply: ReplyMeta, health: &mut ServerHealth) -> Action {
+        let digest = self.digest_of(reply);
+        let changed = self.digest != Some(digest);
+        let upset = self.failures.upset || (reply.leaderless && changed);
+        if upset || (self.failures.cut && changed && self.has_answered()) {
+            health.upset_at = Some(now);
+        }
+        if !(changed || upset) {
+            return self.succeed(now, started, health);
+        }
+        self.state = State::Reading { started, digest };
+        let in_aftermath = self.has_answered() && health.upset_at.is_some_and(|at| now < at + AFTERMATH);
+        Action::Read { after_upset: upset || in_aftermath }
+    }
+
+    fn succeed(&mut self, now: Instant, started: Instant, health: &mut ServerHealth) -> Action {
+        let had_fault = std::mem::take(&mut self.failures).refused.is_some();
+        if had_fault && health.recovered_at.is_none_or(|at| now >= at + RECOVERY_GAP) {
+            health.recovered_at = Some(now);
+        }
+        self.backoff.succeed();
+        (self.state, self.replies) = (State::Synced { fetched: started }, self.replies.saturating_add(1));
+        Action::Call
+    }
+
+    fn failed(&mut self, now: Instant, kind: FailureKind, fault: Fault) -> Action {
+        if kind == FailureKind::RateLimited {
+            // The throttle pauses for all. The server is the same, so the index holds and the call is only repeated.
+            return Action::Call;
+        }
+        self.cursor.distrust();
+        let (action, pause) = match self.failures.retry_quietly(kind, self.rng.f64()) {
+            Some(pause) => (Action::Call, pause),
+            None => {
+                self.digest = None;
+                let (fault, pause) = self.failures.fail(kind, fault, &mut self.backoff);
+                (Action::Report(fault), pause)
+            }
+        };
+        self.state = State::Retrying { failed_at: now, at: now + pause };
+        action
+    }
+}
+
+#[cfg(test)]
+mod tests;

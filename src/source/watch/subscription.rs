@@ -1,0 +1,240 @@
+//! Carries out what the state machine of one query decides: waits for a connection, calls, and reports back.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::clock::{now, sleep_until};
+use super::failures::FailureKind;
+use super::permits::Permit;
+use super::refetch::{Activity, Refetch, Staleness};
+use super::reply::Reply;
+use super::state::{Action, CallPlan, Event, WatchKind, WatchMachine};
+use super::watcher::Watcher;
+use crate::client::{Fault, Request, lock};
+use crate::source::budget::Use;
+
+/// What a changed reply was read as.
+pub struct Fresh<T> {
+    pub value: T,
+    /// The server has been away or without a leader, or has lost data.
+    pub after_upset: bool,
+}
+
+pub struct Subscription {
+    watcher: Arc<Watcher>,
+    request: Request,
+    index_probe: Option<Box<dyn Fn() -> Option<Request> + Send + Sync>>,
+    machine: WatchMachine,
+    refetch: Refetch,
+    /// The connection for its blocking queries.
+    hold: Option<Permit>,
+}
+
+impl Subscription {
+    /// Follows what `request` asks for. It counts towards the budget from now, but sends nothing until it is awaited.
+    pub fn new(watcher: &Arc<Watcher>, request: Request, kind: WatchKind) -> Self {
+        watcher.count(kind, 1);
+        let machine = WatchMachine::new(now(), kind, watcher.options, watcher.retry, fastrand::u64(..));
+        Self { watcher: watcher.clone(), request, index_probe: None, machine, refetch: Refetch::default(), hold: None }
+    }
+
+    /// `probe` makes a request whose index is that of the whole store. Without one, an index that goes back always
+    /// counts as a loss of data.
+    pub fn with_index_probe(mut self, probe: impl Fn() -> Option<Request> + Send + Sync + 'static) -> Self {
+        self.index_probe = Some(Box::new(probe));
+        self
+    }
+
+    /// Takes over the handle of a subscription that it replaces.
+    pub fn with_refetch(mut self, refetch: Refetch) -> Self {
+        self.refetch = refetch;
+        self
+    }
+
+    pub fn refetch(&self) -> Refetch {
+        self.refetch.clone()
+    }
+
+    /// Makes the next reply news, even if it is the same as the last.
+    pub fn forget(&mut self) {
+        self.machine.forget();
+    }
+
+    /// Waits for a reply that differs from the last, and gives it to `read`. After a fault, call again: the pause
+    /// is taken then. Dropping the call loses nothing, but hangs up, which costs a connection for a while.
+    pub async fn next<T>(&mut self, read: impl FnOnce(&Reply) -> Result<T, Fault>) -> Result<Fresh<T>, Fault> {
+        let Fresh { value: reply, after_upset } = self.reply().await?;
+        self.settle(read(&reply)).map(|value| Fresh { value, after_upset })
+    }
+
+    /// The first half of `next`, for a reader that has to wait for something. Call `settle` afterwards.
+    pub async fn reply(&mut self) -> Result<Fresh<Reply>, Fault> {
+        let (refetch, mut health) = (self.refetch(), self.watcher.health.subscribe());
+        loop {
+            self.hold.take_if(|hold| hold.held_until.is_some());
+            refetch.set_activity(if self.machine.is_retrying() { Activity::Suspended } else { Activity::Waiting });
+            let fetch_started = self.machine.fetch_started();
+            let call = async {
+                let permit = self.turn().await;
+                // Boxed, so that the many subscriptions that have no call under way stay small.
+                Box::pin(self.call(permit)).await
+            };
+            let outcome = tokio::select! {
+                biased;
+                _ = health.wait_for(|health| fetch_started.is_some() && health.resync_before > fetch_started) => None,
+                () = refetch.until_forced() => None,
+                outcome = call => Some(outcome),
+            };
+            match outcome {
+                Some(Some(outcome)) => {
+                    refetch.set_activity(Activity::Suspended);
+                    return outcome;
+                }
+                Some(None) => {}
+                None => _ = self.step(Event::Refresh),
+            }
+        }
+    }
+
+    /// Takes in what the last reply was read as.
+    pub fn settle<T>(&mut self, read: Result<T, Fault>) -> Result<T, Fault> {
+        if let Err(fault) = &read {
+            let action = self.step(Event::Failed(FailureKind::Other, fault.clone()));
+            return if let Action::Report(fault) = action { Err(fault) } else { read };
+        }
+        if self.machine.has_answered() {
+            self.refetch.raise(Staleness::JustChanged);
+        }
+        self.step(Event::Accepted);
+        read
+    }
+
+    fn step(&mut self, event: Event) -> Action {
+        let action = self.watcher.update_health(|health| self.machine.step(now(), event, health));
+        self.hold.take_if(|_| self.machine.is_retrying());
+        action
+    }
+
+    /// Waits until the next call may start. Gives the permit for it, unless the subscription holds one.
+    async fn turn(&mut self) -> Option<Permit> {
+        sleep_until(self.machine.not_before(now()).or(Some(now()))).await;
+        self.hold.take_if(|hold| !(self.machine.has_use_for_hold() && self.watcher.may_keep(hold)));
+        if self.hold.is_some() {
+            return None;
+        }
+        let permit = Box::pin(self.permit()).await;
+        if permit.purpose.blocks() {
+            self.hold = Some(permit);
+            return None;
+        }
+        Some(permit)
+    }
+
+    async fn permit(&self) -> Permit {
+        let mut health = self.watcher.health.subscribe();
+        loop {
+            let known = *health.borrow_and_update();
+            let plan = self.machine.schedule(self.refetch.get(), &known);
+            let recovery = health.wait_for(|health| self.machine.schedule(self.refetch.get(), health) != plan);
+            tokio::select! {
+                biased;
+                permit = self.hold_permit(plan) => return permit,
+                permit = self.fetch_permit(plan) => return permit,
+                () = self.refetch.until(|reported| self.machine.schedule(reported, &known) != plan) => {}
+                _ = recovery => {}
+            }
+        }
+    }
+
+    async fn hold_permit(&self, plan: CallPlan) -> Permit {
+        let Some((at, purpose)) = plan.hold else { return std::future::pending().await };
+        if purpose == Use::Hold {
+            self.watcher.note_demand();
+        }
+        sleep_until(Some(at)).await;
+        if plan.after_first_fetches {
+            self.watcher.permits.let_fetches_pass().await;
+        }
+        self.watcher.permits.take(purpose).await
+    }
+
+    async fn fetch_permit(&self, plan: CallPlan) -> Permit {
+        let Some((at, purpose, pacing)) = plan.fetch else { return std::future::pending().await };
+        sleep_until(Some(at)).await;
+        if let Some(pacing) = pacing {
+            sleep_until(Some(self.watcher.book(pacing))).await;
+        }
+        self.watcher.permits.take(purpose).await
+    }
+
+    /// Gives nothing if there is no news yet.
+    async fn call(&mut self, _permit: Option<Permit>) -> Option<Result<Fresh<Reply>, Fault>> {
+        let watcher = self.watcher.clone();
+        let started = watcher.admit().await;
+        let (request, wait) = self.next_request(started);
+        let reported = self.refetch.begin_call(wait.is_some());
+        let outcome = watcher.send(started, &request).await;
+        if let Some(hold) = &mut self.hold {
+            hold.held_until = None;
+        }
+        let (kind, polled) = (watcher.classify(&outcome), matches!(self.machine.kind(), WatchKind::Polled(_)));
+        let reply = match outcome.map_err(Fault::from).and_then(|ok| Reply::new(watcher.options.server, ok, polled)) {
+            Ok(reply) => reply,
+            Err(fault) => {
+                self.refetch.raise(reported);
+                return if let Action::Report(fault) = self.step(Event::Failed(kind, fault)) {
+                    Some(Err(fault))
+                } else {
+                    None
+                };
+            }
+        };
+        let mut action = self.step(Event::Replied { started, wait, recheck: watcher.has_few(), reply: reply.meta });
+        if action == Action::Probe {
+            let index = Box::pin(self.probe_index()).await;
+            action = self.step(Event::Probed(index));
+        }
+        match action {
+            Action::Read { after_upset } => Some(Ok(Fresh { value: reply, after_upset })),
+            Action::Report(fault) => Some(Err(fault)),
+            Action::Call | Action::Probe => {
+                if reported == Staleness::Changed {
+                    self.refetch.raise(Staleness::Unconfirmed);
+                }
+                None
+            }
+        }
+    }
+
+    /// With how long it may block.
+    fn next_request(&mut self, started: Instant) -> (Request, Option<std::time::Duration>) {
+        let request = self.request.clone();
+        let request = if self.machine.allows_stale() { request.flag("stale") } else { request };
+        if let (Some(hold), Some(index)) = (&mut self.hold, self.machine.index()) {
+            let wait = self.watcher.wait(started);
+            hold.held_until = Some(started + wait + wait / 16);
+            // A fetch that is under way will leave its own connection idle.
+            let leave_reserve = !lock(&self.watcher.permits.budget).is_fetching();
+            return (request.blocking(index, wait).leave_reserve(leave_reserve), Some(wait));
+        }
+        self.step(Event::FetchStarted);
+        (self.machine.timeout().into_iter().fold(request, Request::timeout), None)
+    }
+
+    /// Uses the connection of the call that has just ended.
+    async fn probe_index(&self) -> Option<u64> {
+        let request = self.index_probe.as_ref()?()?;
+        loop {
+            let outcome = self.watcher.send(self.watcher.admit().await, &request).await;
+            if self.watcher.classify(&outcome) != FailureKind::RateLimited {
+                return Reply::new(self.watcher.options.server, outcome.ok()?, false).ok()?.meta.index;
+            }
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.watcher.count(self.machine.kind(), -1);
+    }
+}
