@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use tracing::trace;
 
 use super::call::{Outcome, Renewable, Reply};
-use super::fault::{Fault, Kind};
-use super::lifespan::{grant_of, seconds};
-use super::term::Grant;
+use super::error::{Kind, VaultError};
+use super::lifetime::{grant_of, seconds};
+use super::ttl::Grant;
 use crate::client::{self as http, Client, ErrorKind, Method, Request};
 use crate::config::{Config, Token};
 use crate::model::Server;
@@ -32,12 +32,12 @@ pub struct Response {
 }
 
 impl Response {
-    pub fn success(self) -> Result<Value, Fault> {
+    pub fn success(self) -> Result<Value, VaultError> {
         match self.status {
             200 if self.body.is_object() => Ok(self.body),
             204 => Ok(json!({"data": null})),
-            200..300 => Err(Fault::garbled()),
-            status => Err(Fault::of_response(status, &self.body)),
+            200..300 => Err(VaultError::garbled()),
+            status => Err(VaultError::of_response(status, &self.body)),
         }
     }
 }
@@ -58,7 +58,7 @@ impl Api {
         })
     }
 
-    pub async fn send(&self, request: Request, token: Option<&Token>) -> Result<Response, Fault> {
+    pub async fn send(&self, request: Request, token: Option<&Token>) -> Result<Response, VaultError> {
         // A Vault proxy can be set to refuse requests that lack this header.
         let mut request = request.token(token.cloned()).limit(BODY_LIMIT).header("x-vault-request", "true");
         if let Some(namespace) = &self.namespace {
@@ -73,12 +73,12 @@ impl Api {
         let path = format!("auth/{mount}/login");
         let body = self.send(request(Method::PUT, &path).json(credentials), None).await?.success()?;
         token_in(&body)
-            .ok_or_else(|| Fault::new(Kind::Rejected, "Vault gave no token; the role may need a second factor"))
+            .ok_or_else(|| VaultError::new(Kind::Rejected, "Vault gave no token; the role may need a second factor"))
     }
 
     pub async fn unwrap_token(&self, wrapper: Option<&Token>) -> Outcome {
         let body = self.send(request(Method::PUT, "sys/wrapping/unwrap"), wrapper).await?.success()?;
-        token_in(&body).ok_or_else(|| Fault::new(Kind::Rejected, "the wrapper holds something other than a token"))
+        token_in(&body).ok_or_else(|| VaultError::new(Kind::Rejected, "the wrapper holds something other than a token"))
     }
 
     pub async fn look_up(&self, token: Option<&Token>) -> Outcome {
@@ -86,11 +86,11 @@ impl Api {
             // Some policies allow renewal alone, which tells the term as well. An increment of 0 asks for the usual one.
             (Err(denial), Some(own)) if denial.kind == Kind::Denied && self.may_renew_token => {
                 let renewal = self.renew(&Renewable::Token(own.clone()), Duration::ZERO, Duration::MAX, token).await;
-                return renewal.map_err(|fault| if fault.is_passing() { fault } else { denial });
+                return renewal.map_err(|fault| if fault.is_transient() { fault } else { denial });
             }
             (outcome, _) => outcome?,
         };
-        let data = body["data"].as_object().filter(|data| data.contains_key("ttl")).ok_or_else(Fault::garbled)?;
+        let data = body["data"].as_object().filter(|data| data.contains_key("ttl")).ok_or_else(VaultError::garbled)?;
         // In its last second a token's `ttl` is 0, as a root token's is.
         let left = seconds(data, "ttl").or_else(|| body["data"]["expire_time"].is_string().then_some(Duration::ZERO));
         let length = seconds(data, "period").or_else(|| seconds(data, "creation_ttl"));
@@ -108,7 +108,7 @@ impl Api {
         let body = self.send(request(Method::PUT, path).json(&body).timeout(timeout), token).await?.success()?;
         let fields = if matches!(what, Renewable::Token(_)) { &body["auth"] } else { &body };
         let fields = fields.as_object().filter(|fields| fields.contains_key("lease_duration"));
-        Ok(Reply::Grant(grant_of(fields.ok_or_else(Fault::garbled)?)))
+        Ok(Reply::Grant(grant_of(fields.ok_or_else(VaultError::garbled)?)))
     }
 }
 
@@ -117,11 +117,11 @@ fn token_in(body: &Value) -> Option<Reply> {
     Some(Reply::Token(Token::new(token), grant_of(body["auth"].as_object()?)))
 }
 
-fn fault_of(error: http::Error) -> Fault {
+fn fault_of(error: http::Error) -> VaultError {
     match error.kind {
         // Requests differ in how long they wait, and a frozen Vault must give them all one cause.
-        ErrorKind::Timeout => Fault::new(Kind::Down, "Vault does not answer"),
-        ErrorKind::Unsendable | ErrorKind::TooLarge => Fault::new(Kind::Rejected, error.to_string()),
-        _ => Fault::new(Kind::Down, error.to_string()),
+        ErrorKind::Timeout => VaultError::new(Kind::Down, "Vault does not answer"),
+        ErrorKind::Unsendable | ErrorKind::TooLarge => VaultError::new(Kind::Rejected, error.to_string()),
+        _ => VaultError::new(Kind::Down, error.to_string()),
     }
 }

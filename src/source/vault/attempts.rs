@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::fault::Fault;
-use super::term::{self, Grant, Term};
+use super::error::VaultError;
+use super::ttl::{self, Grant, Ttl};
 use crate::client::backoff::Backoff;
 use crate::config::{Config, Retry};
 
@@ -14,38 +14,38 @@ const LONGEST_IN_OUTAGE: Duration = Duration::from_secs(3);
 const LONGEST_WHEN_REFUSED: Duration = Duration::from_secs(15);
 const SHORTEST: Duration = Duration::from_millis(100);
 
-/// The settings that timing depends on, and its source of chance.
-pub struct Rules {
+/// The settings that timing depends on, and its random numbers.
+pub struct Timing {
     pub poll: Duration,
     pub lead: Duration,
     retry: Retry,
-    random: fastrand::Rng,
+    rng: fastrand::Rng,
 }
 
-impl Rules {
+impl Timing {
     pub fn new(config: &Config, seed: u64) -> Self {
         Self {
-            poll: config.vault.poll.clamp(SHORTEST, term::LONGEST),
-            lead: term::lead(config),
+            poll: config.vault.poll.clamp(SHORTEST, ttl::LONGEST),
+            lead: ttl::lead(config),
             retry: config.vault.connection.retry,
-            random: fastrand::Rng::with_seed(seed),
+            rng: fastrand::Rng::with_seed(seed),
         }
     }
 
-    pub fn term(&mut self, asked: Instant, grant: Grant) -> Term {
-        Term::new(asked, grant, self.lead, &mut self.random)
+    pub fn term(&mut self, asked: Instant, grant: Grant) -> Ttl {
+        Ttl::new(asked, grant, self.lead, &mut self.rng)
     }
 
-    pub fn backoff(&mut self, is_passing: bool) -> Backoff {
-        let longest = if is_passing { LONGEST_IN_OUTAGE } else { LONGEST_WHEN_REFUSED };
-        Backoff::with_defaults(self.retry, FIRST_PAUSE, longest.min(self.poll), self.random.u64(..))
+    pub fn backoff(&mut self, is_transient: bool) -> Backoff {
+        let longest = if is_transient { LONGEST_IN_OUTAGE } else { LONGEST_WHEN_REFUSED };
+        Backoff::with_defaults(self.retry, FIRST_PAUSE, longest.min(self.poll), self.rng.u64(..))
     }
 }
 
 /// Counts a failure, and gives the time of the next try and whether the retries are used up.
 pub fn next_try(now: Instant, backoff: &mut Backoff) -> (Instant, bool) {
     let pause = backoff.fail();
-    (now + pause.unwrap_or(LONGEST_IN_OUTAGE).clamp(SHORTEST, term::LONGEST), pause.is_none())
+    (now + pause.unwrap_or(LONGEST_IN_OUTAGE).clamp(SHORTEST, ttl::LONGEST), pause.is_none())
 }
 
 #[derive(Debug, Default)]
@@ -54,7 +54,7 @@ pub struct Attempts {
     backoff: Option<Backoff>,
     exhausted: bool,
     not_before: Option<Instant>,
-    fault: Option<Fault>,
+    fault: Option<VaultError>,
 }
 
 impl Attempts {
@@ -68,7 +68,7 @@ impl Attempts {
     }
 
     /// Why the last request failed, if it did.
-    pub fn fault(&self) -> Option<&Fault> {
+    pub fn fault(&self) -> Option<&VaultError> {
         self.fault.as_ref()
     }
 
@@ -85,15 +85,16 @@ impl Attempts {
         *self = Self { not_before: Some(now + SHORTEST), ..Self::default() };
     }
 
-    pub fn failed(&mut self, now: Instant, fault: Fault, rules: &mut Rules) {
-        let is_alike = self.fault.as_ref().is_some_and(|last| last.is_passing() == fault.is_passing());
-        let mut backoff = self.backoff.take().filter(|_| is_alike).unwrap_or_else(|| rules.backoff(fault.is_passing()));
+    pub fn failed(&mut self, now: Instant, fault: VaultError, timing: &mut Timing) {
+        let is_alike = self.fault.as_ref().is_some_and(|last| last.is_transient() == fault.is_transient());
+        let mut backoff =
+            self.backoff.take().filter(|_| is_alike).unwrap_or_else(|| timing.backoff(fault.is_transient()));
         let (at, exhausted) = next_try(now, &mut backoff);
         *self = Self { busy: false, backoff: Some(backoff), exhausted, not_before: Some(at), fault: Some(fault) };
     }
 
     /// Leaves room for several more tries before `term` ends.
-    pub fn hurry(&mut self, now: Instant, term: &Term) {
+    pub fn hurry(&mut self, now: Instant, term: &Ttl) {
         if now < term.ends() {
             self.not_before = self.not_before.min(Some(now + (term.left(now) / 4).max(SHORTEST)));
         }
@@ -105,7 +106,7 @@ impl Attempts {
     }
 
     /// What failed is no longer wanted.
-    pub fn forgive(&mut self) {
+    pub fn reset(&mut self) {
         *self = Self { busy: self.busy, ..Self::default() };
     }
 }

@@ -1,10 +1,10 @@
-//! What the rules ask of the outside, and what comes back.
+//! What the scheduler asks of the outside, and what comes back.
 
 use std::time::{Duration, Instant};
 
-use super::fault::Fault;
-use super::lifespan::Lifespan;
-use super::term::Grant;
+use super::error::VaultError;
+use super::lifetime::Lifetime;
+use super::ttl::Grant;
 use crate::config::Token;
 use crate::model::Answer;
 use crate::model::vault::Query;
@@ -16,7 +16,7 @@ pub struct TokenId(pub u64);
 /// A call, and whom its outcome is for.
 #[derive(Clone, Debug)]
 pub struct Job {
-    pub asker: Asker,
+    pub owner: Owner,
     pub call: Call,
     /// The token to send.
     pub token: Option<Token>,
@@ -24,7 +24,7 @@ pub struct Job {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Asker {
+pub enum Owner {
     /// The search for the next token, as it stood after this many offers.
     NextToken {
         offers: u64,
@@ -55,7 +55,7 @@ pub enum Call {
     /// Answered by `Fetched`.
     Fetch(Query),
     /// Looks for a certificate that an earlier run left on disk. Answered by `Fetched` or `Nothing`.
-    Recall(Query),
+    ReuseCert(Query),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,8 +70,8 @@ pub enum Renewable {
 pub enum Reply {
     Token(Token, Option<Grant>),
     Grant(Option<Grant>),
-    Fetched(Answer, Lifespan),
+    Fetched(Answer, Lifetime),
     Nothing,
 }
 
-pub type Outcome = Result<Reply, Fault>;
+pub type Outcome = Result<Reply, VaultError>;

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
-use super::fault::{Fault, Kind};
+use super::error::{Kind, VaultError};
 use super::session::Offer;
 use crate::config::{Config, Token, VaultLogin};
 use crate::source::file::{Reading, read};
@@ -82,12 +82,12 @@ impl Credentials {
     }
 
     /// The auth method's mount, and what to send it.
-    pub fn login(&self) -> Result<(String, Value), Fault> {
+    pub fn login(&self) -> Result<(String, Value), VaultError> {
         let Purpose::Login { mount, field, others } = &self.purpose else {
-            return Err(Fault::new(Kind::Rejected, "no login is set up"));
+            return Err(VaultError::new(Kind::Rejected, "no login is set up"));
         };
         let mut body = others.clone();
-        if let Some(credential) = self.read().map_err(|cause| Fault::new(Kind::Rejected, cause))? {
+        if let Some(credential) = self.read().map_err(|cause| VaultError::new(Kind::Rejected, cause))? {
             body[field] = credential.expose().into();
         }
         Ok((mount.clone(), body))

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use tracing::{debug, info};
 
-use super::attempts::{Attempts, Rules};
-use super::call::{Asker, Call, Job, Outcome, Renewable, Reply, TokenId};
-use super::fault::{Fault, Kind};
-use super::lifespan::{self, Lifespan};
+use super::attempts::{Attempts, Timing};
+use super::call::{Call, Job, Outcome, Owner, Renewable, Reply, TokenId};
+use super::cert_store::CertRequest;
+use super::error::{Kind, VaultError};
+use super::lifetime::{self, Lifetime};
 use super::session::Session;
-use super::stored::Wish;
-use super::term::Term;
+use super::ttl::Ttl;
 use crate::config::duration;
 use crate::model::vault::Query;
 use crate::model::{Answer, Update, WatchId};
@@ -34,7 +34,7 @@ pub struct Entry {
     /// The token of the fetch that is under way.
     fetching_with: Option<TokenId>,
     /// The disk has yet to be searched for a certificate.
-    may_recall: bool,
+    may_reuse: bool,
 }
 
 enum Life {
@@ -49,7 +49,7 @@ enum Life {
 
 struct Lease {
     serial: u64,
-    term: Term,
+    term: Ttl,
     renew: Option<Renewable>,
     /// The token that it dies with.
     token: Option<TokenId>,
@@ -74,7 +74,7 @@ impl Lease {
 impl Entry {
     pub fn new(now: Instant, query: Query) -> Self {
         Self {
-            may_recall: Wish::of(&query).is_some(),
+            may_reuse: CertRequest::of(&query).is_some(),
             query,
             watches: Vec::new(),
             touched: now,
@@ -130,10 +130,10 @@ impl Entry {
         }
     }
 
-    pub fn retime(&mut self, now: Instant, rules: &Rules) {
+    pub fn retime(&mut self, now: Instant, timing: &Timing) {
         match &mut self.held {
-            Some((_, Life::Polled { next, .. })) => *next = (*next).min(now + rules.poll),
-            Some((_, Life::Leased(lease))) => lease.term.set_lead(rules.lead),
+            Some((_, Life::Polled { next, .. })) => *next = (*next).min(now + timing.poll),
+            Some((_, Life::Leased(lease))) => lease.term.set_lead(timing.lead),
             _ => {}
         }
     }
@@ -147,19 +147,22 @@ impl Entry {
         self.attempts.allow(self.due_at(session)?)
     }
 
-    pub fn may_recall(&self) -> bool {
-        self.may_recall
+    pub fn may_reuse(&self) -> bool {
+        self.may_reuse
     }
 
     /// The first job for a certificate is to search the disk, which needs no token.
     pub fn fetch(&mut self, now: Instant, session: &Session, token: Option<TokenId>) -> Job {
         let query = self.query.clone();
-        let token = token.filter(|_| !self.may_recall);
-        let call =
-            if std::mem::take(&mut self.may_recall) { Call::Recall(query.clone()) } else { Call::Fetch(query.clone()) };
+        let token = token.filter(|_| !self.may_reuse);
+        let call = if std::mem::take(&mut self.may_reuse) {
+            Call::ReuseCert(query.clone())
+        } else {
+            Call::Fetch(query.clone())
+        };
         self.attempts.start();
         self.fetching_with = token;
-        Job { asker: Asker::Secret { query, token }, call, token: token.and_then(|id| session.token(id)), asked: now }
+        Job { owner: Owner::Secret { query, token }, call, token: token.and_then(|id| session.token(id)), asked: now }
     }
 
     pub fn next_renewal(&mut self, now: Instant, session: &Session) -> Option<Job> {
@@ -174,28 +177,28 @@ impl Entry {
             Renewable::Token(own) => (None, Some(own.clone())),
         };
         let call = Call::Renew { what, length: lease.term.length(), left: lease.term.left(now) };
-        Some(Job { asker: Asker::Lease { query, serial, token: id }, call, token, asked: now })
+        Some(Job { owner: Owner::Lease { query, serial, token: id }, call, token, asked: now })
     }
 
-    pub fn fetched(&mut self, now: Instant, job: &Job, outcome: Outcome, session: &Session, rules: &mut Rules) {
+    pub fn fetched(&mut self, now: Instant, job: &Job, outcome: Outcome, session: &Session, timing: &mut Timing) {
         let token = self.fetching_with.take();
         match outcome {
-            Ok(Reply::Fetched(answer, lifespan)) => {
+            Ok(Reply::Fetched(answer, lifetime)) => {
                 self.attempts.succeeded(now);
                 let answer = match (&self.held, answer) {
                     (Some((Answer::Secret(old), Life::Polled { .. })), Answer::Secret(new)) => {
-                        Answer::Secret(if lifespan::is_same(old, &new, &lifespan) { old.clone() } else { new })
+                        Answer::Secret(if lifetime::is_same(old, &new, &lifetime) { old.clone() } else { new })
                     }
                     (_, answer) => answer,
                 };
-                let life = self.life(now, job.asked, &answer, lifespan, token, rules);
+                let life = self.life(now, job.asked, &answer, lifetime, token, timing);
                 if let Some((_, Life::Leased(old))) = self.held.replace((answer, life)) {
                     self.retire(now, *old, session);
                 }
             }
             Ok(_) => self.attempts = Attempts::default(),
             Err(fault) => {
-                self.attempts.failed(now, fault, rules);
+                self.attempts.failed(now, fault, timing);
                 if let Some((_, Life::Leased(lease))) = &self.held {
                     self.attempts.hurry(now, &lease.term);
                 }
@@ -203,7 +206,7 @@ impl Entry {
         }
     }
 
-    pub fn renewed(&mut self, now: Instant, job: &Job, serial: u64, outcome: Outcome, rules: &mut Rules) {
+    pub fn renewed(&mut self, now: Instant, job: &Job, serial: u64, outcome: Outcome, timing: &mut Timing) {
         let query = self.query.clone();
         let Some(lease) = self.lease_mut(serial) else { return };
         match outcome {
@@ -218,27 +221,28 @@ impl Entry {
                 lease.term.renewal_failed(&fault);
                 if matches!(fault.kind, Kind::Gone | Kind::BadToken) {
                     lease.term.observe(job.asked, Duration::ZERO);
-                } else if !fault.is_passing() {
+                } else if !fault.is_transient() {
                     info!("{query}: its lease will be replaced, as it can't be renewed: {}", fault.cause);
                 }
-                lease.attempts.failed(now, fault.during("can't renew its lease"), rules);
+                lease.attempts.failed(now, fault.during("can't renew its lease"), timing);
                 lease.attempts.hurry(now, &lease.term);
             }
         }
     }
 
     /// Tells each watch what it does not know yet.
-    pub fn tell(&mut self, now: Instant, session: &Session, mut send: impl FnMut(WatchId, Update)) {
+    pub fn notify(&mut self, now: Instant, session: &Session, mut send: impl FnMut(WatchId, Update)) {
         let is_due = self.due_at(session).is_some_and(|at| at <= now);
         if !is_due && self.attempts.fault().is_some() {
             // A renewal has made the replacement needless.
-            self.attempts.forgive();
+            self.attempts.reset();
         }
-        let lacks_token = is_due && !self.may_recall && !self.attempts.is_busy() && session.usable(now).is_none();
+        let lacks_token = is_due && !self.may_reuse && !self.attempts.is_busy() && session.usable(now).is_none();
         let fetching = [lacks_token.then(|| session.attempts()), Some(&self.attempts)];
         let fetching =
             fetching.into_iter().flatten().find_map(|attempts| Some((attempts.fault()?, attempts.is_exhausted())));
-        let renewing = self.current_lease().and_then(|lease| lease.attempts.fault()).filter(|fault| fault.is_passing());
+        let renewing =
+            self.current_lease().and_then(|lease| lease.attempts.fault()).filter(|fault| fault.is_transient());
         let news = match (fetching.or(renewing.map(|fault| (fault, false))), &self.held) {
             (Some((fault, true)), _) => Update::GaveUp(fault.cause.clone()),
             (Some((fault, _)), _) => report(fault),
@@ -272,26 +276,26 @@ impl Entry {
         now: Instant,
         asked: Instant,
         answer: &Answer,
-        lifespan: Lifespan,
+        lifetime: Lifetime,
         token: Option<TokenId>,
-        rules: &mut Rules,
+        timing: &mut Timing,
     ) -> Life {
-        let poll = rules.poll;
+        let poll = timing.poll;
         let within = |time: Duration| Life::Polled { next: now + time.min(poll), expected: None };
-        match lifespan {
-            _ if *answer == Answer::Absent || lifespan == Lifespan::Rotating(Duration::ZERO) => {
+        match lifetime {
+            _ if *answer == Answer::Absent || lifetime == Lifetime::Rotating(Duration::ZERO) => {
                 let since = match &self.held {
                     Some((_, Life::Polled { expected: Some(since), .. })) => *since,
                     _ => now,
                 };
                 Life::Polled { next: now + ((now - since) / 4).max(EAGER).min(poll), expected: Some(since) }
             }
-            Lifespan::Static { advised } => within(advised.unwrap_or(poll)),
-            Lifespan::Rotating(left) => within(left),
-            Lifespan::Lasting => Life::Lasting,
-            Lifespan::Expiring { grant, renew, dies_with_token } => {
+            Lifetime::Static { advised } => within(advised.unwrap_or(poll)),
+            Lifetime::Rotating(left) => within(left),
+            Lifetime::Lasting => Life::Lasting,
+            Lifetime::Expiring { grant, renew, dies_with_token } => {
                 self.leases_made += 1;
-                let (term, token) = (rules.term(asked, grant), token.filter(|_| dies_with_token));
+                let (term, token) = (timing.term(asked, grant), token.filter(|_| dies_with_token));
                 Life::Leased(Box::new(Lease {
                     serial: self.leases_made,
                     term,
@@ -331,6 +335,6 @@ impl Entry {
     }
 }
 
-fn report(fault: &Fault) -> Update {
-    if fault.is_passing() { Update::Unreachable(fault.cause.clone()) } else { Update::Refused(fault.cause.clone()) }
+fn report(fault: &VaultError) -> Update {
+    if fault.is_transient() { Update::Unreachable(fault.cause.clone()) } else { Update::Refused(fault.cause.clone()) }
 }

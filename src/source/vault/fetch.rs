@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 
 use super::api::{Api, Response, request};
 use super::call::{Outcome, Reply};
-use super::fault::{Fault, Kind, says};
-use super::lifespan::Lifespan;
+use super::error::{Kind, VaultError, says};
+use super::lifetime::Lifetime;
 use super::mount::{Engine, Mount, Route};
 use crate::client::Method;
 use crate::config::Token;
@@ -33,7 +33,7 @@ impl Fetcher {
     pub async fn fetch(&self, api: &Api, query: &Query, token: Option<&Token>) -> Outcome {
         let (Query::Read { path, .. } | Query::Write { path, .. } | Query::List { path }) = query;
         if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
-            return Err(Fault::new(Kind::Rejected, "no part of a path may be empty, \".\" or \"..\""));
+            return Err(VaultError::new(Kind::Rejected, "no part of a path may be empty, \".\" or \"..\""));
         }
         let known = lock(&self.mounts).iter().find(|mount| mount.holds(path)).cloned();
         let mount = match known.clone() {
@@ -58,11 +58,11 @@ impl Fetcher {
     }
 
     /// `None` if Vault won't say, which is not remembered: the token may be given the right, or the engine mounted.
-    async fn detect(&self, api: &Api, path: &str, token: Option<&Token>) -> Result<Option<Mount>, Fault> {
+    async fn detect(&self, api: &Api, path: &str, token: Option<&Token>) -> Result<Option<Mount>, VaultError> {
         let response = api.send(request(Method::GET, "sys/internal/ui/mounts").path(path), token).await?;
         let mount = match response.success() {
             Ok(body) if body["data"].is_object() => Mount::read(path, &body["data"]),
-            Ok(_) => return Err(Fault::garbled()),
+            Ok(_) => return Err(VaultError::garbled()),
             Err(fault) if matches!(fault.kind, Kind::Denied | Kind::Rejected) => None,
             Err(fault) => return Err(fault),
         };
@@ -86,7 +86,7 @@ impl Attempt {
         path: &str,
         mount: Option<Mount>,
         token: Option<&Token>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, VaultError> {
         let Route { path, versioned } = match &mount {
             Some(mount) => mount.route(path, matches!(query, Query::List { .. })),
             None => Route { path: path.to_owned(), versioned: false },
@@ -109,21 +109,21 @@ impl Attempt {
     fn read(self, query: &Query) -> Outcome {
         let Response { status, body } = &self.response;
         if *status == 404 && says(body, "warnings", "Invalid path for a versioned") {
-            return Err(Fault::new(
+            return Err(VaultError::new(
                 Kind::Rejected,
                 "the engine is KV v2, and the token may not ask where it is mounted",
             ));
         }
         // A proxy's 404 says nothing about the secret.
         let is_vaults = body["errors"].is_array() || body["request_id"].is_string();
-        let is_absent = *status == 404 && is_vaults && !Fault::of_response(*status, body).is_passing();
+        let is_absent = *status == 404 && is_vaults && !VaultError::of_response(*status, body).is_transient();
         let answer = match query {
             Query::List { .. } if is_absent => Answer::Names(Arc::default()),
             Query::Read { .. } if is_absent || *status == 204 => Answer::Absent,
             Query::List { .. } => Answer::Names(names(&self.response.success()?)?),
             _ => return self.secret(query),
         };
-        Ok(Reply::Fetched(answer, Lifespan::STATIC))
+        Ok(Reply::Fetched(answer, Lifetime::STATIC))
     }
 
     fn secret(self, query: &Query) -> Outcome {
@@ -131,14 +131,14 @@ impl Attempt {
         if !["data", "auth", "wrap_info"].iter().any(|part| body.get(part).is_some()) {
             // Endpoints under `sys` answer with their fields bare. Elsewhere this is some other server's JSON.
             if self.engine != Some(Engine::Other) {
-                return Err(Fault::garbled());
+                return Err(VaultError::garbled());
             }
             body = json!({"data": body});
         }
         let is_wrapped = body["data"]["data"].is_object() && body["data"]["metadata"]["version"].is_number();
         let is_read = matches!(query, Query::Read { .. });
         if self.versioned && is_read && !is_wrapped {
-            return Err(Fault::garbled());
+            return Err(VaultError::garbled());
         }
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let secret = Secret {
@@ -153,8 +153,8 @@ impl Attempt {
             wrap_info: take_object(&mut body["wrap_info"]),
         };
         let is_stored = secret.versioned || matches!(self.engine, Some(Engine::Plain | Engine::Versioned));
-        let lifespan = Lifespan::of(query, &secret, is_stored, Timestamp::now());
-        Ok(Reply::Fetched(Answer::Secret(Arc::new(secret)), lifespan))
+        let lifetime = Lifetime::of(query, &secret, is_stored, Timestamp::now());
+        Ok(Reply::Fetched(Answer::Secret(Arc::new(secret)), lifetime))
     }
 }
 
@@ -163,8 +163,8 @@ fn take_object(value: &mut Value) -> Option<Map<String, Value>> {
 }
 
 /// The sorted keys of a listing.
-pub fn names(body: &Value) -> Result<Arc<[String]>, Fault> {
-    let keys = body.get("data").ok_or_else(Fault::garbled)?["keys"].as_array();
+pub fn names(body: &Value) -> Result<Arc<[String]>, VaultError> {
+    let keys = body.get("data").ok_or_else(VaultError::garbled)?["keys"].as_array();
     let mut names: Vec<_> = keys.into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect();
     names.sort_unstable();
     Ok(names.into())

@@ -1,22 +1,22 @@
 //! Vault: secrets, their leases, and the token behind them.
 //!
-//! [`Keeper`] decides what to ask and when. This file carries its calls out, and its updates to the engine.
+//! [`Scheduler`] decides what to ask and when. This file carries its calls out, and its updates to the engine.
 
 mod api;
 mod attempts;
 mod call;
+mod cert_reuse;
+mod cert_store;
 mod certificate;
 mod credentials;
 mod entry;
-mod fault;
+mod error;
 mod fetch;
-mod keeper;
-mod lifespan;
+mod lifetime;
 mod mount;
-mod recall;
+mod scheduler;
 mod session;
-mod stored;
-mod term;
+mod ttl;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,13 +26,13 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use self::api::Api;
-use self::attempts::Rules;
+use self::attempts::Timing;
 use self::call::{Call, Job, Outcome, Reply};
+use self::cert_reuse::CertReuse;
 use self::credentials::Credentials;
-use self::fault::Fault;
+use self::error::VaultError;
 use self::fetch::Fetcher;
-use self::keeper::Keeper;
-use self::recall::Recall;
+use self::scheduler::Scheduler;
 use super::file::Hints;
 use super::{Sink, Source, Task};
 use crate::config::{self, Config, Connection, Mistakes};
@@ -48,7 +48,7 @@ pub struct Vault {
 enum Order {
     Watch(WatchId, Query),
     Unwatch(WatchId),
-    Retime(Rules),
+    Retime(Timing),
 }
 
 impl Vault {
@@ -57,12 +57,12 @@ impl Vault {
             api: Api::new(config)?,
             credentials: Credentials::new(config, std::env::home_dir().as_deref())?,
             fetcher: Fetcher::default(),
-            recall: Recall::new(config),
+            cert_reuse: CertReuse::new(config),
         };
         let (orders, received) = mpsc::unbounded_channel();
         let followed = caller.credentials.file().filter(|_| !config.once || config.task.is_some()).map(PathBuf::from);
-        let keeper = Keeper::new(config, fastrand::u64(..));
-        Ok(Self { orders, _task: Task::spawn(drive(keeper, Arc::new(caller), followed, received, sink)) })
+        let scheduler = Scheduler::new(config, fastrand::u64(..));
+        Ok(Self { orders, _task: Task::spawn(drive(scheduler, Arc::new(caller), followed, received, sink)) })
     }
 }
 
@@ -85,12 +85,12 @@ impl Source for Vault {
 
     /// Takes the poll, the retries and the lead from a reloaded config, and keeps its token and leases.
     fn reconfigure(&mut self, config: &Config) {
-        let _ = self.orders.send(Order::Retime(Rules::new(config, fastrand::u64(..))));
+        let _ = self.orders.send(Order::Retime(Timing::new(config, fastrand::u64(..))));
     }
 }
 
 async fn drive(
-    mut keeper: Keeper,
+    mut scheduler: Scheduler,
     caller: Arc<Caller>,
     followed: Option<PathBuf>,
     mut orders: mpsc::UnboundedReceiver<Order>,
@@ -102,7 +102,7 @@ async fn drive(
         hints.watch(file);
     }
     let Some(mut offered) = caller.read(Credentials::offer).await else { return };
-    keeper.offer(now(), offered.0.clone());
+    scheduler.offer(now(), offered.0.clone());
     let mut calls = JoinSet::new();
     let mut batch = Vec::new();
     loop {
@@ -110,21 +110,21 @@ async fn drive(
             let caller = caller.clone();
             calls.spawn(async move { (caller.call(&job).await, job) });
         };
-        let wake = keeper.advance(now(), start, |id, update| sink.send(id, update));
+        let wake = scheduler.advance(now(), start, |id, update| sink.send(id, update));
         tokio::select! {
             1.. = orders.recv_many(&mut batch, usize::MAX) => {
                 for order in std::mem::take(&mut batch) {
                     match order {
-                        Order::Watch(id, query) => keeper.watch(now(), id, query),
-                        Order::Unwatch(id) => keeper.unwatch(now(), id),
-                        Order::Retime(rules) => keeper.retime(now(), rules),
+                        Order::Watch(id, query) => scheduler.watch(now(), id, query),
+                        Order::Unwatch(id) => scheduler.unwatch(now(), id),
+                        Order::Retime(timing) => scheduler.retime(now(), timing),
                     }
                 }
             }
-            Some(Ok((outcome, job))) = calls.join_next() => keeper.finish(now(), job, outcome),
+            Some(Ok((outcome, job))) = calls.join_next() => scheduler.finish(now(), job, outcome),
             Some(_) = touched.recv() => {
                 if let Some(offer) = caller.read(Credentials::offer).await.filter(|offer| *offer != offered) {
-                    keeper.offer(now(), offer.0.clone());
+                    scheduler.offer(now(), offer.0.clone());
                     offered = offer;
                 }
             }
@@ -138,7 +138,7 @@ struct Caller {
     api: Api,
     credentials: Credentials,
     fetcher: Fetcher,
-    recall: Recall,
+    cert_reuse: CertReuse,
 }
 
 impl Caller {
@@ -152,14 +152,14 @@ impl Caller {
         let (api, token) = (&self.api, job.token.as_ref());
         match &job.call {
             Call::LogIn => {
-                let (mount, credentials) = self.read(Credentials::login).await.ok_or_else(Fault::garbled)??;
+                let (mount, credentials) = self.read(Credentials::login).await.ok_or_else(VaultError::garbled)??;
                 api.log_in(&mount, &credentials).await
             }
             Call::Unwrap => api.unwrap_token(token).await,
             Call::LookUp => api.look_up(token).await,
             Call::Renew { what, length, left } => api.renew(what, *length, *left, token).await,
             Call::Fetch(query) => self.fetcher.fetch(api, query, token).await,
-            Call::Recall(query) => Ok(self.recall.recall(api, query).await.unwrap_or(Reply::Nothing)),
+            Call::ReuseCert(query) => Ok(self.cert_reuse.find(api, query).await.unwrap_or(Reply::Nothing)),
         }
     }
 }

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use tracing::{debug, info, warn};
 
-use super::attempts::{Attempts, Rules, next_try};
-use super::call::{Asker, Call, Job, Outcome, Renewable, Reply, TokenId};
-use super::fault::{Fault, Kind};
-use super::term::{Grant, Term};
+use super::attempts::{Attempts, Timing, next_try};
+use super::call::{Call, Job, Outcome, Owner, Renewable, Reply, TokenId};
+use super::error::{Kind, VaultError};
+use super::ttl::{Grant, Ttl};
 use crate::client::backoff::Backoff;
 use crate::config::{Token, duration};
 
@@ -44,7 +44,7 @@ pub struct Session {
     held: BTreeMap<TokenId, Held>,
     taken: u64,
     /// The last current token that was found dead.
-    buried: Option<Token>,
+    last_dead: Option<Token>,
     /// Set while tokens keep dying young.
     deaths: Option<Backoff>,
 }
@@ -52,7 +52,7 @@ pub struct Session {
 struct Held {
     token: Option<Token>,
     since: Instant,
-    term: Option<Term>,
+    term: Option<Ttl>,
     attempts: Attempts,
     looked_up: Instant,
     /// Something hints that it is dead.
@@ -73,13 +73,13 @@ impl Session {
             current: None,
             held: BTreeMap::new(),
             taken: 0,
-            buried: None,
+            last_dead: None,
             deaths: None,
         }
     }
 
     /// The token in use stays so until the offered one has proved good.
-    pub fn offer(&mut self, now: Instant, offer: Offer, rules: &mut Rules) {
+    pub fn offer(&mut self, now: Instant, offer: Offer, timing: &mut Timing) {
         let in_use = self.current.and_then(|id| self.held.get(&id)).map(|held| held.token.clone());
         if offer == Offer::Login && self.logs_in() {
             // New credentials are no reason to give up a good token, only to try again sooner.
@@ -93,8 +93,8 @@ impl Session {
         match &offer {
             Offer::Plain(token) if in_use == Some(Some(token.clone())) => {}
             Offer::Login | Offer::Plain(_) | Offer::Wrapped(_) => self.wanted = Some(now),
-            Offer::Anonymous => self.take(now, now, None, None, rules),
-            Offer::Missing(cause) => self.attempts.failed(now, Fault::new(Kind::Rejected, cause), rules),
+            Offer::Anonymous => self.take(now, now, None, None, timing),
+            Offer::Missing(cause) => self.attempts.failed(now, VaultError::new(Kind::Rejected, cause), timing),
         }
         self.offer = Some(offer);
     }
@@ -130,8 +130,8 @@ impl Session {
         self.held.retain(|id, _| self.current == Some(*id) || is_needed(*id));
     }
 
-    pub fn retime(&mut self, rules: &Rules) {
-        self.held.values_mut().filter_map(|held| held.term.as_mut()).for_each(|term| term.set_lead(rules.lead));
+    pub fn retime(&mut self, timing: &Timing) {
+        self.held.values_mut().filter_map(|held| held.term.as_mut()).for_each(|term| term.set_lead(timing.lead));
     }
 
     /// Every time at which a job comes due.
@@ -153,7 +153,7 @@ impl Session {
                     },
                     _ => Call::LookUp,
                 };
-                return Some(Job { asker: Asker::Token(*id), call, token: held.token.clone(), asked: now });
+                return Some(Job { owner: Owner::Token(*id), call, token: held.token.clone(), asked: now });
             }
         }
         self.next_token_at().filter(|at| *at <= now)?;
@@ -164,28 +164,28 @@ impl Session {
             Offer::Anonymous | Offer::Missing(_) => return None,
         };
         self.attempts.start();
-        Some(Job { asker: Asker::NextToken { offers: self.offers }, call, token, asked: now })
+        Some(Job { owner: Owner::NextToken { offers: self.offers }, call, token, asked: now })
     }
 
     /// The outcome of a step towards the next token.
-    pub fn sought(&mut self, now: Instant, job: Job, offers: u64, outcome: Outcome, rules: &mut Rules) {
+    pub fn acquire_finished(&mut self, now: Instant, job: Job, offers: u64, outcome: Outcome, timing: &mut Timing) {
         if offers != self.offers {
             return;
         }
         let (token, grant, looked_up) = match (&job.call, outcome) {
             // A wrapper opens once, so from here on the offer is what it held.
-            (Call::Unwrap, Ok(Reply::Token(token, _))) => return self.offer(now, Offer::Plain(token), rules),
+            (Call::Unwrap, Ok(Reply::Token(token, _))) => return self.offer(now, Offer::Plain(token), timing),
             (Call::LogIn, Ok(Reply::Token(token, grant))) => (Some(token), grant, false),
             (Call::LookUp, Ok(Reply::Grant(grant))) => (job.token, grant, true),
             // A token need not have the right to look itself up.
-            (Call::LookUp, Err(fault)) if fault.kind == Kind::Denied && job.token != self.buried => {
+            (Call::LookUp, Err(fault)) if fault.kind == Kind::Denied && job.token != self.last_dead => {
                 debug!("the Vault token may not look itself up, so it is taken to last");
                 (job.token, None, false)
             }
-            (_, outcome) => return self.seeking_failed(now, &job.call, outcome.err(), rules),
+            (_, outcome) => return self.acquire_failed(now, &job.call, outcome.err(), timing),
         };
         let is_first = self.taken == 0;
-        self.take(now, job.asked, token, grant, rules);
+        self.take(now, job.asked, token, grant, timing);
         if let Some(held) = self.current.and_then(|id| self.held.get_mut(&id)) {
             (held.may_look_up, held.suspect) = (looked_up, job.call == Call::LogIn);
         }
@@ -202,7 +202,7 @@ impl Session {
     }
 
     /// The outcome of a renewal or a lookup of a token that is held.
-    pub fn kept(&mut self, now: Instant, job: &Job, id: TokenId, outcome: Outcome, rules: &mut Rules) {
+    pub fn upkeep_finished(&mut self, now: Instant, job: &Job, id: TokenId, outcome: Outcome, timing: &mut Timing) {
         let is_replaceable = self.logs_in() || self.current != Some(id);
         let Some(held) = self.held.get_mut(&id) else { return };
         let is_lookup = job.call == Call::LookUp;
@@ -227,13 +227,13 @@ impl Session {
             Err(fault)
                 if fault.kind == Kind::BadToken || (is_lookup && held.may_look_up && fault.kind == Kind::Denied) =>
             {
-                return self.bury(now, id, rules);
+                return self.discard_dead(now, id, timing);
             }
             Err(fault) => {
                 debug!("could not {} the Vault token: {}", if is_lookup { "look up" } else { "renew" }, fault.cause);
-                held.suspect = if is_lookup { held.suspect && fault.is_passing() } else { !fault.is_passing() };
+                held.suspect = if is_lookup { held.suspect && fault.is_transient() } else { !fault.is_transient() };
                 let term = held.term.as_mut().filter(|_| !is_lookup);
-                held.attempts.failed(now, fault.clone(), rules);
+                held.attempts.failed(now, fault.clone(), timing);
                 if let Some(term) = term {
                     term.renewal_failed(&fault);
                     held.attempts.hurry(now, term);
@@ -247,9 +247,9 @@ impl Session {
     }
 
     /// Takes note of a fault that a request with this token met.
-    pub fn doubt(&mut self, now: Instant, id: TokenId, fault: &Fault, rules: &mut Rules) {
+    pub fn note_error(&mut self, now: Instant, id: TokenId, fault: &VaultError, timing: &mut Timing) {
         match (fault.kind, self.held.get_mut(&id).filter(|held| held.token.is_some())) {
-            (Kind::BadToken, Some(_)) => self.bury(now, id, rules),
+            (Kind::BadToken, Some(_)) => self.discard_dead(now, id, timing),
             (Kind::Denied, Some(held)) => held.suspect |= held.may_look_up,
             _ => {}
         }
@@ -261,11 +261,11 @@ impl Session {
 
     fn next_token_at(&self) -> Option<Instant> {
         let term = self.current.and_then(|id| self.held.get(&id)?.term.as_ref());
-        self.attempts.allow(self.wanted.or(term.filter(|_| self.logs_in()).map(Term::replace_at))?)
+        self.attempts.allow(self.wanted.or(term.filter(|_| self.logs_in()).map(Ttl::replace_at))?)
     }
 
-    fn take(&mut self, now: Instant, asked: Instant, token: Option<Token>, grant: Option<Grant>, rules: &mut Rules) {
-        let term = grant.map(|grant| rules.term(asked, Grant { renewable: grant.renewable && self.renew, ..grant }));
+    fn take(&mut self, now: Instant, asked: Instant, token: Option<Token>, grant: Option<Grant>, timing: &mut Timing) {
+        let term = grant.map(|grant| timing.term(asked, Grant { renewable: grant.renewable && self.renew, ..grant }));
         self.taken += 1;
         let id = TokenId(self.taken);
         let held = Held {
@@ -283,20 +283,20 @@ impl Session {
         self.attempts.succeeded(now);
     }
 
-    fn seeking_failed(&mut self, now: Instant, call: &Call, fault: Option<Fault>, rules: &mut Rules) {
-        let fault = match (call, fault.unwrap_or_else(Fault::garbled)) {
+    fn acquire_failed(&mut self, now: Instant, call: &Call, fault: Option<VaultError>, timing: &mut Timing) {
+        let fault = match (call, fault.unwrap_or_else(VaultError::garbled)) {
             (Call::LogIn, fault) => fault.during("can't log in"),
             (Call::Unwrap, fault) => fault.during("can't unwrap the token"),
-            (_, fault) if fault.kind == Kind::Denied => Fault::bad_token(),
+            (_, fault) if fault.kind == Kind::Denied => VaultError::bad_token(),
             (_, fault) => fault,
         };
         // With no token at all, the secrets that wait for one report the fault.
         if self.current.is_some() && fault.kind != Kind::Down && self.attempts.fault() != Some(&fault) {
             warn!("keeping the old Vault token, as there is no new one: {}", fault.cause);
         }
-        let is_passing = fault.is_passing();
-        self.attempts.failed(now, fault, rules);
-        if !is_passing {
+        let is_transient = fault.is_transient();
+        self.attempts.failed(now, fault, timing);
+        if !is_transient {
             // A wrapper won't open at a second try, and Vault locks out those whose logins fail often.
             self.wanted.take_if(|_| *call == Call::Unwrap);
         } else if let Some(term) = self.current.and_then(|id| self.held.get(&id)?.term.as_ref()) {
@@ -304,12 +304,12 @@ impl Session {
         }
     }
 
-    fn bury(&mut self, now: Instant, id: TokenId, rules: &mut Rules) {
+    fn discard_dead(&mut self, now: Instant, id: TokenId, timing: &mut Timing) {
         let Some(held) = self.held.remove(&id) else { return };
         if self.current.take_if(|current| *current == id).is_none() {
             return;
         }
-        self.buried = held.token;
+        self.last_dead = held.token;
         if self.wanted.is_some() || self.attempts.is_busy() || self.attempts.fault().is_some() {
             // The search for the next one is already on.
             self.wanted = self.wanted.or(self.logs_in().then_some(now));
@@ -318,11 +318,11 @@ impl Session {
         // Without a login, the same token is tried now and then, in case Vault comes to know it again.
         self.wanted = Some(now);
         if !self.logs_in() {
-            self.attempts.failed(now, Fault::bad_token(), rules);
+            self.attempts.failed(now, VaultError::bad_token(), timing);
         }
         match self.deaths.as_mut().filter(|_| now - held.since < YOUNG) {
             Some(backoff) => self.attempts.resume_at(next_try(now, backoff).0),
-            None => self.deaths = Some(rules.backoff(false)),
+            None => self.deaths = Some(timing.backoff(false)),
         }
     }
 }
@@ -336,7 +336,7 @@ enum Upkeep {
 impl Held {
     fn next(&self, is_current: bool) -> Option<(Instant, Upkeep)> {
         let soonest = self.looked_up + LOOKUP_GAP;
-        let (at, upkeep) = match (&self.term, self.term.as_ref().and_then(Term::renew_at)) {
+        let (at, upkeep) = match (&self.term, self.term.as_ref().and_then(Ttl::renew_at)) {
             (_, renew_at) if self.suspect && renew_at.is_none_or(|at| soonest < at) => (soonest, Upkeep::LookUp),
             (_, Some(at)) => (at, Upkeep::Renew),
             // Only Vault knows whether someone else has renewed it.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::certificate::{Block, Certificate, Name};
-use super::term::Grant;
+use super::ttl::Grant;
 use crate::config::duration;
 use crate::model::vault::{Query, Secret};
 
@@ -28,7 +28,7 @@ const SKEW: Duration = Duration::from_secs(60);
 const LONGEST_CHAIN: usize = 10;
 
 /// What a query asks of a certificate.
-pub struct Wish {
+pub struct CertRequest {
     /// Where the PKI engine is.
     pub mount: String,
     /// The issuer that the path names.
@@ -41,7 +41,7 @@ pub struct Wish {
     without_roots: bool,
 }
 
-impl Wish {
+impl CertRequest {
     /// `None` unless the query issues a certificate that could be recognised on disk.
     pub fn of(query: &Query) -> Option<Self> {
         let Query::Write { path, data } = query else { return None };
@@ -91,13 +91,13 @@ fn vault_duration(text: &str) -> Option<Duration> {
 }
 
 #[derive(Default)]
-pub struct Stored {
+pub struct CertStore {
     certificates: Vec<Certificate>,
     keys: Vec<Block>,
 }
 
-/// A certificate that suits a wish, and what belongs to it.
-pub struct Found {
+/// A certificate that suits a request, and what belongs to it.
+pub struct StoredCert {
     pub certificate: Certificate,
     /// Its issuer, and theirs, as far as they are known.
     pub chain: Vec<Certificate>,
@@ -106,7 +106,7 @@ pub struct Found {
     key_type: &'static str,
 }
 
-impl Stored {
+impl CertStore {
     pub fn add(&mut self, text: &str) {
         for block in Block::find(text) {
             if block.label.ends_with("PRIVATE KEY") {
@@ -117,26 +117,29 @@ impl Stored {
         }
     }
 
-    /// Each certificate goes to one wish at most, as each query has its own. If several suit, they came from queries
+    /// Each certificate goes to one request at most, as each query has its own. If several suit, they came from queries
     /// that differ in a way that they don't show, such as the role, and none is taken.
-    pub fn claim(&mut self, wish: &Wish, now: Timestamp, lead: Duration) -> Option<Found> {
-        let mut suitable = self.certificates.iter().enumerate().filter(|(_, certificate)| wish.is_for(certificate));
+    pub fn claim(&mut self, wanted: &CertRequest, now: Timestamp, lead: Duration) -> Option<StoredCert> {
+        let mut suitable = self.certificates.iter().enumerate().filter(|(_, certificate)| wanted.is_for(certificate));
         let (at, certificate) = suitable.next().filter(|_| suitable.next().is_none())?;
         let (now, (from, until)) = (now.as_duration().unsigned_abs(), certificate.validity());
         let length = Certificate::term_of_span(until.saturating_sub(from));
-        let grant =
-            Grant { left: until.saturating_sub(now), length: length.min(wish.ttl.unwrap_or(length)), renewable: false };
-        let is_too_long = wish.ttl.is_some_and(|ttl| grant.left > ttl.saturating_add(SKEW));
+        let grant = Grant {
+            left: until.saturating_sub(now),
+            length: length.min(wanted.ttl.unwrap_or(length)),
+            renewable: false,
+        };
+        let is_too_long = wanted.ttl.is_some_and(|ttl| grant.left > ttl.saturating_add(SKEW));
         if from > now + SKEW || is_too_long || grant.is_nearly_due(lead) {
             return None;
         }
         let (key, key_type) = self.keys.iter().find_map(|key| Some((key.clone(), certificate.type_of_key(key)?)))?;
         // Ed25519 keys have no other form.
-        if wish.pkcs8 != (key.label == "PRIVATE KEY") && key_type != "ed25519" {
+        if wanted.pkcs8 != (key.label == "PRIVATE KEY") && key_type != "ed25519" {
             return None;
         }
         let certificate = self.certificates.remove(at);
-        Some(Found { chain: self.chain_of(&certificate), certificate, grant, key, key_type })
+        Some(StoredCert { chain: self.chain_of(&certificate), certificate, grant, key, key_type })
     }
 
     fn chain_of(&self, certificate: &Certificate) -> Vec<Certificate> {
@@ -147,10 +150,10 @@ impl Stored {
     }
 }
 
-impl Found {
+impl StoredCert {
     /// What Vault answered when it issued this.
-    pub fn secret(&self, wish: &Wish) -> Secret {
-        let chain = self.chain.iter().filter(|issuer| !(wish.without_roots && issuer.is_issued_by(issuer)));
+    pub fn secret(&self, wanted: &CertRequest) -> Secret {
+        let chain = self.chain.iter().filter(|issuer| !(wanted.without_roots && issuer.is_issued_by(issuer)));
         let chain: Vec<_> = chain.map(|issuer| issuer.block.text()).collect();
         let fields: [(&str, Option<Value>); 8] = [
             ("certificate", Some(self.certificate.block.text().into())),
@@ -196,18 +199,21 @@ mod tests {
         }
     }
 
-    fn wish(arguments: &[(&str, &str)]) -> Option<Wish> {
+    fn wanted(arguments: &[(&str, &str)]) -> Option<CertRequest> {
         let usual = [("common_name", "web.test"), ("private_key_format", "pkcs8")];
-        Wish::of(&Query::Write { path: "pki/issue/web".into(), data: usual.iter().chain(arguments).copied().collect() })
+        CertRequest::of(&Query::Write {
+            path: "pki/issue/web".into(),
+            data: usual.iter().chain(arguments).copied().collect(),
+        })
     }
 
     fn claim(files: &[&str], arguments: &[(&str, &str)], day: &str) -> Option<Secret> {
-        let mut stored = Stored::default();
+        let mut stored = CertStore::default();
         files.iter().for_each(|text| stored.add(text));
-        let (wish, now) = (wish(arguments)?, format!("{day}T00:00:00Z").parse().unwrap());
-        let found = stored.claim(&wish, now, Duration::from_secs(60))?;
-        assert!(stored.claim(&wish, now, Duration::ZERO).is_none(), "claimed twice");
-        Some(found.secret(&wish))
+        let (wanted, now) = (wanted(arguments)?, format!("{day}T00:00:00Z").parse().unwrap());
+        let found = stored.claim(&wanted, now, Duration::from_secs(60))?;
+        assert!(stored.claim(&wanted, now, Duration::ZERO).is_none(), "claimed twice");
+        Some(found.secret(&wanted))
     }
 
     #[test]

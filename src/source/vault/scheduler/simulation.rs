@@ -1,4 +1,4 @@
-//! The keeper beside a model of Vault's leases and tokens, on a clock that jumps from one event to the next.
+//! The scheduler beside a model of Vault's leases and tokens, on a clock that jumps from one event to the next.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::super::attempts::Rules;
+use super::super::attempts::Timing;
 use super::super::call::{Call, Job, Outcome, Renewable, Reply};
-use super::super::fault::{Fault, Kind};
-use super::super::lifespan::Lifespan;
+use super::super::error::{Kind, VaultError};
+use super::super::lifetime::Lifetime;
 use super::super::session::Offer;
-use super::super::term::Grant;
-use super::Keeper;
+use super::super::ttl::Grant;
+use super::Scheduler;
 use crate::config::{Config, Task, Template, TemplateSource, Token};
 use crate::model::vault::{Query, Secret};
 use crate::model::{Answer, Update, WatchId};
@@ -33,7 +33,7 @@ pub struct Granted {
 
 /// Times are seconds from the start.
 pub struct World {
-    pub keeper: Keeper,
+    pub scheduler: Scheduler,
     pub now: f64,
     start: Instant,
     under_way: Vec<(f64, Job)>,
@@ -64,7 +64,7 @@ impl World {
         let mut config = Config { templates, task, ..Config::default() };
         change(&mut config);
         Self {
-            keeper: Keeper::new(&config, 7),
+            scheduler: Scheduler::new(&config, 7),
             now: 0.0,
             start: Instant::now(),
             under_way: Vec::new(),
@@ -93,26 +93,26 @@ impl World {
     }
 
     pub fn offer(&mut self, offer: Offer) {
-        self.keeper.offer(self.instant(), offer);
+        self.scheduler.offer(self.instant(), offer);
     }
 
     pub fn watch(&mut self, id: u64, query: Query) {
-        self.keeper.watch(self.instant(), WatchId(id), query);
+        self.scheduler.watch(self.instant(), WatchId(id), query);
     }
 
     pub fn retime(&mut self, config: &Config) {
-        self.keeper.retime(self.instant(), Rules::new(config, 7));
+        self.scheduler.retime(self.instant(), Timing::new(config, 7));
     }
 
     pub fn unwatch(&mut self, id: u64) {
-        self.keeper.unwatch(self.instant(), WatchId(id));
+        self.scheduler.unwatch(self.instant(), WatchId(id));
     }
 
     pub fn run_until(&mut self, end: f64) {
         loop {
             let (now, at) = (self.instant(), self.now);
             let start = |job| self.under_way.push((at + LATENCY, job));
-            let wake = self.keeper.advance(now, start, |id, update| self.updates.push((at, id, update)));
+            let wake = self.scheduler.advance(now, start, |id, update| self.updates.push((at, id, update)));
             self.most_under_way = self.most_under_way.max(self.under_way.len());
             let wake = wake.map_or(f64::MAX, |wake| (wake - self.start).as_secs_f64() + 1e-6);
             let answered = self.under_way.first().map_or(f64::MAX, |(at, _)| *at);
@@ -121,7 +121,7 @@ impl World {
                 let (_, job) = self.under_way.remove(0);
                 let outcome = self.answer(&job);
                 self.calls.push((self.now, job.call.clone()));
-                self.keeper.finish(self.instant(), job, outcome);
+                self.scheduler.finish(self.instant(), job, outcome);
             } else if self.now == end {
                 return;
             }
@@ -172,18 +172,18 @@ impl World {
 
     fn answer(&mut self, job: &Job) -> Outcome {
         if let Some(kind) = (self.fault)(&job.call) {
-            return Err(Fault::new(kind, "fault"));
+            return Err(VaultError::new(kind, "fault"));
         }
         let token = job.token.as_ref().map_or("", Token::expose);
         match &job.call {
-            Call::Recall(_) => Ok(Reply::Nothing),
+            Call::ReuseCert(_) => Ok(Reply::Nothing),
             Call::LogIn => {
                 let name = self.next_name("token");
                 Ok(Reply::Token(Token::new(&name), Some(self.grant(&name, self.login_limits, None))))
             }
-            Call::Unwrap if self.granted.contains_key("inner") => Err(Fault::new(Kind::Rejected, "used")),
+            Call::Unwrap if self.granted.contains_key("inner") => Err(VaultError::new(Kind::Rejected, "used")),
             Call::Unwrap => Ok(Reply::Token(Token::new("inner"), Some(self.grant("inner", (6.0, 1e6), None)))),
-            _ if !self.is_alive(token) => Err(Fault::bad_token()),
+            _ if !self.is_alive(token) => Err(VaultError::bad_token()),
             Call::LookUp => {
                 let Granted { ends, term, .. } = self.granted[token];
                 let left = Duration::from_secs((ends - self.now) as u64);
@@ -191,7 +191,7 @@ impl World {
             }
             Call::Renew { what: Renewable::Lease(name) | Renewable::Token(name), .. } => {
                 if !self.is_alive(name.expose()) {
-                    return Err(Fault::new(Kind::Gone, "gone"));
+                    return Err(VaultError::new(Kind::Gone, "gone"));
                 }
                 let granted = self.granted.get_mut(name.expose()).unwrap();
                 let term = granted.term.min(granted.last_end.floor() - self.now.floor()).max(0.0);
@@ -205,31 +205,31 @@ impl World {
     fn fetch(&mut self, query: &Query, token: &str) -> Reply {
         let (Query::Read { path, .. } | Query::Write { path, .. } | Query::List { path }) = query;
         let fetches = self.count(|call| matches!(call, Call::Fetch(_))) + 1;
-        let (mut data, lifespan) = match path.as_str() {
+        let (mut data, lifetime) = match path.as_str() {
             "kv" => match self.stored {
-                Some(value) => (json!({"value": value}), Lifespan::STATIC),
-                None => return Reply::Fetched(Answer::Absent, Lifespan::STATIC),
+                Some(value) => (json!({"value": value}), Lifetime::STATIC),
+                None => return Reply::Fetched(Answer::Absent, Lifetime::STATIC),
             },
             // It is due every 100 seconds, and Vault gets to it 3 seconds late.
             "rotating" => {
                 let turn = ((self.now - 3.0) / 100.0).max(0.0).floor();
                 let ttl = ((turn + 1.0) * 100.0 - self.now).max(0.0).round() as u64;
-                (json!({"value": format!("turn {turn}"), "ttl": ttl}), Lifespan::Rotating(Duration::from_secs(ttl)))
+                (json!({"value": format!("turn {turn}"), "ttl": ttl}), Lifetime::Rotating(Duration::from_secs(ttl)))
             }
-            "encrypt" => (json!({"value": format!("result {fetches}")}), Lifespan::Lasting),
+            "encrypt" => (json!({"value": format!("result {fetches}")}), Lifetime::Lasting),
             "pki/issue/web" => {
                 let grant = Grant::new(Duration::from_secs(1000), false);
-                (json!({"value": format!("certificate {fetches}")}), Lifespan::fixed(grant))
+                (json!({"value": format!("certificate {fetches}")}), Lifetime::fixed(grant))
             }
             _ => {
                 let name = self.next_name("lease");
                 let grant = self.grant(&name, self.lease_limits, Some(token.to_owned()));
                 let renew = Some(Renewable::Lease(Token::new(&name)));
-                (json!({"value": name}), Lifespan::Expiring { grant, renew, dies_with_token: true })
+                (json!({"value": name}), Lifetime::Expiring { grant, renew, dies_with_token: true })
             }
         };
         let data = std::mem::take(data.as_object_mut().unwrap());
         let secret = Secret { data, request_id: fetches.to_string(), ..Secret::default() };
-        Reply::Fetched(Answer::Secret(Arc::new(secret)), lifespan)
+        Reply::Fetched(Answer::Secret(Arc::new(secret)), lifetime)
     }
 }

@@ -18,7 +18,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
+pub struct VaultError {
     pub kind: Kind,
     pub cause: String,
 }
@@ -46,7 +46,7 @@ const REASONS: [(&str, &str); 19] = [
     ("unsupported operation", "the path does not take this kind of request"),
 ];
 
-impl Fault {
+impl VaultError {
     pub fn new(kind: Kind, cause: impl Into<String>) -> Self {
         Self { kind, cause: cause.into() }
     }
@@ -83,7 +83,7 @@ impl Fault {
     }
 
     /// Whether the same request may well succeed in a moment.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.kind, Kind::Down | Kind::Failed)
     }
 
@@ -119,7 +119,7 @@ mod tests {
             (400, "unknown role: x", Kind::Rejected),
         ];
         for (status, text, kind) in cases {
-            assert_eq!(Fault::of_response(status, &json!({"errors": [text]})).kind, kind, "{status} {text}");
+            assert_eq!(VaultError::of_response(status, &json!({"errors": [text]})).kind, kind, "{status} {text}");
         }
     }
 
@@ -127,7 +127,7 @@ mod tests {
     fn no_cause_quotes_vault() {
         for status in 100..600 {
             for phrase in REASONS.map(|(phrase, _)| phrase) {
-                let fault = Fault::of_response(status, &json!({"errors": [format!("hunter2 {phrase} hunter2")]}));
+                let fault = VaultError::of_response(status, &json!({"errors": [format!("hunter2 {phrase} hunter2")]}));
                 assert!(!format!("{fault:?}").contains("hunter2"));
             }
         }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::call::Renewable;
 use super::certificate::Certificate;
-use super::term::Grant;
+use super::ttl::Grant;
 use crate::config::Token;
 use crate::model::vault::{Query, Secret};
 
@@ -16,7 +16,7 @@ use crate::model::vault::{Query, Secret};
 const ROTATION_MARKS: [&str; 3] = ["rotation_period", "rotation_schedule", "last_vault_rotation"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Lifespan {
+pub enum Lifetime {
     /// It changes when someone changes it. Vault may advise a shorter time between reads.
     Static { advised: Option<Duration> },
     /// Vault changes it after this long.
@@ -27,7 +27,7 @@ pub enum Lifespan {
     Lasting,
 }
 
-impl Lifespan {
+impl Lifetime {
     pub const STATIC: Self = Self::Static { advised: None };
 
     /// `is_stored`: the secret is from a key-value store, whose fields are the user's and mean nothing to us.
@@ -78,9 +78,9 @@ pub fn grant_of(fields: &Map<String, Value>) -> Option<Grant> {
 }
 
 /// Whether a second read tells nothing new. Its request ID always differs, and so may a countdown.
-pub fn is_same(old: &Secret, new: &Secret, lifespan: &Lifespan) -> bool {
+pub fn is_same(old: &Secret, new: &Secret, lifetime: &Lifetime) -> bool {
     let is_token_record = new.data.contains_key("accessor") && new.data.contains_key("expire_time");
-    let counts_down = matches!(lifespan, Lifespan::Rotating(_)) || is_token_record;
+    let counts_down = matches!(lifetime, Lifetime::Rotating(_)) || is_token_record;
     let matters = |(name, _): &(&String, &Value)| !(counts_down && *name == "ttl");
     old.data.iter().filter(matters).eq(new.data.iter().filter(matters))
         && (old.versioned, &old.lease_id, &old.auth, &old.wrap_info)
@@ -147,25 +147,25 @@ mod tests {
         serde_json::from_value(fields).unwrap()
     }
 
-    fn of_read(fields: Value, is_stored: bool) -> Lifespan {
+    fn of_read(fields: Value, is_stored: bool) -> Lifetime {
         let query = Query::Read { path: "a".into(), params: Default::default() };
-        Lifespan::of(&query, &secret(fields), is_stored, Timestamp::from_second(NOW).unwrap())
+        Lifetime::of(&query, &secret(fields), is_stored, Timestamp::from_second(NOW).unwrap())
     }
 
-    fn of_write(fields: Value) -> Lifespan {
+    fn of_write(fields: Value) -> Lifetime {
         let query = Query::Write { path: "a".into(), data: Default::default() };
-        Lifespan::of(&query, &secret(fields), false, Timestamp::from_second(NOW).unwrap())
+        Lifetime::of(&query, &secret(fields), false, Timestamp::from_second(NOW).unwrap())
     }
 
-    fn fixed(seconds: u64) -> Lifespan {
-        Lifespan::fixed(Grant::new(Duration::from_secs(seconds), false))
+    fn fixed(seconds: u64) -> Lifetime {
+        Lifetime::fixed(Grant::new(Duration::from_secs(seconds), false))
     }
 
     #[test]
     fn a_stored_secret_is_static_whatever_its_fields_are_called() {
         let fields = json!({"data": {"ttl": 5, "rotation_period": 9, "token": "t"}});
-        assert_eq!(of_read(fields.clone(), true), Lifespan::STATIC);
-        assert_eq!(of_read(fields, false), Lifespan::Rotating(Duration::from_secs(5)));
+        assert_eq!(of_read(fields.clone(), true), Lifetime::STATIC);
+        assert_eq!(of_read(fields, false), Lifetime::Rotating(Duration::from_secs(5)));
     }
 
     #[test]
@@ -174,7 +174,7 @@ mod tests {
         assert_eq!(of_write(json!({"data": {"certificate": "DER", "expiration": NOW + 70}})), fixed(70));
         assert_eq!(of_write(json!({"data": {"secret_id": "s", "secret_id_ttl": 30}})), fixed(30));
         assert_eq!(of_write(json!({"wrap_info": {"ttl": 20}})), fixed(20));
-        assert_eq!(of_write(json!({"data": {"ciphertext": "c", "secret_id_ttl": 0}})), Lifespan::Lasting);
+        assert_eq!(of_write(json!({"data": {"ciphertext": "c", "secret_id_ttl": 0}})), Lifetime::Lasting);
     }
 
     #[test]
@@ -186,7 +186,7 @@ mod tests {
         bytes.extend([NOW - 30, NOW + 900].map(i64::to_be_bytes).concat());
         let of = |bytes: &[u8]| of_write(json!({"data": {"signed_key": format!("{kind} {}\n", BASE64.encode(bytes))}}));
         assert_eq!(of(&bytes), fixed(900));
-        assert!((0..bytes.len()).all(|cut| of(&bytes[..cut]) == Lifespan::Lasting));
+        assert!((0..bytes.len()).all(|cut| of(&bytes[..cut]) == Lifetime::Lasting));
     }
 
     #[test]
@@ -200,8 +200,8 @@ mod tests {
     #[test]
     fn a_ttl_is_news_only_where_it_is_no_countdown() {
         let read = |id: &str, ttl: u64| secret(json!({"request_id": id, "data": {"password": "p", "ttl": ttl}}));
-        assert!(is_same(&read("a", 9), &read("b", 9), &Lifespan::STATIC));
-        assert!(!is_same(&read("a", 9), &read("b", 8), &Lifespan::STATIC));
-        assert!(is_same(&read("a", 9), &read("b", 8), &Lifespan::Rotating(Duration::ZERO)));
+        assert!(is_same(&read("a", 9), &read("b", 9), &Lifetime::STATIC));
+        assert!(!is_same(&read("a", 9), &read("b", 8), &Lifetime::STATIC));
+        assert!(is_same(&read("a", 9), &read("b", 8), &Lifetime::Rotating(Duration::ZERO)));
     }
 }

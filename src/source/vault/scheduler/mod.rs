@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::attempts::Rules;
-use super::call::{Asker, Job, Outcome};
+use super::attempts::Timing;
+use super::call::{Job, Outcome, Owner};
 use super::entry::Entry;
-use super::fault::{Fault, Kind};
+use super::error::{Kind, VaultError};
 use super::session::{Offer, Session};
 use crate::config::Config;
 use crate::model::vault::Query;
@@ -16,8 +16,8 @@ const DEFAULT_REQUESTS: usize = 8;
 /// How many results are remembered for queries that nothing watches.
 const MOST_UNWATCHED: usize = 1000;
 
-pub struct Keeper {
-    rules: Rules,
+pub struct Scheduler {
+    timing: Timing,
     session: Session,
     entries: BTreeMap<Query, Entry>,
     watches: BTreeMap<WatchId, Query>,
@@ -25,10 +25,10 @@ pub struct Keeper {
     requests: usize,
 }
 
-impl Keeper {
+impl Scheduler {
     pub fn new(config: &Config, seed: u64) -> Self {
         Self {
-            rules: Rules::new(config, seed),
+            timing: Timing::new(config, seed),
             session: Session::new(config.vault.renew_token),
             entries: BTreeMap::new(),
             watches: BTreeMap::new(),
@@ -37,15 +37,15 @@ impl Keeper {
         }
     }
 
-    /// Applies new rules to what is held, too.
-    pub fn retime(&mut self, now: Instant, rules: Rules) {
-        self.session.retime(&rules);
-        self.entries.values_mut().for_each(|entry| entry.retime(now, &rules));
-        self.rules = rules;
+    /// Applies new timing to what is held, too.
+    pub fn retime(&mut self, now: Instant, timing: Timing) {
+        self.session.retime(&timing);
+        self.entries.values_mut().for_each(|entry| entry.retime(now, &timing));
+        self.timing = timing;
     }
 
     pub fn offer(&mut self, now: Instant, offer: Offer) {
-        self.session.offer(now, offer, &mut self.rules);
+        self.session.offer(now, offer, &mut self.timing);
     }
 
     pub fn watch(&mut self, now: Instant, id: WatchId, query: Query) {
@@ -63,32 +63,32 @@ impl Keeper {
 
     pub fn finish(&mut self, now: Instant, job: Job, mut outcome: Outcome) {
         self.requests -= 1;
-        let (session, rules) = (&mut self.session, &mut self.rules);
-        if let (Asker::Secret { token: Some(id), .. } | Asker::Lease { token: Some(id), .. }, Err(fault)) =
-            (&job.asker, &mut outcome)
+        let (session, timing) = (&mut self.session, &mut self.timing);
+        if let (Owner::Secret { token: Some(id), .. } | Owner::Lease { token: Some(id), .. }, Err(fault)) =
+            (&job.owner, &mut outcome)
         {
-            session.doubt(now, *id, fault, rules);
+            session.note_error(now, *id, fault, timing);
             if fault.kind == Kind::Denied && job.token.is_none() {
-                *fault = Fault::new(Kind::Denied, "permission denied, and no token is set: set VAULT_TOKEN");
+                *fault = VaultError::new(Kind::Denied, "permission denied, and no token is set: set VAULT_TOKEN");
             }
         }
-        match &job.asker {
-            &Asker::NextToken { offers } => {
+        match &job.owner {
+            &Owner::NextToken { offers } => {
                 let before = session.current();
-                session.sought(now, job, offers, outcome, rules);
+                session.acquire_finished(now, job, offers, outcome, timing);
                 if session.current() != before {
                     self.entries.values_mut().for_each(|entry| entry.token_changed(now));
                 }
             }
-            Asker::Token(id) => session.kept(now, &job, *id, outcome, rules),
-            Asker::Secret { query, .. } => {
+            Owner::Token(id) => session.upkeep_finished(now, &job, *id, outcome, timing),
+            Owner::Secret { query, .. } => {
                 if let Some(entry) = self.entries.get_mut(query) {
-                    entry.fetched(now, &job, outcome, session, rules);
+                    entry.fetched(now, &job, outcome, session, timing);
                 }
             }
-            Asker::Lease { query, serial, .. } => {
+            Owner::Lease { query, serial, .. } => {
                 if let Some(entry) = self.entries.get_mut(query) {
-                    entry.renewed(now, &job, *serial, outcome, rules);
+                    entry.renewed(now, &job, *serial, outcome, timing);
                 }
             }
         }
@@ -107,7 +107,7 @@ impl Keeper {
             start(job);
         }
         for entry in self.entries.values_mut() {
-            entry.tell(now, &self.session, &mut send);
+            entry.notify(now, &self.session, &mut send);
         }
         // What is due and not started waits for a token or a free request, and an event brings either.
         let times = self.entries.values().flat_map(|entry| entry.times(&self.session));
@@ -126,7 +126,7 @@ impl Keeper {
             return upkeep;
         }
         let token = self.session.usable(now);
-        let ready = self.entries.values_mut().filter(|entry| token.is_some() || entry.may_recall());
+        let ready = self.entries.values_mut().filter(|entry| token.is_some() || entry.may_reuse());
         let due = ready.filter_map(|entry| Some((entry.fetch_at(&self.session).filter(|at| *at <= now)?, entry)));
         due.min_by_key(|(at, _)| *at).map(|(_, entry)| entry.fetch(now, &self.session, token))
     }

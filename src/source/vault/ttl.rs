@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::fault::{Fault, Kind};
+use super::error::{Kind, VaultError};
 use crate::config::{Command, Config, OnChange, Template, Window};
 
 /// Allows for fetching the replacement, and for the new task to start.
@@ -60,7 +60,7 @@ enum Renewal {
 }
 
 #[derive(Clone, Debug)]
-pub struct Term {
+pub struct Ttl {
     /// When the grant was asked for. Times count from requests, not answers, so they err on the early side.
     asked: Instant,
     ends: Instant,
@@ -75,8 +75,8 @@ pub struct Term {
     was_short: bool,
 }
 
-impl Term {
-    pub fn new(asked: Instant, grant: Grant, lead: Duration, random: &mut fastrand::Rng) -> Self {
+impl Ttl {
+    pub fn new(asked: Instant, grant: Grant, lead: Duration, rng: &mut fastrand::Rng) -> Self {
         let length = grant.length.max(grant.left).clamp(SECOND, LONGEST);
         let left = grant.left.min(length);
         Self {
@@ -85,7 +85,7 @@ impl Term {
             length,
             age: length - left,
             wanted_lead: lead,
-            spare: 0.1 + random.f64() / 10.0,
+            spare: 0.1 + rng.f64() / 10.0,
             renewal: if grant.renewable { Renewal::Possible } else { Renewal::Spent },
             was_short: false,
         }
@@ -133,7 +133,7 @@ impl Term {
         self.was_short = granted < self.length;
     }
 
-    pub fn renewal_failed(&mut self, fault: &Fault) {
+    pub fn renewal_failed(&mut self, fault: &VaultError) {
         self.renewal = match fault.kind {
             Kind::Down => Renewal::Possible,
             Kind::Failed => Renewal::Failing,
@@ -167,8 +167,8 @@ mod tests {
         Duration::from_secs(count)
     }
 
-    fn term(start: Instant, length: u64, renewable: bool, seed: u64) -> Term {
-        Term::new(start, Grant::new(seconds(length), renewable), seconds(50), &mut fastrand::Rng::with_seed(seed))
+    fn term(start: Instant, length: u64, renewable: bool, seed: u64) -> Ttl {
+        Ttl::new(start, Grant::new(seconds(length), renewable), seconds(50), &mut fastrand::Rng::with_seed(seed))
     }
 
     /// Renews as Vault would until the term is spent. Gives the time of replacement, and the number of renewals.

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::super::call::{Call, Renewable};
-use super::super::fault::Kind;
+use super::super::error::Kind;
 use super::super::session::Offer;
 use super::simulation::{FOREVER, World, read, write};
 use crate::config::{Config, Template, TemplateSource, Token};
@@ -182,7 +182,7 @@ fn remembered_results_are_bounded() {
         world.unwatch(id);
     }
     world.run_until(20.0);
-    assert_eq!((world.updates.len(), world.keeper.entries.len()), (1099, 1 + super::MOST_UNWATCHED));
+    assert_eq!((world.updates.len(), world.scheduler.entries.len()), (1099, 1 + super::MOST_UNWATCHED));
     assert!(world.most_under_way <= super::DEFAULT_REQUESTS);
 }
 
@@ -287,18 +287,18 @@ fn a_wrapper_is_opened_once_and_its_token_renewed() {
 #[test]
 fn under_random_short_outages_the_last_answer_is_always_alive() {
     for seed in 0..40 {
-        let mut random = fastrand::Rng::with_seed(seed);
+        let mut rng = fastrand::Rng::with_seed(seed);
         let mut world = World::new(|_| {});
         let mut limits = || {
-            let term = f64::from(random.u32(60..300));
-            (term, term + f64::from(random.u32(0..1000)))
+            let term = f64::from(rng.u32(60..300));
+            (term, term + f64::from(rng.u32(0..1000)))
         };
         (world.login_limits, world.lease_limits) = (limits(), limits());
         world.offer(Offer::Login);
         world.watch(1, read("db"));
         for _ in 0..60 {
-            let from = world.now + f64::from(random.u32(30..90));
-            spell(&mut world, from, from + f64::from(random.u32(1..15)), |_| Some(Kind::Down));
+            let from = world.now + f64::from(rng.u32(30..90));
+            spell(&mut world, from, from + f64::from(rng.u32(1..15)), |_| Some(Kind::Down));
         }
         world.updates.retain(|(_, _, update)| matches!(update, crate::model::Update::Answer(_)));
         assert!(least_overlap(&world) > 5.0, "seed {seed}: {}", least_overlap(&world));

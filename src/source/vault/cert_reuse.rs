@@ -12,12 +12,12 @@ use tracing::info;
 
 use super::api::{Api, request};
 use super::call::Reply;
+use super::cert_store::{CertRequest, CertStore, StoredCert};
 use super::certificate::Certificate;
-use super::fault::{Fault, Kind};
+use super::error::{Kind, VaultError};
 use super::fetch::names;
-use super::lifespan::Lifespan;
-use super::stored::{Found, Stored, Wish};
-use super::term;
+use super::lifetime::Lifetime;
+use super::ttl;
 use crate::client::{Method, Request};
 use crate::config::{Config, Destination, duration};
 use crate::model::Answer;
@@ -29,37 +29,37 @@ use crate::source::lock;
 const TIMEOUT: Duration = Duration::from_secs(3);
 const MOST_ISSUERS: usize = 32;
 
-pub struct Recall {
+pub struct CertReuse {
     destinations: Vec<Destination>,
     lead: Duration,
     /// Read once, before this process has written a certificate of its own.
-    stored: OnceCell<Mutex<Stored>>,
+    stored: OnceCell<Mutex<CertStore>>,
 }
 
-impl Recall {
+impl CertReuse {
     pub fn new(config: &Config) -> Self {
         let destinations = config.templates.iter().filter_map(|template| template.destination.clone()).collect();
-        Self { destinations, lead: term::lead(config), stored: OnceCell::new() }
+        Self { destinations, lead: ttl::lead(config), stored: OnceCell::new() }
     }
 
-    pub async fn recall(&self, api: &Api, query: &Query) -> Option<Reply> {
-        let wish = Wish::of(query)?;
+    pub async fn find(&self, api: &Api, query: &Query) -> Option<Reply> {
+        let wanted = CertRequest::of(query)?;
         let stored = self.stored.get_or_init(|| async {
             let destinations = self.destinations.clone();
             Mutex::new(tokio::task::spawn_blocking(move || read_all(&destinations)).await.unwrap_or_default())
         });
         let stored = stored.await;
-        let mut found = lock(stored).claim(&wish, Timestamp::now(), self.lead)?;
-        if let Ok(Some(objection)) = verify(api, &wish, &mut found).await {
+        let mut found = lock(stored).claim(&wanted, Timestamp::now(), self.lead)?;
+        if let Ok(Some(objection)) = verify(api, &wanted, &mut found).await {
             info!("{query}: not reusing the certificate on disk, as {objection}");
             return None;
         }
         info!("{query}: reusing the certificate on disk, which is good for {}", duration::display(found.grant.left));
-        Some(Reply::Fetched(Answer::Secret(Arc::new(found.secret(&wish))), Lifespan::fixed(found.grant)))
+        Some(Reply::Fetched(Answer::Secret(Arc::new(found.secret(&wanted))), Lifetime::fixed(found.grant)))
     }
 }
 
-fn read_all(destinations: &[Destination]) -> Stored {
+fn read_all(destinations: &[Destination]) -> CertStore {
     let items = |folder: &Path| -> Vec<PathBuf> {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         // Hidden ones are staged, and were never live.
@@ -69,7 +69,7 @@ fn read_all(destinations: &[Destination]) -> Stored {
             .collect()
     };
     let paths = destinations.iter().flat_map(|to| if to.items { items(&to.path) } else { vec![to.path.clone()] });
-    let mut stored = Stored::default();
+    let mut stored = CertStore::default();
     for path in paths.filter(|path| path.is_file()) {
         if let Reading::Text(content) = read(&path) {
             stored.add(&String::from_utf8_lossy(&content));
@@ -80,13 +80,13 @@ fn read_all(destinations: &[Destination]) -> Stored {
 
 /// Asks the engine's public endpoints about the certificate, and takes the chain from there, which the files may
 /// hold only in part. Gives the reason not to use it, if there is one.
-async fn verify(api: &Api, wish: &Wish, found: &mut Found) -> Result<Option<&'static str>, Fault> {
-    let at = |part: &str| request(Method::GET, &wish.mount).path(part);
+async fn verify(api: &Api, wanted: &CertRequest, found: &mut StoredCert) -> Result<Option<&'static str>, VaultError> {
+    let at = |part: &str| request(Method::GET, &wanted.mount).path(part);
     let record = ask(api, at("cert").segment(&found.certificate.serial_number())).await?;
     if record.is_some_and(|record| record["data"]["revocation_time"].as_u64().is_some_and(|time| time > 0)) {
         return Ok(Some("it was revoked"));
     }
-    let issuers = match (&wish.issuer, ask(api, at("issuers").query("list", true)).await?) {
+    let issuers = match (&wanted.issuer, ask(api, at("issuers").query("list", true)).await?) {
         (Some(name), _) => Arc::from([name.clone()]),
         (None, Some(listing)) => names(&listing)?,
         // Before version 1.11 an engine had one issuer, and did not list it.
@@ -105,7 +105,7 @@ async fn verify(api: &Api, wish: &Wish, found: &mut Found) -> Result<Option<&'st
 }
 
 /// `None` if there is no such thing.
-async fn ask(api: &Api, request: Request) -> Result<Option<Value>, Fault> {
+async fn ask(api: &Api, request: Request) -> Result<Option<Value>, VaultError> {
     match api.send(request.timeout(TIMEOUT), None).await?.success() {
         Err(fault) if fault.kind == Kind::Rejected => Ok(None),
         outcome => outcome.map(Some),
