@@ -39,6 +39,11 @@ trait Source {
     fn rejected_input(&self) -> Option<String> {
         None
     }
+
+    /// becalm is about to exit. Gives a task with any last requests, which gets about a second.
+    fn close(&mut self) -> Option<tokio::task::JoinHandle<()>> {
+        None
+    }
 }
 
 /// Where sources put their news. Updates sent with no `await` between them are rendered together.

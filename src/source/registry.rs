@@ -82,6 +82,14 @@ impl Sources {
         self.built.values().find_map(|source| source.rejected_input())
     }
 
+    /// Ends once every source has made its last requests.
+    #[allow(dead_code)]
+    pub async fn close(&mut self) {
+        for task in Vec::from_iter(self.built.values_mut().filter_map(|source| source.close())) {
+            let _ = task.await;
+        }
+    }
+
     /// Replaces the sources that are outdated, and hands them their watches. On an error nothing has changed.
     pub fn reconfigure<'a>(
         &mut self,

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use data_encoding::BASE64;
 use serde_json::{Value, json};
 
 use crate::client::{Client, Method, Request, Response};
@@ -63,7 +62,7 @@ impl Board {
             let request = Request::get(if is_key { "/v1/kv" } else { "/v1/var" }).path(&self.path(slot));
             let Some(response) = self.send(request).await? else { continue };
             let body: Value = response.json()?;
-            let items = match body[0]["Value"].as_str().and_then(|value| STANDARD.decode(value).ok()) {
+            let items = match body[0]["Value"].as_str().and_then(|value| BASE64.decode(value.as_bytes()).ok()) {
                 Some(value) => serde_json::from_slice(&value).unwrap_or_default(),
                 None => body["Items"].clone(),
             };
