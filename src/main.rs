@@ -15,7 +15,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use cli::{Invocation, Refusal};
-use commands::{check, demo};
+use commands::{check, convert, demo};
 use telemetry::status;
 
 fn main() -> ExitCode {
@@ -37,6 +37,9 @@ fn run() -> Result<u8, Refusal> {
         Invocation::Check(loaded) => check::run(&loaded).map_err(|fatal| Refusal::of(fatal, &loaded.config.process))?,
         Invocation::Status { listen, json } => status::status(&listen, json).map_err(failure)?,
         Invocation::Why { listen, generation, json } => status::why(&listen, generation, json).map_err(failure)?,
+        Invocation::Nomad(command) => {
+            convert::run(&command, &host.env).map_err(|fatal| Refusal::of(fatal, &config::Process::default()))?
+        }
         Invocation::Demo => return demo::run().map(|()| 0).map_err(failure),
     };
     os::stdout::write(text.as_bytes()).map(|()| 0).map_err(failure)

@@ -1,5 +1,6 @@
 //! The command line: flags, variables and config files in, what to do out.
 
+mod convert;
 mod flags;
 mod load;
 mod native;
@@ -12,6 +13,7 @@ mod variables;
 use std::ffi::OsString;
 use std::path::Path;
 
+use crate::commands::convert::NomadCommand;
 use crate::config::{Fatal, Listen, Loaded, Mode, Process};
 use crate::model::Vars;
 
@@ -33,6 +35,7 @@ pub enum Invocation {
         generation: Option<u64>,
         json: bool,
     },
+    Nomad(NomadCommand),
     Demo,
 }
 

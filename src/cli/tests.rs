@@ -368,7 +368,12 @@ fn the_manual_has_every_flag_and_variable_and_no_other_flag() {
     }
     for rest in manual.split("`--").skip(1) {
         let name = rest.split([' ', '`']).next().unwrap().replace("SERVER", "nomad");
-        assert!(["", "help", "json"].contains(&&*name) || flags::all().any(|flag| flag.name == name), "--{name}");
+        let is_known =
+            flags::all().any(|flag| flag.name == name) || convert::flags().iter().any(|it| it.get_id() == &name);
+        assert!(["", "help", "json"].contains(&&*name) || is_known, "--{name}");
+    }
+    for flag in convert::flags() {
+        assert!(manual.contains(&format!("`--{}", flag.get_id())), "--{}", flag.get_id());
     }
     for (name, _) in variables::table(Mode::Run) {
         assert!(manual.contains(&format!("`{name}`")), "{name}");

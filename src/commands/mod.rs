@@ -1,4 +1,5 @@
 //! What runs once and ends.
 
 pub mod check;
+pub mod convert;
 pub mod demo;

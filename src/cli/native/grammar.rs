@@ -6,6 +6,7 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValue, TypedValueParser, 
 use clap::{Arg, ArgAction, Command, value_parser};
 use clap_complete::Shell;
 
+use crate::cli::convert;
 use crate::cli::flags::{self, Flag};
 use crate::config::Mode;
 
@@ -49,6 +50,7 @@ pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
                 listen,
                 json,
             ]),
+            convert::command(),
             Command::new("demo").about("Play a flapping service through becalm, with no server"),
             older(Mode::ConsulTemplate).about("Take consul-template's flags, as a link of that name does"),
             older(Mode::Envconsul).about("Take envconsul's flags, as a link of that name does"),
@@ -141,6 +143,9 @@ impl TypedValueParser for Offering {
 pub fn man_page() -> std::io::Result<Vec<u8>> {
     let args = flags::groups().flat_map(|group| group.flags.iter().map(|flag| arg(flag).help_heading(group.heading)));
     let args = args.chain([json().help_heading("status and why")]);
+    let is_its_own = |arg: &Arg| flags::all().all(|flag| arg.get_id() != flag.name);
+    let args =
+        args.chain(convert::flags().into_iter().filter(is_its_own).map(|flag| flag.help_heading("nomad convert")));
     let whole = command();
     let list = whole.get_subcommands().map(|sub| {
         format!("becalm {}: {}", sub.get_name(), sub.get_about().map(ToString::to_string).unwrap_or_default())

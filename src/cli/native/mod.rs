@@ -10,7 +10,7 @@ use clap_complete::Shell;
 
 use super::flags::{self, Flag};
 use super::load::Layers;
-use super::{Invocation, Refusal, variables};
+use super::{Invocation, Refusal, convert, variables};
 use crate::config::tree::{Entry, Origin, Value};
 use crate::config::{Delivery, Listen, Mode, Request, words};
 use crate::model::{Vars, text};
@@ -43,6 +43,7 @@ pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
             let generation = matches.get_one("generation").copied();
             Ok(Invocation::Why { listen: listen(matches, env)?, generation, json: matches.get_flag("json") })
         }
+        ("nomad", _) => convert::parse(matches, check_watch_flags).map(Invocation::Nomad).map_err(Refusal::mistake),
         ("demo", _) => Ok(Invocation::Demo),
         ("completions", _) => {
             let mut script = Vec::new();
@@ -51,6 +52,16 @@ pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
             Ok(printed(&script))
         }
         _ => grammar::man_page().map(|page| printed(&page)).map_err(|error| Refusal::mistake(error.to_string())),
+    }
+}
+
+/// Finds flags that `watch` does not have. Their values may hold what only Nomad can fill in.
+fn check_watch_flags(flags: &[String]) -> Result<(), String> {
+    let args: Vec<OsString> =
+        ["becalm", "watch"].into_iter().chain(flags.iter().map(String::as_str)).map(Into::into).collect();
+    match long_flag_with_one_dash(&args) {
+        Some(word) => Err(unknown_flag(word, Mode::Watch)),
+        None => grammar::command().try_get_matches_from(&args).map(drop).map_err(|error| explain(&error, &args)),
     }
 }
 
@@ -179,7 +190,7 @@ fn explain(error: &clap::Error, args: &[OsString]) -> String {
     let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
     let (word, mode) = (context(ContextKind::InvalidArg), mode_named(subcommand));
     match (error.kind(), mode) {
-        (ErrorKind::InvalidSubcommand, _) => {
+        (ErrorKind::InvalidSubcommand, _) if subcommand != "nomad" => {
             let (word, command) = (context(ContextKind::InvalidSubcommand), grammar::command());
             let near = text::suggestion(&word, command.get_subcommands().map(clap::Command::get_name));
             format!("unknown subcommand {word:?}{}", if near.is_empty() { "; see becalm --help" } else { &near })
