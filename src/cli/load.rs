@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Refusal, older, paths, variables};
+use crate::commands::convert::advice_for_job;
 use crate::config::tree::Entry;
 use crate::config::{self, Config, Loaded, Mistakes, Mode, Request, hcl};
 use crate::model::text;
@@ -59,7 +60,14 @@ impl Layers {
         for file in &files {
             let name = file.display().to_string();
             let text = read(file).map_err(|cause| format!("{name}: {cause}"))?;
-            entries.extend(hcl::parse(&name, &text)?.into_iter().flat_map(|entry| older::modernize(mode, entry)));
+            let parsed = hcl::parse(&name, &text);
+            // A config may hold a job as a template's text.
+            let is_config =
+                parsed.as_ref().is_ok_and(|entries| !entries.iter().any(|it| it.is("job") || it.is("taskgroups")));
+            if !is_config && let Some(advice) = advice_for_job(&text) {
+                return Err(format!("{name}: {advice}").into());
+            }
+            entries.extend(parsed?.into_iter().flat_map(|entry| older::modernize(mode, entry)));
         }
         entries.extend(self.flags.iter().cloned());
         let (config, warnings) = config::resolve(&entries, &self.request)?;

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::io::{self, Write as _};
-use std::thread;
+use std::{fs, thread};
 
+use super::convert::advice_for_job;
 use crate::client::check_address;
-use crate::config::{Config, Fatal, Loaded};
+use crate::config::{Config, Fatal, Loaded, Template, TemplateSource};
 use crate::daemon::inspect;
-use crate::model::{Query, Server};
+use crate::model::{Query, Server, text};
 use crate::source::data;
 use crate::template::STACK_SIZE;
 
@@ -34,6 +35,7 @@ fn report(config: &Config) -> Result<String, Fatal> {
     for template in &config.templates {
         let inspection = inspect(template);
         inspection.warnings.iter().for_each(|warning| warn(&format!("{}: {warning}", template.name())));
+        job_advice(template).into_iter().for_each(|advice| warn(&format!("{}: {advice}", template.name())));
         mistakes.extend(inspection.mistakes.iter().map(ToString::to_string));
         let reads: BTreeSet<_> = inspection.reads.iter().filter(|it| !template.is_read_by(it)).map(describe).collect();
         let computed =
@@ -43,6 +45,12 @@ fn report(config: &Config) -> Result<String, Fatal> {
         lines.iter().for_each(|line| _ = writeln!(report, "  {line}"));
     }
     if mistakes.is_empty() { Ok(report) } else { Err(Fatal::Mistake(mistakes.join("\n"))) }
+}
+
+/// A template may well make a job, so this is no mistake.
+fn job_advice(template: &Template) -> Option<&'static str> {
+    let TemplateSource::File(path) = &template.source else { return None };
+    advice_for_job(&text::decode(&fs::read(Some(path).filter(|path| path.is_file())?).ok()?).ok()?)
 }
 
 fn warn(warning: &str) {

@@ -199,7 +199,10 @@ fn explain(error: &clap::Error, args: &[OsString]) -> String {
         (ErrorKind::UnknownArgument, Some(mode)) => {
             let place = args.iter().skip(2).position(|arg| *arg == *word).map_or(0, |place| place + 1);
             let hint = match mode {
-                Mode::Run | Mode::Check => "a template goes after --template or --env, and the task after --",
+                Mode::Check => {
+                    "a template goes after --template or --env, a config after --config, and a Nomad job to `becalm nomad convert`"
+                }
+                Mode::Run => "a template goes after --template or --env, and the task after --",
                 _ => "a template goes after --template or --env, and only `becalm run` takes a task",
             };
             format!("argument {place} of `{subcommand}` belongs to no flag: {hint}")

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
+use super::job;
 use super::options::Options;
 use crate::model::text;
 
@@ -31,6 +32,19 @@ pub fn read(options: &Options) -> Result<Value, String> {
         Some(_) => from_hcl(&text, &options.variables)?,
     };
     serde_json::from_slice(&json).map_err(|error| format!("is not valid JSON: {error}"))
+}
+
+/// What to say about a file that was given as something else, if it is a Nomad job.
+pub fn advice_for_job(text: &str) -> Option<&'static str> {
+    let opens_job = |line: &str| {
+        let label = line.strip_prefix("job").filter(|rest| rest.starts_with([' ', '\t', '"']));
+        label.is_some_and(|label| label.trim_end().ends_with('{'))
+    };
+    let is_job = match serde_json::from_str::<Value>(text) {
+        Ok(json) => [&json, job::get(&json, "Job")].iter().any(|job| job::get(job, "TaskGroups").is_array()),
+        Err(_) => text.lines().map(str::trim_start).any(opens_job),
+    };
+    is_job.then_some("this is a Nomad job; `becalm nomad convert` checks its template blocks and moves them to becalm")
 }
 
 fn unreadable(error: io::Error) -> String {

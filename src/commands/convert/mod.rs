@@ -15,6 +15,7 @@ use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
+pub use input::advice_for_job;
 pub use options::{Options, Program};
 
 use crate::config::Fatal;

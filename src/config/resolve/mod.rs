@@ -2,6 +2,7 @@
 
 mod exported;
 mod mapping;
+mod pasted;
 mod process;
 mod servers;
 mod task;

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
+
 use super::task::{self, Exec};
-use super::{Mode, Request, mapping, settle};
+use super::{Mode, Request, mapping, pasted, settle};
 use crate::config::section::Section;
 use crate::config::tree::Origin;
 use crate::config::{
@@ -95,6 +97,7 @@ fn share_commands(templates: &mut [Template]) {
 fn read(block: &Section, shared: &Shared) -> Option<Template> {
     let request = shared.request;
     let source = source(block, request);
+    pasted::warn_of_hcl2(block, request);
     let mut template = Template::new(source.clone().unwrap_or(TemplateSource::File(PathBuf::new())));
     let usual_syntax = if request.mode.is_older_tool() { Syntax::Go } else { template.syntax };
     template.syntax = block.parsed("syntax", words::one_of(&SYNTAXES)).unwrap_or(usual_syntax);
@@ -188,7 +191,7 @@ fn destination(block: &Section, request: &Request) -> Option<Destination> {
     let path = block.parsed("destination", |path| expand_path(path, request));
     let mut destination = Destination::new(path.as_deref().unwrap_or_default().into());
     // To the older tools a mode of 0 means none.
-    destination.mode = block.value("perms", words::mode).filter(|mode| *mode != 0);
+    destination.mode = block.value("perms", |value| pasted::mode(block, value, request)).filter(|mode| *mode != 0);
     destination.new_mode = request.mode.is_older_tool().then_some(0o644);
     let owner = block.text("owner").unwrap_or_default();
     let (user, group) = owner.split_once(':').unwrap_or((&owner, ""));
@@ -246,7 +249,6 @@ fn read_actions(block: &Section, shared: &Shared, template: &mut Template) {
     let script = block.block("change_script", change_script);
     let lacks = |key| block.refuse("change_mode", &format!("needs {key}"));
     match change_mode {
-        Some(ChangeMode::Signal) if !block.has("change_signal") => lacks("change_signal"),
         Some(ChangeMode::Script) if script.is_none() => lacks("change_script.command"),
         Some(ChangeMode::Script) if template.command.is_some() => {
             block.refuse("change_script", "can't go with command")
@@ -257,10 +259,10 @@ fn read_actions(block: &Section, shared: &Shared, template: &mut Template) {
     if change_mode != Some(ChangeMode::Signal) {
         block.unused("change_signal", "change_mode is not \"signal\"");
     }
-    let nomads = change_mode.and_then(|mode| match mode {
-        ChangeMode::Restart => Some(OnChange::Restart),
-        ChangeMode::Signal => signal.map(OnChange::Signal),
-        ChangeMode::Script | ChangeMode::Noop => Some(OnChange::Nothing),
+    let nomads = change_mode.map(|mode| match mode {
+        ChangeMode::Restart => OnChange::Restart,
+        ChangeMode::Signal => OnChange::Signal(signal.unwrap_or(Signal::SIGHUP)),
+        ChangeMode::Script | ChangeMode::Noop => OnChange::Nothing,
     });
     let own = block.parsed("on_change", words::on_change);
     if own.is_some() {

@@ -80,7 +80,7 @@ fn a_bad_value_names_its_place_key_and_cause() {
         ("template { source = \"a\" }".to_owned(), "a needs a file as its destination"),
         (template("perms = 644"), "template.perms: 644 is decimal"),
         (template("contents = \"x\""), "template.contents: can't go with source"),
-        (template("change_mode = \"signal\""), "needs change_signal"),
+        (template("change_mode = \"script\""), "needs change_script.command"),
         (template("env_format = \"sh\""), "needs env = true"),
         (template("sandbox_path = \"/x\""), "applies to Go templates"),
     ];
