@@ -1,11 +1,12 @@
 """The figures, as Markdown tables and a plot."""
 
 import math
+from pathlib import Path
 
 from scenarios import Figures
 
 PANELS = ["CPU per change, ms", "change to file, median ms", "peak memory, MiB"]
-COLOURS = {"becalm": "#1565c0", "engine": "#c62828"}
+ENGINE = "engine"
 WIDTH, HEIGHT, MARGIN = 230, 180, 55
 
 
@@ -13,19 +14,36 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.2g}" if value < 1 else f"{value:.1f}"
 
 
-def table(title: str, ours: Figures, theirs: Figures | None = None) -> str:
-    if theirs is None:
-        rows = [
-            f"| {title} | becalm |",
-            "|---|--:|",
-            *(f"| {name} | {number(value)} |" for name, value in ours.items()),
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    """The first column is text, and the others are numbers."""
+    lines = [f"| {' | '.join(row)} |" for row in [header, *rows]]
+    return "\n".join([lines[0], "|---|" + "--:|" * (len(header) - 1), *lines[1:]]) + "\n"
+
+
+def ratio(value: float, base: float) -> str:
+    return f"{value / base:.2f}" if base > 0 else ""
+
+
+def table(title: str, runs: dict[str, Figures]) -> str:
+    """A column for each program, and one for each becalm's ratio to the engine, if that ran."""
+    compared = [who for who in runs if who != ENGINE and ENGINE in runs]
+    ratios = ["ratio"] if len(compared) == 1 else [f"{who} ratio" for who in compared]
+    rows = [
+        [
+            name,
+            *(number(figures[name]) for figures in runs.values()),
+            *(ratio(runs[who][name], runs[ENGINE][name]) for who in compared),
         ]
-    else:
-        rows = [f"| {title} | becalm | engine | ratio |", "|---|--:|--:|--:|"]
-        for name, value in ours.items():
-            ratio = f"{value / theirs[name]:.2f}" if theirs[name] > 0 else ""
-            rows.append(f"| {name} | {number(value)} | {number(theirs[name])} | {ratio} |")
-    return "\n".join(rows) + "\n"
+        for name in next(iter(runs.values()))
+    ]
+    return markdown([title, *runs, *ratios], rows)
+
+
+def update(page: Path, part: str, text: str) -> None:
+    """Replaces what stands between the part's two comments."""
+    start, end = f"<!-- {part} -->\n", f"<!-- /{part} -->"
+    before, rest = page.read_text().split(start)
+    page.write_text(f"{before}{start}{text}{rest[rest.index(end) :]}")
 
 
 def plot(runs: dict[str, dict[int, Figures]]) -> str:
@@ -58,7 +76,8 @@ def panel(title: str, lines: dict[str, dict[int, float]]) -> list[str]:
     for mark in (10.0**power for power in range(low, high + 1)):
         parts += [f'<path d="M0 {y(mark)}H{WIDTH}" stroke="#ddd"/>', label(-6, y(mark) + 4, f"{mark:g}", "end")]
     for row, (who, line) in enumerate(lines.items(), start=1):
+        colour = "#c62828" if who == ENGINE else "#1565c0"
         points = " ".join(f"{x(size)},{y(value)}" for size, value in sorted(line.items()))
-        parts.append(f'<polyline points="{points}" fill="none" stroke="{COLOURS[who]}" stroke-width="2"/>')
-        parts.append(label(6, 15 * row, who, "start", COLOURS[who]))
+        parts.append(f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>')
+        parts.append(label(6, 15 * row, who, "start", colour))
     return parts

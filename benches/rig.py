@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+TEMPLATES = Path(__file__).resolve().parent / "templates"
 INSTANCES_PER_SERVICE = 10
 NODES = 100
 
@@ -146,21 +147,22 @@ def vault() -> Iterator[Api]:
         yield api
 
 
-# Gives the command that keeps `out/file` current from `template`, both in the folder.
+# Gives the command that keeps `out/file` current from a template, in the template's folder.
 Command = Callable[[Path], list[str]]
 
 
 def becalm(binary: Path, *flags: str) -> Command:
-    return lambda folder: [str(binary), "watch", "--template", f"{folder}/template:{folder}/out/file", *flags]
+    return lambda template: [str(binary), "watch", "--template", f"{template}:{template.parent}/out/file", *flags]
 
 
 def engine(server: Api) -> Command:
-    def command(folder: Path) -> list[str]:
+    def command(template: Path) -> list[str]:
+        folder = template.parent
         (folder / "token").write_text("root")
         settings = {
             "vault": {"address": f"http://{server.address}"},
             "auto_auth": {"method": [{"type": "token_file", "config": {"token_file_path": f"{folder}/token"}}]},
-            "template": [{"source": f"{folder}/template", "destination": f"{folder}/out/file"}],
+            "template": [{"source": str(template), "destination": f"{folder}/out/file"}],
         }
         (folder / "agent.json").write_text(json.dumps(settings))
         return [program("vault"), "agent", "-log-level", "warn", "-config", f"{folder}/agent.json"]
@@ -184,12 +186,13 @@ class Subject:
 
 @contextmanager
 def subject(command: Command, template: str, server: Consul) -> Iterator[Subject]:
+    """`template` names a file in `templates`."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "out").mkdir()
-        (folder / "template").write_text(template)
-        argv = command(folder)
+        shutil.copytree(TEMPLATES, folder, dirs_exist_ok=True)
+        argv = command(folder / template)
         watched = os.open(folder / "out", os.O_RDONLY)
         fcntl.fcntl(watched, fcntl.F_NOTIFY, fcntl.DN_RENAME | fcntl.DN_MULTISHOT)
         began = time.monotonic()

@@ -16,16 +16,9 @@ import rig
 
 Figures = dict[str, float]
 
-BACKENDS = """\
-{{ range services }}backend {{ .Name }}
-{{ range service .Name }}  server {{ .ID }} {{ .Address }}:{{ .Port }} check
-{{ end }}{{ end }}"""
-BACKENDS_IN_JINJA = """\
-{% for s in services() %}backend {{ s.name }}
-{% for i in service(s.name) %}  server {{ i.id }} {{ i.address }}:{{ i.port }} check
-{% endfor %}{% endfor %}"""
+ORDINARY = "ordinary.ctmpl"
+# As many as keys.ctmpl reads.
 KEYS = 5000
-EACH_KEY = f'{{{{ range $n := loop {KEYS} }}}}{{{{ $n }}}}={{{{ key (printf "app/k%d" $n) }}}}\n{{{{ end }}}}'
 
 
 def lists(count: int, text: str) -> bool:
@@ -55,7 +48,7 @@ def cpu(figures: Figures, name: str, subject: rig.Subject, consul: rig.Consul, p
 
 @contextmanager
 def fleet(
-    command: rig.Command, services: int, *, capped: bool, template: str = BACKENDS
+    command: rig.Command, services: int, *, capped: bool, template: str = ORDINARY
 ) -> Iterator[tuple[rig.Subject, rig.Consul, Figures]]:
     with rig.consul(capped=capped) as consul:
         consul.fill(services)
@@ -76,13 +69,13 @@ def failures(subject: rig.Subject, consul: rig.Consul, services: int) -> list[fl
 
 
 def idle_mib(command: rig.Command) -> float:
-    with rig.consul(capped=True) as consul, rig.subject(command, "nothing\n", consul) as subject:
+    with rig.consul(capped=True) as consul, rig.subject(command, "nothing.ctmpl", consul) as subject:
         subject.until(partial(holds, "nothing"))
         time.sleep(2)
         return subject.process.peak_mib()
 
 
-def changes(command: rig.Command, services: int, template: str = BACKENDS) -> Figures:
+def changes(command: rig.Command, services: int, template: str = ORDINARY) -> Figures:
     with (
         fleet(command, services, capped=False, template=template) as (subject, consul, figures),
         cpu(figures, "CPU per change, ms", subject, consul, per=20),
@@ -124,7 +117,7 @@ def stock_keys(command: rig.Command) -> Figures:
     with rig.consul(capped=True) as consul:
         old = base64.b64encode(b"old").decode()
         consul.transact([{"KV": {"Verb": "set", "Key": f"app/k{n}", "Value": old}} for n in range(KEYS)])
-        with rig.subject(command, EACH_KEY, consul) as subject:
+        with rig.subject(command, "keys.ctmpl", consul) as subject:
             complete = subject.until(lambda text: text.count("=old\n") == KEYS)
             figures = {"first file, ms": (complete - subject.began) * 1000}
             time.sleep(2)
@@ -143,7 +136,7 @@ def put(consul: rig.Consul, key: str, value: object) -> None:
 def one_key(command: rig.Command) -> Figures:
     with rig.consul(capped=True) as consul:
         put(consul, "one", "start")
-        with rig.subject(command, '<{{ key "one" }}>', consul) as subject:
+        with rig.subject(command, "one-key.ctmpl", consul) as subject:
             subject.until(partial(holds, "<start>"))
             delays = [delay_ms(subject, partial(put, consul, "one", n), partial(holds, f"<{n}>")) for n in range(30)]
             figures = {"change to file, median ms": statistics.median(delays)}

@@ -10,7 +10,7 @@ use super::variables::{NAME_EXTRAS, is_name};
 use super::write::dotenv;
 use super::{Error, Line, parse, write};
 use crate::config::{self, EnvFormat};
-use crate::template::{self, Output};
+use crate::template::{Error as TemplateError, Output};
 
 pub struct EnvTemplate {
     name: String,
@@ -51,12 +51,12 @@ impl EnvTemplate {
     }
 
     /// `error` as a fault in the template's output.
-    pub fn explain(&self, error: &Error) -> template::Error {
+    pub fn explain(&self, error: &Error) -> TemplateError {
         match error {
             Error::Line { line, fault } => {
-                template::Error::at_run_time(&self.name, format!("line {line} of the output: {fault}"))
+                TemplateError::at_run_time(&self.name, format!("line {line} of the output: {fault}"))
             }
-            _ => template::Error::at_run_time(&self.name, error.to_string())
+            _ => TemplateError::at_run_time(&self.name, error.to_string())
                 .redacted_as(error.redacted(|name| self.public_names.contains(name))),
         }
     }
