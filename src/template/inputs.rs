@@ -1,11 +1,19 @@
 //! What a pass is given.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use crate::model::{Query, Snapshot, Vars};
+
+/// An instance's node and id.
+pub type InstanceId = (String, String);
+
+/// The instances that `sticky` has picked, for each list that a template gave it. The key says in words which list that
+/// is, and is safe to log.
+pub type Picks = BTreeMap<String, Vec<InstanceId>>;
 
 /// All that a pass can know. Cheap to clone.
 #[derive(Clone, Default)]
@@ -17,6 +25,16 @@ pub struct Inputs {
     pub seed: u64,
     /// Files, and folders of files, whose content is a secret.
     pub secret_files: Arc<BTreeSet<PathBuf>>,
+    /// The queries that have no answer because their server refuses them.
+    pub refused: Arc<BTreeSet<Query>>,
+    /// The instances that are listed though they fail or are gone.
+    pub failing: Arc<BTreeSet<InstanceId>>,
+    /// Tells this becalm from others that run the same template, so that their picks spread.
+    pub replica: String,
+    /// What this template picked in its last output.
+    pub picks: Arc<Picks>,
+    /// Once this is set, the pass soon fails. Nobody wants its outcome then.
+    pub cancelled: Arc<AtomicBool>,
 }
 
 impl Inputs {

@@ -11,11 +11,12 @@ mod outcome;
 mod output;
 mod pass;
 mod program;
+mod sticky;
 #[cfg(test)]
 mod tests;
 
 pub use error::Error;
-pub use inputs::{Host, Inputs, Interface};
+pub use inputs::{Host, Inputs, InstanceId, Interface, Picks};
 pub use outcome::{Inspection, Outcome, Rendered, Wait};
 pub use output::{MAX_OUTPUT, Output, SideFile};
 pub use pass::Pass;

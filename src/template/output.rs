@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::Picks;
 use crate::model::Vars;
 
 /// The most that one template may write.
@@ -26,6 +27,8 @@ pub struct Output {
     pub side_files: Vec<SideFile>,
     /// The files of a destination that is a folder, by name. No name can lead out of the folder.
     pub items: Arc<BTreeMap<String, Bytes>>,
+    /// For the `Inputs` of this template's next pass.
+    pub picks: Arc<Picks>,
     /// What looks wrong, but is no reason to fail. They are safe to log.
     pub warnings: Vec<String>,
     /// What `warnings` become if the output turns out to be secret.

@@ -6,18 +6,32 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::functions::{is_addressable, service_name};
+use super::sticky::Picker;
 use super::{Error, Inputs, MAX_OUTPUT, Outcome, Output, Rendered, Wait};
-use crate::model::{Answer, Query};
+use crate::model::{Answer, Instance, Listed, Query};
 
 /// Leaves room for the longer name that a file is staged under.
 const MAX_ITEM_NAME: usize = 200;
 const MAX_ITEMS: usize = 100_000;
 const MAX_WARNINGS: usize = 20;
+const MAX_CATALOGS: usize = 64;
+/// Variables that Nomad gives its own templates, and no task.
+const NOMAD_ONLY: [&str; 3] = ["attr.", "node.", "meta."];
 
 #[derive(Default)]
 pub struct Pass {
     pub inputs: Inputs,
+    /// The template's own text. What that spells out is no secret.
+    pub(super) text: Bytes,
     reads: Vec<Query>,
+    /// How many of `reads` the picker has seen.
+    reads_noted: usize,
+    /// How many were left when the repeats were last shed.
+    different_reads: usize,
+    picker: Picker,
+    /// The lists of services that were read.
+    catalogs: Vec<Arc<[Listed]>>,
     waits: Vec<Wait>,
     secret: bool,
     items: BTreeMap<String, Bytes>,
@@ -35,12 +49,91 @@ impl Pass {
     /// other queries, and never build a query from that value.
     pub fn read(&mut self, query: Query) -> Option<Answer> {
         let answer = self.inputs.answers.get(&query).cloned();
+        if let Some(Answer::Services(catalog)) = &answer {
+            self.catalogs.retain(|known| !Arc::ptr_eq(known, catalog));
+            self.catalogs.insert(0, catalog.clone());
+            self.catalogs.truncate(MAX_CATALOGS);
+        }
+        if let Some(name) = answer.is_none().then(|| service_name(&query)).flatten()
+            && !is_addressable(name)
+        {
+            let cause = "counts as having no instances, as no URL can name it";
+            self.warn(format!("service {name:.200?} {cause}"), format!("a service {cause}"));
+            return Some(Answer::Instances([].into()));
+        }
         match &answer {
             Some(_) => self.secret |= self.inputs.is_secret(&query),
             None => self.wait_for(Wait::Unanswered(query.clone())),
         }
-        record(&mut self.reads, query);
+        self.record_read(query);
         answer
+    }
+
+    fn record_read(&mut self, query: Query) {
+        if record(&mut self.reads, query) {
+            (self.reads_noted, self.different_reads) = (0, self.reads.len() - 1);
+        }
+    }
+
+    /// Whether it is known by now that the pass has asked for more than `count` different things.
+    pub fn has_read_more_than(&self, count: usize) -> bool {
+        self.different_reads > count
+    }
+
+    /// Whether `query` is refused. If so it stays watched, and the pass does not wait for it.
+    pub fn skip_if_refused(&mut self, query: &Query) -> bool {
+        let is_refused = self.inputs.refused.contains(query) && !self.inputs.answers.contains_key(query);
+        if is_refused {
+            let warning = format!("goes on without {query}, which is refused");
+            self.warn(warning.clone(), warning);
+            self.record_read(query.clone());
+        }
+        is_refused
+    }
+
+    /// Whether a list of services that the pass has read holds this very name.
+    pub fn is_listed(&self, name: &str) -> bool {
+        self.catalogs.iter().any(|catalog| catalog.binary_search_by(|listed| listed.name.as_str().cmp(name)).is_ok())
+    }
+
+    /// The `count` instances of `list` that this template keeps to, or `None` if the pass must wait for one.
+    pub fn sticky(
+        &mut self,
+        list: &[Arc<Instance>],
+        count: usize,
+        spread: bool,
+    ) -> Result<Option<Vec<Arc<Instance>>>, &'static str> {
+        if list.is_empty() && count > 0 {
+            let latest = self.reads.iter().rfind(|query| query.selection().is_some());
+            let query = latest.ok_or("the list is empty, and comes from no service that could fill it")?.clone();
+            self.wait_for(Wait::TooFew { query, have: 0, need: 1 });
+            return Ok(None);
+        }
+        self.picker.note_lookups(self.reads.get(self.reads_noted..).unwrap_or_default());
+        self.reads_noted = self.reads.len();
+        Ok(Some(self.picker.pick(list, count, spread, &self.inputs)))
+    }
+
+    /// One of becalm's own variables. The error is advice, if it is unset only because Nomad does not pass it on.
+    pub fn env(&mut self, name: &str) -> Result<String, Option<String>> {
+        let env = &self.inputs.host.env;
+        if let Some(value) = env.get(name) {
+            return Ok(value.clone());
+        }
+        if !env.contains_key("NOMAD_ALLOC_ID") || !NOMAD_ONLY.iter().any(|prefix| name.starts_with(prefix)) {
+            return Err(None);
+        }
+        let advice = |name: &str| {
+            format!(
+                "only Nomad's own templates get {name}; give becalm's task env = {{ \"{name}\" = \"${{{name}}}\" }}"
+            )
+        };
+        let full = advice(&format!("{:.200}", name.escape_debug().to_string()));
+        if self.is_new_warning(&full) {
+            let is_written = memchr::memmem::find(&self.text, name.as_bytes()).is_some();
+            self.warn(full.clone(), if is_written { full.clone() } else { advice("NAME") });
+        }
+        Err(Some(full))
     }
 
     /// Like [`Pass::read`], for a lookup with no default: the pass also waits while the thing is absent.
@@ -96,9 +189,13 @@ impl Pass {
 
     /// `warning` may quote data. `redacted` quotes none, and takes its place if the output is secret.
     pub fn warn(&mut self, warning: String, redacted: impl Into<String>) {
-        if self.warnings.len() < MAX_WARNINGS && self.warnings.iter().all(|(earlier, _)| *earlier != warning) {
+        if self.is_new_warning(&warning) {
             self.warnings.push((warning, redacted.into()));
         }
+    }
+
+    fn is_new_warning(&self, warning: &str) -> bool {
+        self.warnings.len() < MAX_WARNINGS && self.warnings.iter().all(|(earlier, _)| earlier != warning)
     }
 
     pub fn into_reads(self) -> Vec<Query> {
@@ -114,7 +211,8 @@ impl Pass {
             }
             Ok(output) => {
                 let (warnings, redacted_warnings) = self.warnings.into_iter().unzip();
-                Outcome::Ready(Output { items: Arc::new(self.items), warnings, redacted_warnings, ..output })
+                let (items, picks) = (Arc::new(self.items), Arc::new(self.picker.picks));
+                Outcome::Ready(Output { items, picks, warnings, redacted_warnings, ..output })
             }
             Err(error) => Outcome::Failed(error),
         };
@@ -126,16 +224,18 @@ impl Pass {
 }
 
 /// Makes `item` the last of `list`. Lookups in a loop would be recorded at each turn, so a long list sheds its repeats
-/// before it grows.
-fn record<T: Eq + Hash>(list: &mut Vec<T>, item: T) {
+/// before it grows. Returns whether it did.
+fn record<T: Eq + Hash>(list: &mut Vec<T>, item: T) -> bool {
     if list.last() == Some(&item) {
-        return;
+        return false;
     }
-    if list.len() == list.capacity() && list.len() >= 4096 {
+    let is_full = list.len() == list.capacity() && list.len() >= 4096;
+    if is_full {
         let mut seen = foldhash::HashSet::default();
         let mut is_first = list.iter().map(|item| seen.insert(item)).collect::<Vec<_>>().into_iter();
         list.retain(|_| is_first.next().unwrap_or(true));
         list.reserve(list.len());
     }
     list.push(item);
+    is_full
 }

@@ -65,14 +65,12 @@ impl Template {
             let cause = "the template emits files, so its destination must be a folder: end it with a slash";
             return Err(Error::mistake(self.spec.name(), cause));
         }
-        match &self.compiled {
-            Some((text, _)) if self.spec.env.is_some() && output.vars.is_none() => {
-                let env = EnvTemplate::new(&self.spec, text);
-                let parsed = env.parse(output.bytes).map_err(|error| env.explain(&error))?;
-                Ok(Output { side_files: output.side_files, ..parsed })
-            }
-            _ => Ok(output),
+        if self.spec.env.is_none() || output.vars.is_some() {
+            return Ok(output);
         }
+        let env = EnvTemplate::new(&self.spec, &pass.text);
+        let parsed = env.parse(output.bytes).map_err(|error| env.explain(&error))?;
+        Ok(Output { side_files: output.side_files, ..parsed })
     }
 
     fn program(&mut self, pass: &mut Pass) -> Result<&mut Program, Error> {
@@ -84,6 +82,7 @@ impl Template {
             TemplateSource::Inline { text, .. } => Bytes::copy_from_slice(text.as_bytes()),
             TemplateSource::Mapping(_) => Bytes::new(),
         };
+        pass.text = text.clone();
         // A save that failed half-way looks just like this.
         if text.is_empty()
             && (self.broken.is_some() || self.compiled.as_ref().is_some_and(|(before, _)| !before.is_empty()))

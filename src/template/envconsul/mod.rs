@@ -6,10 +6,11 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::functions::clean_path;
 use super::{Error, Inspection, Output, Pass, envfile};
 use crate::config::EnvFormat;
 use crate::config::mapping::{Keys, Mapping, SERVICE_FIELDS, Service};
-use crate::model::{Answer, Query, Vars, consul};
+use crate::model::{Answer, Query, Vars, consul, vault};
 
 pub fn render(mapping: &Mapping, pass: &mut Pass) -> Result<Output, Error> {
     let mut found = Vec::new();
@@ -45,7 +46,7 @@ pub fn render(mapping: &Mapping, pass: &mut Pass) -> Result<Output, Error> {
 }
 
 pub fn inspect(mapping: &Mapping) -> Inspection {
-    let queries = |keys: &[Keys]| keys.iter().map(|keys| keys.query.clone()).collect::<Vec<_>>();
+    let queries = |keys: &[Keys]| keys.iter().map(|keys| cleaned(&keys.query)).collect::<Vec<_>>();
     let services = mapping.services.iter().map(|service| service.query.clone()).collect();
     let reads = [queries(&mapping.prefixes), services, queries(&mapping.secrets)].concat();
     Inspection { reads, ..Inspection::default() }
@@ -59,10 +60,22 @@ struct Variable {
     is_public: bool,
 }
 
+fn cleaned(query: &Query) -> Query {
+    let mut query = query.clone();
+    if let Query::Consul(consul::Query { item: consul::Item::Prefix { path }, .. })
+    | Query::Vault(vault::Query::Read { path, .. }) = &mut query
+        && let Some(clean) = clean_path(path)
+    {
+        *path = clean;
+    }
+    query
+}
+
 fn read_prefix(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
-    let answer = pass.read(keys.query.clone());
+    let query = cleaned(&keys.query);
+    let answer = pass.read(query.clone());
     let (Query::Consul(consul::Query { item: consul::Item::Prefix { path }, .. }), Some(Answer::Pairs(pairs))) =
-        (&keys.query, answer)
+        (&query, answer)
     else {
         return;
     };
@@ -86,7 +99,7 @@ fn read_service(service: &Service, pass: &mut Pass, found: &mut Vec<Variable>) {
 }
 
 fn read_secret(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
-    let Some(Answer::Secret(secret)) = pass.require(keys.query.clone()) else { return };
+    let Some(Answer::Secret(secret)) = pass.require(cleaned(&keys.query)) else { return };
     for (field, value) in secret.fields().iter().filter(|(field, _)| !field.trim().is_empty()) {
         let selected = || keys.selected.iter().filter(|(name, _)| name == field);
         let mut names: Vec<String> =

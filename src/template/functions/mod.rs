@@ -1,9 +1,13 @@
 //! Pure helpers that both syntaxes share.
 
 mod choose;
+mod paths;
+mod pattern;
 
 pub use choose::choose;
 use data_encoding::Encoding;
+pub use paths::{clean_path, is_addressable, is_safe_path, service_name};
+pub use pattern::{Pattern, Patterns, Spend};
 
 /// One word of a POSIX shell that stands for exactly `text`.
 pub fn shell_quote(text: &str) -> String {

@@ -9,7 +9,8 @@ use super::unknown;
 use super::values::pairs;
 use crate::model::text::{nearest, suggestion};
 
-/// A parameter that ends in `=` is optional. `...` stands for any further named arguments.
+/// A parameter that ends in `=` is optional. One that ends in `:` is too, but comes last, can only be named, and is not
+/// shown. `...` stands for any further named arguments.
 #[derive(Clone, Copy)]
 pub struct Signature {
     pub name: &'static str,
@@ -18,7 +19,7 @@ pub struct Signature {
 
 impl Signature {
     fn names(self) -> impl Iterator<Item = &'static str> {
-        self.params.iter().filter(|param| **param != "...").map(|param| param.trim_end_matches('='))
+        self.params.iter().filter(|param| **param != "...").map(|param| param.trim_end_matches(['=', ':']))
     }
 
     pub fn is_open(self) -> bool {
@@ -26,7 +27,7 @@ impl Signature {
     }
 
     fn required(self) -> impl Iterator<Item = &'static str> {
-        self.params.iter().copied().filter(|param| !param.ends_with(['=', '.']))
+        self.params.iter().copied().filter(|param| !param.ends_with(['=', ':', '.']))
     }
 
     /// The same arguments with none of them named, and `none` in any gap.
@@ -48,7 +49,7 @@ impl Signature {
     /// `waiting` says that the arguments may hold unknown values.
     pub fn bind(self, args: &[Value], waiting: bool) -> Result<Args, Fault> {
         let (positional, keywords) = split(args);
-        if positional.len() > self.names().count() {
+        if positional.len() > self.params.iter().filter(|param| !param.ends_with([':', '.'])).count() {
             return Err(self.too_many(positional.len()));
         }
         let mut named: Vec<_> = self.names().zip(positional.iter().cloned()).collect();
@@ -79,7 +80,8 @@ impl Signature {
 impl std::fmt::Display for Signature {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.name)?;
-        if self.params.is_empty() { Ok(()) } else { write!(f, "({})", self.params.join(", ")) }
+        let shown: Vec<_> = self.params.iter().copied().filter(|param| !param.ends_with(':')).collect();
+        if shown.is_empty() { Ok(()) } else { write!(f, "({})", shown.join(", ")) }
     }
 }
 

@@ -13,6 +13,7 @@ use sha2::digest::common::BlockSizeUser;
 use super::call::Args;
 use super::convert::from_bytes;
 use super::fault::{Fault, not_text};
+use super::fuel;
 use super::values::pairs;
 use crate::template::functions::shell_quote;
 
@@ -29,6 +30,7 @@ pub fn text(value: &Value) -> Result<Cow<'_, str>, Fault> {
 }
 
 pub fn bytes(value: &Value) -> Result<Cow<'_, [u8]>, Fault> {
+    fuel::spend(value.as_bytes().map_or(0, <[u8]>::len) / 64)?;
     value.as_bytes().map_or_else(|| Ok(text(value)?.into_owned().into_bytes().into()), |bytes| Ok(bytes.into()))
 }
 

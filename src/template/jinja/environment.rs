@@ -8,14 +8,13 @@ use super::fault::{Fault, not_text};
 use super::files::Loaded;
 use super::filters::{FILTERS, Filter};
 use super::lookups::LOOKUPS;
-use super::names::{BINARY, CAPTURE_HOOK, EMIT, ENV, FAIL, FILTER_HOOK, RANGE, STORE_HOOK};
+use super::names::{
+    BINARY, CAPTURE_HOOK, COMPARE_HOOK, CONDITION_HOOK, EMIT, ENV, FAIL, FILTER_HOOK, RANGE, STORE_HOOK,
+};
 use super::shared::Shared;
 use super::unknown::{self, Kind};
 use super::values::pairs;
-use super::{encode, methods, source, values};
-
-/// Each step costs one, and so do every 64 bytes that are built or written.
-const FUEL: u64 = 10_000_000;
+use super::{compare, fuel, methods, patterns, source, values};
 
 type Arguments = Rest<ValueOrKwargs>;
 type Function = dyn Fn(&Shared, &mut State, &[Value]) -> Result<Value, Error> + Send + Sync;
@@ -25,7 +24,7 @@ pub fn build(shared: &Shared) -> Environment<'static> {
     let mut env = Environment::new();
     env.set_syntax(source::syntax());
     env.set_undefined_behavior(UndefinedBehavior::Strict);
-    env.set_fuel(Some(FUEL));
+    env.set_fuel(Some(fuel::LIMIT));
     // This is what names the expression in an error about an undefined value.
     env.set_debug(true);
     // With any escaping on, minijinja marks the text that it captures, which is how `EnvValues` knows it.
@@ -33,6 +32,7 @@ pub fn build(shared: &Shared) -> Environment<'static> {
     env.remove_global("debug");
     add_functions(&mut env, shared);
     add_filters(&mut env, shared, is_env);
+    add_tests(&mut env, shared);
 
     let session = shared.clone();
     env.set_formatter(move |out, state, value| {
@@ -43,7 +43,8 @@ pub fn build(shared: &Shared) -> Environment<'static> {
         if has_unknown(&session, std::slice::from_ref(value)) || has_unknown(&session, args) {
             return Ok(Kind::Any.unknown());
         }
-        methods::call(state, value, method, args)
+        let result = methods::call(state, value, method, args);
+        fuel::pay(state, result)
     });
     let session = shared.clone();
     env.set_loader(move |name| load(&session, name));
@@ -68,7 +69,8 @@ fn add_functions(env: &mut Environment, shared: &Shared) {
         env.add_function(name, move |state: &mut State, args: Arguments| {
             let args = args.into_values();
             defined(state, &args)?;
-            function(&shared, state, &args)
+            let result = function(&shared, state, &args);
+            fuel::pay(state, result)
         });
     };
     for lookup in &LOOKUPS {
@@ -78,6 +80,33 @@ fn add_functions(env: &mut Environment, shared: &Shared) {
     add(FAIL.name, Box::new(fail));
     add(RANGE.name, Box::new(range));
     add(EMIT.name, Box::new(emit));
+    add(COMPARE_HOOK, Box::new(comparison));
+}
+
+fn comparison(shared: &Shared, state: &mut State, args: &[Value]) -> Result<Value, Error> {
+    let [offset, chain @ ..] = args else { return Ok(false.into()) };
+    for link in chain.windows(3).step_by(2) {
+        if !compared(shared, state, offset.as_usize(), &link[0], link[1].as_str().unwrap_or_default(), &link[2])? {
+            return Ok(false.into());
+        }
+    }
+    Ok(true.into())
+}
+
+fn compared(
+    shared: &Shared,
+    state: &State,
+    offset: Option<usize>,
+    left: &Value,
+    operator: &str,
+    right: &Value,
+) -> Result<bool, Fault> {
+    match compare::compare(left, operator, right) {
+        Ok((holds, None)) => Ok(holds),
+        Ok((holds, Some(warning))) => shared.warn(state.name(), offset, warning).map(|()| holds),
+        Err(_) if has_unknown(shared, &[left.clone(), right.clone()]) => Ok(false),
+        Err(fault) => Err(fault),
+    }
 }
 
 fn env_variable(shared: &Shared, _: &mut State, args: &[Value]) -> Result<Value, Error> {
@@ -127,30 +156,51 @@ fn add_filters(env: &mut Environment, shared: &Shared, is_env: bool) {
         let name = filter.signature.name;
         if let Some(apply) = filter.apply {
             let shared = shared.clone();
-            env.add_filter(name, move |value: &Value, args: Arguments| {
+            env.add_filter(name, move |state: &State, value: &Value, args: Arguments| {
                 let args = filter.signature.bind(&args.into_values(), false)?;
-                Ok::<_, Error>(apply(value, &args, &mut shared.lock())?)
+                fuel::pay(state, apply(value, &args, &mut shared.lock()))
             });
         }
         let shared = shared.clone();
         env.add_filter(format!("{FILTER_HOOK}{name}"), move |state: &mut State, args: Arguments| {
-            apply(&shared, state, filter, args.into_values(), is_env)
+            let result = apply(&shared, state, filter, args.into_values(), is_env);
+            fuel::pay(state, result)
         });
     }
     let session = shared.clone();
     env.add_filter(CAPTURE_HOOK, move |value: &Value| Ok::<_, Error>(session.lock().env_values.capture(value)?));
-    env.add_filter(STORE_HOOK, |value: &Value, namespace: &Value| {
-        values::check_stored(value, namespace)?;
-        Ok::<_, Error>(value.clone())
+    env.add_filter(STORE_HOOK, |state: &State, value: &Value, namespace: &Value| {
+        fuel::pay(state, values::check_stored(value, namespace)).map(|()| value.clone())
     });
+    let session = shared.clone();
+    env.add_filter(CONDITION_HOOK, move |state: &State, value: &Value, offset: usize| {
+        let warning = compare::check_condition(value);
+        let warned = warning.map_or(Ok(()), |warning| session.warn(state.name(), Some(offset), warning));
+        fuel::pay(state, warned).map(|()| value.clone())
+    });
+}
+
+fn add_tests(env: &mut Environment, shared: &Shared) {
     env.add_test("containing", |state: &State, all: &Value, one: &Value| minijinja::tests::is_in(state, one, all));
     let session = shared.clone();
-    env.add_test("matching", move |value: &Value, pattern: &Value| {
+    env.add_test("matching", move |state: &State, value: &Value, pattern: &Value| {
         if has_unknown(&session, &[value.clone(), pattern.clone()]) {
             return Ok(false);
         }
-        Ok::<_, Error>(session.lock().patterns.get(&encode::text(pattern)?)?.is_match(&encode::text(value)?))
+        fuel::pay(state, patterns::is_match(value, pattern, &mut session.lock().patterns))
     });
+    for (operator, names) in compare::TESTS {
+        for name in names {
+            let session = shared.clone();
+            env.add_test(*name, move |state: &State, left: &Value, right: &Value| {
+                // Picking by a field that some items lack is ordinary.
+                if left.is_undefined() {
+                    return Ok(operator == "!=" || operator.starts_with('<'));
+                }
+                fuel::pay(state, compared(&session, state, None, left, operator, right))
+            });
+        }
+    }
 }
 
 /// Every filter that a template names comes through here.
@@ -214,7 +264,7 @@ fn write_value(shared: &Shared, out: &mut Output, state: &mut State, value: &Val
         return shared.lock().binary.take().map_or(Ok(()), |_| Err(not_text().into()));
     }
     if value.as_object().is_some() {
-        values::check(value)?;
+        fuel::pay(state, values::check(value))?;
     }
     minijinja::escape_formatter(out, state, value)
 }
@@ -225,7 +275,7 @@ fn write_reference(shared: &Shared, out: &mut Output, state: &mut State, value: 
         ValueKind::Undefined => return Ok(()),
         ValueKind::Bytes => return Err(not_text().into()),
         ValueKind::String => session.env_values.capture(value)?,
-        _ => values::check(value).map(|()| Value::from(value.to_string()))?,
+        _ => fuel::pay(state, values::check(value)).map(|()| Value::from(value.to_string()))?,
     };
     state.consume_fuel(text.as_str().map_or(0, str::len) as u64 / 64)?;
     let reference = session.env_values.hold(text);

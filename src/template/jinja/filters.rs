@@ -56,6 +56,7 @@ pub static FILTERS: &[Filter] = &[
     own("sha1", &["base64="], Text, |value, args, _| encode::hash::<sha1::Sha1>(value, args)),
     own("sha256", &["base64="], Text, |value, args, _| encode::hash::<sha2::Sha256>(value, args)),
     own("sha512", &["base64="], Text, |value, args, _| encode::hash::<sha2::Sha512>(value, args)),
+    own("sticky", &["count=", "spread="], Any, |value, args, session| session.sticky(value, args)),
     own("tojson", &["indent="], Text, |value, args, _| structured::to_json(value, args)),
     own("totoml", &[], Text, |value, _, _| structured::to_toml(value)),
     own("toyaml", &[], Text, |value, _, _| structured::to_yaml(value)),

@@ -17,6 +17,7 @@ use crate::template::{Error, Inspection};
 const GIVEN: [&str; 6] = ["caller", "dict", "loop", "namespace", "self", "super"];
 /// Placing a mistake takes a walk over the file.
 const MAX_MISTAKES: usize = 100;
+const MAX_WARNINGS: usize = 10;
 
 pub struct Inspector {
     files: Vec<Arc<File>>,
@@ -91,10 +92,22 @@ impl Inspector {
         })
     }
 
+    /// What `check` would find. A render may never come to it, so there it is no error.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let each = self.files.iter().flat_map(|file| file.analysis.findings.iter().map(move |finding| (file, finding)));
+        each.take(MAX_WARNINGS).map(|(file, finding)| file.warning(finding.offset, &finding.text))
+    }
+
     pub fn inspection(self) -> Inspection {
         let mut inspection = Inspection { mistakes: self.mistakes().collect(), ..Inspection::default() };
         inspection.mistakes.extend(self.missing);
         for file in &self.files {
+            for finding in file.analysis.findings.iter().chain(&file.analysis.advice).take(MAX_MISTAKES) {
+                match finding.is_mistake {
+                    true => inspection.mistakes.push(file.mistake(finding.offset, &finding.text)),
+                    false => inspection.warnings.push(file.warning(finding.offset, &finding.text)),
+                }
+            }
             inspection.reads.extend(file.origin.iter().map(|(query, _)| query).chain(&file.analysis.reads).cloned());
             let computed =
                 file.analysis.computed.iter().map(|(offset, name)| ((*name).to_owned(), file.line_of(*offset)));

@@ -6,13 +6,16 @@ use minijinja::value::ValueKind;
 use super::call::{Args, Signature, scalar};
 use super::convert::from_bytes;
 use super::fault::Fault;
-use super::objects;
 use super::unknown::Kind;
 use super::values::pairs;
+use super::{fuel, objects};
 use crate::model::text::suggestion;
 use crate::model::{Answer, Labels, Pair, Query, Selection, Status, StatusSet, consul, nomad, vault};
-use crate::template::functions::choose;
+use crate::template::functions::{choose, clean_path, is_safe_path, service_name};
 use crate::template::{Pass, Wait};
+
+const IF_REFUSED: &str = "if_refused:";
+const STEPS_PER_LOOKUP: usize = 8;
 
 pub struct Lookup {
     pub signature: Signature,
@@ -32,40 +35,57 @@ const fn lookup(
 pub static LOOKUPS: [Lookup; 13] = [
     lookup(
         "service",
-        &["name", "tag=", "tags=", "status=", "min=", "choose=", "key=", "near=", "dc=", "ns=", "partition=", "peer="],
+        &[
+            "name",
+            "tag=",
+            "tags=",
+            "status=",
+            "min=",
+            "choose=",
+            "key=",
+            "near=",
+            "dc=",
+            "ns=",
+            "partition=",
+            "peer=",
+            IF_REFUSED,
+        ],
         Kind::Any,
         |args| {
             let (name, select, near) = (name(args)?, selection(args)?, qualifier(args, "near")?);
             in_consul(args, consul::Item::Service { name, select, near, connect: false })
         },
     ),
-    lookup("services", &["dc=", "ns=", "partition="], Kind::Any, |args| in_consul(args, consul::Item::Services)),
-    lookup("nodes", &["near=", "dc=", "partition="], Kind::Any, |args| {
+    lookup("services", &["dc=", "ns=", "partition=", IF_REFUSED], Kind::Any, |args| {
+        in_consul(args, consul::Item::Services)
+    }),
+    lookup("nodes", &["near=", "dc=", "partition=", IF_REFUSED], Kind::Any, |args| {
         in_consul(args, consul::Item::Nodes { near: qualifier(args, "near")? })
     }),
-    lookup("key", &["path", "default=", "dc=", "ns=", "partition="], Kind::Text, |args| {
-        let path = address(args, "path")?.trim_start_matches('/').to_owned();
-        in_consul(args, consul::Item::Key { path: filled(args, "path", path)? })
+    lookup("key", &["path", "default=", "dc=", "ns=", "partition=", IF_REFUSED], Kind::Text, |args| {
+        in_consul(args, consul::Item::Key { path: filled(args, "path", address(args, "path")?)? })
     }),
-    lookup("ls", &["path", "dc=", "ns=", "partition="], Kind::Any, prefix),
-    lookup("tree", &["path", "dc=", "ns=", "partition="], Kind::Any, prefix),
+    lookup("ls", &["path", "dc=", "ns=", "partition=", IF_REFUSED], Kind::Any, prefix),
+    lookup("tree", &["path", "dc=", "ns=", "partition=", IF_REFUSED], Kind::Any, prefix),
     lookup(
         "nomad_service",
-        &["name", "tag=", "tags=", "status=", "min=", "choose=", "key=", "ns=", "region="],
+        &["name", "tag=", "tags=", "status=", "min=", "choose=", "key=", "ns=", "region=", IF_REFUSED],
         Kind::Any,
         |args| in_nomad(args, nomad::Item::Service { name: name(args)?, select: selection(args)? }),
     ),
-    lookup("nomad_services", &["ns=", "region="], Kind::Any, |args| in_nomad(args, nomad::Item::Services)),
-    lookup("nomad_var", &["path", "default=", "ns=", "region="], Kind::Any, |args| {
+    lookup("nomad_services", &["ns=", "region=", IF_REFUSED], Kind::Any, |args| in_nomad(args, nomad::Item::Services)),
+    lookup("nomad_var", &["path", "default=", "ns=", "region=", IF_REFUSED], Kind::Any, |args| {
         in_nomad(args, nomad::Item::Variable { path: path(args)? })
     }),
-    lookup("nomad_vars", &["prefix=", "ns=", "region="], Kind::Any, |args| {
+    lookup("nomad_vars", &["prefix=", "ns=", "region=", IF_REFUSED], Kind::Any, |args| {
         let prefix = qualifier(args, "prefix")?.unwrap_or_default().trim_start_matches('/').to_owned();
         in_nomad(args, nomad::Item::Variables { prefix })
     }),
-    lookup("secret", &["path", "default=", "version=", "query=", "write=", "..."], Kind::Any, secret),
-    lookup("secrets", &["path"], Kind::Any, |args| Ok(Query::Vault(vault::Query::List { path: path(args)? }))),
-    lookup("file", &["path", "default="], Kind::Text, |args| {
+    lookup("secret", &["path", "default=", "version=", "query=", "write=", IF_REFUSED, "..."], Kind::Any, secret),
+    lookup("secrets", &["path", IF_REFUSED], Kind::Any, |args| {
+        Ok(Query::Vault(vault::Query::List { path: path(args)? }))
+    }),
+    lookup("file", &["path", "default=", IF_REFUSED], Kind::Text, |args| {
         Ok(Query::File(filled(args, "path", args.required_text("path")?)?.into()))
     }),
 ];
@@ -75,9 +95,14 @@ impl Lookup {
         LOOKUPS.iter().find(|lookup| lookup.signature.name == name)
     }
 
-    /// `None` if it would be built from an unknown value.
-    pub fn query(&self, args: &Args) -> Result<Option<Query>, Fault> {
-        let query = Some((self.build)(args)?).filter(|_| !args.has_unknown());
+    /// `None` if it would be built from an unknown value. A name that `is_listed` in a catalog is never an error, as
+    /// anyone may have registered it.
+    pub fn query(&self, args: &Args, is_listed: impl Fn(&str) -> bool) -> Result<Option<Query>, Fault> {
+        let query = (self.build)(args)?;
+        if service_name(&query).is_some_and(|name| !is_safe_path(name) && !is_listed(name)) {
+            return Err(unsafe_path(args, "name"));
+        }
+        let query = Some(query).filter(|_| !args.has_unknown());
         // These play no part in the query, but a mistake in them should show before its answer comes.
         args.count("min")?;
         args.count("choose")?;
@@ -90,14 +115,44 @@ impl Lookup {
         }
     }
 
+    /// Advice, if the name or path has what a Go template would read as more than that.
+    pub fn go_syntax(query: &Query) -> Option<&'static str> {
+        let (text, marks): (&str, &[u8]) = match query {
+            Query::Consul(consul::Query {
+                item: consul::Item::Key { path } | consul::Item::Prefix { path }, ..
+            })
+            | Query::Nomad(nomad::Query { item: nomad::Item::Variable { path }, .. }) => (path, b"@?"),
+            Query::Vault(vault::Query::Read { path, .. }) => (path, b"?"),
+            _ => (service_name(query)?, b".|@~?"),
+        };
+        Some(match (text.bytes().find(|byte| marks.contains(byte))?, query) {
+            (b'.', _) => "a dot is part of the name here; for a tag, write tag=",
+            (b'|', _) => "a bar is part of the name here; for a status, write status=",
+            (b'~', _) => "a tilde is part of the name here; to sort by distance, write near=",
+            (b'@', Query::Consul(_)) => "an @ is part of the name here; for a datacenter, write dc=",
+            (b'@', _) => "an @ is part of the name here; for a namespace or a region, write ns= or region=",
+            (_, Query::Vault(_)) => "a question mark is part of the path here; write version= or query=",
+            _ => "a question mark is part of the name here; write ns= or partition=",
+        })
+    }
+
     /// `None` if the pass must wait.
     pub fn read(&self, query: Query, args: &Args, pass: &mut Pass) -> Result<Option<Value>, Fault> {
+        fuel::spend(STEPS_PER_LOOKUP)?;
+        if let Some(value) = args.raw("if_refused").filter(|_| pass.skip_if_refused(&query)) {
+            return Ok(Some(value.clone()));
+        }
+        let advice = Self::go_syntax(&query).filter(|_| !service_name(&query).is_some_and(|name| pass.is_listed(name)));
+        let advice = advice.map(|advice| (format!("{query} gives nothing: {advice}"), advice));
         let least = args.count("min")?.map(|need| (need, query.clone()));
         let default = args.raw("default");
         let may_be_absent = self.signature.params.contains(&"default=") && default.is_none();
         let Some(answer) = (if may_be_absent { pass.require(query) } else { pass.read(query) }) else {
             return Ok(None);
         };
+        if let Some((warning, advice)) = advice.filter(|_| answer.is_empty()) {
+            pass.warn(warning, format!("a lookup gives nothing: {advice}"));
+        }
         if let Some((need, query)) = least {
             let have = if let Answer::Instances(instances) = &answer { instances.len() } else { 0 };
             if have < need {
@@ -105,12 +160,22 @@ impl Lookup {
                 return Ok(None);
             }
         }
+        fuel::spend(match &answer {
+            Answer::Pairs(pairs) => pairs.iter().map(|pair| 1 + pair.value.len() / 64).sum(),
+            Answer::Nodes(nodes) => 4 * nodes.len(),
+            Answer::Services(services) => services.len(),
+            _ => 0,
+        })?;
         Ok(Some(match answer {
             Answer::Absent if matches!(self.signature.name, "ls" | "tree") => minijinja::context! {},
             Answer::Absent => default.cloned().unwrap_or_else(|| Vec::<Value>::new().into()),
             Answer::Instances(_) if args.has_unknown() => return Ok(None),
             Answer::Instances(all) => Value::from_object(objects::Instances(match args.count("choose")? {
-                Some(count) => choose(&all, count, &args.required_text("key")?).into(),
+                Some(count) => {
+                    let key = args.required_text("key")?;
+                    fuel::spend(all.len() * (8 + key.len() / 16))?;
+                    choose(&all, count, &key).into()
+                }
                 None => all,
             })),
             Answer::Services(services) => services.iter().map(objects::listed).collect(),
@@ -136,13 +201,14 @@ fn keys(pairs: &[Pair], folder: &str, deep: bool) -> Value {
     }))
 }
 
+fn unsafe_path(args: &Args, param: &str) -> Fault {
+    args.wrong(param, "at most 4,096 bytes, with no control character and no part that is . or ..")
+}
+
 /// Text that goes into a URL's path, where `..` would lead to some other thing.
 fn address(args: &Args, param: &str) -> Result<String, Fault> {
     let text = args.required_text(param)?;
-    if text.len() > 4096 || text.contains(char::is_control) || text.split('/').any(|part| matches!(part, "." | "..")) {
-        return Err(args.wrong(param, "at most 4,096 bytes, with no control character and no part that is . or .."));
-    }
-    Ok(text)
+    is_safe_path(&text).then(|| clean_path(&text)).flatten().ok_or_else(|| unsafe_path(args, param))
 }
 
 fn filled(args: &Args, param: &str, text: String) -> Result<String, Fault> {
@@ -150,7 +216,7 @@ fn filled(args: &Args, param: &str, text: String) -> Result<String, Fault> {
 }
 
 fn name(args: &Args) -> Result<String, Fault> {
-    filled(args, "name", address(args, "name")?)
+    filled(args, "name", args.required_text("name")?)
 }
 
 fn path(args: &Args) -> Result<String, Fault> {

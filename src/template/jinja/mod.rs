@@ -1,6 +1,7 @@
 //! Jinja templates, run by minijinja.
 
 mod call;
+mod compare;
 mod convert;
 mod encode;
 mod env_values;
@@ -8,7 +9,9 @@ mod environment;
 mod fault;
 mod files;
 mod filters;
+mod fuel;
 mod inspect;
+mod lint;
 mod lookups;
 mod methods;
 mod names;
@@ -24,6 +27,7 @@ mod source;
 mod structured;
 #[cfg(test)]
 mod tests;
+mod types;
 mod unknown;
 mod values;
 

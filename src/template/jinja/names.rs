@@ -8,6 +8,10 @@ pub const FILTER_HOOK: &str = "_";
 pub const CAPTURE_HOOK: &str = "__capture";
 /// Applied to what is stored in a namespace, which is the only way for a loop to build on its last turn.
 pub const STORE_HOOK: &str = "__store";
+/// Called in place of a comparison, with its offset and then its operands and operators.
+pub const COMPARE_HOOK: &str = "__compare";
+/// Applied, with its offset, to a condition that is text from a lookup.
+pub const CONDITION_HOOK: &str = "__condition";
 /// Written in place of bytes that are not text. See `Sink`.
 pub const BINARY: &str = "\u{fdd1}";
 

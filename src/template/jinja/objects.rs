@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use minijinja::value::{Enumerator, Object, ObjectRepr};
+use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value, context};
 
 use super::convert::{from_json, from_json_map};
@@ -13,6 +13,15 @@ pub const INSTANCE_FIELDS: &[&str] =
 
 pub fn is_answer(value: &Value) -> bool {
     value.downcast_object_ref::<Instance>().is_some() || value.downcast_object_ref::<Instances>().is_some()
+}
+
+/// The instances in a list that holds nothing else.
+pub fn instances_in(list: &Value) -> Option<Arc<[Arc<model::Instance>]>> {
+    if let Some(Instances(all)) = list.downcast_object_ref() {
+        return Some(all.clone());
+    }
+    let items = list.try_iter().ok().filter(|_| matches!(list.kind(), ValueKind::Seq | ValueKind::Iterable))?;
+    items.map(|item| item.downcast_object_ref().map(|Instance(instance)| instance.clone())).collect()
 }
 
 #[derive(Debug)]

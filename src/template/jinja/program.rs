@@ -38,7 +38,10 @@ impl Program {
     }
 
     pub fn render(&mut self, pass: &mut Pass) -> Result<Output, Error> {
-        self.during(pass, |program, inspector| inspector.mistakes().next().map_or_else(|| program.run(), Err))
+        self.during(pass, |program, inspector| {
+            inspector.warnings().for_each(|warning| program.shared.lock().pass.warn(warning.clone(), warning));
+            inspector.mistakes().next().map_or_else(|| program.run(), Err)
+        })
     }
 
     fn during<T>(&mut self, pass: &mut Pass, work: impl FnOnce(&Self, Inspector) -> T) -> T {

@@ -6,6 +6,7 @@ use minijinja::ErrorKind;
 
 use super::fault::{Fault, too_large};
 use super::files::Files;
+use super::fuel;
 use super::methods::METHODS;
 use super::objects::INSTANCE_FIELDS;
 use super::source::File;
@@ -56,9 +57,7 @@ fn shorten(detail: &str) -> String {
 fn classify(error: &minijinja::Error) -> Fault {
     let (kind, detail) = (error.kind(), error.detail());
     match (kind, detail) {
-        (ErrorKind::OutOfFuel, _) => {
-            Fault::new("the template runs for over 10 million steps, or builds too much text on the way")
-        }
+        (ErrorKind::OutOfFuel, _) => fuel::exhausted(),
         (ErrorKind::WriteFailure, _) => too_large(),
         // This form quotes the template alone.
         (ErrorKind::UndefinedError, Some(detail)) if detail.starts_with('`') => {

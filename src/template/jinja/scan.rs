@@ -3,23 +3,29 @@
 use std::collections::BTreeSet;
 
 use minijinja::Value;
-use minijinja::machinery::ast::{BinOpKind, Call, CallArg, Expr, Macro, Spanned, Stmt};
+use minijinja::machinery::ast::{BinOpKind, Call, CallArg, CompareOpKind, Expr, Macro, Spanned, Stmt};
+use minijinja::machinery::{Span, Token};
 use minijinja::value::Kwargs;
 
 use super::call::Signature;
 use super::fault::Fault;
 use super::filters::{FILTERS, Filter, tests};
+use super::lint::{Finding, lint};
 use super::lookups::Lookup;
-use super::names::{CAPTURE_HOOK, FILTER_HOOK, FUNCTIONS, STORE_HOOK};
-use super::patterns;
+use super::names::{CAPTURE_HOOK, COMPARE_HOOK, CONDITION_HOOK, FILTER_HOOK, FUNCTIONS, STORE_HOOK};
 use super::unknown::Kind;
-use crate::model::Query;
+use super::{compare, patterns};
 use crate::model::text::suggestion;
+use crate::model::{Query, StatusSet};
+use crate::template::functions::service_name;
 
 /// Every place is an offset in the file.
 #[derive(Default)]
 pub struct Analysis {
     pub mistakes: Vec<(usize, String)>,
+    /// On lookups that may be meant as they stand. A render tells of them only if they give nothing.
+    pub advice: Vec<Finding>,
+    pub findings: Vec<Finding>,
     pub reads: Vec<Query>,
     /// Lookups and includes whose arguments are computed.
     pub computed: Vec<(usize, &'static str)>,
@@ -48,16 +54,20 @@ impl Include {
     }
 }
 
-pub fn scan(tree: &Stmt, text: &str, env: bool) -> Analysis {
-    let mut scan =
-        Scan { text, env, analysis: Analysis::default(), seen: BTreeSet::new(), conditional: false, can_break: false };
+pub fn scan(tree: &Stmt, text: &str, tokens: &[(Token, Span)], env: bool) -> Analysis {
+    let (analysis, seen) = Default::default();
+    let mut scan = Scan { text, tokens, env, analysis, seen, conditional: false, can_break: false };
     scan.statement(tree);
+    let (findings, text_conditions) = lint(tree, &scan.analysis.defined);
+    scan.analysis.findings = findings;
+    text_conditions.into_iter().for_each(|end| scan.hook(end, format!("|{CONDITION_HOOK}({end})")));
     scan.analysis.hooks.sort_by_key(|(offset, _)| *offset);
     scan.analysis
 }
 
 struct Scan<'a> {
     text: &'a str,
+    tokens: &'a [(Token<'a>, Span)],
     env: bool,
     analysis: Analysis,
     seen: BTreeSet<(String, bool)>,
@@ -258,8 +268,20 @@ impl Scan<'_> {
                 self.expr(&op.left);
                 self.conditionally(|scan| scan.expr(&op.right));
             }
-            Expr::BinOp(op) => self.all([&op.left, &op.right]),
-            Expr::Compare(chain) => self.all([&chain.expr].into_iter().chain(chain.ops.iter().map(|op| &op.expr))),
+            Expr::BinOp(op) => {
+                let hooked = match op.op {
+                    BinOpKind::Eq | BinOpKind::Ne => !is_plain_constant(&op.left) && !is_plain_constant(&op.right),
+                    _ => matches!(op.op, BinOpKind::Lt | BinOpKind::Lte | BinOpKind::Gt | BinOpKind::Gte),
+                };
+                self.operands(expr, &[&op.left, &op.right], hooked);
+            }
+            Expr::Compare(chain) => {
+                let operands: Vec<_> = [&chain.expr].into_iter().chain(chain.ops.iter().map(|op| &op.expr)).collect();
+                // The hook is given every operand, so it must not matter that the chain would have stopped early.
+                let hooked = chain.ops.iter().all(|op| !matches!(op.op, CompareOpKind::In | CompareOpKind::NotIn))
+                    && operands[2..].iter().all(|operand| matches!(operand, Expr::Const(_) | Expr::Var(_)));
+                self.operands(expr, &operands, hooked);
+            }
             Expr::IfExpr(choice) => {
                 self.expr(&choice.test_expr);
                 self.conditionally(|scan| scan.all([&choice.true_expr].into_iter().chain(&choice.false_expr)));
@@ -287,6 +309,27 @@ impl Scan<'_> {
             Expr::Tuple(tuple) => self.all(&tuple.items),
             Expr::Map(map) => self.all(map.keys.iter().chain(&map.values)),
         }
+    }
+
+    /// If it is `hooked`, `a < b` becomes `__compare(OFFSET, a ,"<", b)`.
+    fn operands(&mut self, whole: &Expr, operands: &[&Expr], hooked: bool) {
+        if !hooked {
+            return self.all(operands.iter().copied());
+        }
+        let tokens = self.tokens;
+        let from = |offset: usize| &tokens[tokens.partition_point(|(_, span)| (span.start_offset as usize) < offset)..];
+        // A comparison's span starts at the token before it.
+        let offset = from(start(whole) + 1).first().map_or(0, |(_, span)| span.start_offset as usize);
+        self.hook(offset, format!(" {COMPARE_HOOK}({offset},"));
+        for (index, operand) in operands.iter().enumerate() {
+            self.expr(operand);
+            let operator = from(end(operand)).iter().find(|(token, _)| !matches!(token, Token::ParenClose));
+            if let Some((_, span)) = operator.filter(|_| index + 1 < operands.len()) {
+                self.hook(span.start_offset as usize, ",\"");
+                self.hook(span.end_offset as usize, "\",");
+            }
+        }
+        self.hook(end(whole), ")");
     }
 
     fn input(&mut self, input: Option<&Expr>, may_be_undefined: bool) {
@@ -333,8 +376,16 @@ impl Scan<'_> {
         }
         if let Some(lookup) = Lookup::named(name) {
             self.analysis.conditional_secret |= self.conditional && name.starts_with("secret");
-            match args.map_or(Ok(None), |args| lookup.query(&lookup.signature.bind(&args, true)?)) {
-                Ok(Some(query)) => self.analysis.reads.push(query),
+            match args.map_or(Ok(None), |args| lookup.query(&lookup.signature.bind(&args, true)?, |_| false)) {
+                Ok(Some(query)) => {
+                    // With a status after the bar, no such service can be meant.
+                    let status = service_name(&query).and_then(|name| name.split_once('|'));
+                    let is_mistake = status.is_some_and(|(_, status)| StatusSet::parse(status).is_ok());
+                    let advice =
+                        Lookup::go_syntax(&query).map(|text| Finding { offset, text: text.into(), is_mistake });
+                    self.analysis.advice.extend(advice);
+                    self.analysis.reads.push(query);
+                }
                 Ok(None) => self.analysis.computed.push((offset, lookup.signature.name)),
                 Err(fault) => self.note(offset, Err(fault)),
             }
@@ -342,6 +393,12 @@ impl Scan<'_> {
             self.note(offset, signature.bind(&args, true).map(drop));
         }
     }
+}
+
+/// None, or text that spells no number: a test for equality with it can't mislead.
+fn is_plain_constant(expr: &Expr) -> bool {
+    matches!(expr, Expr::Const(constant)
+        if constant.value.is_none() || (constant.value.as_str().is_some() && compare::spelled(&constant.value).is_none()))
 }
 
 /// The name that a chain of attributes, items and calls starts from.

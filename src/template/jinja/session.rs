@@ -10,12 +10,13 @@ use super::call::Args;
 use super::env_values::EnvValues;
 use super::fault::Fault;
 use super::lookups::Lookup;
-use super::patterns::Patterns;
-use super::{encode, values};
+use super::unknown::Kind;
+use super::{encode, fuel, objects, values};
 use crate::model::text::suggestion;
 use crate::model::{Query, Server};
 use crate::template::Pass;
 use crate::template::envfile::{self, EnvTemplate};
+use crate::template::functions::Patterns;
 
 /// A runaway loop would otherwise open a watch with every turn.
 const MAX_UNANSWERED: usize = 100_000;
@@ -26,6 +27,7 @@ pub struct Session {
     pub env: Option<EnvTemplate>,
     pub pass: Pass,
     pub env_values: EnvValues,
+    /// Kept from pass to pass.
     pub patterns: Patterns,
     /// Bytes that are not text, on their way to the output.
     pub binary: Option<Value>,
@@ -43,7 +45,8 @@ impl Session {
     /// Takes `pass` for the length of a run, or gives it back, and forgets the run.
     pub fn exchange(&mut self, pass: &mut Pass) {
         std::mem::swap(&mut self.pass, pass);
-        (self.env_values, self.patterns, self.binary, self.unanswered, self.speculative) = Default::default();
+        fuel::begin(self.pass.inputs.cancelled.clone());
+        (self.env_values, self.binary, self.unanswered, self.speculative) = Default::default();
     }
 
     pub fn is_env(&self) -> bool {
@@ -58,7 +61,10 @@ impl Session {
         is_conditional: impl Fn() -> bool,
     ) -> Result<Value, Fault> {
         let args = lookup.signature.bind(args, self.pass.is_waiting())?;
-        let Some(query) = lookup.query(&args)?.filter(|query| !(self.must_defer(query) && is_conditional())) else {
+        let Some(query) = lookup
+            .query(&args, |name| self.pass.is_listed(name))?
+            .filter(|query| !(self.must_defer(query) && is_conditional()))
+        else {
             return Ok(lookup.gives.unknown());
         };
         let (server, hash) =
@@ -80,12 +86,28 @@ impl Session {
         self.speculative && query.server() == Server::Vault && !self.pass.inputs.answers.contains_key(query)
     }
 
-    pub fn env(&self, args: &Args) -> Result<Value, Fault> {
-        let (name, env) = (args.required_text("name")?, &self.pass.inputs.host.env);
-        env.get(&name).map(Value::from).or_else(|| args.raw("default").cloned()).ok_or_else(|| {
-            let near = suggestion(&name, env.keys().map(String::as_str));
-            Fault::quoting("an environment variable is not set, and env is given no default", format!("{name:?}{near}"))
+    pub fn env(&mut self, args: &Args) -> Result<Value, Fault> {
+        let name = args.required_text("name")?;
+        self.pass.env(&name).map(Value::from).or_else(|advice| {
+            args.raw("default").cloned().ok_or_else(|| {
+                let near = || suggestion(&name, self.pass.inputs.host.env.keys().map(String::as_str));
+                let detail = advice.unwrap_or_else(|| format!("{name:?}{}", near()));
+                Fault::quoting("an environment variable is not set, and env is given no default", detail)
+            })
         })
+    }
+
+    pub fn sticky(&mut self, list: &Value, args: &Args) -> Result<Value, Fault> {
+        let list = objects::instances_in(list).ok_or_else(|| Fault::new("sticky needs a list of instances"))?;
+        let count = args.count("count")?;
+        let spread = args.get("spread").is_none_or(Value::is_true);
+        fuel::spend(8 * (1 + list.len()))?;
+        let Some(picked) = self.pass.sticky(&list, count.unwrap_or(1), spread).map_err(Fault::new)? else {
+            self.speculative = true;
+            return Ok(Kind::Any.unknown());
+        };
+        let picked = Value::from_object(objects::Instances(picked.into()));
+        Ok(if count.is_some() { picked } else { picked.get_item_by_index(0).unwrap_or_default() })
     }
 
     pub fn emit(&mut self, content: &Value, args: &Args) -> Result<Value, Fault> {

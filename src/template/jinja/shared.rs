@@ -6,6 +6,7 @@ use minijinja::Value;
 
 use super::fault::Fault;
 use super::files::{Files, Loaded};
+use super::fuel;
 use super::lookups::Lookup;
 use super::session::Session;
 
@@ -28,6 +29,14 @@ impl Shared {
 
     pub fn load(&self, name: &str) -> Result<Loaded, Fault> {
         self.files().load(name, &mut self.lock().pass)
+    }
+
+    /// `warning` quotes no data, and is about the place `offset` in the file `name`.
+    pub fn warn(&self, name: &str, offset: Option<usize>, warning: &str) -> Result<(), Fault> {
+        let place = self.files().get(name).cloned().zip(offset);
+        let warning = place.map_or_else(|| warning.to_owned(), |(file, offset)| file.warning(offset, warning));
+        self.lock().pass.warn(warning.clone(), warning);
+        fuel::spend(8 + offset.unwrap_or(0) / 1024)
     }
 
     pub fn look_up(&self, lookup: &Lookup, args: &[Value]) -> Result<Value, Fault> {

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::fuel;
 use super::names::BINARY;
 use super::shared::Shared;
 use crate::template::MAX_OUTPUT;
@@ -18,6 +19,10 @@ impl io::Write for Sink<'_> {
         let bytes = binary.as_ref().and_then(|value| value.as_bytes()).unwrap_or(text);
         if self.bytes.len() + bytes.len() > MAX_OUTPUT {
             return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        // A loop that only writes calls nothing else of ours.
+        if (self.bytes.len() + bytes.len()) >> 12 != self.bytes.len() >> 12 {
+            fuel::spend(0).map_err(io::Error::other)?;
         }
         self.bytes.extend_from_slice(bytes);
         Ok(text.len())

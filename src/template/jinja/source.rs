@@ -3,7 +3,7 @@
 //! minijinja has no hook for a filter call, a captured block or an assignment, so calls to becalm's own hooks are set
 //! into the text. Offsets in minijinja's errors are mapped back.
 
-use minijinja::machinery::{Token, parse, tokenize};
+use minijinja::machinery::{Span, Token, parse, tokenize};
 use minijinja::syntax::SyntaxConfig;
 
 use super::env_values::MARK;
@@ -44,17 +44,18 @@ impl File {
         if let Some(offset) = file.text.find(MARK).filter(|_| env) {
             return Err(file.mistake(offset, "an env template can't hold the noncharacter U+FDD0"));
         }
-        file.check_chains()?;
+        let tokens: Vec<_> = tokenize(&file.text, false, syntax()).map_while(Result::ok).collect();
+        file.check_chains(&tokens)?;
         let tree = parse(&file.text, "", syntax()).map_err(|error| file.syntax_error(&error))?;
-        let analysis = scan::scan(&tree, &file.text, env);
-        drop(tree);
+        let analysis = scan::scan(&tree, &file.text, &tokens, env);
+        drop((tree, tokens));
         file.analysis = analysis;
         Ok(file)
     }
 
-    fn check_chains(&self) -> Result<(), Error> {
+    fn check_chains(&self, tokens: &[(Token, Span)]) -> Result<(), Error> {
         let (mut in_tag, mut elifs, mut outer, mut starts_block) = (0, 0, Vec::new(), false);
-        for (token, span) in tokenize(&self.text, false, syntax()).map_while(Result::ok) {
+        for (token, span) in tokens {
             match token {
                 Token::BlockStart | Token::VariableStart => in_tag = 0,
                 Token::Ident("if") if starts_block => outer.push(elifs),
@@ -118,6 +119,12 @@ impl File {
 
     pub fn line_of(&self, offset: usize) -> usize {
         position(&self.text, offset).0
+    }
+
+    /// `text`, with its place.
+    pub fn warning(&self, offset: usize, text: &str) -> String {
+        let file = if self.origin.is_some() { format!(" of {}", self.name) } else { String::new() };
+        format!("line {}{file}: {text}", self.line_of(offset))
     }
 
     pub fn mistake(&self, offset: usize, cause: impl Into<String>) -> Error {

@@ -9,6 +9,7 @@ use super::call::Args;
 use super::convert;
 use super::encode::bytes;
 use super::fault::{Fault, not_text};
+use super::fuel;
 use super::values::pairs;
 use super::values::{self, MAX_DEPTH};
 use crate::model::text;
@@ -21,6 +22,7 @@ fn parse<T, E: ToString>(value: &Value, format: &str, parse: impl Fn(&str) -> Re
     if bytes.len() > MAX_DOCUMENT {
         return Err(Fault::new(format!("at most 16 MiB can be read as {format}")));
     }
+    fuel::spend(bytes.len() / if format == "JSON" { 16 } else { 4 })?;
     parse(&text::decode(&bytes).map_err(|_| not_text())?).map_err(|error| {
         Fault::quoting(format!("the text is not {format}"), error.to_string().lines().next().unwrap_or_default())
     })
@@ -108,7 +110,9 @@ pub fn combine(value: &Value, args: &Args) -> Result<Value, Fault> {
     let other = other.ok_or_else(|| Fault::new("combine needs two maps"))?;
     if args.flag("deep") {
         values::check(other)?;
+        values::check_size(value)?;
     }
+    fuel::spend(value.len().unwrap_or(0) + other.len().unwrap_or(0))?;
     Ok(merge(value, other, args.flag("deep")))
 }
 

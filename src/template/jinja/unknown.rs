@@ -10,10 +10,12 @@ use std::sync::Arc;
 use minijinja::value::{Object, ObjectRepr, ValueKind};
 use minijinja::{Error, State, Value};
 
-use super::values;
+use super::{fuel, values};
 
 /// A Unicode noncharacter.
 const MARKER: char = '\u{fdd2}';
+/// A value with more parts is taken to hold one.
+const MAX_SEARCHED: usize = 100_000;
 
 /// What a function or filter gives.
 #[derive(Clone, Copy)]
@@ -67,7 +69,8 @@ pub fn is_in_text(text: &str) -> bool {
 
 /// Whether `value` is an unknown value, holds one, or was built from one.
 pub fn is_in(value: &Value) -> bool {
-    search(value, 0, &mut 100_000)
+    let mut budget = MAX_SEARCHED;
+    search(value, 0, &mut budget) | fuel::spend((MAX_SEARCHED - budget) / 4).is_err()
 }
 
 fn search(value: &Value, depth: usize, budget: &mut usize) -> bool {

@@ -5,7 +5,7 @@ use minijinja::value::ValueKind;
 use serde_json::Value as Json;
 
 use super::fault::{Fault, not_text, too_large};
-use super::objects;
+use super::{fuel, objects};
 use crate::template::MAX_OUTPUT;
 
 pub const MAX_DEPTH: usize = 128;
@@ -36,6 +36,11 @@ pub fn check(value: &Value) -> Result<(), Fault> {
     measure(value, usize::MAX, 0, &mut 0, &|_| false)
 }
 
+/// Like [`check`], but it lets undefined items pass.
+pub fn check_size(value: &Value) -> Result<(), Fault> {
+    measure(value, usize::MAX - 1, 0, &mut 0, &|_| false)
+}
+
 /// Refuses a value that shows a loop running away as it is stored in `namespace`. Every turn of the loop comes here, so
 /// only the first items of each list are looked at.
 pub fn check_stored(value: &Value, namespace: &Value) -> Result<(), Fault> {
@@ -53,6 +58,7 @@ fn measure(
     if *size > MAX_OUTPUT {
         return Err(too_large());
     }
+    fuel::spend(usize::from(depth > 0))?;
     if depth > 0 && breadth == usize::MAX && value.is_undefined() {
         return Err(Fault::new("a list or a map holds an undefined value"));
     }
@@ -69,6 +75,7 @@ pub fn to_json(value: &Value) -> Result<Json, Fault> {
 
 fn convert(value: &Value, size: &mut usize) -> Result<Json, Fault> {
     *size += NODE_SIZE + value.as_bytes().map_or(0, <[u8]>::len);
+    fuel::spend(1)?;
     Ok(match value.kind() {
         _ if *size > MAX_OUTPUT => return Err(too_large()),
         ValueKind::Bytes => return Err(not_text()),

@@ -1,5 +1,8 @@
 //! What one render has used of its limits on time and memory.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use super::limits::{MAX_DEPTH, MAX_HELD, MAX_STEPS};
 use super::value::Meter;
 use super::{Fault, Result};
@@ -13,25 +16,26 @@ pub struct Budget {
     meter: Meter,
     /// Bytes held outside values and the output.
     reserved: usize,
+    cancelled: Arc<AtomicBool>,
 }
 
 impl Budget {
-    pub fn new() -> Self {
-        Self { steps: 0, depth: 0, meter: Meter::start(), reserved: 0 }
+    pub fn new(cancelled: Arc<AtomicBool>) -> Self {
+        Self { steps: 0, depth: 0, meter: Meter::start(), reserved: 0, cancelled }
     }
 
     /// Counts steps that make no values.
     #[inline]
     pub fn step(&mut self, steps: usize) -> Result<()> {
         self.steps = self.steps.saturating_add(steps);
-        if self.steps > MAX_STEPS { Err(too_many_steps()) } else { Ok(()) }
+        if self.steps > MAX_STEPS || self.cancelled.load(Ordering::Relaxed) { Err(self.stop()) } else { Ok(()) }
     }
 
     /// Counts steps, and the values that were made since the last call.
     pub fn spend(&mut self, steps: usize) -> Result<()> {
         self.step(steps)?;
         if self.steps.saturating_add(self.meter.taken() / BYTES_PER_STEP) > MAX_STEPS {
-            return Err(too_many_steps());
+            return Err(self.stop());
         }
         if self.meter.held() + self.reserved > MAX_HELD {
             return Err(Fault::new("the template holds more than 256 MiB of values"));
@@ -62,9 +66,12 @@ impl Budget {
     pub fn ascend(&mut self) {
         self.depth -= 1;
     }
-}
 
-#[cold]
-fn too_many_steps() -> Fault {
-    Fault::new("the template takes more than 50,000,000 steps")
+    #[cold]
+    fn stop(&self) -> Fault {
+        Fault::new(match self.cancelled.load(Ordering::Relaxed) {
+            true => "the render was cancelled",
+            false => "the template takes more than 50,000,000 steps",
+        })
+    }
 }

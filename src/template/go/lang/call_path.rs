@@ -16,6 +16,11 @@ pub struct CallPath {
 }
 
 impl CallPath {
+    /// The items that the running loops are at, innermost first.
+    pub fn items(&self) -> impl Iterator<Item = &Value> {
+        self.frames.iter().rev().map(|(_, item)| item)
+    }
+
     /// Equal for the same call in another render.
     pub fn describe(&self) -> Result<Vec<Str>> {
         let mut parts = vec![self.call.to_string().into()];

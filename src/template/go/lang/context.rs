@@ -1,10 +1,6 @@
 //! All that a function can reach.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
-
-use foldhash::HashMap;
-use regex::bytes::Regex;
 
 use super::budget::Budget;
 use super::call_path::CallPath;
@@ -14,15 +10,15 @@ use super::scratch::Scratch;
 use super::{Fault, Result, Value};
 use crate::config::GoOptions;
 use crate::model::{Answer, Query};
+use crate::template::functions::Patterns;
 use crate::template::{Pass, SideFile, Wait};
 
-/// Up to this many lookups, recording the repeats costs less than finding them.
-const LOOKUPS_WITHOUT_DEDUPLICATION: usize = 20_000;
+const STEPS_PER_LOOKUP: usize = 8;
 
 /// What a template keeps from one render to the next.
 #[derive(Default)]
 pub struct Caches {
-    pub regexes: HashMap<Box<[u8]>, Regex>,
+    pub regexes: Patterns,
     pub keys: KeyCache,
 }
 
@@ -32,12 +28,6 @@ pub struct Effects {
     pub side_files: Vec<SideFile>,
     /// What the debugging functions printed.
     pub debug_text: Vec<u8>,
-}
-
-#[derive(Default)]
-struct Lookups {
-    count: usize,
-    seen: BTreeSet<Query>,
 }
 
 pub struct Context<'a> {
@@ -50,14 +40,13 @@ pub struct Context<'a> {
     pub effects: Effects,
     /// Gives the same numbers in every render, so that output holds still. They are no secret.
     pub rng: fastrand::Rng,
-    lookups: Lookups,
 }
 
 impl<'a> Context<'a> {
     pub fn new(options: &'a GoOptions, caches: &'a mut Caches, pass: &'a mut Pass, seed: u64) -> Self {
-        let (call_path, scratch, effects, lookups) = Default::default();
-        let (budget, rng) = (Budget::new(), fastrand::Rng::with_seed(seed));
-        Self { pass, options, caches, budget, call_path, scratch, effects, rng, lookups }
+        let (call_path, scratch, effects) = Default::default();
+        let (budget, rng) = (Budget::new(pass.inputs.cancelled.clone()), fastrand::Rng::with_seed(seed));
+        Self { pass, options, caches, budget, call_path, scratch, effects, rng }
     }
 
     /// Counts work against the render's limits. A call is charged for the size of its arguments and of the values
@@ -68,17 +57,13 @@ impl<'a> Context<'a> {
 
     /// The answer to a query, or `None` while there is none: the function should then give [`Value::Unknown`].
     pub fn read(&mut self, query: Query) -> Result<Option<Answer>> {
-        self.lookups.count += 1;
-        if self.lookups.count > LOOKUPS_WITHOUT_DEDUPLICATION {
-            if !self.lookups.seen.insert(query.clone()) {
-                return Ok(self.pass.inputs.answers.get(&query).cloned());
-            }
-            if self.lookups.seen.len() + LOOKUPS_WITHOUT_DEDUPLICATION > MAX_QUERIES {
-                self.pass.abandon();
-                return Err(Fault::new("the template reads more than 200,000 things"));
-            }
+        self.spend(STEPS_PER_LOOKUP)?;
+        let answer = self.pass.read(query);
+        if self.pass.has_read_more_than(MAX_QUERIES) {
+            self.pass.abandon();
+            return Err(Fault::new("the template reads more than 200,000 things"));
         }
-        Ok(self.pass.read(query))
+        Ok(answer)
     }
 
     /// Like [`Context::read`], but the pass also waits while the thing is absent.

@@ -1,6 +1,9 @@
-//! Remembers the keys and certificates that a template has made. New ones at each render would restart the task each time.
+//! Remembers the keys, certificates and password hashes that a template has made. New keys at each render would restart
+//! the task each time, and the hashes are slow by design.
 
 use std::collections::BTreeMap;
+
+use sha2::{Digest, Sha256};
 
 /// Renders that wait or fail forget nothing, until there are this many different calls.
 const MAX_CALLS: usize = 10_000;
@@ -8,7 +11,12 @@ const MAX_CALLS: usize = 10_000;
 /// Stands for a call: where it is made, and its arguments.
 pub type Call = [u8; 32];
 
-/// In PEM. Either may be empty.
+pub fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> Call {
+    let add = |hash: Sha256, part: &[u8]| hash.chain_update(part.len().to_le_bytes()).chain_update(part);
+    parts.fold(Sha256::new(), add).finalize().into()
+}
+
+/// In PEM, but for a hash, which stands in `key`. Either may be empty.
 #[derive(Clone)]
 pub struct Pair {
     pub certificate: String,

@@ -13,13 +13,20 @@ use crate::template::go::lang::{Args, Context, Fault, Function, Key, List, Map, 
 use crate::template::go::lib::data::{KEY_PAIR, KeyPair};
 
 pub const FUNCTIONS: &[Function] = &[
-    Function::new("in", 2, |_, args| Ok(holds(&args[0], &args[1]).into())),
-    Function::new("contains", 2, |_, args| Ok(holds(&args[1], &args[0]).into())),
+    Function::new("in", 2, |context, args| holds(context, &args[0], &args[1]).map(Value::Bool)),
+    Function::new("contains", 2, |context, args| holds(context, &args[1], &args[0]).map(Value::Bool)),
     Function::new("containsAll", 2, |context, args| Ok((!some_needle(context, args, false)?).into())),
     Function::new("containsAny", 2, |context, args| Ok(some_needle(context, args, true)?.into())),
     Function::new("containsNone", 2, |context, args| Ok((!some_needle(context, args, true)?).into())),
     Function::new("containsNotAll", 2, |context, args| Ok(some_needle(context, args, false)?.into())),
     Function::new("loop", 1, count).up_to(2),
+    Function::new("sticky", 1, |context, args| {
+        Ok(sticky(context, args, 1)?.and_then(|picked| picked.first().cloned()).unwrap_or(Value::Unknown))
+    }),
+    Function::new("stickyN", 2, |context, args| {
+        let count = usize::try_from(args.int(0)?).map_err(|_| Fault::new("the count can't be negative"))?;
+        Ok(sticky(context, args, count)?.map_or(Value::Unknown, Value::List))
+    }),
     Function::new("byKey", 1, by_key),
     Function::new("byMeta", 2, by_meta),
     Function::new("byPort", 1, by_port),
@@ -33,8 +40,11 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 /// Only signed integers, floats and strings are ever found, each among its own kind.
-fn holds(haystack: &Value, needle: &Value) -> bool {
-    match (haystack, needle) {
+fn holds(context: &mut Context, haystack: &Value, needle: &Value) -> Result<bool> {
+    if let (Value::List(list), Some(text)) = (haystack, needle.as_str()) {
+        context.budget.step(list.len() * (text.len() / 1024))?;
+    }
+    Ok(match (haystack, needle) {
         (Value::Str(text), Value::Str(part)) => memmem::find(text, part).is_some(),
         (Value::List(list), _) => list.iter().any(|item| match (item, needle) {
             (Value::Int(a, _), Value::Int(b, _)) => a == b,
@@ -43,7 +53,7 @@ fn holds(haystack: &Value, needle: &Value) -> bool {
             _ => false,
         }),
         _ => false,
-    }
+    })
 }
 
 /// Whether some needle is `found`, or is not.
@@ -51,7 +61,26 @@ fn some_needle(context: &mut Context, args: Args, found: bool) -> Result<bool> {
     let needles = args.list(0)?;
     let size = args[1].as_str().map_or_else(|| args.list(1).map_or(0, |list| list.len()), |text| text.len() / 8);
     context.spend(needles.len() * size / 8)?;
-    Ok(needles.iter().any(|needle| holds(&args[1], needle) == found))
+    for needle in needles.iter() {
+        if holds(context, &args[1], needle)? == found {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// `None` while the last argument has no instances.
+fn sticky(context: &mut Context, args: Args, count: usize) -> Result<Option<List>> {
+    let (last, instance) = (args.len() - 1, |item: &Value| match item {
+        Value::Instance(instance) => Some(instance.clone()),
+        _ => None,
+    });
+    let list = args.list(last)?;
+    let instances: Option<Vec<_>> = list.iter().map(instance).collect();
+    let instances = instances.ok_or_else(|| args.wrong(last, "a list of instances"))?;
+    context.spend(16 * (1 + instances.len()))?;
+    let picked = context.pass.sticky(&instances, count, true).map_err(Fault::new)?;
+    Ok(picked.map(|picked| List::typed(list.type_name(), picked.into_iter().map(Value::Instance))))
 }
 
 fn count(_: &mut Context, args: Args) -> Result<Value> {

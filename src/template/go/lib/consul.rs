@@ -1,8 +1,8 @@
 //! The functions that read from Consul.
 
-use super::grammar::Parts;
+use super::grammar::{LITERAL, Parts, cleaned, with_odd_name};
 use crate::model::consul::{self, Item, Scope};
-use crate::model::{Answer, Query};
+use crate::model::{Answer, Query, Selection};
 use crate::template::Wait;
 use crate::template::go::lang::instance::{self, HEALTH_SERVICES};
 use crate::template::go::lang::{Args, Context, Fault, Function, List, Result, Str, Value};
@@ -10,6 +10,7 @@ use crate::template::go::lib::data::{self, KeyPair, documents};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("service", 0, |context, args| service(context, args, false)).variadic().lookup(),
+    Function::new("serviceNamed", 1, service_named).up_to(2).lookup(),
     Function::new("connect", 0, |context, args| service(context, args, true)).variadic().lookup(),
     Function::new("services", 0, services).variadic().lookup(),
     Function::new("node", 0, node).variadic().lookup(),
@@ -48,12 +49,37 @@ fn service(context: &mut Context, args: Args, connect: bool) -> Result<Value> {
         return Ok(List::typed(HEALTH_SERVICES, []).into());
     }
     let text = if args.len() == 1 { args.text(0)? } else { args.texts(0)?.join("|").into() };
-    let mut parts = Parts::new(&text, "[TAG.]NAME[?QUERY][@DATACENTER][~NEAR][|STATUS]");
+    let (name, options) = with_odd_name(context, &text, parse_service)?;
+    read_service(context, name, options, connect)
+}
+
+/// The second argument is a query string without the name.
+fn service_named(context: &mut Context, args: Args) -> Result<Value> {
+    let rest = args.texts(1)?.concat();
+    let (tag, suffixes) = rest.split_at(rest.find(['?', '@', '~', '|']).unwrap_or(rest.len()));
+    let tag = tag.strip_suffix('.').unwrap_or(tag);
+    let (_, options) = parse_service(&[tag, if tag.is_empty() { "" } else { "." }, LITERAL, suffixes].concat())?;
+    match args.text(0)?.into_owned() {
+        name if name.is_empty() => Ok(List::typed(HEALTH_SERVICES, []).into()),
+        name => read_service(context, name, options, false),
+    }
+}
+
+/// Which instances, near which node, and where.
+type ServiceOptions = (Selection, Option<String>, Scope);
+
+fn parse_service(text: &str) -> Result<(String, ServiceOptions)> {
+    let mut parts = Parts::new(text, "[TAG.]NAME[?QUERY][@DATACENTER][~NEAR][|STATUS]");
     let (statuses, near, scope) = (parts.statuses()?, parts.suffix(b'~', ".-")?, parts.scope()?);
     let (name, select) = parts.service(statuses)?;
     if scope.peer.is_some() && scope.sameness_group.is_some() {
         return Err(parts.fault("peer and sameness-group can't be used together"));
     }
+    Ok((name, (select, near, scope)))
+}
+
+fn read_service(context: &mut Context, name: String, options: ServiceOptions, connect: bool) -> Result<Value> {
+    let (select, near, scope) = options;
     Ok(match context.read(query(Item::Service { name, select, near, connect }, scope))? {
         Some(Answer::Instances(instances)) => instance::instances(HEALTH_SERVICES, &instances),
         Some(_) => instance::instances(HEALTH_SERVICES, &[]),
@@ -95,7 +121,7 @@ fn datacenters(context: &mut Context, args: Args) -> Result<Value> {
     document(context, Item::Datacenters { skip_failing }, Scope::default(), documents::datacenters)
 }
 
-/// A path with no slash before it, and where to look. `None` for an empty query, which reads nothing.
+/// A clean path, and where to look. `None` for an empty query, which reads nothing.
 fn kv_path(args: Args) -> Result<Option<(String, Scope)>> {
     let text = args.text(0)?;
     let mut parts = Parts::new(&text, "PATH[?QUERY][@DATACENTER]");
@@ -103,7 +129,7 @@ fn kv_path(args: Args) -> Result<Option<(String, Scope)>> {
     match parts.rest {
         _ if text.is_empty() => Ok(None),
         "" => Err(parts.invalid()),
-        path => Ok(Some((path.trim_start_matches('/').to_owned(), scope))),
+        path => Ok(Some((cleaned(path)?, scope))),
     }
 }
 

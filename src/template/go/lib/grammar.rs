@@ -1,8 +1,50 @@
 //! Takes query strings apart, from the right: `tag.name?ns=x@dc~near|status`.
 
+use super::data::CatalogEntry;
 use crate::model::consul::Scope;
 use crate::model::{Selection, StatusSet};
-use crate::template::go::lang::{Fault, Result};
+use crate::template::functions::clean_path;
+use crate::template::go::lang::{Context, Fault, Result, Value};
+
+/// Stands in a query string for a name that is taken literally.
+pub const LITERAL: &str = "_literal_name_";
+
+/// Reads a query for a service with `parse`, which gives the name and the rest. A catalog may list any name, so one
+/// that the grammar can't carry is taken literally if a running loop is at it, or if it is the whole of a bad query.
+pub fn with_odd_name<T>(
+    context: &Context,
+    text: &str,
+    parse: impl Fn(&str) -> Result<(String, T)>,
+) -> Result<(String, T)> {
+    let walked = context.call_path.items().filter_map(Value::downcast).map(CatalogEntry::name);
+    let odd = walked.filter(|name| !is_plain(name));
+    let literally = |name: &str| {
+        let rest = |(at, _)| parse(&[&text[..at], LITERAL, &text[at + name.len()..]].concat()).ok();
+        let (_, rest) = text.match_indices(name).take(8).filter_map(rest).find(|(found, _)| found == LITERAL)?;
+        Some((name.to_owned(), rest))
+    };
+    match odd.filter_map(literally).next() {
+        Some(found) => Ok(found),
+        None => {
+            parse(text).or_else(|fault| context.pass.is_listed(text).then(|| literally(text)).flatten().ok_or(fault))
+        }
+    }
+}
+
+/// Whether `text` has the form `[TAG.]NAME`.
+fn is_plain(text: &str) -> bool {
+    is_word(text, "-") || Parts::new(text, "").service(StatusSet::PASSING).is_ok()
+}
+
+fn is_word(text: &str, extra: &str) -> bool {
+    let fits = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || extra.as_bytes().contains(&byte);
+    !text.is_empty() && text.bytes().all(fits)
+}
+
+/// The path as consul-template's clients and the servers clean it.
+pub fn cleaned(path: &str) -> Result<String> {
+    clean_path(path).ok_or_else(|| Fault::new("the path climbs above its root").detail(format_args!("{path:?}")))
+}
 
 /// A query string, and what is left of it.
 pub struct Parts<'a> {
@@ -27,8 +69,7 @@ impl<'a> Parts<'a> {
 
     /// `text`, if it has only letters, digits, underscores and `extra`, and is not empty.
     pub fn word(&self, text: &'a str, extra: &str) -> Result<&'a str> {
-        let fits = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || extra.as_bytes().contains(&byte);
-        if !text.is_empty() && text.bytes().all(fits) { Ok(text) } else { Err(self.invalid()) }
+        if is_word(text, extra) { Ok(text) } else { Err(self.invalid()) }
     }
 
     /// Cuts off `mark` and the word after it.

@@ -27,13 +27,14 @@ pub const FUNCTIONS: &[Function] = &[
 
 const MAX_SIDE_FILES: usize = 10_000;
 
-fn env(context: &Context, args: Args) -> Result<Option<Str>> {
-    Ok(context.pass.inputs.host.env.get(&*args.text(0)?).map(Str::from))
+fn env(context: &mut Context, args: Args) -> Result<Option<Str>> {
+    Ok(context.pass.env(&args.text(0)?).ok().map(Str::from))
 }
 
 fn must_env(context: &mut Context, args: Args) -> Result<Value> {
-    match env(context, args)? {
-        Some(value) if !value.is_empty() => Ok(value.into()),
+    match context.pass.env(&args.text(0)?) {
+        Ok(value) if !value.is_empty() => Ok(value.into()),
+        Err(Some(advice)) => Err(Fault::new("the variable is unset").detail(advice)),
         _ => Err(Fault::new("the variable is unset or empty").detail(args.text(0)?)),
     }
 }

@@ -1,6 +1,6 @@
 //! The functions that read from Nomad.
 
-use super::grammar::Parts;
+use super::grammar::{Parts, cleaned, with_odd_name};
 use crate::model::nomad::{self, Item};
 use crate::model::{Answer, Query};
 use crate::template::Wait;
@@ -27,9 +27,11 @@ fn service(context: &mut Context, args: Args) -> Result<Value> {
         }
     };
     let text = args.text(args.len() - 1)?;
-    let mut parts = Parts::new(&text, "[TAG.]NAME[@REGION][|STATUS]");
-    let (statuses, region) = (parts.statuses()?, parts.suffix(b'@', ".-")?);
-    let (name, select) = parts.service(statuses)?;
+    let (name, (select, region)) = with_odd_name(context, &text, |text| {
+        let mut parts = Parts::new(text, "[TAG.]NAME[@REGION][|STATUS]");
+        let (statuses, region) = (parts.statuses()?, parts.suffix(b'@', ".-")?);
+        parts.service(statuses).map(|(name, select)| (name, (select, region)))
+    })?;
     let query = nomad::Query { item: Item::Service { name, select }, namespace: None, region };
     Ok(match (context.read(Query::Nomad(query))?, choice) {
         (Some(Answer::Instances(instances)), Some((count, key))) => {
@@ -52,11 +54,11 @@ fn services(context: &mut Context, args: Args) -> Result<Value> {
 }
 
 /// Reads `PATH[@NAMESPACE[.REGION]]`.
-fn variable_query(text: &str, item: fn(String) -> Item) -> Result<Query> {
+fn variable_query(text: &str, item: fn(String) -> Result<Item>) -> Result<Query> {
     let mut parts = Parts::new(text, "PATH[@NAMESPACE[.REGION]]");
     let place = parts.suffix(b'@', "-.*")?.unwrap_or_default();
     let (namespace, region) = place.split_once('.').unwrap_or((&place, ""));
-    let item = item(parts.rest.trim_start_matches('/').to_owned());
+    let item = item(parts.rest.trim_start_matches('/').to_owned())?;
     let every_namespace = namespace == "*" && matches!(item, Item::Variables { .. });
     if (place.contains('*') && !every_namespace)
         || region.contains(['.', '*'])
@@ -72,7 +74,7 @@ fn variable_query(text: &str, item: fn(String) -> Item) -> Result<Query> {
 fn one_variable(args: Args) -> Result<Option<Query>> {
     let text = args.text(0)?;
     (!text.is_empty())
-        .then(|| variable_query(text.trim().trim_matches('/'), |path| Item::Variable { path }))
+        .then(|| variable_query(text.trim().trim_matches('/'), |path| Ok(Item::Variable { path: cleaned(&path)? })))
         .transpose()
 }
 
@@ -90,7 +92,7 @@ fn variable_exists(context: &mut Context, args: Args) -> Result<Value> {
 }
 
 fn list_variables(context: &mut Context, args: Args, needs_some: bool) -> Result<Value> {
-    let query = variable_query(&args.texts(0)?.concat(), |prefix| Item::Variables { prefix })?;
+    let query = variable_query(&args.texts(0)?.concat(), |prefix| Ok(Item::Variables { prefix }))?;
     match context.read(query.clone())? {
         Some(Answer::Variables(list)) if !list.is_empty() => Ok(variables::list(&list)),
         Some(_) if needs_some => context.wait(Wait::TooFew { query, have: 0, need: 1 }),

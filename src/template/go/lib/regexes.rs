@@ -1,42 +1,36 @@
 //! Regular expressions, in Go's syntax.
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 
+use crate::template::functions::{Pattern, Spend};
 use crate::template::go::lang::limits::{check_bytes, check_items};
 use crate::template::go::lang::{Args, Context, Fault, Function, Result, Str, Value};
 
 pub const FUNCTIONS: &[Function] = &[
-    Function::new("regexMatch", 2, |context, args| Ok(context.regex(args.str(0)?)?.is_match(args.str(1)?).into())),
+    Function::new("regexMatch", 2, |context, args| is_match(context, args.str(0)?, args.str(1)?).map(Value::Bool)),
     Function::new("regexReplaceAll", 3, replace_all),
 ];
 
-const MAX_KEPT: usize = 64;
 const MAX_PATTERN: usize = 256 << 10;
-/// About what compiling a small pattern costs.
-const STEPS_TO_COMPILE: usize = 500;
 
-impl Context<'_> {
-    pub fn regex(&mut self, pattern: &Str) -> Result<&Regex> {
-        if !self.caches.regexes.contains_key(&**pattern) {
-            self.spend(STEPS_TO_COMPILE + 10 * pattern.len())?;
-            if self.caches.regexes.len() >= MAX_KEPT {
-                self.caches.regexes.clear();
-            }
-            self.caches.regexes.insert((**pattern).into(), compile(pattern)?);
-        }
-        Ok(&self.caches.regexes[&**pattern])
-    }
-}
-
-fn compile(pattern: &Str) -> Result<Regex> {
+/// Lends `search` the compiled pattern, and the way to count its work.
+pub fn with_pattern<T>(
+    context: &mut Context,
+    pattern: &Str,
+    search: impl FnOnce(&mut Pattern, Spend<Fault>) -> Result<T>,
+) -> Result<T> {
     if pattern.len() > MAX_PATTERN {
         return Err(Fault::new("the regular expression is longer than 256 KiB"));
     }
-    RegexBuilder::new(&translate(&pattern.text())).octal(true).build().map_err(|error| {
-        let error = error.to_string();
-        let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        Fault::new("this is not a valid regular expression").detail(format_args!("{reason} in {pattern:?}"))
-    })
+    let invalid =
+        |reason| Fault::new("this is not a valid regular expression").detail(format_args!("{reason} in {pattern:?}"));
+    let compile = || Pattern::new(&translate(&pattern.text()), true).map_err(invalid);
+    let mut spend = |steps| context.budget.step(steps);
+    search(context.caches.regexes.get(pattern, &mut spend, compile)?, &mut spend)
+}
+
+pub fn is_match(context: &mut Context, pattern: &Str, text: &[u8]) -> Result<bool> {
+    with_pattern(context, pattern, |pattern, spend| pattern.is_match(text, spend))
 }
 
 /// Rewrites what Go and the regex crate read differently: Go's `\d`, `\s`, `\w` and `\b` are ASCII, its classes have
@@ -139,31 +133,29 @@ fn translate_escape<'a>(escaped: &'a str, out: &mut String) -> &'a str {
 }
 
 fn replace_all(context: &mut Context, args: Args) -> Result<Value> {
-    let (replacement, text) = (args.str(1)?, args.str(2)?);
-    Ok(replace(context.regex(args.str(0)?)?, text, replacement)?.into())
+    replace(context, args.str(0)?, args.str(2)?, args.str(1)?)
 }
 
 /// Go's `Regexp.ReplaceAllString`: `$1`, `$name` and `${name}` in `replacement` stand for groups.
-pub fn replace(regex: &Regex, text: &[u8], replacement: &[u8]) -> Result<Str> {
+pub fn replace(context: &mut Context, pattern: &Str, text: &[u8], replacement: &[u8]) -> Result<Value> {
     check_items(memchr::memchr_iter(b'$', replacement).count())?;
-    let pieces = pieces(regex, replacement);
     let (mut out, mut copied, mut work) = (Vec::with_capacity(text.len()), 0, 0);
-    for groups in regex.captures_iter(text) {
-        let found = groups.get_match();
-        // Go steps by characters, so it finds no empty match inside one.
-        if found.is_empty() && text.get(found.start()).is_some_and(|byte| byte & 0xc0 == 0x80) {
-            continue;
-        }
-        out.extend_from_slice(&text[copied..found.start()]);
-        for (literal, group) in &pieces {
-            out.extend_from_slice(literal);
-            out.extend_from_slice(group.and_then(|group| groups.get(group)).map_or(b"", |group| group.as_bytes()));
-            // A group that is empty counts as a byte, or endless numbers of them would be free.
-            work += 1;
-            check_bytes(out.len().max(work))?;
-        }
-        copied = found.end();
-    }
+    with_pattern(context, pattern, |pattern, spend| {
+        let pieces = pieces(&pattern.regex, replacement);
+        pattern.for_each(text, spend, |groups| {
+            out.extend_from_slice(&text[copied..groups.get_match().start()]);
+            for (literal, group) in &pieces {
+                out.extend_from_slice(literal);
+                out.extend_from_slice(group.and_then(|group| groups.get(group)).map_or(b"", |group| group.as_bytes()));
+                // A group that is empty counts as a byte, or endless numbers of them would be free.
+                work += 1;
+                check_bytes(out.len().max(work))?;
+            }
+            copied = groups.get_match().end();
+            Ok(true)
+        })
+    })?;
+    context.spend(work / 8)?;
     out.extend_from_slice(&text[copied..]);
     check_bytes(out.len()).map(|()| out.into())
 }

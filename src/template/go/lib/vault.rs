@@ -2,24 +2,31 @@
 
 use percent_encoding::percent_decode_str;
 
+use super::grammar::cleaned;
 use crate::model::{Answer, Labels, Query, vault};
 use crate::template::go::lang::{Args, Context, Fault, Function, List, Result, Value};
 use crate::template::go::lib::data::secrets;
 
 pub const FUNCTIONS: &[Function] = &[
-    Function::new("secret", 0, |context, args| secret(context, args, args.len() > 1, secrets::secret))
-        .variadic()
-        .lookup(),
-    Function::new("pkiCert", 0, |context, args| secret(context, args, true, secrets::certificate)).variadic().lookup(),
+    Function::new("secret", 0, |context, args| match args.len() {
+        ..=1 => secret(context, args, false, |answer| Ok(secrets::secret(answer))),
+        _ => secret(context, args, true, written),
+    })
+    .variadic()
+    .lookup(),
+    Function::new("pkiCert", 0, |context, args| secret(context, args, true, certificate)).variadic().lookup(),
+    Function::new("optionalSecret", 1, optional_secret).lookup(),
     Function::new("secrets", 1, list).lookup(),
 ];
+
+const NO_SECRET: Value = Value::NilPointer("*dependency.Secret");
 
 /// Reads `PATH[?NAME=VALUE&...]`, in which `%XX` stands for a byte.
 fn path_and_params(args: Args) -> Result<(String, Labels)> {
     let text = args.text(0)?;
     let (path, params) = text.trim().split_once('?').unwrap_or((text.trim(), ""));
     let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let path = decode(path).trim_matches('/').to_owned();
+    let path = cleaned(decode(path).trim_matches('/'))?;
     if path.is_empty() {
         return Err(Fault::new("the path is empty"));
     }
@@ -42,7 +49,12 @@ fn data(args: Args) -> Result<Labels> {
     pairs.collect()
 }
 
-fn secret(context: &mut Context, args: Args, writes: bool, shape: fn(&vault::Secret) -> Value) -> Result<Value> {
+fn secret(
+    context: &mut Context,
+    args: Args,
+    writes: bool,
+    shape: fn(&vault::Secret) -> Result<Value>,
+) -> Result<Value> {
     if args.is_empty() {
         return Ok(Value::Nil);
     }
@@ -50,14 +62,33 @@ fn secret(context: &mut Context, args: Args, writes: bool, shape: fn(&vault::Sec
     let query =
         if writes { vault::Query::Write { path, data: data(args)? } } else { vault::Query::Read { path, params } };
     Ok(match context.require(Query::Vault(query))? {
-        Some(Answer::Secret(secret)) => shape(&secret),
+        Some(Answer::Secret(secret)) => shape(&secret)?,
         _ => Value::Unknown,
+    })
+}
+
+/// Many writes are answered with nothing at all.
+fn written(answer: &vault::Secret) -> Result<Value> {
+    Ok(if *answer == vault::Secret::default() { NO_SECRET } else { secrets::secret(answer) })
+}
+
+fn certificate(answer: &vault::Secret) -> Result<Value> {
+    let is_empty = *answer == vault::Secret::default();
+    if is_empty { Err(Fault::new("Vault's answer holds no certificate")) } else { Ok(secrets::certificate(answer)) }
+}
+
+fn optional_secret(context: &mut Context, args: Args) -> Result<Value> {
+    let (path, params) = path_and_params(args)?;
+    Ok(match context.read(Query::Vault(vault::Query::Read { path, params }))? {
+        Some(Answer::Secret(secret)) => secrets::secret(&secret),
+        Some(_) => NO_SECRET,
+        None => Value::Unknown,
     })
 }
 
 fn list(context: &mut Context, args: Args) -> Result<Value> {
     let text = args.text(0)?;
-    let path = text.trim().trim_matches('/').to_owned();
+    let path = cleaned(text.trim().trim_matches('/'))?;
     if path.is_empty() {
         return if text.is_empty() {
             Ok(List::nil(List::STRINGS).into())

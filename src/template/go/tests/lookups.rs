@@ -96,3 +96,23 @@ fn emit_takes_only_plain_names() {
     assert_eq!(*items, [("0.conf".to_owned(), "0".into()), ("1.conf".to_owned(), "1".into())].into());
     assert!(failure(run(r#"{{ emit "../a" "" }}"#)).contains("slash"));
 }
+
+#[test]
+fn a_service_can_be_named_literally() {
+    for (call, query) in [
+        (r#"serviceNamed "a.b:c/d""#, "service a.b:c/d"),
+        (r#"serviceNamed "a@b" "v1.2@dc2|any""#, "service a@b tag=v1.2 status=any dc=dc2"),
+        (r#"serviceNamed "a.b" "live.""#, "service a.b tag=live"),
+    ] {
+        assert_eq!(shown(&render(&format!("{{{{ {call} }}}}")).reads), [query]);
+    }
+}
+
+#[test]
+fn an_optional_secret_is_false_when_it_is_absent() {
+    let text = r#"{{ with optionalSecret "kv/a" }}{{ .LeaseID }}{{ else }}none{{ end }}"#;
+    let secret = crate::model::vault::Secret { lease_id: "id".into(), ..Default::default() };
+    let with = |answer: Answer| printed(render_with(text, GoOptions::default(), |_| Some(answer.clone())));
+    assert_eq!([with(Answer::Absent), with(Answer::Secret(secret.into()))], ["none", "id"]);
+    assert!(matches!(render(text).outcome, Outcome::Waiting(_)));
+}

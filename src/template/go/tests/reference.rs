@@ -51,5 +51,7 @@ fn the_corpus_calls_every_function_that_the_real_engine_can_show() {
     // The sprig set answers for itself.
     let left_out: Vec<_> =
         function_names().into_iter().filter(|name| !called.contains(name) && !name.starts_with("sprig_")).collect();
+    let own = ["optionalSecret", "serviceNamed", "sticky", "stickyN"];
+    let left_out: Vec<_> = left_out.into_iter().filter(|name| !own.contains(name)).collect();
     assert_eq!(left_out, ["emit", "exportedServices", "importedServices", "partitions", "peerings"]);
 }

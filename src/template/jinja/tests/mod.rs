@@ -3,6 +3,7 @@ mod filters;
 mod fuzz;
 mod lookups;
 mod mistakes;
+mod silent;
 mod waiting;
 
 use std::sync::Arc;

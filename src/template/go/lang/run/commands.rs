@@ -164,7 +164,7 @@ impl Interpreter<'_, '_> {
             && let Some(result) = self.method(receiver, text, args)
         {
             return result
-                .and_then(|value| self.context.spend(0).map(|()| value))
+                .and_then(|value| self.context.spend(args.iter().map(weight).sum()).map(|()| value))
                 .map_err(|fault| fault.in_call(text, name.at));
         }
         match (field, receiver) {

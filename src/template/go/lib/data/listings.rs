@@ -73,10 +73,16 @@ pub fn catalog(answer: Answer, list_type: &'static str) -> Value {
     List::typed(list_type, (0..services.len()).map(entry)).into()
 }
 
-struct CatalogEntry {
+pub struct CatalogEntry {
     type_name: &'static str,
     services: Arc<[Listed]>,
     index: usize,
+}
+
+impl CatalogEntry {
+    pub fn name(&self) -> &str {
+        &self.services[self.index].name
+    }
 }
 
 impl Object for CatalogEntry {

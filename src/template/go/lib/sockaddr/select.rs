@@ -11,6 +11,7 @@ use super::net::Net;
 use super::rfc;
 use crate::template::go::lang::limits::check_items;
 use crate::template::go::lang::{Context, Fault, Result, Str};
+use crate::template::go::lib::regexes::with_pattern;
 
 const SELECTORS: &str = "address, flags, name, network, port, rfc, size and type";
 const FLAGS: &str = "broadcast, down, forwardable, global unicast, interface-local multicast, link-local multicast, \
@@ -33,8 +34,16 @@ pub fn filter(
     }
     match selector {
         "address" | "name" | "port" => {
-            let (regex, attribute) = (context.regex(wanted)?, if selector == "address" { "string" } else { selector });
-            addresses.retain(|found| found.attribute(attribute).is_ok_and(|text| regex.is_match(&text)) == matching);
+            let attribute = if selector == "address" { "string" } else { selector };
+            return with_pattern(context, wanted, |pattern, spend| {
+                let mut kept = Vec::new();
+                for address in addresses {
+                    if pattern.is_match(&address.attribute(attribute)?, spend)? == matching {
+                        kept.push(address);
+                    }
+                }
+                Ok(kept)
+            });
         }
         "flag" | "flags" => {
             let flags = Flags::parse(&text)?;

@@ -5,11 +5,10 @@ use std::net::IpAddr;
 use der::{AnyRef, Decode};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use sha2::{Digest, Sha256};
 
 use super::keys::{Kind, Signer};
 use super::x509::{self, Authority, Request};
-use crate::template::go::lang::key_cache::{Call, Pair};
+use crate::template::go::lang::key_cache::{Pair, digest};
 use crate::template::go::lang::value::record;
 use crate::template::go::lang::{Args, Context, Fault, Function, Result, Str, Value};
 use crate::template::go::lib::codec::base64::{self, STANDARD};
@@ -107,11 +106,6 @@ fn cached(context: &mut Context, arguments: &[&[u8]], make: impl FnOnce() -> Res
 
 fn generate(kind: Kind) -> Result<String> {
     kind.generate().ok_or_else(|| Fault::new("the system gives no randomness for a key"))
-}
-
-fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> Call {
-    let add = |hash: Sha256, part: &[u8]| hash.chain_update(part.len().to_le_bytes()).chain_update(part);
-    parts.fold(Sha256::new(), add).finalize().into()
 }
 
 fn addresses(args: Args, index: usize) -> Result<Vec<IpAddr>> {

@@ -8,6 +8,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha512};
 
+use crate::template::go::lang::key_cache::{Pair, digest};
 use crate::template::go::lang::{Args, Context, Fault, Function, Result, Value};
 use crate::template::go::lib::codec::base64::{self, STANDARD};
 
@@ -43,8 +44,18 @@ fn hash_password(context: &mut Context, password: &[u8]) -> Result<String> {
         return Err(Fault::new("the password is longer than 72 bytes"));
     }
     context.spend(STEPS_FOR_BCRYPT)?;
-    let hash = bcrypt::hash_with_salt(password, 10, context.rng.u128(..).to_le_bytes());
-    Ok(hash.map_err(|_| Fault::new("the password can't be hashed"))?.format_for_version(bcrypt::Version::TwoA))
+    let salt = context.rng.u128(..).to_le_bytes();
+    remembered(context, &[password, &salt], || {
+        let hash =
+            bcrypt::hash_with_salt(password, 10, salt).map_err(|_| Fault::new("the password can't be hashed"))?;
+        Ok(hash.format_for_version(bcrypt::Version::TwoA))
+    })
+}
+
+/// What `hash` makes of `inputs`, from the last render if that made it too.
+fn remembered(context: &mut Context, inputs: &[&[u8]], hash: impl FnOnce() -> Result<String>) -> Result<String> {
+    let make = || hash().map(|key| Pair { certificate: String::new(), key, stale_at: None });
+    Ok(context.caches.keys.get(digest(inputs.iter().copied()), 0, make)?.key)
 }
 
 fn htpasswd(context: &mut Context, args: Args) -> Result<Value> {
@@ -106,13 +117,16 @@ fn derive_password(context: &mut Context, args: Args) -> Result<Value> {
         return Ok([b"cannot find password template ", &**kind].concat().into());
     };
     context.spend(STEPS_FOR_SCRYPT)?;
-    let mut key = [0; 64];
-    let costs = scrypt::Params::new(15, 8, 2).ok();
-    let derived = costs.and_then(|costs| scrypt::scrypt(password, &scoped(user), &costs, &mut key).ok());
-    derived.ok_or_else(|| Fault::new("no key can be derived"))?;
-    let [first, choices @ ..] = sign(&key, &[&scoped(site), &counter.to_be_bytes()])?;
-    let pattern = &patterns[usize::from(first) % patterns.len()];
-    Ok(pattern.bytes().zip(choices).map(|(class, choice)| password_letter(class, choice)).collect::<Vec<_>>().into())
+    let derive = || {
+        let mut key = [0; 64];
+        let costs = scrypt::Params::new(15, 8, 2).ok();
+        let derived = costs.and_then(|costs| scrypt::scrypt(password, &scoped(user), &costs, &mut key).ok());
+        derived.ok_or_else(|| Fault::new("no key can be derived"))?;
+        let [first, choices @ ..] = sign(&key, &[&scoped(site), &counter.to_be_bytes()])?;
+        let pattern = &patterns[usize::from(first) % patterns.len()];
+        Ok(pattern.bytes().zip(choices).map(|(class, choice)| char::from(password_letter(class, choice))).collect())
+    };
+    remembered(context, &[kind, password, user, site, &counter.to_be_bytes()], derive).map(Value::from)
 }
 
 /// The password itself, cut or padded with zeros.

@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use crate::template::go::lang::limits::{MAX_ITEMS, check_bytes, check_items};
+use crate::template::go::lang::limits::{check_bytes, check_items};
 use crate::template::go::lang::{Args, Context, Function, List, Result, Value};
 use crate::template::go::lib::{regexes, text};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("sprig_regexMatch", 2, |context, args| {
         let (pattern, text) = (args.str(0)?, args.str(1)?);
-        Ok(context.regex(pattern).is_ok_and(|regex| regex.is_match(text)).into())
+        Ok(regexes::is_match(context, pattern, text).unwrap_or(false).into())
     }),
     Function::new("sprig_mustRegexMatch", 2, |context, args| {
-        Ok(context.regex(args.str(0)?)?.is_match(args.str(1)?).into())
+        regexes::is_match(context, args.str(0)?, args.str(1)?).map(Value::Bool)
     }),
     Function::new("sprig_regexFind", 2, find),
     Function::new("sprig_mustRegexFind", 2, find),
@@ -29,13 +29,15 @@ pub const FUNCTIONS: &[Function] = &[
 
 /// The first `most` matches, or all of them if that is negative.
 fn matches(context: &mut Context, args: Args, most: i64) -> Result<Vec<Range<usize>>> {
-    let text = args.str(1)?;
-    // Go steps by characters, so it finds no empty match inside one.
-    let splits_char = |at: usize| text.get(at).is_some_and(|byte| byte & 0xc0 == 0x80);
-    let found = context.regex(args.str(0)?)?.find_iter(text).map(|found| found.range());
-    let most = usize::try_from(most).unwrap_or(usize::MAX).min(MAX_ITEMS + 1);
-    let found: Vec<_> = found.filter(|found| !found.is_empty() || !splits_char(found.start)).take(most).collect();
-    check_items(found.len()).map(|()| found)
+    let (text, most, mut found) = (args.str(1)?, usize::try_from(most).unwrap_or(usize::MAX), Vec::new());
+    regexes::with_pattern(context, args.str(0)?, |pattern, spend| {
+        pattern.for_each(text, spend, |groups| {
+            found.push(groups.get_match().range());
+            check_items(found.len()).map(|()| found.len() < most)
+        })
+    })?;
+    found.truncate(most);
+    Ok(found)
 }
 
 fn find(context: &mut Context, args: Args) -> Result<Value> {
@@ -48,12 +50,12 @@ fn find_all(context: &mut Context, args: Args) -> Result<Value> {
 }
 
 fn replace(context: &mut Context, args: Args) -> Result<Value> {
-    Ok(regexes::replace(context.regex(args.str(0)?)?, args.str(1)?, args.str(2)?)?.into())
+    regexes::replace(context, args.str(0)?, args.str(1)?, args.str(2)?)
 }
 
 fn replace_literally(context: &mut Context, args: Args) -> Result<Value> {
     let replacement = text::replace(args.str(2)?, b"$", b"$$")?;
-    Ok(regexes::replace(context.regex(args.str(0)?)?, args.str(1)?, &replacement)?.into())
+    regexes::replace(context, args.str(0)?, args.str(1)?, &replacement)
 }
 
 /// An empty match at either end makes no empty part.
