@@ -116,7 +116,8 @@ fn every_flag_changes_the_config() {
         let value = match flag.value {
             "" => "",
             "D" | "MIN[:MAX]" => "7s",
-            "N" | "ADDR" | "OCTAL" => "7",
+            "N" | "ADDR" | "OCTAL" | "PERCENT" => "7",
+            "freeze|keep" => "keep",
             "SIGNAL" | "restart|none|SIGNAL" => "USR1",
             "FORMAT" | "text|json" => "json",
             "jinja|go" => "jinja",

@@ -61,6 +61,17 @@ fn may_be_credential(word: &str, line: &str) -> bool {
         || word.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
 }
 
+/// When the commands that follow commits are run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CommandRules {
+    /// One at a time, in the order of the config, and after all files of a change.
+    pub serial: bool,
+    /// At start, even if no file has changed.
+    pub at_start: bool,
+    /// The least time from the end of one run of a command to the next.
+    pub interval: Duration,
+}
+
 /// Which variables reach the task or a command, beside `BECALM_GENERATION`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inherit {

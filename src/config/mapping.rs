@@ -55,7 +55,7 @@ pub fn service_query(text: &str) -> Result<Query, String> {
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_') {
         return Err(format!("{text:?} is not a service, as in web or primary.db@dc1"));
     }
-    let select = Selection { tags: tag.into_iter().collect(), statuses };
+    let select = Selection { tags: tag.into_iter().collect(), statuses, floor: None };
     let item = consul::Item::Service { name: name.to_owned(), select, near, connect: false };
     Ok(Query::Consul(consul::Query { item, scope }))
 }

@@ -19,13 +19,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use command::{Command, Inherit};
+pub use command::{Command, CommandRules, Inherit};
 pub use process::{Fatal, Listen, Log, LogFile, LogFormat, Process, State, Syslog};
 pub use resolve::{Mode, Request, resolve};
 pub use section::Mistakes;
 pub use servers::{Connection, Consul, Nomad, Retry, Tls, Token, Vault, VaultLogin};
 pub use task::{LockPlace, NomadTask, Restart, RestartLock, Task};
-pub use template::{Destination, EnvFormat, GoOptions, OnChange, Syntax, Template, TemplateSource, Window};
+pub use template::{Destination, EnvFormat, GoOptions, OnChange, OnMissing, Syntax, Template, TemplateSource, Window};
+
+use crate::model::Floor;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
@@ -35,6 +37,7 @@ pub struct Config {
     pub delivery: Delivery,
     pub templates: Vec<Template>,
     pub task: Option<Task>,
+    pub commands: CommandRules,
     /// Variables without which there is no generation.
     pub require: Vec<String>,
     pub damping: Damping,
@@ -84,14 +87,15 @@ pub struct Damping {
     pub fall: Duration,
     /// How long the last instances stay, and how long an empty answer is doubted after an upset.
     pub hold: Duration,
+    pub floor: Floor,
 }
 
 impl Damping {
-    pub const OFF: Self = Self { rise: Duration::ZERO, fall: Duration::ZERO, hold: Duration::ZERO };
+    pub const OFF: Self = Self { rise: Duration::ZERO, fall: Duration::ZERO, hold: Duration::ZERO, floor: Floor::NONE };
 }
 
 impl Default for Damping {
     fn default() -> Self {
-        Self { rise: Duration::from_secs(2), fall: Duration::from_secs(2), hold: Duration::from_secs(60) }
+        Self { rise: Duration::from_secs(2), fall: Duration::from_secs(2), hold: Duration::from_secs(60), ..Self::OFF }
     }
 }

@@ -22,6 +22,8 @@ pub struct Task {
     /// Succeeds once a new task has come up. Unset: the task must stay up a moment.
     pub ready: Option<Command>,
     pub lock: Option<RestartLock>,
+    /// A restarted task that fails, or is not ready, within this time is put back on the last generation that stayed up.
+    pub rollback: Option<Duration>,
 }
 
 /// Another task of the allocation that becalm runs in.
@@ -60,6 +62,7 @@ impl Task {
             pre_stop: None,
             ready: None,
             lock: None,
+            rollback: None,
         }
     }
 }

@@ -20,6 +20,9 @@ pub struct Template {
     pub destination: Option<Destination>,
     /// For an env template, what a change in its variables does.
     pub on_change: OnChange,
+    pub on_missing: OnMissing,
+    /// It is rendered at start, and follows no change.
+    pub once: bool,
     pub command: Option<Command>,
     pub validate: Option<Command>,
     /// Unset: by what follows the change.
@@ -44,6 +47,8 @@ impl Template {
             env: None,
             destination: None,
             on_change: OnChange::Restart,
+            on_missing: OnMissing::Freeze,
+            once: false,
             command: None,
             validate: None,
             settle: None,
@@ -158,6 +163,15 @@ pub enum OnChange {
     Restart,
     Signal(Signal),
     Nothing,
+}
+
+/// What a template does when something that it needs goes missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnMissing {
+    /// All of its last good output stays.
+    Freeze,
+    /// That one thing keeps its last good value.
+    Keep,
 }
 
 /// Changed output is committed once it has been still for `min`, or has differed for `max`.

@@ -59,7 +59,7 @@ impl Children {
     pub fn run(&mut self, job: JobId, command: Command, purpose: Purpose, vars: &Vars, generation: u64) {
         let (runner, reports, env) = (self.runner(), self.reports.clone(), with_generation(vars, generation).collect());
         // A probe is expected to fail for a while, and would fill the log with it.
-        let output = if purpose == Purpose::Ready { Output::Capture } else { Output::Pass };
+        let output = if matches!(purpose, Purpose::Ready) { Output::Capture } else { Output::Pass };
         let running = tokio::spawn(async move {
             let result = runner.run(&command, env, output).await;
             reports.event(Event::Ran(job, result.map(drop).map_err(|error| error.to_string())));

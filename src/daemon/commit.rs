@@ -72,7 +72,7 @@ async fn work(target: TargetId, mut orders: UnboundedReceiver<Order>, reports: R
                 let Some(pending) = pending.take() else { continue };
                 let stamped = reports.clone();
                 let result = blocking(move || publish(pending, &stamped)).await.flatten();
-                reports.event(Event::Published(target, result));
+                reports.event(Event::Published(target, result.map_err(CommitError::Disk)));
             }
             Order::Discard => {
                 let discarded = pending.take();

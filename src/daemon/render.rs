@@ -21,6 +21,7 @@ pub struct Renderer {
 }
 
 struct Compiled {
+    spec: Arc<config::Template>,
     template: Template,
     /// The paths whose real place the engine has been told.
     located: HashSet<PathBuf>,
@@ -37,7 +38,11 @@ impl Renderer {
         let inputs =
             Inputs { answers, host, now, seed: self.seed, secret_files: Arc::new(secret_files), ..Inputs::default() };
         let compiled = |request: RenderRequest| {
-            let new = || Compiled { template: Template::new((*request.spec).clone()), located: HashSet::new() };
+            let new = || Compiled {
+                spec: Arc::clone(&request.spec),
+                template: Template::new((*request.spec).clone()),
+                located: HashSet::new(),
+            };
             (Arc::clone(self.compiled.entry(request.template).or_insert_with(|| Arc::new(Mutex::new(new())))), request)
         };
         let jobs: Vec<_> = requests.into_iter().map(compiled).collect();
@@ -56,7 +61,9 @@ impl Renderer {
 }
 
 fn run(compiled: &Mutex<Compiled>, request: &RenderRequest, inputs: &Inputs) -> RenderResult {
-    let Compiled { template, located } = &mut *compiled.lock().unwrap_or_else(PoisonError::into_inner);
+    let Compiled { spec, template, located } = &mut *compiled.lock().unwrap_or_else(PoisonError::into_inner);
+    let template =
+        if Arc::ptr_eq(spec, &request.spec) { template } else { &mut Template::new((*request.spec).clone()) };
     let result = request.run(inputs, |inputs| pass(&request.spec, template, inputs));
     let new = result.paths(&request.spec).filter(|path| !located.contains(*path) && located.insert((*path).clone()));
     RenderResult { real_paths: new.map(|path| (path.clone(), files::resolve(path))).collect(), ..result }

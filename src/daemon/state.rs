@@ -8,9 +8,10 @@ use tokio::task::JoinHandle;
 
 use super::blocking;
 use crate::config::State;
-use crate::engine::{Engine, StoredState, Time};
+use crate::engine::{Engine, StoredPause, StoredState, Time};
+use crate::model::{Answer, Query};
 use crate::os::files::Claim;
-use crate::os::state::{self, Saved};
+use crate::os::state::{self, Saved, SavedPause};
 
 /// How long a change in the answers may go unsaved. A new generation is saved at once, so its number is not reused.
 const AFTER_CHANGE: Duration = Duration::from_secs(1);
@@ -26,11 +27,8 @@ pub struct StateSaver {
 impl StateSaver {
     pub fn open(settings: &State) -> Result<(Self, StoredState), String> {
         let claim = state::claim(settings).map_err(|error| error.to_string())?;
-        let memory = state::load(settings).map_err(|error| error.to_string())?.map(|saved| StoredState {
-            age: Timestamp::now().duration_since(saved.saved_at).try_into().unwrap_or_default(),
-            answers: saved.answers,
-            generations: saved.generations,
-        });
+        let memory =
+            state::load(settings).map_err(|error| error.to_string())?.map(|saved| from_saved(saved, Timestamp::now()));
         let (saves, received) = mpsc::unbounded_channel();
         let worker = tokio::spawn(save_each(settings.clone(), claim, received));
         Ok((Self { due: None, saves, worker }, memory.unwrap_or_default()))
@@ -51,9 +49,7 @@ impl StateSaver {
 
     pub fn save_if_due(&mut self, now: Time, engine: &Engine) {
         if self.due.is_some_and(|due| due <= now) {
-            let StoredState { answers, age, generations } = engine.memory(now);
-            let saved_at = Timestamp::now().checked_sub(age).unwrap_or_default();
-            let _ = self.saves.send(Saved { answers, saved_at, generations });
+            let _ = self.saves.send(to_saved(engine.memory(now), Timestamp::now()));
             self.due = Some(now + WHEN_STILL);
         }
     }
@@ -63,6 +59,41 @@ impl StateSaver {
         self.save_if_due(now, engine);
         drop(self.saves);
         let _ = self.worker.await;
+    }
+}
+
+fn to_saved(StoredState { answers, age, lifetimes, generations, pauses }: StoredState, now: Timestamp) -> Saved {
+    let after = |left: Duration| now.checked_add(left).unwrap_or(Timestamp::MAX).as_second();
+    let pause = |(name, StoredPause { by, left, rolled_back_to, answers })| {
+        (name, SavedPause { by, until: left.map(after), rolled_back_to, answers })
+    };
+    Saved {
+        answers,
+        saved_at: now.checked_sub(age).unwrap_or_default(),
+        generations,
+        ends: lifetimes.into_iter().map(|(query, left)| (query, after(left))).collect(),
+        pauses: pauses.into_iter().map(pause).collect(),
+    }
+}
+
+fn from_saved(Saved { answers, saved_at, generations, ends, pauses }: Saved, now: Timestamp) -> StoredState {
+    let until = |second: i64| {
+        Duration::from_millis(second.saturating_mul(1000).saturating_sub(now.as_millisecond()).try_into().unwrap_or(0))
+    };
+    let pause = |(name, SavedPause { by, until: end, rolled_back_to, answers })| {
+        (name, StoredPause { by, left: end.map(until), rolled_back_to, answers })
+    };
+    // A file may have been written with no ends in it. A lease then lasts no longer than it was granted for.
+    let latest_end = |(query, answer): &(Query, Answer)| match answer {
+        Answer::Secret(secret) => Some((query.clone(), secret.latest_end(saved_at.as_second())?)),
+        _ => None,
+    };
+    StoredState {
+        lifetimes: answers.iter().filter_map(latest_end).chain(ends).map(|(query, end)| (query, until(end))).collect(),
+        answers,
+        age: now.duration_since(saved_at).try_into().unwrap_or_default(),
+        generations,
+        pauses: pauses.into_iter().map(pause).collect(),
     }
 }
 

@@ -3,10 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
+use super::output::RenderedOutput;
 use crate::model::{Answer, Instance, Labels, Query};
 
+pub const KEEP_HINT: &str = "--on-missing keep would let them through";
+
+/// Why one output of a template differs from an earlier one.
+pub fn between(before: &RenderedOutput, after: &RenderedOutput) -> Vec<String> {
+    let changes = after.answers.changes_since(&before.answers).into_iter();
+    changes.flat_map(|(query, before, after)| describe(query, before, after)).collect()
+}
+
 /// One line for each thing that differs.
-pub fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<String> {
+fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<String> {
     let mut lines = match (before, after) {
         _ if before == after => return Vec::new(),
         (Answer::Absent, _) => vec!["created".to_owned()],

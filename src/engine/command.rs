@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::event::{Effect, Outbox, Purpose, Topic};
+use super::event::{CommandChanges, Effect, Outbox, Purpose, Topic};
 use super::id::JobId;
+use super::output::RenderedOutput;
 use super::target::Target;
+use super::template::Templates;
 use super::time::{Alarm, ExponentialDelay, Time};
 use crate::config::{self, Command, duration};
 
@@ -22,19 +24,34 @@ pub struct CommandState {
     /// Why the last run failed.
     pub failure: Option<String>,
     failures: u32,
+    last_ended: Option<Time>,
+    /// The generation and the outputs that it has last succeeded on, and those of the run under way.
+    applied: Option<(u64, Vec<RenderedOutput>)>,
+    applying: (u64, Vec<RenderedOutput>),
     /// The templates that are marked on disk as owing it.
     debts: Vec<Arc<config::Template>>,
 }
 
 impl CommandState {
     pub fn new(command: Command) -> Self {
-        Self { command, target: None, due: None, running: None, failure: None, failures: 0, debts: Vec::new() }
+        Self {
+            command,
+            target: None,
+            due: None,
+            running: None,
+            failure: None,
+            failures: 0,
+            last_ended: None,
+            applied: None,
+            applying: Default::default(),
+            debts: Vec::new(),
+        }
     }
 
     /// New files may mend what made it fail, so they cut its backoff short.
     pub fn owe(&mut self, template: Arc<config::Template>, at: Time) {
         self.due = Some(self.due.map_or(at, |due| due.min(at)));
-        if !self.debts.contains(&template) {
+        if !self.debts.iter().any(|debt| Arc::ptr_eq(debt, &template)) {
             self.debts.push(template);
         }
     }
@@ -44,19 +61,45 @@ impl CommandState {
         if self.is_idle() { Vec::new() } else { std::mem::take(&mut self.debts) }
     }
 
+    pub fn debts(&self) -> impl Iterator<Item = &config::Template> {
+        self.debts.iter().map(|spec| &**spec)
+    }
+
+    pub fn applied_generation(&self) -> u64 {
+        self.applied.as_ref().map_or(0, |(generation, _)| *generation)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.due.is_none() && self.running.is_none()
     }
 
-    /// `target` is the one that holds its templates. Without `may_run`, only what is paid is recorded.
-    pub fn advance(&mut self, target: &Target, may_run: bool, alarm: &mut Alarm, out: &mut Outbox) {
+    /// `target` is the one that holds its templates. `interval` is the least time between runs; unset, nothing is run.
+    pub fn advance(
+        &mut self,
+        target: &Target,
+        templates: &Templates,
+        interval: Option<Duration>,
+        alarm: &mut Alarm,
+        out: &mut Outbox,
+    ) {
         if self.running.is_some() {
             return;
         }
-        if may_run && target.is_whole() && self.due.take_if(|due| alarm.rung(*due)).is_some() {
-            let job = *self.running.insert(JobId(out.next_id()));
-            let (command, generation) = (self.command.clone(), target.generation);
-            out.push(Effect::Run { job, command, purpose: Purpose::AfterCommit, vars: Arc::default(), generation });
+        let own = || target.templates(templates).filter(|it| it.spec.command.as_ref() == Some(&self.command));
+        let live = || own().filter_map(|it| it.live().cloned()).collect::<Vec<_>>();
+        let due =
+            self.due.zip(interval).map(|(due, interval)| self.last_ended.map_or(due, |end| due.max(end + interval)));
+        if target.is_whole() && due.is_some_and(|due| alarm.rung(due)) {
+            let (job, generation) = (JobId(out.next_id()), target.generation);
+            (self.applying, self.running, self.due) = ((generation, live()), Some(job), None);
+            let purpose = Purpose::AfterCommit(CommandChanges {
+                before: self.applied.clone().map(|(_, outputs)| outputs),
+                after: self.applying.1.clone(),
+            });
+            out.push(Effect::Run { job, command: self.command.clone(), purpose, vars: Arc::default(), generation });
+        } else if self.due.is_none() && self.applied.is_none() && target.started {
+            // It owes nothing at start, so an earlier run has succeeded on these files.
+            self.applied = Some((target.generation, live()));
         }
         // A commit under way has made its own marks, which are not paid yet.
         if self.is_idle() && !self.debts.is_empty() && !target.is_committing() {
@@ -65,8 +108,9 @@ impl CommandState {
     }
 
     pub fn ran(&mut self, now: Time, result: Result<(), String>, will_retry: bool, out: &mut Outbox) {
-        self.running = None;
+        (self.running, self.last_ended) = (None, Some(now));
         let Err(cause) = result else {
+            self.applied = Some(std::mem::take(&mut self.applying));
             if self.failure.take().is_some() {
                 out.info(Topic::Command, format!("`{}` succeeded", self.command));
             }

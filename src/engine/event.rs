@@ -11,6 +11,7 @@ use tracing::Level;
 
 use super::generation::Generation;
 use super::id::{JobId, TargetId, TemplateId};
+use super::output::RenderedOutput;
 use super::render::{RenderRequest, RenderResult};
 use crate::config::{self, Command, Config};
 use crate::model::{Query, Snapshot, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent, Update, Vars, WatchId};
@@ -24,7 +25,7 @@ pub enum Event {
     Rendered(Vec<RenderResult>),
     Staged(TargetId, Result<(), CommitError>),
     /// For each request, whether its command is owed: its files changed, or an earlier becalm died owing it.
-    Published(TargetId, Result<Vec<bool>, String>),
+    Published(TargetId, Result<Vec<bool>, CommitError>),
     /// A destination no longer holds what was written to it.
     Tampered(TemplateId),
     Task(SpawnId, TaskEvent),
@@ -58,9 +59,19 @@ pub struct StageRequest {
     pub output: Output,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The outputs of a command's templates.
+#[derive(Clone, Debug)]
+#[allow(dead_code)]
+pub struct CommandChanges {
+    /// When it last succeeded. Unset if that is not known.
+    pub before: Option<Vec<RenderedOutput>>,
+    pub after: Vec<RenderedOutput>,
+}
+
+#[derive(Clone, Debug)]
+#[allow(dead_code)]
 pub enum Purpose {
-    AfterCommit,
+    AfterCommit(CommandChanges),
     PreStop,
     Ready,
 }
@@ -136,6 +147,8 @@ pub enum Topic {
     Command,
     Task,
     Config,
+    /// What an operator has asked for.
+    Control,
 }
 
 impl Topic {
@@ -153,6 +166,7 @@ impl Topic {
             Self::Command => "command",
             Self::Task => "task",
             Self::Config => "config",
+            Self::Control => "control",
         }
     }
 }

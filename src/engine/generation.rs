@@ -6,10 +6,11 @@ use std::sync::Arc;
 use nix::sys::signal::Signal;
 
 use super::cause;
+use super::output::{Answers, RenderedOutput};
 use crate::config;
 use crate::template::Output;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Generation {
     pub target: String,
     pub number: u64,
@@ -26,6 +27,9 @@ pub struct OutputChange {
     pub spec: Arc<config::Template>,
     pub before: Option<Output>,
     pub after: Output,
+    /// What they were made from.
+    #[allow(dead_code)]
+    pub answers: Vec<Answers>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +49,16 @@ pub struct VariableChange<'a> {
 }
 
 impl OutputChange {
+    pub fn new(spec: &Arc<config::Template>, before: Option<&RenderedOutput>, after: &RenderedOutput) -> Self {
+        let answers = before.into_iter().chain([after]).map(|it| it.answers.clone()).collect();
+        Self {
+            spec: Arc::clone(spec),
+            before: before.map(|it| it.output.clone()),
+            after: after.output.clone(),
+            answers,
+        }
+    }
+
     pub fn variables<'a>(&'a self) -> Vec<VariableChange<'a>> {
         static NONE: crate::model::Vars = crate::model::Vars::new();
         let [before, after] = [self.before.as_ref(), Some(&self.after)].map(|output| output?.vars.as_deref());
@@ -60,6 +74,12 @@ impl OutputChange {
 }
 
 impl Generation {
+    pub(super) fn add_commands<'a>(&mut self, templates: impl Iterator<Item = &'a config::Template>) {
+        let mut seen = foldhash::HashSet::default();
+        let commands = templates.filter_map(|spec| spec.command.as_ref()).filter(|command| seen.insert(*command));
+        self.actions.extend(commands.map(|command| Action::Run(command.to_string())));
+    }
+
     /// Names only.
     pub fn variables(&self) -> Vec<String> {
         let changes = self.outputs.iter().flat_map(OutputChange::variables);

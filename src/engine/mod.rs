@@ -3,11 +3,16 @@
 //! Give it each event with [`Engine::handle`], carry out what [`Engine::poll_effect`] yields until that is `None`,
 //! and send a `Tick` at [`Engine::poll_timeout`]. Events that are handled before polling are rendered together.
 
+mod actions;
+mod barrier;
 mod catalog;
 mod cause;
 mod command;
+mod control;
+mod credentials;
 mod damp;
 mod event;
+mod expiry;
 mod faults;
 mod generation;
 mod grouping;
@@ -16,6 +21,7 @@ mod local_files;
 mod output;
 mod reconfigure;
 mod render;
+mod saving;
 mod shutdown;
 pub mod status;
 mod stored;
@@ -38,17 +44,24 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 pub use event::{CommitError, Effect, Event, Note, Purpose, StageRequest, Topic};
-pub use generation::{Action, Generation, OutputChange};
+pub use generation::{Generation, OutputChange};
 pub use id::{JobId, TargetId, TemplateId};
-pub use render::{RenderRequest, RenderResult};
-pub use stored::StoredState;
+pub use render::{PassKind, RenderRequest, RenderResult};
+pub use stored::{StoredPause, StoredState};
 pub use time::Time;
+#[allow(unused_imports)]
+pub use {
+    control::{Control, ControlError, Plan},
+    event::CommandChanges,
+    output::{Answers, RenderedOutput},
+};
 
+use self::barrier::Barrier;
 use self::command::CommandState;
 use self::event::Outbox;
 use self::local_files::LocalFiles;
-use self::target::{Published, Target};
-use self::task::{Task, TaskInputs};
+use self::target::Target;
+use self::task::Task;
 use self::template::{Repair, Staleness, Templates};
 use self::time::Alarm;
 use self::watch::{Changes, Reader, Watch, WatchContext};
@@ -86,16 +99,21 @@ pub struct Engine {
     /// The place in `targets` of each template.
     target_of: HashMap<TemplateId, usize>,
     runners: Vec<CommandState>,
+    /// What the actions of a target wait for.
+    barriers: BTreeMap<TargetId, Barrier>,
     task: Option<Task>,
     /// The queries of [`Reader::Leases`].
     leases: BTreeSet<Query>,
     /// The last generation of targets that are not among `targets`.
     generations: BTreeMap<String, u64>,
+    /// Those of an earlier run, until the targets are made.
+    pauses: BTreeMap<String, StoredPause>,
     /// A new config, and new groups, take effect once no files are being put in place.
     next_config: Option<Box<Config>>,
     next_groups: bool,
     ready: bool,
     told_of_slow_start: bool,
+    waits_for_lease: bool,
     ending: Option<Shutdown>,
 
     now: Time,
@@ -117,13 +135,16 @@ impl Engine {
             targets: Vec::new(),
             target_of: HashMap::default(),
             runners: Vec::new(),
+            barriers: BTreeMap::new(),
             task: config.task.clone().map(Task::new),
             leases: BTreeSet::new(),
             generations: setup.memory.generations,
+            pauses: setup.memory.pauses,
             next_config: Some(Box::new(config.clone())),
             next_groups: false,
             ready: false,
             told_of_slow_start: false,
+            waits_for_lease: false,
             ending: None,
             now: Time::ZERO,
             undecided: true,
@@ -171,7 +192,7 @@ impl Engine {
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {
-        if self.out.effects.is_empty() && std::mem::take(&mut self.undecided) {
+        while self.out.effects.is_empty() && std::mem::take(&mut self.undecided) {
             self.decide();
         }
         self.out.effects.pop_front()
@@ -200,24 +221,22 @@ impl Engine {
         outputs.filter(|(_, output)| output.secret)
     }
 
-    pub fn memory(&self, now: Time) -> StoredState {
-        let mut generations = self.generations.clone();
-        generations.extend(self.targets.iter().map(|target| (target.group.name.clone(), target.generation)));
-        StoredState { answers: self.watches.answers(), age: self.watches.staleness(now), generations }
-    }
-
     /// Looks at the whole state, and starts whatever is due.
     fn decide(&mut self) {
-        let mut alarm = Alarm { now: self.now, next: None };
+        let mut alarm = Alarm { now: self.now, next: None, again: false };
+        let may_start = !self.would_start_on_ended_lease();
         if self.ending.is_none() {
             self.reconfigure_if_due();
             self.with_watches(|watches, _, cx| watches.tick(&mut alarm, cx));
             self.relay_files();
-            self.advance_targets(&mut alarm);
+            self.review_holds(&mut alarm);
+            self.review_fallbacks();
+            self.advance_targets(may_start, &mut alarm);
         }
         self.end_if_due(&mut alarm);
-        self.apply(&mut alarm);
+        self.apply(may_start, &mut alarm);
         self.keep_leases();
+        self.warn_of_expiries(&mut alarm);
         if !self.ready && self.is_started() && self.task.as_ref().is_none_or(|task| task.starts > 0) {
             self.ready = true;
             self.watches.mark_started();
@@ -230,7 +249,7 @@ impl Engine {
             self.out.push(Effect::Ready);
         }
         self.exit_if_done(&mut alarm);
-        self.wake = alarm.next;
+        (self.wake, self.undecided) = (alarm.next, alarm.again);
     }
 
     fn is_started(&self) -> bool {
@@ -257,55 +276,28 @@ impl Engine {
         }
     }
 
-    fn advance_targets(&mut self, alarm: &mut Alarm) {
+    fn review_holds(&mut self, alarm: &mut Alarm) {
+        self.targets
+            .iter_mut()
+            .for_each(|target| target.review_hold(&self.templates, &self.watches, alarm, &mut self.out));
+    }
+
+    fn advance_targets(&mut self, may_start: bool, alarm: &mut Alarm) {
         let reconfiguring = self.next_config.is_some() || self.next_groups;
         for target in &mut self.targets {
             if self.config.once && (target.started || target.is_committing()) {
                 continue;
             }
-            if !reconfiguring {
+            if !reconfiguring && !self.barriers.contains_key(&target.id) && (may_start || target.started) {
                 target.settle(&mut self.templates, &self.config, alarm, &mut self.out);
             }
-            let requests = target.begin_render(&mut self.templates, alarm);
+            let requests = target.begin_render(&mut self.templates, &self.watches, alarm);
             if !requests.is_empty() {
                 let (answers, secret_files) = (self.watches.snapshot(), self.local_files.secrets());
                 self.out.push(Effect::Render { requests, answers, secret_files });
             }
         }
         self.templates.values_mut().for_each(|template| template.log_waits(&self.watches, alarm, &mut self.out));
-    }
-
-    /// Brings the commands and the task in line with the live generations.
-    fn apply(&mut self, alarm: &mut Alarm) {
-        for runner in &mut self.runners {
-            if let Some(target) = runner.target.map(|place| &self.targets[place]) {
-                runner.advance(target, self.ending.is_none(), alarm, &mut self.out);
-            }
-        }
-        // At first the task waits for every file, since it may read those whose changes don't concern it.
-        let all_there = self.ready || self.is_started();
-        let whole = all_there && self.targets.iter().all(|target| !target.group.is_main || target.is_whole());
-        self.task.iter_mut().for_each(|task| task.advance(whole, alarm, &mut self.out));
-    }
-
-    fn keep_leases(&mut self) {
-        let live = self
-            .templates
-            .values()
-            .filter_map(|template| template.live())
-            .flat_map(|made| made.answers.credentials())
-            .map(|(query, _)| query);
-        let wanted: BTreeSet<&Query> = live.chain(self.task.iter().flat_map(Task::leases)).collect();
-        if wanted.iter().copied().eq(&self.leases) {
-            return;
-        }
-        let wanted: BTreeSet<Query> = wanted.into_iter().cloned().collect();
-        let before = std::mem::take(&mut self.leases);
-        self.with_watches(|watches, _, cx| {
-            wanted.difference(&before).for_each(|query| _ = watches.add_reader(query, Reader::Leases, cx));
-            before.difference(&wanted).for_each(|query| watches.remove_reader(query, Reader::Leases, cx));
-        });
-        self.leases = wanted;
     }
 
     /// Lets `act` change the watches, then tells each template of the changes in what it reads.
@@ -324,64 +316,22 @@ impl Engine {
     }
 
     fn rendered(&mut self, results: Vec<RenderResult>) {
-        let mut changed = BTreeSet::new();
+        let (mut changed, required) = (BTreeSet::new(), self.config.require.clone());
         for mut result in results {
             let id = result.template;
+            if let Some(place) = self.target_of.get(&id).filter(|_| result.kind == PassKind::Fallback) {
+                self.targets[*place].fallback_changed();
+            }
             self.local_files.locate(std::mem::take(&mut result.real_paths));
             self.next_groups |= result.rendered.reads.iter().any(Query::is_write);
             let differs = self.with_watches(|watches, templates, cx| {
-                templates.get_mut(&id).is_some_and(|template| template.end_render(result, watches, cx))
+                templates.get_mut(&id).is_some_and(|template| template.end_render(result, &required, watches, cx))
             });
             changed.extend(self.target_of.get(&id).filter(|_| differs).copied());
             self.end_if_broken(id);
         }
         for place in changed {
-            self.targets[place].output_changed(
-                self.now,
-                &self.templates,
-                &self.config,
-                self.variable_budget,
-                &mut self.out,
-            );
-        }
-    }
-
-    fn published(&mut self, id: TargetId, result: Result<Vec<bool>, String>) {
-        let Some(target) = self.targets.iter_mut().find(|target| target.id == id) else { return };
-        if result.is_err() && target.group.is_main {
-            self.task.iter_mut().for_each(Task::files_torn);
-        }
-        let published = target.published(self.now, result, &mut self.templates, &mut self.out);
-        let Some(Published { generation: Some(mut generation), owed }) = published else { return };
-        let splay = |spec: &config::Template| spec.splay.unwrap_or(self.config.splay);
-        if let Some(task) = self.task.as_mut().filter(|_| target.group.is_main) {
-            let parts = target.templates(&self.templates).filter_map(|template| {
-                Some(task::TemplateInput {
-                    spec: template.spec.clone(),
-                    made: template.live()?.clone(),
-                    splay: splay(&template.spec),
-                })
-            });
-            generation.actions = task.offer(TaskInputs::new(generation.number, task.spec.clone(), parts.collect()));
-        }
-        let commands = owed.iter().filter_map(|spec| spec.command.as_ref());
-        for action in commands.map(|command| Action::Run(command.to_string())) {
-            if !generation.actions.contains(&action) {
-                generation.actions.push(action);
-            }
-        }
-        let first = generation.first;
-        self.out.push(Effect::Generation(Box::new(generation)));
-        for spec in owed {
-            let Some(runner) = self.runners.iter_mut().find(|it| spec.command.as_ref() == Some(&it.command)) else {
-                continue;
-            };
-            let at = match runner.due {
-                Some(due) if runner.failure.is_none() => due,
-                _ if first => self.now,
-                _ => task::put_off("the command", splay(&spec), self.now, &mut self.out),
-            };
-            runner.owe(spec, at);
+            self.targets[place].output_changed(self.now, &self.templates, &self.config, &mut self.out);
         }
     }
 }

@@ -16,13 +16,18 @@ pub struct RenderedOutput {
     pub output: Output,
     pub answers: Answers,
     /// When its pass began.
-    #[expect(dead_code)]
     pub as_of: Time,
 }
 
 impl RenderedOutput {
     pub fn has_content_of(&self, other: &Self) -> bool {
         self.output.has_content_of(&other.output)
+    }
+
+    /// Whether it was made from the answers of `other`, but for credentials that expire.
+    pub fn is_renewal_of(&self, other: &Self, expires: impl Fn(&Query) -> bool) -> bool {
+        let changes = self.answers.changes_since(&other.answers);
+        !changes.is_empty() && changes.iter().all(|(query, ..)| expires(query))
     }
 }
 

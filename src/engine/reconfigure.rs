@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 
 use super::command::CommandState;
-use super::event::Effect;
+use super::event::{Effect, Topic};
 use super::id::{TargetId, TemplateId};
-use super::target::Target;
+use super::stored::StoredPause;
+use super::target::{Hold, Pause, Target};
 use super::template::TemplateState;
 use super::{Engine, grouping};
 use crate::config::Config;
@@ -108,7 +109,11 @@ impl Engine {
         let groups = self.groups();
         let mut old: Vec<_> = self.targets.drain(..).map(Some).collect();
         let (mut by_name, mut by_place) = (HashMap::default(), HashMap::default());
-        for (index, group) in old.iter().flatten().map(|target| &target.group).enumerate() {
+        let mut paused = HashMap::default();
+        for (index, Target { group, hold, .. }) in old.iter().flatten().enumerate() {
+            if let Some(Hold::Paused(pause)) = hold {
+                paused.extend(group.places.iter().map(|place| (place.clone(), pause.clone())));
+            }
             by_name.insert(group.name.clone(), index);
             by_place.extend(group.places.iter().map(|place| (place.clone(), index)));
         }
@@ -118,14 +123,21 @@ impl Engine {
             let known = named.or_else(|| group.places.iter().find_map(|place| old[*by_place.get(place)?].take()));
             let mut target = known.unwrap_or_else(|| {
                 let generation = [&group.name, &group.former_name].into_iter().find_map(|it| self.generations.get(it));
-                let mut target =
-                    Target::new(TargetId(self.out.next_id()), group.clone(), generation.copied().unwrap_or(0));
+                let mut target = Target::new(
+                    TargetId(self.out.next_id()),
+                    group.clone(),
+                    generation.copied().unwrap_or(0),
+                    self.variable_budget,
+                );
                 let started = target.templates(&self.templates).any(|template| template.live().is_some());
                 target.started = started;
                 target
             });
+            let inherited = group.places.iter().find_map(|place| paused.get(place)).cloned();
+            let pause = inherited.or_else(|| self.restore_pause(&group.name));
+            target.hold = target.hold.or(pause.map(Hold::Paused));
             target.regroup(group);
-            target.output_changed(self.now, &self.templates, &self.config, self.variable_budget, &mut self.out);
+            target.output_changed(self.now, &self.templates, &self.config, &mut self.out);
             self.targets.push(target);
         }
         self.targets.iter().for_each(|target| _ = self.generations.remove(&target.group.former_name));
@@ -134,6 +146,17 @@ impl Engine {
             self.generations.insert(target.group.name, target.generation);
         }
         self.index_targets();
+    }
+
+    fn restore_pause(&mut self, target: &str) -> Option<Pause> {
+        let StoredPause { by, left, rolled_back_to, answers } =
+            self.pauses.remove(target).filter(|_| !self.config.once)?;
+        if left.is_some_and(|left| left.is_zero()) {
+            return None;
+        }
+        self.out.warn(Topic::Control, format!("{target} is still paused, as {by} asked before becalm was restarted"));
+        let until = left.map(|left| self.now.saturating_add(left));
+        Some(Pause { by, since: self.now, until, rolled_back_to, pinned: answers })
     }
 
     fn index_targets(&mut self) {

@@ -5,20 +5,32 @@ use std::sync::Arc;
 
 use super::id::TemplateId;
 use crate::config;
-use crate::model::Answer;
+use crate::model::{Answer, Query};
 use crate::template::{Inputs, Outcome, Rendered};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PassKind {
+    Newest,
+    /// For the output that stands in while the newest is held back.
+    Fallback,
+}
 
 #[derive(Debug)]
 pub struct RenderRequest {
     pub template: TemplateId,
+    pub kind: PassKind,
+    /// For a fallback, it may be the one from before a reload.
     pub spec: Arc<config::Template>,
+    /// Seen in place of the present answers. Later wins.
+    pub overrides: Vec<(Query, Answer)>,
 }
 
 #[derive(Debug)]
 pub struct RenderResult {
     pub template: TemplateId,
+    pub kind: PassKind,
     pub rendered: Rendered,
-    /// The answer to each read of a complete pass.
+    /// The answer to each read, or `Absent` where there was none.
     pub answers: Vec<Answer>,
     /// Where the files that it reads or writes really are, for paths that no earlier result has told of.
     pub real_paths: Vec<(PathBuf, PathBuf)>,
@@ -27,10 +39,19 @@ pub struct RenderResult {
 impl RenderRequest {
     /// `shared` is what all passes of one render have in common.
     pub fn run(&self, shared: &Inputs, render: impl FnOnce(&Inputs) -> Rendered) -> RenderResult {
-        let rendered = render(shared);
-        let answer = |query| shared.answers.get(query).cloned().unwrap_or(Answer::Absent);
-        let reads = rendered.reads.iter().filter(|_| matches!(rendered.outcome, Outcome::Ready(_)));
-        RenderResult { template: self.template, answers: reads.map(answer).collect(), rendered, real_paths: Vec::new() }
+        let mut inputs = shared.clone();
+        if !self.overrides.is_empty() {
+            Arc::make_mut(&mut inputs.answers).extend(self.overrides.iter().cloned());
+        }
+        let rendered = render(&inputs);
+        let answers = rendered.reads.iter().map(|query| inputs.answers.get(query).cloned().unwrap_or(Answer::Absent));
+        RenderResult {
+            template: self.template,
+            kind: self.kind,
+            answers: answers.collect(),
+            rendered,
+            real_paths: Vec::new(),
+        }
     }
 }
 

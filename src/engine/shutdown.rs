@@ -47,6 +47,10 @@ impl Engine {
                 self.out.error(Topic::Source, message);
                 self.fail(self.config.process.failure_status);
             }
+            Update::Invalid(cause) if self.config.once && !self.ready => {
+                self.out.error(Topic::Source, format!("{query} can never be read: {cause}"));
+                self.fail(self.config.process.failure_status);
+            }
             Update::Refused(_) if query.server() == Server::Local && !self.ready => {
                 if self.templates.values().any(|template| template.live().is_none() && template.spec.is_read_by(query))
                 {
@@ -84,7 +88,7 @@ impl Engine {
         if self.ending.is_some() {
             return;
         }
-        let failed = self.targets.iter().any(|target| target.retry.is_some())
+        let failed = self.targets.iter().any(|target| target.obstacles.commit_errors().next().is_some())
             || self.task.is_none() && self.runners.iter().any(|runner| runner.failure.is_some());
         let waiting =
             !self.ready && self.targets.iter().any(|it| !it.is_complete(&self.templates) && !it.is_committing());
@@ -133,8 +137,8 @@ impl Engine {
                 lines.extend(template.blocker.lacks(&self.watches).map(|lack| format!("{name}: {lack}")));
                 lines.extend(template.blocker.error.iter().map(ToString::to_string));
             }
-            lines.extend(target.env_error.iter().map(ToString::to_string));
-            lines.extend(target.retry.iter().map(|retry| retry.error.to_string()));
+            lines.extend(target.obstacles.env_error.iter().map(ToString::to_string));
+            lines.extend(target.obstacles.commit_errors().map(ToString::to_string));
         }
         lines.iter().map(|line| format!("\n{line}")).collect()
     }

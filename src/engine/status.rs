@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
+use super::command::CommandState;
 use super::damp::Reason;
-use super::target::Target;
+use super::target::{Hold, Target};
 use super::task::Task;
 use super::time::Time;
 use super::watch::{Fault, View, Watch};
@@ -47,6 +48,14 @@ pub struct TaskStatus {
     pub restart_slot: String,
     /// How `--ready` last failed, until it passes.
     pub ready_failure: Option<String>,
+    /// How it last exited, and how many times in a row it has done so by itself soon after its start.
+    #[serde(default)]
+    pub exit_status: Option<u8>,
+    #[serde(default)]
+    pub quick_exits: u32,
+    /// While it waits to be started again.
+    #[serde(default)]
+    pub next_start_seconds: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,13 +63,39 @@ pub struct TargetStatus {
     pub name: String,
     /// Unset until the first.
     pub generation: Option<u64>,
-    /// `current`, `settling`, `committing`, `waiting` or `failing`.
+    /// `current`, `settling`, `committing`, `waiting` or `failing`; or `paused` or `behind` while it has a `hold`.
     pub state: String,
     pub templates: Vec<String>,
     pub waiting_for: Vec<String>,
     pub errors: Vec<String>,
     /// Those that are due or running.
     pub owed_commands: Vec<String>,
+    /// What has gone missing and keeps its last good value.
+    #[serde(default)]
+    pub kept: Vec<String>,
+    /// Why its newest output is not committed, if that is by design.
+    #[serde(default)]
+    pub hold: Option<HoldStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HoldStatus {
+    /// Who paused it. Unset if becalm has rolled it back by itself.
+    pub paused_by: Option<String>,
+    pub rolled_back_to: Option<u64>,
+    pub age_seconds: f64,
+    pub seconds_left: Option<f64>,
+}
+
+impl std::fmt::Display for HoldStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let back = self.rolled_back_to.map(|number| format!("rolled back to generation {number}"));
+        match (back, &self.paused_by) {
+            (Some(back), Some(by)) => write!(f, "{back} and paused by {by}"),
+            (None, Some(by)) => write!(f, "paused by {by}"),
+            (back, None) => write!(f, "{}, since the task failed on a later one", back.unwrap_or_default()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,13 +111,16 @@ pub struct QueryStatus {
     /// How many instances templates see, for a service.
     pub instances: Option<usize>,
     pub held: Vec<Held>,
+    /// Until the end of the lease or certificate that is in use, which may be older than the answer.
+    #[serde(default)]
+    pub expires_in_seconds: Option<f64>,
 }
 
 /// An instance that templates don't see as it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Held {
     pub instance: String,
-    /// Kept out as `rising` or `flapping`, or kept in as `falling`, `missing` or `last`.
+    /// Kept out as `rising` or `flapping`, or kept in as `falling`, `missing`, `last` or `floor`.
     pub reason: String,
     pub seconds_left: f64,
 }
@@ -104,6 +142,9 @@ impl Engine {
                 starts: task.starts,
                 restart_slot: summary.slot.to_owned(),
                 ready_failure: summary.ready_failure,
+                exit_status: summary.exit_status,
+                quick_exits: summary.quick_exits,
+                next_start_seconds: summary.next_start.map(|at| seconds(at.saturating_sub(now))),
             }
         });
         let views = self.watches.iter().flat_map(|(_, watch)| watch.views.iter().map(move |view| (watch, view)));
@@ -114,28 +155,48 @@ impl Engine {
             ready: self.is_ready(),
             uptime_seconds: seconds(now),
             task,
-            targets: self.targets.iter().map(|target| self.target_status(target)).collect(),
+            targets: self.targets.iter().map(|target| self.target_status(target, now)).collect(),
             queries,
             refused: Vec::new(),
         }
     }
 
-    fn target_status(&self, target: &Target) -> TargetStatus {
-        let templates = target.templates(&self.templates);
-        let runners =
-            self.runners.iter().filter(|runner| runner.target.is_some_and(|place| self.targets[place].id == target.id));
+    pub(super) fn runners_of(&self, target: &Target) -> impl Iterator<Item = &CommandState> + Clone {
+        self.runners.iter().filter(|runner| runner.target.is_some_and(|place| self.targets[place].id == target.id))
+    }
+
+    pub(super) fn target_status(&self, target: &Target, now: Time) -> TargetStatus {
+        let (templates, runners) = (target.templates(&self.templates), self.runners_of(target));
+        let hold = target.hold.as_ref().map(|hold| {
+            let (paused_by, since, until) = match hold {
+                Hold::Paused(pause) => (Some(pause.by.clone()), pause.since, pause.until),
+                Hold::Crashed { since, .. } => (None, *since, None),
+            };
+            let seconds_left = until.map(|until| seconds(until.saturating_sub(now)));
+            HoldStatus {
+                paused_by,
+                rolled_back_to: hold.rolled_back_to(),
+                age_seconds: seconds(now.saturating_sub(since)),
+                seconds_left,
+            }
+        });
         let mut waiting_for: Vec<_> =
             templates.clone().flat_map(|template| template.blocker.lacks(&self.watches)).collect();
-        waiting_for.extend(target.env_error.iter().map(ToString::to_string));
+        waiting_for.extend(target.obstacles.env_error.iter().map(ToString::to_string));
+        let siblings = self.barriers.get(&target.id).into_iter().flat_map(|barrier| &barrier.templates);
+        waiting_for
+            .extend(siblings.filter_map(|id| Some(format!("{} to be written", self.templates.get(id)?.spec.place()))));
         let mut errors: Vec<_> =
             templates.clone().filter_map(|template| Some(template.blocker.error.as_ref()?.to_string())).collect();
-        errors.extend(target.retry.iter().map(|retry| retry.error.to_string()));
+        errors.extend(target.obstacles.commit_errors().map(ToString::to_string));
         errors.extend(runners.clone().filter_map(|it| Some(format!("`{}` {}", it.command, it.failure.as_ref()?))));
         errors.extend(self.task.iter().filter(|_| target.group.is_main).filter_map(Task::fault));
         let state = match () {
+            () if hold.as_ref().is_some_and(|hold| hold.paused_by.is_some()) => "paused",
+            () if hold.is_some() => "behind",
             () if !errors.is_empty() => "failing",
             () if target.is_committing() => "committing",
-            () if target.is_settling() => "settling",
+            () if target.settles_at().is_some() => "settling",
             () if !waiting_for.is_empty() || !target.started => "waiting",
             () => "current",
         };
@@ -143,6 +204,8 @@ impl Engine {
             name: target.group.name.clone(),
             generation: target.started.then_some(target.generation),
             state: state.to_owned(),
+            kept: templates.clone().flat_map(|template| template.kept.describe()).collect(),
+            hold,
             templates: templates.map(|template| template.spec.name()).collect(),
             waiting_for,
             errors,
@@ -171,17 +234,19 @@ fn query_status(watch: &Watch, view: &View, now: Time) -> QueryStatus {
             Reason::Falling(_) => "falling",
             Reason::Missing => "missing",
             Reason::Last => "last",
+            Reason::BelowFloor => "floor",
         };
-        Held { instance: instance.to_owned(), reason: reason.to_owned(), seconds_left: seconds(left) }
+        Held { instance: instance.id.clone(), reason: reason.to_owned(), seconds_left: seconds(left) }
     });
     QueryStatus {
         query: view.query.to_string(),
         server: format!("{:?}", view.query.server()).to_lowercase(),
         state: state.to_owned(),
         age_seconds: seconds(now.saturating_sub(watch.since)),
-        cause: watch.fault.as_ref().map(|(Fault::Refused(cause) | Fault::Unreachable(cause))| cause.clone()),
+        cause: watch.fault.as_ref().map(|fault| fault.cause().to_owned()),
         instances: if let Some(Answer::Instances(list)) = &view.answer { Some(list.len()) } else { None },
         held: held.collect(),
+        expires_in_seconds: watch.expiries.first_in_use().map(|end| seconds(end.saturating_sub(now))),
     }
 }
 

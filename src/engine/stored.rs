@@ -11,6 +11,18 @@ pub struct StoredState {
     pub answers: Vec<(Query, Answer)>,
     /// How long ago they were last known to be right.
     pub age: Duration,
+    /// How much longer those that are leases or certificates last.
+    pub lifetimes: Vec<(Query, Duration)>,
     /// By the name of the target.
     pub generations: BTreeMap<String, u64>,
+    pub pauses: BTreeMap<String, StoredPause>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct StoredPause {
+    pub by: String,
+    pub left: Option<Duration>,
+    pub rolled_back_to: Option<u64>,
+    /// What the output that it is paused on was made from, but for credentials that expire.
+    pub answers: Vec<(Query, Answer)>,
 }

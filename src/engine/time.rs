@@ -49,6 +49,8 @@ impl ExponentialDelay {
 pub struct Alarm {
     pub now: Time,
     pub next: Option<Time>,
+    /// A decision has changed what an earlier one went by, so all are to be made once more.
+    pub again: bool,
 }
 
 impl Alarm {

@@ -7,10 +7,11 @@ use super::catalog::Catalog;
 use super::cause;
 use super::damp::{Damper, Decision, Reason, Rules, Trust};
 use super::event::{Outbox, Topic};
+use super::expiry::Expiries;
 use super::id::TemplateId;
 use super::time::{Stopwatch, Time};
 use crate::config::{Damping, duration};
-use crate::model::{Answer, Query};
+use crate::model::{Answer, Instance, Query};
 
 /// Who keeps a query watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +31,13 @@ impl Reader {
 pub enum Fault {
     Refused(String),
     Unreachable(String),
+}
+
+impl Fault {
+    pub fn cause(&self) -> &str {
+        let (Self::Refused(cause) | Self::Unreachable(cause)) = self;
+        cause
+    }
 }
 
 /// What templates see of a query has changed.
@@ -52,6 +60,7 @@ pub struct Watch {
     /// When the answer or the fault last changed.
     pub since: Time,
     pub views: Vec<View>,
+    pub expiries: Expiries,
     /// Used if this is a list of services.
     pub catalog: Catalog,
     /// An empty answer, and the reading of `clock` at which it will be believed.
@@ -84,6 +93,7 @@ impl Watch {
             fault: None,
             since: now,
             views: Vec::with_capacity(1),
+            expiries: Expiries::default(),
             catalog: Catalog::default(),
             doubted: None,
             clock: Stopwatch::default(),
@@ -139,6 +149,10 @@ impl Watch {
         self.believe(answer, Trust::Full, cx);
     }
 
+    pub fn expires_in(&mut self, left: Duration, now: Time) {
+        self.believed.iter().for_each(|answer| self.expiries.set(answer, left, now));
+    }
+
     pub fn stop_clock(&mut self, now: Time) {
         self.clock.stop(now);
     }
@@ -176,7 +190,7 @@ impl Watch {
     }
 
     /// Each instance that `view` does not show as it is, why, and for how much longer.
-    pub fn holds<'a>(&self, view: &'a View, now: Time) -> Vec<(&'a str, Reason, Duration)> {
+    pub fn holds<'a>(&self, view: &'a View, now: Time) -> Vec<(&'a Instance, Reason, Duration)> {
         let Some((damper, select)) = view.damper.as_ref().zip(view.query.selection()) else { return Vec::new() };
         let reading = self.clock.read(now);
         damper
@@ -248,20 +262,33 @@ fn tell(query: &Query, news: Decision, out: &mut Outbox) {
                 Reason::Flapping => format!("keeps flapping, and is added once it has passed for {time}"),
                 Reason::Falling(status) => format!("is {status}, and is removed if that lasts {time}"),
                 Reason::Missing => format!("is missing after the server was away, and is removed if that lasts {time}"),
-                Reason::Last => format!("was the last, and is held for {time} or until an instance is added"),
+                Reason::Last | Reason::BelowFloor => {
+                    format!("was the last, and is held for {time} or until an instance is added")
+                }
             };
             out.info(Topic::Damping, format!("{query}: {instance} {what}"));
         }
         Decision::Absorbed { instance, reason } => {
             let what = match reason {
                 Reason::Rising | Reason::Flapping => "stopped passing before it was added",
-                Reason::Falling(_) => "passes again, and was never removed",
+                Reason::Falling(_) | Reason::BelowFloor => "passes again, and was never removed",
                 Reason::Missing | Reason::Last => "is back, and was never removed",
             };
             out.info(Topic::Absorbed, format!("{query}: {instance} {what}"));
         }
-        Decision::HoldEnded => {
-            out.warn(Topic::Damping, format!("{query}: no instance came back, so the list is now empty"))
+        Decision::MassFailure { passing, registered, time } => {
+            let how_many = match passing {
+                0 => "no instance passes".to_owned(),
+                _ => format!("only {passing} of {registered} instances pass, which is below the floor"),
+            };
+            let time = duration::display(time);
+            out.warn(Topic::Damping, format!("{query}: {how_many}, so none is removed for failing, for up to {time}"));
+        }
+        Decision::HoldEnded { left: 0 } => {
+            out.warn(Topic::Damping, format!("{query}: no instance came back, so the list is now empty"));
+        }
+        Decision::HoldEnded { left } => {
+            out.warn(Topic::Damping, format!("{query}: too few instances came back, so the list now has only {left}"));
         }
     }
 }

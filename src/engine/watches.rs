@@ -38,6 +38,8 @@ pub struct Watches {
 
 struct StoredAnswers {
     answers: HashMap<Query, Answer>,
+    /// When those that are leases or certificates end.
+    ends: HashMap<Query, Time>,
     /// Watches that could use one of the answers, by when they may.
     due: BTreeSet<(Time, WatchId)>,
     /// Servers that have been stood in for, and have not answered since.
@@ -47,7 +49,12 @@ struct StoredAnswers {
 impl Watches {
     pub fn new(memory: &mut StoredState) -> Self {
         let answers: HashMap<_, _> = std::mem::take(&mut memory.answers).into_iter().collect();
-        let recall = StoredAnswers { answers, due: BTreeSet::new(), silent: BTreeSet::new() };
+        let recall = StoredAnswers {
+            answers,
+            ends: memory.lifetimes.drain(..).collect(),
+            due: BTreeSet::new(),
+            silent: BTreeSet::new(),
+        };
         Self { memory: (!recall.answers.is_empty()).then_some(recall), stored_age: memory.age, ..Self::default() }
     }
 
@@ -60,7 +67,19 @@ impl Watches {
     }
 
     pub fn of(&self, query: &Query) -> Option<&Watch> {
-        self.watches.get(self.ids.get(&query.unselected())?)
+        self.watches.get(&self.id_of(query)?)
+    }
+
+    pub fn id_of(&self, query: &Query) -> Option<WatchId> {
+        self.ids.get(&query.unselected()).copied()
+    }
+
+    pub fn credential(&mut self, query: &Query) -> Option<&mut Watch> {
+        self.watches.get_mut(self.ids.get(query)?)
+    }
+
+    pub fn is_expiring(&self, query: &Query) -> bool {
+        query.is_credential() && self.of(query).is_some_and(|watch| watch.expiries.is_expiring())
     }
 
     /// What templates see of a query.
@@ -69,15 +88,25 @@ impl Watches {
     }
 
     /// The last known answers, with those of an earlier run that nothing has replaced yet.
-    pub fn answers(&self) -> Vec<(Query, Answer)> {
-        let mut answers: BTreeMap<_, _> = self.memory.iter().flat_map(|memory| &memory.answers).collect();
-        answers.extend(self.watches.values().filter_map(|watch| Some((&watch.query, watch.believed.as_ref()?))));
-        let served = answers.into_iter().filter(|(query, _)| query.server() != Server::Local);
-        served.map(|(query, answer)| (query.clone(), answer.clone())).collect()
+    pub fn stored(&self, now: Time) -> StoredState {
+        let earlier = self
+            .memory
+            .iter()
+            .flat_map(|it| it.answers.iter().map(|(query, answer)| (query, (answer, it.ends.get(query).copied()))));
+        let mut known: BTreeMap<_, _> = earlier.collect();
+        for watch in self.watches.values() {
+            known.extend(watch.believed.as_ref().map(|answer| (&watch.query, (answer, watch.expiries.of(answer)))));
+        }
+        let mut stored = StoredState { age: self.staleness(now), ..StoredState::default() };
+        for (query, (answer, end)) in known.into_iter().filter(|(query, _)| query.server() != Server::Local) {
+            stored.answers.push((query.clone(), answer.clone()));
+            stored.lifetimes.extend(end.map(|end| (query.clone(), end.saturating_sub(now))));
+        }
+        stored
     }
 
     /// How long the least recently confirmed answer has stood unconfirmed.
-    pub fn staleness(&self, now: Time) -> Duration {
+    fn staleness(&self, now: Time) -> Duration {
         let stale = self.watches.values().filter_map(|watch| match (&watch.believed, &watch.fault) {
             _ if watch.from_store => Some(self.stored_age + now),
             (Some(_), Some(_)) if watch.query.server() != Server::Local => Some(now.saturating_sub(watch.since)),
@@ -138,7 +167,8 @@ impl Watches {
         }
         match update {
             Update::Answer(answer) | Update::AfterUpset(answer) => self.answer(id, server, answer, cx),
-            Update::Refused(cause) => self.fail(id, Fault::Refused(cause), cx),
+            Update::Expires(left) => self.change(id, cx, |watch, cx| watch.expires_in(left, cx.now)),
+            Update::Refused(cause) | Update::Invalid(cause) => self.fail(id, Fault::Refused(cause), cx),
             Update::Unreachable(cause) | Update::GaveUp(cause) => self.fail(id, Fault::Unreachable(cause), cx),
         }
     }
@@ -234,11 +264,19 @@ impl Watches {
                 |watch: &&Watch| watch.believed.is_none() && !matches!(watch.fault, Some(Fault::Refused(_)));
             let Some(query) = self.watches.get(&id).filter(is_silent).map(|watch| &watch.query) else { continue };
             let Some(answer) = memory.answers.get(query).cloned() else { continue };
+            let left = memory.ends.get(query).map(|end| end.saturating_sub(cx.now));
+            if left == Some(Duration::ZERO) {
+                cx.out.warn(Topic::Source, format!("the stored answer for {query} has expired, and is not used"));
+                continue;
+            }
             if memory.silent.insert(query.server()) {
                 let (server, age) = (query.server(), duration::display(self.stored_age + cx.now));
                 cx.out.warn(Topic::Source, format!("{server} does not answer; using its stored answers, {age} old"));
             }
-            self.change(id, cx, |watch, cx| watch.use_stored(answer, cx));
+            self.change(id, cx, |watch, cx| {
+                watch.use_stored(answer, cx);
+                left.into_iter().for_each(|left| watch.expires_in(left, cx.now));
+            });
         }
         self.memory = Some(memory);
     }

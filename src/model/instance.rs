@@ -127,21 +127,48 @@ impl StatusSet {
     }
 }
 
+/// The share of a service's instances that failing checks can't take its list below.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Floor(u8);
+
+impl Floor {
+    pub const NONE: Self = Self(0);
+
+    /// The error quotes nothing.
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let percent = text.trim().trim_end_matches('%').trim_end().parse().ok().filter(|percent| *percent <= 100);
+        percent.map(Self).ok_or("a floor is a whole percentage, from 0% to 100%")
+    }
+
+    pub fn of(self, registered: usize) -> usize {
+        (registered * usize::from(self.0)).div_ceil(100)
+    }
+}
+
+impl fmt::Display for Floor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}%", self.0)
+    }
+}
+
 /// Which of a service's instances a template wants.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Selection {
     /// An instance needs all of them.
     pub tags: Vec<String>,
     pub statuses: StatusSet,
+    /// Unset: the config's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub floor: Option<Floor>,
 }
 
 impl Selection {
     pub fn any() -> Self {
-        Self { tags: Vec::new(), statuses: StatusSet::ANY }
+        Self { tags: Vec::new(), statuses: StatusSet::ANY, floor: None }
     }
 
     pub fn passing() -> Self {
-        Self { tags: Vec::new(), statuses: StatusSet::PASSING }
+        Self { tags: Vec::new(), statuses: StatusSet::PASSING, floor: None }
     }
 
     /// Consul compares tags in any letter case; Nomad's are compared exactly.
@@ -156,6 +183,7 @@ impl Selection {
 impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.tags.iter().try_for_each(|tag| write!(f, " tag={tag}"))?;
+        self.floor.iter().try_for_each(|floor| write!(f, " floor={floor}"))?;
         match self.statuses {
             StatusSet::PASSING => Ok(()),
             StatusSet::ANY => f.write_str(" status=any"),

@@ -12,7 +12,7 @@ pub mod text;
 pub mod vault;
 
 pub use answer::{Answer, Listed, Pair, Snapshot, Update};
-pub use instance::{Instance, Origin, Selection, Status, StatusSet};
+pub use instance::{Floor, Instance, Origin, Selection, Status, StatusSet};
 pub use labels::Labels;
 pub use query::{Query, Server};
 pub use task::{ExternalRun, Moment, Reply, RunState, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent};

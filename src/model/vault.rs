@@ -39,6 +39,14 @@ pub struct Secret {
 }
 
 impl Secret {
+    /// The latest that it can end unless it is renewed after `second`, if it is a certificate or a lease. Both are in
+    /// seconds since the Unix epoch.
+    pub fn latest_end(&self, second: i64) -> Option<i64> {
+        let expiration =
+            self.data.get("expiration").and_then(Value::as_i64).filter(|_| self.data.contains_key("certificate"));
+        expiration.or((!self.lease_id.is_empty()).then(|| second.saturating_add_unsigned(self.lease_duration)))
+    }
+
     /// The secret's own fields, on KV v1 and v2 alike.
     pub fn fields(&self) -> &Map<String, Value> {
         self.data.get("data").and_then(Value::as_object).filter(|_| self.versioned).unwrap_or(&self.data)

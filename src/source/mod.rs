@@ -27,6 +27,10 @@ trait Source {
     /// Does nothing for a watch that is not its own.
     fn unwatch(&mut self, id: WatchId);
 
+    /// Reads a watch again now, or has its lease or certificate issued anew. Does nothing for one that is not its own.
+    #[allow(dead_code)]
+    fn refresh(&mut self, _id: WatchId) {}
+
     /// Whether a reload has changed settings that it can't adopt, so that a new source must take its watches.
     fn is_outdated(&self, _old: &Config, _new: &Config) -> bool {
         false

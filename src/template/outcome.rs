@@ -37,6 +37,13 @@ pub enum Wait {
     TooFew { query: Query, have: usize, need: usize },
 }
 
+impl Wait {
+    pub fn query(&self) -> &Query {
+        let (Self::Unanswered(query) | Self::Absent(query) | Self::TooFew { query, .. }) = self;
+        query
+    }
+}
+
 /// What can be told from a template's text, in every branch, without running it.
 #[derive(Debug, Default)]
 pub struct Inspection {

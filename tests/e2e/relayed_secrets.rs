@@ -17,7 +17,7 @@ fn with_secret(value: &str) -> Folder {
 fn a_secret_that_an_earlier_run_left_in_a_file_stays_one_while_its_writer_is_slow() {
     let secret = "(secret `secret/app`).Data.p";
     let writers =
-        [("pw", format!("{{{{ {secret} }}}}")), ("out", format!("{{{{ {secret} | writeToFile `pw` `` `` `` }}}}"))];
+        [("pw", format!("{{{{ {secret} }}}}")), ("out", format!("{{{{ {secret} | writeToFile `pw` `` `` `0600` }}}}"))];
     for ((destination, writer), path) in writers.iter().flat_map(|it| [(it, "pw"), (it, "./link/pw")]) {
         let folder = with_secret("hunter-new");
         symlink(".", folder.path("link")).unwrap();

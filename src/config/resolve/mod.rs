@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use super::section::{Mistakes, Report, Section};
 use super::tree::Entry;
-use super::{Config, Damping, Delivery, Window, words};
-use crate::model::Vars;
+use super::{CommandRules, Config, Damping, Delivery, Window, words};
+use crate::model::{Floor, Vars};
 
 /// How long `render` and `snapshot` wait for their data.
 const ONE_SHOT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -98,6 +98,11 @@ fn read(top: &Section, request: &Request) -> Config {
         delivery: request.delivery,
         templates: template::read_all(top, request, &exec, command_timeout),
         task: exec.task,
+        commands: CommandRules {
+            serial: request.mode == Mode::ConsulTemplate,
+            at_start: top.switch("command_at_start").unwrap_or(false),
+            interval: top.duration("command_interval").unwrap_or_default(),
+        },
         require: top.list("require", words::variable_name),
         damping: top.block("damping", damping),
         splay: top.duration("splay").or(exec.splay).unwrap_or_default(),
@@ -130,12 +135,13 @@ fn damping(block: &Section) -> Damping {
         rise: block.duration("rise").unwrap_or(usual.rise),
         fall: block.duration("fall").unwrap_or(usual.fall),
         hold: block.duration("hold").unwrap_or(usual.hold),
+        floor: block.parsed("floor", |text| Floor::parse(text).map_err(str::to_owned)).unwrap_or_default(),
     };
     if block.switch("enabled") != Some(false) {
         return damping;
     }
     let rank = |key| block.origin(key).map(super::tree::Origin::rank);
-    for key in ["rise", "fall", "hold"].into_iter().filter(|key| rank(key) >= rank("enabled")) {
+    for key in ["rise", "fall", "hold", "floor"].into_iter().filter(|key| rank(key) >= rank("enabled")) {
         block.refuse(key, "can't apply, as damping is switched off");
     }
     Damping::OFF

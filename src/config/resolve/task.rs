@@ -79,6 +79,7 @@ fn read_block(block: &Section, request: &Request, command_timeout: Option<Durati
     }
     task.pre_stop = command(block, "pre_stop", command_timeout);
     task.ready = command(block, "ready", command_timeout);
+    task.rollback = block.parsed("rollback", words::limit).flatten();
     task.lock = lock(block);
     task.external = nomad_task(block, request, !task.argv.is_empty());
     block.switch("enabled");

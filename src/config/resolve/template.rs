@@ -11,7 +11,7 @@ use super::{Mode, Request, mapping, pasted, settle};
 use crate::config::section::Section;
 use crate::config::tree::Origin;
 use crate::config::{
-    Command, Delivery, Destination, EnvFormat, GoOptions, OnChange, Syntax, Template, TemplateSource, words,
+    Command, Delivery, Destination, EnvFormat, GoOptions, OnChange, OnMissing, Syntax, Template, TemplateSource, words,
 };
 
 const SYNTAXES: [(&str, Syntax); 2] = [("jinja", Syntax::Jinja), ("go", Syntax::Go)];
@@ -22,6 +22,7 @@ const ENV_FORMATS: [(&str, EnvFormat); 5] = [
     ("docker", EnvFormat::Docker),
     ("json", EnvFormat::Json),
 ];
+const ON_MISSING: [(&str, OnMissing); 2] = [("freeze", OnMissing::Freeze), ("keep", OnMissing::Keep)];
 const NOMAD_SCRIPT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,6 +46,7 @@ struct Shared<'a> {
     exec: &'a Exec,
     command_timeout: Option<Duration>,
     delimiters: (Option<String>, Option<String>),
+    on_missing: OnMissing,
     error_fatal: Option<bool>,
     /// A flag's `error_fatal` wins over a template's own.
     error_fatal_is_flag: bool,
@@ -56,6 +58,7 @@ pub fn read_all(top: &Section, request: &Request, exec: &Exec, command_timeout: 
         exec,
         command_timeout,
         delimiters: top.block("default_delimiters", |block| (block.text("left"), block.text("right"))),
+        on_missing: top.parsed("on_missing", words::one_of(&ON_MISSING)).unwrap_or(OnMissing::Freeze),
         error_fatal: top.switch("template_error_fatal"),
         error_fatal_is_flag: matches!(top.origin("template_error_fatal"), Some(Origin::Flag(_))),
     };
@@ -63,6 +66,7 @@ pub fn read_all(top: &Section, request: &Request, exec: &Exec, command_timeout: 
     // The older tools run with nothing to read, as when their config folder is still empty.
     let always = request.mode.is_older_tool() && templates.is_empty();
     if let Some(mut mapped) = mapping::read(top, request, always) {
+        mapped.on_missing = shared.on_missing;
         mapped.error_fatal = shared.error_fatal.unwrap_or(false);
         templates.insert(0, mapped);
         if exec.is_external() || !exec.has_task && matches!(request.mode, Mode::Watch | Mode::ConsulTemplate) {
@@ -115,9 +119,8 @@ fn read(block: &Section, shared: &Shared) -> Option<Template> {
     template.error_fatal = own_error_fatal.or(shared.error_fatal).unwrap_or(false);
     read_actions(block, shared, &mut template);
     block.unused("vault_grace", "becalm times the renewal of leases by itself");
-    if block.switch("once") == Some(true) {
-        block.unused("once", "the template is kept current; `becalm render` renders once");
-    }
+    template.on_missing = block.parsed("on_missing", words::one_of(&ON_MISSING)).unwrap_or(shared.on_missing);
+    template.once = block.switch("once").unwrap_or(false);
     source?;
     check_destination(block, shared, &template);
     Some(template)

@@ -101,7 +101,6 @@ fn a_setting_with_no_effect_is_warned_about_by_name() {
         ("exec { kill_timeout = \"1s\" }", "exec: has no effect: there is no task"),
         ("upcase = true", "upcase"),
         ("template { data = \"\" destination = \"b\" change_mode = \"restart\" }", "template.change_mode"),
-        ("template { data = \"\" destination = \"b\" once = true }", "template.once"),
     ];
     for (text, name) in cases {
         let (_, warnings) = resolved(Mode::Watch, &[text, TEMPLATE]).unwrap();

@@ -1,6 +1,7 @@
 use super::*;
+use crate::config::Damping;
 use crate::engine::fixtures::{instance, secs};
-use crate::model::StatusSet;
+use crate::model::{Floor, StatusSet};
 
 /// A damper with the default rules. Instances are written `a` (passing), `a!` (critical) and `a~` (in maintenance).
 struct Scene {
@@ -175,7 +176,7 @@ fn a_tag_selects_at_once_among_instances_with_a_history() {
 #[test]
 fn only_a_wish_for_healthy_instances_is_damped() {
     let applies = |statuses: &str| {
-        let select = Selection { tags: Vec::new(), statuses: StatusSet::parse(statuses).unwrap() };
+        let select = Selection { tags: Vec::new(), statuses: StatusSet::parse(statuses).unwrap(), floor: None };
         Rules { damping: Damping::default(), select: &select }.apply()
     };
     assert_eq!(["passing", "passing,warning", "any", "critical"].map(applies), [true, true, false, false]);
@@ -199,4 +200,60 @@ fn an_empty_answer_that_was_doubted_is_not_held_again() {
 fn instances_with_one_id_keep_their_own_histories() {
     let mut scene = Scene::new("a a!");
     assert_eq!(scene.set(1.0, "a a"), "a a");
+}
+
+#[test]
+fn while_no_instance_passes_none_is_removed_for_failing_until_hold_ends() {
+    let mut scene = Scene::new("a b c");
+    for (time, text) in [(1.0, "a! b c"), (1.5, "a! b! c"), (2.0, "a! b! c!")] {
+        scene.set(time, text);
+    }
+    assert_eq!([scene.at(62.999), scene.at(63.0)], ["a b c", ""]);
+    assert_eq!(scene.news.iter().filter(|it| matches!(it, Decision::MassFailure { .. })).count(), 1);
+}
+
+#[test]
+fn each_return_from_a_mass_failure_gives_the_others_fall_to_follow() {
+    let mut scene = Scene::new("a b c");
+    let seen = [(1.0, "a! b! c!"), (10.0, "a b! c!"), (11.5, "a b c!")].map(|(time, text)| scene.set(time, text));
+    assert_eq!(
+        (seen, scene.at(13.499), scene.at(13.5)),
+        (["a b c"; 3].map(str::to_owned), "a b c".into(), "a b".into())
+    );
+}
+
+#[test]
+fn a_successor_ends_a_mass_failure_at_once() {
+    let mut scene = Scene::new("a b!");
+    scene.set(1.0, "a! b!");
+    assert_eq!(scene.set(10.0, "a! b"), "b");
+}
+
+fn with_floor(percent: &str, text: &str) -> Scene {
+    Scene::of(Selection { floor: Floor::parse(percent).ok(), ..Selection::passing() }, parse(text))
+}
+
+#[test]
+fn failing_checks_cannot_take_the_list_below_the_floor_for_up_to_hold() {
+    let mut scene = with_floor("50%", "a b c d");
+    scene.set(1.0, "a b c! d!");
+    assert_eq!(scene.at(10.0), "a b");
+    scene.set(10.0, "a b! c! d!");
+    assert_eq!(scene.at(71.999), "a b");
+    assert_eq!(scene.damper.holds(&scene.select)[0].1, Reason::BelowFloor);
+    assert_eq!(scene.at(72.0), "a");
+}
+
+#[test]
+fn deregistration_and_maintenance_remove_below_the_floor_too() {
+    let mut scene = with_floor("100%", "a b c d");
+    scene.set(1.0, "a b! c! d!");
+    assert_eq!([scene.set(10.0, "b! c! d!"), scene.set(11.0, "b~ c! d!")], ["b c d", "c d"]);
+}
+
+#[test]
+fn an_instance_that_passes_is_listed_below_the_floor() {
+    let mut scene = with_floor("100%", "a b c!");
+    scene.set(1.0, "a b! c!");
+    assert_eq!(scene.set(10.0, "a b! c"), "a b c");
 }

@@ -4,20 +4,20 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::promises::{self, Story};
+use super::promises::{self, Trace};
 use super::reference::{Reference, Registry};
 use super::world::{Pace, World, query, show, template};
-use crate::config::{Command, Config, OnChange, Restart, Task, Window};
+use crate::config::{Command, Config, Damping, OnChange, Restart, Task, Window};
 use crate::engine::fixtures::{instance, listing, secs};
 use crate::engine::{Event, StoredState};
-use crate::model::{Answer, Instance, Status};
+use crate::model::{Answer, Floor, Instance, Status};
 
 const HISTORIES: u64 = 10_000;
 const STEP: Duration = Duration::from_millis(100);
 
 struct History {
     world: World,
-    chance: fastrand::Rng,
+    rng: fastrand::Rng,
     registry: Registry,
     reference: Reference,
     keys: [String; 2],
@@ -26,8 +26,8 @@ struct History {
     crashes: usize,
 }
 
-fn config(chance: &mut fastrand::Rng) -> Config {
-    let settle = chance.choice([None, None, Some((0.0, 0.0)), Some((0.3, 0.5))]).unwrap();
+fn config(rng: &mut fastrand::Rng) -> Config {
+    let settle = rng.choice([None, None, Some((0.0, 0.0)), Some((0.3, 0.5))]).unwrap();
     let mut templates = vec![
         template("task.env", "s:web k:x"),
         template("restart.conf", "k:x"),
@@ -41,20 +41,29 @@ fn config(chance: &mut fastrand::Rng) -> Config {
     }
     templates.iter_mut().for_each(|it| it.settle = settle.map(|(min, max)| Window { min: secs(min), max: secs(max) }));
     let task = Task { restart: Restart::Always, kill_timeout: secs(3.0), ..Task::new(vec!["task".into()]) };
-    Config { templates, task: Some(task), splay: secs(chance.choice([0.0, 0.0, 3.0]).unwrap()), ..Config::default() }
+    let damping =
+        Damping { floor: Floor::parse(rng.choice(["0", "0", "50", "100"]).unwrap()).unwrap(), ..Damping::default() };
+    Config {
+        damping,
+        templates,
+        task: Some(task),
+        splay: secs(rng.choice([0.0, 0.0, 3.0]).unwrap()),
+        ..Config::default()
+    }
 }
 
 impl History {
-    fn new(config: Config, seed: u64, mut chance: fastrand::Rng) -> Self {
+    fn new(config: Config, seed: u64, mut rng: fastrand::Rng) -> Self {
+        let floor = config.damping.floor.of(100);
         let mut world = World::new(config, seed, StoredState::default());
-        let mut time = |options: &[f64]| secs(*chance.choice(options).unwrap());
+        let mut time = |options: &[f64]| secs(*rng.choice(options).unwrap());
         let (render, disk, spawn) = (time(&[0.0, 0.01, 0.4]), time(&[0.0, 0.02, 0.4]), time(&[0.0, 0.01, 0.5]));
         world.pace =
             Pace { render, disk, spawn, stop: time(&[0.0, 1.0, 5.0]), command: time(&[0.0, 2.0]), ..Pace::default() };
-        let mut status = || if chance.u8(..4) == 0 { Status::Critical } else { Status::Passing };
+        let mut status = || if rng.u8(..4) == 0 { Status::Critical } else { Status::Passing };
         let registry: Registry = ["a", "b"].map(|id| (id.to_owned(), (status(), 1))).into();
-        let (reference, keys) = (Reference::new(&registry), ["0".to_owned(), "0".to_owned()]);
-        let mut history = Self { world, chance, registry, reference, keys, inputs: Vec::new(), crashes: 0 };
+        let (reference, keys) = (Reference::new(&registry, floor), ["0".to_owned(), "0".to_owned()]);
+        let mut history = Self { world, rng, registry, reference, keys, inputs: Vec::new(), crashes: 0 };
         history.publish();
         // The engine's history of the service begins when its first render has asked for it.
         history.world.run_for(0.5);
@@ -102,10 +111,11 @@ impl History {
     }
 
     fn change(&mut self) {
-        let id = self.chance.choice(["a", "a", "b", "c"]).unwrap().to_owned();
-        let key = self.chance.usize(..2);
-        match self.chance.u8(..40) {
-            0..16 => {
+        let id = self.rng.choice(["a", "a", "b", "c"]).unwrap().to_owned();
+        let key = self.rng.usize(..2);
+        match self.rng.u8(..40) {
+            0..2 => self.registry.values_mut().for_each(|(status, _)| *status = Status::Critical),
+            2..16 => {
                 let (status, _) = self.registry.entry(id).or_insert((Status::Critical, 1));
                 *status = if *status == Status::Passing { Status::Critical } else { Status::Passing };
             }
@@ -113,8 +123,8 @@ impl History {
             20 => _ = self.registry.insert(id, (Status::Critical, 1)),
             21 => _ = self.registry.entry(id).and_modify(|it| it.0 = Status::Maintenance),
             22 => _ = self.registry.entry(id).and_modify(|it| it.1 = 3 - it.1),
-            23..32 => self.keys[key] = self.chance.u8(..3).to_string(),
-            32 => self.keys[key] = self.chance.choice(["bad", ""]).unwrap().to_owned(),
+            23..32 => self.keys[key] = self.rng.u8(..3).to_string(),
+            32 => self.keys[key] = self.rng.choice(["bad", ""]).unwrap().to_owned(),
             33 => {
                 self.crashes += 1;
                 self.world.crash(1);
@@ -135,19 +145,19 @@ impl History {
 }
 
 fn play(seed: u64) {
-    let mut chance = fastrand::Rng::with_seed(seed);
-    let config = config(&mut chance);
-    let mut history = History::new(config.clone(), seed, chance);
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let config = config(&mut rng);
+    let mut history = History::new(config.clone(), seed, rng);
     history.wait(20);
-    for _ in 0..history.chance.u32(1..25) {
+    for _ in 0..history.rng.u32(1..25) {
         history.change();
-        let longest = match history.chance.u8(..100) {
+        let longest = match history.rng.u8(..100) {
             0 => 3500,
             1..5 => 700,
             5..50 => 50,
             _ => 8,
         };
-        let steps = history.chance.u32(..longest);
+        let steps = history.rng.u32(..longest);
         history.wait(steps);
     }
     history.keys.iter_mut().filter(|value| value.parse::<u8>().is_err()).for_each(|value| *value = "9".to_owned());
@@ -157,26 +167,14 @@ fn play(seed: u64) {
     history.world.run_for(60.0);
     assert_eq!(history.world.engine.poll_timeout(), None, "a timer at rest");
     let History { mut world, inputs, crashes, .. } = history;
-    promises::check(&Story { config: &config, diary: &world.diary, inputs: &inputs, crashes });
+    promises::check(&Trace { config: &config, diary: &world.diary, inputs: &inputs, crashes });
     assert!(world.task.is_some(), "the task is down");
     world.send(Event::Signal(Signal::SIGTERM));
     world.run_for(10.0);
     assert!(world.task.is_none() && world.diary.last().unwrap().1 == super::world::Seen::Exit(0), "no clean stop");
 }
 
-/// `BECALM_SEED` plays that history alone.
 #[test]
 fn random_histories_keep_the_promises() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("BECALM_SEED").map_or(0..number("BECALM_HISTORIES").unwrap_or(HISTORIES), |seed| seed..seed + 1);
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    std::thread::scope(|scope| {
-        for share in (0..threads).map(|first| seeds.clone().skip(first).step_by(threads)) {
-            scope.spawn(|| {
-                for seed in share {
-                    assert!(std::panic::catch_unwind(|| play(seed)).is_ok(), "BECALM_SEED={seed} breaks a promise");
-                }
-            });
-        }
-    });
+    super::seeds::each(HISTORIES, play);
 }

@@ -1,8 +1,10 @@
 //! The real engine on a fake clock, in a made-up world of servers, disks and processes.
 
 mod histories;
+mod incidents;
 mod promises;
 mod reference;
 mod rules;
+mod seeds;
 mod supervisor;
 mod world;

@@ -8,7 +8,7 @@ use super::world::{Files, Seen};
 use crate::config::Config;
 use crate::engine::{Time, Topic};
 
-pub struct Story<'a> {
+pub struct Trace<'a> {
     pub config: &'a Config,
     pub diary: &'a [(Time, Seen)],
     /// The damped list and the keys `x` and `y`, from each time on.
@@ -16,12 +16,12 @@ pub struct Story<'a> {
     pub crashes: usize,
 }
 
-pub fn check(story: &Story) {
-    latest(story);
-    once(story);
-    whole(story);
-    last_good(story);
-    explained(story);
+pub fn check(trace: &Trace) {
+    latest(trace);
+    once(trace);
+    whole(trace);
+    last_good(trace);
+    explained(trace);
 }
 
 fn expected_files([web, x, y]: &[String; 3]) -> Files {
@@ -32,12 +32,12 @@ fn expected_files([web, x, y]: &[String; 3]) -> Files {
 }
 
 /// Once the data is still, the files match it, and everything has been told of those files.
-fn latest(story: &Story) {
-    let inputs = &story.inputs.last().unwrap().1;
+fn latest(trace: &Trace) {
+    let inputs = &trace.inputs.last().unwrap().1;
     let expected = expected_files(inputs);
     let (mut on_disk, mut task, mut signalled, mut commanded, mut running) = (None, None, None, None, None);
     let mut paid = false;
-    for (_, seen) in story.diary {
+    for (_, seen) in trace.diary {
         match seen {
             Seen::Published { files, .. } => on_disk = Some(files),
             Seen::Spawned { vars, files, .. } => {
@@ -59,14 +59,14 @@ fn latest(story: &Story) {
 }
 
 /// Nothing is stopped, signalled or run without a difference, and there are no more restarts than changes.
-fn once(story: &Story) {
+fn once(trace: &Trace) {
     let (mut on_disk, mut spawned_on, mut last_generation) = (None::<&Files>, None::<&Files>, 0);
     let (mut needless_stops, mut starts, mut started_at) = (0, 0, Time::ZERO);
     let (mut signal_due, mut command_due) = (false, true);
     let differs = |a: Option<&Files>, b: Option<&Files>, names: &[&str]| {
         names.iter().any(|name| a.and_then(|a| a.get(*name)) != b.and_then(|b| b.get(*name)))
     };
-    for (time, seen) in story.diary {
+    for (time, seen) in trace.diary {
         match seen {
             Seen::Published { files, .. } => {
                 signal_due |= differs(on_disk, Some(files), &["signal.conf"]);
@@ -93,25 +93,25 @@ fn once(story: &Story) {
         }
     }
     // The group of a task that exits by itself is signalled too.
-    assert!(needless_stops <= story.crashes, "a needless restart");
-    let changes = story.inputs.windows(2).filter(|pair| pair[0].1[..2] != pair[1].1[..2]).count();
+    assert!(needless_stops <= trace.crashes, "a needless restart");
+    let changes = trace.inputs.windows(2).filter(|pair| pair[0].1[..2] != pair[1].1[..2]).count();
     // A template that breaks in mid-window falls back, which can split one change in two.
-    let faults = story.inputs.iter().filter(|(_, inputs)| inputs[1].parse::<u8>().is_err()).count();
-    assert!(starts <= 1 + changes + faults + story.crashes, "{starts} starts for {changes} changes");
-    let by_default = story.config.templates[0].settle.is_none();
+    let faults = trace.inputs.iter().filter(|(_, inputs)| inputs[1].parse::<u8>().is_err()).count();
+    assert!(starts <= 1 + changes + faults + trace.crashes, "{starts} starts for {changes} changes");
+    let by_default = trace.config.templates[0].settle.is_none();
     if by_default
-        && story.crashes == 0
-        && story.inputs.windows(2).skip(1).all(|it| it[1].0 - it[0].0 < Duration::from_millis(500))
+        && trace.crashes == 0
+        && trace.inputs.windows(2).skip(1).all(|it| it[1].0 - it[0].0 < Duration::from_millis(500))
     {
-        let span = story.inputs.last().unwrap().0 - story.inputs.get(1).unwrap_or(&story.inputs[0]).0;
+        let span = trace.inputs.last().unwrap().0 - trace.inputs.get(1).unwrap_or(&trace.inputs[0]).0;
         assert!(starts <= 2 || span > Duration::from_secs(9), "one burst cost {starts} starts");
     }
 }
 
 /// Whatever is told to read the files finds those of one generation, and none is started while they are replaced.
-fn whole(story: &Story) {
+fn whole(trace: &Trace) {
     let mut previous = &Files::new();
-    for (index, (time, seen)) in story.diary.iter().enumerate() {
+    for (index, (time, seen)) in trace.diary.iter().enumerate() {
         match seen {
             Seen::Spawned { vars, files, .. } => {
                 assert_eq!(
@@ -126,7 +126,7 @@ fn whole(story: &Story) {
             }
             Seen::Published { began, files } => {
                 let replaced = |name: &str| previous.get(name) != files.get(name);
-                for (at, seen) in story.diary[..index].iter().rev().take_while(|(at, _)| at > began) {
+                for (at, seen) in trace.diary[..index].iter().rev().take_while(|(at, _)| at > began) {
                     let early = match seen {
                         Seen::Spawned { .. } | Seen::Signal { .. } => replaced("task.env") || replaced("signal.conf"),
                         Seen::Run { .. } => replaced("first.conf"),
@@ -142,9 +142,9 @@ fn whole(story: &Story) {
 }
 
 /// Every file that is ever written is a good render of what templates could see at some earlier time.
-fn last_good(story: &Story) {
-    let views: Vec<_> = story.inputs.iter().map(|(time, inputs)| (time, expected_files(inputs))).collect();
-    for (time, seen) in story.diary {
+fn last_good(trace: &Trace) {
+    let views: Vec<_> = trace.inputs.iter().map(|(time, inputs)| (time, expected_files(inputs))).collect();
+    for (time, seen) in trace.diary {
         assert!(!matches!(seen, Seen::Exit(_)), "becalm ended");
         let Seen::Published { files, .. } = seen else { continue };
         for (name, text) in files {
@@ -158,11 +158,11 @@ fn last_good(story: &Story) {
 }
 
 /// Each generation after the first names a cause, and no start goes unlogged.
-fn explained(story: &Story) {
-    let count = |test: &dyn Fn(&Seen) -> bool| story.diary.iter().filter(|(_, seen)| test(seen)).count();
+fn explained(trace: &Trace) {
+    let count = |test: &dyn Fn(&Seen) -> bool| trace.diary.iter().filter(|(_, seen)| test(seen)).count();
     let logged = count(&|seen| matches!(seen, Seen::Note(note) if note.message.starts_with("started the task")));
     assert_eq!(logged, count(&|seen| matches!(seen, Seen::Spawned { .. })));
-    for (time, seen) in story.diary {
+    for (time, seen) in trace.diary {
         if let Seen::Generation(line) = seen {
             let has_cause = line.contains("service web: ") || line.contains("key ");
             assert!(has_cause || line.starts_with("generation 1 "), "no cause at {time:?}: {line}");

@@ -1,8 +1,13 @@
 //! One rule a test, in virtual time.
 
 mod applying;
+mod controls;
+mod credentials;
 mod local_files;
+mod missing;
+mod ordering;
 mod reloading;
+mod rolling_back;
 mod settling;
 mod sources;
 mod targets;

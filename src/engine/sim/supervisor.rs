@@ -129,7 +129,7 @@ impl Node {
         let next = World::new(self.config.clone(), self.rng.u64(..), StoredState::default());
         self.epoch = self.now();
         let old = std::mem::replace(&mut self.world, next);
-        (self.world.files, self.world.pace, self.told, self.diary_read) = (old.files, old.pace, None, 0);
+        (self.world.files, self.world.pace, self.told, self.diary_read) = (old.files.clone(), old.pace, None, 0);
         self.keys.clone().into_iter().for_each(|(key, value)| self.put(key, value));
     }
 

@@ -1,8 +1,9 @@
 //! Carries out the engine's effects in virtual time, and keeps a diary of what an observer would see.
 //!
 //! A template here is a list of words: `s:NAME` reads a service, `k:NAME` a key that must exist, `v:NAME` a secret,
-//! `w:NAME` an issued secret, `f:NAME` a file, and `all` the catalog and each service in it. A key with the value `bad` fails the
-//! render, and one with the value `invalid` fails validation.
+//! `w:NAME` an issued secret, `l:NAME` a lease, `f:NAME` a file, and `all` the catalog and each service in it. A key with the value `bad` fails the
+//! render, and one with the value `invalid` fails validation. `blank` renders as nothing, and a task that is
+//! started on `crash` fails after a second.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,7 +28,7 @@ pub fn query(word: &str) -> Query {
     match word.split_once(':') {
         Some(("s", name)) => service(name),
         Some(("k", name)) => key(name),
-        Some(("v", path)) => Query::Vault(vault::Query::Read { path: path.into(), params: Labels::default() }),
+        Some(("v" | "l", path)) => Query::Vault(vault::Query::Read { path: path.into(), params: Labels::default() }),
         Some(("w", path)) => Query::Vault(vault::Query::Write { path: path.into(), data: Labels::default() }),
         Some(("f", path)) => Query::File(path.into()),
         _ => consul(Item::Services),
@@ -54,7 +55,7 @@ pub fn render(spec: &config::Template, inputs: &Inputs) -> Rendered {
         if word == "all" {
             words.extend(value.split_terminator(',').map(|name| format!("s:{name}")));
         }
-        vars.insert(word.rsplit(':').next().unwrap().to_owned(), value);
+        vars.insert(word.rsplit(':').next().unwrap().to_owned(), value.replace("blank", ""));
     }
     let bytes = vars.values().cloned().collect::<Vec<_>>().join(" ");
     vars.remove("comment");
@@ -88,7 +89,6 @@ pub enum Seen {
         files: Files,
     },
     Run {
-        purpose: Purpose,
         command: String,
         files: Files,
     },
@@ -123,6 +123,7 @@ enum Due {
     Published(TargetId, Time),
     Exit(SpawnId, u8),
     Gone(SpawnId),
+    Issue(WatchId),
     Ran(JobId),
 }
 
@@ -139,6 +140,9 @@ pub struct World {
     /// The next publish fails after its first file.
     pub tear: bool,
     pub outage: bool,
+    /// When each lease of `l:db` ends, by its number. The outage is not its server's.
+    pub leases: Vec<Time>,
+    pub lease_term: Option<Duration>,
     /// Queries that get no first answer until they are set again.
     pub slow: Vec<Query>,
     /// A validator, and how long it takes.
@@ -156,7 +160,7 @@ pub struct World {
     agenda: BTreeMap<(Time, u64), Due>,
     counter: u64,
     exited: bool,
-    chance: fastrand::Rng,
+    rng: fastrand::Rng,
 }
 
 impl World {
@@ -172,6 +176,8 @@ impl World {
             disk_full: false,
             tear: false,
             outage: false,
+            leases: Vec::new(),
+            lease_term: None,
             slow: Vec::new(),
             slow_validator: None,
             slot: None,
@@ -185,12 +191,16 @@ impl World {
             agenda: BTreeMap::new(),
             counter: 0,
             exited: false,
-            chance: fastrand::Rng::with_seed(seed),
+            rng: fastrand::Rng::with_seed(seed),
         }
     }
 
     pub fn send(&mut self, event: Event) {
         self.engine.handle(self.now, event);
+    }
+
+    pub fn control(&mut self, control: Control) -> bool {
+        self.engine.control(self.now, control, None, "ops").is_ok()
     }
 
     pub fn set(&mut self, word: &str, answer: Answer) {
@@ -249,9 +259,13 @@ impl World {
     }
 
     fn after(&mut self, most: Duration, due: Due) {
-        let time = if self.pace.exact { most } else { most.mul_f64(self.chance.f64()) };
+        let time = if self.pace.exact { most } else { most.mul_f64(self.rng.f64()) };
+        self.at(self.now + time, due);
+    }
+
+    fn at(&mut self, time: Time, due: Due) {
         self.counter += 1;
-        self.agenda.insert((self.now + time, self.counter), due);
+        self.agenda.insert((time, self.counter), due);
     }
 
     fn see(&mut self, seen: Seen) {
@@ -260,6 +274,12 @@ impl World {
 
     fn answer(&mut self, id: WatchId) {
         let Some(query) = self.watched.get(&id).filter(|query| !self.slow.contains(query)) else { return };
+        if self.lease_term.is_some() && *query == self::query("l:db") {
+            if self.leases.is_empty() {
+                self.issue(id);
+            }
+            return;
+        }
         let update = match self.data.get(query) {
             _ if self.outage => Update::Unreachable("connection refused".into()),
             Some(answer) => Update::Answer(answer.clone()),
@@ -267,6 +287,15 @@ impl World {
             None => Update::Answer(Answer::Absent),
         };
         self.send(Event::Update(id, update));
+    }
+
+    /// Gives a new lease, and another when half of it is left.
+    fn issue(&mut self, id: WatchId) {
+        let Some(term) = self.lease_term else { return };
+        self.send(Event::Update(id, Update::Answer(Answer::Text(self.leases.len().to_string().into()))));
+        self.send(Event::Update(id, Update::Expires(term)));
+        self.leases.push(self.now + term);
+        self.at(self.now + term / 2, Due::Issue(id));
     }
 
     fn carry_out(&mut self, effect: Effect) {
@@ -297,16 +326,19 @@ impl World {
             Effect::Publish(target) => self.after(self.pace.disk, Due::Published(target, self.now)),
             Effect::Discard(target) => _ = self.staged.remove(&target),
             Effect::ClearOwed(..) => self.see(Seen::ClearOwed),
-            Effect::Run { job, command, purpose, .. } => {
+            Effect::Run { job, command, .. } => {
                 let command = command.line();
                 assert!(!self.jobs.values().any(|running| *running == command), "{command} runs twice at once");
                 self.jobs.insert(job, command.clone());
-                self.see(Seen::Run { purpose, command, files: self.files.clone() });
+                self.see(Seen::Run { command, files: self.files.clone() });
                 self.after(self.pace.command, Due::Ran(job));
             }
             Effect::Cancel(job) => _ = self.jobs.remove(&job),
             Effect::Spawn { id, vars, generation, .. } => {
                 assert_eq!(self.task.replace(id), None, "two tasks at once");
+                if vars.values().any(|value| value == "crash") {
+                    self.at(self.now + secs(1.0), Due::Exit(id, 3));
+                }
                 self.see(Seen::Spawned { vars: (*vars).clone(), generation, files: self.files.clone() });
                 self.after(self.pace.spawn, Due::Event(Event::Task(id, TaskEvent::Spawned { pid: 1 })));
             }
@@ -342,6 +374,7 @@ impl World {
             }
             Due::Event(event) => self.send(event),
             Due::Answer(id) => self.answer(id),
+            Due::Issue(id) => self.issue(id),
             Due::Staged(target) => {
                 let invalid = |it: &StageRequest| it.spec.validate.is_some() && text(it).contains("invalid");
                 let result = match () {
@@ -359,7 +392,10 @@ impl World {
                 let written = requests.iter().take(if torn { 1 } else { usize::MAX });
                 let changed = written.map(|it| self.files.insert(it.spec.name(), text(it)) != Some(text(it))).collect();
                 self.see(Seen::Published { began, files: self.files.clone() });
-                self.send(Event::Published(target, if torn { Err("cannot rename".into()) } else { Ok(changed) }));
+                self.send(Event::Published(
+                    target,
+                    if torn { Err(CommitError::Disk("cannot rename".into())) } else { Ok(changed) },
+                ));
             }
             Due::Gone(id) if self.task == Some(id) => {
                 self.happen(Due::Exit(id, 0));
@@ -384,6 +420,15 @@ impl World {
         self.agenda
             .values()
             .any(|due| matches!(due, Due::Event(Event::Task(it, TaskEvent::Spawned { .. })) if *it == id))
+    }
+}
+
+/// A history that is played alone shows its diary when it fails.
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() && std::env::var_os("BECALM_SEED").is_some() {
+            self.diary.iter().for_each(|(time, seen)| println!("{time:.1?} {seen:?}"));
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use crate::config::{self, OnChange};
 use crate::engine::output::RenderedOutput;
 use crate::engine::variables;
-use crate::model::{Query, Vars};
+use crate::model::Vars;
 use crate::template::Output;
 
 /// One generation, as the task sees it.
@@ -20,8 +20,11 @@ pub struct TaskInputs {
     /// Those that reach the task.
     pub vars: Arc<Vars>,
     parts: Vec<TemplateInput>,
+    /// The place in `parts` of each destination.
+    places: foldhash::HashMap<String, usize>,
 }
 
+#[derive(Clone)]
 pub struct TemplateInput {
     pub spec: Arc<config::Template>,
     pub made: RenderedOutput,
@@ -32,11 +35,19 @@ impl TaskInputs {
     pub fn new(generation: u64, task: Arc<config::Task>, parts: Vec<TemplateInput>) -> Self {
         let mut vars = variables::merge(parts.iter().map(|part| &part.made.output));
         vars.retain(|name, _| task.inherit.admits(name));
-        Self { generation, task, vars: Arc::new(vars), parts }
+        let places = parts.iter().enumerate().rev().map(|(index, part)| (part.spec.place(), index)).collect();
+        Self { generation, task, vars: Arc::new(vars), parts, places }
     }
 
-    pub fn leases(&self) -> impl Iterator<Item = &Query> {
-        self.parts.iter().flat_map(|part| part.made.answers.credentials()).map(|(query, _)| query)
+    /// The next generation, with `parts` in place of their counterparts, and all else as it is.
+    pub fn with_parts(&self, generation: u64, parts: Vec<TemplateInput>) -> Self {
+        let places: foldhash::HashSet<_> = parts.iter().map(|part| part.spec.place()).collect();
+        let kept = self.parts.iter().filter(|part| !places.contains(&part.spec.place())).cloned();
+        Self::new(generation, Arc::clone(&self.task), kept.chain(parts).collect())
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &RenderedOutput> {
+        self.parts.iter().map(|part| &part.made)
     }
 
     /// Each file that it is written to, and what a change in that calls for.
@@ -54,6 +65,9 @@ impl TaskInputs {
 
     /// If a task that was started from `running` must restart to match, the most that this may be put off.
     pub fn restart_from(&self, running: &Self) -> Option<Duration> {
+        if std::ptr::eq(self, running) {
+            return None;
+        }
         let restarts = |part: &&TemplateInput| part.spec.on_change == OnChange::Restart;
         let changed_var = |part: &TemplateInput| part.names().any(|name| self.vars.get(name) != running.vars.get(name));
         let changed = self.parts.iter().filter(restarts).filter(|part| changed_var(part) || part.files_differ(running));
@@ -64,6 +78,9 @@ impl TaskInputs {
 
     /// The signals that a task which has read the files of `read` needs, and the most that they may be put off.
     pub fn signals_from(&self, read: &Self) -> Option<(BTreeSet<Signal>, Duration)> {
+        if std::ptr::eq(self, read) {
+            return None;
+        }
         let due = self.parts.iter().filter_map(|part| match part.spec.on_change {
             OnChange::Signal(signal) if part.files_differ(read) || part.vars_differ(read) => Some((signal, part.splay)),
             _ => None,
@@ -80,7 +97,7 @@ impl TemplateInput {
 
     /// What `other` has for the same destination, or for the same template if there is none.
     fn counterpart<'a>(&self, other: &'a TaskInputs) -> Option<&'a Output> {
-        other.parts.iter().find(|part| part.spec.has_place_of(&self.spec)).map(|part| &part.made.output)
+        other.places.get(&self.spec.place()).map(|index| &other.parts[*index].made.output)
     }
 
     fn vars_differ(&self, other: &TaskInputs) -> bool {

@@ -4,6 +4,7 @@
 //! ready by `Readiness`, and if it ends unasked passes through `after_own_exit`.
 
 mod inputs;
+mod probation;
 mod readiness;
 mod slot;
 mod supervisor;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 pub use inputs::{TaskInputs, TemplateInput};
+use probation::Probation;
 use readiness::Readiness;
 use slot::Slot;
 use supervisor::{NewRun, Supervisor};
@@ -22,9 +24,10 @@ use supervisor::{NewRun, Supervisor};
 use super::event::{Effect, Outbox, Purpose, Topic};
 use super::generation::Action;
 use super::id::JobId;
+use super::output::RenderedOutput;
 use super::time::{Alarm, ExponentialDelay, Time};
 use crate::config::{self, OnChange, Restart, duration};
-use crate::model::{Query, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent};
+use crate::model::{SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent};
 
 /// A task that has just started may not have set up its handlers, and would die of a reload signal.
 const BEFORE_SIGNALS: Duration = Duration::from_secs(1);
@@ -33,12 +36,26 @@ const AFTER_EXIT: ExponentialDelay =
 /// A task that stayed up this long was not crashing in a loop.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 
+/// This many quick exits in a row are a crash loop.
+const CRASH_LOOP: u32 = 3;
+
+/// What the state of its files lets be done to the task.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gate {
+    /// They are not all of one generation, so nothing may be told to read them.
+    Closed,
+    /// A running task is left alone for now.
+    StartOnly,
+    Open,
+}
+
 pub struct Task {
     pub spec: Arc<config::Task>,
     newest: Option<Arc<TaskInputs>>,
     phase: Phase,
     slot: Slot,
     readiness: Readiness,
+    pub probation: Probation,
     /// Unset for a child.
     supervisor: Option<Supervisor>,
     /// Set once becalm is ending: the signal that stops the task.
@@ -116,6 +133,9 @@ pub struct Summary {
     pub current: bool,
     pub slot: &'static str,
     pub ready_failure: Option<String>,
+    pub exit_status: Option<u8>,
+    pub quick_exits: u32,
+    pub next_start: Option<Time>,
 }
 
 impl Task {
@@ -127,6 +147,7 @@ impl Task {
             phase: Phase::Down { until: Time::ZERO },
             slot: Slot::Free,
             readiness: Readiness::default(),
+            probation: Probation::default(),
             ending: None,
             status: None,
             quick_exits: 0,
@@ -139,14 +160,19 @@ impl Task {
         if let Some((supervisor, before)) = self.supervisor.as_mut().zip(self.newest.as_ref()) {
             supervisor.files_changed(before, &inputs);
         }
-        let newest = self.newest.insert(Arc::new(inputs));
-        match &mut self.phase {
+        let actions = self.actions_for(&inputs);
+        self.newest = Some(Arc::new(inputs));
+        if let Phase::Down { until } = &mut self.phase {
+            // It may be what the task was crashing for lack of.
+            *until = Time::ZERO;
+        }
+        actions
+    }
+
+    pub fn actions_for(&self, newest: &TaskInputs) -> Vec<Action> {
+        match &self.phase {
             Phase::Down { .. } if self.supervisor.is_some() => Vec::new(),
-            Phase::Down { until } => {
-                // It may be what the task was crashing for lack of.
-                *until = Time::ZERO;
-                vec![Action::Start]
-            }
+            Phase::Down { .. } => vec![Action::Start],
             Phase::Spawning(life) | Phase::Running(life, _) => match life.restart_for(newest) {
                 Some(_) => vec![Action::Restart],
                 None => {
@@ -179,8 +205,39 @@ impl Task {
         matches!(self.phase, Phase::Running(..))
     }
 
-    pub fn leases(&self) -> impl Iterator<Item = &Query> {
-        self.life().into_iter().flat_map(|life| life.spawned_with.leases())
+    pub fn newest(&self) -> Option<&Arc<TaskInputs>> {
+        self.newest.as_ref()
+    }
+
+    /// What the running task was started from.
+    pub fn running_inputs(&self) -> Option<&Arc<TaskInputs>> {
+        self.life().map(|life| &life.spawned_with)
+    }
+
+    /// The last generation that the running task needs no restart or signal for.
+    pub fn applied_generation(&self) -> u64 {
+        self.life().filter(|life| !life.is_stale).map_or(0, |life| life.has_read.generation)
+    }
+
+    pub fn started_on(&self) -> impl Iterator<Item = &RenderedOutput> {
+        self.running_inputs().into_iter().flat_map(|inputs| inputs.outputs())
+    }
+
+    /// What the running task has of earlier generations, while it still needs a restart or a signal.
+    pub fn outdated_outputs(&self) -> impl Iterator<Item = &RenderedOutput> {
+        let behind =
+            self.life().zip(self.newest.as_ref()).filter(|(life, newest)| !Arc::ptr_eq(&life.has_read, newest));
+        behind.into_iter().flat_map(|(life, _)| life.has_read.outputs())
+    }
+
+    /// What a restart or a signal that is due waits for.
+    pub fn waits_for(&self, now: Time) -> Option<String> {
+        let Phase::Running(_, Pending { restart, signal }) = &self.phase else { return None };
+        match restart.or(*signal)?.saturating_sub(now) {
+            left if !left.is_zero() => Some(format!("the splay, which ends in {}", duration::display(left))),
+            _ if matches!(self.slot, Slot::Asked(_)) => Some("a restart slot".to_owned()),
+            _ => signal.filter(|_| !self.readiness.is_ready).map(|_| "the task to be ready".to_owned()),
+        }
     }
 
     pub fn summary(&self) -> Summary {
@@ -203,19 +260,33 @@ impl Task {
         });
         let (pid, since) = (life.and_then(|life| life.pid), life.map(|life| life.since));
         let generation = life.filter(|life| !life.is_stale).map(|life| life.spawned_with.generation);
-        Summary { state, pid, since, generation, current, slot, ready_failure: self.readiness.failure.clone() }
+        let next_start =
+            if let Phase::Down { until } = self.phase { (self.quick_exits > 0).then_some(until) } else { None };
+        Summary {
+            state,
+            pid,
+            since,
+            generation,
+            current,
+            slot,
+            ready_failure: self.readiness.failure.clone(),
+            exit_status: self.status,
+            quick_exits: self.quick_exits,
+            next_start,
+        }
     }
 
-    /// Without `whole`, the files are not all of one generation, so nothing may be told to read them.
-    pub fn advance(&mut self, whole: bool, alarm: &mut Alarm, out: &mut Outbox) {
-        let may_act = self.follow_supervisor(whole, alarm, out);
+    pub fn advance(&mut self, gate: Gate, alarm: &mut Alarm, out: &mut Outbox) {
+        let may_act = self.follow_supervisor(gate != Gate::Closed, alarm, out);
         self.phase = match (self.take_phase(), self.newest.clone()) {
             (Phase::Down { .. }, _) if self.ending.is_some() => Phase::Ended,
             (Phase::Down { until }, Some(newest)) if self.supervisor.is_none() && may_act && alarm.rung(until) => {
                 self.spawn(newest, alarm.now, out)
             }
             (Phase::Running(life, _), _) if self.ending.is_some() => self.drain(life, alarm.now, out),
-            (Phase::Running(life, pending), Some(newest)) => self.attend(life, pending, &newest, may_act, alarm, out),
+            (Phase::Running(life, pending), Some(newest)) => {
+                self.attend(life, pending, &newest, may_act && gate == Gate::Open, alarm, out)
+            }
             (phase, _) => phase,
         };
         match &mut self.phase {
@@ -291,14 +362,13 @@ impl Task {
             }
             (Phase::Spawning(life), TaskEvent::SpawnFailed { cause, .. }) => {
                 out.error(Topic::Task, cause);
-                self.after_own_exit(now - life.since, false, out).phase(now)
+                self.after_own_exit(&life, now, false, out).phase(now)
             }
             (Phase::Running(life, _), TaskEvent::Exited { status, signal, from_terminal }) => {
                 let how =
                     signal.map_or_else(|| format!("exited with status {status}"), |it| format!("was ended by {it}"));
                 out.info(Topic::Task, format!("the task {how}"));
-                let then =
-                    if from_terminal { Next::End } else { self.after_own_exit(now - life.since, status == 0, out) };
+                let then = if from_terminal { Next::End } else { self.after_own_exit(&life, now, status == 0, out) };
                 // Whatever it left behind goes with it.
                 self.signal_stop(life, now, then, out)
             }
@@ -351,7 +421,7 @@ impl Task {
         self.abandon(&phase, out);
         if let Phase::Running(life, _) = phase {
             out.info(Topic::Task, if failed { "the task has failed" } else { "the task has ended" }.to_owned());
-            self.after_own_exit(now - life.since, !failed, out);
+            self.after_own_exit(&life, now, !failed, out);
         }
     }
 
@@ -407,9 +477,13 @@ impl Task {
         alarm: &mut Alarm,
         out: &mut Outbox,
     ) -> Phase {
+        let is_proven = self.follow_probation(&life, newest, alarm);
         if let Some(splay) = life.restart_for(newest) {
             let at = pending.restart.unwrap_or_else(|| put_off("the restart", splay, alarm.now, out));
             if may_act && alarm.rung(at) && self.slot.take(self.spec.lock.is_some(), out) {
+                if !life.is_stale && (self.spec.ready.is_none() || self.readiness.is_ready) {
+                    self.probation.cut_short(&life.has_read);
+                }
                 return self.drain(life, alarm.now, out);
             }
             return Phase::Running(life, Pending { restart: Some(at), signal: None });
@@ -419,7 +493,11 @@ impl Task {
         }
         let cost = if self.slot.is_awaiting_ready() { "keeps its restart slot" } else { "gets no reload signal" };
         self.readiness.advance(self.spec.ready.as_ref(), &life.spawned_with, life.since, cost, alarm, out);
-        self.slot.attend(self.spec.lock.is_some(), self.readiness.is_ready, out);
+        self.slot.attend(
+            self.spec.lock.is_some(),
+            self.readiness.is_ready && is_proven && !self.probation.is_behind,
+            out,
+        );
         let (mut signals, splay) = newest.signals_from(&life.has_read).unwrap_or_default();
         signals.extend(&life.owed);
         let is_starting = self.spec.ready.is_some() && !self.readiness.is_ready;
@@ -439,6 +517,28 @@ impl Task {
         self.supervisor.iter_mut().for_each(|supervisor| supervisor.checkpoint(life.id, alarm, out));
         (life.has_read, life.owed) = (Arc::clone(newest), BTreeSet::new());
         Phase::Running(life, Pending::default())
+    }
+
+    /// Returns whether the run is past the time in which a failure would be blamed on its generation.
+    fn follow_probation(&mut self, life: &Run, newest: &TaskInputs, alarm: &mut Alarm) -> bool {
+        if self.quick_exits > 0 && alarm.rung(life.since + STABLE_AFTER) {
+            self.quick_exits = 0;
+        }
+        let Some(limit) = self.spec.rollback else { return true };
+        let is_over = alarm.rung(life.since + limit);
+        if is_over && !life.is_stale {
+            // Probes stop once a restart is due, so that says nothing of the generation.
+            if self.spec.ready.is_none() || self.readiness.is_ready {
+                self.probation.passed(&life.has_read);
+            } else if life.restart_for(newest).is_none() {
+                self.probation.failed(
+                    &life.spawned_with,
+                    newest,
+                    format!("was not ready within {}", duration::display(limit)),
+                );
+            }
+        }
+        is_over
     }
 
     fn drain(&mut self, life: Run, now: Time, out: &mut Outbox) -> Phase {
@@ -462,11 +562,22 @@ impl Task {
         Phase::Stopping { life, kill_at: Some(now + self.spec.kill_timeout), then }
     }
 
-    fn after_own_exit(&mut self, lived: Duration, succeeded: bool, out: &mut Outbox) -> Next {
+    fn after_own_exit(&mut self, life: &Run, now: Time, succeeded: bool, out: &mut Outbox) -> Next {
+        let lived = now.saturating_sub(life.since);
+        let is_early = !succeeded
+            && !life.is_stale
+            && self.ending.is_none()
+            && self.spec.rollback.is_some_and(|limit| lived < limit);
+        let how = || format!("failed after {}", duration::display(lived));
+        if is_early
+            && self.newest.as_ref().is_some_and(|newest| self.probation.failed(&life.spawned_with, newest, how()))
+        {
+            return Next::Spawn { pause: Duration::ZERO };
+        }
         let again = match self.spec.restart {
             _ if self.supervisor.is_some() => true,
             // Exiting would free the slot, and the bad value would go on to the next replica.
-            _ if self.slot.is_awaiting_ready() && !succeeded => true,
+            _ if self.slot.is_awaiting_ready() && !succeeded && !self.probation.is_behind => true,
             Restart::Never => false,
             Restart::OnFailure => !succeeded,
             Restart::Always => true,
@@ -484,6 +595,15 @@ impl Task {
         let pause = AFTER_EXIT.after(self.quick_exits);
         let keeping =
             if self.slot.is_awaiting_ready() { ", and keeping the restart slot until it is ready" } else { "" };
+        if self.quick_exits == CRASH_LOOP {
+            let status = self.status.unwrap_or_default();
+            out.warn(
+                Topic::Task,
+                format!(
+                    "the task is in a crash loop: it has exited {CRASH_LOOP} times in a row, last with status {status}"
+                ),
+            );
+        }
         out.info(Topic::Task, format!("starting the task again in {}{keeping}", duration::display(pause)));
         Next::Spawn { pause }
     }

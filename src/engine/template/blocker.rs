@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use crate::config::OnMissing;
 use crate::engine::cause;
 use crate::engine::event::{Outbox, Topic};
+use crate::engine::output::{Answers, RenderedOutput};
 use crate::engine::time::{Alarm, Time};
 use crate::engine::watch::Fault;
 use crate::engine::watches::Watches;
@@ -22,9 +24,14 @@ pub struct Blocker {
     pub error: Option<Error>,
     logged: BTreeSet<Wait>,
     log_at: Option<Time>,
+    has_warned_of_changes: bool,
 }
 
 impl Blocker {
+    pub fn is_set(&self) -> bool {
+        !self.waits.is_empty() || self.error.is_some()
+    }
+
     /// Whether the last pass lacked nothing but first answers.
     pub fn awaits_answers(&self) -> bool {
         !self.waits.is_empty() && self.waits.iter().all(is_unanswered)
@@ -49,6 +56,26 @@ impl Blocker {
         self.log_at = Some(self.log_at.map_or(at, |earlier| earlier.min(at)));
         self.logged.retain(|wait| waits.binary_search(wait).is_ok());
         self.waits = waits;
+    }
+
+    /// Warns once if the pass that saw `seen` would have brought other changes to `live`. Credentials get through.
+    pub fn warn_of_changes(&mut self, live: &RenderedOutput, seen: &Answers, out: &mut Outbox) {
+        if self.has_warned_of_changes {
+            return;
+        }
+        let missing: BTreeSet<_> = self.waits.iter().map(Wait::query).collect();
+        let changed = seen.changes_since(&live.answers).into_iter().map(|(query, ..)| query);
+        let others = cause::abridge(changed.filter(|query| !query.is_credential() && !missing.contains(query)), ", ");
+        if !others.is_empty() {
+            self.has_warned_of_changes = true;
+            let (name, missing) = (live.spec.name(), cause::abridge(missing, ", "));
+            let hint = if live.spec.on_missing == OnMissing::Freeze {
+                format!("; {}", cause::KEEP_HINT)
+            } else {
+                String::new()
+            };
+            out.warn(Topic::Wait, format!("{name}: changes in {others} wait behind {missing}{hint}"));
+        }
     }
 
     pub fn fail(&mut self, error: Error, is_live: bool, out: &mut Outbox) {

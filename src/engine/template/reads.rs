@@ -14,12 +14,12 @@ use crate::model::Query;
 pub struct Reads {
     pub complete: Arc<[Query]>,
     /// What an incomplete pass since has read.
-    partial: Vec<Query>,
+    pub partial: Arc<[Query]>,
 }
 
 impl Reads {
     pub fn iter(&self) -> impl Iterator<Item = &Query> {
-        self.complete.iter().chain(&self.partial)
+        self.complete.iter().chain(self.partial.iter())
     }
 
     /// Watches what a pass read. Returns whether a query that is new to it has an answer already, which the pass may
@@ -47,9 +47,9 @@ impl Reads {
             watches.remove_reader(query, reader, cx);
         }
         if complete {
-            (self.complete, self.partial) = (reads.into(), Vec::new());
+            (self.complete, self.partial) = (reads.into(), Arc::default());
         } else {
-            self.partial = reads;
+            self.partial = reads.into();
         }
         answered
     }

@@ -28,6 +28,19 @@ pub struct Saved {
     pub saved_at: Timestamp,
     /// The newest generation of each target, by the target's name.
     pub generations: BTreeMap<String, u64>,
+    /// When the answers that are leases or certificates end, in seconds since the Unix epoch.
+    pub ends: Vec<(Query, i64)>,
+    pub pauses: BTreeMap<String, SavedPause>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedPause {
+    pub by: String,
+    /// In seconds since the Unix epoch.
+    pub until: Option<i64>,
+    pub rolled_back_to: Option<u64>,
+    /// What the paused output was made from.
+    pub answers: Vec<(Query, Answer)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,6 +49,10 @@ struct Form {
     saved_at: String,
     generations: BTreeMap<String, u64>,
     answers: Vec<(Query, Answer)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ends: Vec<(Query, i64)>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pauses: BTreeMap<String, SavedPause>,
 }
 
 /// All that is read of a file before its version is known.
@@ -68,10 +85,11 @@ pub fn load(state: &State) -> Result<Option<Saved>, Error> {
         let cause = format!("a newer becalm wrote it, in version {version} of the format; this one reads {VERSION}");
         return Err(Error::new("use", &path, cause));
     }
-    let saved = serde_json::from_slice(&bytes).ok().and_then(|Form { saved_at, generations, mut answers, .. }| {
-        answers.retain(|(query, _)| is_kept(state, query));
-        Some(Saved { answers, saved_at: saved_at.parse().ok()?, generations })
-    });
+    let saved = serde_json::from_slice(&bytes).ok().and_then(
+        |Form { saved_at, generations, answers, ends, pauses, .. }| {
+            Some(allowed(state, Saved { answers, saved_at: saved_at.parse().ok()?, generations, ends, pauses }))
+        },
+    );
     if saved.is_none() {
         set_aside(&path);
     }
@@ -81,17 +99,22 @@ pub fn load(state: &State) -> Result<Option<Saved>, Error> {
 /// Replaces what was saved, atomically and durably.
 pub fn save(state: &State, saved: &Saved) -> Result<(), Error> {
     let path = prepare(state)?;
-    let mut answers: Vec<_> = saved.answers.iter().filter(|(query, _)| is_kept(state, query)).cloned().collect();
+    let Saved { mut answers, saved_at, generations, ends, pauses } = allowed(state, saved.clone());
     answers.sort_by(|(a, _), (b, _)| a.cmp(b));
-    let (saved_at, generations) = (saved.saved_at.to_string(), saved.generations.clone());
-    let bytes = serde_json::to_vec(&Form { version: VERSION, saved_at, generations, answers }).doing("write", &path)?;
+    let form = Form { version: VERSION, saved_at: saved_at.to_string(), generations, answers, ends, pauses };
+    let bytes = serde_json::to_vec(&form).doing("write", &path)?;
     files::replace_private(&path, &bytes)?;
     files::sync_folder(&state.folder)
 }
 
-/// A secret query is left out whole, as the arguments of a write are secret too. Local files need no copy.
-fn is_kept(state: &State, query: &Query) -> bool {
-    query.server() != Server::Local && (state.with_secrets || !query.is_secret())
+/// A secret query is left out whole, as the arguments of a write are secret too. Only a pause needs a copy of local
+/// files. The arguments of a plugin may be secret.
+fn allowed(state: &State, mut saved: Saved) -> Saved {
+    let is_allowed = |query: &Query| state.with_secrets || !query.is_secret() && !matches!(query, Query::Plugin { .. });
+    saved.answers.retain(|(query, _)| is_allowed(query) && query.server() != Server::Local);
+    saved.ends.retain(|(query, _)| is_allowed(query));
+    saved.pauses.values_mut().for_each(|pause| pause.answers.retain(|(query, _)| is_allowed(query)));
+    saved
 }
 
 /// Returns the file's path, in a folder that exists.

@@ -244,7 +244,7 @@ fn selection(args: &Args) -> Result<Selection, Fault> {
             Fault::quoting("a status must be passing, warning, critical, maintenance or any", format!("{word:?}{near}"))
         })?,
     };
-    Ok(Selection { tags, statuses })
+    Ok(Selection { tags, statuses, floor: None })
 }
 
 /// One text, or a list of them.

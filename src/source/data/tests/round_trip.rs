@@ -186,7 +186,11 @@ fn seen(world: BTreeMap<Query, Answer>, tags: &[String]) -> Snapshot {
         for (tag, statuses) in tags.iter().zip([StatusSet::ANY, StatusSet::PASSING].into_iter().cycle()) {
             let mut query = query.clone();
             if let Query::Consul(consul::Query { item: consul::Item::Service { select, .. }, .. }) = &mut query {
-                *select = Selection { tags: (tag.len() == 1).then(|| tag.clone()).into_iter().collect(), statuses };
+                *select = Selection {
+                    tags: (tag.len() == 1).then(|| tag.clone()).into_iter().collect(),
+                    statuses,
+                    floor: None,
+                };
             }
             snapshot.insert(query.clone(), selected(&query, &answer));
         }

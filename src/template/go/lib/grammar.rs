@@ -98,7 +98,7 @@ impl<'a> Parts<'a> {
             Some((tag, name)) => (vec![self.word(tag, "=:.-")?.to_owned()], name),
             None => (Vec::new(), self.rest),
         };
-        Ok((self.word(name, "-")?.to_owned(), Selection { tags, statuses }))
+        Ok((self.word(name, "-")?.to_owned(), Selection { tags, statuses, floor: None }))
     }
 
     /// Cuts off Consul's `?name=value&name=value@datacenter`.

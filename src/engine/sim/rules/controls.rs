@@ -1,0 +1,116 @@
+use super::*;
+use crate::config::Restart;
+use crate::engine::fixtures::secs;
+use crate::engine::{Control, Event, TemplateId};
+
+#[test]
+fn a_pause_holds_every_change_and_resuming_costs_one_restart() {
+    let mut world = started(wrapper("k:x"));
+    world.control(Control::Pause(None));
+    ["1", "2"].into_iter().for_each(|value| world.put_then("k:x", value, 10.0));
+    let plan = world.engine.plan(world.now, Some("task")).unwrap().remove(0);
+    assert_eq!(
+        plan.next.to_string(),
+        "generation 2 of task: key x: changed | variables: x changed | written: task.env | action: restart"
+    );
+    assert_eq!(plan.waiting_for, ["`becalm resume`, as it is paused by ops"]);
+    assert_eq!((&*world.files["task.env"], &*world.engine.variables(None).unwrap().0["x"]), ("0", "0"));
+    world.control(Control::Resume);
+    world.run_for(10.0);
+    assert_eq!((world.saw("x"), world.logged("as ops asked")), (vec!["0", "2"], 2));
+}
+
+#[test]
+fn a_pause_for_a_time_runs_out() {
+    let mut world = started(wrapper("k:x"));
+    world.control(Control::Pause(Some(secs(30.0))));
+    world.put_then("k:x", "1", 100.0);
+    assert_eq!(world.starts(), [0.0, 41.0]);
+}
+
+#[test]
+fn a_pause_holds_a_restart_and_a_command_that_were_due_but_not_the_start_after_a_crash() {
+    let mut config = Config { splay: secs(1000.0), ..wrapper("k:x") };
+    config.templates.extend(watcher(&[("a", "k:x", Some("reload"))]).templates);
+    config.task.iter_mut().for_each(|task| task.restart = Restart::Always);
+    let mut world = started(config);
+    world.put_then("k:x", "1", 1.1);
+    world.control(Control::Pause(None));
+    world.run_for(2000.0);
+    assert_eq!((world.starts().len(), world.runs("reload").len()), (1, 1));
+    world.crash(1);
+    world.run_for(10.0);
+    world.control(Control::Resume);
+    world.run_for(10.0);
+    assert_eq!((world.starts().len(), world.runs("reload").len()), (2, 2));
+}
+
+#[test]
+fn a_file_that_is_mended_by_hand_stays_until_the_pause_ends() {
+    let mut world = started(watcher(&[("a", "k:x", None)]));
+    world.control(Control::Pause(None));
+    world.files.insert("a".into(), "by hand".into());
+    world.send(Event::Tampered(TemplateId(1)));
+    world.run_for(100.0);
+    assert_eq!(world.files["a"], "by hand");
+    world.control(Control::Resume);
+    world.run_for(10.0);
+    assert_eq!(world.files["a"], "0");
+}
+
+#[test]
+fn each_rollback_goes_one_further_back_and_pauses_there() {
+    let mut world = started(wrapper("k:x"));
+    assert!(!world.control(Control::Rollback(None)));
+    ["1", "2"].into_iter().for_each(|value| world.put_then("k:x", value, 10.0));
+    for number in [None, None, Some(3)] {
+        assert!(world.control(Control::Rollback(number)));
+        world.put_then("k:x", "3", 10.0);
+    }
+    assert_eq!((world.saw("x"), world.logged("rolled back to generation 1")), (vec!["0", "1", "2", "1", "0", "2"], 1));
+}
+
+#[test]
+fn a_rollback_passes_over_generations_that_only_renewed_a_lease() {
+    let mut world = world(wrapper("k:x l:db"));
+    world.lease_term = Some(secs(60.0));
+    world.run_for(10.0);
+    world.put_then("k:x", "1", 60.0);
+    world.control(Control::Rollback(None));
+    world.run_for(5.0);
+    assert_eq!(world.files["task.env"], "2 0");
+}
+
+#[test]
+fn a_pause_survives_a_reload_that_edits_the_command() {
+    let mut world = started(watcher(&[("a", "k:x", Some("old"))]));
+    world.control(Control::Pause(None));
+    world.send(Event::Reconfigured(Box::new(watcher(&[("a", "k:x k:y", Some("new"))]))));
+    world.put_then("k:x", "1", 100.0);
+    assert_eq!((&*world.files["a"], world.runs("new").len()), ("0", 0));
+}
+
+#[test]
+fn a_rollback_survives_a_restart_of_becalm() {
+    let mut earlier = started(wrapper("k:x"));
+    earlier.put_then("k:x", "1", 10.0);
+    earlier.control(Control::Rollback(None));
+    earlier.run_for(10.0);
+    let mut world = World::new(wrapper("k:x"), 1, earlier.engine.memory(earlier.now));
+    world.put_then("k:x", "1", 100.0);
+    assert_eq!((world.saw("x"), world.logged("still paused")), (vec!["0"], 1));
+    world.control(Control::Resume);
+    world.run_for(10.0);
+    assert_eq!(world.saw("x"), ["0", "1"]);
+}
+
+#[test]
+fn a_crash_loop_is_warned_of_once_and_shows_its_status_and_next_try() {
+    let task = Task { restart: Restart::Always, ..Task::new(vec!["task".into()]) };
+    let mut world = world(Config { task: Some(task), ..wrapper("k:x") });
+    world.put_then("k:x", "crash", 6.0);
+    let task = world.engine.status(world.now).task.unwrap();
+    assert_eq!((task.exit_status, task.quick_exits, task.next_start_seconds), (Some(3), 4, Some(1.75)));
+    world.run_for(100.0);
+    assert_eq!(world.logged("crash loop"), 1);
+}

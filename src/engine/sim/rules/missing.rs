@@ -1,0 +1,81 @@
+use super::*;
+use crate::config::OnMissing;
+use crate::engine::Event;
+use crate::engine::fixtures::secs;
+
+fn keeping(words: &str) -> Config {
+    let mut config = Config { require: vec!["x".into()], ..wrapper(words) };
+    config.templates[0].on_missing = OnMissing::Keep;
+    config
+}
+
+#[test]
+fn freeze_warns_once_when_other_changes_wait() {
+    for (missing, warning) in [
+        (Answer::Absent, "changes in key y wait behind key x"),
+        (Answer::Text("blank".into()), "other changes wait behind"),
+    ] {
+        let mut world = started(Config { require: vec!["x".into()], ..wrapper("k:x k:y") });
+        world.set("k:x", missing);
+        world.run_for(10.0);
+        assert_eq!(world.logged("--on-missing keep"), 0);
+        ["1", "2"].into_iter().for_each(|value| world.put_then("k:y", value, 10.0));
+        assert_eq!((world.starts().len(), world.logged(warning)), (1, 1));
+    }
+}
+
+#[test]
+fn keep_lets_the_rest_go_on_past_a_lookup_or_a_required_variable() {
+    for missing in [Answer::Absent, Answer::Text("".into()), Answer::Text("blank".into())] {
+        let mut world = started(keeping("k:x k:y"));
+        world.set("k:x", missing);
+        world.run_for(10.0);
+        ["1", "2"].into_iter().for_each(|value| world.put_then("k:y", value, 10.0));
+        assert_eq!(world.engine.status(world.now).targets[0].kept.len(), 1);
+        world.put_then("k:x", "3", 10.0);
+        assert_eq!([world.saw("x"), world.saw("y")], [["0", "0", "0", "3"], ["0", "1", "2", "2"]]);
+        assert_eq!(
+            (world.logged("keeps the last good value"), world.engine.status(world.now).targets[0].kept.len()),
+            (1, 0)
+        );
+    }
+}
+
+#[test]
+fn a_lookup_that_comes_back_during_the_render_is_not_kept() {
+    let mut world = world(keeping("k:x"));
+    world.pace.render = secs(1.0);
+    world.run_for(10.0);
+    world.set("k:x", Answer::Absent);
+    world.run_for(0.5);
+    world.put_then("k:x", "1", 10.0);
+    assert_eq!(world.saw("x"), ["0", "1"]);
+}
+
+#[test]
+fn keep_has_nothing_to_keep_at_start() {
+    assert!(started(keeping("k:x k:z")).starts().is_empty());
+}
+
+#[test]
+fn a_template_that_a_reload_adds_holds_up_none_that_were_running() {
+    let mut world = started(wrapper("k:x"));
+    let mut config = wrapper("k:x");
+    config.templates.push(template("new.conf", "k:z"));
+    config.task = Some(Task::new(vec!["other".into()]));
+    world.send(Event::Reconfigured(Box::new(config)));
+    world.run_for(10.0);
+    world.put_then("k:x", "1", 10.0);
+    world.put_then("k:z", "1", 10.0);
+    // The new program waits for the new template.
+    assert_eq!(world.starts(), [0.0, 21.0, 31.0]);
+}
+
+#[test]
+fn a_template_with_once_follows_no_change() {
+    let mut config = wrapper("k:x");
+    config.templates.push(crate::config::Template { once: true, ..template("once.conf", "k:x k:y") });
+    let mut world = started(config);
+    world.put_then("k:x", "1", 10.0);
+    assert_eq!((&*world.files["once.conf"], &*world.files["task.env"], world.watched.len()), ("0 0", "1", 1));
+}
