@@ -267,27 +267,22 @@ fn a_young_process_does_not_repeat_short_queries_for_idle_keys_and_misses_no_cha
     until_values(&becalm, &vec!["-".to_owned(); 100]);
 }
 
-/// With two nodes, a scan of the nodes finds the services. With a node for each, they are swept.
 #[test]
-fn one_transaction_costs_one_restart_however_its_services_are_followed() {
+fn one_transaction_costs_one_restart_and_a_full_read_of_only_the_services_in_it() {
     let Some(consul) = Consul::start() else { return };
-    let proxy = Proxy::to(&consul.address);
     register_fleet(&consul, 60);
-    for spare_nodes in [0, 60] {
-        consul.apply((0..spare_nodes).map(|number| node(&name(number), "10.0.0.9")));
-        let (folder, port) = (Folder::new(), 1000 + spare_nodes as u16);
-        folder.write("e.j2", "PORTS={% for n in range(60) %}{{ service('s%04d' | format(n))[0].port }},{% endfor %}");
-        let flags = ["run", "-e", "e.j2", "--max-connections", "24", "--consul-wait", "10m"];
-        let mut becalm = folder.becalm(flags).env("CONSUL_HTTP_ADDR", &proxy.address).recorder().start();
-        let count =
-            |text: &str| proxy.requests().iter().filter(|it| !it.is_blocking() && it.target.contains(text)).count();
-        let fetches = count("/health/service/");
-        becalm.until("the first sweep", || count("/health/service/") >= fetches + 100);
-        consul.apply((0..60).step_by(2).map(|number| service(number, port)));
-        becalm.until("the new ports", || becalm.saw("PORTS").concat().matches(&format!("{port},80,")).count() >= 30);
-        assert_eq!((becalm.stop(), becalm.saw("PORTS").len()), (0, 2), "{}", becalm.stderr());
-        assert!(count("/catalog/node/") >= 2);
-    }
+    let (proxy, folder) = (Proxy::to(&consul.address), Folder::new());
+    folder.write("e.j2", "PORTS={% for n in range(60) %}{{ service('s%04d' | format(n))[0].port }},{% endfor %}");
+    let flags = ["run", "-e", "e.j2", "--max-connections", "24", "--consul-wait", "10m"];
+    let mut becalm = folder.becalm(flags).env("CONSUL_HTTP_ADDR", &proxy.address).recorder().start();
+    let count = |text: &str| proxy.requests().iter().filter(|request| request.target.contains(text)).count();
+    // So the next sweep is not due for longer than the settle window.
+    becalm.until("the first sweep", || count("tag=") >= 40);
+    consul.apply((0..60).step_by(2).map(|number| service(number, 81)));
+    becalm.until("the new ports", || becalm.saw("PORTS").contains(&"81,80,".repeat(30)));
+    assert_eq!((becalm.stop(), becalm.saw("PORTS").len()), (0, 2), "{}", becalm.stderr());
+    let unchanged = proxy.requests().into_iter().filter(|request| request.target.ends_with("/s0059?stale"));
+    assert_eq!(unchanged.count(), 1);
 }
 
 #[test]

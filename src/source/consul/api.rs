@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::plan::{Feed, Hint, folder};
 use crate::client::Request;
 use crate::model::consul::{Item, Query, Scope};
-use crate::source::watch::{Subscription, WatchKind, Watcher};
+use crate::source::watch::{IndexOf, Subscription, WatchKind, Watcher};
 
 /// How often the endpoints that can't block are read.
 pub const POLL: Duration = Duration::from_secs(10);
@@ -14,21 +14,29 @@ pub const POLL: Duration = Duration::from_secs(10);
 const KEY_HINT_LIMIT: usize = 16 << 20;
 /// Of the names alone.
 const KEY_LIST_LIMIT: usize = 1 << 20;
+/// A name that no key or tag has.
+const PROBE: &str = "becalm-probe";
 
 /// For a query that can block.
 pub fn subscribe(watcher: &Arc<Watcher>, query: &Arc<Query>) -> Subscription {
     let (watch, query) = (Subscription::new(watcher, request(query), WatchKind::Plain), query.clone());
-    watch.with_index_probe(move || match &query.item {
-        Item::Key { path } | Item::Prefix { path } => Some(key_index_probe(&folder(path), &query.scope)),
-        Item::Service { .. } | Item::Node { .. } => Some(within(Request::get("/v1/catalog/services"), &query.scope)),
+    watch.with_index_probe(move |of| match (of, &query.item) {
+        // No instance has this tag, so the server has none to join with their checks and to encode.
+        (IndexOf::Query, Item::Service { connect: false, .. }) => Some(request(&query).query("tag", PROBE)),
+        (IndexOf::Store, Item::Key { path } | Item::Prefix { path }) => {
+            Some(key_index_probe(&folder(path), &query.scope))
+        }
+        (IndexOf::Store, Item::Service { .. } | Item::Node { .. }) => {
+            Some(within(Request::get("/v1/catalog/services"), &query.scope))
+        }
         _ => None,
     })
 }
 
 pub fn subscribe_hint(watcher: &Arc<Watcher>, hint: &Hint) -> Subscription {
     let (watch, hint) = (Subscription::new(watcher, hint_request(hint), WatchKind::Hint), hint.clone());
-    watch.with_index_probe(move || match &hint.feed {
-        Feed::Keys(prefix) => Some(key_index_probe(prefix, &hint.scope)),
+    watch.with_index_probe(move |of| match (of, &hint.feed) {
+        (IndexOf::Store, Feed::Keys(prefix)) => Some(key_index_probe(prefix, &hint.scope)),
         _ => None,
     })
 }
@@ -61,7 +69,9 @@ fn hint_request(hint: &Hint) -> Request {
         Feed::Critical => Request::get("/v1/health/state/critical"),
         Feed::Warning => Request::get("/v1/health/state/warning"),
         Feed::Services => Request::get("/v1/catalog/services"),
-        Feed::Nodes => return nodes(&hint.scope),
+        Feed::Nodes => {
+            return within(Request::get("/v1/catalog/nodes"), &Scope { namespace: None, ..hint.scope.clone() });
+        }
         Feed::Keys(prefix) => keys_from(prefix).limit(KEY_HINT_LIMIT),
     };
     within(request, &hint.scope)
@@ -77,18 +87,9 @@ pub fn index_request(hint: &Hint) -> Request {
     }
 }
 
-pub fn nodes(scope: &Scope) -> Request {
-    within(Request::get("/v1/catalog/nodes"), &Scope { namespace: None, ..scope.clone() })
-}
-
-/// A node and its instances.
-pub fn node(scope: &Scope, name: &str) -> Request {
-    within(Request::get("/v1/catalog/node").segment(name), scope)
-}
-
 /// A key that nobody writes, with the rights of the others that start with `prefix`.
 pub fn absent_key(prefix: &str) -> String {
-    format!("{prefix}becalm-probe")
+    format!("{prefix}{PROBE}")
 }
 
 /// The index of an absent key is that of the last write to any key.

@@ -4,17 +4,18 @@
 //! restart. So the first such answer waits until every query has caught up, and all are reported together.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::table::QueryTable;
 use crate::model::Answer;
 
-/// How long a hint is given to wake, and to pass on what it found.
-const HINT_DELAY: Duration = Duration::from_millis(40);
+/// How long to wait for a hint to report the transaction, and after that for the other hints.
+const FIRST_HINT: Duration = Duration::from_secs(1);
+const OTHER_HINTS: Duration = Duration::from_millis(100);
 /// A sweep of 10,000 queries takes 12.5 s.
 const LONGEST: Duration = Duration::from_secs(15);
 
@@ -22,11 +23,12 @@ const LONGEST: Duration = Duration::from_secs(15);
 pub struct Batcher {
     /// A task or command follows the files. Files alone are better off with each answer as it comes.
     enabled: AtomicBool,
-    open: AtomicBool,
+    /// The index of the answer that opened the batch. Zero while none is open.
+    index: AtomicU64,
     opened: Notify,
     released: Notify,
-    /// Held by a hint that has woken, while it finds out which queries that concerns.
-    pub locating: tokio::sync::RwLock<()>,
+    /// The highest index in a report of a hint on registrations or keys.
+    hinted: watch::Sender<u64>,
 }
 
 impl Batcher {
@@ -34,11 +36,15 @@ impl Batcher {
         self.enabled.store(enabled, Relaxed);
     }
 
+    pub fn note_hinted(&self, index: u64) {
+        self.hinted.send_modify(|hinted| *hinted = index.max(*hinted));
+    }
+
     /// Returns when an answer that has changed from `before` to `after` may be reported.
-    pub async fn join(&self, before: &Answer, after: &Answer) {
+    pub async fn join(&self, before: &Answer, after: &Answer, index: u64) {
         if self.enabled.load(Relaxed) && differs_beyond_health(before, after) {
             let released = self.released.notified();
-            if !self.open.swap(true, Relaxed) {
+            if self.index.compare_exchange(0, index.max(1), Relaxed, Relaxed).is_ok() {
                 self.opened.notify_one();
             }
             released.await;
@@ -49,18 +55,15 @@ impl Batcher {
         loop {
             self.opened.notified().await;
             let _ = timeout(LONGEST, self.catch_up(&table)).await;
-            self.open.store(false, Relaxed);
+            self.index.store(0, Relaxed);
             self.released.notify_waiters();
         }
     }
 
     async fn catch_up(&self, table: &QueryTable) {
-        // A hint that is at work now may have begun before the transaction, and then wakes once more.
-        for _ in 0..2 {
-            sleep(HINT_DELAY).await;
-            drop(self.locating.write().await);
-        }
-        sleep(HINT_DELAY).await;
+        let (index, mut hinted) = (self.index.load(Relaxed), self.hinted.subscribe());
+        let _ = timeout(FIRST_HINT, hinted.wait_for(|hinted| *hinted >= index)).await.map(drop);
+        sleep(OTHER_HINTS).await;
         let queries: Vec<_> = table.rows().values().map(|row| row.refetch.caught_up()).collect();
         for caught_up in queries {
             caught_up.await;
@@ -98,13 +101,15 @@ mod tests {
         tokio::spawn(batcher.clone().run(table));
         let waits = async |after: Answer| {
             let start = Instant::now();
-            batcher.join(&one(80, Status::Passing), &after).await;
+            batcher.join(&one(80, Status::Passing), &after, 7).await;
             start.elapsed()
         };
         other.set_hinted(true);
         assert_eq!(waits(one(81, Status::Passing)).await, Duration::ZERO);
         batcher.enable(true);
-        assert_eq!(waits(one(81, Status::Passing)).await, 3 * HINT_DELAY);
+        assert_eq!(waits(one(81, Status::Passing)).await, FIRST_HINT + OTHER_HINTS);
+        batcher.note_hinted(7);
+        assert_eq!(waits(one(81, Status::Passing)).await, OTHER_HINTS);
         other.raise(Staleness::Possible);
         assert_eq!(waits(one(80, Status::Critical)).await, Duration::ZERO);
         assert_eq!(waits(one(81, Status::Passing)).await, LONGEST);

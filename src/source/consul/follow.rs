@@ -68,13 +68,14 @@ impl QueryTask {
     }
 
     async fn take_in(&mut self, reply: Fresh<Reply>, on_answer: impl Fn(&Answer)) -> Result<(), Fault> {
+        let index = reply.value.index();
         let read = self.read(reply.value).await;
         let answer = self.watch.settle(read)?;
         on_answer(&answer);
         if let Some(row) = &self.row {
             row.set_last(Some(answer.clone()));
             if let Some(before) = self.reporter.last().filter(|_| self.context.watcher.is_over_budget()) {
-                self.context.batcher.join(before, &answer).await;
+                self.context.batcher.join(before, &answer, index).await;
             }
         }
         self.reporter.answer(answer, reply.after_upset);

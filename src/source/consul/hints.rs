@@ -10,11 +10,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::batch::Batcher;
 use super::plan::{self, Delta, Feed, Hint};
-use super::scan::CatalogScan;
 use super::table::QueryTable;
 use super::{api, sentinel};
 use crate::client::{Fault, Response};
-use crate::model::consul::Item;
 use crate::source::Task;
 use crate::source::watch::{Fresh, Subscription, Watcher};
 
@@ -24,13 +22,6 @@ const REVIEW: Duration = Duration::from_secs(10);
 const REFUSED_PAUSE: Duration = Duration::from_secs(300);
 /// A process that renders once has usually ended by then.
 const ONCE_DELAY: Duration = Duration::from_secs(2);
-/// The first scan of the catalog lets the first fetches pass, and is done before the first sweep is due.
-const FIRST_SCAN_DELAY: Duration = Duration::from_millis(1500);
-/// After a scan comes a pause this many times as long, up to the period of a sweep.
-const SCAN_PAUSE_FACTOR: u32 = 8;
-const LONGEST_SCAN_PAUSE: Duration = Duration::from_millis(2500);
-/// How long after a scan that failed, or was not worth it, the next is tried.
-const SCAN_RETRY: Duration = Duration::from_secs(60);
 
 /// No delta means that the hint has stopped working.
 type HintReport = (Hint, Option<Delta>);
@@ -120,25 +111,24 @@ impl ConsulHints {
         let (oldest, receiver) = watch::channel(None);
         let guard = sentinel::guard(&self.watcher, None, &hint.scope, watch.refetch(), receiver);
         let report = async {
-            let (mut last, mut scans) = (None::<BTreeSet<Version>>, ScanState::default());
+            let mut last = None::<BTreeSet<Version>>;
             loop {
-                match watch.next(|reply| versions(&hint.feed, &reply.response)).await {
-                    Ok(Fresh { value, after_upset }) => {
+                match watch.next(|reply| Ok((versions(&hint.feed, &reply.response)?, reply.index()))).await {
+                    Ok(Fresh { value: (value, index), after_upset }) => {
                         if let Feed::Keys(_) = hint.feed {
                             sentinel::offer(&oldest, value.iter().map(|key| (key.create_index, &*key.name)));
                         }
                         // What was fetched before the hint began may have changed since.
-                        let mut delta = match last.filter(|_| !after_upset) {
+                        // The list of services never says whose instances have.
+                        let delta = match last.filter(|_| !after_upset && hint.feed != Feed::Services) {
                             Some(last) => compare(&last, &value),
                             None => Delta { unplaced: true, ..Delta::default() },
                         };
-                        if hint.feed == Feed::Services {
-                            let names = self.locate(&hint, &mut scans).await;
-                            delta.unplaced |= names.is_none();
-                            delta.names = names.unwrap_or_default();
-                        }
                         last = Some(value);
                         let _ = reports.send((hint.clone(), Some(delta)));
+                        if !matches!(hint.feed, Feed::Critical | Feed::Warning) {
+                            self.batcher.note_hinted(index);
+                        }
                     }
                     Err(fault) => {
                         tracing::debug!("the coarse watch {:?} on Consul is not working: {}", hint.feed, fault.cause());
@@ -156,35 +146,6 @@ impl ConsulHints {
             never = report => never,
         }
     }
-
-    /// The services whose instances have changed since the last scan, if a scan can tell.
-    async fn locate(&self, hint: &Hint, scans: &mut ScanState) -> Option<BTreeSet<String>> {
-        let before = scans.last.take();
-        let not_before = *scans.not_before.get_or_insert_with(|| Instant::now() + FIRST_SCAN_DELAY);
-        if before.is_none() && not_before > Instant::now() + LONGEST_SCAN_PAUSE {
-            return None;
-        }
-        let _locating = self.batcher.locating.read().await;
-        sleep_until(not_before).await;
-        let is_service = |item: &Item| matches!(item, Item::Service { connect: false, .. });
-        let services = self
-            .table
-            .rows()
-            .values()
-            .filter(|row| row.query.scope == hint.scope && is_service(&row.query.item))
-            .count();
-        let started = Instant::now();
-        scans.last = CatalogScan::read(&self.watcher, &hint.scope, services).await;
-        let pause = (started.elapsed() * SCAN_PAUSE_FACTOR).min(LONGEST_SCAN_PAUSE);
-        scans.not_before = Some(Instant::now() + if scans.last.is_some() { pause } else { SCAN_RETRY });
-        Some(scans.last.as_ref()?.changed_since(&before?))
-    }
-}
-
-#[derive(Default)]
-struct ScanState {
-    last: Option<CatalogScan>,
-    not_before: Option<Instant>,
 }
 
 /// One version of a check, a node or a key.

@@ -6,7 +6,6 @@ mod decode;
 mod follow;
 mod hints;
 mod plan;
-mod scan;
 mod sentinel;
 mod table;
 mod warmup;

@@ -35,7 +35,7 @@ pub enum Feed {
 /// What a hint has seen change.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Delta {
-    /// The services whose checks or instances changed, in lower case, or the keys that did.
+    /// The services whose checks changed, in lower case, or the keys that did.
     pub names: BTreeSet<String>,
     /// The nodes that changed, or whose own checks did.
     pub nodes: BTreeSet<String>,
@@ -91,17 +91,13 @@ pub fn staleness(hint: &Hint, delta: &Delta, query: &Query, last: Option<&Answer
             let start = folder(path);
             delta.names.range(start.clone()..).next().is_some_and(|key| key.starts_with(&start))
         }
+        Item::Node { name: Some(name) } => delta.nodes.iter().any(|node| node.eq_ignore_ascii_case(name)),
         Item::Services | Item::Nodes { .. } => true,
         _ => false,
     };
-    // A new proxy may have any name, and the delta does not say on which node an instance is.
-    let is_unplaced = match &query.item {
-        Item::Service { connect: true, .. } => hint.feed == Feed::Services,
-        item => matches!(item, Item::Node { .. }),
-    };
     match changed {
         true => Staleness::Changed,
-        false if delta.unplaced || is_unplaced => Staleness::Possible,
+        false if delta.unplaced => Staleness::Possible,
         false => Staleness::None,
     }
 }

@@ -18,5 +18,5 @@ pub use self::permits::Permit;
 pub use self::refetch::{Deferral, Refetch, Staleness};
 pub use self::reply::Reply;
 pub use self::state::{ReadOptions, WatchKind};
-pub use self::subscription::{Fresh, Subscription};
+pub use self::subscription::{Fresh, IndexOf, Subscription};
 pub use self::watcher::Watcher;

@@ -61,6 +61,11 @@ impl Reply {
         if self.meta.leaderless { Err(no_leader()) } else { Ok(()) }
     }
 
+    /// Zero if it has none.
+    pub fn index(&self) -> u64 {
+        self.meta.index.unwrap_or(0)
+    }
+
     /// Whether Consul says that ACLs hid something.
     pub fn is_filtered(&self) -> bool {
         is_filtered(&self.response)

@@ -20,10 +20,21 @@ pub struct Fresh<T> {
     pub after_upset: bool,
 }
 
+/// What a cheap request is to give the index of.
+#[derive(Clone, Copy)]
+pub enum IndexOf {
+    /// The query itself. A sweep then reads it only if that has moved.
+    Query,
+    /// The whole store. Without that, an index that goes back always counts as a loss of data.
+    Store,
+}
+
+type IndexProbe = dyn Fn(IndexOf) -> Option<Request> + Send + Sync;
+
 pub struct Subscription {
     watcher: Arc<Watcher>,
     request: Request,
-    index_probe: Option<Box<dyn Fn() -> Option<Request> + Send + Sync>>,
+    index_probe: Option<Box<IndexProbe>>,
     machine: WatchMachine,
     refetch: Refetch,
     /// The connection for its blocking queries.
@@ -38,9 +49,7 @@ impl Subscription {
         Self { watcher: watcher.clone(), request, index_probe: None, machine, refetch: Refetch::default(), hold: None }
     }
 
-    /// `probe` makes a request whose index is that of the whole store. Without one, an index that goes back always
-    /// counts as a loss of data.
-    pub fn with_index_probe(mut self, probe: impl Fn() -> Option<Request> + Send + Sync + 'static) -> Self {
+    pub fn with_index_probe(mut self, probe: impl Fn(IndexOf) -> Option<Request> + Send + Sync + 'static) -> Self {
         self.index_probe = Some(Box::new(probe));
         self
     }
@@ -168,26 +177,29 @@ impl Subscription {
     }
 
     /// Gives nothing if there is no news yet.
-    async fn call(&mut self, _permit: Option<Permit>) -> Option<Result<Fresh<Reply>, Fault>> {
+    async fn call(&mut self, permit: Option<Permit>) -> Option<Result<Fresh<Reply>, Fault>> {
         let watcher = self.watcher.clone();
-        let started = watcher.admit().await;
-        let (request, wait) = self.next_request(started);
-        let reported = self.refetch.begin_call(wait.is_some());
-        let outcome = watcher.send(started, &request).await;
-        if let Some(hold) = &mut self.hold {
-            hold.held_until = None;
-        }
-        let (kind, polled) = (watcher.classify(&outcome), matches!(self.machine.kind(), WatchKind::Polled(_)));
-        let reply = match outcome.map_err(Fault::from).and_then(|ok| Reply::new(watcher.options.server, ok, polled)) {
-            Ok(reply) => reply,
-            Err(fault) => {
-                self.refetch.raise(reported);
-                return if let Action::Report(fault) = self.step(Event::Failed(kind, fault)) {
-                    Some(Err(fault))
-                } else {
-                    None
-                };
+        let mut started = watcher.admit().await;
+        let blocks = self.hold.is_some() && self.machine.index().is_some();
+        let reported = self.refetch.begin_call(blocks);
+        let is_sweep = permit.as_ref().is_some_and(|permit| permit.purpose == Use::Routine);
+        if is_sweep
+            && self.machine.may_check_index(started)
+            && let Some(request) = self.probe(IndexOf::Query)
+        {
+            let reply = match self.send(started, &self.with_consistency(request), reported).await {
+                Ok(reply) => reply.meta,
+                Err(fault) => return fault.map(Err),
+            };
+            if self.step(Event::IndexChecked { started, reply }) == Action::Call {
+                return None;
             }
+            started = watcher.admit().await;
+        }
+        let (request, wait) = self.next_request(started);
+        let reply = match self.send(started, &request, reported).await {
+            Ok(reply) => reply,
+            Err(fault) => return fault.map(Err),
         };
         let mut action = self.step(Event::Replied { started, wait, recheck: watcher.has_few(), reply: reply.meta });
         if action == Action::Probe {
@@ -197,7 +209,7 @@ impl Subscription {
         match action {
             Action::Read { after_upset } => Some(Ok(Fresh { value: reply, after_upset })),
             Action::Report(fault) => Some(Err(fault)),
-            Action::Call | Action::Probe => {
+            Action::Call | Action::Fetch | Action::Probe => {
                 if reported == Staleness::Changed {
                     self.refetch.raise(Staleness::Unconfirmed);
                 }
@@ -206,10 +218,31 @@ impl Subscription {
         }
     }
 
+    /// The error is the fault to report, if there is one.
+    async fn send(&mut self, started: Instant, request: &Request, reported: Staleness) -> Result<Reply, Option<Fault>> {
+        let outcome = self.watcher.send(started, request).await;
+        if let Some(hold) = &mut self.hold {
+            hold.held_until = None;
+        }
+        let (kind, polled) = (self.watcher.classify(&outcome), matches!(self.machine.kind(), WatchKind::Polled(_)));
+        let reply = outcome.map_err(Fault::from).and_then(|ok| Reply::new(self.watcher.options.server, ok, polled));
+        reply.map_err(|fault| {
+            self.refetch.raise(reported);
+            if let Action::Report(fault) = self.step(Event::Failed(kind, fault)) { Some(fault) } else { None }
+        })
+    }
+
+    fn probe(&self, of: IndexOf) -> Option<Request> {
+        self.index_probe.as_ref()?(of)
+    }
+
+    fn with_consistency(&self, request: Request) -> Request {
+        if self.machine.allows_stale() { request.flag("stale") } else { request }
+    }
+
     /// With how long it may block.
     fn next_request(&mut self, started: Instant) -> (Request, Option<std::time::Duration>) {
-        let request = self.request.clone();
-        let request = if self.machine.allows_stale() { request.flag("stale") } else { request };
+        let request = self.with_consistency(self.request.clone());
         if let (Some(hold), Some(index)) = (&mut self.hold, self.machine.index()) {
             let wait = self.watcher.wait(started);
             hold.held_until = Some(started + wait + wait / 16);
@@ -223,13 +256,8 @@ impl Subscription {
 
     /// Uses the connection of the call that has just ended.
     async fn probe_index(&self) -> Option<u64> {
-        let request = self.index_probe.as_ref()?()?;
-        loop {
-            let outcome = self.watcher.send(self.watcher.admit().await, &request).await;
-            if self.watcher.classify(&outcome) != FailureKind::RateLimited {
-                return Reply::new(self.watcher.options.server, outcome.ok()?, false).ok()?.meta.index;
-            }
-        }
+        let response = self.watcher.send_in_turn(&self.probe(IndexOf::Store)?).await.ok()?;
+        Reply::new(self.watcher.options.server, response, false).ok()?.meta.index
     }
 }
 

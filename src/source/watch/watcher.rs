@@ -73,12 +73,8 @@ impl Watcher {
 
     /// One request, within the budget. It is repeated while a rate limit lets others through.
     pub async fn fetch(&self, request: &Request) -> Result<Response, Error> {
-        self.fetch_as(Use::Fetch, request).await
-    }
-
-    /// Like `fetch`, for one of many requests that must leave room for those that somebody waits for.
-    pub async fn fetch_in_turn(&self, request: &Request) -> Result<Response, Error> {
-        self.fetch_as(Use::Routine, request).await
+        let _permit = self.permits.take(Use::Fetch).await;
+        self.send_in_turn(request).await
     }
 
     /// Room for a connection that stays open, such as an event stream. With a budget of one, there never is.
@@ -193,8 +189,8 @@ impl Watcher {
         }
     }
 
-    async fn fetch_as(&self, purpose: Use, request: &Request) -> Result<Response, Error> {
-        let _permit = self.permits.take(purpose).await;
+    /// For a request that has a permit.
+    pub(super) async fn send_in_turn(&self, request: &Request) -> Result<Response, Error> {
         loop {
             let outcome = self.send(self.admit().await, request).await;
             if self.classify(&outcome) != FailureKind::RateLimited {

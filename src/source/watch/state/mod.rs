@@ -89,6 +89,8 @@ pub(super) enum Event {
     FetchStarted,
     /// `recheck`: see [`Call`].
     Replied { started: Instant, wait: Option<Duration>, recheck: bool, reply: ReplyMeta },
+    /// A sweep has asked for the query's index alone.
+    IndexChecked { started: Instant, reply: ReplyMeta },
     /// The index of the whole store, if that could be had.
     Probed(Option<u64>),
     /// The owner has read the reply.
@@ -101,6 +103,9 @@ pub(super) enum Event {
 pub(super) enum Action {
     /// Make the next call, as [`WatchMachine::schedule`] says.
     Call,
+    /// Read the query in full now, on the same connection.
+    Fetch,
+    /// Ask for the index of the whole store.
     Probe,
     /// Hand the reply to the owner.
     Read {
@@ -181,6 +186,14 @@ impl WatchMachine {
                 let call = Call { started, wait, recheck, index: reply.index, changed: false, bytes: reply.bytes };
                 self.replied(now, call, reply, health)
             }
+            (_, Event::IndexChecked { started, reply }) => {
+                let is_current = !reply.leaderless && reply.lag <= self.options.max_stale;
+                if is_current && reply.index == self.direct_index && reply.index == self.cursor.index() {
+                    self.succeed(now, started, health)
+                } else {
+                    Action::Fetch
+                }
+            }
             (State::Probing { started, reply, before }, Event::Probed(index)) => {
                 if index.is_none_or(|index| index < before) {
                     self.data_lost(now, health);
@@ -244,6 +257,11 @@ impl WatchMachine {
     /// The index for the next call to block on, if it has a connection to keep.
     pub fn index(&self) -> Option<u64> {
         self.cursor.index().filter(|_| matches!(self.state, State::Synced { .. }))
+    }
+
+    /// Whether an unchanged index may stand for an unchanged answer. An edit of ACLs moves none, so not for long.
+    pub fn may_check_index(&self, now: Instant) -> bool {
+        self.index().is_some() && self.fetch_started.is_some_and(|started| now < started + self.options.wait)
     }
 
     /// Whether any server may answer the next call.

@@ -125,6 +125,18 @@ fn the_end_of_a_wait_costs_no_fetch() {
 }
 
 #[test]
+fn a_sweep_reads_in_full_only_if_the_index_has_moved_or_a_whole_wait_has_passed() {
+    let mut rig = Rig::synced();
+    rig.now += SWEEP;
+    let started = rig.now;
+    assert!(rig.machine.may_check_index(started) && !rig.machine.may_check_index(started + WAIT));
+    let replies = [reply(11, 0), reply(9, 0), ReplyMeta { lag: WAIT, ..reply(10, 0) }, reply(10, 0)];
+    let actions = replies.map(|reply| rig.step(Event::IndexChecked { started, reply }));
+    assert_eq!(actions, [Action::Fetch, Action::Fetch, Action::Fetch, Action::Call]);
+    assert_eq!(rig.plan(|_| {}).fetch.unwrap().0, started + SWEEP);
+}
+
+#[test]
 fn a_server_that_lags_is_passed_over_and_is_a_fault_if_it_has_no_leader() {
     let mut rig = Rig::synced();
     assert!(rig.call(MS, ReplyMeta { lag: WAIT, ..reply(11, 2) }) == Action::Call && rig.asks_leader());
