@@ -77,6 +77,12 @@ impl Sources {
         self.built.values_mut().for_each(|source| source.unwatch(id));
     }
 
+    /// Reads a watch again now.
+    #[allow(dead_code)]
+    pub fn refresh(&mut self, id: WatchId) {
+        self.built.values_mut().for_each(|source| source.refresh(id));
+    }
+
     /// Why the data file as it now is can't be used.
     pub fn rejected_input(&self) -> Option<String> {
         self.built.values().find_map(|source| source.rejected_input())

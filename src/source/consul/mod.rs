@@ -73,6 +73,10 @@ impl Source for Consul {
         self.tasks.remove(&id);
     }
 
+    fn refresh(&mut self, id: WatchId) {
+        self.tasks.get(&id).into_iter().for_each(|(_, refetch)| refetch.force());
+    }
+
     fn is_outdated(&self, old: &Config, new: &Config) -> bool {
         old.consul != new.consul
     }

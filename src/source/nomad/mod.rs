@@ -97,6 +97,10 @@ impl Source for Nomad {
         self.watches.insert(id, (task, refetch));
     }
 
+    fn refresh(&mut self, id: WatchId) {
+        self.watches.get(&id).into_iter().for_each(|(_, refetch)| refetch.force());
+    }
+
     fn is_outdated(&self, old: &Config, new: &Config) -> bool {
         old.nomad != new.nomad
     }
