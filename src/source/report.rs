@@ -1,5 +1,7 @@
 //! Tells the engine what is new about a watch, and nothing twice.
 
+use std::time::Duration;
+
 use super::Sink;
 use crate::client::Fault;
 use crate::model::{Answer, Update, WatchId};
@@ -27,6 +29,11 @@ impl Reporter {
             self.answer = Some(answer.clone());
             self.sink.send(self.id, if after_upset { Update::AfterUpset(answer) } else { Update::Answer(answer) });
         }
+    }
+
+    /// Says how long the last answer stays valid.
+    pub fn expires(&self, left: Duration) {
+        self.sink.send(self.id, Update::Expires(left));
     }
 
     /// Sends a fault unless it is the present one.

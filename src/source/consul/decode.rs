@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -88,6 +90,13 @@ pub fn answer(item: &Item, response: &Response, last: Option<&Answer>, nodes: &m
             Answer::Document(Arc::new(list.into()))
         }
     })
+}
+
+/// How long a Connect certificate has left.
+pub fn certificate_life(item: &Item, answer: &Answer, now: Timestamp) -> Option<Duration> {
+    let (Item::ConnectLeaf { .. }, Answer::Document(leaf)) = (item, answer) else { return None };
+    let end: Timestamp = leaf["ValidBefore"].as_str()?.parse().ok()?;
+    Some(end.duration_since(now).try_into().unwrap_or_default())
 }
 
 /// The name of the agent's node, from its description of itself.
@@ -326,6 +335,15 @@ mod tests {
         let after = instances(&[entry("n", "a", &[]), entry("n", "b", &[("c", "warning")])], &before, nodes);
         assert!(Arc::ptr_eq(&before[0], &after[0]) && before[1] != after[1]);
         assert_eq!(nodes.known.len(), 1);
+    }
+
+    #[test]
+    fn a_connect_certificate_says_how_long_it_has_left() {
+        let leaf = Answer::Document(json!({"ValidBefore": "1970-01-01T01:01:00+01:00"}).into());
+        let left = |now| {
+            certificate_life(&Item::ConnectLeaf { service: "web".into() }, &leaf, Timestamp::from_second(now).unwrap())
+        };
+        assert_eq!([left(20), left(90)], [Some(Duration::from_secs(40)), Some(Duration::ZERO)]);
     }
 
     #[test]

@@ -78,7 +78,9 @@ impl QueryTask {
                 self.context.batcher.join(before, &answer, index).await;
             }
         }
+        let left = decode::certificate_life(&self.query.item, &answer, jiff::Timestamp::now());
         self.reporter.answer(answer, reply.after_upset);
+        left.into_iter().for_each(|left| self.reporter.expires(left));
         Ok(())
     }
 
