@@ -162,7 +162,11 @@ impl Daemon {
         let daemon = Self {
             started,
             sources,
-            renderer: Renderer::new(host, reports.clone()),
+            renderer: Renderer::new(
+                host,
+                config.task.as_ref().is_some_and(|task| task.external.is_none()),
+                reports.clone(),
+            ),
             commits: Commits::new(reports.clone()),
             guard: Guard::new(!config.once && config.delivery == Delivery::Write, reports.clone()),
             children,
@@ -274,7 +278,8 @@ impl Daemon {
         match effect {
             Effect::Watch(id, query) => self.watch(id, query)?,
             Effect::Unwatch(id) => self.sources.unwatch(id),
-            Effect::Render { requests, answers, secret_files } => self.renderer.render(requests, answers, secret_files),
+            Effect::Render { requests, inputs } => self.renderer.render(requests, inputs),
+            Effect::CancelRender(template) => self.renderer.cancel(template),
             Effect::Forget(template) => {
                 self.renderer.forget(template);
                 self.guard.forget(template);

@@ -1,21 +1,24 @@
 //! Renders on worker threads, so that a slow template delays no signal and no other target.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Reports;
 use crate::config;
-use crate::engine::{Event, RenderRequest, RenderResult, TemplateId};
-use crate::model::Snapshot;
+use crate::engine::{Event, PassKind, RenderRequest, RenderResult, TemplateId};
 use crate::os::files;
 use crate::template::{Error, Host, Inputs, Outcome, Rendered, Template};
 
 pub struct Renderer {
     /// The engine renders a template once at a time, so no lock is ever waited for.
     compiled: HashMap<TemplateId, Arc<Mutex<Compiled>>>,
+    /// Each ends the newest pass of its template.
+    cancels: HashMap<TemplateId, Arc<AtomicBool>>,
     host: Arc<Host>,
+    replica: String,
     seed: u64,
     reports: Reports,
 }
@@ -28,34 +31,52 @@ struct Compiled {
 }
 
 impl Renderer {
-    pub fn new(host: Host, reports: Reports) -> Self {
-        Self { compiled: HashMap::new(), host: Arc::new(host), seed: fastrand::u64(..), reports }
+    /// With `has_child`, a new becalm means a new task anyway, so its picks need not be those of the last.
+    pub fn new(host: Host, has_child: bool, reports: Reports) -> Self {
+        let replica = host.env.get("NOMAD_ALLOC_ID").cloned().unwrap_or_else(|| {
+            let (name, folder) =
+                (nix::unistd::gethostname().unwrap_or_default(), std::env::current_dir().unwrap_or_default());
+            format!("{} {} {:?}", name.display(), folder.display(), has_child.then(std::process::id))
+        });
+        let (compiled, cancels) = Default::default();
+        Self { compiled, cancels, host: Arc::new(host), replica, seed: fastrand::u64(..), reports }
     }
 
-    pub fn render(&mut self, requests: Vec<RenderRequest>, answers: Arc<Snapshot>, secret_files: BTreeSet<PathBuf>) {
+    pub fn render(&mut self, requests: Vec<RenderRequest>, inputs: Inputs) {
         let (host, now) = (Arc::clone(&self.host), jiff::Timestamp::now());
-        #[allow(clippy::needless_update)]
-        let inputs =
-            Inputs { answers, host, now, seed: self.seed, secret_files: Arc::new(secret_files), ..Inputs::default() };
+        let inputs = Inputs { host, now, seed: self.seed, replica: self.replica.clone(), ..inputs };
         let compiled = |request: RenderRequest| {
             let new = || Compiled {
                 spec: Arc::clone(&request.spec),
                 template: Template::new((*request.spec).clone()),
                 located: HashSet::new(),
             };
-            (Arc::clone(self.compiled.entry(request.template).or_insert_with(|| Arc::new(Mutex::new(new())))), request)
+            let compiled = self.compiled.entry(request.template).or_insert_with(|| Arc::new(Mutex::new(new())));
+            let cancelled = Arc::default();
+            if request.kind == PassKind::Newest {
+                self.cancels.insert(request.template, Arc::clone(&cancelled));
+            }
+            (Arc::clone(compiled), request, cancelled)
         };
         let jobs: Vec<_> = requests.into_iter().map(compiled).collect();
         let reports = self.reports.clone();
         tokio::task::spawn_blocking(move || {
-            let results = jobs.iter().map(|(compiled, request)| run(compiled, request, &inputs)).collect();
+            let results = jobs
+                .into_iter()
+                .map(|(compiled, request, cancelled)| run(&compiled, &request, &Inputs { cancelled, ..inputs.clone() }))
+                .collect();
             // The engine can then change the snapshot without copying it.
             drop(inputs);
             reports.event(Event::Rendered(results));
         });
     }
 
+    pub fn cancel(&mut self, template: TemplateId) {
+        self.cancels.remove(&template).inspect(|flag| flag.store(true, Ordering::Relaxed));
+    }
+
     pub fn forget(&mut self, template: TemplateId) {
+        self.cancel(template);
         self.compiled.remove(&template);
     }
 }

@@ -62,7 +62,7 @@ impl StateSaver {
     }
 }
 
-fn to_saved(StoredState { answers, age, lifetimes, generations, pauses }: StoredState, now: Timestamp) -> Saved {
+fn to_saved(StoredState { answers, age, lifetimes, generations, pauses, picks }: StoredState, now: Timestamp) -> Saved {
     let after = |left: Duration| now.checked_add(left).unwrap_or(Timestamp::MAX).as_second();
     let pause = |(name, StoredPause { by, left, rolled_back_to, answers })| {
         (name, SavedPause { by, until: left.map(after), rolled_back_to, answers })
@@ -73,10 +73,11 @@ fn to_saved(StoredState { answers, age, lifetimes, generations, pauses }: Stored
         generations,
         ends: lifetimes.into_iter().map(|(query, left)| (query, after(left))).collect(),
         pauses: pauses.into_iter().map(pause).collect(),
+        picks,
     }
 }
 
-fn from_saved(Saved { answers, saved_at, generations, ends, pauses }: Saved, now: Timestamp) -> StoredState {
+fn from_saved(Saved { answers, saved_at, generations, ends, pauses, picks }: Saved, now: Timestamp) -> StoredState {
     let until = |second: i64| {
         Duration::from_millis(second.saturating_mul(1000).saturating_sub(now.as_millisecond()).try_into().unwrap_or(0))
     };
@@ -94,6 +95,7 @@ fn from_saved(Saved { answers, saved_at, generations, ends, pauses }: Saved, now
         age: now.duration_since(saved_at).try_into().unwrap_or_default(),
         generations,
         pauses: pauses.into_iter().map(pause).collect(),
+        picks,
     }
 }
 

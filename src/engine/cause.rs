@@ -5,13 +5,25 @@ use std::fmt::Display;
 
 use super::output::RenderedOutput;
 use crate::model::{Answer, Instance, Labels, Query};
+use crate::template::InstanceId;
 
 pub const KEEP_HINT: &str = "--on-missing keep would let them through";
 
 /// Why one output of a template differs from an earlier one.
 pub fn between(before: &RenderedOutput, after: &RenderedOutput) -> Vec<String> {
     let changes = after.answers.changes_since(&before.answers).into_iter();
-    changes.flat_map(|(query, before, after)| describe(query, before, after)).collect()
+    let moved = differing(&before.output.picks, &after.output.picks).filter_map(|(list, before, after)| {
+        let only_in = |own: &[InstanceId], other: &[InstanceId]| {
+            abridge(own.iter().filter(|it| !other.contains(it)).map(|it| &it.1), ", ")
+        };
+        let (left, joined) = (only_in(before?, after?), only_in(after?, before?));
+        Some(match (left.is_empty(), joined.is_empty()) {
+            (true, _) => format!("sticky pick of {list}: {joined} fills a free place"),
+            (_, true) => format!("sticky pick of {list}: {left} is no longer listed"),
+            _ => format!("sticky pick of {list}: moved to {joined}, as {left} is no longer listed"),
+        })
+    });
+    changes.flat_map(|(query, before, after)| describe(query, before, after)).chain(moved).collect()
 }
 
 /// One line for each thing that differs.

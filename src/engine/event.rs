@@ -1,8 +1,7 @@
 //! What goes into the engine, and what comes out.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +13,8 @@ use super::id::{JobId, TargetId, TemplateId};
 use super::output::RenderedOutput;
 use super::render::{RenderRequest, RenderResult};
 use crate::config::{self, Command, Config};
-use crate::model::{Query, Snapshot, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent, Update, Vars, WatchId};
-use crate::template::Output;
+use crate::model::{Query, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent, Update, Vars, WatchId};
+use crate::template::{Inputs, Output};
 
 #[derive(Debug)]
 pub enum Event {
@@ -83,10 +82,11 @@ pub enum Effect {
     /// Answered by `Rendered`.
     Render {
         requests: Vec<RenderRequest>,
-        answers: Arc<Snapshot>,
-        /// Files whose content is a secret.
-        secret_files: BTreeSet<PathBuf>,
+        /// All but the host, the time and the seed.
+        inputs: Inputs,
     },
+    /// The data of the pass under way is outdated. It is still answered, but need not be finished.
+    CancelRender(TemplateId),
     /// A reload has dropped or replaced this template.
     Forget(TemplateId),
     /// Stage and validate. Answered by `Staged`, which is followed by `Publish` or `Discard` if all went well.

@@ -68,7 +68,7 @@ use self::watch::{Changes, Reader, Watch, WatchContext};
 use self::watches::Watches;
 use crate::config::{self, Config, Damping};
 use crate::model::{Query, Snapshot, Update, WatchId};
-use crate::template::Output;
+use crate::template::{Inputs, Output, Picks};
 
 pub struct Setup {
     pub seed: u64,
@@ -108,6 +108,7 @@ pub struct Engine {
     generations: BTreeMap<String, u64>,
     /// Those of an earlier run, until the targets are made.
     pauses: BTreeMap<String, StoredPause>,
+    picks: BTreeMap<String, Picks>,
     /// A new config, and new groups, take effect once no files are being put in place.
     next_config: Option<Box<Config>>,
     next_groups: bool,
@@ -140,6 +141,7 @@ impl Engine {
             leases: BTreeSet::new(),
             generations: setup.memory.generations,
             pauses: setup.memory.pauses,
+            picks: setup.memory.picks,
             next_config: Some(Box::new(config.clone())),
             next_groups: false,
             ready: false,
@@ -293,11 +295,17 @@ impl Engine {
             }
             let requests = target.begin_render(&mut self.templates, &self.watches, alarm);
             if !requests.is_empty() {
-                let (answers, secret_files) = (self.watches.snapshot(), self.local_files.secrets());
-                self.out.push(Effect::Render { requests, answers, secret_files });
+                let inputs =
+                    Inputs { secret_files: Arc::new(self.local_files.secrets()), ..self.watches.inputs(self.now) };
+                self.out.push(Effect::Render { requests, inputs });
             }
         }
-        self.templates.values_mut().for_each(|template| template.log_waits(&self.watches, alarm, &mut self.out));
+        for template in self.templates.values_mut() {
+            template.log_waits(&self.watches, alarm, &mut self.out);
+            if template.schedule.should_cancel(alarm) {
+                self.out.push(Effect::CancelRender(template.id));
+            }
+        }
     }
 
     /// Lets `act` change the watches, then tells each template of the changes in what it reads.

@@ -35,33 +35,36 @@ impl RenderedOutput {
 #[derive(Clone, Default)]
 pub struct Answers {
     queries: Arc<[Query]>,
-    answers: Arc<[Answer]>,
+    /// Unset where there was none.
+    answers: Arc<[Option<Answer>]>,
     /// The places of the credentials.
     credentials: Arc<[usize]>,
 }
 
 impl Answers {
-    pub fn new(queries: Arc<[Query]>, answers: Vec<Answer>) -> Self {
+    pub fn new(queries: Arc<[Query]>, answers: Vec<Option<Answer>>) -> Self {
         let credentials = (0..answers.len()).filter(|place| queries[*place].is_credential()).collect();
         Self { queries, answers: answers.into(), credentials }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Query, &Answer)> {
-        self.queries.iter().zip(self.answers.iter())
+        self.queries.iter().zip(self.answers.iter()).filter_map(|(query, answer)| Some((query, answer.as_ref()?)))
     }
 
     pub fn credentials(&self) -> impl Iterator<Item = (&Query, &Answer)> {
-        self.credentials.iter().map(|place| (&self.queries[*place], &self.answers[*place]))
+        self.credentials.iter().filter_map(|place| Some((&self.queries[*place], self.answers[*place].as_ref()?)))
     }
 
     /// Each query that both have read with another answer, once and in order, with the answers before and after.
     pub fn changes_since<'a>(&'a self, before: &'a Self) -> Vec<(&'a Query, &'a Answer, &'a Answer)> {
+        static ABSENT: Answer = Answer::Absent;
+        let entries = |of: &'a Self| of.queries.iter().zip(of.answers.iter().map(|it| it.as_ref().unwrap_or(&ABSENT)));
         let mut changes: Vec<_> = if Arc::ptr_eq(&self.queries, &before.queries) {
-            let pairs = self.iter().zip(before.answers.iter());
-            pairs.map(|((query, after), before)| (query, before, after)).filter(|(_, a, b)| a != b).collect()
+            let pairs = entries(self).zip(entries(before));
+            pairs.map(|((query, after), (_, before))| (query, before, after)).filter(|(_, a, b)| a != b).collect()
         } else {
-            let before: HashMap<_, _> = before.iter().collect();
-            let pairs = self.iter().filter_map(|(query, after)| Some((query, *before.get(query)?, after)));
+            let before: HashMap<_, _> = entries(before).collect();
+            let pairs = entries(self).filter_map(|(query, after)| Some((query, *before.get(query)?, after)));
             pairs.filter(|(_, a, b)| a != b).collect()
         };
         changes.sort_by_key(|(query, ..)| *query);

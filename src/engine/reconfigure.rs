@@ -81,7 +81,8 @@ impl Engine {
             let same =
                 unclaimed.get_mut(&spec.place()).and_then(|old| old.extract_if(.., |it| *it.spec == *spec).next());
             self.order.push(same.map(|old| old.id).unwrap_or_else(|| {
-                fresh.push(TemplateState::new(TemplateId(self.out.next_id()), spec.clone(), self.now));
+                let picks = self.picks.remove(&spec.place()).unwrap_or_default();
+                fresh.push(TemplateState::new(TemplateId(self.out.next_id()), spec.clone(), picks, self.now));
                 fresh[fresh.len() - 1].id
             }));
         }

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::id::TemplateId;
 use crate::config;
 use crate::model::{Answer, Query};
-use crate::template::{Inputs, Outcome, Rendered};
+use crate::template::{Inputs, Outcome, Picks, Rendered};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PassKind {
@@ -23,6 +24,7 @@ pub struct RenderRequest {
     pub spec: Arc<config::Template>,
     /// Seen in place of the present answers. Later wins.
     pub overrides: Vec<(Query, Answer)>,
+    pub picks: Arc<Picks>,
 }
 
 #[derive(Debug)]
@@ -30,8 +32,10 @@ pub struct RenderResult {
     pub template: TemplateId,
     pub kind: PassKind,
     pub rendered: Rendered,
-    /// The answer to each read, or `Absent` where there was none.
-    pub answers: Vec<Answer>,
+    /// It was cut short, so `rendered` says nothing.
+    pub is_cancelled: bool,
+    /// The answer to each read, where there was one.
+    pub answers: Vec<Option<Answer>>,
     /// Where the files that it reads or writes really are, for paths that no earlier result has told of.
     pub real_paths: Vec<(PathBuf, PathBuf)>,
 }
@@ -39,13 +43,14 @@ pub struct RenderResult {
 impl RenderRequest {
     /// `shared` is what all passes of one render have in common.
     pub fn run(&self, shared: &Inputs, render: impl FnOnce(&Inputs) -> Rendered) -> RenderResult {
-        let mut inputs = shared.clone();
+        let mut inputs = Inputs { picks: Arc::clone(&self.picks), ..shared.clone() };
         if !self.overrides.is_empty() {
             Arc::make_mut(&mut inputs.answers).extend(self.overrides.iter().cloned());
         }
         let rendered = render(&inputs);
-        let answers = rendered.reads.iter().map(|query| inputs.answers.get(query).cloned().unwrap_or(Answer::Absent));
+        let answers = rendered.reads.iter().map(|query| inputs.answers.get(query).cloned());
         RenderResult {
+            is_cancelled: inputs.cancelled.load(Ordering::Relaxed),
             template: self.template,
             kind: self.kind,
             answers: answers.collect(),

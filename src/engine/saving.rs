@@ -13,6 +13,10 @@ impl Engine {
     pub fn memory(&self, now: Time) -> StoredState {
         let mut stored = self.watches.stored(now);
         stored.generations.clone_from(&self.generations);
+        for template in self.templates.values() {
+            let picks = template.held().map_or(template.picks(), |held| &held.output.picks);
+            stored.picks.extend((!picks.is_empty()).then(|| (template.spec.place(), (**picks).clone())));
+        }
         let mut good = BTreeMap::new();
         for target in &self.targets {
             stored.generations.insert(target.group.name.clone(), target.generation);

@@ -63,7 +63,7 @@ pub struct TargetStatus {
     pub name: String,
     /// Unset until the first.
     pub generation: Option<u64>,
-    /// `current`, `settling`, `committing`, `waiting` or `failing`; or `paused` or `behind` while it has a `hold`.
+    /// `current`, `rendering` (for over a second), `settling`, `committing`, `waiting` or `failing`; or `paused` or `behind` while it has a `hold`.
     pub state: String,
     pub templates: Vec<String>,
     pub waiting_for: Vec<String>,
@@ -195,6 +195,7 @@ impl Engine {
             () if hold.as_ref().is_some_and(|hold| hold.paused_by.is_some()) => "paused",
             () if hold.is_some() => "behind",
             () if !errors.is_empty() => "failing",
+            () if templates.clone().any(|template| template.schedule.is_slow(now)) => "rendering",
             () if target.is_committing() => "committing",
             () if target.settles_at().is_some() => "settling",
             () if !waiting_for.is_empty() || !target.started => "waiting",

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::model::{Answer, Query};
+use crate::template::Picks;
 
 #[derive(Clone, Debug, Default)]
 pub struct StoredState {
@@ -16,6 +17,8 @@ pub struct StoredState {
     /// By the name of the target.
     pub generations: BTreeMap<String, u64>,
     pub pauses: BTreeMap<String, StoredPause>,
+    /// What `sticky` has picked, by the template's destination.
+    pub picks: BTreeMap<String, Picks>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -45,7 +45,8 @@ impl Fault {
 pub struct Change {
     pub query: Query,
     pub is_first: bool,
-    pub after: Answer,
+    /// Unset if it has been refused, and never had an answer.
+    pub after: Option<Answer>,
 }
 
 /// Changes, each with those who read it.
@@ -153,6 +154,16 @@ impl Watch {
         self.believed.iter().for_each(|answer| self.expiries.set(answer, left, now));
     }
 
+    /// Tells the readers of a watch with no answer that it is refused, as a template may go on without it.
+    pub fn refuse(&self, cx: &mut WatchContext) {
+        for View { query, readers, .. } in &self.views {
+            cx.changes.push((
+                Change { query: query.clone(), is_first: true, after: None },
+                readers.iter().copied().collect(),
+            ));
+        }
+    }
+
     pub fn stop_clock(&mut self, now: Time) {
         self.clock.stop(now);
     }
@@ -246,7 +257,7 @@ impl Watch {
             };
             let before = view.answer.replace(after.clone());
             if before.as_ref() != Some(&after) {
-                let change = Change { query: view.query.clone(), is_first: before.is_none(), after };
+                let change = Change { query: view.query.clone(), is_first: before.is_none(), after: Some(after) };
                 cx.changes.push((change, view.readers.iter().copied().collect()));
             }
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
+use super::damp::Reason;
 use super::event::{Effect, Topic};
 use super::faults::Faults;
 use super::stored::StoredState;
@@ -13,6 +14,7 @@ use super::time::{Alarm, Time};
 use super::watch::{Change, Fault, Reader, Watch, WatchContext};
 use crate::config::duration;
 use crate::model::{Answer, Query, Server, Snapshot, Update, WatchId};
+use crate::template::Inputs;
 
 /// How long a server has to answer before its answers from an earlier run stand in.
 const USE_STORED_AFTER: Duration = Duration::from_secs(3);
@@ -28,6 +30,8 @@ pub struct Watches {
     /// Renders share it, so changes gather beside it until the next one starts. `None` removes an entry.
     snapshot: Arc<Snapshot>,
     unshared: HashMap<Query, Option<Answer>>,
+    /// Watches that have been refused, and have had no answer.
+    refused: BTreeSet<WatchId>,
     /// Catalogs that keep a service which has left them.
     keeping: BTreeSet<WatchId>,
     /// Answers from an earlier run, until the first generation.
@@ -120,7 +124,7 @@ impl Watches {
         self.memory = None;
     }
 
-    /// Returns whether the query has an answer already.
+    /// Returns whether the query has an answer or a refusal already.
     pub fn add_reader(&mut self, query: &Query, reader: Reader, cx: &mut WatchContext) -> bool {
         let id = *self.ids.entry(query.unselected()).or_insert_with_key(|whole| {
             let id = WatchId(cx.out.next_id());
@@ -133,7 +137,7 @@ impl Watches {
             id
         });
         self.change(id, cx, |watch, cx| watch.add_reader(query, reader, cx));
-        self.watches.get(&id).is_some_and(|watch| watch.believed.is_some())
+        self.refused.contains(&id) || self.watches.get(&id).is_some_and(|watch| watch.believed.is_some())
     }
 
     pub fn remove_reader(&mut self, query: &Query, reader: Reader, cx: &mut WatchContext) {
@@ -155,6 +159,7 @@ impl Watches {
             self.change(id, cx, |watch, cx| watch.stop_clock(cx.now));
             self.watches.remove(&id);
             self.keeping.remove(&id);
+            self.refused.remove(&id);
             self.ids.remove(&whole);
             cx.out.push(Effect::Unwatch(id));
         }
@@ -189,6 +194,20 @@ impl Watches {
         }
     }
 
+    /// What a render knows of the watches.
+    pub fn inputs(&mut self, now: Time) -> Inputs {
+        let refused = self.refused.iter().filter_map(|id| self.watches.get(id)).flat_map(|watch| &watch.views);
+        let holding = self.timers.iter().filter_map(|(_, id)| self.watches.get(id));
+        let held = holding.flat_map(|watch| watch.views.iter().flat_map(move |view| watch.holds(view, now)));
+        let failing = held.filter(|(_, reason, _)| !matches!(reason, Reason::Rising | Reason::Flapping));
+        Inputs {
+            refused: Arc::new(refused.map(|view| view.query.clone()).collect()),
+            failing: Arc::new(failing.map(|(instance, ..)| (instance.node.clone(), instance.id.clone())).collect()),
+            answers: self.snapshot(),
+            ..Inputs::default()
+        }
+    }
+
     /// What templates see now.
     pub fn snapshot(&mut self) -> Arc<Snapshot> {
         if !self.unshared.is_empty() {
@@ -218,7 +237,7 @@ impl Watches {
             self.keeping.insert(id);
         }
         for (Change { query, after, .. }, _) in &cx.changes[earlier..] {
-            self.unshared.insert(query.clone(), Some(after.clone()));
+            self.unshared.insert(query.clone(), after.clone());
         }
     }
 
@@ -226,6 +245,7 @@ impl Watches {
         if let Some(memory) = &mut self.memory {
             memory.silent.remove(&server);
         }
+        self.refused.remove(&id);
         let ended = self.set_fault(id, None);
         self.watches
             .get(&id)
@@ -244,6 +264,9 @@ impl Watches {
             watch.since = cx.now;
         }
         self.faults.tell_start(watch, &fault, cx.now, cx.out);
+        if watch.believed.is_none() && matches!(fault, Fault::Refused(_)) && self.refused.insert(id) {
+            watch.refuse(cx);
+        }
         self.set_fault(id, Some(fault));
         self.change(id, cx, |watch, cx| watch.stop_clock(cx.now));
     }

@@ -80,3 +80,10 @@ pub struct Interface {
     pub mtu: u32,
     pub hardware_address: Option<[u8; 6]>,
 }
+
+/// The answers and the environment may be secret.
+impl std::fmt::Debug for Inputs {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Inputs").finish_non_exhaustive()
+    }
+}

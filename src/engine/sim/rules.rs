@@ -10,6 +10,7 @@ mod reloading;
 mod rolling_back;
 mod settling;
 mod sources;
+mod sticky;
 mod targets;
 
 use super::world::{Seen, World, template};
@@ -24,6 +25,13 @@ fn wrapper(words: &str) -> Config {
         task: Some(Task::new(vec!["task".into()])),
         ..Config::default()
     }
+}
+
+/// The same with a real template.
+fn jinja_wrapper(text: &str) -> Config {
+    let mut config = wrapper(text);
+    config.templates[0].syntax = crate::config::Syntax::Jinja;
+    config
 }
 
 /// Templates with no task: each a destination, its words and its command.

@@ -6,7 +6,6 @@
 //! started on `crash` fails after a second.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -47,6 +46,9 @@ pub fn show(answer: &Answer) -> String {
 /// Each word's value is a variable named after it. The text is the values, joined by spaces.
 pub fn render(spec: &config::Template, inputs: &Inputs) -> Rendered {
     let TemplateSource::Inline { text, .. } = &spec.source else { panic!("a file") };
+    if spec.syntax == config::Syntax::Jinja {
+        return crate::template::Template::new(spec.clone()).render(inputs);
+    }
     let mut pass = Pass::new(inputs.clone());
     let mut words: Vec<String> = text.split_whitespace().map(str::to_owned).collect();
     let mut vars = Vars::new();
@@ -306,9 +308,8 @@ impl World {
                 self.after(self.pace.answer, Due::Answer(id));
             }
             Effect::Unwatch(id) => assert!(self.watched.remove(&id).is_some()),
-            Effect::Render { requests, answers, secret_files } => {
+            Effect::Render { requests, inputs } => {
                 self.renders += requests.len();
-                let inputs = Inputs { answers, secret_files: Arc::new(secret_files), ..Inputs::default() };
                 let run = |request: &RenderRequest| {
                     let result = request.run(&inputs, |inputs| render(&request.spec, inputs));
                     let real_paths = result.paths(&request.spec).map(|path| (path.clone(), path.clone())).collect();
@@ -316,6 +317,17 @@ impl World {
                 };
                 let passes = requests.iter().map(run).collect();
                 self.after(self.pace.render, Due::Event(Event::Rendered(passes)));
+            }
+            Effect::CancelRender(id) => {
+                let is_it = |result: &RenderResult| result.template == id && result.kind == PassKind::Newest;
+                let under_way = self
+                    .agenda
+                    .extract_if(.., |_, due| matches!(due, Due::Event(Event::Rendered(all)) if all.iter().any(is_it)))
+                    .next();
+                if let Some((_, Due::Event(Event::Rendered(mut all)))) = under_way {
+                    all.iter_mut().for_each(|result| result.is_cancelled |= is_it(result));
+                    self.at(self.now, Due::Event(Event::Rendered(all)));
+                }
             }
             Effect::Stage(target, requests) => {
                 let uses = |name| requests.iter().any(|it| it.spec.validate == Some(config::Command::shell(name)));

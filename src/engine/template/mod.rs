@@ -27,7 +27,7 @@ use super::watch::{Change, Reader, WatchContext};
 use super::watches::Watches;
 use crate::config::{self, OnMissing};
 use crate::model::{Answer, Query};
-use crate::template::{Outcome, Rendered};
+use crate::template::{Outcome, Picks, Rendered};
 
 pub type Templates = BTreeMap<TemplateId, TemplateState>;
 
@@ -62,10 +62,12 @@ struct Outputs {
     differs: bool,
     /// The queries of the last change that was undone before its commit.
     undone: Vec<Query>,
+    /// Those of an earlier run, for until there is an output.
+    picks: Arc<Picks>,
 }
 
 impl TemplateState {
-    pub fn new(id: TemplateId, spec: config::Template, now: Time) -> Self {
+    pub fn new(id: TemplateId, spec: config::Template, picks: Picks, now: Time) -> Self {
         let mut schedule = Schedule::default();
         schedule.invalidate(Staleness::Incomplete, now);
         Self {
@@ -78,7 +80,7 @@ impl TemplateState {
             kept: Kept::default(),
             fallback: Fallback::default(),
             reads: Reads::default(),
-            outputs: Outputs::default(),
+            outputs: Outputs { picks: Arc::new(picks), ..Outputs::default() },
         }
     }
 
@@ -111,6 +113,10 @@ impl TemplateState {
     /// Unset while it can't render.
     pub fn newest(&self) -> Option<&RenderedOutput> {
         self.outputs.newest.as_ref()
+    }
+
+    pub fn picks(&self) -> &Arc<Picks> {
+        self.next().map_or(&self.outputs.picks, |next| &next.output.picks)
     }
 
     pub fn differs(&self) -> bool {
@@ -208,15 +214,15 @@ impl TemplateState {
             self.schedule.end(None);
         } else if self.schedule.is_running() {
             let overrides = if self.live().is_none() { pinned.to_vec() } else { self.kept.overrides(watches) };
-            let spec = Arc::clone(&self.spec);
-            requests.push(RenderRequest { template: self.id, kind: PassKind::Newest, spec, overrides });
+            let (spec, picks) = (Arc::clone(&self.spec), Arc::clone(self.picks()));
+            requests.push(RenderRequest { template: self.id, kind: PassKind::Newest, spec, overrides, picks });
         }
         if let Some(live) = self.outputs.live.as_ref().filter(|_| self.fallback.is_due()) {
             let base = self.fallback.base.as_ref().unwrap_or(live);
-            let spec = Arc::clone(&base.spec);
+            let (spec, picks) = (Arc::clone(&base.spec), Arc::clone(&base.output.picks));
             let overrides = self.fallback.begin(live);
             self.schedule.fallback_is_running = true;
-            requests.push(RenderRequest { template: self.id, kind: PassKind::Fallback, spec, overrides });
+            requests.push(RenderRequest { template: self.id, kind: PassKind::Fallback, spec, overrides, picks });
         }
         requests
     }
@@ -232,6 +238,7 @@ impl TemplateState {
         let before = self.next().cloned();
         let required = if self.spec.on_missing == OnMissing::Keep { required } else { &[] };
         match result.kind {
+            PassKind::Newest if result.is_cancelled => self.schedule.end_cancelled(cx.now),
             PassKind::Newest => self.end_pass(result, required, watches, cx),
             PassKind::Fallback => self.end_fallback_pass(result, required, cx.now),
         }
@@ -334,7 +341,7 @@ impl TemplateState {
         if changed {
             self.outputs.differs = differ(self.next(), self.live());
         }
-        if let Outputs { newest: Some(newest), live, differs: false, undone } = &mut self.outputs {
+        if let Outputs { newest: Some(newest), live, differs: false, undone, .. } = &mut self.outputs {
             if let Some(before) = before.filter(|_| changed) {
                 let changes = newest.answers.changes_since(&before.answers);
                 *undone = changes.into_iter().map(|(query, ..)| query.clone()).collect();

@@ -8,6 +8,10 @@ use crate::engine::time::{Alarm, ExponentialDelay, Time};
 const WHILE_WAITING: ExponentialDelay =
     ExponentialDelay { first: Duration::from_millis(100), most: Duration::from_secs(2) };
 
+/// A pass that takes longer than this is dropped if its data changes. The time grows while that goes on, so that some
+/// pass ends even under steady change.
+const SLOW_PASS: ExponentialDelay = ExponentialDelay { first: Duration::from_secs(1), most: Duration::MAX };
+
 /// Why a template needs a pass, from the least pressing to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Staleness {
@@ -31,6 +35,9 @@ pub struct Schedule {
     /// How many first answers it still waits for, and how many passes in a row have lacked some.
     awaited: usize,
     early_passes: u32,
+    /// How many passes in a row were dropped, and whether the one under way is.
+    dropped: u32,
+    is_cancelled: bool,
 }
 
 impl Schedule {
@@ -61,6 +68,25 @@ impl Schedule {
         })
     }
 
+    pub fn is_slow(&self, now: Time) -> bool {
+        self.running.is_some_and(|(_, began)| self.dropped > 0 || now >= began + SLOW_PASS.first)
+    }
+
+    /// True once for a pass that is slow and outdated.
+    pub fn should_cancel(&mut self, alarm: &mut Alarm) -> bool {
+        let is_outdated = !self.is_cancelled && self.due.is_some_and(|(why, _)| why >= Staleness::Changed);
+        let limit = SLOW_PASS.after(self.dropped + 1);
+        let should = is_outdated && self.running.is_some_and(|(_, began)| alarm.rung(began.saturating_add(limit)));
+        self.is_cancelled |= should;
+        should
+    }
+
+    /// The other templates of its render have seen data that it has not.
+    pub fn end_cancelled(&mut self, now: Time) {
+        (self.running, self.is_cancelled, self.dropped) = (None, false, self.dropped + 1);
+        self.invalidate(Staleness::Inconsistent, now);
+    }
+
     /// Returns whether there is anything to render.
     pub fn begin(&mut self, now: Time) -> bool {
         self.running = self.due.take().map(|(why, _)| (why, now));
@@ -70,7 +96,7 @@ impl Schedule {
     /// `awaited` is set if the pass lacked data: how many first answers are still to come. Returns when it began.
     pub fn end(&mut self, awaited: Option<usize>) -> Time {
         self.early_passes = awaited.map_or(0, |_| self.early_passes.saturating_add(1));
-        self.awaited = awaited.unwrap_or(0);
+        (self.awaited, self.dropped, self.is_cancelled) = (awaited.unwrap_or(0), 0, false);
         self.running.take().map_or(Time::ZERO, |(_, began)| began)
     }
 }

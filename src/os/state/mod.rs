@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{self, Claim, Doing, Error};
 use crate::config::State;
 use crate::model::{Answer, Query, Server};
+use crate::template::Picks;
 
 const VERSION: u64 = 1;
 const FILE: &str = "state.json";
@@ -31,6 +32,8 @@ pub struct Saved {
     /// When the answers that are leases or certificates end, in seconds since the Unix epoch.
     pub ends: Vec<(Query, i64)>,
     pub pauses: BTreeMap<String, SavedPause>,
+    /// What `sticky` has picked, by the template's destination.
+    pub picks: BTreeMap<String, Picks>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +56,8 @@ struct Form {
     ends: Vec<(Query, i64)>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pauses: BTreeMap<String, SavedPause>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    picks: BTreeMap<String, Picks>,
 }
 
 /// All that is read of a file before its version is known.
@@ -86,8 +91,8 @@ pub fn load(state: &State) -> Result<Option<Saved>, Error> {
         return Err(Error::new("use", &path, cause));
     }
     let saved = serde_json::from_slice(&bytes).ok().and_then(
-        |Form { saved_at, generations, answers, ends, pauses, .. }| {
-            Some(allowed(state, Saved { answers, saved_at: saved_at.parse().ok()?, generations, ends, pauses }))
+        |Form { saved_at, generations, answers, ends, pauses, picks, .. }| {
+            Some(allowed(state, Saved { answers, saved_at: saved_at.parse().ok()?, generations, ends, pauses, picks }))
         },
     );
     if saved.is_none() {
@@ -99,9 +104,9 @@ pub fn load(state: &State) -> Result<Option<Saved>, Error> {
 /// Replaces what was saved, atomically and durably.
 pub fn save(state: &State, saved: &Saved) -> Result<(), Error> {
     let path = prepare(state)?;
-    let Saved { mut answers, saved_at, generations, ends, pauses } = allowed(state, saved.clone());
+    let Saved { mut answers, saved_at, generations, ends, pauses, picks } = allowed(state, saved.clone());
     answers.sort_by(|(a, _), (b, _)| a.cmp(b));
-    let form = Form { version: VERSION, saved_at: saved_at.to_string(), generations, answers, ends, pauses };
+    let form = Form { version: VERSION, saved_at: saved_at.to_string(), generations, answers, ends, pauses, picks };
     let bytes = serde_json::to_vec(&form).doing("write", &path)?;
     files::replace_private(&path, &bytes)?;
     files::sync_folder(&state.folder)

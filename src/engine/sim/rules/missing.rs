@@ -2,6 +2,7 @@ use super::*;
 use crate::config::OnMissing;
 use crate::engine::Event;
 use crate::engine::fixtures::secs;
+use crate::model::Update;
 
 fn keeping(words: &str) -> Config {
     let mut config = Config { require: vec!["x".into()], ..wrapper(words) };
@@ -78,4 +79,18 @@ fn a_template_with_once_follows_no_change() {
     let mut world = started(config);
     world.put_then("k:x", "1", 10.0);
     assert_eq!((&*world.files["once.conf"], &*world.files["task.env"], world.watched.len()), ("0 0", "1", 1));
+}
+
+#[test]
+fn a_template_can_go_on_without_a_lookup_that_is_refused() {
+    let mut world = world(jinja_wrapper("X={{ key('x') }}\nZ={{ key('z', if_refused='none') }}"));
+    world.slow = vec![super::super::world::query("k:z")];
+    world.run_for(1.0);
+    for update in [Update::Refused("permission denied".into()), Update::Unreachable("away".into())] {
+        world.tell("k:z", update);
+        world.run_for(5.0);
+    }
+    world.put_then("k:x", "1", 5.0);
+    world.put_then("k:z", "2", 5.0);
+    assert_eq!([world.saw("X"), world.saw("Z")], [["0", "1", "1"], ["none", "none", "2"]]);
 }

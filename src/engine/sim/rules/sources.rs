@@ -172,3 +172,22 @@ fn a_new_service_is_listed_after_rise_so_its_first_flap_is_not_seen() {
     assert_eq!((world.starts(), &*world.files["task.env"]), (vec![0.0, 13.0], "web "));
     assert_eq!(world.logged("generation 2 of task: services: web added"), 1);
 }
+
+#[test]
+fn a_slow_render_shows_in_the_status_and_is_dropped_once_its_data_is_outdated() {
+    let mut world = started(wrapper("k:x"));
+    world.pace.render = secs(100.0);
+    world.put_then("k:x", "1", 5.0);
+    assert_eq!(world.engine.status(world.now).targets[0].state, "rendering");
+    world.pace.render = secs(0.0);
+    world.put_then("k:x", "2", 5.0);
+    assert_eq!((world.saw("x"), world.starts()), (vec!["0", "2"], vec![0.0, 16.0]));
+}
+
+#[test]
+fn under_steady_change_a_slow_render_still_ends() {
+    let mut world = started(wrapper("k:x"));
+    world.pace.render = secs(5.0);
+    (1..=60).for_each(|value| world.put_then("k:x", &value.to_string(), 0.5));
+    assert!(world.starts().len() > 1);
+}
