@@ -131,7 +131,9 @@ fn every_flag_changes_the_config() {
             "max-parallel" => "--restart-lock consul:x".to_owned(),
             "command-timeout" => "--command x".to_owned(),
             "state-secrets" => "--state-dir x".to_owned(),
-            "vault-secret-id-file" | "vault-approle-mount" => "--vault-role-id x".to_owned(),
+            "consul-bearer-token-file" => "--consul-auth-method x".to_owned(),
+            name if name.starts_with("vault-cert") => "--vault-client-cert x".to_owned(),
+            "vault-secret-id-file" | "vault-approle-mount" | "vault-unwrap-secret-id" => "--vault-role-id x".to_owned(),
             name if name.starts_with("log-rotate") => "--log-file x".to_owned(),
             name if name.ends_with("client-key") => format!("--{} x", name.replace("key", "cert")),
             "vault-tls" | "nomad-task" | "shared-secrets" => continue,
@@ -395,4 +397,45 @@ fn no_command_line_causes_a_panic() {
             assert!(!refusal.message.is_empty() && [2, 13, 15].contains(&refusal.status), "{line}");
         }
     });
+}
+
+#[test]
+fn consul_is_never_reached_in_plain_text_once_tls_is_switched_on() {
+    let address =
+        |line: &str| config(&format!("CONSUL_HTTP_ADDR=HTTP://c:1 {line}")).consul.connection.address.unwrap();
+    for line in [
+        "CONSUL_HTTP_SSL=true becalm watch -t a:b",
+        "becalm watch -t a:b --consul-tls",
+        "CONSUL_HTTP_SSL=1 consul-template -template a:b -consul-ssl=false",
+        "consul-template -template a:b -consul-ssl-ca-cert ca.pem",
+    ] {
+        assert_eq!(address(line), "https://c:1", "{line}");
+    }
+    for line in ["CONSUL_HTTP_SSL=false becalm watch -t a:b", "becalm watch -t a:b --consul-ca-file ca.pem"] {
+        assert_eq!(address(line), "HTTP://c:1", "{line}");
+    }
+}
+
+#[test]
+fn openbaos_variables_win_where_they_give_the_address_and_never_go_to_another_server() {
+    for (variables, address, token) in [
+        ("BAO_ADDR=b BAO_TOKEN=bao VAULT_TOKEN=vault", "b", Some("bao")),
+        ("BAO_ADDR=b VAULT_TOKEN=vault", "b", Some("vault")),
+        ("VAULT_ADDR=v BAO_TOKEN=bao", "v", Some("bao")),
+        ("VAULT_ADDR=v BAO_TOKEN=bao VAULT_TOKEN=vault", "v", Some("vault")),
+        ("VAULT_ADDR=v BAO_ADDR=b BAO_TOKEN=bao", "v", None),
+    ] {
+        let connection = config(&format!("{variables} becalm watch -t a:b")).vault.connection;
+        let found = (connection.address.as_deref(), connection.token.as_ref().map(|token| token.expose()));
+        assert_eq!(found, (Some(address), token), "{variables}");
+    }
+}
+
+#[test]
+fn a_consul_login_takes_the_nomad_tasks_identity_and_gives_way_to_a_token_from_a_higher_place() {
+    let line = "CONSUL_LOGIN_AUTH_METHOD=m CONSUL_HTTP_TOKEN=t NOMAD_SECRETS_DIR=/s becalm watch -t a:b";
+    let connection = config(line).consul.connection;
+    assert_eq!(connection.login.unwrap().bearer_token_file.to_str(), Some("/s/nomad_consul_default.jwt"));
+    assert_eq!(connection.token, None);
+    assert_eq!(config(&format!("{line} --consul-token flag")).consul.connection.login, None);
 }

@@ -54,11 +54,29 @@ const EVERY_MODE: Table = &[
     ("BECALM_LOG_FORMAT", "log_format"),
 ];
 
+/// OpenBao's names for the `VAULT_` variables that its own CLI reads.
+const OPENBAO: Table = &[
+    ("BAO_ADDR", "vault.address"),
+    ("BAO_AGENT_ADDR", "vault.address"),
+    ("BAO_TOKEN", "vault.token"),
+    ("BAO_SKIP_VERIFY", "vault.ssl.skip_verify"),
+    ("BAO_CACERT", "vault.ssl.ca_cert"),
+    ("BAO_CACERT_BYTES", "vault.ssl.ca_cert_bytes"),
+    ("BAO_CAPATH", "vault.ssl.ca_path"),
+    ("BAO_CLIENT_CERT", "vault.ssl.cert"),
+    ("BAO_CLIENT_KEY", "vault.ssl.key"),
+    ("BAO_TLS_SERVER_NAME", "vault.ssl.server_name"),
+    ("BAO_NAMESPACE", "vault.namespace"),
+];
+
 /// The older tools pass these on to the task, whose own they may be.
 const NATIVE: Table = &[
+    ("CONSUL_LOGIN_AUTH_METHOD", "consul.login.auth_method"),
+    ("CONSUL_LOGIN_BEARER_TOKEN_FILE", "consul.login.bearer_token_file"),
     ("VAULT_ROLE_ID", "vault.approle.role_id"),
     ("VAULT_SECRET_ID", "vault.approle.secret_id"),
     ("VAULT_SECRET_ID_FILE", "vault.approle.secret_id_file"),
+    ("VAULT_UNWRAP_SECRET_ID", "vault.approle.unwrap_secret_id"),
     ("VAULT_JWT", "vault.jwt.token"),
     ("VAULT_JWT_FILE", "vault.jwt.token_file"),
     ("VAULT_JWT_ROLE", "vault.jwt.role"),
@@ -94,5 +112,13 @@ pub fn entries(mode: Mode, env: &Vars) -> Vec<Entry> {
         let text = env.get(name).filter(|text| !text.trim().is_empty())?;
         Some(Entry::nested(key, Value::Text(text.clone()), Origin::Variable(name)))
     };
-    table(mode).filter_map(entry).collect()
+    let address =
+        |names: [&str; 2]| names.iter().find_map(|name| env.get(*name).filter(|text| !text.trim().is_empty()));
+    let (ours, openbaos) = (table(mode).filter_map(entry), OPENBAO.iter().filter_map(entry));
+    // The names that give the address come last, to win. One server's token never goes to the other.
+    match (address(["VAULT_AGENT_ADDR", "VAULT_ADDR"]), address(["BAO_AGENT_ADDR", "BAO_ADDR"])) {
+        (None, Some(_)) => ours.chain(openbaos).collect(),
+        (Some(vault), Some(openbao)) if vault != openbao => ours.collect(),
+        _ => openbaos.chain(ours).collect(),
+    }
 }

@@ -26,7 +26,9 @@ pub enum ErrorKind {
     /// What came back is not HTTP, or not the JSON that was expected.
     Garbled,
     TooLarge,
-    /// The request can't be made as things stand: a bad path, a missing token file, a redirect to a stranger.
+    /// No request for this path can ever be sent.
+    BadPath,
+    /// The request can't be made as things stand: a missing token file, a redirect to a stranger.
     Unsendable,
 }
 

@@ -7,6 +7,8 @@ use super::message::Response;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
     Refused(String),
+    /// A refusal that no later try can get past.
+    Invalid(String),
     Unreachable(String),
     GaveUp(String),
 }
@@ -18,13 +20,14 @@ impl Fault {
         match response.status {
             // A mistyped name says nothing about the server.
             500 if response.says("No path to") => Self::Refused(cause),
+            400 | 405 | 414 => Self::Invalid(cause),
             408 | 429 | 500.. => Self::Unreachable(cause),
             _ => Self::Refused(cause),
         }
     }
 
     pub fn cause(&self) -> &str {
-        let (Self::Refused(cause) | Self::Unreachable(cause) | Self::GaveUp(cause)) = self;
+        let (Self::Refused(cause) | Self::Invalid(cause) | Self::Unreachable(cause) | Self::GaveUp(cause)) = self;
         cause
     }
 
@@ -37,6 +40,7 @@ impl Fault {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         match error.kind {
+            ErrorKind::BadPath => Self::Invalid(error.to_string()),
             ErrorKind::Unsendable | ErrorKind::TooLarge => Self::Refused(error.to_string()),
             _ => Self::Unreachable(error.to_string()),
         }

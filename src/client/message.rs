@@ -129,7 +129,7 @@ impl Request {
     pub(super) fn target(&self, prefix: &str) -> Result<String, Error> {
         let is_dots = |part: &str| matches!(part, "." | "..");
         if self.path.split('/').flat_map(|segment| segment.split("%2F")).any(is_dots) {
-            return Err(Error::new(ErrorKind::Unsendable, "a path may not hold \".\" or \"..\" between its slashes"));
+            return Err(Error::new(ErrorKind::BadPath, "a path may not hold \".\" or \"..\" between its slashes"));
         }
         Ok([prefix, &self.path, &self.query].concat())
     }

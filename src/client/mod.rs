@@ -3,10 +3,13 @@
 mod address;
 pub mod backoff;
 mod channel;
+mod crypto;
 pub mod cursor;
+mod endpoint;
 mod error;
 mod fault;
 mod forward;
+mod login;
 mod message;
 pub mod nomad_task;
 mod redirect;
@@ -20,183 +23,81 @@ mod token;
 mod transport;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 pub use http::Method;
-use http::{HeaderMap, HeaderValue};
-use tokio::time::timeout;
 
-use self::address::Address;
+pub use self::crypto::signing_key;
+use self::endpoint::Endpoint;
+pub use self::endpoint::check_address;
 pub use self::error::{Error, ErrorKind};
 pub use self::fault::Fault;
+pub use self::login::log_out;
+use self::login::{Login, is_unknown_token};
 pub use self::message::{Request, Response};
-use self::route::Route;
 pub use self::stream::Stream;
 pub use self::sync::lock;
-use self::tls::Tls;
-use self::token::{Tokens, basic};
-use self::transport::{Outgoing, Transport};
-use crate::config::{Connection, Token, duration};
+use crate::config::{Connection, Token};
 use crate::model::Server;
-
-const USER_AGENT: &str = concat!("becalm/", env!("CARGO_PKG_VERSION"));
 
 /// A client of one server. Clones share its connections.
 #[derive(Clone)]
-pub struct Client(Arc<Inner>);
-
-struct Inner {
-    transport: Transport,
-    token_header: &'static str,
-    tokens: Tokens,
-    basic_auth: Option<Token>,
-    user_agent: Option<String>,
-    /// When the last reading of the token and TLS files began. Locked during one.
-    reloaded: Arc<tokio::sync::Mutex<Option<Instant>>>,
-}
-
-/// Finds a mistake in the address, if one is set. It reads no file.
-pub fn check_address(server: Server, connection: &Connection) -> Result<(), String> {
-    let text = connection.address.as_deref().filter(|text| !text.trim().is_empty());
-    text.map_or(Ok(()), |text| parse_address(server, text, connection).map(drop))
-}
-
-fn parse_address(server: Server, text: &str, connection: &Connection) -> Result<Address, String> {
-    Address::parse(text, connection.tls.enabled).map_err(|cause| format!("the {server} address can't be used: {cause}"))
+pub struct Client {
+    endpoint: Endpoint,
+    login: Option<Arc<Login>>,
 }
 
 impl Client {
     /// Connects to nothing yet. The error is a mistake in the settings. `Server::Local` is another becalm.
     pub fn new(server: Server, connection: &Connection) -> Result<Self, String> {
-        let (usual, token_header) = match server {
-            Server::Nomad => ("127.0.0.1:4646", "x-nomad-token"),
-            Server::Vault => ("https://127.0.0.1:8200", "x-vault-token"),
-            Server::Consul | Server::Local => ("127.0.0.1:8500", "x-consul-token"),
-        };
-        let text = connection.address.as_deref().filter(|text| !text.trim().is_empty()).unwrap_or(usual);
-        let address = parse_address(server, text, connection)?;
-        let proxy = forward::choose(&address, |name| std::env::var(name).ok().filter(|_| server != Server::Local))?;
-        let tls = Tls::new(address.tls.then_some(&connection.tls))
-            .map_err(|cause| format!("the {server} TLS settings can't be used: {cause}"))?;
-        Ok(Self(Arc::new(Inner {
-            token_header,
-            user_agent: connection.user_agent.clone(),
-            tokens: Tokens::new(connection),
-            basic_auth: connection.basic_auth.as_ref().or(address.user.as_ref()).map(basic),
-            transport: Transport::new(Route::new(address, proxy, tls.host_name()), Arc::new(tls)),
-            reloaded: Arc::default(),
-        })))
+        let login = connection.login.as_ref().map(|settings| Login::shared(connection, settings));
+        Ok(Self { endpoint: Endpoint::new(server, connection)?, login: login.transpose()? })
     }
 
-    /// As `current_token`, but it reads a token file on this thread.
-    pub fn token(&self) -> Result<Option<Token>, Error> {
-        self.0.tokens.reload();
-        self.0.tokens.current()
-    }
-
-    /// The token that a request would carry now. A token file is read each time.
+    /// The token that the settings give now. A token file is read each time.
     pub async fn current_token(&self) -> Result<Option<Token>, Error> {
-        self.reload().await;
-        self.0.tokens.current()
+        self.endpoint.current_token().await
     }
 
     /// How many requests one connection carries at once.
     pub fn requests_per_connection(&self) -> usize {
-        lock(&self.0.transport.channels).width()
+        lock(&self.endpoint.transport().channels).width()
     }
 
     /// Keeps one connection open for requests that don't block, which then get through even when the server is full.
     pub fn keep_one_idle(&self, keep: bool) {
-        lock(&self.0.transport.channels).reserve = usize::from(keep);
+        lock(&self.endpoint.transport().channels).reserve = usize::from(keep);
     }
 
     /// Closes the idle connections beyond `keep`.
     pub fn trim(&self, keep: usize) {
-        lock(&self.0.transport.channels).trim(keep);
+        self.endpoint.trim(keep);
     }
 
     /// Sends a request and reads the whole answer, whatever its status. Dropping the call hangs up.
     pub async fn send(&self, request: &Request) -> Result<Response, Error> {
-        let stream = self.stream(request).await?;
-        stream.finish().await
+        let mut unknown = None;
+        loop {
+            let token = self.token_for(request, unknown.clone()).await?;
+            let stream = self.endpoint.stream(request, token.clone()).await?;
+            let response = stream.finish().await?;
+            // The token of a login may have expired, or been deleted or replaced while the request waited.
+            let is_logged_in = self.login.is_some() && request.token.is_none();
+            if !(is_logged_in && unknown.is_none() && is_unknown_token(&response)) {
+                return Ok(response);
+            }
+            unknown = token.flatten();
+        }
     }
 
     /// Sends a request and waits for the head of its answer.
     pub async fn stream(&self, request: &Request) -> Result<Stream, Error> {
-        timeout(request.timeout, self.exchange(request)).await.unwrap_or_else(|_| {
-            // The other connections are likely to be as dead as the one that was silent.
-            lock(&self.0.transport.channels).clear();
-            self.0.transport.route.prefer(None);
-            Err(match request.blocking {
-                true => Error::new(ErrorKind::Timeout, "a blocking query was never answered"),
-                false => {
-                    Error::new(ErrorKind::Timeout, format!("no answer within {}", duration::display(request.timeout)))
-                }
-            })
-        })
+        self.endpoint.stream(request, self.token_for(request, None).await?).await
     }
 
-    async fn exchange(&self, request: &Request) -> Result<Stream, Error> {
-        let current = self.current_token().await;
-        let token = request.token.clone().map_or(current, Ok)?;
-        let target = request.target(&self.0.transport.route.address.prefix)?;
-        let mut outgoing = Outgoing { request, target, headers: self.headers(request, token.as_ref())? };
-        let mut stream = self.0.transport.exchange(&outgoing).await?;
-        if redirect::location(&stream).is_some() {
-            // Boxed, as is whatever else is rare, so that the many requests that only wait stay small.
-            stream = Box::pin(self.follow(stream, &mut outgoing)).await?;
+    async fn token_for(&self, request: &Request, unknown: Option<Token>) -> Result<Option<Option<Token>>, Error> {
+        match (&request.token, &self.login) {
+            (None, Some(login)) => Ok(Some(Some(Box::pin(login.token(unknown)).await?))),
+            (token, _) => Ok(token.clone()),
         }
-        (stream.token, stream.limit) = (token, request.limit);
-        Ok(stream)
-    }
-
-    /// Takes up a changed token file or TLS files, off the loop's thread. Calls that come together share one reading.
-    async fn reload(&self) {
-        if !(self.0.tokens.has_file() || self.0.transport.tls.has_files()) {
-            return;
-        }
-        let (called, inner) = (Instant::now(), self.0.clone());
-        let mut reloaded = Box::pin(self.0.reloaded.clone().lock_owned()).await;
-        if *reloaded <= Some(called) {
-            let read = move || {
-                *reloaded = Some(Instant::now());
-                inner.tokens.reload();
-                if inner.transport.tls.reload() {
-                    lock(&inner.transport.channels).clear();
-                }
-                drop(reloaded);
-            };
-            // It fails only when the runtime is ending.
-            let _ = tokio::task::spawn_blocking(read).await;
-        }
-    }
-
-    fn headers(&self, request: &Request, token: Option<&Token>) -> Result<HeaderMap, Error> {
-        let credentials = [(self.0.token_header, token), ("authorization", self.0.basic_auth.as_ref())];
-        let credentials = credentials.into_iter().filter_map(|(name, value)| Some((name, value?.expose())));
-        let given = request.headers.iter().map(|(name, value)| (*name, value.as_str()));
-        let agent = ("user-agent", self.0.user_agent.as_deref().unwrap_or(USER_AGENT));
-        let length = (request.method != Method::GET && request.body.is_empty()).then_some(("content-length", "0"));
-        let mut headers = HeaderMap::new();
-        for (name, value) in [agent].into_iter().chain(credentials).chain(given).chain(length) {
-            let bad = |_| Error::new(ErrorKind::Unsendable, format!("the value for {name} holds a control character"));
-            headers.append(name, HeaderValue::try_from(value).map_err(bad)?);
-        }
-        Ok(headers)
-    }
-
-    /// Each hop has a connection of its own, which is not kept.
-    async fn follow(&self, mut stream: Stream, outgoing: &mut Outgoing<'_>) -> Result<Stream, Error> {
-        let Transport { route: home, tls, .. } = &self.0.transport;
-        let mut address = home.address.clone();
-        for _ in 0..redirect::MOST_REDIRECTS {
-            let Some(location) = redirect::location(&stream) else { break };
-            let (elsewhere, target) = redirect::resolve(location, &home.address, tls.is_private())?;
-            (address, outgoing.target) = (elsewhere.unwrap_or(address), target);
-            drop(stream);
-            let route = Route::new(address.clone(), home.proxy.clone(), tls.host_name());
-            stream = Transport::new(route, tls.clone()).exchange(outgoing).await?;
-        }
-        if redirect::location(&stream).is_some() { Err(redirect::refuse("again and again")) } else { Ok(stream) }
     }
 }

@@ -7,8 +7,9 @@ use bytes::Bytes;
 use rustls::pki_types::PrivateKeyDer;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
+use super::transport::Transport;
 use super::*;
 
 trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -189,7 +190,7 @@ fn self_signed_config(last_year: i32) -> (rustls::ServerConfig, String) {
     params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
     let certificate = params.self_signed(&key).unwrap();
     let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
-    let config = rustls::ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions();
+    let config = rustls::ServerConfig::builder_with_provider(crypto::provider()).with_safe_default_protocol_versions();
     let config = config.unwrap().with_no_client_auth().with_single_cert(vec![certificate.der().clone()], key);
     (config.unwrap(), certificate.pem())
 }
@@ -242,7 +243,7 @@ async fn a_name_connects_though_its_first_addresses_are_silent() {
     }
     let settings = Connection { address: Some(format!("localhost:{}", server.port)), ..Connection::default() };
     let client = Client::new(Server::Vault, &settings).unwrap();
-    let Transport { route, tls, channels, .. } = &client.0.transport;
+    let Transport { route, tls, channels, .. } = client.endpoint.transport();
     let builder = route.builder(tls.config(true)).unwrap().resolve_to_addrs("localhost", &addresses);
     let channel = lock(channels).adopt(builder.build().unwrap());
     channel::Channels::put_back(channels, channel);

@@ -6,15 +6,17 @@ use std::sync::{Arc, Mutex};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme, WantsVerifier,
 };
-use x509_cert::der::Decode;
+use x509_cert::der::{Decode, Encode};
 
+use super::crypto::{provider, signing_key};
 use super::error::describe_io;
 use super::sync::lock;
 use super::token::read_small;
@@ -101,11 +103,6 @@ fn stamps(settings: &config::Tls) -> [Stamp; 4] {
     })
 }
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and needs only a C compiler")]
-pub(super) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
 fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, String> {
     ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
@@ -125,11 +122,24 @@ fn build(settings: &config::Tls) -> Result<ClientConfig, String> {
             let chain = certificates_in(cert_file)?;
             let key = PrivateKeyDer::from_pem_slice(&read(key_file)?)
                 .map_err(|_| format!("{} holds no unencrypted private key in PEM form", key_file.display()))?;
-            builder.with_client_auth_cert(chain, key).map_err(|error| {
-                format!("the key in {} can't be used with {}: {error}", key_file.display(), cert_file.display())
-            })?
+            let identity = identity(chain, &key).map_err(|why| {
+                format!("the key in {} can't be used with {}: {why}", key_file.display(), cert_file.display())
+            })?;
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
         }
     })
+}
+
+/// rustls's own check that the two belong together refuses a version 1 certificate, which `openssl x509 -req` made by
+/// default for years, and Go accepts.
+fn identity(chain: Vec<CertificateDer<'static>>, key: &PrivateKeyDer<'_>) -> Result<CertifiedKey, &'static str> {
+    let key = signing_key(key).ok_or("it is not RSA of 2048 to 4096 bits, P-256, P-384, P-521 or Ed25519")?;
+    let leaf = chain.first().and_then(|leaf| x509_cert::Certificate::from_der(leaf).ok());
+    let certified = leaf.and_then(|leaf| leaf.tbs_certificate().subject_public_key_info().to_der().ok());
+    if certified.zip(key.public_key()).is_some_and(|(certified, own)| certified != *own) {
+        return Err("the certificate is for another key");
+    }
+    Ok(CertifiedKey::new(chain, key))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, String> {
@@ -193,6 +203,15 @@ struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+type Signed = Result<HandshakeSignatureValid, rustls::Error>;
+
+impl Verifier {
+    /// A signature by a key that nobody vouches for proves nothing, and checking it would refuse version 1.
+    fn unless_skipped(&self, verify: impl FnOnce() -> Signed) -> Signed {
+        if self.trust.is_some() { verify() } else { Ok(HandshakeSignatureValid::assertion()) }
+    }
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -219,8 +238,8 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    ) -> Signed {
+        self.unless_skipped(|| verify_tls12_signature(message, certificate, signature, &self.algorithms))
     }
 
     fn verify_tls13_signature(
@@ -228,8 +247,8 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    ) -> Signed {
+        self.unless_skipped(|| verify_tls13_signature(message, certificate, signature, &self.algorithms))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -23,7 +23,7 @@ pub use command::{Command, CommandRules, Inherit};
 pub use process::{Fatal, Listen, Log, LogFile, LogFormat, Process, State, Syslog};
 pub use resolve::{Mode, Request, resolve};
 pub use section::Mistakes;
-pub use servers::{Connection, Consul, Nomad, Retry, Tls, Token, Vault, VaultLogin};
+pub use servers::{Connection, Consul, ConsulLogin, Nomad, Retry, Tls, Token, Vault, VaultLogin};
 pub use task::{LockPlace, NomadTask, Restart, RestartLock, Task};
 pub use template::{Destination, EnvFormat, GoOptions, OnChange, OnMissing, Syntax, Template, TemplateSource, Window};
 

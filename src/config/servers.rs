@@ -12,6 +12,8 @@ pub struct Connection {
     pub token: Option<Token>,
     /// Reread when it changes. Wins over `token`.
     pub token_file: Option<PathBuf>,
+    /// For Consul, in place of either.
+    pub login: Option<ConsulLogin>,
     /// `user` or `user:password`.
     pub basic_auth: Option<Token>,
     pub tls: Tls,
@@ -22,6 +24,13 @@ pub struct Connection {
     pub retry: Retry,
     /// Unset: becalm's name and version.
     pub user_agent: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConsulLogin {
+    pub auth_method: String,
+    /// Reread for each login.
+    pub bearer_token_file: PathBuf,
 }
 
 /// How a failed request is repeated.
@@ -116,18 +125,42 @@ pub struct Vault {
     pub unwrap_token: bool,
     pub renew_token: bool,
     pub login: Option<VaultLogin>,
+    pub revoke_on_exit: bool,
 }
 
 impl Default for Vault {
     fn default() -> Self {
         let poll = Duration::from_secs(60);
-        Self { connection: Connection::default(), poll, unwrap_token: false, renew_token: true, login: None }
+        Self {
+            connection: Connection::default(),
+            poll,
+            unwrap_token: false,
+            renew_token: true,
+            login: None,
+            revoke_on_exit: false,
+        }
     }
 }
 
 /// How becalm gets a token of its own. `mount` is the auth method's path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum VaultLogin {
-    AppRole { mount: String, role_id: Token, secret_id: Option<Token>, secret_id_file: Option<PathBuf> },
-    Jwt { mount: String, role: Option<String>, jwt: Option<Token>, jwt_file: Option<PathBuf> },
+    AppRole {
+        mount: String,
+        role_id: Token,
+        secret_id: Option<Token>,
+        secret_id_file: Option<PathBuf>,
+        is_wrapped: bool,
+    },
+    Jwt {
+        mount: String,
+        role: Option<String>,
+        jwt: Option<Token>,
+        jwt_file: Option<PathBuf>,
+    },
+    /// By the connection's client certificate.
+    Cert {
+        mount: String,
+        role: Option<String>,
+    },
 }

@@ -354,9 +354,11 @@ impl Daemon {
                 saver.close(now, &self.engine).await;
             }
         };
-        let _ =
-            tokio::time::timeout(LAST_WRITES, async { tokio::join!(saved, self.slots.close(), self.commits.close()) })
-                .await;
+        let servers = async {
+            tokio::join!(self.slots.close(), self.sources.close());
+            crate::client::log_out().await;
+        };
+        let _ = tokio::time::timeout(LAST_WRITES, async { tokio::join!(saved, servers, self.commits.close()) }).await;
     }
 }
 

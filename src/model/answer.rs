@@ -77,12 +77,10 @@ pub enum Update {
     AfterUpset(Answer),
     /// The last answer is a lease or a certificate that ends after this long. Sent right after such an answer, after
     /// each renewal, and after a suspend of the host.
-    #[allow(dead_code)]
     Expires(std::time::Duration),
     /// The server is there, but won't answer this query. The last answer stands.
     Refused(String),
     /// Like `Refused`, where no right and no change in the data could help. It ends a run that renders once.
-    #[allow(dead_code)]
     Invalid(String),
     /// The server gives no answer that can be used. The last answer stands, and damping's timers stop.
     Unreachable(String),

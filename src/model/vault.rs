@@ -59,6 +59,21 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// The one argument of a write that is shown, as it tells certificates apart.
+const COMMON_NAME: &str = "common_name";
+
+impl Query {
+    /// The values that go with the path, less those that its `Display` form shows.
+    pub fn private_values(&self) -> Vec<&str> {
+        let (values, shown) = match self {
+            Self::Read { params, .. } => (params, "version"),
+            Self::Write { data, .. } => (data, COMMON_NAME),
+            Self::List { .. } => return Vec::new(),
+        };
+        values.iter().filter(|(name, _)| *name != shown).map(|(_, value)| value).collect()
+    }
+}
+
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -66,8 +81,11 @@ impl fmt::Display for Query {
                 write!(f, "secret {path}")?;
                 params.get("version").map_or(Ok(()), |version| write!(f, " version={version}"))
             }
-            // What is written may itself be a secret.
-            Self::Write { path, .. } => write!(f, "secret {path}"),
+            // The rest of what is written may itself be a secret.
+            Self::Write { path, data } => {
+                write!(f, "secret {path}")?;
+                data.get(COMMON_NAME).map_or(Ok(()), |name| write!(f, " {COMMON_NAME}={}", name.escape_debug()))
+            }
             Self::List { path } => write!(f, "secrets under {path}/"),
         }
     }

@@ -89,7 +89,6 @@ impl Sources {
     }
 
     /// Ends once every source has made its last requests.
-    #[allow(dead_code)]
     pub async fn close(&mut self) {
         for task in Vec::from_iter(self.built.values_mut().filter_map(|source| source.close())) {
             let _ = task.await;

@@ -41,6 +41,7 @@ impl Reporter {
         if self.fault.replace(fault.clone()).as_ref() != Some(&fault) {
             let update = match fault {
                 Fault::Refused(cause) => Update::Refused(cause),
+                Fault::Invalid(cause) => Update::Invalid(cause),
                 Fault::Unreachable(cause) => Update::Unreachable(cause),
                 Fault::GaveUp(cause) => Update::GaveUp(cause),
             };

@@ -60,22 +60,24 @@ fn a_block_from_a_nomad_job_signals_the_task() {
     folder.write("c.hcl", block).set_value("1");
     let launch =
         folder.becalm(["run", "-c", "c.hcl", "--data", "data.json"]).env("NOMAD_TASK_DIR", folder.path("local"));
-    let becalm = launch.recorder().start();
+    let mut becalm = launch.recorder().start();
     becalm.until_starts(1);
     folder.set_value("2");
     becalm.until("the signal", || folder.record().count("HUP") == 1);
+    becalm.stop();
     assert_eq!((folder.read("local/out").as_str(), folder.record().starts.len()), ("2", 1));
 }
 
 #[test]
 fn a_reload_keeps_the_task_that_it_does_not_change() {
     let Some(consul) = Consul::start() else { return };
-    let becalm = wrap(&consul, ENV);
+    let mut becalm = wrap(&consul, ENV);
     reload(&becalm, &format!("# moved down a line\n{EXTRA}{ENV}"));
     becalm.until_file("extra", "1");
     consul.put_key("value", "2");
     becalm.until_file("extra", "2");
     becalm.until_starts(2);
+    becalm.stop();
     assert_eq!(becalm.saw("VALUE"), ["1", "2"]);
     assert_eq!(becalm.record().count("USR2"), 0);
 }
@@ -83,21 +85,24 @@ fn a_reload_keeps_the_task_that_it_does_not_change() {
 #[test]
 fn a_reload_keeps_the_answers_that_it_has_so_it_works_during_an_outage() {
     let Some(consul) = Consul::start() else { return };
-    let becalm = wrap(&consul, ENV);
+    let mut becalm = wrap(&consul, ENV);
     drop(consul);
     reload(&becalm, &format!("{ENV}{EXTRA}"));
     becalm.until_file("extra", "1");
     assert_eq!(becalm.record().life, ["start"]);
+    becalm.stop();
+    assert_eq!(becalm.record().starts.len(), 1);
 }
 
 #[test]
 fn a_reload_that_changes_the_environment_restarts_the_task_once() {
     let Some(consul) = Consul::start() else { return };
-    let becalm = wrap(&consul, ENV);
+    let mut becalm = wrap(&consul, ENV);
     reload(&becalm, &format!("{}exec {{ env {{ custom = [\"ADDED=yes\"] }} }}", ENV.replace("VALUE=", "VALUE=v")));
     becalm.until_starts(2);
     consul.put_key("value", "2");
     becalm.until("the latest value", || becalm.saw("VALUE").ends_with(&["v2".to_owned()]));
+    becalm.stop();
     assert_eq!(becalm.saw("VALUE"), ["1", "v1", "v2"]);
     assert_eq!(becalm.saw("ADDED"), ["<unset>", "yes", "yes"]);
 }
@@ -105,7 +110,7 @@ fn a_reload_that_changes_the_environment_restarts_the_task_once() {
 #[test]
 fn a_broken_config_is_refused_and_the_old_one_runs_on() {
     let Some(consul) = Consul::start() else { return };
-    let becalm = wrap(&consul, ENV);
+    let mut becalm = wrap(&consul, ENV);
     let broken = [
         ("template {", "c.hcl:1:10: this { is never closed"),
         ("", "no template"),
@@ -120,6 +125,7 @@ fn a_broken_config_is_refused_and_the_old_one_runs_on() {
     becalm.until_starts(2);
     reload(&becalm, &format!("{ENV}{EXTRA}"));
     becalm.until_file("extra", "2");
+    becalm.stop();
     assert_eq!(becalm.saw("VALUE"), ["1", "2"]);
 }
 

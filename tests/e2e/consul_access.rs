@@ -1,8 +1,13 @@
 //! The ways to reach Consul and to prove who is asking.
 
 use std::fs;
+use std::sync::Mutex;
+
+use data_encoding::BASE64URL_NOPAD;
+use serde_json::json;
 
 use crate::consul::{WEB, render, rendering, watching};
+use crate::support::becalm::Folder;
 use crate::support::consul::{Consul, Options, write_certificates};
 use crate::support::proxy::Proxy;
 
@@ -129,4 +134,79 @@ fn a_server_on_another_host_is_reached_through_the_proxy_that_the_environment_na
         assert!(request.target.starts_with(target), "{request:?}");
         assert_eq!(request.header("proxy-authorization"), Some("Basic bWU6cEBzcw=="));
     }
+}
+
+/// Consul 1.7 has one kind of auth method, which asks Kubernetes about the identity.
+#[test]
+fn a_login_waits_for_a_good_identity_is_repeated_when_its_token_is_deleted_and_is_undone_at_exit() {
+    let Some(consul) = with_key(Options { acl: true, tls: true, ..Options::default() }) else { return };
+    let jwt = ["{\"alg\":\"RS256\"}", "{}", "signed"].map(|part| BASE64URL_NOPAD.encode(part.as_bytes())).join(".");
+    let good = jwt.clone();
+    let kubernetes = Proxy::fake(move |request, answer| {
+        let user = json!({"username": "system:serviceaccount:default:app", "uid": "1"});
+        let status = json!({"authenticated": String::from_utf8_lossy(&request.body).contains(&good), "user": user});
+        let body = match request.method.as_str() {
+            "POST" => json!({"kind": "TokenReview", "apiVersion": "authentication.k8s.io/v1", "status": status}),
+            _ => {
+                json!({"kind": "ServiceAccount", "apiVersion": "v1", "metadata": {"name": "app", "namespace": "default"}})
+            }
+        };
+        answer.set(200, body).header("content-type", "application/json");
+    });
+    let config = json!({"Host": format!("http://{}", kubernetes.address), "ServiceAccountJWT": jwt,
+                        "CACert": fs::read_to_string(consul.path("ca.pem")).unwrap()});
+    consul.http.put("/v1/acl/auth-method", &json!({"Name": "pods", "Type": "kubernetes", "Config": config}));
+    consul.http.put("/v1/acl/policy", &json!({"Name": "keys", "Rules": READ_KEYS}));
+    consul.http.put("/v1/acl/role", &json!({"Name": "app", "Policies": [{"Name": "keys"}]}));
+    consul.http.put("/v1/acl/binding-rule", &json!({"AuthMethod": "pods", "BindType": "role", "BindName": "app"}));
+    let tokens = || consul.http.get("/v1/acl/tokens?authmethod=pods").as_array().cloned().unwrap_or_default();
+
+    let secrets = Folder::new();
+    secrets.write("nomad_consul_default.jwt", "hunter2");
+    let launch = watching(&consul.address, KEY).args(["--consul-auth-method", "pods", "--consul-wait", "1s"]);
+    let mut becalm = launch.env("NOMAD_SECRETS_DIR", secrets.path("")).start();
+    becalm.until_logged("can't log in by pods");
+    secrets.replace("nomad_consul_default.jwt", &jwt);
+    becalm.until_file("out", "one");
+    consul.http.delete(&format!("/v1/acl/token/{}", tokens()[0]["AccessorID"].as_str().unwrap()));
+    becalm.until("another login", || tokens().len() == 1);
+    consul.put_key("app/a", "two");
+    becalm.stop_at_file("out", "two");
+    assert!(tokens().is_empty() && !becalm.stderr().contains("hunter2") && !becalm.stderr().contains(&jwt));
+}
+
+/// Tokens from an auth method expire only from Consul 1.8 on, and one server never lags.
+#[test]
+fn a_login_is_repeated_before_its_token_expires_and_no_token_is_used_before_it_is_known() {
+    let reads = Mutex::new((0, 0));
+    let consul = Proxy::fake(move |request, answer| {
+        let (logins, checks) = &mut *reads.lock().unwrap();
+        match request.target.split('?').next().unwrap() {
+            "/v1/acl/login" => {
+                (*logins, *checks) = (*logins + 1, 0);
+                let (from, until) = ("2030-01-01T00:00:00.5+01:00", "2030-01-01T00:00:02+01:00");
+                answer.set(
+                    200,
+                    json!({"SecretID": format!("token-{logins}"), "CreateTime": from, "ExpirationTime": until}),
+                )
+            }
+            "/v1/acl/token/self" => {
+                *checks += 1;
+                answer.set(if *checks == 1 { 403 } else { 200 }, "ACL not found")
+            }
+            _ => answer.set(200, json!([{"Key": "app/a", "Value": "b25l"}])).header("x-consul-index", "1"),
+        };
+    });
+    let secrets = Folder::new();
+    secrets.write("jwt", "identity");
+    let launch = watching(&consul.address, KEY).env("CONSUL_LOGIN_AUTH_METHOD", "jwt");
+    let becalm = launch.env("CONSUL_LOGIN_BEARER_TOKEN_FILE", secrets.path("jwt")).start();
+    let paths = |token: &str| -> Vec<_> {
+        let requests = consul.requests().into_iter().filter(|request| request.header("x-consul-token") == Some(token));
+        requests.map(|request| request.target.split('?').next().unwrap().to_owned()).collect()
+    };
+    becalm.until("the first token to be given up", || paths("token-1").contains(&"/v1/acl/logout".to_owned()));
+    assert_eq!(paths("token-1")[..3], ["/v1/acl/token/self", "/v1/acl/token/self", "/v1/kv/app/a"]);
+    becalm.until("a read with the second", || paths("token-2").len() > 2);
+    assert!(paths("identity").is_empty() && !becalm.stderr().contains("WARN"), "{}", becalm.stderr());
 }

@@ -26,14 +26,14 @@ fn endure(
                 let (folder, proxy) = (Folder::new(), Proxy::to(server.trim_start_matches("http://")));
                 folder.write("t.j2", lookup.replace("NAME", &name));
                 let flags = ["watch", "-t", "t.j2:out", "--settle", "0", "--no-damping", "--command", "cat out >>seen"];
-                let becalm = connect(folder.becalm(flags), format!("http://{}", proxy.address)).start();
+                let mut becalm = connect(folder.becalm(flags), format!("http://{}", proxy.address)).start();
                 becalm.until_file("seen", "before");
                 proxy.set(fault);
                 proxy.hang_up();
                 becalm.until_logged("the last answer stands");
                 store(&name, "after");
                 proxy.set(Fault::None);
-                becalm.until_file("seen", "beforeafter");
+                becalm.stop_at_file("seen", "beforeafter");
             });
         }
     });

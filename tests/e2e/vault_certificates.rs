@@ -158,3 +158,27 @@ fn the_nginx_example_serves_every_request_across_a_rotation() {
     assert_eq!((folder.until_pid("nginx.pid"), vault.issued()), (master, 3));
     assert_eq!(becalm.stop(), 0);
 }
+
+#[test]
+fn a_certificate_is_reused_when_its_key_goes_out_through_write_to_file() {
+    let Some(vault) = Vault::start() else { return };
+    vault.pki();
+    vault.write("pki/roles/web", json!({"allow_any_name": true, "key_type": "ec", "key_bits": 521, "ttl": "1h"}));
+    let paths = [r#""private/key.pem""#, r#"(printf "private/%s.key" "a")"#, r#"(print (env "KEYS") "/a")"#];
+    for (at, path) in paths.into_iter().enumerate() {
+        let folder = Folder::new();
+        let key = format!(r#"{{{{ .Key | writeToFile {path} "" "" "0600" }}}}"#);
+        folder.write(
+            "t",
+            format!(r#"{{{{ with pkiCert "pki/issue/web" "common_name=a" }}}}{{{{ .Cert }}}}{key}{{{{ end }}}}"#),
+        );
+        for _ in 0..2 {
+            vault
+                .app(&folder, ["render", "-t", "t:cert.pem"])
+                .env("KEYS", folder.path("keys"))
+                .finish()
+                .expect_status(0);
+        }
+        assert_eq!(vault.issued(), at + 1, "{path}");
+    }
+}

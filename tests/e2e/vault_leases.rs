@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::support::becalm::{Becalm, Folder, Launch};
+use crate::support::becalm::{Becalm, Folder, Launch, until};
+use crate::support::consul::Consul;
 use crate::support::postgres::Postgres;
 use crate::support::vault::Vault;
 
@@ -124,13 +125,95 @@ fn a_rotated_password_arrives_just_after_its_rotation_and_its_countdown_restarts
         "db.j2",
         "{% set db = secret('database/static-creds/fixed') %}PASSWORD={{ db.password }}\nTTL={{ db.ttl }}",
     );
-    let becalm = scene
+    let mut becalm = scene
         .vault
         .app(&scene.folder, ["run", "-e", "db.j2", "--vault-poll", "1h", "--settle", "0"])
         .recorder()
         .start();
     becalm.until_starts(2);
     let current = scene.vault.get("/v1/database/static-creds/fixed");
+    becalm.stop();
     let saw = becalm.saw("PASSWORD");
     assert!(saw[0] != saw[1] && current["data"]["password"] == saw[1]);
+}
+
+#[test]
+fn behind_a_caching_proxy_leases_are_renewed_and_replaced_in_time() {
+    let Some(scene) = Scene::new("4s", "12s") else { return };
+    let (_proxy, address) = scene.vault.caching_proxy(json!({}));
+    let becalm = scene.launch().args(["--settle", "50ms"]).env("VAULT_ADDR", address).start();
+    scene.until_users(&becalm, 2);
+    assert!(becalm.stderr().contains("fetched anew, as the last one ends in"), "{}", becalm.stderr());
+    assert_eq!(scene.finish(becalm), 2);
+}
+
+#[test]
+fn leases_are_revoked_at_exit_only_on_request_and_after_the_task_has_stopped() {
+    let Some(scene) = Scene::new("1h", "1h") else { return };
+    let (role_id, secret_id) = scene.vault.approle(json!({}));
+    let policy = json!({"policy": r#"path "sys/leases/revoke" { capabilities = ["update"] }"#});
+    scene.vault.write("sys/policies/acl/revoke", policy);
+    let [plain, allowed] =
+        [json!(["app"]), json!(["app", "revoke"])].map(|list| scene.vault.token(json!({"policies": list})));
+    let leases = || {
+        scene.vault.get("/v1/sys/leases/lookup/database/creds/app?list=true")["data"]["keys"].as_array().unwrap().len()
+    };
+    let revoking = || scene.launch().args(["--vault-revoke-on-exit"]).env("LINGER", "2");
+    let runs = [
+        (scene.launch().env("VAULT_TOKEN", &allowed), 1, ""),
+        (revoking().env("VAULT_TOKEN", &allowed), 1, "revoked every Vault lease"),
+        (revoking().env("VAULT_ROLE_ID", role_id).env("VAULT_SECRET_ID", secret_id), 1, "revoked every Vault lease"),
+        (revoking().env("VAULT_TOKEN", plain), 2, "the policy must allow sys/leases/revoke"),
+    ];
+    for (at, (launch, left, logged)) in runs.into_iter().enumerate() {
+        let mut becalm = launch.start();
+        scene.until_users(&becalm, at + 1);
+        assert_eq!(becalm.stop(), 0);
+        assert!(becalm.stderr().contains(logged), "{}", becalm.stderr());
+        until("the leases to go", || leases() == left);
+    }
+    assert_eq!(scene.postgres.refusals(), [""; 0]);
+}
+
+#[test]
+fn with_redis_gone_for_three_terms_no_login_is_refused() {
+    let (Some(scene), Some(consul)) = (Scene::new("6s", "6s"), Consul::start()) else { return };
+    consul.register("redis", "a", "10.0.0.1", 6379, None);
+    let redis = "\nREDIS={{ (service('redis', min=1) | first).endpoint }}";
+    scene.folder.write("db.j2", scene.folder.read("db.j2") + redis);
+    let launch = scene.launch().args(["--no-damping", "--settle", "50ms", "--consul-addr", &consul.address]);
+    let becalm = launch.env("VAULT_TOKEN", scene.vault.token(json!({}))).start();
+    scene.until_users(&becalm, 1);
+    consul.deregister("a");
+    sleep(Duration::from_secs(18));
+    let users = scene.folder.lines("starts").len() + 1;
+    scene.until_users(&becalm, users);
+    assert!(scene.finish(becalm) > 3);
+}
+
+#[test]
+fn a_stored_lease_is_started_on_only_while_it_lasts() {
+    let Some(scene) = Scene::new("1h", "1h") else { return };
+    let token = scene.vault.token(json!({}));
+    let start =
+        |state: &str| scene.launch().args(["--state-dir", state, "--state-secrets"]).env("VAULT_TOKEN", &token).start();
+    let run = |state: &str, users: usize| {
+        let mut becalm = start(state);
+        scene.until_users(&becalm, users);
+        becalm.stop();
+    };
+    run("long", 1);
+    scene.vault.write("database/roles/app", json!({"default_ttl": "4s", "max_ttl": "1h"}));
+    run("short", 2);
+    sleep(Duration::from_secs(4));
+    scene.vault.seal();
+    let mut becalm = start("short");
+    becalm.until_logged("is sealed");
+    // Longer than becalm waits before it starts on what it stored.
+    sleep(Duration::from_secs(4));
+    becalm.stop();
+    assert_eq!(scene.folder.lines("starts").len(), 2);
+    run("long", 3);
+    let users = scene.folder.lines("starts");
+    assert_eq!(users[2], users[0]);
 }

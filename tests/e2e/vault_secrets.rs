@@ -77,9 +77,9 @@ fn a_static_secret_restarts_the_task_once_for_each_change_and_survives_an_upgrad
     becalm.until_starts(3);
     vault.write("plain/data/app", json!({"data": {"password": "c"}}));
     becalm.until_starts(4);
+    assert_eq!(becalm.stop(), 0);
     assert_eq!(becalm.saw("BOTH"), ["a-", "ab", "a-", "c-"]);
     assert_eq!(folder.path("file").metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    assert_eq!(becalm.stop(), 0);
 }
 
 #[test]
@@ -89,11 +89,13 @@ fn a_refusal_never_gives_the_default_and_the_secret_follows_once_it_is_allowed()
     let folder = Folder::new();
     folder.write("a.j2", r#"PASSWORD={{ secret("secret/app", default={"password": "default"}).password }}"#);
     let token = vault.token(json!({"policies": ["none"]}));
-    let becalm = vault.becalm(&folder, ["run", "-e", "a.j2"]).env("VAULT_TOKEN", token).args(QUICK).recorder().start();
+    let mut becalm =
+        vault.becalm(&folder, ["run", "-e", "a.j2"]).env("VAULT_TOKEN", token).args(QUICK).recorder().start();
     becalm.until_logged("permission denied");
     sleep(Duration::from_millis(700));
     vault.write("sys/policies/acl/none", json!({"policy": r#"path "secret/data/app" { capabilities = ["read"] }"#}));
     becalm.until_starts(1);
+    becalm.stop();
     assert_eq!(becalm.saw("PASSWORD"), ["real"]);
     assert_eq!(becalm.stderr().matches("permission denied").count(), 1, "{}", becalm.stderr());
 }
@@ -110,7 +112,7 @@ fn a_sealed_frozen_or_dead_vault_is_logged_once_and_restarts_nothing() {
         r#"BOTH={{ secret("secret/app", default={"password": "-"}).password }}{{ secret("plain/app").password }}
            ONCE={{ secret("transit/encrypt/k", write={"plaintext": "YQ=="}).ciphertext }}"#,
     );
-    let becalm = vault.app(&folder, ["run", "-e", "a.j2:a.env"]).args(QUICK).recorder().start();
+    let mut becalm = vault.app(&folder, ["run", "-e", "a.j2:a.env"]).args(QUICK).recorder().start();
     becalm.until_starts(1);
     let file = folder.read("a.env");
     let endure = |cause: &str| {
@@ -136,6 +138,7 @@ fn a_sealed_frozen_or_dead_vault_is_logged_once_and_restarts_nothing() {
     assert_eq!((folder.read("a.env"), becalm.record().life), (file, vec!["start".to_owned()]));
     vault.store("app", json!({"password": "c"}));
     becalm.until_starts(2);
+    becalm.stop();
     assert_eq!(becalm.saw("BOTH"), ["ab", "cb"]);
     assert_eq!(becalm.saw("ONCE")[0], becalm.saw("ONCE")[1]);
 }
@@ -190,10 +193,30 @@ fn asking_kv_v1_for_a_version_gets_one_warning() {
     let folder = Folder::new();
     folder
         .write("t.j2", "{{ secret('plain/app', version=1).password }} {{ secret('secret/app', version=1).password }}");
-    let becalm = vault.app(&folder, ["watch", "-t", "t.j2:out"]).args(QUICK).start();
+    let mut becalm = vault.app(&folder, ["watch", "-t", "t.j2:out"]).args(QUICK).start();
     becalm.until_file("out", "one kept");
     vault.write("plain/app", json!({"password": "two"}));
     becalm.until_file("out", "two kept");
+    becalm.stop();
     let log = becalm.stderr();
     assert!(log.matches("WARN").count() == 1 && log.contains("plain/app: KV v1 keeps no versions"), "{log}");
+}
+
+#[test]
+fn a_query_that_can_never_succeed_ends_a_one_shot_run_with_vaults_reason_and_an_empty_answer_is_false() {
+    let Some(vault) = Vault::start() else { return };
+    vault.pki();
+    let folder = Folder::new();
+    let render = |text: &str| {
+        folder.write("t", text);
+        vault.app(&folder, ["render", "-t", "t", "--timeout", "0"]).finish()
+    };
+    let stderr =
+        render(r#"{{ secret "pki/issue/web" "common_name=a.test" "ip_sans=hunter2" }}"#).expect_status(1).stderr;
+    assert!(stderr.contains("common_name=a.test") && stderr.contains("is not a valid IP address"), "{stderr}");
+    assert!(!stderr.contains("hunter2"));
+    let written = render(
+        r#"{{ with secret "plain/app" "a=b" }}answer{{ else }}none{{ end }} {{ (secret "plain//app").Data.a }}"#,
+    );
+    assert_eq!(written.expect_status(0).stdout, "none b");
 }

@@ -1,14 +1,16 @@
 //! Where the token comes from, and how it is kept alive.
 
+use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use data_encoding::BASE64URL_NOPAD;
 use rcgen::{KeyPair, SigningKey};
 use serde_json::json;
 
 use crate::support::becalm::{Becalm, Folder, Launch};
+use crate::support::proxy::{Fault, Proxy};
+use crate::support::servers;
 use crate::support::vault::{Vault, text};
 
 fn scene() -> Option<(Vault, Folder)> {
@@ -24,9 +26,10 @@ fn run(vault: &Vault, folder: &Folder) -> Launch {
 
 /// Shows that becalm can still read, and that nothing before cost a restart.
 #[track_caller]
-fn follows_a_change(vault: &Vault, becalm: &Becalm) {
+fn follows_a_change(vault: &Vault, mut becalm: Becalm) {
     vault.store("app", json!({"password": "b"}));
     becalm.until_starts(2);
+    becalm.stop();
     assert_eq!(becalm.saw("PASSWORD"), ["a", "b"]);
 }
 
@@ -58,7 +61,7 @@ fn a_wrapped_token_is_opened_once_and_renewed_past_its_term_with_no_right_to_loo
     becalm.until_starts(1);
     launch().start().until_logged("expired or was already used");
     sleep(Duration::from_secs(5));
-    follows_a_change(&vault, &becalm);
+    follows_a_change(&vault, becalm);
 }
 
 #[test]
@@ -74,7 +77,7 @@ fn a_token_file_is_awaited_and_followed_and_a_bad_one_displaces_nothing() {
     folder.replace("sink", vault.wrapped_token(json!({"policies": ["app"]})).to_string());
     becalm.until_logged("using a new Vault token");
     vault.revoke(&first);
-    follows_a_change(&vault, &becalm);
+    follows_a_change(&vault, becalm);
 }
 
 #[test]
@@ -85,8 +88,8 @@ fn approle_logs_in_again_after_a_revocation_and_the_task_inherits_neither_id() {
     becalm.until_starts(1);
     vault.write("sys/leases/revoke-prefix/auth/approle", json!({}));
     becalm.until_logged("logged in to Vault again");
-    follows_a_change(&vault, &becalm);
-    let inherited = format!("{:?}", becalm.record().starts);
+    follows_a_change(&vault, becalm);
+    let inherited = format!("{:?}", folder.record().starts);
     assert!(!inherited.contains(&role_id) && !inherited.contains(&secret_id) && !inherited.contains("hvs."));
 }
 
@@ -97,8 +100,9 @@ fn a_jwt_login_uses_the_workload_identity_that_nomad_last_wrote() {
     let identity = |job: &str| {
         let now = jiff::Timestamp::now().as_second();
         let claims = json!({"aud": "vault.io", "sub": job, "iat": now, "nbf": now, "exp": now + 600});
-        let signed = [json!({"alg": "EdDSA"}), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-        format!("{signed}.{}", URL_SAFE_NO_PAD.encode(key.sign(signed.as_bytes()).unwrap()))
+        let signed =
+            [json!({"alg": "EdDSA"}), claims].map(|part| BASE64URL_NOPAD.encode(part.to_string().as_bytes())).join(".");
+        format!("{signed}.{}", BASE64URL_NOPAD.encode(&key.sign(signed.as_bytes()).unwrap()))
     };
     let allow = |job: &str| {
         let role = json!({"role_type": "jwt", "user_claim": "sub", "bound_subject": job, "bound_audiences": "vault.io",
@@ -119,5 +123,92 @@ fn a_jwt_login_uses_the_workload_identity_that_nomad_last_wrote() {
     becalm.until_logged("can't log in");
     folder.replace("secrets/nomad_vault_default.jwt", identity("second"));
     becalm.until_logged("logged in to Vault again");
-    follows_a_change(&vault, &becalm);
+    follows_a_change(&vault, becalm);
+}
+
+#[test]
+fn a_stale_secret_id_is_tried_once_and_a_wrapped_one_that_replaces_it_is_opened_once() {
+    let Some((vault, folder)) = scene() else { return };
+    let (role_id, _) = vault.approle(json!({}));
+    let proxy = Proxy::to(&vault.address);
+    let logins = || proxy.requests().iter().filter(|request| request.target.ends_with("/login")).count();
+    folder.write("id", "stale");
+    let launch = run(&vault, &folder).env("VAULT_ADDR", format!("http://{}", proxy.address));
+    let becalm = launch.args(["--vault-role-id", &role_id, "--vault-secret-id-file", "id"]).start();
+    becalm.until_logged("the secret ID is wrong");
+    sleep(Duration::from_secs(1));
+    assert_eq!(logins(), 1);
+    let wrapper = || vault.wrapped("auth/approle/role/app/secret-id", json!({}));
+    folder.replace("id", wrapper().to_string());
+    becalm.until_starts(1);
+    vault.write("sys/leases/revoke-prefix/auth/approle", json!({}));
+    becalm.until_logged("logged in to Vault again");
+    follows_a_change(&vault, becalm);
+
+    let bare = vault.becalm(&folder, ["render", "-t", "a.j2", "--vault-unwrap-secret-id", "--vault-role-id", &role_id]);
+    assert_eq!(bare.env("VAULT_SECRET_ID", text(&wrapper()["token"])).finish().expect_status(0).stdout, "PASSWORD=b");
+}
+
+/// The proxy makes Vault deny as OpenBao does, with no word on whether it knows the token.
+#[test]
+fn with_bare_denials_a_bad_token_still_displaces_nothing_and_an_agents_wrapped_sink_does() {
+    let Some((vault, folder)) = scene() else { return };
+    let proxy = Proxy::to(&vault.address);
+    proxy.set(Fault::edit(|_, answer| {
+        if answer.status == 403 {
+            answer.set(403, json!({"errors": ["permission denied"]}));
+        }
+    }));
+    let [first, second] = [(); 2].map(|()| vault.token(json!({"no_default_policy": true})));
+    folder.write("sink", &first);
+    let launch = folder.becalm(["run", "-e", "a.j2", "--vault-poll", "200ms", "--vault-token-file", "sink"]);
+    let becalm = launch
+        .args(["--settle", "50ms"])
+        .env("VAULT_ADDR", "")
+        .env("BAO_ADDR", format!("http://{}", proxy.address))
+        .recorder()
+        .start();
+    becalm.until_starts(1);
+    folder.replace("sink", "mistyped");
+    becalm.until_logged("keeping the old Vault token");
+    folder.replace("sink", vault.wrapped("sys/wrapping/wrap", json!({"token": second})).to_string());
+    becalm.until_logged("using a new Vault token");
+    vault.revoke(&first);
+    follows_a_change(&vault, becalm);
+}
+
+#[test]
+fn a_login_by_certificate_works_with_p521_keys_and_a_version_1_certificate() {
+    let (Some(openssl), certificates) = (servers::program("openssl"), Folder::new()) else { return };
+    let run = |line: &str| certificates.program(&openssl, line.split(' ')).finish().expect_status(0).stdout;
+    let new =
+        |name: &str| format!("-newkey ec -pkeyopt ec_paramgen_curve:P-521 -nodes -keyout {name}.key -subj /CN={name}");
+    let sign = |name: &str| format!("x509 -req -in {name}.csr -CA ca.pem -CAkey ca.key -set_serial 2 -out {name}.pem");
+    run(&format!("req -x509 {} -sha512 -out ca.pem", new("ca")));
+    run(&format!("req {} -out server.csr", new("server")));
+    certificates.write("names", "subjectAltName=IP:127.0.0.1");
+    run(&format!("{} -extfile names", sign("server")));
+    // With no extensions, openssl before 3.2 makes version 1. Later ones must be told to.
+    let version = if run("version").contains(" 3.0.") || run("version").contains(" 3.1.") { "" } else { " -x509v1" };
+    run(&format!("req -x509 {} -CA ca.pem -CAkey ca.key -config /dev/null -out client.pem{version}", new("client")));
+    assert!(run("x509 -in client.pem -text").contains("Version: 1 "));
+
+    let copy = |to: &std::path::Path| {
+        for name in ["ca.pem", "server.pem", "server.key"] {
+            fs::copy(certificates.path(name), to.join(name)).unwrap();
+        }
+    };
+    let Some(vault) = Vault::with_certificates(copy) else { return };
+    vault.store("app", json!({"password": "a"}));
+    vault.write("sys/auth/cert", json!({"type": "cert"}));
+    vault.write("auth/cert/certs/web", json!({"certificate": certificates.read("ca.pem"), "token_policies": "app"}));
+    certificates.write("a.j2", "{{ secret('secret/app').password }}");
+    let render = |key: &str| {
+        let launch =
+            certificates.becalm(["render", "-t", "a.j2", "--vault-cert-role", "web", "--vault-client-key", key]);
+        let launch = launch.args(["--vault-ca-file", "ca.pem", "--vault-client-cert", "client.pem"]);
+        launch.env("VAULT_ADDR", format!("https://{}", vault.tls_address)).finish()
+    };
+    assert_eq!(render("client.key").expect_status(0).stdout, "a");
+    assert!(render("server.key").expect_status(2).stderr.contains("for another key"));
 }

@@ -40,6 +40,8 @@ pub const GROUPS: &[Group] = &[
     connection!("Consul", "consul", "CONSUL", "CONSUL_HTTP"),
     Group { heading: "Consul", common: false, flags: &[
         flag("consul-partition", "NAME", "consul.partition", ANY, "For queries that name none [env: CONSUL_PARTITION]"),
+        flag("consul-auth-method", "NAME", "consul.login.auth_method", ANY, "Log in by this auth method [env: CONSUL_LOGIN_AUTH_METHOD]"),
+        flag("consul-bearer-token-file", "FILE", "consul.login.bearer_token_file", ANY, "The identity to log in with [default: the Nomad task's or the pod's] [env: CONSUL_LOGIN_BEARER_TOKEN_FILE]"),
         flag("consul-max-stale", "D", "max_stale", ANY, "How far behind the leader an answer may be; 0 always asks the leader [default: 2s]"),
         flag("consul-wait", "D", "block_query_wait", ANY, "How long the server may hold a blocking query [default: 1m]"),
     ]},
@@ -52,11 +54,16 @@ pub const GROUPS: &[Group] = &[
     Group { heading: "Vault", common: false, flags: &[
         flag("vault-unwrap-token", "", "vault.unwrap_token", ANY, "The token is a wrapper around the real one [env: VAULT_UNWRAP_TOKEN]"),
         flag("vault-no-renew-token", "", "vault.renew_token", ANY, "Leave the token's renewal to something else"),
+        flag("vault-revoke-on-exit", "", "vault.revoke_on_exit", ANY, "Revoke the leases, and the token of a login, once the task has stopped"),
         flag("vault-role-id", "ID", "vault.approle.role_id", ANY, "Log in by AppRole, with $VAULT_SECRET_ID or a file [env: VAULT_ROLE_ID]"),
         flag("vault-secret-id-file", "FILE", "vault.approle.secret_id_file", ANY, "A file with the secret ID [env: VAULT_SECRET_ID_FILE]"),
+        flag("vault-unwrap-secret-id", "", "vault.approle.unwrap_secret_id", ANY, "The secret ID is a wrapper around the real one [env: VAULT_UNWRAP_SECRET_ID]"),
         flag("vault-approle-mount", "PATH", "vault.approle.mount", ANY, "Where AppRole is mounted [default: approle]"),
         flag("vault-jwt-role", "ROLE", "vault.jwt.role", ANY, "Log in by JWT, with $VAULT_JWT, a file, or the Nomad task's identity [env: VAULT_JWT_ROLE]"),
         flag("vault-jwt-file", "FILE", "vault.jwt.token_file", ANY, "A file with the JWT [env: VAULT_JWT_FILE]"),
         flag("vault-jwt-mount", "PATH", "vault.jwt.mount", ANY, "Where the JWT method is mounted [default: jwt]"),
+        flag("vault-cert-login", "", "vault.cert.enabled", ANY, "Log in by the client certificate"),
+        flag("vault-cert-role", "ROLE", "vault.cert.role", ANY, "The same, as this role"),
+        flag("vault-cert-mount", "PATH", "vault.cert.mount", ANY, "Where the certificate method is mounted [default: cert]"),
     ]},
 ];

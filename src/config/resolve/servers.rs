@@ -6,12 +6,14 @@ use std::time::Duration;
 use super::Request;
 use crate::config::section::Section;
 use crate::config::tree::Origin;
-use crate::config::{Config, Connection, Consul, Nomad, Retry, Tls, Token, Vault, VaultLogin, words};
+use crate::config::{Config, Connection, Consul, ConsulLogin, Nomad, Retry, Tls, Token, Vault, VaultLogin, words};
 
 const MAX_CONNECTIONS: i64 = 100_000;
 /// Stands for a backoff with no upper limit.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(24 * 3600);
 const KUBERNETES_TOKEN: &str = "/run/secrets/kubernetes.io/serviceaccount/token";
+/// What Nomad calls a task's identity for Consul, in its secrets folder.
+const NOMAD_IDENTITY: &str = "nomad_consul_default.jwt";
 const LOGIN_VARIABLES: [&str; 7] = [
     "VAULT_ROLE_ID",
     "VAULT_SECRET_ID",
@@ -26,17 +28,21 @@ pub fn read(top: &Section, request: &Request, config: &mut Config) {
     let budget = top.parsed("max_connections", words::bounded(1, MAX_CONNECTIONS));
     let flags_budget = budget.filter(|_| matches!(top.origin("max_connections"), Some(Origin::Flag(_))));
     let usual = Consul::default();
-    let (connection, partition) = top.block("consul", |block| (connection(block, false), block.text("partition")));
+    config.nomad = top.block("nomad", |block| nomad(block, request));
+    let (connection, partition) =
+        top.block("consul", |block| (consul(block, request, &config.nomad), block.text("partition")));
     config.consul = Consul {
         connection,
         partition,
         max_stale: top.duration("max_stale").unwrap_or(usual.max_stale),
         wait: top.parsed("block_query_wait", words::limit).flatten().unwrap_or(usual.wait),
     };
-    config.nomad = top.block("nomad", nomad);
     let mut withheld = Vec::new();
     config.vault = top.block("vault", |block| {
-        let vault = vault(block);
+        let mut vault = vault(block, request);
+        if config.once && config.task.is_none() && std::mem::take(&mut vault.revoke_on_exit) {
+            block.unused("revoke_on_exit", "what is rendered once is for use after becalm exits");
+        }
         if vault.login.is_some() {
             withheld.extend(LOGIN_VARIABLES.into_iter().filter(|name| request.env.contains_key(*name)));
         } else if let (true, Some(Origin::Variable(name))) = (vault.unwrap_token, block.origin("token")) {
@@ -69,19 +75,24 @@ fn rank(block: &Section, key: &'static str) -> Option<u8> {
     block.origin(key).map(Origin::rank)
 }
 
-fn connection(block: &Section, usually_tls: bool) -> Connection {
+/// Also says whether TLS was switched on by name.
+fn connection(block: &Section, request: &Request, usually_tls: bool) -> (Connection, bool) {
+    let (tls, is_tls_named) =
+        block.block("ssl", |ssl| (tls(ssl, request, usually_tls), ssl.origin("enabled").is_some()));
     let own_budget = block.parsed("max_connections", words::bounded(1, MAX_CONNECTIONS));
-    Connection {
+    let connection = Connection {
         address: block.text("address").map(|address| address.trim().to_owned()),
         token: block.token("token"),
         token_file: token_file(block, "token_file"),
+        login: None,
         basic_auth: block.block_or_text("auth", auth, |text| words::plain(text).map(Token::new)),
-        tls: block.block("ssl", |ssl| tls(ssl, usually_tls)),
+        tls,
         namespace: block.text("namespace"),
         max_connections: own_budget.or(block.block("transport", transport)),
         retry: block.block("retry", retry),
         user_agent: block.text("client_user_agent"),
-    }
+    };
+    (connection, is_tls_named)
 }
 
 /// A file wins over a token from the same kind of place, but not over one from a higher kind.
@@ -101,14 +112,17 @@ fn user_and_password(block: &Section, user: &'static str, password: &'static str
     }
 }
 
-fn tls(block: &Section, usually: bool) -> Tls {
+fn tls(block: &Section, request: &Request, usually: bool) -> Tls {
     let skip_verify = match block.latest("skip_verify", "verify") {
         "verify" => block.switch("verify") == Some(false),
         key => block.switch(key) == Some(true),
     };
     // Any TLS key of a file or a flag switches TLS on. The servers' own CLIs don't read their variables that way.
     let enabled = block.switch("enabled").unwrap_or(usually) || (block.has_any() && !block.has("enabled"));
-    if block.origin("cert").is_none() && block.has("key") {
+    let is_lone_key = block.origin("cert").is_none() && block.has("key");
+    if is_lone_key && request.mode.is_older_tool() {
+        block.unused("key", "there is no client certificate");
+    } else if is_lone_key {
         block.refuse("key", "needs the client certificate too");
     }
     Tls {
@@ -118,7 +132,7 @@ fn tls(block: &Section, usually: bool) -> Tls {
         ca_folder: block.path("ca_path"),
         ca_pem: block.text("ca_cert_bytes"),
         cert_file: block.path("cert"),
-        key_file: block.path("key"),
+        key_file: block.path("key").filter(|_| !is_lone_key),
         server_name: block.text("server_name"),
     }
 }
@@ -149,9 +163,38 @@ fn switch_off_is_unused(block: &Section) {
     }
 }
 
-fn nomad(block: &Section) -> Nomad {
+fn consul(block: &Section, request: &Request, nomad: &Nomad) -> Connection {
+    let (mut connection, is_tls_named) = connection(block, request, false);
+    // Consul's client never goes back to plain HTTP once TLS is asked for, and the older tools ask with any TLS key.
+    let is_older_tool = request.mode.is_older_tool();
+    let variable = request.env.get("CONSUL_HTTP_SSL").map(|text| words::switch(text));
+    connection.tls.enabled |= is_older_tool && variable == Some(Ok(true));
+    let is_asked = is_older_tool || is_tls_named;
+    if let Some(address) = connection.address.as_mut().filter(|_| connection.tls.enabled && is_asked)
+        && address.get(..7).is_some_and(|scheme| scheme.eq_ignore_ascii_case("http://"))
+    {
+        address.replace_range(..4, "https");
+    }
+
+    let login = block.block("login", |login| {
+        let usual = nomad.secrets_dir.as_ref().map_or(KUBERNETES_TOKEN.into(), |folder| folder.join(NOMAD_IDENTITY));
+        let (auth_method, bearer_token_file) = (login.text("auth_method"), login.path("bearer_token_file"));
+        if auth_method.is_none() && login.has_any() {
+            login.refuse_block("a login to Consul needs an auth method");
+        }
+        Some(ConsulLogin { auth_method: auth_method?, bearer_token_file: bearer_token_file.unwrap_or(usual) })
+    });
+    connection.login = login.filter(|_| rank(block, "login") >= rank(block, "token").max(rank(block, "token_file")));
+    if connection.login.is_some() {
+        (connection.token, connection.token_file) = (None, None);
+        ["token", "token_file"].into_iter().for_each(|key| block.unused(key, "becalm logs in for a token of its own"));
+    }
+    connection
+}
+
+fn nomad(block: &Section, request: &Request) -> Nomad {
     switch_off_is_unused(block);
-    let mut connection = connection(block, false);
+    let (mut connection, _) = connection(block, request, false);
     connection.basic_auth = user_and_password(block, "auth_username", "auth_password").or(connection.basic_auth);
     if let Some(path) = connection.address.as_mut().filter(|address| address.starts_with('/')) {
         path.insert_str(0, "unix://");
@@ -165,12 +208,12 @@ fn nomad(block: &Section) -> Nomad {
     }
 }
 
-fn vault(block: &Section) -> Vault {
+fn vault(block: &Section, request: &Request) -> Vault {
     switch_off_is_unused(block);
     for key in ["lease_renewal_threshold", "grace"] {
         block.unused(key, "becalm replaces a secret in time for the restart that follows");
     }
-    let mut connection = connection(block, true);
+    let (mut connection, _) = connection(block, request, true);
     let agents_file = token_file(block, "vault_agent_token_file");
     let renew_token = block.switch("renew_token").unwrap_or(agents_file.is_none());
     connection.token_file = agents_file.or(connection.token_file);
@@ -178,16 +221,24 @@ fn vault(block: &Section) -> Vault {
     let token_rank = ["token", "token_file", "vault_agent_token_file"].map(|key| rank(block, key)).into_iter().max();
     let token_rank = token_rank.flatten();
     let kubernetes = kubernetes(block, token_rank.is_some());
-    let logins = [block.block("approle", approle), block.block("jwt", jwt)];
-    let login = match logins {
-        [Some(_), Some(_)] if rank(block, "approle") == rank(block, "jwt") => {
-            block.refuse("jwt", "can't go with a login by AppRole");
+    let logins = [("approle", approle as fn(&Section) -> _), ("jwt", jwt), ("cert", cert)];
+    let mut logins: Vec<_> =
+        logins.into_iter().filter_map(|(key, read)| Some((key, block.block(key, read)?))).collect();
+    logins.sort_by_key(|(key, _)| rank(block, key));
+    let login = match logins.as_slice() {
+        [.., (first, _), (second, _)] if rank(block, first) == rank(block, second) => {
+            block.refuse(
+                second,
+                &format!("can't go with a login by {}", if *first == "jwt" { "JWT" } else { "AppRole" }),
+            );
             None
         }
-        [_, Some(login)] if rank(block, "jwt") >= rank(block, "approle").max(token_rank) => Some(login),
-        [Some(login), _] if rank(block, "approle") >= token_rank => Some(login),
+        [.., (key, login)] if rank(block, key) >= token_rank => Some(login.clone()),
         _ => kubernetes,
     };
+    if matches!(login, Some(VaultLogin::Cert { .. })) && connection.tls.cert_file.is_none() {
+        block.refuse("cert", "a login by certificate needs a client certificate");
+    }
     if login.is_some() {
         (connection.token, connection.token_file) = (None, None);
         for key in ["token", "token_file", "vault_agent_token_file", "unwrap_token"] {
@@ -196,7 +247,8 @@ fn vault(block: &Section) -> Vault {
     }
     let poll = block.parsed(block.latest("poll", "default_lease_duration"), words::interval);
     let unwrap_token = block.switch("unwrap_token").unwrap_or(false) && login.is_none();
-    Vault { connection, poll: poll.unwrap_or(Vault::default().poll), unwrap_token, renew_token, login }
+    let revoke_on_exit = block.switch("revoke_on_exit").unwrap_or(false);
+    Vault { connection, poll: poll.unwrap_or(Vault::default().poll), unwrap_token, renew_token, login, revoke_on_exit }
 }
 
 fn mount(block: &Section, key: &'static str, usual: &str) -> String {
@@ -208,11 +260,16 @@ fn mount(block: &Section, key: &'static str, usual: &str) -> String {
 fn approle(block: &Section) -> Option<VaultLogin> {
     let mount = mount(block, "mount", "approle");
     let (secret_id, secret_id_file) = given_or_filed(block, "secret_id", "secret_id_file");
-    let role_id = block.token("role_id");
+    let (role_id, is_wrapped) = (block.token("role_id"), block.switch("unwrap_secret_id").unwrap_or(false));
     if role_id.is_none() && block.has_any() {
         block.refuse_block("a login by AppRole needs a role ID");
     }
-    Some(VaultLogin::AppRole { mount, role_id: role_id?, secret_id, secret_id_file })
+    Some(VaultLogin::AppRole { mount, role_id: role_id?, secret_id, secret_id_file, is_wrapped })
+}
+
+fn cert(block: &Section) -> Option<VaultLogin> {
+    let (mount, role) = (mount(block, "mount", "cert"), block.text("role"));
+    block.switch("enabled").unwrap_or(block.start().is_some()).then_some(VaultLogin::Cert { mount, role })
 }
 
 fn jwt(block: &Section) -> Option<VaultLogin> {

@@ -134,7 +134,7 @@ impl ConsulHints {
                         tracing::debug!("the coarse watch {:?} on Consul is not working: {}", hint.feed, fault.cause());
                         last = None;
                         let _ = reports.send((hint.clone(), None));
-                        if matches!(fault, Fault::Refused(_)) {
+                        if matches!(fault, Fault::Refused(_) | Fault::Invalid(_)) {
                             sleep(REFUSED_PAUSE).await;
                         }
                     }

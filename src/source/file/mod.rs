@@ -18,7 +18,6 @@ pub use read::{Reading, read};
 use super::{Sink, Source, Task, lock};
 use crate::config::Config;
 use crate::model::{Answer, Query, Update, WatchId};
-pub use crate::os::inotify::Hints;
 use crate::os::inotify::{self, PathWatch, wait};
 
 /// Answers `Query::File`. Events are only hints that it is time to read again.

@@ -174,7 +174,7 @@ fn an_unnamed_pipe_is_read_to_its_end_and_remembered() {
 #[tokio::test]
 async fn a_hint_follows_a_watch_and_a_touch_inside_a_watched_folder() {
     let folder = tempfile::tempdir().unwrap();
-    let (mut hints, mut receiver) = Hints::new();
+    let (mut hints, mut receiver) = crate::os::inotify::Hints::new();
     hints.watch(folder.path());
     for _ in 0..2 {
         assert_eq!(tokio::time::timeout(PATIENCE, receiver.recv()).await.unwrap().unwrap(), folder.path());

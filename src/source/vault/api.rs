@@ -1,12 +1,12 @@
 //! Vault's HTTP API: tokens and leases, and the one way that any request is sent.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tracing::trace;
 
 use super::call::{Outcome, Renewable, Reply};
-use super::error::{Kind, VaultError};
+use super::error::{Kind, VaultError, says};
 use super::lifetime::{grant_of, seconds};
 use super::ttl::Grant;
 use crate::client::{self as http, Client, ErrorKind, Method, Request};
@@ -29,6 +29,8 @@ pub struct Response {
     pub status: u16,
     /// Null unless it is JSON.
     pub body: Value,
+    /// It is from the cache of a Vault Agent or Proxy, so its times to live are out of date.
+    pub is_replay: bool,
 }
 
 impl Response {
@@ -44,6 +46,12 @@ impl Response {
 
 pub fn request(method: Method, path: &str) -> Request {
     Request::new(method, "/v1").path(path)
+}
+
+/// A caching Agent or Proxy answers a request that it has seen before with the lease or token that it got then, however
+/// near its end. Headers are part of what it compares, except for static secrets, which it keeps current.
+pub fn unique(request: Request) -> Request {
+    request.header("x-becalm-request", &format!("{:016x}", fastrand::u64(..)))
 }
 
 impl Api {
@@ -66,28 +74,43 @@ impl Api {
         }
         let response = self.client.send(&request).await.map_err(fault_of)?;
         trace!("Vault answered a request with status {}", response.status);
-        Ok(Response { status: response.status, body: response.json().unwrap_or_default() })
+        let is_replay = response.header("x-cache").is_some_and(|word| word.eq_ignore_ascii_case("hit"));
+        Ok(Response { status: response.status, body: response.json().unwrap_or_default(), is_replay })
     }
 
     pub async fn log_in(&self, mount: &str, credentials: &Value) -> Outcome {
         let path = format!("auth/{mount}/login");
-        let body = self.send(request(Method::PUT, &path).json(credentials), None).await?.success()?;
+        let response = self.send(unique(request(Method::PUT, &path).json(credentials)), None).await?;
+        if response.status == 400 {
+            let sent = credentials.as_object().into_iter().flatten().filter(|(name, _)| *name != "role");
+            let sent: Vec<_> = sent.filter_map(|(_, value)| value.as_str()).collect();
+            return Err(VaultError::explained(response.status, &response.body, &sent));
+        }
+        let body = response.success()?;
         token_in(&body)
             .ok_or_else(|| VaultError::new(Kind::Rejected, "Vault gave no token; the role may need a second factor"))
     }
 
+    /// Vault Agent wraps a token as data, where Vault itself wraps the response that made it.
     pub async fn unwrap_token(&self, wrapper: Option<&Token>) -> Outcome {
-        let body = self.send(request(Method::PUT, "sys/wrapping/unwrap"), wrapper).await?.success()?;
-        token_in(&body).ok_or_else(|| VaultError::new(Kind::Rejected, "the wrapper holds something other than a token"))
+        let body = self.unwrap(wrapper).await?;
+        let as_data = || Some(Reply::Token(Token::new(body["data"]["token"].as_str()?), None));
+        let other = || VaultError::new(Kind::Rejected, "the wrapper holds something other than a token");
+        token_in(&body).or_else(as_data).ok_or_else(other)
+    }
+
+    pub async fn unwrap_secret_id(&self, wrapper: &Token) -> Result<Token, VaultError> {
+        let other = || VaultError::new(Kind::BadCredential, "the wrapper holds something other than a secret ID");
+        self.unwrap(Some(wrapper)).await?["data"]["secret_id"].as_str().map(Token::new).ok_or_else(other)
+    }
+
+    async fn unwrap(&self, wrapper: Option<&Token>) -> Result<Value, VaultError> {
+        self.send(request(Method::PUT, "sys/wrapping/unwrap"), wrapper).await?.success()
     }
 
     pub async fn look_up(&self, token: Option<&Token>) -> Outcome {
         let body = match (self.send(request(Method::GET, "auth/token/lookup-self"), token).await?.success(), token) {
-            // Some policies allow renewal alone, which tells the term as well. An increment of 0 asks for the usual one.
-            (Err(denial), Some(own)) if denial.kind == Kind::Denied && self.may_renew_token => {
-                let renewal = self.renew(&Renewable::Token(own.clone()), Duration::ZERO, Duration::MAX, token).await;
-                return renewal.map_err(|fault| if fault.is_transient() { fault } else { denial });
-            }
+            (Err(denial), Some(own)) if denial.kind == Kind::Denied => return self.look_up_denied(own, denial).await,
             (outcome, _) => outcome?,
         };
         let data = body["data"].as_object().filter(|data| data.contains_key("ttl")).ok_or_else(VaultError::garbled)?;
@@ -95,7 +118,27 @@ impl Api {
         let left = seconds(data, "ttl").or_else(|| body["data"]["expire_time"].is_string().then_some(Duration::ZERO));
         let length = seconds(data, "period").or_else(|| seconds(data, "creation_ttl"));
         let renewable = body["data"]["renewable"] == true;
-        Ok(Reply::Grant(left.map(|left| Grant { left, length: length.unwrap_or(left), renewable })))
+        let grant = left.map(|left| Grant { left, length: length.unwrap_or(left), renewable });
+        Ok(Reply::Lookup(grant, body["data"]["creation_time"].as_u64().unwrap_or_default()))
+    }
+
+    async fn look_up_denied(&self, token: &Token, denial: VaultError) -> Outcome {
+        // Some policies allow renewal alone, which tells the term as well. An increment of 0 asks for the usual one.
+        if self.may_renew_token {
+            let renewal =
+                self.renew(&Renewable::Token(token.clone()), Duration::ZERO, Duration::MAX, Some(token)).await;
+            if renewal.as_ref().err().is_none_or(VaultError::is_transient) {
+                return renewal;
+            }
+        }
+        // OpenBao and older Vaults deny an unknown token in the same words as one that lacks a right. This needs none.
+        let probe = self.send(request(Method::GET, "sys/internal/ui/mounts"), Some(token)).await?;
+        let is_unknown = probe.status == 403 && says(&probe.body, "errors", "permission denied");
+        Err(match probe.success() {
+            _ if is_unknown => VaultError::bad_token(),
+            Err(error) if error.kind == Kind::Down => error,
+            _ => denial,
+        })
     }
 
     pub async fn renew(&self, what: &Renewable, length: Duration, left: Duration, token: Option<&Token>) -> Outcome {
@@ -105,10 +148,48 @@ impl Api {
             Renewable::Token(_) => ("auth/token/renew-self", json!({"increment": increment})),
         };
         let timeout = (left / 2).clamp(RENEWAL_TIMEOUT.0, RENEWAL_TIMEOUT.1);
-        let body = self.send(request(Method::PUT, path).json(&body).timeout(timeout), token).await?.success()?;
+        let renewal = request(Method::PUT, path).json(&body).timeout(timeout);
+        let response = self.send(renewal.clone(), token).await?;
+        if response.is_replay {
+            return self.renew_past_cache(renewal, what, length, token).await;
+        }
+        let body = response.success()?;
         let fields = if matches!(what, Renewable::Token(_)) { &body["auth"] } else { &body };
         let fields = fields.as_object().filter(|fields| fields.contains_key("lease_duration"));
         Ok(Reply::Grant(grant_of(fields.ok_or_else(VaultError::garbled)?)))
+    }
+
+    /// A cache would keep renewing each `unique` renewal by itself, for as long as it can. It lets a wrapped response
+    /// pass, so that is asked for and left unopened, and a lookup tells what was granted.
+    async fn renew_past_cache(
+        &self,
+        renewal: Request,
+        what: &Renewable,
+        length: Duration,
+        token: Option<&Token>,
+    ) -> Outcome {
+        let asked = Instant::now();
+        self.send(renewal.header("x-vault-wrap-ttl", "1"), token).await?.success()?;
+        let lookup = match what {
+            Renewable::Lease(id) => request(Method::PUT, "sys/leases/lookup").json(&json!({"lease_id": id.expose()})),
+            Renewable::Token(_) => request(Method::GET, "auth/token/lookup-self"),
+        };
+        let left =
+            self.send(lookup, token).await?.success()?["data"]["ttl"].as_u64().ok_or_else(VaultError::garbled)?;
+        let granted = Duration::from_secs(left.saturating_add(asked.elapsed().as_secs_f64().round() as u64));
+        Ok(Reply::Grant(Some(Grant::new(if length.is_zero() { granted } else { granted.min(length) }, true))))
+    }
+
+    /// Vault takes the request at once, and does the work afterwards.
+    pub async fn revoke(&self, what: &Renewable, token: Option<&Token>) -> Result<(), VaultError> {
+        let revocation = match what {
+            Renewable::Lease(id) => {
+                request(Method::PUT, "sys/leases/revoke").json(&json!({"lease_id": id.expose(), "sync": false}))
+            }
+            Renewable::Token(_) => request(Method::PUT, "auth/token/revoke-self"),
+        };
+        let response = self.send(revocation, token).await?;
+        if response.status == 202 { Ok(()) } else { response.success().map(drop) }
     }
 }
 
@@ -121,6 +202,7 @@ fn fault_of(error: http::Error) -> VaultError {
     match error.kind {
         // Requests differ in how long they wait, and a frozen Vault must give them all one cause.
         ErrorKind::Timeout => VaultError::new(Kind::Down, "Vault does not answer"),
+        ErrorKind::BadPath => VaultError::new(Kind::Invalid, error.to_string()),
         ErrorKind::Unsendable | ErrorKind::TooLarge => VaultError::new(Kind::Rejected, error.to_string()),
         _ => VaultError::new(Kind::Down, error.to_string()),
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::error::VaultError;
+use super::error::{Kind, VaultError};
 use super::ttl::{self, Grant, Ttl};
 use crate::client::backoff::Backoff;
 use crate::config::{Config, Retry};
@@ -12,6 +12,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_IN_OUTAGE: Duration = Duration::from_secs(3);
 /// A refusal lasts until a person acts, and each one fills the audit log.
 const LONGEST_WHEN_REFUSED: Duration = Duration::from_secs(15);
+/// Vault locks a role for every host after five failed logins, and forgets a failure after 15 minutes. Each further
+/// failure doubles this, up to about ten hours.
+const AFTER_BAD_CREDENTIAL: Duration = Duration::from_secs(20 * 60);
 const SHORTEST: Duration = Duration::from_millis(100);
 
 /// The settings that timing depends on, and its random numbers.
@@ -53,6 +56,7 @@ pub struct Attempts {
     busy: bool,
     backoff: Option<Backoff>,
     exhausted: bool,
+    bad_credentials: u32,
     not_before: Option<Instant>,
     fault: Option<VaultError>,
 }
@@ -89,13 +93,19 @@ impl Attempts {
         let is_alike = self.fault.as_ref().is_some_and(|last| last.is_transient() == fault.is_transient());
         let mut backoff =
             self.backoff.take().filter(|_| is_alike).unwrap_or_else(|| timing.backoff(fault.is_transient()));
-        let (at, exhausted) = next_try(now, &mut backoff);
-        *self = Self { busy: false, backoff: Some(backoff), exhausted, not_before: Some(at), fault: Some(fault) };
+        let (mut at, mut exhausted) = next_try(now, &mut backoff);
+        let mut bad_credentials = self.bad_credentials;
+        if fault.kind == Kind::BadCredential {
+            at = now + AFTER_BAD_CREDENTIAL * (1 << bad_credentials);
+            (bad_credentials, exhausted) = ((bad_credentials + 1).min(5), timing.retry.attempts.is_some());
+        }
+        let fault = self.fault.take().filter(|last| last.is_like(&fault)).or(Some(fault));
+        *self = Self { busy: false, backoff: Some(backoff), exhausted, bad_credentials, not_before: Some(at), fault };
     }
 
     /// Leaves room for several more tries before `term` ends.
     pub fn hurry(&mut self, now: Instant, term: &Ttl) {
-        if now < term.ends() {
+        if now < term.ends() && self.fault.as_ref().is_none_or(|fault| fault.kind != Kind::BadCredential) {
             self.not_before = self.not_before.min(Some(now + (term.left(now) / 4).max(SHORTEST)));
         }
     }

@@ -48,7 +48,7 @@ pub enum Call {
     LogIn,
     /// Opens the token that is sent. Answered by `Token`.
     Unwrap,
-    /// Asks about the token that is sent. Answered by `Grant`.
+    /// Asks about the token that is sent. Answered by `Lookup` or `Grant`.
     LookUp,
     /// Answered by `Grant`.
     Renew { what: Renewable, length: Duration, left: Duration },
@@ -65,11 +65,19 @@ pub enum Renewable {
     Token(Token),
 }
 
+pub struct Revocation {
+    pub what: Renewable,
+    /// The token to send.
+    pub token: Option<Token>,
+}
+
 /// A token with no grant does not expire.
 #[derive(Clone, Debug)]
 pub enum Reply {
     Token(Token, Option<Grant>),
     Grant(Option<Grant>),
+    /// With the token's creation time, which tells one of a proxy's tokens from the next.
+    Lookup(Option<Grant>, u64),
     Fetched(Answer, Lifetime),
     Nothing,
 }

@@ -1,7 +1,5 @@
 //! Reuses a certificate that an earlier run wrote, so that a start of becalm issues nothing.
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,25 +10,24 @@ use tracing::info;
 
 use super::api::{Api, request};
 use super::call::Reply;
+use super::cert_files::read_all;
 use super::cert_store::{CertRequest, CertStore, StoredCert};
 use super::certificate::Certificate;
 use super::error::{Kind, VaultError};
 use super::fetch::names;
 use super::lifetime::Lifetime;
 use super::ttl;
-use crate::client::{Method, Request};
-use crate::config::{Config, Destination, duration};
+use crate::client::{Method, Request, lock};
+use crate::config::{Config, Template, duration};
 use crate::model::Answer;
 use crate::model::vault::Query;
-use crate::source::file::{Reading, read};
-use crate::source::lock;
 
 /// Short, as a task can start on a certificate from disk while Vault is away.
 const TIMEOUT: Duration = Duration::from_secs(3);
 const MOST_ISSUERS: usize = 32;
 
 pub struct CertReuse {
-    destinations: Vec<Destination>,
+    templates: Vec<Template>,
     lead: Duration,
     /// Read once, before this process has written a certificate of its own.
     stored: OnceCell<Mutex<CertStore>>,
@@ -38,15 +35,14 @@ pub struct CertReuse {
 
 impl CertReuse {
     pub fn new(config: &Config) -> Self {
-        let destinations = config.templates.iter().filter_map(|template| template.destination.clone()).collect();
-        Self { destinations, lead: ttl::lead(config), stored: OnceCell::new() }
+        Self { templates: config.templates.clone(), lead: ttl::lead(config), stored: OnceCell::new() }
     }
 
     pub async fn find(&self, api: &Api, query: &Query) -> Option<Reply> {
         let wanted = CertRequest::of(query)?;
         let stored = self.stored.get_or_init(|| async {
-            let destinations = self.destinations.clone();
-            Mutex::new(tokio::task::spawn_blocking(move || read_all(&destinations)).await.unwrap_or_default())
+            let templates = self.templates.clone();
+            Mutex::new(tokio::task::spawn_blocking(move || read_all(&templates)).await.unwrap_or_default())
         });
         let stored = stored.await;
         let mut found = lock(stored).claim(&wanted, Timestamp::now(), self.lead)?;
@@ -57,25 +53,6 @@ impl CertReuse {
         info!("{query}: reusing the certificate on disk, which is good for {}", duration::display(found.grant.left));
         Some(Reply::Fetched(Answer::Secret(Arc::new(found.secret(&wanted))), Lifetime::fixed(found.grant)))
     }
-}
-
-fn read_all(destinations: &[Destination]) -> CertStore {
-    let items = |folder: &Path| -> Vec<PathBuf> {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        // Hidden ones are staged, and were never live.
-        entries
-            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-            .map(|entry| entry.path())
-            .collect()
-    };
-    let paths = destinations.iter().flat_map(|to| if to.items { items(&to.path) } else { vec![to.path.clone()] });
-    let mut stored = CertStore::default();
-    for path in paths.filter(|path| path.is_file()) {
-        if let Reading::Text(content) = read(&path) {
-            stored.add(&String::from_utf8_lossy(&content));
-        }
-    }
-    stored
 }
 
 /// Asks the engine's public endpoints about the certificate, and takes the chain from there, which the files may

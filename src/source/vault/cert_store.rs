@@ -117,6 +117,14 @@ impl CertStore {
         }
     }
 
+    /// Takes only the keys of certificates that are here.
+    pub fn add_own_keys(&mut self, text: &str) {
+        let is_own =
+            |key: &Block| key.public_key().is_some_and(|(key, _)| self.certificates.iter().any(|c| c.is_for(&key)));
+        let own: Vec<_> = Block::find(text).into_iter().filter(is_own).collect();
+        self.keys.extend(own);
+    }
+
     /// Each certificate goes to one request at most, as each query has its own. If several suit, they came from queries
     /// that differ in a way that they don't show, such as the role, and none is taken.
     pub fn claim(&mut self, wanted: &CertRequest, now: Timestamp, lead: Duration) -> Option<StoredCert> {
@@ -133,7 +141,8 @@ impl CertStore {
         if from > now + SKEW || is_too_long || grant.is_nearly_due(lead) {
             return None;
         }
-        let (key, key_type) = self.keys.iter().find_map(|key| Some((key.clone(), certificate.type_of_key(key)?)))?;
+        let own = |key: &Block| Some((key.clone(), key.public_key().filter(|(key, _)| certificate.is_for(key))?.1));
+        let (key, key_type) = self.keys.iter().find_map(own)?;
         // Ed25519 keys have no other form.
         if wanted.pkcs8 != (key.label == "PRIVATE KEY") && key_type != "ed25519" {
             return None;

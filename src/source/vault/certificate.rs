@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use data_encoding::BASE64;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::CertifiedKey;
-use x509_cert::der::Decode;
+use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::ext::pkix::{AuthorityKeyIdentifier, SubjectAltName, SubjectKeyIdentifier};
+
+use crate::client::signing_key;
 
 /// How far Vault sets a certificate's start back, unless the role says otherwise.
 const BACKDATING: Duration = Duration::from_secs(30);
@@ -33,6 +34,17 @@ impl Block {
             Some(Self { label: label.to_owned(), der: BASE64.decode(body.as_bytes()).ok()? })
         };
         text.split("-----BEGIN ").skip(1).filter_map(read).collect()
+    }
+
+    /// If this is a private key: its public half as a certificate holds it, and what Vault calls its type.
+    pub fn public_key(&self) -> Option<(Vec<u8>, &'static str)> {
+        let key = signing_key(&PrivateKeyDer::from_pem_slice(self.text().as_bytes()).ok()?)?;
+        let name = match key.algorithm() {
+            rustls::SignatureAlgorithm::RSA => "rsa",
+            rustls::SignatureAlgorithm::ED25519 => "ed25519",
+            _ => "ec",
+        };
+        Some((key.public_key()?.to_vec(), name))
     }
 
     /// As Vault writes it: in lines of 64, with no final newline.
@@ -116,17 +128,8 @@ impl Certificate {
             && self.authority_key_id().zip(key_id).is_none_or(|(named, actual)| named == actual)
     }
 
-    /// What Vault calls the key's type, if this certificate is for that key.
-    pub fn type_of_key(&self, key: &Block) -> Option<&'static str> {
-        let key = PrivateKeyDer::from_pem_slice(key.text().as_bytes()).ok()?;
-        let key = rustls::crypto::ring::sign::any_supported_type(&key).ok()?;
-        let algorithm = key.algorithm();
-        CertifiedKey::new(vec![CertificateDer::from(self.block.der.clone())], key).keys_match().ok()?;
-        Some(match algorithm {
-            rustls::SignatureAlgorithm::RSA => "rsa",
-            rustls::SignatureAlgorithm::ED25519 => "ed25519",
-            _ => "ec",
-        })
+    pub fn is_for(&self, public_key: &[u8]) -> bool {
+        self.parsed.tbs_certificate().subject_public_key_info().to_der().is_ok_and(|own| own == public_key)
     }
 }
 

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::error::{Kind, VaultError};
 use super::session::Offer;
+use crate::client::lock;
 use crate::config::{Config, Token, VaultLogin};
+use crate::model::text;
 use crate::source::file::{Reading, read};
-use crate::source::lock;
 
 /// What Nomad calls the files in a task's secrets folder.
 const NOMAD_VAULT_TOKEN: &str = "vault_token";
@@ -26,18 +27,27 @@ pub struct Credentials {
 
 enum Purpose {
     Token { is_wrapped: bool, is_optional: bool },
-    Login { mount: String, field: &'static str, others: Value },
+    Login { mount: String, field: &'static str, others: Value, is_wrapped: bool },
+}
+
+/// What to send to an auth method.
+pub struct Login {
+    pub mount: String,
+    pub body: Value,
+    /// To be opened, and added to the body.
+    pub wrapped_secret_id: Option<Token>,
 }
 
 impl Credentials {
     pub fn new(config: &Config, home: Option<&Path>) -> Result<Self, String> {
         let of_nomad =
             |name: &str| config.nomad.secrets_dir.as_ref().map(|dir| dir.join(name)).filter(|file| file.is_file());
-        let login = |mount: &String, field, others| Purpose::Login { mount: mount.clone(), field, others };
+        let is_wrapped = matches!(config.vault.login, Some(VaultLogin::AppRole { is_wrapped: true, .. }));
+        let login = |mount: &String, field, others| Purpose::Login { mount: mount.clone(), field, others, is_wrapped };
         let token = |is_optional| Purpose::Token { is_wrapped: config.vault.unwrap_token, is_optional };
         let connection = &config.vault.connection;
         let (purpose, given, file) = match &config.vault.login {
-            Some(VaultLogin::AppRole { mount, role_id, secret_id, secret_id_file }) => {
+            Some(VaultLogin::AppRole { mount, role_id, secret_id, secret_id_file, .. }) => {
                 let others = json!({"role_id": role_id.expose().trim()});
                 (login(mount, "secret_id", others), tidy(secret_id), secret_id_file.clone())
             }
@@ -52,6 +62,9 @@ impl Credentials {
                         .to_owned());
                 }
                 (login(mount, "jwt", role.as_ref().map_or(json!({}), |role| json!({"role": role}))), given, file)
+            }
+            Some(VaultLogin::Cert { mount, role }) => {
+                (login(mount, "", role.as_ref().map_or(json!({}), |role| json!({"name": role}))), None, None)
             }
             None => {
                 let given = tidy(&connection.token);
@@ -81,16 +94,18 @@ impl Credentials {
         (offer, credential.ok().flatten())
     }
 
-    /// The auth method's mount, and what to send it.
-    pub fn login(&self) -> Result<(String, Value), VaultError> {
-        let Purpose::Login { mount, field, others } = &self.purpose else {
+    pub fn login(&self) -> Result<Login, VaultError> {
+        let Purpose::Login { mount, field, others, is_wrapped } = &self.purpose else {
             return Err(VaultError::new(Kind::Rejected, "no login is set up"));
         };
-        let mut body = others.clone();
+        let mut login = Login { mount: mount.clone(), body: others.clone(), wrapped_secret_id: None };
         if let Some(credential) = self.read().map_err(|cause| VaultError::new(Kind::Rejected, cause))? {
-            body[field] = credential.expose().into();
+            match wrapper_in(&credential).filter(|_| *field == "secret_id") {
+                None if !is_wrapped => login.body[field] = credential.expose().into(),
+                wrapper => login.wrapped_secret_id = wrapper.or(Some(credential)),
+            }
         }
-        Ok((mount.clone(), body))
+        Ok(login)
     }
 
     fn read(&self) -> Result<Option<Token>, String> {
@@ -115,23 +130,29 @@ fn tidy(token: &Option<Token>) -> Option<Token> {
 }
 
 fn trimmed(text: &str) -> Option<Token> {
-    Some(text.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty()).map(Token::new)
+    Some(text.trim()).filter(|text| !text.is_empty()).map(Token::new)
 }
 
 fn read_text(path: &Path) -> Result<Token, String> {
     match read(path) {
         Reading::Text(bytes) if bytes.len() > LONGEST => Err("it is longer than any credential".to_owned()),
-        Reading::Text(bytes) => trimmed(&String::from_utf8_lossy(&bytes)).ok_or_else(|| "it is empty".to_owned()),
+        Reading::Text(bytes) => {
+            trimmed(&text::decode(&bytes).map_err(|error| error.to_string())?).ok_or_else(|| "it is empty".to_owned())
+        }
         Reading::Absent => Err("there is no such file".to_owned()),
         Reading::Fault(cause) => Err(cause),
     }
 }
 
 /// Vault Agent writes a wrapped token as JSON, and so does `vault token create -wrap-ttl -format=json`.
+fn wrapper_in(text: &Token) -> Option<Token> {
+    let document = serde_json::from_str::<Value>(text.expose()).ok()?;
+    document["token"].as_str().or(document["wrap_info"]["token"].as_str()).map(Token::new)
+}
+
 fn parse_token(text: Token, is_wrapped: bool) -> Offer {
-    let document = serde_json::from_str::<Value>(text.expose()).unwrap_or_default();
-    match document["token"].as_str().or(document["wrap_info"]["token"].as_str()) {
-        Some(wrapper) => Offer::Wrapped(Token::new(wrapper)),
+    match wrapper_in(&text) {
+        Some(wrapper) => Offer::Wrapped(wrapper),
         None if text.expose().starts_with('{') || !text.expose().bytes().all(|byte| byte.is_ascii_graphic()) => {
             Offer::Missing("what was given for a token is neither one word nor the JSON of a wrapped token".to_owned())
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tracing::{debug, info};
 
 use super::attempts::{Attempts, Timing};
-use super::call::{Call, Job, Outcome, Owner, Renewable, Reply, TokenId};
+use super::call::{Call, Job, Outcome, Owner, Renewable, Reply, Revocation, TokenId};
 use super::cert_store::CertRequest;
 use super::error::{Kind, VaultError};
 use super::lifetime::{self, Lifetime};
@@ -22,8 +22,7 @@ const EAGER: Duration = Duration::from_millis(500);
 
 pub struct Entry {
     query: Query,
-    /// Each watch, and what it was last told.
-    watches: Vec<(WatchId, Option<Update>)>,
+    watches: Vec<Watch>,
     /// When it was last watched or unwatched.
     pub touched: Instant,
     held: Option<(Answer, Life)>,
@@ -35,6 +34,16 @@ pub struct Entry {
     fetching_with: Option<TokenId>,
     /// The disk has yet to be searched for a certificate.
     may_reuse: bool,
+    /// Only a fetch that began at this time or later will do.
+    refresh_at: Option<Instant>,
+}
+
+/// What one watch was last told.
+struct Watch {
+    id: WatchId,
+    update: Option<Update>,
+    answer: Option<Answer>,
+    ends: Option<Instant>,
 }
 
 enum Life {
@@ -42,6 +51,7 @@ enum Life {
     Polled {
         next: Instant,
         expected: Option<Instant>,
+        rotates: Option<Instant>,
     },
     Leased(Box<Lease>),
     Lasting,
@@ -83,17 +93,41 @@ impl Entry {
             leases_made: 0,
             attempts: Attempts::default(),
             fetching_with: None,
+            refresh_at: None,
         }
     }
 
     pub fn watch(&mut self, now: Instant, id: WatchId) {
-        self.watches.push((id, None));
+        self.watches.push(Watch { id, update: None, answer: None, ends: None });
         self.touched = now;
     }
 
     pub fn unwatch(&mut self, now: Instant, id: WatchId) {
-        self.watches.retain(|(watch, _)| *watch != id);
+        self.watches.retain(|watch| watch.id != id);
         self.touched = now;
+    }
+
+    pub fn refresh(&mut self, now: Instant) {
+        (self.refresh_at, self.may_reuse) = (Some(now), false);
+        self.attempts.resume_at(now);
+    }
+
+    /// Whoever was told how long is left may have counted on a clock that stood still.
+    pub fn resumed(&mut self) {
+        self.watches.iter_mut().for_each(|watch| watch.ends = None);
+    }
+
+    pub fn revocations(&self, now: Instant, session: &Session) -> impl Iterator<Item = Revocation> {
+        let alive =
+            self.current_lease().into_iter().chain(&self.replaced).filter(move |lease| lease.is_alive(now, session));
+        alive.filter_map(|lease| {
+            let what = lease.renew.clone()?;
+            let token = match &what {
+                Renewable::Lease(_) => lease.token.and_then(|id| session.token(id)),
+                Renewable::Token(own) => Some(own.clone()),
+            };
+            Some(Revocation { what, token })
+        })
     }
 
     /// Whether it is only a remembered result.
@@ -185,6 +219,7 @@ impl Entry {
         match outcome {
             Ok(Reply::Fetched(answer, lifetime)) => {
                 self.attempts.succeeded(now);
+                let is_refresh = self.refresh_at.take_if(|at| *at <= job.asked).is_some();
                 let answer = match (&self.held, answer) {
                     (Some((Answer::Secret(old), Life::Polled { .. })), Answer::Secret(new)) => {
                         Answer::Secret(if lifetime::is_same(old, &new, &lifetime) { old.clone() } else { new })
@@ -193,7 +228,7 @@ impl Entry {
                 };
                 let life = self.life(now, job.asked, &answer, lifetime, token, timing);
                 if let Some((_, Life::Leased(old))) = self.held.replace((answer, life)) {
-                    self.retire(now, *old, session);
+                    self.retire(now, *old, is_refresh, session);
                 }
             }
             Ok(_) => self.attempts = Attempts::default(),
@@ -244,18 +279,43 @@ impl Entry {
         let renewing =
             self.current_lease().and_then(|lease| lease.attempts.fault()).filter(|fault| fault.is_transient());
         let news = match (fetching.or(renewing.map(|fault| (fault, false))), &self.held) {
-            (Some((fault, true)), _) => Update::GaveUp(fault.cause.clone()),
-            (Some((fault, _)), _) => report(fault),
-            // What is about to be replaced is no sign that a fault has passed.
-            (None, Some((_, Life::Leased(_)))) if is_due && self.watches.iter().all(|(_, told)| told.is_some()) => {
-                return;
+            (Some((fault, true)), _) => Some(Update::GaveUp(fault.cause.clone())),
+            (Some((fault, _)), _) => Some(report(fault)),
+            // What is about to be replaced is no sign that a fault has passed, and what has ended is no answer.
+            (None, Some((_, Life::Leased(lease))))
+                if is_due
+                    && (!lease.is_alive(now, session) || self.watches.iter().all(|watch| watch.update.is_some())) =>
+            {
+                None
             }
-            (None, Some((answer, _))) => Update::Answer(answer.clone()),
-            (None, None) => return,
+            (None, held) => held.as_ref().map(|(answer, _)| Update::Answer(answer.clone())),
         };
-        for (id, told) in self.watches.iter_mut().filter(|(_, told)| told.as_ref() != Some(&news)) {
-            *told = Some(news.clone());
-            send(*id, news.clone());
+        let ends = self.ends(now, session);
+        for watch in &mut self.watches {
+            if let Some(news) = news.as_ref().filter(|news| watch.update.as_ref() != Some(news)) {
+                if let Update::Answer(answer) = news {
+                    (watch.answer, watch.ends) = (Some(answer.clone()), None);
+                }
+                send(watch.id, watch.update.insert(news.clone()).clone());
+            }
+            let is_about_held = watch.answer.as_ref() == self.held.as_ref().map(|(answer, _)| answer);
+            let is_news = |ends: &Instant| watch.ends.is_none_or(|told| told.max(now) != now.max(*ends));
+            if let Some(ends) = ends.filter(|ends| is_about_held && is_news(ends)) {
+                watch.ends = Some(ends);
+                send(watch.id, Update::Expires(ends.saturating_duration_since(now)));
+            }
+        }
+    }
+
+    /// When the answer stops working, unless it is renewed.
+    fn ends(&self, now: Instant, session: &Session) -> Option<Instant> {
+        match &self.held.as_ref()?.1 {
+            Life::Leased(lease) if !lease.is_alive(now, session) => Some(now),
+            Life::Leased(lease) => {
+                lease.token.and_then(|id| session.end_of(id)).into_iter().chain([lease.term.ends()]).min()
+            }
+            Life::Polled { rotates, .. } => *rotates,
+            Life::Lasting => None,
         }
     }
 
@@ -263,6 +323,7 @@ impl Entry {
         match self.held.as_ref().map(|(_, life)| life) {
             _ if !self.is_watched() => None,
             None => Some(self.touched),
+            _ if self.refresh_at.is_some() => self.refresh_at,
             Some(Life::Polled { next, .. }) => Some(*next),
             // The old token may be revoked at any moment, by whoever replaced it.
             Some(Life::Leased(lease)) if lease.has_lost_token(session) => Some(self.touched),
@@ -281,14 +342,15 @@ impl Entry {
         timing: &mut Timing,
     ) -> Life {
         let poll = timing.poll;
-        let within = |time: Duration| Life::Polled { next: now + time.min(poll), expected: None };
+        let rotates = if let Lifetime::Rotating(left) = lifetime { asked.checked_add(left) } else { None };
+        let within = |time: Duration| Life::Polled { next: now + time.min(poll), expected: None, rotates };
         match lifetime {
             _ if *answer == Answer::Absent || lifetime == Lifetime::Rotating(Duration::ZERO) => {
                 let since = match &self.held {
                     Some((_, Life::Polled { expected: Some(since), .. })) => *since,
                     _ => now,
                 };
-                Life::Polled { next: now + ((now - since) / 4).max(EAGER).min(poll), expected: Some(since) }
+                Life::Polled { next: now + ((now - since) / 4).max(EAGER).min(poll), expected: Some(since), rotates }
             }
             Lifetime::Static { advised } => within(advised.unwrap_or(poll)),
             Lifetime::Rotating(left) => within(left),
@@ -307,8 +369,9 @@ impl Entry {
         }
     }
 
-    fn retire(&mut self, now: Instant, old: Lease, session: &Session) {
+    fn retire(&mut self, now: Instant, old: Lease, is_refresh: bool, session: &Session) {
         let why = match old.term.left(now) {
+            _ if is_refresh => "a refresh was asked for".to_owned(),
             _ if old.has_lost_token(session) => "the token that held its lease was replaced".to_owned(),
             Duration::ZERO => "the last one has expired or was revoked".to_owned(),
             left => format!("the last one ends in {}", duration::display(left)),
@@ -336,5 +399,9 @@ impl Entry {
 }
 
 fn report(fault: &VaultError) -> Update {
-    if fault.is_transient() { Update::Unreachable(fault.cause.clone()) } else { Update::Refused(fault.cause.clone()) }
+    match fault.kind {
+        Kind::Down | Kind::Failed => Update::Unreachable(fault.cause.clone()),
+        Kind::Invalid => Update::Invalid(fault.cause.clone()),
+        _ => Update::Refused(fault.cause.clone()),
+    }
 }

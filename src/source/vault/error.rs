@@ -1,6 +1,8 @@
-//! Why a request failed. Vault's own text may quote what was sent, so a cause is only ever made of our words.
+//! Why a request failed. Vault's own text may quote what was sent, so it enters a cause only through `reason`.
 
 use serde_json::Value;
+
+use super::reason;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -13,6 +15,10 @@ pub enum Kind {
     BadToken,
     /// The request, or a credential of ours, is at fault.
     Rejected,
+    /// The query itself is at fault, so that no later try can succeed.
+    Invalid,
+    /// A password, secret ID or wrapper is wrong. A few more tries would lock everyone out of its role.
+    BadCredential,
     /// The lease has expired or was revoked.
     Gone,
 }
@@ -24,7 +30,7 @@ pub struct VaultError {
 }
 
 /// What a phrase in a refusal means.
-const REASONS: [(&str, &str); 19] = [
+const REASONS: [(&str, &str); 21] = [
     ("unknown role", "there is no such role"),
     ("could not be found", "there is no such role"),
     ("missing role", "a role must be named"),
@@ -35,6 +41,8 @@ const REASONS: [(&str, &str); 19] = [
     ("invalid role or secret ID", "the role ID or the secret ID is wrong"),
     ("invalid role ID", "the role ID is wrong"),
     ("invalid secret id", "the secret ID is wrong"),
+    ("invalid username or password", "the user name or the password is wrong"),
+    ("ldap operation failed", "the directory refused the login"),
     ("token is expired", "the JWT has expired"),
     ("not yet valid", "the JWT is not valid yet; check the clocks"),
     ("audience", "the JWT's audience does not suit the role"),
@@ -45,6 +53,18 @@ const REASONS: [(&str, &str); 19] = [
     ("unsupported path", "the engine has no such path"),
     ("unsupported operation", "the path does not take this kind of request"),
 ];
+
+const BAD_CREDENTIALS: [&str; 7] = [
+    "invalid role or secret ID",
+    "invalid role ID",
+    "invalid secret id",
+    "invalid secret_id",
+    "invalid username or password",
+    "ldap operation failed",
+    "wrapping token is not valid",
+];
+/// Rejections that end when someone sets up what the query names.
+const NOT_SET_UP: [&str; 4] = ["unknown role", "not be found", "not found", "is not an allowed role"];
 
 impl VaultError {
     pub fn new(kind: Kind, cause: impl Into<String>) -> Self {
@@ -72,10 +92,36 @@ impl VaultError {
             404 if says("backend is nil") || says("tainted") => (Kind::Failed, "the engine is not ready".to_owned()),
             412 => (Kind::Failed, "this node has not caught up (HTTP 412)".to_owned()),
             429 => (Kind::Failed, "too many requests (HTTP 429)".to_owned()),
+            400 if BAD_CREDENTIALS.into_iter().any(says) => {
+                (Kind::BadCredential, with_reason("the request was rejected (HTTP 400)".to_owned()))
+            }
             400..=499 => (Kind::Rejected, with_reason(format!("the request was rejected (HTTP {status})"))),
             _ => (Kind::Failed, with_reason(format!("the request failed (HTTP {status})"))),
         };
         Self { kind, cause }
+    }
+
+    /// Adds Vault's reason to a 400 that we have no words for. `sent` holds the request's values that may be secret.
+    pub fn explained(status: u16, body: &Value, sent: &[&str]) -> Self {
+        let mut error = Self::of_response(status, body);
+        let is_unknown = status == 400 && !REASONS.iter().any(|(phrase, _)| says(body, "errors", phrase));
+        if let Some(reason) = (is_unknown && error.kind == Kind::Rejected).then(|| reason::of(body, sent)).flatten() {
+            error.cause = format!("{}: {reason}", error.cause);
+        }
+        error
+    }
+
+    /// For the response to a template's own request.
+    pub fn of_query(status: u16, body: &Value, sent: &[&str]) -> Self {
+        let error = Self::explained(status, body, sent);
+        let is_final = matches!(status, 400 | 405) && !NOT_SET_UP.iter().any(|phrase| says(body, "errors", phrase));
+        if is_final && error.kind == Kind::Rejected { Self { kind: Kind::Invalid, ..error } } else { error }
+    }
+
+    /// Whether the two differ only in numbers, such as a time in Vault's reason.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let words = |error: &Self| error.cause.replace(|c: char| c.is_ascii_digit(), "");
+        self.kind == other.kind && !self.is_transient() && words(self) == words(other)
     }
 
     pub fn bad_token() -> Self {
@@ -121,6 +167,14 @@ mod tests {
         for (status, text, kind) in cases {
             assert_eq!(VaultError::of_response(status, &json!({"errors": [text]})).kind, kind, "{status} {text}");
         }
+    }
+
+    #[test]
+    fn a_query_is_invalid_unless_it_only_names_what_is_yet_to_be_set_up() {
+        let kind = |status, text| VaultError::of_query(status, &json!({"errors": [text]}), &[]).kind;
+        assert_eq!([kind(400, "invalid ttl"), kind(405, "unsupported operation")], [Kind::Invalid; 2]);
+        assert_eq!([kind(400, "unknown role: x"), kind(404, "no handler for route")], [Kind::Rejected; 2]);
+        assert_eq!(kind(400, "invalid role or secret ID"), Kind::BadCredential);
     }
 
     #[test]

@@ -7,16 +7,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::api::{Api, Response, request};
+use super::api::{Api, Response, request, unique};
 use super::call::{Outcome, Reply};
 use super::error::{Kind, VaultError, says};
 use super::lifetime::Lifetime;
 use super::mount::{Engine, Mount, Route};
-use crate::client::Method;
+use crate::client::{Method, lock};
 use crate::config::Token;
 use crate::model::Answer;
 use crate::model::vault::{Query, Secret};
-use crate::source::lock;
 
 /// Making a large key or a cloud account is slow, and a request that is given up may have made one all the same.
 const MAKING_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,7 +32,7 @@ impl Fetcher {
     pub async fn fetch(&self, api: &Api, query: &Query, token: Option<&Token>) -> Outcome {
         let (Query::Read { path, .. } | Query::Write { path, .. } | Query::List { path }) = query;
         if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
-            return Err(VaultError::new(Kind::Rejected, "no part of a path may be empty, \".\" or \"..\""));
+            return Err(VaultError::new(Kind::Invalid, "no part of a path may be empty, \".\" or \"..\""));
         }
         let known = lock(&self.mounts).iter().find(|mount| mount.holds(path)).cloned();
         let mount = match known.clone() {
@@ -103,11 +102,11 @@ impl Attempt {
         if !matches!(engine, Some(Engine::Plain | Engine::Versioned)) {
             request = request.timeout(MAKING_TIMEOUT);
         }
-        Ok(Self { engine, versioned, response: api.send(request, token).await? })
+        Ok(Self { engine, versioned, response: api.send(unique(request), token).await? })
     }
 
     fn read(self, query: &Query) -> Outcome {
-        let Response { status, body } = &self.response;
+        let Response { status, body, .. } = &self.response;
         if *status == 404 && says(body, "warnings", "Invalid path for a versioned") {
             return Err(VaultError::new(
                 Kind::Rejected,
@@ -120,6 +119,7 @@ impl Attempt {
         let answer = match query {
             Query::List { .. } if is_absent => Answer::Names(Arc::default()),
             Query::Read { .. } if is_absent || *status == 204 => Answer::Absent,
+            _ if *status >= 300 => return Err(VaultError::of_query(*status, body, &query.private_values())),
             Query::List { .. } => Answer::Names(names(&self.response.success()?)?),
             _ => return self.secret(query),
         };
@@ -127,6 +127,7 @@ impl Attempt {
     }
 
     fn secret(self, query: &Query) -> Outcome {
+        let is_replay = self.response.is_replay;
         let mut body = self.response.success()?;
         if !["data", "auth", "wrap_info"].iter().any(|part| body.get(part).is_some()) {
             // Endpoints under `sys` answer with their fields bare. Elsewhere this is some other server's JSON.
@@ -154,6 +155,9 @@ impl Attempt {
         };
         let is_stored = secret.versioned || matches!(self.engine, Some(Engine::Plain | Engine::Versioned));
         let lifetime = Lifetime::of(query, &secret, is_stored, Timestamp::now());
+        if is_replay && matches!(lifetime, Lifetime::Expiring { .. }) {
+            return Err(VaultError::new(Kind::Failed, "a cache before Vault answers with an old credential"));
+        }
         Ok(Reply::Fetched(Answer::Secret(Arc::new(secret)), lifetime))
     }
 }

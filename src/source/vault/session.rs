@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tracing::{debug, info, warn};
 
 use super::attempts::{Attempts, Timing, next_try};
-use super::call::{Call, Job, Outcome, Owner, Renewable, Reply, TokenId};
+use super::call::{Call, Job, Outcome, Owner, Renewable, Reply, Revocation, TokenId};
 use super::error::{Kind, VaultError};
 use super::ttl::{Grant, Ttl};
 use crate::client::backoff::Backoff;
@@ -60,6 +60,8 @@ struct Held {
     /// A lookup has worked, so a denial of one means death. Older Vaults say no more than that.
     may_look_up: bool,
     end_announced: bool,
+    /// When Vault made it, for a token that a proxy adds.
+    created: Option<u64>,
 }
 
 impl Session {
@@ -93,7 +95,8 @@ impl Session {
         match &offer {
             Offer::Plain(token) if in_use == Some(Some(token.clone())) => {}
             Offer::Login | Offer::Plain(_) | Offer::Wrapped(_) => self.wanted = Some(now),
-            Offer::Anonymous => self.take(now, now, None, None, timing),
+            // A proxy may add a token of its own, whose end is the end of the leases too.
+            Offer::Anonymous => self.take(now, now, None, None, timing).suspect = true,
             Offer::Missing(cause) => self.attempts.failed(now, VaultError::new(Kind::Rejected, cause), timing),
         }
         self.offer = Some(offer);
@@ -118,6 +121,17 @@ impl Session {
 
     pub fn is_alive(&self, id: TokenId) -> bool {
         self.held.contains_key(&id)
+    }
+
+    /// When a token ends unless it is renewed, if that is known.
+    pub fn end_of(&self, id: TokenId) -> Option<Instant> {
+        Some(self.held.get(&id)?.term.as_ref()?.ends())
+    }
+
+    /// The tokens that becalm logged in for. One that it was given may be in use elsewhere.
+    pub fn revocations(&self) -> Vec<Revocation> {
+        let own = self.held.values().filter_map(|held| held.token.clone()).filter(|_| self.logs_in());
+        own.map(|token| Revocation { what: Renewable::Token(token.clone()), token: Some(token) }).collect()
     }
 
     /// How the search for a token is going.
@@ -176,7 +190,7 @@ impl Session {
             // A wrapper opens once, so from here on the offer is what it held.
             (Call::Unwrap, Ok(Reply::Token(token, _))) => return self.offer(now, Offer::Plain(token), timing),
             (Call::LogIn, Ok(Reply::Token(token, grant))) => (Some(token), grant, false),
-            (Call::LookUp, Ok(Reply::Grant(grant))) => (job.token, grant, true),
+            (Call::LookUp, Ok(Reply::Grant(grant) | Reply::Lookup(grant, _))) => (job.token, grant, true),
             // A token need not have the right to look itself up.
             (Call::LookUp, Err(fault)) if fault.kind == Kind::Denied && job.token != self.last_dead => {
                 debug!("the Vault token may not look itself up, so it is taken to last");
@@ -185,10 +199,8 @@ impl Session {
             (_, outcome) => return self.acquire_failed(now, &job.call, outcome.err(), timing),
         };
         let is_first = self.taken == 0;
-        self.take(now, job.asked, token, grant, timing);
-        if let Some(held) = self.current.and_then(|id| self.held.get_mut(&id)) {
-            (held.may_look_up, held.suspect) = (looked_up, job.call == Call::LogIn);
-        }
+        let held = self.take(now, job.asked, token, grant, timing);
+        (held.may_look_up, held.suspect) = (looked_up, job.call == Call::LogIn);
         let life = grant.map_or_else(
             || "has no known end".to_owned(),
             |grant| format!("is good for {}", duration::display(grant.left)),
@@ -209,12 +221,28 @@ impl Session {
         if is_lookup {
             held.looked_up = now;
         }
+        let is_proxys = held.token.is_none();
         match outcome {
-            Ok(reply) => {
-                let left = if let Reply::Grant(Some(grant)) = reply { grant.left } else { Duration::ZERO };
+            Ok(Reply::Lookup(grant, created)) if is_proxys && held.created != Some(created) => {
                 held.attempts.succeeded(now);
                 held.suspect = false;
-                held.may_look_up |= is_lookup;
+                if held.created.is_none() {
+                    (held.created, held.term) =
+                        (Some(created), grant.map(|grant| timing.term(job.asked, grant.fixed())));
+                } else if self.current == Some(id) {
+                    info!("the proxy before Vault has a new token");
+                    self.take(now, job.asked, None, grant.map(Grant::fixed), timing).created = Some(created);
+                }
+                return;
+            }
+            Ok(reply) => {
+                let left = match reply {
+                    Reply::Grant(Some(grant)) | Reply::Lookup(Some(grant), _) => grant.left,
+                    _ => Duration::ZERO,
+                };
+                held.attempts.succeeded(now);
+                held.suspect = false;
+                held.may_look_up |= is_lookup && !is_proxys;
                 match &mut held.term {
                     Some(term) if !is_lookup => {
                         debug!("renewed the Vault token for {}", duration::display(left));
@@ -225,7 +253,8 @@ impl Session {
                 }
             }
             Err(fault)
-                if fault.kind == Kind::BadToken || (is_lookup && held.may_look_up && fault.kind == Kind::Denied) =>
+                if (fault.kind == Kind::BadToken && !is_proxys)
+                    || (is_lookup && held.may_look_up && fault.kind == Kind::Denied) =>
             {
                 return self.discard_dead(now, id, timing);
             }
@@ -241,7 +270,7 @@ impl Session {
             }
         }
         // Whoever renews a token that we don't is trusted to replace it too.
-        if self.renew && !is_replaceable {
+        if self.renew && !is_replaceable && !is_proxys {
             held.announce_end(now);
         }
     }
@@ -264,7 +293,14 @@ impl Session {
         self.attempts.allow(self.wanted.or(term.filter(|_| self.logs_in()).map(Ttl::replace_at))?)
     }
 
-    fn take(&mut self, now: Instant, asked: Instant, token: Option<Token>, grant: Option<Grant>, timing: &mut Timing) {
+    fn take(
+        &mut self,
+        now: Instant,
+        asked: Instant,
+        token: Option<Token>,
+        grant: Option<Grant>,
+        timing: &mut Timing,
+    ) -> &mut Held {
         let term = grant.map(|grant| timing.term(asked, Grant { renewable: grant.renewable && self.renew, ..grant }));
         self.taken += 1;
         let id = TokenId(self.taken);
@@ -277,27 +313,34 @@ impl Session {
             suspect: false,
             may_look_up: false,
             end_announced: false,
+            created: None,
         };
-        self.held.insert(id, held);
         (self.current, self.wanted) = (Some(id), None);
         self.attempts.succeeded(now);
+        self.held.entry(id).or_insert(held)
     }
 
     fn acquire_failed(&mut self, now: Instant, call: &Call, fault: Option<VaultError>, timing: &mut Timing) {
         let fault = match (call, fault.unwrap_or_else(VaultError::garbled)) {
+            (Call::LogIn, fault) if fault.kind == Kind::BadCredential => {
+                fault.during("can't log in, and won't try again soon unless the credential changes")
+            }
             (Call::LogIn, fault) => fault.during("can't log in"),
             (Call::Unwrap, fault) => fault.during("can't unwrap the token"),
             (_, fault) if fault.kind == Kind::Denied => VaultError::bad_token(),
             (_, fault) => fault,
         };
         // With no token at all, the secrets that wait for one report the fault.
-        if self.current.is_some() && fault.kind != Kind::Down && self.attempts.fault() != Some(&fault) {
+        if self.current.is_some()
+            && fault.kind != Kind::Down
+            && !self.attempts.fault().is_some_and(|last| *last == fault || last.is_like(&fault))
+        {
             warn!("keeping the old Vault token, as there is no new one: {}", fault.cause);
         }
         let is_transient = fault.is_transient();
         self.attempts.failed(now, fault, timing);
         if !is_transient {
-            // A wrapper won't open at a second try, and Vault locks out those whose logins fail often.
+            // A wrapper won't open at a second try.
             self.wanted.take_if(|_| *call == Call::Unwrap);
         } else if let Some(term) = self.current.and_then(|id| self.held.get(&id)?.term.as_ref()) {
             self.attempts.hurry(now, term);

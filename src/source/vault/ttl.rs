@@ -45,6 +45,11 @@ impl Grant {
         Self { left: length, length, renewable }
     }
 
+    /// The same, for one who can't renew it.
+    pub fn fixed(self) -> Self {
+        Self { renewable: false, ..self }
+    }
+
     /// Whether a term that can't be renewed is too near its end to be worth starting on.
     pub fn is_nearly_due(&self, lead: Duration) -> bool {
         self.left <= lead.max(self.length / 5).min(self.length / 2) + self.length / 20
@@ -137,7 +142,7 @@ impl Ttl {
         self.renewal = match fault.kind {
             Kind::Down => Renewal::Possible,
             Kind::Failed => Renewal::Failing,
-            Kind::Denied | Kind::BadToken | Kind::Rejected | Kind::Gone => Renewal::Spent,
+            _ => Renewal::Spent,
         };
     }
 

@@ -79,7 +79,7 @@ impl Failures {
 
     /// Gives the fault to report, and the pause before the next try.
     pub fn fail(&mut self, kind: FailureKind, fault: Fault, backoff: &mut Backoff) -> (Fault, Duration) {
-        let refused = matches!(fault, Fault::Refused(_));
+        let refused = matches!(fault, Fault::Refused(_) | Fault::Invalid(_));
         self.refused = Some(refused);
         self.upset |= !refused && kind != FailureKind::Overloaded;
         self.silences = if kind == FailureKind::Silent { self.silences.saturating_add(1) } else { 0 };

@@ -202,7 +202,7 @@ impl Watcher {
 
 /// A blocking query ends under the rights that it began with, so a new token must not wait for that.
 async fn follow_token(path: PathBuf, client: Client, server: Server, health: watch::Sender<ServerHealth>) {
-    let (mut last, (sink, mut edits)) = (client.token(), Sink::channel());
+    let (mut last, (sink, mut edits)) = (client.current_token().await, Sink::channel());
     let mut files = Files::new(&Config::default(), sink);
     files.watch(WatchId(0), Query::File(std::path::absolute(&path).unwrap_or(path)));
     while edits.recv().await.is_some() {

@@ -53,7 +53,7 @@ pub struct Request {
     pub target: String,
     /// Names are in lower case.
     pub headers: Vec<(String, String)>,
-    body: Vec<u8>,
+    pub body: Vec<u8>,
 }
 
 impl Request {

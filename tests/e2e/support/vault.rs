@@ -34,9 +34,14 @@ pub struct Vault {
 impl Vault {
     /// `None`: the test is skipped.
     pub fn start() -> Option<Self> {
+        Self::with_certificates(|folder| write_certificates(folder))
+    }
+
+    /// `write` puts `ca.pem`, `server.pem` and `server.key` in a folder.
+    pub fn with_certificates(write: impl FnOnce(&Path)) -> Option<Self> {
         let (program, folder) = (servers::program("vault")?, tempfile::tempdir().unwrap());
         let (address, tls_address) = (servers::free_address(), servers::free_address());
-        write_certificates(folder.path());
+        write(folder.path());
         let tls = json!({"address": tls_address, "tls_cert_file": "server.pem", "tls_key_file": "server.key",
                          "tls_client_ca_file": "ca.pem", "tls_require_and_verify_client_cert": true});
         let config = json!({
@@ -86,7 +91,32 @@ impl Vault {
     }
 
     pub fn wrapped_token(&self, options: Value) -> Value {
-        self.http.clone().header("X-Vault-Wrap-TTL", "5m").put("/v1/auth/token/create", &options)["wrap_info"].take()
+        self.wrapped("auth/token/create", options)
+    }
+
+    /// The wrapper of the response to a write.
+    pub fn wrapped(&self, path: &str, body: Value) -> Value {
+        self.http.clone().header("X-Vault-Wrap-TTL", "5m").put(&format!("/v1/{path}"), &body)["wrap_info"].take()
+    }
+
+    /// A Vault Proxy that logs in by AppRole, adds its token and caches leases, and its URL.
+    pub fn caching_proxy(&self, role: Value) -> (Daemon, String) {
+        let ((role_id, secret_id), address) = (self.approle(role), servers::free_address());
+        fs::write(self.file("role_id"), role_id).unwrap();
+        fs::write(self.file("secret_id"), secret_id).unwrap();
+        let files = json!({"role_id_file_path": "role_id", "secret_id_file_path": "secret_id"});
+        let config = json!({
+            "vault": {"address": format!("http://{}", self.address)},
+            "auto_auth": {"method": [{"type": "approle", "config": files}]},
+            "api_proxy": {"use_auto_auth_token": true},
+            "cache": {},
+            "listener": [{"tcp": {"address": address, "tls_disable": true}}],
+        });
+        fs::write(self.file("proxy.json"), config.to_string()).unwrap();
+        let mut command = Command::new(&self.program);
+        let mut daemon = Daemon::start(command.args(["proxy", "-config=proxy.json"]).current_dir(self.folder.path()));
+        daemon.until("the proxy to log in", || Http::new(&address).answers("/v1/auth/token/lookup-self", "policies"));
+        (daemon, format!("http://{address}"))
     }
 
     pub fn revoke(&self, token: &str) {

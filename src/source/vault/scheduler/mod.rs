@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::attempts::Timing;
-use super::call::{Job, Outcome, Owner};
+use super::call::{Job, Outcome, Owner, Revocation};
 use super::entry::Entry;
 use super::error::{Kind, VaultError};
 use super::session::{Offer, Session};
@@ -12,7 +12,6 @@ use crate::config::Config;
 use crate::model::vault::Query;
 use crate::model::{Update, WatchId};
 
-const DEFAULT_REQUESTS: usize = 8;
 /// How many results are remembered for queries that nothing watches.
 const MOST_UNWATCHED: usize = 1000;
 
@@ -21,18 +20,18 @@ pub struct Scheduler {
     session: Session,
     entries: BTreeMap<Query, Entry>,
     watches: BTreeMap<WatchId, Query>,
-    most_requests: usize,
+    pub most_requests: usize,
     requests: usize,
 }
 
 impl Scheduler {
-    pub fn new(config: &Config, seed: u64) -> Self {
+    pub fn new(config: &Config, most_requests: usize, seed: u64) -> Self {
         Self {
             timing: Timing::new(config, seed),
             session: Session::new(config.vault.renew_token),
             entries: BTreeMap::new(),
             watches: BTreeMap::new(),
-            most_requests: config.vault.connection.max_connections.unwrap_or(DEFAULT_REQUESTS).max(1),
+            most_requests,
             requests: 0,
         }
     }
@@ -59,6 +58,24 @@ impl Scheduler {
         if let Some(entry) = self.watches.remove(&id).and_then(|query| self.entries.get_mut(&query)) {
             entry.unwatch(now, id);
         }
+    }
+
+    /// Fetches again now, whatever is held.
+    pub fn refresh(&mut self, now: Instant, id: WatchId) {
+        if let Some(entry) = self.watches.get(&id).and_then(|query| self.entries.get_mut(query)) {
+            entry.refresh(now);
+        }
+    }
+
+    /// The host was suspended.
+    pub fn resumed(&mut self) {
+        self.entries.values_mut().for_each(Entry::resumed);
+    }
+
+    /// What becalm holds that Vault can revoke: the leases, and the tokens of its own logins.
+    pub fn revocations(&self, now: Instant) -> [Vec<Revocation>; 2] {
+        let leases = self.entries.values().flat_map(|entry| entry.revocations(now, &self.session));
+        [leases.collect(), self.session.revocations()]
     }
 
     pub fn finish(&mut self, now: Instant, job: Job, mut outcome: Outcome) {

@@ -17,6 +17,7 @@ use crate::config::{Config, Task, Template, TemplateSource, Token};
 use crate::model::vault::{Query, Secret};
 use crate::model::{Answer, Update, WatchId};
 
+pub const MOST_REQUESTS: usize = 8;
 const LATENCY: f64 = 0.02;
 
 /// A term and a maximum, in seconds.
@@ -40,6 +41,10 @@ pub struct World {
     pub most_under_way: usize,
     pub calls: Vec<(f64, Call)>,
     pub updates: Vec<(f64, WatchId, Update)>,
+    /// When each `Expires` came, and the end that it gave. They are not among the updates.
+    pub ends: Vec<(f64, f64)>,
+    /// The token that a proxy adds to a request that has none.
+    pub proxy_token: &'static str,
     pub granted: BTreeMap<String, Granted>,
     pub lease_limits: Limits,
     pub login_limits: Limits,
@@ -64,13 +69,15 @@ impl World {
         let mut config = Config { templates, task, ..Config::default() };
         change(&mut config);
         Self {
-            scheduler: Scheduler::new(&config, 7),
+            scheduler: Scheduler::new(&config, MOST_REQUESTS, 7),
             now: 0.0,
             start: Instant::now(),
             under_way: Vec::new(),
             most_under_way: 0,
             calls: Vec::new(),
             updates: Vec::new(),
+            ends: Vec::new(),
+            proxy_token: "",
             granted: BTreeMap::new(),
             lease_limits: (6.0, 20.0),
             login_limits: FOREVER,
@@ -104,6 +111,10 @@ impl World {
         self.scheduler.retime(self.instant(), Timing::new(config, 7));
     }
 
+    pub fn refresh(&mut self, id: u64) {
+        self.scheduler.refresh(self.instant(), WatchId(id));
+    }
+
     pub fn unwatch(&mut self, id: u64) {
         self.scheduler.unwatch(self.instant(), WatchId(id));
     }
@@ -112,7 +123,10 @@ impl World {
         loop {
             let (now, at) = (self.instant(), self.now);
             let start = |job| self.under_way.push((at + LATENCY, job));
-            let wake = self.scheduler.advance(now, start, |id, update| self.updates.push((at, id, update)));
+            let wake = self.scheduler.advance(now, start, |id, update| match update {
+                Update::Expires(left) => self.ends.push((at, at + left.as_secs_f64())),
+                update => self.updates.push((at, id, update)),
+            });
             self.most_under_way = self.most_under_way.max(self.under_way.len());
             let wake = wake.map_or(f64::MAX, |wake| (wake - self.start).as_secs_f64() + 1e-6);
             let answered = self.under_way.first().map_or(f64::MAX, |(at, _)| *at);
@@ -156,7 +170,7 @@ impl World {
         self.start + Duration::from_secs_f64(self.now)
     }
 
-    fn grant(&mut self, name: &str, (term, maximum): Limits, parent: Option<String>) -> Grant {
+    pub fn grant(&mut self, name: &str, (term, maximum): Limits, parent: Option<String>) -> Grant {
         self.granted
             .insert(name.to_owned(), Granted { ends: self.now + term, term, last_end: self.now + maximum, parent });
         Grant::new(Duration::from_secs_f64(term), true)
@@ -174,7 +188,7 @@ impl World {
         if let Some(kind) = (self.fault)(&job.call) {
             return Err(VaultError::new(kind, "fault"));
         }
-        let token = job.token.as_ref().map_or("", Token::expose);
+        let token = job.token.as_ref().map_or(self.proxy_token, Token::expose);
         match &job.call {
             Call::ReuseCert(_) => Ok(Reply::Nothing),
             Call::LogIn => {
@@ -185,9 +199,10 @@ impl World {
             Call::Unwrap => Ok(Reply::Token(Token::new("inner"), Some(self.grant("inner", (6.0, 1e6), None)))),
             _ if !self.is_alive(token) => Err(VaultError::bad_token()),
             Call::LookUp => {
-                let Granted { ends, term, .. } = self.granted[token];
+                let Granted { ends, term, last_end, .. } = self.granted[token];
                 let left = Duration::from_secs((ends - self.now) as u64);
-                Ok(Reply::Grant(Some(Grant { left, length: Duration::from_secs_f64(term), renewable: true })))
+                let grant = Grant { left, length: Duration::from_secs_f64(term), renewable: true };
+                Ok(Reply::Lookup(Some(grant), last_end as u64))
             }
             Call::Renew { what: Renewable::Lease(name) | Renewable::Token(name), .. } => {
                 if !self.is_alive(name.expose()) {

@@ -3,8 +3,9 @@ use std::time::Duration;
 use super::super::call::{Call, Renewable};
 use super::super::error::Kind;
 use super::super::session::Offer;
-use super::simulation::{FOREVER, World, read, write};
+use super::simulation::{FOREVER, MOST_REQUESTS, World, read, write};
 use crate::config::{Config, Template, TemplateSource, Token};
+use crate::model::{Update, WatchId};
 
 fn is_fetch(call: &Call) -> bool {
     matches!(call, Call::Fetch(_))
@@ -183,7 +184,7 @@ fn remembered_results_are_bounded() {
     }
     world.run_until(20.0);
     assert_eq!((world.updates.len(), world.scheduler.entries.len()), (1099, 1 + super::MOST_UNWATCHED));
-    assert!(world.most_under_way <= super::DEFAULT_REQUESTS);
+    assert!(world.most_under_way <= MOST_REQUESTS);
 }
 
 #[test]
@@ -300,7 +301,87 @@ fn under_random_short_outages_the_last_answer_is_always_alive() {
             let from = world.now + f64::from(rng.u32(30..90));
             spell(&mut world, from, from + f64::from(rng.u32(1..15)), |_| Some(Kind::Down));
         }
-        world.updates.retain(|(_, _, update)| matches!(update, crate::model::Update::Answer(_)));
+        world.updates.retain(|(_, _, update)| matches!(update, Update::Answer(_)));
         assert!(least_overlap(&world) > 5.0, "seed {seed}: {}", least_overlap(&world));
     }
+}
+
+#[test]
+fn a_wrong_secret_id_is_not_tried_again_until_vault_has_forgotten_it_or_it_changes() {
+    let mut world = World::new(|_| {});
+    world.offer(Offer::Login);
+    world.watch(1, read("kv"));
+    spell(&mut world, 0.0, 86_400.0, |_| Some(Kind::BadCredential));
+    assert!(world.calls.len() > 2 && world.calls.windows(2).all(|pair| pair[1].0 - pair[0].0 > 15.0 * 60.0));
+    world.offer(Offer::Login);
+    world.run_until(86_401.0);
+    assert_eq!(world.story(), "refused, one");
+}
+
+#[test]
+fn refused_writes_hold_up_no_other_renewal() {
+    let mut world = World::watching(write("pki/issue/web"));
+    (2..100).for_each(|id| world.watch(id, write(&format!("refused/{id}"))));
+    spell(&mut world, 0.0, 3000.0, |call| format!("{call:?}").contains("refused").then_some(Kind::Invalid));
+    assert_eq!(world.updates.iter().filter(|(_, id, _)| *id != WatchId(1)).count(), 98);
+    assert!(
+        world.ends.len() == 4 && world.ends.windows(2).all(|pair| pair[1].0 + 50.0 < pair[0].1),
+        "{:?}",
+        world.ends
+    );
+}
+
+#[test]
+fn the_end_that_is_told_follows_renewals_and_the_token_and_a_static_secret_has_none() {
+    let mut world = World::new(|_| {});
+    world.lease_limits = (60.0, 1e6);
+    world.give_token("first", (200.0, 200.0));
+    world.watch(1, read("db"));
+    world.watch(2, read("kv"));
+    for step in 1..40 {
+        world.run_until(f64::from(step) * 5.0);
+        assert!((0.0..1.5).contains(&(world.end_of("lease 1") - world.ends.last().unwrap().1)), "{:?}", world.ends);
+    }
+    let mut world = World::watching(read("kv"));
+    world.run_until(200.0);
+    assert_eq!(world.ends, []);
+}
+
+#[test]
+fn after_a_suspend_what_has_ended_is_told_so_and_replaced_at_once() {
+    let mut world = World::watching(read("db"));
+    world.lease_limits = (600.0, 1e6);
+    world.run_until(1.0);
+    world.now = 5000.0;
+    world.scheduler.resumed();
+    world.run_until(5000.1);
+    assert_eq!((world.story().as_str(), world.ends[1]), ("lease 1, lease 2", (5000.0, 5000.0)));
+}
+
+#[test]
+fn a_refresh_fetches_once_even_if_it_comes_during_a_fetch_or_an_outage() {
+    let mut world = World::watching(read("db"));
+    world.lease_limits = FOREVER;
+    world.run_until(0.03);
+    world.refresh(1);
+    world.run_until(1.0);
+    world.refresh(1);
+    spell(&mut world, 1.0, 5.0, |_| Some(Kind::Down));
+    world.run_until(100.0);
+    assert_eq!(world.story(), "lease 1, lease 2, unreachable, lease 3");
+}
+
+#[test]
+fn leases_are_replaced_when_a_proxy_replaces_the_token_that_it_adds() {
+    let mut world = World::new(|_| {});
+    (world.lease_limits, world.proxy_token) = ((3600.0, 1e6), "first");
+    world.grant("first", (100.0, 100.0), None);
+    world.offer(Offer::Anonymous);
+    world.watch(1, read("db"));
+    world.run_until(85.0);
+    world.grant("second", FOREVER, None);
+    world.proxy_token = "second";
+    world.run_until(200.0);
+    assert_eq!(world.story(), "lease 1, lease 2");
+    assert!(least_overlap(&world) > 5.0);
 }
