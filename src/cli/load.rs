@@ -67,12 +67,13 @@ impl Layers {
             if !is_config && let Some(advice) = advice_for_job(&text) {
                 return Err(format!("{name}: {advice}").into());
             }
-            entries.extend(parsed?.into_iter().flat_map(|entry| older::modernize(mode, entry)));
+            entries.extend(parsed?);
         }
         entries.extend(self.flags.iter().cloned());
+        let translated = older::values::translate(mode, &mut entries);
         let (config, warnings) = config::resolve(&entries, &self.request)?;
         paths::check(&config, &files)?;
-        Ok((config, warnings))
+        Ok((config, [translated, warnings].concat()))
     }
 }
 

@@ -3,6 +3,7 @@
 pub(super) mod flags;
 #[cfg(test)]
 mod tests;
+pub(super) mod values;
 
 use std::ffi::OsString;
 use std::fmt::Write;
@@ -138,22 +139,6 @@ fn layers(mode: Mode, given: &[Given], rest: &[&str], env: &Vars) -> Result<Laye
         entries.push(Entry::nested("exec.enabled", Value::Bool(true), origin));
     }
     Ok(Layers { request, flags: entries })
-}
-
-/// Moves the top-level keys of the tools' early releases to where they are today.
-pub fn modernize(mode: Mode, entry: Entry) -> Vec<Entry> {
-    let keys = match entry.key.to_ascii_lowercase().as_str() {
-        "consul" if matches!(entry.value, Value::Text(_)) => "consul.address",
-        _ if mode != Mode::Envconsul => return vec![entry],
-        "auth" => "consul.auth",
-        "token" => "consul.token",
-        "retry" => flags::RETRY_KEYS,
-        "ssl" => "consul.ssl vault.ssl",
-        "splay" => "exec.splay",
-        "timeout" => "exec.kill_timeout",
-        _ => return vec![entry],
-    };
-    keys.split(' ').map(|key| Entry::nested(key, entry.value.clone(), entry.origin.clone())).collect()
 }
 
 fn help(mode: Mode) -> String {

@@ -182,3 +182,40 @@ fn help_has_every_flag_and_the_manual_every_variable() {
         variables::table(mode).for_each(|(name, _)| assert!(manual.contains(&format!("`{name}`")), "{name}"));
     }
 }
+
+#[test]
+fn each_odd_value_that_the_tools_take_means_what_it_does_to_them() {
+    let template = |keys: &str| format!(r#"template {{ source = "s" destination = "d" {keys} }}"#);
+    let cases: [(&str, &str, &str); 17] = [
+        ("exec { kill_timeout = 5000000000 }", r#"exec { kill_timeout = "5s" }"#, ""),
+        ("exec { splay = 30 }", r#"exec { splay = "30ns" }"#, "nanoseconds"),
+        (r#"max_stale = "-1s" exec { splay = "-5m" }"#, "max_stale = 0", ""),
+        ("consul { retry { attempts = -1 } }", "", ""),
+        ("vault { retry { attempts = 3.7 } }", "vault { retry { attempts = 3 } }", ""),
+        ("consul { transport { max_conns_per_host = -1 } }", "", ""),
+        (r#"vault { default_lease_duration = "0s" }"#, r#"vault { poll = "100ms" }"#, ""),
+        (r#"wait { min = "5s" max = "0s" }"#, r#"wait = "5s:5s""#, ""),
+        (r#"wait { min = "5s" bool = false }"#, r#"wait = "0""#, ""),
+        (r#"log_file { path = "l" log_rotate_duration = 0 log_rotate_bytes = -1 }"#, r#"log_file { path = "l" }"#, ""),
+        (r#"kill_signal = "SIGKILL""#, r#"kill_signal = """#, "no effect"),
+        (
+            r#"kill_signal = "SIGUSR1" reload_signal = "sigusr1""#,
+            r#"kill_signal = "" reload_signal = "USR1""#,
+            "no effect",
+        ),
+        (r#"syslog { enabled = false facility = "none" }"#, "", ""),
+        (r#"consul { ssl { enabled = false key = "k" } }"#, "", "no client certificate"),
+        (r#"exec { env { custom = ["A=b", "hunter2"] } }"#, r#"exec { env { custom = ["A=b"] } }"#, "left out"),
+        (&template("perms = 644"), &template("perms = 0204"), "0204"),
+        (&template(r#"command = ["", "x"]"#), &template(""), ""),
+    ];
+    for (odd, plain, warning) in cases {
+        let (_folder, at) = folder(&[("odd", odd), ("plain", plain)]);
+        let load = |name| loaded(&format!("consul-template -config {at}/{name} -template a:b -exec app"));
+        let (read, said) = (load("odd").config, load("odd").warnings.concat());
+        assert_eq!(read, load("plain").config, "{odd}");
+        assert!(said.contains(warning) && said.is_empty() == warning.is_empty() && !said.contains("hunter2"), "{said}");
+    }
+    let (_folder, at) = folder(&[("c", r#"path = "old""#)]);
+    assert!(loaded(&format!("envconsul -config {at} app")).warnings[0].contains("no effect"));
+}
