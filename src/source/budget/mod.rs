@@ -56,7 +56,10 @@ pub struct Budget {
     hung_up: Vec<Instant>,
     /// Since when there has been no sign of crowding. Unset while the cap is believed to be far away.
     calm_since: Option<Instant>,
+    /// When the process started, or the number of its watches last leapt.
     born: Instant,
+    /// The fewest watches that there have been since.
+    fewest: usize,
     patience: Duration,
     raise_at: Option<Instant>,
     raised: bool,
@@ -75,6 +78,7 @@ impl Budget {
             hung_up: Vec::new(),
             calm_since: (most <= stock_cap).then_some(now),
             born: now,
+            fewest: 0,
             patience: LEAST_PATIENCE,
             raise_at: None,
             raised: false,
@@ -129,6 +133,15 @@ impl Budget {
     /// The end of the time in which waits are short because the process is new, while it lasts.
     pub fn young_until(&self, now: Instant) -> Option<Instant> {
         Some(self.born + YOUTH).filter(|end| now < *end && self.calm_since.is_some() && self.width == 1)
+    }
+
+    /// There are now this many watches. Many new ones start as warily as a new process, as they may not fit under the
+    /// cap, or may not last.
+    pub fn note_watches(&mut self, now: Instant, watches: usize) {
+        self.fewest = self.fewest.min(watches);
+        if watches > 2 * self.fewest + INFANT_HOLDS {
+            (self.born, self.fewest, self.calm_since) = (now, watches, self.calm_since.map(|_| now));
+        }
     }
 
     /// The server answered, on a connection that carries `width` requests at once.

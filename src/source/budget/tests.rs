@@ -137,6 +137,21 @@ fn a_process_that_has_outlived_its_youth_waits_in_full_and_fewer_watches_do_so_s
 }
 
 #[test]
+fn a_leap_in_the_number_of_watches_makes_waits_short_again_and_a_drift_does_not() {
+    let born = Instant::now();
+    let mut budget = Budget::new(born, 128, 200);
+    let mut wait_after = |seconds: u32, counts: [usize; 2]| {
+        let now = born + seconds * SECOND;
+        counts.into_iter().for_each(|watches| budget.note_watches(now, watches));
+        budget.wait(now, WAIT, counts[1])
+    };
+    assert_eq!(
+        [wait_after(0, [0, 80]), wait_after(100, [60, 100]), wait_after(200, [2, 100])],
+        [INFANCY, WAIT, INFANCY]
+    );
+}
+
+#[test]
 fn a_connection_that_carries_many_requests_counts_once() {
     let (mut budget, now) = grown();
     assert!(!budget.fits(now, 10_000));

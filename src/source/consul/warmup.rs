@@ -23,11 +23,15 @@ const START_LIMIT: Duration = Duration::from_secs(1);
 
 pub async fn run(watcher: Arc<Watcher>, table: Arc<QueryTable>) {
     let (mut changes, mut groups) = (table.changes(), JoinSet::new());
-    while let Some(until) = watcher.young_until() {
-        let new: Vec<_> = (table.rows().values().filter(|row| row.refetch.is_new()))
+    loop {
+        let young_until = watcher.young_until();
+        let new: Vec<_> = (table.rows().values().filter(|row| young_until.is_some() && row.refetch.is_new()))
             .map(|row| (row.query.clone(), row.refetch.clone()))
             .collect();
-        if new.len() >= FEWEST && !watcher.is_over_budget() {
+        if let Some(until) = young_until
+            && new.len() >= FEWEST
+            && !watcher.is_over_budget()
+        {
             let hints = plan::plan(new.iter().map(|(query, _)| &**query), &[]);
             let working = Vec::from_iter(&hints);
             let covered = new.into_iter().filter(|(query, _)| plan::is_covered(query, &working));
@@ -36,8 +40,8 @@ pub async fn run(watcher: Arc<Watcher>, table: Arc<QueryTable>) {
             groups.spawn(stand_in(watcher.clone(), Vec::from_iter(hints), covered, until));
         }
         let _ = changes.changed().await;
+        while groups.try_join_next().is_some() {}
     }
-    groups.join_all().await;
 }
 
 async fn stand_in(watcher: Arc<Watcher>, hints: Vec<Hint>, queries: Vec<Refetch>, until: Instant) {

@@ -96,14 +96,17 @@ impl Watcher {
         self.squeezed.notified().await;
     }
 
-    /// Until when blocking queries are kept short, as the process is new.
+    /// Until when blocking queries are kept short, as the process or most of its queries are new.
     pub fn young_until(&self) -> Option<Instant> {
         lock(&self.permits.budget).young_until(now())
     }
 
     pub(super) fn count(&self, kind: WatchKind, change: isize) {
         match kind {
-            WatchKind::Plain => _ = self.plain.fetch_add(change.cast_unsigned(), Relaxed),
+            WatchKind::Plain => {
+                self.plain.fetch_add(change.cast_unsigned(), Relaxed);
+                lock(&self.permits.budget).note_watches(now(), self.plain.load(Relaxed));
+            }
             WatchKind::Hint => _ = self.hints.fetch_add(change.cast_unsigned(), Relaxed),
             WatchKind::Polled(_) => {}
         }
