@@ -22,26 +22,26 @@ pub struct Allocation {
     pub lost: bool,
     /// When its last instance went. It is remembered for a while, to know a restart when they return.
     pub vacated: Option<Instant>,
-    members: Vec<Member>,
-    plan: AllocationSpec,
-    /// The ids of the checks that ran when the plan was read. Unset: the spec must be read again.
+    instances: Vec<TrackedInstance>,
+    spec: AllocationSpec,
+    /// The ids of the checks that ran when the spec was read. Unset: the spec must be read again.
     checks: Option<Vec<String>>,
     /// Something was registered since the poll that is out began.
     overtaken: bool,
 }
 
-struct Member {
+struct TrackedInstance {
     registration: Registration,
     /// Those that list it now.
     watches: Vec<WatchId>,
     since: Instant,
-    standing: Standing,
+    health: InstanceHealth,
     summary: Option<CheckSummary>,
-    proof: Proof,
+    valid_results: ValidResults,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum InstanceHealth {
     Unknown,
     /// Its checks may not be read, so it is listed.
     Assumed,
@@ -52,7 +52,7 @@ enum Standing {
 /// Which successes count. Nomad keeps the old results through a restart, and they say nothing of the new process.
 /// The times are all the node's, so no two clocks are compared.
 #[derive(Clone, Copy)]
-enum Proof {
+enum ValidResults {
     /// Those after its task's last restart, which the next poll tells.
     AfterRestart,
     /// It was seen to register again, perhaps before the restart is on record: those newer than the next poll's.
@@ -79,8 +79,8 @@ impl Allocation {
             failures: None,
             lost: false,
             vacated: None,
-            members: Vec::new(),
-            plan: AllocationSpec::default(),
+            instances: Vec::new(),
+            spec: AllocationSpec::default(),
             checks: None,
             overtaken: false,
         }
@@ -89,27 +89,27 @@ impl Allocation {
     /// Notes that a watch lists a registration, and says whether that calls for a poll.
     pub fn register(&mut self, now: Instant, watch: WatchId, registration: &Registration) -> bool {
         self.vacated = None;
-        let fresh = |proof, watches| Member {
+        let fresh = |valid_results, watches| TrackedInstance {
             registration: registration.clone(),
             watches,
             since: now,
-            standing: Standing::Unknown,
+            health: InstanceHealth::Unknown,
             summary: None,
-            proof,
+            valid_results,
         };
-        match self.members.iter_mut().find(|member| member.registration.id == registration.id) {
-            None => self.members.push(fresh(Proof::AfterRestart, vec![watch])),
-            Some(member) => {
-                let was_listed = !member.watches.is_empty();
-                if !member.watches.contains(&watch) {
-                    member.watches.push(watch);
+        match self.instances.iter_mut().find(|instance| instance.registration.id == registration.id) {
+            None => self.instances.push(fresh(ValidResults::AfterRestart, vec![watch])),
+            Some(instance) => {
+                let was_listed = !instance.watches.is_empty();
+                if !instance.watches.contains(&watch) {
+                    instance.watches.push(watch);
                 }
-                if registration.create_index > member.registration.create_index {
-                    *member = fresh(Proof::AfterNextPoll, std::mem::take(&mut member.watches));
+                if registration.create_index > instance.registration.create_index {
+                    *instance = fresh(ValidResults::AfterNextPoll, std::mem::take(&mut instance.watches));
                 } else if !was_listed {
-                    *member = fresh(member.proof, vec![watch]);
-                } else if registration.modify_index > member.registration.modify_index {
-                    member.registration = registration.clone();
+                    *instance = fresh(instance.valid_results, vec![watch]);
+                } else if registration.modify_index > instance.registration.modify_index {
+                    instance.registration = registration.clone();
                 } else {
                     return false;
                 }
@@ -121,25 +121,30 @@ impl Allocation {
     }
 
     pub fn deregister(&mut self, now: Instant, watch: WatchId, id: &str) {
-        for member in self.members.iter_mut().filter(|member| member.registration.id == id) {
-            member.watches.retain(|other| *other != watch);
+        for instance in self.instances.iter_mut().filter(|instance| instance.registration.id == id) {
+            instance.watches.retain(|other| *other != watch);
         }
         if self.listed().next().is_none() {
             (self.vacated, self.failures, self.lost) = (Some(now), None, false);
         }
     }
 
-    fn listed(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| !member.watches.is_empty())
+    /// Forgets an instance that no watch reads any more. Whatever befalls it unseen must not be taken for news later.
+    pub fn forget(&mut self, id: &str) {
+        self.instances.retain(|instance| instance.registration.id != id || !instance.watches.is_empty());
+    }
+
+    fn listed(&self) -> impl Iterator<Item = &TrackedInstance> {
+        self.instances.iter().filter(|instance| !instance.watches.is_empty())
     }
 
     pub fn watches(&self) -> impl Iterator<Item = WatchId> {
-        self.listed().flat_map(|member| member.watches.iter().copied())
+        self.listed().flat_map(|instance| instance.watches.iter().copied())
     }
 
     /// The name of one of its services.
     pub fn service(&self) -> &str {
-        self.listed().next().map_or("", |member| &member.registration.service_name)
+        self.listed().next().map_or("", |instance| &instance.registration.service_name)
     }
 
     pub fn known_checks(&self) -> Option<Vec<String>> {
@@ -148,25 +153,26 @@ impl Allocation {
 
     /// Whether nothing is known yet of some instance's checks.
     pub fn is_unknown(&self) -> bool {
-        self.listed().any(|member| member.standing == Standing::Unknown)
+        self.listed().any(|instance| instance.health == InstanceHealth::Unknown)
     }
 
     /// Unset while nothing is known of the instance's checks.
     pub fn status(&self, id: &str) -> Option<Status> {
-        let member = self.members.iter().find(|member| member.registration.id == id)?;
-        match member.standing {
+        let instance = self.instances.iter().find(|instance| instance.registration.id == id)?;
+        match instance.health {
             _ if self.lost => Some(Status::Critical),
-            Standing::Unknown => None,
-            Standing::Assumed | Standing::Passing => Some(Status::Passing),
-            Standing::Failing => Some(Status::Critical),
+            InstanceHealth::Unknown => None,
+            InstanceHealth::Assumed | InstanceHealth::Passing => Some(Status::Passing),
+            InstanceHealth::Failing => Some(Status::Critical),
         }
     }
 
     /// Lists its instances without their checks.
     pub fn assume_passing(&mut self) {
         (self.failures, self.lost) = (None, false);
-        for member in &mut self.members {
-            (member.standing, member.summary, member.proof) = (Standing::Assumed, None, Proof::AfterRestart);
+        for instance in &mut self.instances {
+            (instance.health, instance.summary, instance.valid_results) =
+                (InstanceHealth::Assumed, None, ValidResults::AfterRestart);
         }
     }
 
@@ -175,45 +181,45 @@ impl Allocation {
     }
 
     /// Takes in a poll's results, and says whether any instance's status may have changed.
-    pub fn learn(&mut self, results: &Results, plan: Option<AllocationSpec>) -> bool {
+    pub fn learn(&mut self, results: &Results, spec: Option<AllocationSpec>) -> bool {
         let mut changed = std::mem::take(&mut self.lost);
         self.failures = None;
         if self.overtaken {
             return changed;
         }
-        if let Some(plan) = plan {
-            (self.plan, self.checks) = (plan, Some(results.keys().cloned().collect()));
+        if let Some(spec) = spec {
+            (self.spec, self.checks) = (spec, Some(results.keys().cloned().collect()));
         }
-        for member in self.members.iter_mut().filter(|member| !member.watches.is_empty()) {
-            let restarted = || self.plan.restarted(&member.registration, results);
-            let after = match member.proof {
-                Proof::AfterRestart => restarted(),
-                Proof::AfterNextPoll => results.values().map(|result| result.timestamp).max().max(restarted()),
-                Proof::After(time) => time,
+        for instance in self.instances.iter_mut().filter(|instance| !instance.watches.is_empty()) {
+            let restarted = || self.spec.restarted(&instance.registration, results);
+            let after = match instance.valid_results {
+                ValidResults::AfterRestart => restarted(),
+                ValidResults::AfterNextPoll => results.values().map(|result| result.timestamp).max().max(restarted()),
+                ValidResults::After(time) => time,
             };
-            let summary = self.plan.summary(&member.registration, results, after);
+            let summary = self.spec.summary(&instance.registration, results, after);
             // Once it has passed, no old result is left, and a clock that is set back must not fail it.
-            member.proof = Proof::After(after.filter(|_| summary != CheckSummary::Passing));
+            instance.valid_results = ValidResults::After(after.filter(|_| summary != CheckSummary::Passing));
             // A check that is added in place reaches every instance at once, and has not failed yet.
-            let may_wait = member.standing == Standing::Passing && !results.is_empty();
-            let standing = match summary {
-                CheckSummary::Passing | CheckSummary::Unchecked => Standing::Passing,
-                CheckSummary::Pending | CheckSummary::Incomplete if may_wait => Standing::Passing,
-                CheckSummary::Pending | CheckSummary::Incomplete | CheckSummary::Failing => Standing::Failing,
+            let may_wait = instance.health == InstanceHealth::Passing && !results.is_empty();
+            let health = match summary {
+                CheckSummary::Passing | CheckSummary::Unchecked => InstanceHealth::Passing,
+                CheckSummary::Pending | CheckSummary::Incomplete if may_wait => InstanceHealth::Passing,
+                CheckSummary::Pending | CheckSummary::Incomplete | CheckSummary::Failing => InstanceHealth::Failing,
             };
             if summary == CheckSummary::Incomplete {
                 self.checks = None;
             }
-            changed |= standing != member.standing;
-            (member.standing, member.summary) = (standing, Some(summary));
+            changed |= health != instance.health;
+            (instance.health, instance.summary) = (health, Some(summary));
         }
         changed
     }
 
     pub fn urgency(&self, now: Instant) -> Urgency {
-        let of = |member: &Member| match member.summary {
+        let of = |instance: &TrackedInstance| match instance.summary {
             _ if self.overtaken => Urgency::Now,
-            None | Some(CheckSummary::Pending | CheckSummary::Incomplete) if now < member.since + EAGER_FOR => {
+            None | Some(CheckSummary::Pending | CheckSummary::Incomplete) if now < instance.since + EAGER_FOR => {
                 Urgency::Pending
             }
             Some(CheckSummary::Unchecked) if self.failures.is_none() => Urgency::Idle,

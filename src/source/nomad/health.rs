@@ -146,6 +146,9 @@ impl HealthTracker {
         self.waits.remove(&watch);
         for registration in self.services.remove(&watch).map(|service| service.list).unwrap_or_default() {
             self.deregister(now, watch, &registration);
+            if let Some(allocation) = self.allocations.get_mut(&*registration.allocation) {
+                allocation.forget(&registration.id);
+            }
         }
     }
 

@@ -351,6 +351,17 @@ fn a_restart_from_before_the_watch_began_is_found_in_the_allocation() {
 }
 
 #[test]
+fn a_restart_between_two_watches_is_judged_like_one_from_before_the_first() {
+    let mut world = World::new(&[("a1", UP)]);
+    world.run(1.0).answers();
+    world.health.unwatch(world.now, WEB);
+    world.run(60.0).set("a1", Truth::Restarted(Success, 101));
+    world.health.watch(WEB, Reporter::new(world.sink.clone(), WEB));
+    world.health.listed(world.now, WEB, None, vec![Registration { create_index: 9, ..registration("a1") }], false);
+    assert_eq!(world.run(1.0).answers(), [[Passing]]);
+}
+
+#[test]
 fn new_tags_pass_straight_on_and_keep_the_status() {
     let mut world = World::new(&[("a1", UP)]);
     world.run(1.0).answers();
