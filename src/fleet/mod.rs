@@ -1,3 +1,5 @@
 //! What replicas agree on through Consul or Nomad.
 
+pub mod share;
 pub mod slot;
+pub mod store;

@@ -8,6 +8,7 @@ mod nomad;
 mod plugin;
 mod registry;
 mod report;
+mod share;
 mod sink;
 mod task;
 mod traits;

@@ -9,9 +9,11 @@ use super::data::Data;
 use super::file::Files;
 use super::nomad::Nomad;
 use super::plugin::Plugins;
+use super::share::SharedReads;
 use super::vault::Vault;
 use super::{Sink, Source};
 use crate::config::{Config, Mistakes};
+use crate::engine::status::Sharing;
 use crate::model::{Query, WatchId};
 use crate::os::process::Processes;
 
@@ -22,6 +24,8 @@ enum Kind {
     Data,
     Consul,
     Nomad,
+    /// Consul and Nomad, with other replicas.
+    Shared,
     Vault,
 }
 
@@ -31,6 +35,7 @@ impl Kind {
             Query::File(_) | Query::SandboxedFile { .. } => Self::Files,
             Query::Plugin { .. } => Self::Plugins,
             _ if config.data.is_some() => Self::Data,
+            Query::Consul(_) | Query::Nomad(_) if config.share.is_some() => Self::Shared,
             Query::Consul(_) => Self::Consul,
             Query::Nomad(_) => Self::Nomad,
             Query::Vault(_) => Self::Vault,
@@ -45,6 +50,7 @@ impl Kind {
             Self::Data => Box::new(Data::new(config, sink)?),
             Self::Consul => Box::new(Consul::new(config, sink)?),
             Self::Nomad => Box::new(Nomad::new(config, sink)?),
+            Self::Shared => Box::new(SharedReads::new(config, sink)?),
             Self::Vault => Box::new(Vault::new(config, sink)?),
         })
     }
@@ -88,6 +94,11 @@ impl Sources {
         self.built.values().find_map(|source| source.rejected_input())
     }
 
+    /// Unset if reads are not shared.
+    pub fn sharing(&self) -> Option<Sharing> {
+        self.built.values().find_map(|source| source.sharing())
+    }
+
     /// Ends once every source has made its last requests.
     pub async fn close(&mut self) {
         for task in Vec::from_iter(self.built.values_mut().filter_map(|source| source.close())) {
@@ -103,6 +114,9 @@ impl Sources {
     ) -> Result<(), Mistakes> {
         let is_kept = |kind: &Kind| match self.built.get(kind) {
             _ if self.config.data != config.data && !matches!(kind, Kind::Files | Kind::Plugins) => false,
+            _ if self.config.share != config.share && matches!(kind, Kind::Consul | Kind::Nomad | Kind::Shared) => {
+                false
+            }
             source => source.is_some_and(|source| !source.is_outdated(&self.config, config)),
         };
         let watched = watched.into_iter().map(|(id, query)| (Kind::of(query, config), id, query));

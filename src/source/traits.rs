@@ -3,6 +3,7 @@
 use tokio::task::JoinHandle;
 
 use crate::config::Config;
+use crate::engine::status::Sharing;
 use crate::model::{Query, WatchId};
 
 /// Answers queries through the `Sink` that it was built with, until it is dropped. No method blocks.
@@ -26,6 +27,11 @@ pub trait Source {
 
     /// Why it goes on with what it last read well, in place of what it was last given.
     fn rejected_input(&self) -> Option<String> {
+        None
+    }
+
+    /// Its part in sharing reads with other replicas.
+    fn sharing(&self) -> Option<Sharing> {
         None
     }
 

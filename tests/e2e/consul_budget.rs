@@ -71,7 +71,7 @@ fn until_line(becalm: &Becalm, text: &str, present: bool) {
 }
 
 /// How many of its sockets are connected to the address.
-fn connections(becalm: &Becalm, address: &str) -> usize {
+pub fn connections(becalm: &Becalm, address: &str) -> usize {
     let port = format!(":{:04X}", address.rsplit(':').next().unwrap().parse::<u16>().unwrap());
     let links =
         fs::read_dir(format!("/proc/{}/fd", becalm.pid())).unwrap().flatten().flat_map(|fd| fs::read_link(fd.path()));

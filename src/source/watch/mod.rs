@@ -13,7 +13,7 @@ mod subscription;
 mod throttle;
 mod watcher;
 
-pub use self::clock::sleep_until;
+pub use self::clock::{now, sleep_until};
 pub use self::permits::Permit;
 pub use self::refetch::{Deferral, Refetch, Staleness};
 pub use self::reply::Reply;

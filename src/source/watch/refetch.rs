@@ -104,6 +104,11 @@ impl Refetch {
         state.calls == 0 && state.deferral == Deferral::None
     }
 
+    /// Whether this is the last handle, so that the subscription has ended.
+    pub fn is_orphaned(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
     pub async fn until_blocking(&self) {
         self.until(|state| state.activity == Activity::Blocking).await;
     }
