@@ -47,6 +47,8 @@ pub struct Config {
     pub timeout: Option<Duration>,
     /// A file that answers in place of the servers.
     pub data: Option<PathBuf>,
+    /// Where replicas elect one reader and keep its answers. Unset with `once` or `data`.
+    pub share: Option<LockPlace>,
     pub consul: Consul,
     pub nomad: Nomad,
     pub vault: Vault,

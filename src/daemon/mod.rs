@@ -271,7 +271,7 @@ impl Daemon {
         let faults = [("config", self.reload_fault.clone()), ("data", self.sources.rejected_input())];
         let refused =
             faults.into_iter().filter_map(|(file, cause)| Some(Refused { file: file.to_owned(), cause: cause? }));
-        Status { refused: refused.collect(), ..self.engine.status(self.now()) }
+        Status { refused: refused.collect(), share: self.sources.sharing(), ..self.engine.status(self.now()) }
     }
 
     fn carry_out(&mut self, effect: Effect) -> Result<(), Fatal> {

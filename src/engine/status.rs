@@ -24,6 +24,24 @@ pub struct Status {
     pub queries: Vec<QueryStatus>,
     /// Edits that were refused, so that the last good file is still in use. The engine never sees those.
     pub refused: Vec<Refused>,
+    /// Set if reads are shared with other replicas, which the engine does not see either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<Sharing>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sharing {
+    pub place: String,
+    /// `reader`, `follower`, or `alone` while it reads everything for itself.
+    pub role: String,
+    /// The reader's host and process.
+    pub reader: Option<String>,
+    /// Since the shared data was last written or confirmed.
+    pub age_seconds: Option<f64>,
+    pub shared_queries: usize,
+    pub own_queries: usize,
+    /// Why it is alone.
+    pub cause: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,6 +176,7 @@ impl Engine {
             targets: self.targets.iter().map(|target| self.target_status(target, now)).collect(),
             queries,
             refused: Vec::new(),
+            share: None,
         }
     }
 

@@ -35,6 +35,7 @@ mod proxy_faults;
 mod ready_templates;
 mod relayed_secrets;
 mod rolling;
+mod share;
 mod status;
 mod stored;
 mod support;

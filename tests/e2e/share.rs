@@ -53,7 +53,8 @@ fn followers_hold_few_connections_and_outlive_a_reader_that_stops_and_one_that_f
     // Too large for one value even when it is compressed.
     let mut rng = fastrand::Rng::with_seed(1);
     consul.put_key("large", (0..480_000).map(|_| rng.alphanumeric()).collect::<String>());
-    let mut replicas = on_consul(&consul, "{{ key('large') | length }}{% for n in range(80) %}{{ key('app/' ~ n) }}{% endfor %}");
+    let mut replicas =
+        on_consul(&consul, "{{ key('large') | length }}{% for n in range(80) %}{{ key('app/' ~ n) }}{% endfor %}");
     let mut reader = elected(&mut replicas, 81);
     replicas.iter().for_each(|it| it.until("its connections to close", || connections(it, &consul.address) <= 3));
     assert!(sharing(&replicas[0])["age_seconds"].as_f64().is_some_and(|age| age < 10.0));
@@ -88,7 +89,8 @@ fn data_that_is_damaged_of_another_version_or_lost_with_the_server_is_not_follow
     let mut replicas = on_consul(&consul, "{{ key('a', default='lost') }}");
     let reader = elected(&mut replicas, 1);
     reader.signal(Signal::SIGSTOP);
-    let mut manifest: Value = serde_json::from_slice(&consul.http.bytes("GET", "/v1/kv/fleet/manifest?raw", b"")).unwrap();
+    let mut manifest: Value =
+        serde_json::from_slice(&consul.http.bytes("GET", "/v1/kv/fleet/manifest?raw", b"")).unwrap();
     manifest["data"]["sequence"] = json!(1000);
     manifest["data"]["shards"].as_object_mut().unwrap().values_mut().for_each(|shard| shard["checksum"] = json!("0"));
     for (stored, cause) in [(manifest, "is damaged"), (json!({"version": 9}), "has version 9")] {
@@ -117,8 +119,9 @@ fn on_nomad_health_is_shared_and_a_variable_is_not() {
     space.set_variable("app", json!({"password": "hunter2"}));
     until("a passing check", || space.has_check("web", "success"));
     let template = "{{ nomad_service('web') | length }} {{ nomad_var('app').password }}";
-    let mut replicas =
-        fleet(template, "nomad:fleet", |folder, flags| space.becalm(folder, flags).args(["--hold", "0", "--fall", "0"]));
+    let mut replicas = fleet(template, "nomad:fleet", |folder, flags| {
+        space.becalm(folder, flags).args(["--hold", "0", "--fall", "0"])
+    });
     let mut reader = elected(&mut replicas, 1);
     assert_eq!(sharing(&replicas[0])["own_queries"], 1);
     assert_eq!(space.get("/v1/vars?prefix=fleet/shard").as_array().unwrap().len(), 1);

@@ -1,6 +1,6 @@
 //! The flags that say how to reach Consul, Nomad and Vault.
 
-use super::{ANY, Group, flag};
+use super::{ANY, Group, LASTING, flag};
 
 /// The flags that all three servers have, by the server's name and the prefix of its variables.
 #[rustfmt::skip]
@@ -33,6 +33,7 @@ pub const GROUPS: &[Group] = &[
         flag("nomad-addr", "ADDR", "nomad.address", ANY, "The same for Nomad [env: NOMAD_ADDR, NOMAD_UNIX_ADDR]"),
         flag("vault-addr", "ADDR", "vault.address", ANY, "The same for Vault [env: VAULT_AGENT_ADDR, VAULT_ADDR]"),
         flag("max-connections", "N", "max_connections", ANY, "The most connections to each server [default: 128 for Consul, 64 for Nomad]"),
+        flag("share", "consul:PREFIX|nomad:PATH", "share", LASTING, "Elect one replica to read Consul and Nomad for all, and keep its answers here"),
         flag("nomad-poll", "D", "nomad.poll", ANY, "How often an allocation's check results are read [default: 1s]"),
         flag("nomad-require-checks", "", "nomad.require_checks", ANY, "Treat a denial of check results as a failure, instead of listing every instance"),
         flag("vault-poll", "D", "vault.poll", ANY, "How often a secret with no lease is reread [default: 1m]"),

@@ -5,6 +5,7 @@ mod mapping;
 mod pasted;
 mod process;
 mod servers;
+mod share;
 mod task;
 mod template;
 #[cfg(test)]
@@ -120,9 +121,7 @@ fn read(top: &Section, request: &Request) -> Config {
     } else if !config.require.is_empty() && config.templates.iter().all(|template| template.env.is_none()) {
         top.refuse("require", "needs an env template, to take the variable from");
     }
-    if top.block("deduplicate", wants_deduplication) {
-        top.unused("deduplicate", "each instance reads for itself");
-    }
+    config.share = share::read(top, &config);
     if top.switch("err_on_failed_lookup") == Some(true) {
         top.unused("err_on_failed_lookup", "becalm waits for missing data; `timeout` limits the wait at start");
     }
@@ -145,14 +144,6 @@ fn damping(block: &Section) -> Damping {
         block.refuse(key, "can't apply, as damping is switched off");
     }
     Damping::OFF
-}
-
-fn wants_deduplication(block: &Section) -> bool {
-    block.text("prefix");
-    for key in ["ttl", "max_stale", "block_query_wait"] {
-        block.duration(key);
-    }
-    block.switch("enabled").unwrap_or(block.has_any())
 }
 
 /// `settle`, or the older tools' `wait`. They differ only in the default for the maximum.

@@ -93,8 +93,8 @@ fn a_bad_value_names_its_place_key_and_cause() {
 #[test]
 fn a_setting_with_no_effect_is_warned_about_by_name() {
     let cases = [
-        ("deduplicate { enabled = true }", "deduplicate: has no effect: each instance reads for itself"),
-        ("deduplicate { prefix = \"p\" }", "deduplicate"),
+        ("once = true deduplicate { enabled = true }", "deduplicate: has no effect: each instance reads for itself"),
+        ("deduplicate { ttl = \"15s\" }", "deduplicate.ttl"),
         ("err_on_failed_lookup = true", "err_on_failed_lookup"),
         ("nomad { transport { max_idle_conns = 5 } }", "nomad.transport.max_idle_conns"),
         ("vault { lease_renewal_threshold = 0.5 }", "vault.lease_renewal_threshold"),
@@ -110,6 +110,22 @@ fn a_setting_with_no_effect_is_warned_about_by_name() {
         );
     }
     watched("deduplicate { enabled = false prefix = \"p\" } err_on_failed_lookup = false");
+}
+
+#[test]
+fn reads_are_shared_at_the_place_that_is_given_or_under_the_prefix_for_deduplication() {
+    let place = |text| watched(text).share;
+    assert_eq!(
+        place("share = \"nomad:/a/\" deduplicate { enabled = true }"),
+        Some(LockPlace::Nomad { path: "a".into() })
+    );
+    for (text, start) in [
+        ("deduplicate { enabled = true }", "consul-template/dedup/becalm/"),
+        ("deduplicate { prefix = \"p/\" }", "p/becalm/"),
+    ] {
+        assert!(matches!(place(text), Some(LockPlace::Consul { prefix }) if prefix.starts_with(start)), "{text}");
+    }
+    assert_eq!(place("deduplicate { enabled = false prefix = \"p\" }"), None);
 }
 
 #[test]

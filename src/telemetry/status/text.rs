@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::history::{Absorbed, GenerationRecord, Why};
 use crate::config::duration;
-use crate::engine::status::{QueryStatus, Status, TargetStatus, TaskStatus};
+use crate::engine::status::{QueryStatus, Sharing, Status, TargetStatus, TaskStatus};
 
 pub fn status(status: &Status) -> String {
     let mut lines =
@@ -13,6 +13,7 @@ pub fn status(status: &Status) -> String {
         lines.push(format!("{}: an edit was refused, and the last good one is in use", refused.file));
         lines.extend(labelled("error", &refused.cause));
     }
+    lines.extend(status.share.iter().map(sharing));
     lines.extend(status.task.iter().flat_map(task));
     lines.extend(status.targets.iter().flat_map(target));
     lines.extend([String::new(), format!("{:<12} {:>7}  QUERY", "STATE", "AGE")]);
@@ -30,6 +31,15 @@ pub fn why(why: &Why) -> String {
         lines.push("no generation yet; `becalm status` says what it waits for".to_owned());
     }
     printable(lines).trim_end().to_owned() + "\n"
+}
+
+fn sharing(share: &Sharing) -> String {
+    let mut facts = vec![share.role.clone()];
+    facts.extend(share.cause.as_ref().map(|cause| format!("as {cause}")));
+    facts.extend(share.reader.as_ref().map(|reader| format!("read by {reader}")));
+    facts.extend(share.age_seconds.map(|seconds| format!("data {} old", time(seconds))));
+    facts.push(format!("{} of {} queries shared", share.shared_queries, share.shared_queries + share.own_queries));
+    format!("share {}: {}", share.place, facts.join(", "))
 }
 
 fn task(task: &TaskStatus) -> Vec<String> {
