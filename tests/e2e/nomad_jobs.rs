@@ -1,5 +1,8 @@
 //! becalm inside jobs on a real Nomad: the examples, and what an upstream's troubles cost its consumer.
 
+mod convert;
+mod driving;
+
 use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
@@ -47,6 +50,15 @@ fn assert_stops_cleanly(space: &Space, job: &str, task: &str) {
     assert_eq!((&state["Restarts"], &exit["ExitCode"], &exit["Signal"]), (&json!(0), &code, &json!(0)), "{state}");
     let log = space.log(job, task, "stderr").to_lowercase();
     assert!(!log.contains("warn") && !log.contains("error"), "{log}");
+}
+
+/// No container engine is needed, so this shows only that Nomad accepts the job, but for the driver's own settings.
+#[test]
+fn the_docker_example_converts_to_a_valid_job() {
+    let Some(space) = Space::shared() else { return };
+    let (job, said) = space.convert(&example("docker"), &["--image", "becalm:local"]);
+    assert_eq!(said.matches("moved to becalm").count(), 2, "{said}");
+    assert_eq!(space.api("POST", "/v1/validate/job", job)["Error"], "");
 }
 
 #[test]

@@ -8,6 +8,7 @@
 //! endpoint.fail(&["/"]);
 //! ```
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::net::TcpStream;
@@ -28,11 +29,16 @@ use super::servers::{self, Daemon, Http, free_port};
 /// May do anything, when ACLs are on.
 const ROOT_TOKEN: &str = "b0f1a7c2-0000-4000-8000-000000000002";
 
+/// Where a task of the `exec` driver finds becalm.
+const CONFINED_PROGRAM: &str = "/bin/becalm";
+
 #[derive(Clone, Default)]
 pub struct Options {
     /// Runs no jobs, and needs no root.
     pub server_only: bool,
     pub acl: bool,
+    /// Has the `exec` driver too, with a root that holds a shell and [`CONFINED_PROGRAM`].
+    pub exec: bool,
     /// Serve only HTTPS, with the certificates of [`write_certificates`], and require one of the client.
     pub tls: bool,
     /// The address of a Consul to register services in.
@@ -118,6 +124,16 @@ impl Drop for Agent {
     }
 }
 
+/// The files of a root with a shell, `sleep` and becalm, and where each goes. Nomad's usual root takes minutes to copy.
+fn small_root() -> BTreeMap<PathBuf, String> {
+    let programs = [("/bin/sh", "/bin/sh"), ("/bin/sleep", "/bin/sleep"), (PROGRAM, CONFINED_PROGRAM)];
+    let needs = Command::new("ldd").args(programs.map(|(path, _)| path)).output().unwrap().stdout;
+    let needs = String::from_utf8(needs).unwrap();
+    let libraries = needs.split_whitespace().filter(|word| word.starts_with('/') && !word.ends_with(':'));
+    let files = libraries.chain(["/etc/passwd"]).map(|path| (path, path)).chain(programs);
+    files.map(|(from, to)| (fs::canonicalize(from).unwrap(), to.to_owned())).collect()
+}
+
 fn descendants(pid: Pid) -> Vec<Pid> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let children: String = threads.map(|thread| read(&thread.path().join("children"))).collect();
@@ -146,6 +162,11 @@ impl Nomad {
               http = true, verify_https_client = true
               ca_file = "ca.pem", cert_file = "server.pem", key_file = "server.key"
             }"#;
+        }
+        if options.exec {
+            let files: String = small_root().iter().map(|(from, to)| format!("{from:?} = {to:?}\n")).collect();
+            settings +=
+                &format!("client {{\noptions = {{ \"driver.allowlist\" = \"exec\" }}\nchroot_env {{\n{files}}}\n}}\n");
         }
         let flags: &[_] = if options.server_only { &["-server", "-bootstrap-expect", "1"] } else { &["-dev"] };
         Some(Self::through(Agent::start(flags, &settings, options.consul.as_deref())?, options))
@@ -277,6 +298,27 @@ impl Space {
     #[track_caller]
     pub fn run_becalm(&self, job: &str, variables: &[(&str, &str)]) {
         self.run(job, &[variables, &[("becalm", PROGRAM)]].concat());
+    }
+
+    /// What `nomad convert` prints for a job file, and what it says. Without an image, the program is the one under test.
+    #[track_caller]
+    pub fn convert(&self, job: &str, flags: &[&str]) -> (Value, String) {
+        let folder = Folder::new();
+        folder.write("job.hcl", job.replacen("\ngroup ", &format!("\nnamespace = {:?}\ngroup ", self.name), 1));
+        let program = if self.nomad.options.exec { CONFINED_PROGRAM } else { PROGRAM };
+        let binary = ["--binary", program].into_iter().filter(|_| !flags.contains(&"--image"));
+        let launch = folder.becalm(["nomad", "convert", "job.hcl"]).args(binary).args(flags);
+        let programs = Path::new(self.nomad.agent.command.get_program()).parent().unwrap();
+        let result = launch.env("PATH", programs).finish().expect_status(0);
+        (serde_json::from_str(&result.stdout).unwrap(), result.stderr)
+    }
+
+    /// Converts a job file and submits it. Returns what `nomad convert` said.
+    #[track_caller]
+    pub fn run_converted(&self, job: &str, flags: &[&str]) -> String {
+        let (job, said) = self.convert(job, flags);
+        self.api("POST", "/v1/jobs", job);
+        said
     }
 
     pub fn stop(&self, job: &str) {

@@ -1,0 +1,254 @@
+//! Converted jobs on a real Nomad: becalm drives a task from beside it.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::becalm::until;
+use crate::support::consul::Consul;
+use crate::support::nomad::{Nomad, Options, Space, idle_job, in_pool, service};
+use crate::support::servers::{free_port, skip};
+
+/// Prints `VALUE` at each start, is slow to stop, and is started again soon after a crash.
+fn task(name: &str, text: &str, more: &str) -> String {
+    format!(
+        r#"task "{name}" {{
+          driver = "raw_exec"
+          config {{
+            command = "/bin/sh"
+            args = ["-c", "trap 'sleep 0.3; exit' TERM INT; trap 'cat local/live' HUP; echo $VALUE; while :; do sleep 1 & wait; done"]
+          }}
+          restart {{
+            mode = "delay"
+            attempts = 20
+            delay = "200ms"
+            interval = "5s"
+          }}
+          template {{
+            data = {text:?}
+            destination = "local/env"
+            env = true
+            splay = "0s"
+            wait {{ min = "10ms" }}
+          }}
+          {more}
+        }}
+        "#
+    )
+}
+
+fn job(tasks: &str) -> String {
+    format!("job \"app\" {{\ngroup \"app\" {{\n{tasks}\n}}\n}}")
+}
+
+fn printed(space: &Space, task: &str) -> Vec<String> {
+    space.log("app", task, "stdout").lines().map(str::to_owned).collect()
+}
+
+fn until_printed(space: &Space, task: &str, last: &str) {
+    until(&format!("{task} to print {last}"), || printed(space, task).last().is_some_and(|line| line == last));
+}
+
+fn state(space: &Space, task: &str) -> Value {
+    space.get(&format!("/v1/allocation/{}", space.allocations("app")[0]))["TaskStates"][task].clone()
+}
+
+/// Kills or restarts a task. Returns whether Nomad took the request, which it does not while the task is down.
+fn poke(space: &Space, action: &str, task: &str) -> bool {
+    let path = format!("/v1/client/allocation/{}/{action}?namespace={}", space.allocations("app")[0], space.name);
+    let body = json!({"Task": task, "TaskName": task, "Signal": "SIGKILL"});
+    space.nomad.http.send("POST", &path, body.to_string().as_bytes()).unwrap().0 == 200
+}
+
+/// Makes changes at random moments across the tasks' stops and starts, among crashes, restarts by others and kills of
+/// becalm. After each burst, every task must come to the latest value. `BECALM_CHANGES` asks for a longer run.
+fn assert_tasks_end_on_the_latest(space: &Space, tasks: &[&str], change: impl Fn(usize)) {
+    let changes = std::env::var("BECALM_CHANGES").map_or(5, |changes| changes.parse().unwrap());
+    let (mut random, mut counts) = (fastrand::Rng::with_seed(3), [0; 4]);
+    tasks.iter().for_each(|task| until_printed(space, task, "0"));
+    for value in 1..=changes {
+        change(value);
+        sleep(Duration::from_millis(random.u64(..900)));
+        let (task, event) = (random.choice(tasks).unwrap(), value % 5);
+        let happened = match event {
+            0 => poke(space, "signal", task),
+            1 => poke(space, "signal", &format!("becalm-{task}")),
+            2 => poke(space, "restart", task),
+            _ => false,
+        };
+        counts[event.min(2)] += usize::from(happened);
+        if random.usize(..4) == 0 || value == changes {
+            tasks.iter().for_each(|task| until_printed(space, task, &value.to_string()));
+            counts[3] += 1;
+        }
+    }
+    let [crashes, kills, restarts, bursts] = counts;
+    let starts: usize = tasks.iter().map(|task| printed(space, task).len()).sum();
+    println!(
+        "{changes} changes in {bursts} bursts, {crashes} crashes, {kills} kills, {restarts} restarts: {starts} starts"
+    );
+    assert_eq!(space.allocations("app").len(), 1);
+}
+
+fn follow_consul(options: Options, driver: &str) {
+    let Some(consul) = Consul::start() else { return };
+    let Some(space) = (if options.exec { Nomad::with(options).map(Nomad::into_space) } else { Space::shared() }) else {
+        return;
+    };
+    let nodes = space.nomad.http.get("/v1/nodes");
+    if nodes[0]["Drivers"][driver]["Healthy"] != true {
+        return skip(&format!("Nomad's {driver} driver does not work here: {}", nodes[0]["Drivers"]));
+    }
+    let change = |value| consul.register_json(json!({"ID": "a", "Name": "up", "Tags": [format!("{value}")]}), None);
+    change(0);
+    let app =
+        task("app", r#"{{ range service "up" }}VALUE={{ index .Tags 0 }}{{ end }}"#, "").replace("raw_exec", driver);
+    space.run_converted(&job(&app), &["--driver", driver, "--", "--consul-addr", &consul.address]);
+    assert_tasks_end_on_the_latest(&space, &["app"], change);
+}
+
+#[test]
+fn a_task_ends_on_the_latest_environment_through_crashes_and_kills() {
+    follow_consul(Options::default(), "raw_exec");
+}
+
+#[test]
+fn the_same_holds_under_the_exec_driver() {
+    follow_consul(Options { exec: true, ..Options::default() }, "exec");
+}
+
+#[test]
+fn with_acls_two_tasks_follow_a_nomad_service_once_the_printed_policy_is_applied() {
+    let Some(space) = Nomad::with(Options { acl: true, ..Options::default() }).map(Nomad::into_space) else { return };
+    let port = free_port();
+    let change = |value| space.run(&idle_job("up", port, &service("up", &format!("tags = [\"{value}\"]")), ""), &[]);
+    change(0);
+    let text = r#"{{ range nomadService "up" }}VALUE={{ index .Tags 0 }}{{ end }}"#;
+    let said = space.run_converted(&job(&(task("one", text, "") + &task("two", text, ""))), &["--driver", "raw_exec"]);
+    let commands: Vec<_> = said.lines().map(str::trim).filter(|line| line.starts_with("echo ")).collect();
+    until("becalm to name the policy too", || space.log("app", "becalm-one", "stderr").contains(commands[0]));
+    commands.iter().for_each(|command| space.nomad.shell(command));
+    assert_tasks_end_on_the_latest(&space, &["one", "two"], change);
+}
+
+const FLAGS: [&str; 4] = ["--driver", "raw_exec", "--all", "--shared-secrets"];
+
+#[test]
+fn a_task_waits_for_its_files_sees_its_own_env_gets_signals_and_outlives_becalm() {
+    let Some(space) = Space::shared() else { return };
+    let names = r#"{{ range split " " "NOMAD_TASK_NAME NOMAD_ALLOC_DIR NOMAD_TASK_DIR NOMAD_SECRETS_DIR NOMAD_CPU_LIMIT NOMAD_MEMORY_LIMIT NOMAD_META_TIER NOMAD_PORT_own NOMAD_ADDR_own NOMAD_ADDR WHERE" }}{{ env . }} {{ end }}"#;
+    let seen =
+        format!(r#"{names}{{{{ env "attr.kernel.name" }}}} {{{{ env "node.unique.id" }}}} {{{{ env "meta.none" }}}}."#);
+    let (moved, live) = (format!(r#"{{{{ $_ := nomadVar "v" }}}}{seen}"#), "{{ (nomadVar \"v\").live }}\n");
+    let more = format!(
+        r#"meta {{ tier = "gold" }}
+        env {{
+          WHERE = "${{NOMAD_TASK_DIR}}/${{NOMAD_META_tier}}/${{node.datacenter}}"
+          NOMAD_ADDR = "http://127.0.0.1:1"
+        }}
+        resources {{
+          memory = 77
+          network {{
+            port "own" {{}}
+          }}
+        }}
+        template {{
+          data = {seen:?}
+          destination = "local/by-nomad"
+        }}
+        template {{
+          data = {moved:?}
+          destination = "local/by-becalm"
+          perms = 400
+        }}
+        template {{
+          data = {live:?}
+          destination = "local/live"
+          change_mode = "signal"
+          splay = "0s"
+        }}"#
+    );
+    space.run_converted(&job(&task("app", r#"VALUE={{ (nomadVar "v").env }}"#, &more)), &FLAGS);
+    until("becalm to wait", || space.log("app", "becalm-app", "stderr").contains("Nomad variable v"));
+    assert_eq!(state(&space, "app")["State"], "pending");
+    space.set_variable("v", json!({"env": "a", "live": "1"}));
+    until_printed(&space, "app", "a");
+    assert_eq!(space.read("app", "app/local/by-becalm"), space.read("app", "app/local/by-nomad"));
+    let mode = std::fs::metadata(space.path("app", "app/local/by-becalm").unwrap()).unwrap().permissions();
+    assert_eq!(std::os::unix::fs::PermissionsExt::mode(&mode) & 0o777, 0o400);
+
+    space.set_variable("v", json!({"env": "a", "live": "2"}));
+    until_printed(&space, "app", "2");
+    let checkpoint =
+        || std::fs::metadata(space.path("app", "alloc/.becalm-app.json").unwrap()).unwrap().modified().unwrap();
+    let signalled = std::fs::metadata(space.path("app", "app/local/live").unwrap()).unwrap().modified().unwrap();
+    until("becalm to record the signal", || checkpoint() > signalled);
+    poke(&space, "signal", "becalm-app");
+    until("the next becalm", || space.log("app", "becalm-app", "stderr").matches("the task runs on").count() == 2);
+    sleep(Duration::from_millis(1500));
+    space.set_variable("v", json!({"env": "b", "live": "2"}));
+    until_printed(&space, "app", "b");
+    assert_eq!(printed(&space, "app"), ["a", "2", "b"]);
+}
+
+#[test]
+fn a_task_that_is_being_stopped_is_not_restarted() {
+    let Some(space) = Space::shared() else { return };
+    space.set_variable("v", json!({"env": "a"}));
+    let app = task("app", r#"VALUE={{ (nomadVar "v").env }}"#, "shutdown_delay = \"3s\"");
+    space.run_converted(&job(&app), &FLAGS);
+    until_printed(&space, "app", "a");
+    space.stop("app");
+    space.set_variable("v", json!({"env": "b"}));
+    until("the end", || state(&space, "becalm-app")["State"] == "dead");
+    assert!(space.log("app", "becalm-app", "stderr").contains("generation 2"));
+    assert!(!state(&space, "app").to_string().contains("Restart Signaled"));
+}
+
+#[test]
+fn a_change_that_comes_while_the_agent_is_away_costs_one_restart_when_it_is_back() {
+    let (Some(consul), Some(space)) = (Consul::start(), Space::shared()) else { return };
+    let mut node = space.nomad.join_node("away");
+    consul.put_key("v", "a");
+    let flags = ["--driver", "raw_exec", "--all", "--", "--consul-addr", &consul.address];
+    space.run_converted(&in_pool("away", &job(&task("app", r#"VALUE={{ key "v" }}"#, ""))), &flags);
+    until("an allocation", || !space.allocations("app").is_empty());
+    let logs = node.path("data/alloc").join(&space.allocations("app")[0]).join("alloc/logs");
+    let read = |name| std::fs::read_to_string(logs.join(name)).unwrap_or_default();
+    let logged = |text| until(text, || read("becalm-app.stderr.0").contains(text));
+    logged("the task runs on generation 1");
+
+    node.daemon.kill();
+    logged("gets no restart or signal for now");
+    consul.put_key("v", "b");
+    logged("generation 2 of");
+    node.respawn();
+    logged("the task runs on generation 2");
+    until("the task's line", || read("app.stdout.0") == "a\nb\n");
+}
+
+#[test]
+fn a_batch_job_still_ends() {
+    let Some(space) = Space::shared() else { return };
+    let app = task("app", r#"{{ range nomadService "none" }}VALUE=1{{ end }}"#, "")
+        .replace("while :; do sleep 1 & wait; done", "");
+    space.run_converted(&job(&app).replacen('{', "{\ntype = \"batch\"", 1), &FLAGS[..2]);
+    until("the job to end", || space.get("/v1/job/app/allocations")[0]["ClientStatus"] == "complete");
+    assert_eq!(printed(&space, "app"), [""]);
+}
+
+#[test]
+fn a_job_that_lacks_render_templates_or_shares_a_secret_unasked_is_told_so() {
+    let Some(space) = Space::shared() else { return };
+    space.set_variable("v", json!({"env": "hunter2"}));
+    let (mut converted, _) = space.convert(&job(&task("app", r#"VALUE={{ (nomadVar "v").env }}"#, "")), &FLAGS);
+    let tasks = &mut converted["Job"]["TaskGroups"][0]["Tasks"];
+    tasks[0]["RestartPolicy"]["RenderTemplates"] = json!(false);
+    tasks[1]["Config"]["args"].as_array_mut().unwrap().retain(|arg| arg != "--shared-secrets");
+    space.api("POST", "/v1/jobs", converted);
+    for cause in ["restart { render_templates = true }", "--shared-secrets allows"] {
+        until(cause, || space.log("app", "becalm-app", "stderr").contains(cause));
+    }
+    assert_eq!(space.read("app", "alloc/becalm/app/1-env"), "");
+}
