@@ -34,7 +34,7 @@ job "wrap" {
         right_delimiter = "nomad>>"
 
         data = <<-EOT
-          {% set backend = nomad_service("backend", min=1) | first %}
+          {% set backend = nomad_service("backend") | sticky %}
           BACKEND_URL=http://{{ backend.endpoint }}
         EOT
       }

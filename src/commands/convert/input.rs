@@ -69,5 +69,5 @@ fn from_hcl(hcl: &str, variables: &[String]) -> Result<Vec<u8>, String> {
         return Ok(output.stdout);
     }
     let complaint = String::from_utf8_lossy(&output.stderr).replace("stdin:", "line ");
-    Err(format!("is no job that Nomad can read:\n{}", complaint.trim()))
+    Err(format!("is not JSON, and as HCL it is no job that Nomad can read:\n{}", complaint.trim()))
 }

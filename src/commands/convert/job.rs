@@ -137,7 +137,16 @@ pub struct Cluster {
 
 impl Job {
     pub fn read(job: &Value) -> Result<Self, String> {
-        let job = Self::deserialize(normalize(job)).map_err(|error| error.to_string())?;
+        if !job.is_object() {
+            return Err("it is not a JSON object".to_owned());
+        }
+        // With one field a line, an error's line tells its field.
+        let text = format!("{:#}", normalize(job));
+        let job: Self = serde_json::from_str(&text).map_err(|error| {
+            let key = text.lines().nth(error.line().saturating_sub(1)).and_then(|line| line.trim().split_once("\": "));
+            let place = key.map(|(key, _)| format!("the key {key}\": ")).unwrap_or_default();
+            format!("{place}{}", error.to_string().split(" at line ").next().unwrap_or_default())
+        })?;
         if job.groups.iter().all(|group| group.tasks.is_empty()) {
             return Err("it has no TaskGroups with Tasks".to_owned());
         }

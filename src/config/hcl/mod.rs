@@ -145,6 +145,13 @@ impl<'a> Parser<'a> {
                 word if word.eq_ignore_ascii_case("false") => Ok(Value::Bool(false)),
                 "null" => Ok(Value::Null),
                 word if is_number(word) => Ok(Value::Number(word.to_owned())),
+                _ if self.rest().starts_with('(') => Err((
+                    start,
+                    "a function such as file() is HCL 2, and this is HCL 1; give a template's file as source",
+                )),
+                word if word.starts_with("var.") || word.starts_with("local.") => {
+                    Err((start, "only a Nomad job has variables and locals; put in the value"))
+                }
                 _ => Err((start, "expected a value; text and durations go in double quotes")),
             },
         }

@@ -113,6 +113,11 @@ fn a_fault_has_its_line_column_and_cause() {
         ("a {\n b = 1\n", "1:3: this { is never closed"),
         ("a = 1\n}", "2:1: this } closes nothing"),
         ("a = \"x\nb = \"y\"", "1:5: this quote is never closed"),
+        (
+            "a = file(\"x\")",
+            "1:5: a function such as file() is HCL 2, and this is HCL 1; give a template's file as source",
+        ),
+        ("a = var.x", "1:5: only a Nomad job has variables and locals; put in the value"),
         ("a = \"${x\"", "1:6: this ${ is never closed"),
         ("a = \"\\d\"", "1:6: unknown escape"),
         ("a = [1,\n", "1:5: this [ is never closed"),
