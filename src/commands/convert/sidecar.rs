@@ -31,6 +31,7 @@ pub fn watcher(name: &str, context: &Context, original: &Value, moves: &[(&Block
     let mut args = vec!["watch", "--nomad-task", &task.name, "--config", "${NOMAD_TASK_DIR}/becalm.json"];
     let defaults = [
         ("--state-dir", "${NOMAD_TASK_DIR}/state", true),
+        ("--on-missing", "keep", true),
         ("--consul-addr", NODE_CONSUL, uses_node_consul(context, moves)),
         ("--vault-token-file", "${NOMAD_SECRETS_DIR}/vault_token", reads(moves, Server::Vault)),
     ];

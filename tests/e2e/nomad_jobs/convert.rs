@@ -58,6 +58,7 @@ fn only_the_block_and_the_restart_policy_change_and_a_second_pass_changes_nothin
         json!([moved["wait"], moved["splay"], moved["on_change"]]),
         json!([{"min": "2000ms"}, "5000ms", "restart"])
     );
+    assert!(tasks(&after)[1]["Config"]["args"].to_string().contains(r#""--on-missing","keep""#));
     for text in ["local/app.conf moved", "-namespace prod -job shop -group web -task becalm-app", "web (task app)"] {
         assert!(said.contains(text), "{said}");
     }

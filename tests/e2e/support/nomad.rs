@@ -87,6 +87,8 @@ impl Agent {
         fs::write(folder.path().join("2.hcl"), settings).unwrap();
         write_certificates(&folder);
         command.args(["agent", "-log-level", "warn", "-config", "1.hcl", "-config", "2.hcl"]).args(flags);
+        // The Docker plugin looks for its daemon even when the driver is not allowed.
+        command.env("DOCKER_HOST", format!("unix://{}/no-docker.sock", folder.path().display()));
         command.arg("-data-dir").arg(folder.path().join("data")).current_dir(folder.path());
         Some(Self { daemon: Daemon::start(&mut command), command, folder, http_port, rpc_port, serf_port })
     }
