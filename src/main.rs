@@ -15,8 +15,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use cli::{Invocation, Refusal};
-use commands::{check, convert, demo};
-use telemetry::status;
+use commands::{ask, check, convert, demo};
 
 fn main() -> ExitCode {
     ExitCode::from(run().unwrap_or_else(|Refusal { message, status }| {
@@ -35,11 +34,11 @@ fn run() -> Result<u8, Refusal> {
         }
         Invocation::Print(text) => text,
         Invocation::Check(loaded) => check::run(&loaded).map_err(|fatal| Refusal::of(fatal, &loaded.config.process))?,
-        Invocation::Status { listen, json } => status::status(&listen, json).map_err(failure)?,
-        Invocation::Why { listen, generation, json } => status::why(&listen, generation, json).map_err(failure)?,
         Invocation::Nomad(command) => {
             convert::run(&command, &host.env).map_err(|fatal| Refusal::of(fatal, &config::Process::default()))?
         }
+        Invocation::Ask(question) => ask::run(question, &host.env)
+            .map_err(|error| Refusal { message: error.to_string(), status: error.status() })?,
         Invocation::Demo => return demo::run().map(|()| 0).map_err(failure),
     };
     os::stdout::write(text.as_bytes()).map(|()| 0).map_err(failure)

@@ -13,8 +13,9 @@ mod variables;
 use std::ffi::OsString;
 use std::path::Path;
 
+use crate::commands::ask::Ask;
 use crate::commands::convert::NomadCommand;
-use crate::config::{Fatal, Listen, Loaded, Mode, Process};
+use crate::config::{Fatal, Loaded, Mode, Process};
 use crate::model::Vars;
 
 /// The exit status for a mistake in flags or config.
@@ -26,15 +27,8 @@ pub enum Invocation {
     /// `run`, `watch`, `render`, `snapshot`, or one of the older tools.
     Run(Loaded),
     Check(Loaded),
-    Status {
-        listen: Listen,
-        json: bool,
-    },
-    Why {
-        listen: Listen,
-        generation: Option<u64>,
-        json: bool,
-    },
+    /// Of a running becalm.
+    Ask(Ask),
     Nomad(NomadCommand),
     Demo,
 }

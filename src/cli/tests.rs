@@ -7,6 +7,8 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::*;
+use crate::commands::ask::Subject;
+use crate::config::Listen;
 use crate::config::{Command, Config, Damping, Delivery, EnvFormat, OnChange, Syntax, Token, VaultLogin, Window, fuzz};
 
 /// `line` is split at spaces, and `_+` stands for a space within a word. Words such as `A=b` before it are variables.
@@ -186,7 +188,7 @@ fn a_mistake_exits_2_and_says_what_to_do() {
         ("run -e a --restart-lock etcd:x -- app", "is not consul:PREFIX or nomad:PATH"),
         ("run -e a --vault-secret-id-file f -- app", "needs a role ID"),
         ("watch -c /nonexistent.hcl", "/nonexistent.hcl: no such config file"),
-        ("status", "--listen ADDR or BECALM_LISTEN"),
+        ("pause --for 5", "--for: \"5\" needs a unit"),
     ];
     for (line, cause) in cases {
         assert_refused(&format!("becalm {line}"), 2, cause);
@@ -307,7 +309,9 @@ fn a_bare_port_is_on_loopback() {
     for (text, expected) in cases {
         assert_eq!(config(&format!("becalm watch -t a:b --listen {text}")).listen.as_ref(), Some(&expected));
         let asked = invoke(&format!("BECALM_LISTEN={text} becalm why 3 --json")).unwrap();
-        assert!(matches!(asked, Invocation::Why { listen, generation: Some(3), json: true } if listen == expected));
+        assert!(
+            matches!(asked, Invocation::Ask(Ask { at: Some(listen), subject: Subject::Why(Some(3)), json: true }) if listen == expected)
+        );
     }
 }
 

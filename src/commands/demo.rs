@@ -57,8 +57,11 @@ async fn wrap(processes: &Processes, folder: &Path, (name, flags): (&str, &[&str
     let path = |name: &str| folder.join(name).display().to_string();
     let program = std::env::current_exe().map_or("becalm".to_owned(), |path| path.display().to_string());
     let (data, template, starts) = (path("data.json"), path("redis.env.j2"), path(name));
-    let words =
-        [&[&program, "run", "--data", &data, "--env", &template], flags, &["--", "/bin/sh", "-c", TASK, &starts]];
+    let words = [
+        &[&program, "run", "--control", "none", "--data", &data, "--env", &template],
+        flags,
+        &["--", "/bin/sh", "-c", TASK, &starts],
+    ];
     let command = Command { timeout: None, ..Command::new(words.concat().into_iter().map(str::to_owned).collect()) };
     // Settings that are meant for a real becalm, such as its status address, would get in the way.
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());

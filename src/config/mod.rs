@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use command::{Command, CommandRules, Inherit};
-pub use process::{Fatal, Listen, Log, LogFile, LogFormat, Process, State, Syslog};
+pub use process::{ControlSocket, Fatal, Listen, Log, LogFile, LogFormat, Process, State, Syslog};
 pub use resolve::{Mode, Request, resolve};
 pub use section::Mistakes;
 pub use servers::{Connection, Consul, ConsulLogin, Nomad, Retry, Tls, Token, Vault, VaultLogin};
@@ -54,6 +54,7 @@ pub struct Config {
     pub vault: Vault,
     pub state: Option<State>,
     pub listen: Option<Listen>,
+    pub control: ControlSocket,
     pub log: Log,
     pub process: Process,
 }

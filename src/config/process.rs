@@ -14,6 +14,8 @@ pub struct Process {
     pub pid_file: Option<PathBuf>,
     /// Makes becalm read its config again. It is not passed to the task.
     pub reload_signal: Option<Signal>,
+    /// A reload also reads static secrets again.
+    pub reload_reads_secrets: bool,
     /// Each makes becalm stop the task and exit. Any other signal is passed to the task.
     pub stop_signals: Vec<Signal>,
     /// Whether a stop signal other than SIGTERM reaches the task as it is, instead of as the task's kill signal.
@@ -31,6 +33,7 @@ impl Default for Process {
         Self {
             pid_file: None,
             reload_signal: None,
+            reload_reads_secrets: false,
             stop_signals: vec![Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT],
             pass_stop_signal: true,
             stopped_status: None,
@@ -59,6 +62,15 @@ impl From<Mistakes> for Fatal {
 pub struct State {
     pub folder: PathBuf,
     pub with_secrets: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ControlSocket {
+    #[default]
+    Off,
+    /// In a private runtime folder.
+    Usual,
+    At(PathBuf),
 }
 
 /// Where status and metrics are served.

@@ -2,16 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
+use std::sync::Once;
 
 use nix::sys::signal::{SigSet, Signal};
+use tempfile::TempPath;
 use tokio::task::AbortHandle;
 
-use super::Reports;
+use super::changes;
+use super::report::{Reports, blocking};
 use crate::config::{self, Command, Config, OnChange};
-use crate::engine::{Event, JobId, Purpose};
+use crate::engine::{CommandChanges, Event, JobId, Purpose};
 use crate::model::{SpawnId, Vars};
 use crate::os::process::{self, CommandRunner, Output, Processes};
 
+const CHANGES: &str = "BECALM_CHANGES";
 const GENERATION: &str = "BECALM_GENERATION";
 
 pub struct Children {
@@ -50,17 +54,16 @@ impl Children {
     }
 
     pub fn spawn(&self, id: SpawnId, task: &config::Task, vars: &Vars, generation: u64) {
-        let mut env: BTreeMap<_, _> = process::inherited_variables(&task.inherit).collect();
-        env.extend(with_generation(vars, generation));
-        env.extend(task.inherit.custom.iter().map(|(name, value)| (name.into(), value.into())));
-        self.processes().spawn_task(id, &task.argv, env.into_iter().collect(), self.heeded);
+        self.processes().spawn_task(id, &task.argv, environment(Some(task), vars, generation), self.heeded);
     }
 
     pub fn run(&mut self, job: JobId, command: Command, purpose: Purpose, vars: &Vars, generation: u64) {
-        let (runner, reports, env) = (self.runner(), self.reports.clone(), with_generation(vars, generation).collect());
+        let (runner, reports, mut env) = (self.runner(), self.reports.clone(), environment(None, vars, generation));
         // A probe is expected to fail for a while, and would fill the log with it.
         let output = if matches!(purpose, Purpose::Ready) { Output::Capture } else { Output::Pass };
         let running = tokio::spawn(async move {
+            let changes = if let Purpose::AfterCommit(changes) = purpose { write_changes(changes).await } else { None };
+            env.extend(changes.as_ref().map(|path| (CHANGES.into(), path.into())));
             let result = runner.run(&command, env, output).await;
             reports.event(Event::Ran(job, result.map(drop).map_err(|error| error.to_string())));
         });
@@ -71,6 +74,23 @@ impl Children {
     pub fn cancel(&mut self, job: JobId) {
         self.jobs.remove(&job).inspect(|job| job.abort());
     }
+}
+
+/// All of a task's variables. With no task, those that becalm adds.
+pub fn environment(task: Option<&config::Task>, vars: &Vars, generation: u64) -> Vec<(OsString, OsString)> {
+    let mut env: BTreeMap<_, _> = task.iter().flat_map(|task| process::inherited_variables(&task.inherit)).collect();
+    env.extend(with_generation(vars, generation));
+    env.extend(task.iter().flat_map(|task| &task.inherit.custom).map(|(name, value)| (name.into(), value.into())));
+    env.into_iter().collect()
+}
+
+/// Most commands never read it, so they run without it if it can't be written.
+async fn write_changes(changes: CommandChanges) -> Option<TempPath> {
+    static LOGGED: Once = Once::new();
+    let written = blocking(move || changes::write(&changes).map_err(|error| error.to_string())).await.flatten();
+    let log =
+        |cause: &String| LOGGED.call_once(|| tracing::info!(topic = "command", "{CHANGES} is left unset: {cause}"));
+    written.inspect_err(log).ok()
 }
 
 /// The room that exec leaves for rendered variables.

@@ -7,14 +7,14 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinHandle;
 
 use super::print::Printer;
+use super::report::{Report, Reports, blocking};
 use super::validate::Validator;
-use super::{Report, Reports, blocking};
 use crate::config::{self, Delivery};
 use crate::engine::{CommitError, Event, StageRequest, TargetId};
 use crate::os::files::{self, Staged};
 
 pub enum Order {
-    Stage { requests: Vec<StageRequest>, printer: Printer, validator: Validator },
+    Stage { requests: Vec<StageRequest>, printer: Printer, validator: Option<Validator> },
     Publish,
     Discard,
     ClearOwed(Vec<Arc<config::Template>>),
@@ -85,7 +85,11 @@ async fn work(target: TargetId, mut orders: UnboundedReceiver<Order>, reports: R
     }
 }
 
-async fn stage(requests: Vec<StageRequest>, printer: Printer, validator: Validator) -> Result<Pending, CommitError> {
+async fn stage(
+    requests: Vec<StageRequest>,
+    printer: Printer,
+    validator: Option<Validator>,
+) -> Result<Pending, CommitError> {
     if printer.delivery != Delivery::Write {
         return Ok(Pending { owed: vec![false; requests.len()], requests, printer, staged: None });
     }
@@ -99,7 +103,9 @@ async fn stage(requests: Vec<StageRequest>, printer: Printer, validator: Validat
         Ok((staged, owed))
     });
     let (staged, owed) = staging.await.flatten().map_err(CommitError::Disk)?;
-    validator.check(&requests, &staged).await?;
+    if let Some(validator) = validator {
+        validator.check(&requests, &staged).await?;
+    }
     Ok(Pending { requests, printer, staged: Some(staged), owed })
 }
 

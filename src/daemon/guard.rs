@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Report, Reports, blocking};
+use super::report::{Report, Reports, blocking};
 use crate::engine::{StageRequest, TargetId, TemplateId};
 use crate::os::files::{self, Stamps};
 use crate::os::inotify::Hints;
@@ -16,6 +16,8 @@ pub struct Guard {
     enabled: bool,
     hints: Option<Hints>,
     guarded: HashMap<TemplateId, Guarded>,
+    /// More than one while a reload replaces a template.
+    by_path: HashMap<PathBuf, Vec<TemplateId>>,
     /// The templates of each target's last commit.
     staged: HashMap<TargetId, Vec<TemplateId>>,
     last_check: u64,
@@ -33,7 +35,15 @@ struct Guarded {
 
 impl Guard {
     pub fn new(enabled: bool, reports: Reports) -> Self {
-        Self { enabled, hints: None, guarded: HashMap::new(), staged: HashMap::new(), last_check: 0, reports }
+        Self {
+            enabled,
+            hints: None,
+            guarded: HashMap::new(),
+            by_path: HashMap::new(),
+            staged: HashMap::new(),
+            last_check: 0,
+            reports,
+        }
     }
 
     pub fn staging(&mut self, target: TargetId, requests: &[StageRequest]) {
@@ -44,6 +54,7 @@ impl Guard {
                 if !files::is_stream(&destination.path) {
                     self.hints.get_or_insert_with(|| listen(self.reports.clone())).watch(&destination.path);
                 }
+                self.by_path.entry(destination.path.clone()).or_default().push(request.template);
                 Guarded { path: destination.path.clone(), stamps: None, check: None, again: false }
             });
         }
@@ -64,8 +75,7 @@ impl Guard {
     }
 
     pub fn touched(&mut self, path: &Path) {
-        let touched = self.guarded.iter().filter(|(_, guarded)| guarded.path == path).map(|(template, _)| *template);
-        touched.collect::<Vec<_>>().into_iter().for_each(|template| self.look(template));
+        self.by_path.get(path).cloned().into_iter().flatten().for_each(|template| self.look(template));
     }
 
     /// Takes the result of a look. One that began before the last commit says nothing.
@@ -81,8 +91,12 @@ impl Guard {
     }
 
     pub fn forget(&mut self, template: TemplateId) {
-        if let Some((gone, hints)) = self.guarded.remove(&template).zip(self.hints.as_mut()) {
-            hints.unwatch(&gone.path);
+        let Some(gone) = self.guarded.remove(&template) else { return };
+        let others = self.by_path.entry(gone.path.clone()).or_default();
+        others.retain(|other| *other != template);
+        if others.is_empty() {
+            self.by_path.remove(&gone.path);
+            self.hints.iter_mut().for_each(|hints| hints.unwatch(&gone.path));
         }
     }
 

@@ -1,22 +1,25 @@
 //! The one loop: events go into the engine, and its effects are carried out. Nothing here waits for a disk, a server
 //! or a template; such work is done elsewhere and reports back.
 
+mod changes;
 mod children;
 mod commit;
 mod guard;
 mod inspect;
 pub mod nomad_task;
+mod operator;
 mod print;
 mod reload;
 mod render;
+mod report;
 mod state;
 mod validate;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use nix::sys::signal::Signal;
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::Instant;
 use tracing::Level;
 
@@ -25,57 +28,35 @@ use self::commit::{Commits, Order};
 use self::guard::Guard;
 pub use self::inspect::inspect;
 use self::nomad_task::{NomadSupervisor, shared};
-use self::reload::Reload;
+use self::operator::{Controls, Listeners};
+use self::reload::{Reload, claim, external};
 use self::render::Renderer;
+use self::report::{Report, Reports, blocking};
 use self::state::StateSaver;
-use crate::config::{Config, Delivery, Fatal, Loaded, NomadTask};
+use crate::config::{Config, Delivery, Fatal, Loaded};
 use crate::engine::status::{Refused, Status};
-use crate::engine::{CommitError, Effect, Engine, Event, Generation, Note, Setup, TemplateId, Time};
+use crate::engine::{CommitError, Effect, Engine, Event, Generation, Note, Setup, Time, Topic};
 use crate::fleet::slot::{self, RestartSlots};
 use crate::model::{Query, SpawnId, TaskEvent, Update, WatchId};
-use crate::os::files::{self, Claim, Stamps};
+use crate::os::files::Claim;
 use crate::os::process::Processes;
-use crate::os::service::{self, Phase, PidFile};
+use crate::os::service::{self, Phase, PidFile, Watchdog};
 use crate::os::signals::{self, Signals};
 use crate::source::{Sink, Sources};
 use crate::telemetry::log;
-use crate::telemetry::status::{History, Question, Server};
+use crate::telemetry::redact::Redactor;
+use crate::telemetry::status::Question;
 use crate::template::{Host, STACK_SIZE};
 
 /// How long the exit waits for a worker thread, so that one which is staging can remove its files.
 const WORKERS_AT_EXIT: Duration = Duration::from_millis(250);
 
+/// More work than this waits its turn, as each thread counts against the process limit.
+const MAX_WORKERS: usize = 10;
+/// Once the process limit is reached, a worker that had ended could not be replaced.
+const WORKER_KEEP_ALIVE: Duration = Duration::from_secs(365 * 24 * 3600);
+
 const LAST_WRITES: Duration = Duration::from_secs(1);
-
-/// What work that was done elsewhere comes back as.
-enum Report {
-    Event(Event),
-    Update(WatchId, Update),
-    /// These templates' files were left like this.
-    Stamped(Vec<(TemplateId, Stamps)>),
-    Touched(std::path::PathBuf),
-    Verified {
-        template: TemplateId,
-        check: u64,
-        intact: bool,
-    },
-    Asked(Question),
-    Reloaded(Result<Box<Reload>, String>),
-}
-
-#[derive(Clone)]
-struct Reports(UnboundedSender<Report>);
-
-impl Reports {
-    fn send(&self, report: Report) {
-        // The receiver only goes when the program ends.
-        let _ = self.0.send(report);
-    }
-
-    fn event(&self, event: Event) {
-        self.send(Report::Event(event));
-    }
-}
 
 struct Inbox {
     signals: Signals,
@@ -97,8 +78,7 @@ struct Daemon {
     supervisor: Option<NomadSupervisor>,
     saver: Option<StateSaver>,
     slots: RestartSlots,
-    /// Set with `--listen`.
-    status: Option<(Server, History)>,
+    listeners: Listeners,
     reports: Reports,
     reloads: reload::Queue,
     /// Why the last reload was refused.
@@ -110,7 +90,12 @@ struct Daemon {
 
 /// Runs until the work is done or becalm is stopped, and returns the exit status.
 pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(STACK_SIZE).build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_stack_size(STACK_SIZE)
+        .max_blocking_threads(MAX_WORKERS)
+        .thread_keep_alive(WORKER_KEEP_ALIVE)
+        .build();
     let runtime = runtime.map_err(|error| Fatal::Failure(format!("cannot start: {error}")))?;
     let (result, held) = runtime.block_on(async {
         match Daemon::start(loaded, host) {
@@ -141,10 +126,7 @@ impl Daemon {
 
         let (sender, reports_in) = mpsc::unbounded_channel();
         let reports = Reports(sender);
-        let asked = reports.clone();
-        let server =
-            config.listen.as_ref().map(|at| Server::start(at, move |question| asked.send(Report::Asked(question))));
-        let status = server.transpose().map_err(failure)?.map(|server| (server, History::default()));
+        let listeners = Listeners::start(&config, &host.env, &reports).map_err(failure)?;
         let children = Children::new(processes, &config, reports.clone());
         let (started, observed) = (Instant::now(), reports.clone());
         let report = move |event| observed.event(Event::Supervisor(event));
@@ -173,7 +155,7 @@ impl Daemon {
             supervisor,
             saver,
             slots,
-            status,
+            listeners,
             reports,
             reloads: reload::Queue::default(),
             reload_fault: None,
@@ -189,7 +171,9 @@ impl Daemon {
     async fn serve(&mut self, mut inbox: Inbox) -> Result<u8, Fatal> {
         let timer = tokio::time::sleep_until(self.started);
         tokio::pin!(timer);
+        let mut watchdog = Watchdog::from_env();
         loop {
+            let next_feed = watchdog.as_mut().map(|watchdog| watchdog.feed_if_due(self.now()));
             while let Some(effect) = self.engine.poll_effect() {
                 if let Effect::Exit(status) = effect {
                     self.finish().await;
@@ -197,7 +181,7 @@ impl Daemon {
                 }
                 self.carry_out(effect)?;
             }
-            let wake = [self.engine.poll_timeout(), self.saver.as_ref().and_then(StateSaver::due)];
+            let wake = [self.engine.poll_timeout(), self.saver.as_ref().and_then(StateSaver::due), next_feed];
             let wake = wake.into_iter().flatten().min().map(|at| self.started + at);
             if let Some(wake) = wake.filter(|wake| *wake != timer.deadline() || timer.is_elapsed()) {
                 timer.as_mut().reset(wake);
@@ -210,7 +194,10 @@ impl Daemon {
                 Some((id, update)) = inbox.updates.recv() => self.receive(Report::Update(id, update)),
                 () = &mut timer, if wake.is_some() => self.handle(Event::Tick),
             }
-            // Whatever has arrived is rendered together.
+            // Whatever has arrived is decided on, and rendered, together.
+            for _ in 0..inbox.reports.len() {
+                inbox.reports.try_recv().into_iter().for_each(|report| self.receive(report));
+            }
             while let Ok((id, update)) = inbox.updates.try_recv() {
                 self.receive(Report::Update(id, update));
             }
@@ -255,8 +242,16 @@ impl Daemon {
             }
             Report::Asked(Question::IsReady(reply)) => _ = reply.send(self.engine.is_ready()),
             Report::Asked(Question::Everything(reply)) => {
-                let history = self.status.as_ref().map(|(_, history)| history.clone()).unwrap_or_default();
+                let history = self.listeners.history.clone().unwrap_or_default();
                 let _ = reply.send((self.status(), history));
+            }
+            Report::Asked(Question::Call { call, by, reply }) => {
+                let (now, config) = (self.now(), &self.loaded.config);
+                let controls = Controls { now, config, engine: &mut self.engine, sources: &mut self.sources };
+                let result = controls.call(call, &by);
+                // A pause must outlast a crash.
+                self.saver.iter_mut().filter(|it| it.due().is_some()).for_each(|saver| saver.generation_changed(now));
+                let _ = reply.send(result);
             }
             Report::Reloaded(result) => self.reloaded(result),
         }
@@ -264,7 +259,7 @@ impl Daemon {
 
     fn note(&mut self, note: &Note) {
         log_note(note);
-        self.status.iter_mut().for_each(|(_, history)| history.note(Timestamp::now(), note));
+        self.listeners.note(note);
     }
 
     fn status(&self) -> Status {
@@ -293,8 +288,7 @@ impl Daemon {
                 let config = &self.loaded.config;
                 let answers = matches!(config.delivery, Delivery::Snapshot { .. }).then(|| self.engine.snapshot());
                 let printer = print::Printer { delivery: config.delivery, has_task: config.task.is_some(), answers };
-                let secrets = self.engine.secret_outputs().map(|(_, output)| output.clone()).collect();
-                let validator = validate::Validator { runner: self.children.runner(), secrets };
+                let validator = requests.iter().any(|it| it.spec.validate.is_some()).then(|| self.validator());
                 self.commits.order(target, Order::Stage { requests, printer, validator });
             }
             Effect::Publish(target) => {
@@ -321,9 +315,7 @@ impl Daemon {
                 let now = self.now();
                 self.saver.iter_mut().for_each(|saver| saver.generation_changed(now));
                 log_generation(&generation, &self.loaded.config);
-                if let Some((_, history)) = &mut self.status {
-                    history.generation(Timestamp::now(), *generation);
-                }
+                self.listeners.generation(*generation, &self.engine);
             }
             Effect::Ready => {
                 self.ready = true;
@@ -332,6 +324,66 @@ impl Daemon {
             Effect::Exit(_) => {}
         }
         Ok(())
+    }
+
+    fn reload(&mut self) {
+        self.reloads.again = std::mem::replace(&mut self.reloads.reading, true);
+        if self.reloads.again {
+            return;
+        }
+        if self.ready {
+            service::notify(Phase::Reloading);
+        }
+        let (running, reports) = (self.loaded.clone(), self.reports.clone());
+        tokio::spawn(async move {
+            reports.send(Report::Reloaded(blocking(move || reload::read(&running)).await.flatten()))
+        });
+    }
+
+    fn reloaded(&mut self, result: Result<Box<Reload>, String>) {
+        self.reload_fault = result.and_then(|reload| self.adopt(*reload)).err();
+        let (level, message) = match &self.reload_fault {
+            None => (Level::INFO, "reloaded the config".to_owned()),
+            Some(cause) => (Level::ERROR, format!("keeping the running config: {cause}")),
+        };
+        self.note(&Note { level, topic: Topic::Config, message });
+        if self.ready {
+            service::notify(Phase::Ready);
+        }
+        if std::mem::take(&mut self.reloads).again {
+            self.reload();
+        }
+    }
+
+    fn adopt(&mut self, Reload { loaded, claims, slots }: Reload) -> Result<(), String> {
+        let (old, config) = (&self.loaded.config, effective(&loaded.config));
+        let moved = (config.process.pid_file != old.process.pid_file).then_some(config.process.pid_file.as_deref());
+        let pid_file = moved.map(|path| path.map(PidFile::create).transpose()).transpose()?;
+        log::init(&config.log)?;
+        if let Err(mistakes) = self.sources.reconfigure(&config, self.engine.watched()) {
+            let _ = log::init(&old.log);
+            return Err(mistakes.message);
+        }
+
+        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        self.slots.reconfigure(slots);
+        self.children.reconfigure(&config);
+        self.pid_file = pid_file.unwrap_or_else(|| self.pid_file.take());
+        (self.loaded, self.claims) = (loaded, claims);
+        if config.process.reload_reads_secrets {
+            let watches = self.engine.refreshable(None, None).unwrap_or_default();
+            watches.iter().filter(|(_, query)| query.is_secret()).for_each(|(id, _)| self.sources.refresh(*id));
+        }
+        self.handle(Event::Reconfigured(Box::new(config)));
+        Ok(())
+    }
+
+    fn validator(&mut self) -> validate::Validator {
+        let (specs, secrets): (Vec<_>, Vec<_>) =
+            self.engine.secret_outputs().map(|(it, made)| (it.clone(), made.clone())).unzip();
+        let answers = if secrets.is_empty() { Arc::default() } else { self.engine.snapshot() };
+        let redactor = Box::new(move || Redactor::new(&specs.iter().collect::<Vec<_>>(), answers.iter()));
+        validate::Validator { runner: self.children.runner(), secrets, redactor }
     }
 
     /// A server's settings are first put to use here. A mistake in them ends becalm only if it has not started yet.
@@ -370,20 +422,6 @@ fn effective(config: &Config) -> Config {
         config.templates.iter_mut().for_each(|template| (template.command, template.validate) = (None, None));
     }
     config
-}
-
-fn external(config: &Config) -> Option<&NomadTask> {
-    config.task.as_ref()?.external.as_ref()
-}
-
-fn claim(config: &Config) -> Result<Vec<Claim>, String> {
-    let written = config.templates.iter().filter(|_| config.delivery == Delivery::Write);
-    written.map(|template| files::claim(template).map_err(|error| error.to_string())).collect()
-}
-
-/// Runs `work` on a worker thread. The error says that it panicked, which would be a bug.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| "an internal fault in becalm".to_owned())
 }
 
 fn log_note(Note { level, topic, message }: &Note) {

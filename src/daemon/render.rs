@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Reports;
+use super::report::Reports;
 use crate::config;
 use crate::engine::{Event, PassKind, RenderRequest, RenderResult, TemplateId};
 use crate::os::files;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::blocking;
+use super::report::blocking;
 use crate::config::State;
 use crate::engine::{Engine, StoredPause, StoredState, Time};
 use crate::model::{Answer, Query};

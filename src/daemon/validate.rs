@@ -7,11 +7,12 @@ use std::sync::Once;
 
 use tempfile::NamedTempFile;
 
-use super::blocking;
+use super::report::blocking;
 use crate::config::Command;
 use crate::engine::{CommitError, StageRequest};
 use crate::os::files::{self, Changes, Preview, Staged};
 use crate::os::process::{CommandRunner, Output};
+use crate::telemetry::redact::Redactor;
 use crate::template;
 
 const STAGED: &str = "BECALM_STAGED";
@@ -25,6 +26,8 @@ pub struct Validator {
     pub runner: CommandRunner,
     /// Every output that may hold a secret. A validator may read other files than the one that it is given.
     pub secrets: Vec<template::Output>,
+    /// Tells the words in those that are no secret. Only a failure needs it.
+    pub redactor: Box<dyn Fn() -> Redactor + Send + Sync>,
 }
 
 /// One run of a validator.
@@ -37,13 +40,12 @@ struct Check<'a> {
 
 impl Validator {
     pub async fn check(&self, requests: &[StageRequest], staged: &Staged) -> Result<(), CommitError> {
-        if requests.iter().all(|request| request.spec.validate.is_none()) {
-            return Ok(());
-        }
         let changes = staged.changes();
-        let (mut checks, mut copies) = (Vec::new(), Vec::new());
+        let (mut checks, mut copies, mut complete) = (Vec::new(), Vec::new(), HashMap::new());
         for (index, request) in requests.iter().enumerate() {
             let Some(command) = &request.spec.validate else { continue };
+            let mut judges_all =
+                || *complete.entry(command).or_insert_with(|| judges_all(command, requests, staged, &changes));
             let mut paths = staged.paths(index).to_vec();
             match &request.spec.destination {
                 // Variables that go to the task alone have no staged file, and are given one for the occasion.
@@ -52,7 +54,7 @@ impl Validator {
                     paths.extend(copies.last().map(|copy| copy.path().to_owned()));
                 }
                 // It may include what changes, unless that is judged by the same command anyway.
-                Some(to) if paths.is_empty() && !to.items && !judges_all(command, requests, staged, &changes) => {
+                Some(to) if paths.is_empty() && !to.items && !judges_all() => {
                     paths.push(files::resolve(&to.path));
                 }
                 Some(_) => {}
@@ -92,8 +94,11 @@ impl Validator {
             let side_files = output.side_files.iter().map(|file| &file.bytes);
             [&output.bytes].into_iter().chain(output.items.values()).chain(side_files)
         });
-        let output =
-            mask(error.output.trim_end(), secrets.map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect());
+        let output = mask(
+            error.output.trim_end(),
+            secrets.map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect(),
+            &(self.redactor)(),
+        );
         let separator = if output.is_empty() { "" } else { ":\n" };
         Err(format!("for {subject}, `{command}` {error}{separator}{output}"))
     }
@@ -164,18 +169,20 @@ async fn private_copy(request: &StageRequest) -> Result<NamedTempFile, String> {
 }
 
 /// Validators quote the line that they dislike, whole or cut short, so every word of theirs that comes from a file
-/// with a secret in it is hidden, along with the signs that cling to it.
-fn mask(output: &str, files: Vec<String>) -> String {
+/// with a secret in it is hidden, along with the signs that cling to it, unless it is known to be public.
+fn mask(output: &str, files: Vec<String>, redactor: &Redactor) -> String {
     const TELLING: usize = 4;
     let is_break = |c: char| !c.is_alphanumeric();
     let known: HashSet<&str> = files.iter().flat_map(|file| file.split(is_break)).collect();
-    let is_quoted =
-        |part: &str| known.contains(part) || part.len() >= TELLING && files.iter().any(|it| it.contains(part));
+    let is_quoted = |part: &str| {
+        !redactor.is_public(part)
+            && (known.contains(part) || part.len() >= TELLING && files.iter().any(|it| it.contains(part)))
+    };
     let hide = |word: &str| {
         let bare = word.trim_end().trim_matches(['"', '\'', '`']);
         let mut parts = bare.split(is_break).filter(|part| !part.is_empty()).peekable();
         match parts.peek() {
-            Some(_) => parts.any(is_quoted),
+            Some(_) => !redactor.is_public(bare) && parts.any(is_quoted),
             None => !bare.is_empty() && files.iter().any(|file| file.contains(bare)),
         }
     };
@@ -193,7 +200,7 @@ mod tests {
     fn words_from_a_secret_file_are_hidden_whole_or_cut_short() {
         let file = "auth_password p@ss-W0rd9xyz !#%;".to_owned();
         let output = "unknown directive \"p@ss-W0rd9xyz\" on line 3\nnear W0rd9... or '!#%'";
-        assert_eq!(mask(output, vec![file]), "unknown directive *** on line 3\nnear *** or ***");
-        assert_eq!(mask(output, Vec::new()), output);
+        assert_eq!(mask(output, vec![file], &Redactor::default()), "unknown directive *** on line 3\nnear *** or ***");
+        assert_eq!(mask(output, Vec::new(), &Redactor::default()), output);
     }
 }

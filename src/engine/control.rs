@@ -1,7 +1,5 @@
 //! What an operator can ask of a running engine.
 
-#![allow(dead_code)]
-
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -143,10 +141,10 @@ impl Engine {
         Ok((Arc::new(vars), targets.iter().map(|target| target.generation).max().unwrap_or(0)))
     }
 
-    /// Each target's name, and its live outputs in the order of the config.
-    pub fn live_outputs(&self) -> impl Iterator<Item = (&str, Vec<RenderedOutput>)> {
-        let live = |target: &Target| target.templates(&self.templates).filter_map(|it| it.live().cloned()).collect();
-        self.targets.iter().map(move |target| (target.group.name.as_str(), live(target)))
+    /// In the order of the config.
+    pub fn live_outputs(&self, target: &str) -> Vec<RenderedOutput> {
+        let targets = self.targets.iter().filter(|it| it.group.name == target);
+        targets.flat_map(|it| it.templates(&self.templates)).filter_map(|it| it.live().cloned()).collect()
     }
 
     fn targets_called(&self, name: Option<&str>) -> Result<Vec<usize>, ControlError> {

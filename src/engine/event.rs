@@ -60,7 +60,6 @@ pub struct StageRequest {
 
 /// The outputs of a command's templates.
 #[derive(Clone, Debug)]
-#[allow(dead_code)]
 pub struct CommandChanges {
     /// When it last succeeded. Unset if that is not known.
     pub before: Option<Vec<RenderedOutput>>,
@@ -68,7 +67,6 @@ pub struct CommandChanges {
 }
 
 #[derive(Clone, Debug)]
-#[allow(dead_code)]
 pub enum Purpose {
     AfterCommit(CommandChanges),
     PreStop,

@@ -28,7 +28,6 @@ pub struct OutputChange {
     pub before: Option<Output>,
     pub after: Output,
     /// What they were made from.
-    #[allow(dead_code)]
     pub answers: Vec<Answers>,
 }
 
@@ -57,6 +56,10 @@ impl OutputChange {
             after: after.output.clone(),
             answers,
         }
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.after.secret || self.before.as_ref().is_some_and(|before| before.secret)
     }
 
     pub fn variables<'a>(&'a self) -> Vec<VariableChange<'a>> {

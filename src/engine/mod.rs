@@ -43,18 +43,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-pub use event::{CommitError, Effect, Event, Note, Purpose, StageRequest, Topic};
+pub use control::{Control, ControlError, Plan};
+pub use event::{CommandChanges, CommitError, Effect, Event, Note, Purpose, StageRequest, Topic};
 pub use generation::{Generation, OutputChange};
 pub use id::{JobId, TargetId, TemplateId};
+pub use output::RenderedOutput;
 pub use render::{PassKind, RenderRequest, RenderResult};
 pub use stored::{StoredPause, StoredState};
 pub use time::Time;
-#[allow(unused_imports)]
-pub use {
-    control::{Control, ControlError, Plan},
-    event::CommandChanges,
-    output::{Answers, RenderedOutput},
-};
 
 use self::barrier::Barrier;
 use self::command::CommandState;

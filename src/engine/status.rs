@@ -94,6 +94,9 @@ pub struct TargetStatus {
     /// Why its newest output is not committed, if that is by design.
     #[serde(default)]
     pub hold: Option<HoldStatus>,
+    /// Of the live generation. The engine leaves it unset.
+    #[serde(default)]
+    pub digest: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -226,6 +229,7 @@ impl Engine {
             state: state.to_owned(),
             kept: templates.clone().flat_map(|template| template.kept.describe()).collect(),
             hold,
+            digest: None,
             templates: templates.map(|template| template.spec.name()).collect(),
             waiting_for,
             errors,

@@ -4,6 +4,7 @@ pub mod files;
 pub mod host;
 pub mod inotify;
 pub mod process;
+pub mod runtime_dir;
 pub mod service;
 pub mod signals;
 pub mod state;

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, fs, io, process};
 
 use nix::libc;
@@ -39,6 +40,31 @@ pub enum Phase {
     Ready,
     Reloading,
     Stopping,
+    /// For the watchdog.
+    Alive,
+}
+
+/// systemd's `WatchdogSec`.
+pub struct Watchdog {
+    interval: Duration,
+    due: Duration,
+}
+
+impl Watchdog {
+    pub fn from_env() -> Option<Self> {
+        let is_own = env::var("WATCHDOG_PID").map_or(true, |pid| pid.parse() == Ok(process::id()));
+        let limit = env::var("WATCHDOG_USEC").ok()?.parse().ok().filter(|limit| is_own && *limit > 0)?;
+        Some(Self { interval: Duration::from_micros(limit) / 3, due: Duration::ZERO })
+    }
+
+    /// Returns when to call it again.
+    pub fn feed_if_due(&mut self, now: Duration) -> Duration {
+        if now >= self.due {
+            notify(Phase::Alive);
+            self.due = now + self.interval;
+        }
+        self.due
+    }
 }
 
 /// Tells systemd, if it is listening. Never blocks.
@@ -60,6 +86,7 @@ fn send(socket: &OsStr, phase: Phase) -> io::Result<()> {
         // `Type=notify-reload` uses the time to tell which reload this answers.
         Phase::Reloading => format!("RELOADING=1\nMONOTONIC_USEC={}", monotonic_microseconds()),
         Phase::Stopping => "STOPPING=1".to_owned(),
+        Phase::Alive => "WATCHDOG=1".to_owned(),
     };
     let sender = UnixDatagram::unbound()?;
     sender.set_nonblocking(true)?;

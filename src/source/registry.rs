@@ -84,7 +84,6 @@ impl Sources {
     }
 
     /// Reads a watch again now.
-    #[allow(dead_code)]
     pub fn refresh(&mut self, id: WatchId) {
         self.built.values_mut().for_each(|source| source.refresh(id));
     }

@@ -1,4 +1,5 @@
 //! What becalm tells of itself: logs, status and metrics.
 
 pub mod log;
+pub mod redact;
 pub mod status;

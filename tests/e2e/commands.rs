@@ -1,8 +1,10 @@
 //! `--command` and `--validate`.
 
+mod changes;
+
 use nix::sys::signal::{Signal, kill};
 
-use crate::support::becalm::{Folder, Launch, is_alive, until};
+use crate::support::becalm::{Folder, Launch, PROGRAM, is_alive, until};
 use crate::support::servers;
 
 const FLAGS: [&str; 6] = ["--data", "data.json", "-t", "one.tmpl:one", "-t", "two.tmpl:two"];
@@ -164,6 +166,37 @@ fn a_rejected_generation_changes_no_file_and_the_next_goes_through() {
     assert_eq!([becalm.read("one"), becalm.read("two")], ["a\n", "a\n"]);
     becalm.set_value("c");
     becalm.stop_at_file("runs", "a\nc\n");
+}
+
+#[test]
+fn commands_can_be_switched_off_or_run_though_nothing_changed() {
+    let folder = folder();
+    for (flag, runs) in [("--no-commands", ""), ("--command-at-start", "a\n")] {
+        render(&folder, "cat one >>runs").args([flag]).finish().expect_status(0);
+        assert_eq!([folder.read("one"), folder.read("runs")], ["a\n", runs]);
+    }
+}
+
+#[test]
+fn a_validators_complaint_loses_only_what_may_be_secret() {
+    let folder = Folder::new();
+    folder.write("in.j2", "listen on 80; password {{ secret('kv/app').word }};");
+    folder.write("data.json", r#"{"secrets": {"kv/app": {"word": "hunter2"}}}"#);
+    let validate = r#"echo "error on line 1: $(cat "$BECALM_STAGED")"; exit 1"#;
+    let failed = folder.becalm(["render", "--data", "data.json", "-t", "in.j2:out", "--validate", validate]).finish();
+    assert!(failed.stderr.contains("error on line 1: listen on 80; password ***"), "{failed:?}");
+}
+
+#[test]
+fn hundreds_of_files_need_few_threads_and_descriptors() {
+    let folder = folder();
+    let templates = (0..200).flat_map(|number| ["-t".to_owned(), format!("one.tmpl:out/{number}")]);
+    let launch = folder.program("prlimit", ["--nofile=100:100", PROGRAM, "watch", "--data", "data.json"]);
+    let becalm = launch.args(templates).args(["--command", "cat out/199 >>runs"]).start();
+    becalm.until_file("runs", "a\n");
+    folder.set_value("b").write("out/0", "by hand");
+    becalm.until_file("runs", "a\nb\n");
+    assert!(std::fs::read_dir(format!("/proc/{}/task", becalm.pid())).unwrap().count() <= 16);
 }
 
 /// `template` has a port where it says `PORT`.

@@ -122,7 +122,7 @@ fn churn_leaves_no_descriptor_process_or_query_behind() {
     let at_rest = |becalm: &Becalm, turn: &str| {
         consul.put_key("turn", turn);
         becalm.until_file("app.env", &format!("ALL=\nTURN={turn}\n"));
-        let status = || folder.becalm(["status", "--listen", "./s"]).finish().stdout;
+        let status = || folder.becalm(["status", "--all", "--listen", "./s"]).finish().stdout;
         becalm.until("the services to be dropped", || {
             status().contains("task: running") && !status().contains("service s")
         });

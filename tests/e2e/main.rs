@@ -13,6 +13,7 @@ mod consul_budget;
 mod consul_documents;
 mod consul_faults;
 mod consul_template;
+mod control;
 mod data;
 mod demo;
 mod endurance;

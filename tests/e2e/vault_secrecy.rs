@@ -154,7 +154,8 @@ fn secrets_change(launch: &dyn Fn(&Folder, &[&str]) -> Launch, vault: &Vault, sp
     folder.write("b.tmpl", "{{ (secret `secret/app`).Data.data.word }} {{ (nomadVar `app`).word }}");
     let templates = ["-e", "a.j2:a.env", "-t", "b.tmpl:b"];
     let options = ["--settle", "50ms", "--state-dir", "state", "--listen", "./status.sock", "--log-file", "log"];
-    let checks = ["--validate", "! grep -q 3 \"$BECALM_STAGED\"", "--command", "exit 1"];
+    let checks =
+        ["--validate", "! grep -q 3 \"$BECALM_STAGED\"", "--command", "cat \"$BECALM_CHANGES\" >>changes; exit 1"];
     let becalm = launch(&folder, &["run"]).args(templates).args(options).args(checks).recorder().start();
     becalm.until_starts(1);
     store(vault, space, "hunter2");
@@ -169,6 +170,26 @@ fn secrets_change(launch: &dyn Fn(&Folder, &[&str]) -> Launch, vault: &Vault, sp
         assert!(!done.stdout.is_empty(), "{done:?}");
         assert_clean(question[0], &(done.stdout + &done.stderr));
     }
+    let ask = |words: &[&str]| {
+        let done = folder.becalm(words).finish().expect_status(0);
+        assert_clean(words[0], &format!("{}{}", done.stdout, done.stderr));
+        done.stdout
+    };
+    ask(&["pause"]);
+    store(vault, space, "hunter4");
+    ask(&["refresh"]);
+    becalm.until("the plan", || ask(&["plan"]).contains("VAULT: *** -> ***"));
+    for words in [
+        &["plan", "--json"][..],
+        &["rollback"],
+        &["status", "--all"],
+        &["why", "--json"],
+        &["exec", "true"],
+        &["resume"],
+    ] {
+        ask(words);
+    }
+    assert!(folder.read("changes").contains("\"version\": 1"));
     stop_clean("a change", becalm);
     let kept = folder.path("state").read_dir().unwrap().chain(folder.path("").read_dir().unwrap());
     for file in kept.flatten().map(|file| file.path()).filter(|path| path.is_file()) {

@@ -114,6 +114,7 @@ const OUTPUT: &[Group] = &[
         flag("name", "NAME", "template.name", WRITING, "What status, logs and metrics call the target of these templates [default: task, files, or its command]"),
         flag("command-interval", "D", "command_interval", LASTING, "Leave at least this long between two runs of a command"),
         flag("command-at-start", "", "command_at_start", WRITING, "Run each command at start, even if its files have not changed"),
+        flag("no-commands", "", "run_commands", WRITING, "Write the files, and run no template's command"),
         flag("command-timeout", "D", "command_timeout", WRITING, "The time limit of every CMD; 0 is none [default: 30s]"),
     ]},
     Group { heading: "Timing", common: true, flags: &[
@@ -159,6 +160,7 @@ const OPERATION: &[Group] = &[
         flag("state-dir", "DIR", "state_dir", WRITING, "Keep the last known data here, to start on when a server is down"),
         flag("state-secrets", "", "state_secrets", WRITING, "Keep secrets there too"),
         flag("listen", "ADDR", "listen", LASTING, "Serve status and metrics at a socket's path, a port on loopback, or HOST:PORT [env: BECALM_LISTEN]"),
+        flag("control", "PATH|none", "control", LASTING, "Where pause, plan and the other commands reach it [default: a socket in a private runtime folder]"),
         flag("reload-signal", "SIGNAL", "reload_signal", LASTING, "Makes becalm read its config again [default: SIGHUP for watch with --config, else none]"),
         flag("log-level", "LEVEL", "log_level", ANY, "trace, debug, info, warn or error [default: info] [env: BECALM_LOG_LEVEL]"),
         flag("log-format", "text|json", "log_format", ANY, "[default: text] [env: BECALM_LOG_FORMAT]"),

@@ -6,6 +6,7 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValue, TypedValueParser, 
 use clap::{Arg, ArgAction, Command, value_parser};
 use clap_complete::Shell;
 
+use super::ask;
 use crate::cli::convert;
 use crate::cli::flags::{self, Flag};
 use crate::config::Mode;
@@ -26,12 +27,6 @@ pub fn command() -> Command {
 
 /// Only the flags that `wanted` picks. Building all of them costs more than a small render does.
 pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
-    let listen = Arg::new("listen")
-        .long("listen")
-        .value_name("ADDR")
-        .help("What the running becalm was given as --listen [env: BECALM_LISTEN]");
-    let json = json();
-    let generation = Arg::new("generation").value_name("GENERATION").value_parser(value_parser!(u64));
     let shell = Arg::new("shell").value_name("SHELL").required(true).ignore_case(true);
     let older = |mode: Mode| Command::new(mode.name()).disable_help_flag(true);
     Command::new("becalm")
@@ -43,13 +38,8 @@ pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommands(flags::ANY.iter().map(|mode| subcommand(*mode, wanted)))
+        .subcommands(ask::subcommands())
         .subcommands([
-            Command::new("status").about("Show what a running becalm knows and waits for").args([&listen, &json]),
-            Command::new("why").about("Show what caused a running becalm's recent generations").args([
-                generation.help("Only this generation"),
-                listen,
-                json,
-            ]),
             convert::command(),
             Command::new("demo").about("Play a flapping service through becalm, with no server"),
             older(Mode::ConsulTemplate).about("Take consul-template's flags, as a link of that name does"),
@@ -59,10 +49,6 @@ pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
                 .arg(shell.value_parser(value_parser!(Shell))),
             Command::new("man").about("Print the man page"),
         ])
-}
-
-fn json() -> Arg {
-    Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON")
 }
 
 fn subcommand(mode: Mode, wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
@@ -142,7 +128,7 @@ impl TypedValueParser for Offering {
 /// One page for all subcommands: `check` has nearly every flag, so each is listed once, under its group.
 pub fn man_page() -> std::io::Result<Vec<u8>> {
     let args = flags::groups().flat_map(|group| group.flags.iter().map(|flag| arg(flag).help_heading(group.heading)));
-    let args = args.chain([json().help_heading("status and why")]);
+    let args = args.chain(ask::flags().map(|flag| flag.help_heading("Asking a running becalm")));
     let is_its_own = |arg: &Arg| flags::all().all(|flag| arg.get_id() != flag.name);
     let args =
         args.chain(convert::flags().into_iter().filter(is_its_own).map(|flag| flag.help_heading("nomad convert")));

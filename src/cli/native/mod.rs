@@ -1,5 +1,6 @@
 //! becalm's own command line.
 
+mod ask;
 mod grammar;
 
 use std::ffi::OsString;
@@ -10,9 +11,9 @@ use clap_complete::Shell;
 
 use super::flags::{self, Flag};
 use super::load::Layers;
-use super::{Invocation, Refusal, convert, variables};
+use super::{Invocation, Refusal, convert};
 use crate::config::tree::{Entry, Origin, Value};
-use crate::config::{Delivery, Listen, Mode, Request, words};
+use crate::config::{Delivery, Mode, Request};
 use crate::model::{Vars, text};
 
 pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
@@ -36,13 +37,11 @@ pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
     };
     let printed = |bytes: &[u8]| Invocation::Print(String::from_utf8_lossy(bytes).into_owned());
     let (name, matches) = matches.subcommand().unwrap_or(("", &matches));
+    if let Some(ask) = ask::parse(name, matches, env).map_err(Refusal::mistake)? {
+        return Ok(Invocation::Ask(ask));
+    }
     match (name, mode_named(name)) {
         (_, Some(mode)) => settings(mode, matches, env),
-        ("status", _) => Ok(Invocation::Status { listen: listen(matches, env)?, json: matches.get_flag("json") }),
-        ("why", _) => {
-            let generation = matches.get_one("generation").copied();
-            Ok(Invocation::Why { listen: listen(matches, env)?, generation, json: matches.get_flag("json") })
-        }
         ("nomad", _) => convert::parse(matches, check_watch_flags).map(Invocation::Nomad).map_err(Refusal::mistake),
         ("demo", _) => Ok(Invocation::Demo),
         ("completions", _) => {
@@ -76,18 +75,6 @@ fn long_flag_with_one_dash(args: &[OsString]) -> Option<&str> {
 
 fn mode_named(name: &str) -> Option<Mode> {
     flags::ANY.iter().copied().find(|mode| mode.name() == name)
-}
-
-fn listen(matches: &ArgMatches, env: &Vars) -> Result<Listen, Refusal> {
-    let flag = matches.get_one::<String>("listen").map(|text| ("--listen", text));
-    let variable = env.get(variables::LISTEN).filter(|text| !text.is_empty()).map(|text| (variables::LISTEN, text));
-    let missing = || {
-        Refusal::mistake(
-            "say where becalm listens, with --listen ADDR or BECALM_LISTEN; it must have been started with one too",
-        )
-    };
-    let (origin, text) = flag.or(variable).ok_or_else(missing)?;
-    words::listen(text).map_err(|cause| Refusal::mistake(format!("{origin}: {cause}")))
 }
 
 /// A flag that was given, and its value unless it is a switch.

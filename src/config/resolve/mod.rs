@@ -111,6 +111,9 @@ fn read(top: &Section, request: &Request) -> Config {
         data: top.path("data"),
         ..Config::default()
     };
+    if top.switch("run_commands") == Some(false) {
+        config.templates.iter_mut().for_each(|template| template.command = None);
+    }
     servers::read(top, request, &mut config);
     process::read(top, request, &mut config);
     if request.mode == Mode::ConsulTemplate {

@@ -7,7 +7,7 @@ use tracing::Level;
 
 use super::{Mode, Request};
 use crate::config::section::Section;
-use crate::config::{Config, Delivery, Log, LogFile, LogFormat, Process, State, Syslog, words};
+use crate::config::{Config, ControlSocket, Delivery, Listen, Log, LogFile, LogFormat, Process, State, Syslog, words};
 
 /// The older tools' exit statuses.
 const INTERRUPTED: u8 = 12;
@@ -37,6 +37,16 @@ pub fn read(top: &Section, request: &Request, config: &mut Config) {
     config.process = process(top, request, config.task.is_some());
     config.log = log(top, mode);
     config.listen = top.parsed("listen", words::listen);
+    config.control = match top.path("control") {
+        Some(path) if path.as_os_str().eq_ignore_ascii_case("none") => ControlSocket::Off,
+        Some(path) if config.listen == Some(Listen::Unix(path.clone())) => {
+            top.refuse("control", "is also the read-only socket of `listen`");
+            ControlSocket::Off
+        }
+        Some(path) if !mode.is_one_shot() => ControlSocket::At(path),
+        None if matches!(mode, Mode::Run | Mode::Watch) => ControlSocket::Usual,
+        _ => ControlSocket::Off,
+    };
     let with_secrets = top.switch("state_secrets").unwrap_or(false);
     config.state = top.path("state_dir").map(|folder| State { folder, with_secrets });
     if with_secrets && config.state.is_none() {
@@ -45,7 +55,7 @@ pub fn read(top: &Section, request: &Request, config: &mut Config) {
     // One config serves a daemon and the one-off commands beside it, which must leave the daemon's things alone.
     if mode.is_one_shot() {
         (config.listen, config.process.pid_file, config.process.reload_signal) = (None, None, None);
-        for key in ["listen", "pid_file", "reload_signal"] {
+        for key in ["listen", "control", "pid_file", "reload_signal"] {
             top.unused(key, &format!("`{}` exits when it is done", mode.name()));
         }
     }
@@ -62,6 +72,7 @@ fn process(top: &Section, request: &Request, has_task: bool) -> Process {
         process.stop_signals = kill.unwrap_or(Some(Signal::SIGINT)).into_iter().collect();
         process.stop_signals.extend((!has_task).then_some(Signal::SIGTERM));
         process.pass_stop_signal = false;
+        process.reload_reads_secrets = true;
         process.stopped_status = Some(INTERRUPTED);
         (process.failure_status, process.mistake_status) = (RUNNER_FAILED, RUNNER_FAILED);
     } else {

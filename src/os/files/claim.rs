@@ -4,6 +4,7 @@
 //! seen through any mount of the folder, and ends with the process. A folder can only be locked for reading, which
 //! excludes nobody; each claimant therefore locks first, and then asks whether anyone else has.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -22,7 +23,11 @@ use crate::os::sync::lock;
 const ATTEMPTS: usize = 8;
 const PAUSE_MILLIS: std::ops::Range<u64> = 5..50;
 
-static HELD: Mutex<Vec<Weak<Lock>>> = Mutex::new(Vec::new());
+/// A device and an inode.
+type Identity = (u64, u64);
+
+/// By folder and offset.
+static HELD: Mutex<BTreeMap<(Identity, libc::off_t), Weak<Lock>>> = Mutex::new(BTreeMap::new());
 
 /// Lasts until it is dropped. Claims of one process don't exclude each other, so a reload can overlap them.
 #[derive(Default)]
@@ -33,7 +38,6 @@ pub struct Claim {
 struct Lock {
     /// Shared by all claims in one folder.
     folder: Arc<File>,
-    identity: (u64, u64),
     offset: libc::off_t,
 }
 
@@ -44,20 +48,23 @@ impl Drop for Lock {
 }
 
 /// Refuses a destination that another becalm writes, and clears what an earlier one left staged.
-pub fn claim(template: &config::Template) -> Result<Claim, Error> {
-    match &template.destination {
-        Some(destination) if destination.items => {
-            let folder = place::resolve(&destination.path);
-            take(&items::manifest_path(&folder), &destination.path, || place::clear_leftover_items(&folder))
+pub fn claim_all<'a>(templates: impl IntoIterator<Item = &'a config::Template>) -> Result<Vec<Claim>, Error> {
+    let (mut claims, mut new) = (Vec::new(), Vec::new());
+    for destination in templates.into_iter().filter_map(|template| template.destination.as_ref()) {
+        let path = place::resolve(&destination.path);
+        if destination.items {
+            claims.push(take(&items::manifest_path(&path), &destination.path, || place::clear_leftover_items(&path))?);
+        } else if !place::is_stream(&path) {
+            claims.push(take(&path, &destination.path, || new.push(path.clone()))?);
         }
-        Some(destination) if !place::is_stream(&destination.path) => claim_file(&destination.path),
-        _ => Ok(Claim::default()),
     }
+    place::clear_leftovers(&new, Duration::ZERO);
+    Ok(claims)
 }
 
 pub fn claim_file(path: &Path) -> Result<Claim, Error> {
     let resolved = place::resolve(path);
-    take(&resolved, path, || place::clear_leftovers(&resolved, Duration::ZERO))
+    take(&resolved, path, || place::clear_leftovers([&resolved], Duration::ZERO))
 }
 
 fn take(resolved: &Path, shown: &Path, clear_leftovers: impl FnOnce()) -> Result<Claim, Error> {
@@ -72,15 +79,14 @@ fn take(resolved: &Path, shown: &Path, clear_leftovers: impl FnOnce()) -> Result
     let above: Vec<_> = places.take_while(|(_, (device, _), _)| *device == identity.0).collect();
 
     let mut held = lock(&HELD);
-    held.retain(|lock| lock.strong_count() > 0);
-    let own: Vec<_> = held.iter().filter_map(Weak::upgrade).collect();
-    let own_at = |identity, offset| own.iter().find(|lock| (lock.identity, lock.offset) == (identity, offset));
+    let own_at = |identity, offset| held.get(&(identity, offset))?.upgrade();
     if let Some(lock) =
         own_at(identity, offset).or_else(|| above.iter().find_map(|(_, at, offset)| own_at(*at, *offset)))
     {
-        return Ok(Claim { _lock: Some(lock.clone()) });
+        return Ok(Claim { _lock: Some(lock) });
     }
-    let folder = own.iter().find(|lock| lock.identity == identity).map_or(Arc::new(file), |lock| lock.folder.clone());
+    let mut in_folder = held.range((identity, 0)..=(identity, libc::off_t::MAX));
+    let folder = in_folder.find_map(|(_, lock)| lock.upgrade()).map_or(Arc::new(file), |lock| lock.folder.clone());
 
     for _ in 0..ATTEMPTS {
         if let Err(cause) = fcntl(&*folder, FcntlArg::F_OFD_SETLK(&byte(libc::F_RDLCK, offset))) {
@@ -88,10 +94,10 @@ fn take(resolved: &Path, shown: &Path, clear_leftovers: impl FnOnce()) -> Result
             clear_leftovers();
             return Ok(Claim::default());
         }
-        let lock = Lock { folder: folder.clone(), identity, offset };
+        let lock = Lock { folder: folder.clone(), offset };
         if !is_locked(&folder, offset) && !above.iter().any(|(folder, _, offset)| is_locked(folder, *offset)) {
             let lock = Arc::new(lock);
-            held.push(Arc::downgrade(&lock));
+            held.insert((identity, offset), Arc::downgrade(&lock));
             clear_leftovers();
             return Ok(Claim { _lock: Some(lock) });
         }

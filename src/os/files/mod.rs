@@ -18,7 +18,7 @@ mod stamp;
 mod tests;
 mod write;
 
-pub use claim::{Claim, claim};
+pub use claim::{Claim, claim_all};
 pub use diff::diff;
 pub use error::Error;
 pub use owed::{clear_owed, is_owed};

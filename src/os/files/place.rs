@@ -1,5 +1,6 @@
 //! Where a destination really is, and the names of the hidden files beside it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -126,12 +127,15 @@ impl Naming {
     }
 }
 
-/// Removes what a becalm that died had staged for the file at `path`, at least `age` ago.
-pub fn clear_leftovers(path: &Path, age: Duration) {
-    let labels = [label(path), label(&backup_of(path))];
-    clear(folder_of(path), age, |name| {
-        Naming::File.label_in(name).is_some_and(|of| labels.iter().any(|own| own == of))
-    });
+/// Removes what a becalm that died had staged for the files at `paths`, at least `age` ago. Each folder is read once.
+pub fn clear_leftovers<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, age: Duration) {
+    let mut folders = BTreeMap::<_, BTreeSet<_>>::new();
+    for path in paths {
+        folders.entry(folder_of(path)).or_default().extend([label(path), label(&backup_of(path))]);
+    }
+    for (folder, labels) in folders {
+        clear(folder, age, |name| Naming::File.label_in(name).is_some_and(|of| labels.contains(of)));
+    }
 }
 
 pub fn clear_leftover_items(folder: &Path) {

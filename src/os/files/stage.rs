@@ -1,6 +1,6 @@
 //! The first half of a commit: finding what differs from the disk, and writing it under hidden names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -25,7 +25,7 @@ const SIDE_LEFTOVER_AGE: Duration = Duration::from_secs(600);
 /// Prepares each template's output for its destination. No destination changes until [`Staged::publish`].
 pub fn stage(outputs: &[(Arc<config::Template>, Output)]) -> Result<Staged, Error> {
     let destinations = outputs.iter().filter_map(|(template, _)| template.destination.as_ref());
-    let destinations: Vec<_> = destinations.map(|destination| place::resolve(&destination.path)).collect();
+    let destinations: BTreeSet<_> = destinations.map(|destination| place::resolve(&destination.path)).collect();
     let mut stager =
         Stager { validated: outputs.iter().any(|(template, _)| template.validate.is_some()), ..Stager::default() };
     for (template, output) in outputs {
@@ -45,6 +45,7 @@ pub fn stage(outputs: &[(Arc<config::Template>, Output)]) -> Result<Staged, Erro
         }
         stager.staged.entries.push(std::mem::take(&mut stager.entry));
     }
+    place::clear_leftovers(&stager.side_files, SIDE_LEFTOVER_AGE);
     stager.syncs.finish()?;
     Ok(stager.staged)
 }
@@ -89,6 +90,7 @@ struct Stager {
     /// That of the template at hand.
     entry: Entry,
     syncs: Syncs,
+    side_files: Vec<PathBuf>,
     /// Any validator may read any of the files.
     validated: bool,
 }
@@ -124,7 +126,7 @@ impl Stager {
         }
     }
 
-    fn side_file(&mut self, file: &SideFile, secret: bool, destinations: &[PathBuf]) -> Result<(), Error> {
+    fn side_file(&mut self, file: &SideFile, secret: bool, destinations: &BTreeSet<PathBuf>) -> Result<(), Error> {
         let SideFile { path, bytes, .. } = file;
         if place::is_stream(path) {
             self.stream(path.clone(), bytes);
@@ -142,7 +144,7 @@ impl Stager {
             }
             return Ok(());
         }
-        place::clear_leftovers(path, SIDE_LEFTOVER_AGE);
+        self.side_files.push(path.clone());
         let (naming, checked_as) = (Naming::File, None);
         self.file(&Wanted { path, checked_as, bytes, access, naming, in_place: false, backup: false })
     }

@@ -260,7 +260,7 @@ fn a_claim_clears_only_its_own_leftovers() {
     std::mem::forget(stage_one(&mine, text("x")).unwrap());
     std::mem::forget(stage_one(&many, items(&[("one", "1")])).unwrap());
     let in_flight = stage_one(&other, text("x")).unwrap();
-    let _claims = [claim(&mine).unwrap(), claim(&many).unwrap()];
+    let _claims = claim_all([&mine, &many]).unwrap();
     in_flight.publish().unwrap();
     assert_eq!(folder.list(""), ["b.a.conf"]);
 }

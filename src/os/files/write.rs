@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::resource::{Resource, getrlimit};
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
@@ -86,8 +87,11 @@ impl Syncs {
             // SAFETY: the call takes only numbers, and the descriptor is open. It is a hint, so it may fail.
             unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
         }
+        // Each file that waits holds a descriptor, and the lowest free number is always the next.
+        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+        let is_short = self.files.len() >= 2 && file.as_raw_fd() as u64 > limit / 2;
         self.files.push((device, file, path.to_owned()));
-        self.are_many |= self.files.len() >= Self::MANY;
+        self.are_many |= self.files.len() >= Self::MANY || is_short;
         if self.are_many {
             let mut seen = BTreeSet::new();
             self.files.retain(|(device, ..)| seen.insert(*device));

@@ -22,8 +22,10 @@ impl CommandRunner {
 
     pub fn reconfigure(&mut self, config: &Config) {
         let credentials = config.task.iter().flat_map(|task| task.inherit.withheld.iter().cloned());
-        // A command that reported to the service manager would be taken for becalm.
-        self.withheld = credentials.chain(["NOTIFY_SOCKET".to_owned()]).collect();
+        // A command that reported to the service manager would be taken for becalm. Changes would be another becalm's.
+        self.withheld = credentials
+            .chain(["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "BECALM_CHANGES"].map(str::to_owned))
+            .collect();
     }
 
     pub async fn run(

@@ -31,7 +31,7 @@ use crate::model::{Answer, Query, Update, WatchId};
 pub struct Data {
     state: Arc<Mutex<State>>,
     _task: Task,
-    _file: Files,
+    file: Files,
 }
 
 struct State {
@@ -69,7 +69,7 @@ impl Data {
         let (file_sink, edits) = Sink::channel();
         let mut file = Files::new(config, file_sink);
         file.watch(WatchId(0), Query::File(path.clone()));
-        Ok(Self { _task: Task::spawn(follow(path, bytes, edits, state.clone())), state, _file: file })
+        Ok(Self { _task: Task::spawn(follow(path, bytes, edits, state.clone())), state, file })
     }
 }
 
@@ -83,6 +83,10 @@ impl Source for Data {
 
     fn unwatch(&mut self, id: WatchId) {
         lock(&self.state).watches.remove(&id);
+    }
+
+    fn refresh(&mut self, _: WatchId) {
+        self.file.refresh(WatchId(0));
     }
 
     fn rejected_input(&self) -> Option<String> {

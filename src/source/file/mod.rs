@@ -18,7 +18,7 @@ pub use read::{Reading, read};
 use super::{Sink, Source, Task, lock};
 use crate::config::Config;
 use crate::model::{Answer, Query, Update, WatchId};
-use crate::os::inotify::{self, PathWatch, wait};
+use crate::os::inotify::{self, PathWatch, Touch, wait};
 
 /// Answers `Query::File`. Events are only hints that it is time to read again.
 pub struct Files {
@@ -69,6 +69,13 @@ impl Source for Files {
 
     fn unwatch(&mut self, id: WatchId) {
         lock(&self.shared.watches).remove(&id);
+    }
+
+    fn refresh(&mut self, id: WatchId) {
+        if let Some(file) = lock(&self.shared.watches).get_mut(&id) {
+            file.debounce.touched(Instant::now(), Touch::Other);
+            self.shared.wake.notify_one();
+        }
     }
 }
 

@@ -2,23 +2,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use similar::TextDiff;
 use tracing::Level;
 
-use crate::engine::{Generation, Note, OutputChange, Topic};
-use crate::template::Output;
+use super::digest::{Digest, digest};
+use super::record::{Absorbed, GenerationRecord, files};
+use crate::engine::{Generation, Note, RenderedOutput, Topic};
 
 const MAX_GENERATIONS: usize = 50;
 const MAX_ABSORBED: usize = 100;
-/// Old outputs are kept, so that a diff costs nothing until it is asked for.
-const MAX_BYTES: usize = 16 << 20;
-const MAX_DIFF_LINES: usize = 200;
-const MAX_VALUE: usize = 500;
 
 /// Cheap to clone.
 #[derive(Clone, Default)]
@@ -26,6 +20,10 @@ pub struct History {
     entries: VecDeque<Arc<Entry>>,
     /// Since the last generation.
     absorbed: VecDeque<Absorbed>,
+    /// Old outputs are kept, so that a diff costs nothing until it is asked for.
+    max_bytes: usize,
+    /// Of each target's live generation.
+    digests: BTreeMap<String, Digest>,
     pub counts: Counts,
 }
 
@@ -42,6 +40,7 @@ struct Entry {
     time: Timestamp,
     generation: Generation,
     absorbed: Vec<Absorbed>,
+    digest: Digest,
     bytes: usize,
 }
 
@@ -54,41 +53,16 @@ pub struct Why {
     pub absorbed: Vec<Absorbed>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct GenerationRecord {
-    pub target: String,
-    pub generation: u64,
-    pub time: String,
-    /// Since the generation before.
-    pub absorbed: Vec<Absorbed>,
-    pub causes: Vec<String>,
-    pub variables: Vec<VariableDiff>,
-    pub files: Vec<FileDiff>,
-    pub actions: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Absorbed {
-    pub time: String,
-    pub what: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct VariableDiff {
-    pub name: String,
-    /// Unset where the variable was, or is, not there. `***` if its template reads a secret.
-    pub before: Option<String>,
-    pub after: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct FileDiff {
-    pub path: String,
-    /// A unified diff. Unset for a first generation, and if the template reads a secret.
-    pub diff: Option<String>,
-}
-
 impl History {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { max_bytes, ..Self::default() }
+    }
+
+    /// It may take a while.
+    pub fn digest(&self, target: &str) -> Option<String> {
+        self.digests.get(target).map(|digest| String::clone(digest))
+    }
+
     pub fn note(&mut self, time: Timestamp, note: &Note) {
         if note.level == Level::ERROR {
             *self.counts.errors.entry(note.topic.name()).or_default() += 1;
@@ -100,7 +74,10 @@ impl History {
         }
     }
 
-    pub fn generation(&mut self, time: Timestamp, generation: Generation) {
+    /// `live` is all of the target's output, changed or not.
+    pub fn generation(&mut self, time: Timestamp, generation: Generation, live: Vec<RenderedOutput>) {
+        let digest = digest(live);
+        self.digests.insert(generation.target.clone(), digest.clone());
         let count = self.counts.generations.entry(generation.target.clone()).or_default();
         *count = (count.0 + 1, time);
         let bytes =
@@ -109,10 +86,11 @@ impl History {
             time,
             generation,
             absorbed: self.absorbed.drain(..).collect(),
+            digest,
             bytes,
         }));
         let size = |entries: &VecDeque<Arc<Entry>>| entries.iter().map(|entry| entry.bytes).sum::<usize>();
-        while self.entries.len() > MAX_GENERATIONS || self.entries.len() > 1 && size(&self.entries) > MAX_BYTES {
+        while self.entries.len() > MAX_GENERATIONS || self.entries.len() > 1 && size(&self.entries) > self.max_bytes {
             self.entries.pop_front();
         }
     }
@@ -127,68 +105,8 @@ impl History {
 
 impl Entry {
     fn record(&self) -> GenerationRecord {
-        let Generation { target, number, causes, outputs, actions, .. } = &self.generation;
-        GenerationRecord {
-            target: target.clone(),
-            generation: *number,
-            time: display(self.time),
-            absorbed: self.absorbed.clone(),
-            causes: causes.clone(),
-            variables: outputs.iter().flat_map(variables).collect(),
-            files: outputs.iter().flat_map(diffs).collect(),
-            actions: actions.iter().map(ToString::to_string).collect(),
-        }
-    }
-}
-
-/// Any part of the output of a template that reads a secret may have been made from it, so all of it is hidden.
-fn is_secret(change: &OutputChange) -> bool {
-    change.after.secret || change.before.as_ref().is_some_and(|before| before.secret)
-}
-
-fn variables(change: &OutputChange) -> Vec<VariableDiff> {
-    let show = |value: &str| match value.floor_char_boundary(MAX_VALUE) {
-        _ if is_secret(change) => "***".to_owned(),
-        end if end < value.len() => format!("{}...", &value[..end]),
-        _ => value.to_owned(),
-    };
-    let changes = change.variables().into_iter();
-    changes
-        .map(|it| VariableDiff { name: it.name.to_owned(), before: it.before.map(show), after: it.after.map(show) })
-        .collect()
-}
-
-/// An output's files, by their name within the destination.
-fn files(output: &Output) -> BTreeMap<&str, &Bytes> {
-    output.items.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([("", &output.bytes)]).collect()
-}
-
-fn diffs(change: &OutputChange) -> Vec<FileDiff> {
-    let Some(destination) = change.spec.destination.as_ref().filter(|_| change.spec.env.is_none()) else {
-        return Vec::new();
-    };
-    let (before, after) = (change.before.as_ref().map(files).unwrap_or_default(), files(&change.after));
-    let names: std::collections::BTreeSet<_> = before.keys().chain(after.keys()).collect();
-    let changed =
-        names.into_iter().filter(|name| name.is_empty() != destination.items && before.get(*name) != after.get(*name));
-    let file = |name: &&str| {
-        let [old, new] =
-            [&before, &after].map(|side| side.get(name).map(|it| String::from_utf8_lossy(it)).unwrap_or_default());
-        let diff = (change.before.is_some() && !is_secret(change)).then(|| diff(&old, &new));
-        let path = if destination.items { destination.path.join(name) } else { destination.path.clone() };
-        FileDiff { path: path.display().to_string(), diff }
-    };
-    changed.map(file).collect()
-}
-
-fn diff(old: &str, new: &str) -> String {
-    let whole = TextDiff::configure().timeout(Duration::from_millis(100)).diff_lines(old, new);
-    let whole = whole.unified_diff().context_radius(1).to_string();
-    let mut lines = whole.split_inclusive('\n');
-    let shown: String = lines.by_ref().take(MAX_DIFF_LINES).collect();
-    match lines.count() {
-        0 => shown,
-        more => format!("{shown}... and {more} more lines\n"),
+        let (time, digest) = (display(self.time), Some(String::clone(&self.digest)));
+        GenerationRecord { time, digest, absorbed: self.absorbed.clone(), ..GenerationRecord::new(&self.generation) }
     }
 }
 

@@ -10,7 +10,7 @@ use prometheus_client::registry::Registry;
 
 use super::history::Counts;
 use crate::engine::Topic;
-use crate::engine::status::Status;
+use crate::engine::status::{HoldStatus, Status};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -62,6 +62,20 @@ pub fn page(status: &Status, counts: &Counts) -> String {
         "Commands that are due or running",
         targets().map(|(of, it)| (of, it.owed_commands.len() as f64)),
     );
+    let holds = || targets().map(|(of, it)| (of, it.hold.as_ref()));
+    let is_paused = |hold: &HoldStatus| hold.paused_by.is_some();
+    page.gauge("paused", "An operator has paused it", holds().map(|(of, it)| (of, flag(it.is_some_and(is_paused)))));
+    let is_rolled_back = |hold: &HoldStatus| hold.rolled_back_to.is_some();
+    page.gauge(
+        "rolled_back",
+        "It is on an earlier output",
+        holds().map(|(of, it)| (of, flag(it.is_some_and(is_rolled_back)))),
+    );
+    page.gauge(
+        "kept_values",
+        "Lookups and variables that are missing and kept",
+        targets().map(|(of, it)| (of, it.kept.len() as f64)),
+    );
     let generations = || counts.generations.iter().map(|(name, count)| (labels([("target", name)]), count));
     page.counter("generations", "Generations since start", generations().map(|(of, (count, _))| (of, *count)));
     page.gauge(
@@ -77,6 +91,11 @@ pub fn page(status: &Status, counts: &Counts) -> String {
         "The generation that the task was started on",
         task().map(|(of, it)| (of, it.generation.unwrap_or(0) as f64)),
     );
+    page.gauge(
+        "task_quick_exits",
+        "Exits soon after a start, in a row",
+        task().map(|(of, it)| (of, it.quick_exits.into())),
+    );
     page.gauge("task_current", "The task needs no restart or signal", task().map(|(of, it)| (of, flag(it.current))));
     page.gauge(
         "restart_slot_held",
@@ -86,6 +105,13 @@ pub fn page(status: &Status, counts: &Counts) -> String {
 
     let queries = status.queries.iter().map(|it| (labels([("server", &it.server), ("state", &it.state)]), 1.0));
     page.gauge("queries", "Queries, by their state", queries);
+    // One series, as a query's name may be made from data.
+    let first_expiry = status.queries.iter().filter_map(|query| query.expires_in_seconds).reduce(f64::min);
+    page.gauge(
+        "expiry_seconds",
+        "Until the first lease or certificate in use ends",
+        first_expiry.map(|left| (labels([]), left)),
+    );
     let held = status.queries.iter().flat_map(|query| &query.held).map(|it| (labels([("reason", &it.reason)]), 1.0));
     page.gauge("held_instances", "Instances that damping keeps in or out", held);
     page.counter("absorbed", "Flaps and undone changes that cost nothing", [(labels([]), counts.absorbed)]);

@@ -1,12 +1,15 @@
-//! `--listen`: what a running becalm says of itself, and the commands that ask it.
+//! What a running becalm says of itself, at `--listen` and at the control socket.
 
-mod ask;
+mod control;
+mod digest;
 mod history;
 mod listener;
 mod metrics;
+mod record;
 mod routes;
-mod text;
 
-pub use ask::{status, why};
-pub use history::History;
-pub use routes::{Question, Server};
+pub use control::{Call, PlanRecord, Plans, Reply, Verb};
+pub use history::{History, Why};
+pub use listener::Listener;
+pub use record::{Absorbed, GenerationRecord};
+pub use routes::{Access, Question, serve};

@@ -1,41 +1,91 @@
-//! The read-only routes.
+//! The routes of both listeners.
+
+use std::{fs, io};
 
 use http::header::{ALLOW, CONTENT_TYPE};
 use http::{HeaderValue, Method, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use nix::unistd::{User, geteuid};
+use tokio::net::unix::UCred;
 use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 
+use super::control::{Call, Plans, Reply};
 use super::history::History;
 use super::listener::{Listener, Request, Response};
 use super::metrics;
 use crate::config::Listen;
 use crate::engine::status::Status;
 
-/// What the listener needs from the loop.
+const MAX_CALL: usize = 64 << 10;
+
+/// What a listener needs from the loop.
 pub enum Question {
     IsReady(oneshot::Sender<bool>),
     Everything(oneshot::Sender<(Status, History)>),
+    Call { call: Call, by: String, reply: oneshot::Sender<Result<Reply, String>> },
 }
 
-pub struct Server {
-    _listener: Listener,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// For anyone who can connect.
+    ReadOnly,
+    /// Commands too, but for becalm's user and root alone.
+    Control,
 }
 
-impl Server {
-    pub fn start(listen: &Listen, ask: impl Fn(Question) + Clone + Send + Sync + 'static) -> Result<Self, String> {
-        let started = Listener::start(listen, move |request| respond(request, ask.clone()));
-        Ok(Self { _listener: started.map_err(|error| format!("cannot listen at {listen}: {error}"))? })
-    }
+pub fn serve(
+    at: &Listen,
+    access: Access,
+    ask: impl Fn(Question) + Clone + Send + Sync + 'static,
+) -> io::Result<Listener> {
+    Listener::start(at, move |request| respond(request, access, ask.clone()))
 }
 
-async fn respond(request: Request, ask: impl Fn(Question)) -> Response {
-    let mut response = match *request.method() {
-        Method::GET | Method::HEAD => {
-            get(request.uri().path(), &ask).await.unwrap_or_else(|| text(StatusCode::SERVICE_UNAVAILABLE, "stopping"))
+async fn respond(request: Request, access: Access, ask: impl Fn(Question)) -> Response {
+    let peer = request.extensions().get::<UCred>().copied();
+    let trusted = peer.filter(|peer| [0, geteuid().as_raw()].contains(&peer.uid()));
+    let response = match (access, trusted, request.method(), request.uri().path()) {
+        (Access::Control, None, ..) => {
+            Some(text(StatusCode::FORBIDDEN, "only becalm's user and root may use this socket"))
         }
-        _ => text(StatusCode::METHOD_NOT_ALLOWED, "this is read-only; use GET"),
+        (Access::Control, Some(peer), &Method::POST, "/control") => call(request, peer, &ask).await,
+        (_, _, &Method::GET | &Method::HEAD, path) => get(path, &ask).await,
+        _ => {
+            let mut refusal =
+                text(StatusCode::METHOD_NOT_ALLOWED, "this is read-only; commands go to the control socket");
+            refusal.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+            Some(refusal)
+        }
     };
-    response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-    response
+    response.unwrap_or_else(|| text(StatusCode::SERVICE_UNAVAILABLE, "stopping"))
+}
+
+/// `None` if the loop has ended.
+async fn call(request: Request, peer: UCred, ask: &impl Fn(Question)) -> Option<Response> {
+    let body = Limited::new(request.into_body(), MAX_CALL).collect().await;
+    let Some(call) = body.ok().and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()) else {
+        return Some(text(StatusCode::BAD_REQUEST, "the running becalm knows no such command"));
+    };
+    let by = spawn_blocking(move || describe(peer)).await.ok()?;
+    let (reply, replied) = oneshot::channel();
+    ask(Question::Call { call, by, reply });
+    Some(match replied.await.ok()? {
+        Ok(Reply::Done(sentences)) => json(&sentences),
+        Ok(Reply::Environment(variables)) => json(&variables),
+        Ok(Reply::Plans(plans)) => spawn_blocking(move || json(&Plans::new(plans))).await.ok()?,
+        Err(refusal) => text(StatusCode::CONFLICT, &refusal),
+    })
+}
+
+/// The user, and who logged in if that is another, as under sudo. Blocks.
+fn describe(peer: UCred) -> String {
+    let name = |uid: u32| User::from_uid(uid.into()).ok().flatten().map_or_else(|| format!("user {uid}"), |it| it.name);
+    // It is 0 for a process in another PID namespace.
+    let Some(pid) = peer.pid().filter(|pid| *pid > 0) else { return name(peer.uid()) };
+    let login = fs::read_to_string(format!("/proc/{pid}/loginuid")).ok().and_then(|uid| uid.trim().parse().ok());
+    let login = login.filter(|uid| ![peer.uid(), u32::MAX].contains(uid)).map(|uid| format!("{} as ", name(uid)));
+    format!("{}{} (pid {pid})", login.unwrap_or_default(), name(peer.uid()))
 }
 
 /// `None` if the loop has ended.
@@ -50,7 +100,10 @@ async fn get(path: &str, ask: &impl Fn(Question)) -> Option<Response> {
                     false => text(StatusCode::SERVICE_UNAVAILABLE, "not ready"),
                 });
             }
-            ("/status", _) => Box::new(|status, _| json(&status)),
+            ("/status", _) => Box::new(|mut status, history| {
+                status.targets.iter_mut().for_each(|target| target.digest = history.digest(&target.name));
+                json(&status)
+            }),
             ("/metrics", _) => Box::new(|status, history| {
                 response(StatusCode::OK, metrics::CONTENT_TYPE, metrics::page(&status, &history.counts))
             }),
@@ -66,7 +119,7 @@ async fn get(path: &str, ask: &impl Fn(Question)) -> Option<Response> {
     let (reply, everything) = oneshot::channel();
     ask(Question::Everything(reply));
     let (status, history) = everything.await.ok()?;
-    tokio::task::spawn_blocking(move || make(status, history)).await.ok()
+    spawn_blocking(move || make(status, history)).await.ok()
 }
 
 fn text(status: StatusCode, line: &str) -> Response {

@@ -55,6 +55,22 @@ fn systemd_hears_of_the_start_and_the_stop() {
 }
 
 #[test]
+fn the_watchdog_is_fed_again_and_again_though_nothing_happens() {
+    let folder = folder();
+    let systemd = UnixDatagram::bind(folder.path("notify")).unwrap();
+    systemd.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+    let launch = folder.becalm(RUN).env("NOTIFY_SOCKET", folder.path("notify")).env("WATCHDOG_USEC", "60000");
+    let _becalm = launch.recorder().start();
+    let messages = std::iter::repeat_with(|| {
+        let mut message = [0; 100];
+        let length = systemd.recv(&mut message).unwrap();
+        message[..length].to_vec()
+    });
+    let mut after_start = messages.skip_while(|message| message != b"READY=1").skip(1).take(20);
+    assert!(after_start.all(|message| message == b"WATCHDOG=1"));
+}
+
+#[test]
 fn a_log_file_gets_what_stderr_gets() {
     let mut becalm = run("true").args(["--log-file", "app.log"]).start();
     assert_eq!(becalm.wait(), 0);

@@ -1,0 +1,88 @@
+//! The subcommands that talk to a running becalm.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+
+use crate::cli::variables;
+use crate::commands::ask::{Ask, Subject};
+use crate::config::{Listen, duration, words};
+use crate::model::Vars;
+use crate::telemetry::status::{Call, Verb};
+
+/// Those that the subcommands have beside `--control` and `--listen`.
+pub fn flags() -> [Arg; 4] {
+    let switch = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
+    [
+        switch("json").help("Print JSON"),
+        switch("all").help("Also list the queries, targets and templates that are well"),
+        Arg::new("target").long("target").value_name("NAME").help("Only this target, by its name or a destination"),
+        Arg::new("for").long("for").value_name("D").help("Resume after this long"),
+    ]
+}
+
+pub fn subcommands() -> impl Iterator<Item = Command> {
+    let [json, all, target, time] = flags();
+    let control = Arg::new("control").long("control").value_name("PATH").value_parser(value_parser!(PathBuf));
+    let control = control.help("Its control socket [default: that of the one becalm that this user runs]");
+    let listen = Arg::new("listen").long("listen").value_name("ADDR").conflicts_with("control");
+    let listen = listen.help("Ask where it was given as --listen [env: BECALM_LISTEN]");
+    let generation = |help| Arg::new("generation").value_name("GENERATION").value_parser(value_parser!(u64)).help(help);
+    let query = Arg::new("query").value_name("QUERY").num_args(1..);
+    let query = query.help("Words of a query as status names it. Only a named lease or certificate is issued anew");
+    let argv = Arg::new("argv").value_name("CMD").num_args(1..).required(true).trailing_var_arg(true);
+    let argv = argv.value_parser(value_parser!(OsString)).help("The program and its arguments");
+    let commands = [
+        ("status", "Show what a running becalm knows and waits for", vec![all, listen.clone(), json.clone()]),
+        (
+            "why",
+            "Show what caused its recent generations",
+            vec![generation("Only this generation"), listen, json.clone()],
+        ),
+        ("plan", "Show what it has yet to commit or do, and what that waits for", vec![target.clone(), json]),
+        ("pause", "Hold its commits and actions, except for credentials", vec![time, target.clone()]),
+        ("resume", "End a pause or a rollback", vec![target.clone()]),
+        (
+            "rollback",
+            "Go back to an earlier output, and pause there",
+            vec![generation("[default: the one before]"), target.clone()],
+        ),
+        ("refresh", "Have it read its data again now", vec![query, target.clone()]),
+        ("exec", "Run CMD here, with the variables that its task has now", vec![argv, target]),
+    ];
+    commands.into_iter().map(move |(name, about, args)| Command::new(name).about(about).args(args).arg(&control))
+}
+
+/// `None` if `name` is another subcommand's.
+pub fn parse(name: &str, matches: &ArgMatches, env: &Vars) -> Result<Option<Ask>, String> {
+    let text = |id: &str| matches.try_get_one::<String>(id).ok().flatten();
+    let is_on = |id: &str| matches.try_get_one::<bool>(id).ok().flatten() == Some(&true);
+    let target = text("target").cloned();
+    let call = |command| Subject::Call(Call { command, target: target.clone() });
+    let subject = match name {
+        "status" => Subject::Status { all: is_on("all") },
+        "why" => Subject::Why(matches.get_one("generation").copied()),
+        "plan" => call(Verb::Plan),
+        "pause" => {
+            let time = text("for").map(|time| duration::parse(time).map_err(|cause| format!("--for: {cause}")));
+            call(Verb::Pause(time.transpose()?))
+        }
+        "resume" => call(Verb::Resume),
+        "rollback" => call(Verb::Rollback(matches.get_one("generation").copied())),
+        "refresh" => call(Verb::Refresh(
+            matches.get_many("query").map(|words| words.cloned().collect::<Vec<String>>().join(" ")),
+        )),
+        "exec" => Subject::Exec { target, argv: matches.get_many("argv").into_iter().flatten().cloned().collect() },
+        _ => return Ok(None),
+    };
+    let is_read = matches!(subject, Subject::Status { .. } | Subject::Why(_));
+    let variable = env.get(variables::LISTEN).filter(|text| is_read && !text.is_empty());
+    let listen = text("listen").map(|text| ("--listen", text)).or(variable.map(|text| (variables::LISTEN, text)));
+    let at = match (matches.get_one::<PathBuf>("control"), listen) {
+        (Some(path), _) => Some(Listen::Unix(path.clone())),
+        (None, Some((origin, text))) => Some(words::listen(text).map_err(|cause| format!("{origin}: {cause}"))?),
+        (None, None) => None,
+    };
+    Ok(Some(Ask { at, subject, json: is_on("json") }))
+}

@@ -1,0 +1,44 @@
+//! How work that is done off the loop reports back to it.
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::reload::Reload;
+use crate::engine::{Event, TemplateId};
+use crate::model::{Update, WatchId};
+use crate::os::files::Stamps;
+use crate::telemetry::status::Question;
+
+/// What work that was done elsewhere comes back as.
+pub enum Report {
+    Event(Event),
+    Update(WatchId, Update),
+    /// These templates' files were left like this.
+    Stamped(Vec<(TemplateId, Stamps)>),
+    Touched(std::path::PathBuf),
+    Verified {
+        template: TemplateId,
+        check: u64,
+        intact: bool,
+    },
+    Asked(Question),
+    Reloaded(Result<Box<Reload>, String>),
+}
+
+#[derive(Clone)]
+pub struct Reports(pub UnboundedSender<Report>);
+
+impl Reports {
+    pub fn send(&self, report: Report) {
+        // The receiver only goes when the program ends.
+        let _ = self.0.send(report);
+    }
+
+    pub fn event(&self, event: Event) {
+        self.send(Report::Event(event));
+    }
+}
+
+/// Runs `work` on a worker thread. The error says that it panicked, which would be a bug.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, String> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| "an internal fault in becalm".to_owned())
+}

@@ -1,0 +1,131 @@
+//! A generation as `why` and `plan` show it. The JSON form is a released format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use similar::TextDiff;
+
+use crate::engine::{Generation, OutputChange};
+use crate::telemetry::redact::{MASK, Redactor};
+use crate::template::Output;
+
+const MAX_DIFF_LINES: usize = 200;
+const MAX_VALUE: usize = 500;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GenerationRecord {
+    pub target: String,
+    pub generation: u64,
+    /// Empty in a plan.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub time: String,
+    #[serde(default)]
+    pub digest: Option<String>,
+    /// Since the generation before.
+    pub absorbed: Vec<Absorbed>,
+    pub causes: Vec<String>,
+    pub variables: Vec<VariableDiff>,
+    pub files: Vec<FileDiff>,
+    pub actions: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Absorbed {
+    pub time: String,
+    pub what: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct VariableDiff {
+    pub name: String,
+    /// Unset where the variable was, or is, not there. `***` stands for what may be secret.
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FileDiff {
+    pub path: String,
+    /// A unified diff. Unset for a first generation, and if none of it can be shown.
+    pub diff: Option<String>,
+}
+
+impl GenerationRecord {
+    /// It may take a while.
+    pub fn new(Generation { target, number, causes, outputs, actions, .. }: &Generation) -> Self {
+        let mut record = Self {
+            target: target.clone(),
+            generation: *number,
+            time: String::new(),
+            digest: None,
+            absorbed: Vec::new(),
+            causes: causes.clone(),
+            variables: Vec::new(),
+            files: Vec::new(),
+            actions: actions.iter().map(ToString::to_string).collect(),
+        };
+        for change in outputs {
+            let answers = change.answers.iter().flat_map(|answers| answers.iter());
+            let redactor = change.is_secret().then(|| Redactor::new(&[&change.spec], answers));
+            record.variables.extend(variables(change, redactor.as_ref()));
+            record.files.extend(diffs(change, redactor.as_ref()));
+        }
+        record
+    }
+}
+
+fn variables(change: &OutputChange, redactor: Option<&Redactor>) -> Vec<VariableDiff> {
+    let show = |value: &str| {
+        let value = redactor.map_or_else(|| value.to_owned(), |redactor| redactor.redact(value));
+        if value.len() > MAX_VALUE { format!("{}...", &value[..value.floor_char_boundary(MAX_VALUE)]) } else { value }
+    };
+    let changes = change.variables().into_iter();
+    changes
+        .map(|it| VariableDiff { name: it.name.to_owned(), before: it.before.map(show), after: it.after.map(show) })
+        .collect()
+}
+
+/// An output's files, by their name within the destination.
+pub fn files(output: &Output) -> BTreeMap<&str, &Bytes> {
+    output.items.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([("", &output.bytes)]).collect()
+}
+
+fn diffs(change: &OutputChange, redactor: Option<&Redactor>) -> Vec<FileDiff> {
+    let Some(destination) = change.spec.destination.as_ref().filter(|_| change.spec.env.is_none()) else {
+        return Vec::new();
+    };
+    let (before, after) = (change.before.as_ref().map(files).unwrap_or_default(), files(&change.after));
+    let names: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+    let changed =
+        names.into_iter().filter(|name| name.is_empty() != destination.items && before.get(*name) != after.get(*name));
+    let file = |name: &&str| {
+        let [old, new] =
+            [&before, &after].map(|side| side.get(name).map(|it| String::from_utf8_lossy(it)).unwrap_or_default());
+        let diff = change.before.as_ref().and_then(|_| diff(&old, &new, redactor));
+        let path = if destination.items { destination.path.join(name) } else { destination.path.clone() };
+        FileDiff { path: path.display().to_string(), diff }
+    };
+    changed.map(file).collect()
+}
+
+fn diff(old: &str, new: &str, redactor: Option<&Redactor>) -> Option<String> {
+    let whole = TextDiff::configure().timeout(Duration::from_millis(100)).diff_lines(old, new);
+    let whole = whole.unified_diff().context_radius(1).to_string();
+    let mut lines = whole.split_inclusive('\n');
+    let mut shows_any = redactor.is_none();
+    let show = |line: &str| match redactor.zip(line.split_at_checked(1)) {
+        Some((redactor, (sign @ ("+" | "-" | " "), text))) => {
+            let text = redactor.redact(text.trim_end_matches('\n'));
+            shows_any |= text != MASK;
+            format!("{sign}{text}\n")
+        }
+        _ => line.to_owned(),
+    };
+    let shown: String = lines.by_ref().take(MAX_DIFF_LINES).map(show).collect();
+    shows_any.then(|| match lines.count() {
+        0 => shown,
+        more => format!("{shown}... and {more} more lines\n"),
+    })
+}
