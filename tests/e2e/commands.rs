@@ -1,6 +1,7 @@
 //! `--command` and `--validate`.
 
 mod changes;
+mod generation;
 
 use nix::sys::signal::{Signal, kill};
 
