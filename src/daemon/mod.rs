@@ -302,6 +302,10 @@ impl Daemon {
             }
             Effect::Cancel(job) => self.children.cancel(job),
             Effect::Spawn { id, task, vars, generation } => self.children.spawn(id, &task, &vars, generation),
+            Effect::CheckSpawn { job, task, vars } => {
+                let env = children::environment(Some(&task), &vars, 0);
+                self.handle(Event::Ran(job, self.children.processes().check_spawn(&task.argv, env)));
+            }
             Effect::SignalLeader(id, signal) => self.children.processes().signal_leader(id, signal),
             Effect::SignalGroup(id, signal) => self.children.processes().signal_group(id, signal),
             Effect::Supervisor(request) => self.supervisor.iter().for_each(|it| it.request(request.clone())),

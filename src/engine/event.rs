@@ -110,6 +110,12 @@ pub enum Effect {
         vars: Arc<Vars>,
         generation: u64,
     },
+    /// Whether the task could be spawned now. Answered by `Ran`.
+    CheckSpawn {
+        job: JobId,
+        task: Arc<config::Task>,
+        vars: Arc<Vars>,
+    },
     SignalLeader(SpawnId, Signal),
     SignalGroup(SpawnId, Signal),
     /// In place of the three above, for a task that an external supervisor runs.

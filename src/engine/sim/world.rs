@@ -150,6 +150,8 @@ pub struct World {
     /// A validator, and how long it takes.
     pub slow_validator: Option<(String, Duration)>,
     pub slot: Option<JobId>,
+    /// No task could be spawned.
+    pub host_is_full: bool,
     pub watched: BTreeMap<WatchId, Query>,
     pub task: Option<SpawnId>,
     /// What an external supervisor has yet to take up.
@@ -183,6 +185,7 @@ impl World {
             slow: Vec::new(),
             slow_validator: None,
             slot: None,
+            host_is_full: false,
             watched: BTreeMap::new(),
             task: None,
             requests: Vec::new(),
@@ -360,6 +363,10 @@ impl World {
                 self.after(if signal == Signal::SIGKILL { Duration::ZERO } else { self.pace.stop }, Due::Gone(id));
             }
             Effect::Supervisor(request) => self.requests.push(request),
+            Effect::CheckSpawn { job, .. } => {
+                let result = if self.host_is_full { Err("no room".to_owned()) } else { Ok(()) };
+                self.engine.handle(self.now, Event::Ran(job, result));
+            }
             Effect::TakeSlot(job) => {
                 self.slot = Some(job);
                 self.see(Seen::SlotAsked);

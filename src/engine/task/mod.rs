@@ -4,6 +4,7 @@
 //! ready by `Readiness`, and if it ends unasked passes through `after_own_exit`.
 
 mod inputs;
+mod preflight;
 mod probation;
 mod readiness;
 mod slot;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 pub use inputs::{TaskInputs, TemplateInput};
+use preflight::Preflight;
 use probation::Probation;
 use readiness::Readiness;
 use slot::Slot;
@@ -54,6 +56,7 @@ pub struct Task {
     newest: Option<Arc<TaskInputs>>,
     phase: Phase,
     slot: Slot,
+    preflight: Preflight,
     readiness: Readiness,
     pub probation: Probation,
     /// Unset for a child.
@@ -146,6 +149,7 @@ impl Task {
             newest: None,
             phase: Phase::Down { until: Time::ZERO },
             slot: Slot::Free,
+            preflight: Preflight::default(),
             readiness: Readiness::default(),
             probation: Probation::default(),
             ending: None,
@@ -191,9 +195,9 @@ impl Task {
         }
     }
 
-    /// Why its supervisor can't be made to bring it up to date.
+    /// Why it can't be brought up to date.
     pub fn fault(&self) -> Option<String> {
-        self.supervisor.as_ref()?.fault().cloned()
+        self.preflight.failure.clone().or_else(|| self.supervisor.as_ref()?.fault().cloned())
     }
 
     /// Once it is gone for good: its last exit status, if it ever ran.
@@ -338,6 +342,7 @@ impl Task {
 
     pub fn ran(&mut self, now: Time, job: JobId, result: &Result<(), String>, out: &mut Outbox) {
         self.readiness.ran(now, job, result);
+        self.preflight.ran(now, job, result, out);
         self.phase = match self.take_phase() {
             Phase::Draining(life, drain) if drain == job => {
                 if let Err(cause) = result {
@@ -480,7 +485,7 @@ impl Task {
         let is_proven = self.follow_probation(&life, newest, alarm);
         if let Some(splay) = life.restart_for(newest) {
             let at = pending.restart.unwrap_or_else(|| put_off("the restart", splay, alarm.now, out));
-            if may_act && alarm.rung(at) && self.slot.take(self.spec.lock.is_some(), out) {
+            if may_act && alarm.rung(at) && self.may_restart(newest, alarm, out) {
                 if !life.is_stale && (self.spec.ready.is_none() || self.readiness.is_ready) {
                     self.probation.cut_short(&life.has_read);
                 }
@@ -488,6 +493,7 @@ impl Task {
             }
             return Phase::Running(life, Pending { restart: Some(at), signal: None });
         }
+        self.preflight = Preflight::default();
         if pending.restart.is_some() {
             out.info(Topic::Absorbed, "the newest generation matches the running task; no restart".to_owned());
         }
@@ -517,6 +523,19 @@ impl Task {
         self.supervisor.iter_mut().for_each(|supervisor| supervisor.checkpoint(life.id, alarm, out));
         (life.has_read, life.owed) = (Arc::clone(newest), BTreeSet::new());
         Phase::Running(life, Pending::default())
+    }
+
+    /// A successor is checked for before a slot is asked for, and again once it is granted.
+    fn may_restart(&mut self, newest: &TaskInputs, alarm: &mut Alarm, out: &mut Outbox) -> bool {
+        let needs_slot = self.spec.lock.is_some();
+        let is_queued = needs_slot && matches!(self.slot, Slot::Asked(_));
+        if is_queued || self.supervisor.is_some() || self.preflight.take_pass(newest, alarm, out) {
+            return self.slot.take(needs_slot, out);
+        }
+        if self.preflight.failure.is_some() && self.slot == Slot::Granted {
+            self.slot.release(out);
+        }
+        false
     }
 
     /// Returns whether the run is past the time in which a failure would be blamed on its generation.

@@ -33,6 +33,12 @@ impl<'a> Program<'a> {
         command
     }
 
+    /// Whether an exec would find it.
+    pub fn check(&self) -> io::Result<()> {
+        let path = self.path.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        Ok(access(path, AccessFlags::X_OK)?)
+    }
+
     pub fn explain(&self, error: &io::Error) -> String {
         match (error.kind(), &self.path, error.raw_os_error()) {
             (io::ErrorKind::NotFound, None, _) => "not found in PATH".to_owned(),

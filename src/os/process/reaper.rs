@@ -16,6 +16,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{Notify, oneshot};
 
 use super::inherited;
+use super::program::Program;
 use super::task::{Spawn, Tasks};
 use super::terminal::Terminal;
 use crate::model::{SpawnId, TaskEvent};
@@ -68,6 +69,15 @@ impl Processes {
     pub fn spawn_task(&self, id: SpawnId, argv: &[OsString], env: Vec<(OsString, OsString)>, heeded: SigSet) {
         self.children().tasks.spawn(Spawn { id, argv: argv.to_vec(), env, heeded });
         self.wake.notify_one();
+    }
+
+    /// Whether a task could be started now. Ask it before stopping the one that runs.
+    pub fn check_spawn(&self, argv: &[OsString], env: Vec<(OsString, OsString)>) -> Result<(), String> {
+        let program = Program::find(argv, env);
+        // A thread counts against the same limits as a process.
+        let has_room = || std::thread::Builder::new().spawn(|| ()).map(|thread| drop(thread.join()));
+        let checked = program.check().and_then(|()| self.children().tasks.fill_reserve()).and_then(|()| has_room());
+        checked.map_err(|error| format!("cannot run {}: {}", program.name().display(), program.explain(&error)))
     }
 
     /// Does nothing once the leader has exited.

@@ -1,8 +1,8 @@
 //! Each start of the task, from its spawn until its group is gone.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io;
+use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -31,7 +31,7 @@ pub struct Tasks {
     terminal: Option<Terminal>,
     events: UnboundedSender<(SpawnId, TaskEvent)>,
     /// Held from one start to the next, so that nothing else can take the descriptors that a restart needs.
-    reserve: Vec<File>,
+    reserve: Vec<UnixDatagram>,
     /// A restart that waits for the host to have room, and since when.
     postponed: Option<(Spawn, Instant)>,
     has_started: bool,
@@ -65,7 +65,7 @@ enum Leader {
 
 impl Tasks {
     pub fn new(events: UnboundedSender<(SpawnId, TaskEvent)>, terminal: Option<Terminal>) -> Self {
-        Self { groups: Vec::new(), terminal, events, reserve: reserve(), postponed: None, has_started: false }
+        Self { groups: Vec::new(), terminal, events, reserve: Vec::new(), postponed: None, has_started: false }
     }
 
     pub fn spawn(&mut self, spawn: Spawn) {
@@ -83,7 +83,7 @@ impl Tasks {
         }
         self.reserve.clear();
         let spawned = KillGuard::spawn(command, spawn.heeded);
-        self.reserve = reserve();
+        let _ = self.fill_reserve();
         let event = match spawned {
             Ok((pid, kill_guard)) => {
                 self.has_started = true;
@@ -112,6 +112,13 @@ impl Tasks {
             }
         };
         let _ = self.events.send((id, event));
+    }
+
+    pub fn fill_reserve(&mut self) -> io::Result<()> {
+        while self.reserve.len() < RESERVED_DESCRIPTORS {
+            self.reserve.push(UnixDatagram::unbound()?);
+        }
+        Ok(())
     }
 
     pub fn signal_leader(&mut self, id: SpawnId, signal: Signal) {
@@ -220,10 +227,6 @@ impl Tasks {
             }
         }
     }
-}
-
-fn reserve() -> Vec<File> {
-    (0..RESERVED_DESCRIPTORS).map_while(|_| File::open("/dev/null").ok()).collect()
 }
 
 fn is_shortage(error: &io::Error) -> bool {

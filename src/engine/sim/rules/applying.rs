@@ -231,3 +231,30 @@ fn what_outlives_an_interrupted_leader_is_terminated() {
     world.run_for(1.0);
     assert_eq!(world.times(|seen| *seen == Seen::Stop(Signal::SIGTERM)), [11.0]);
 }
+
+#[test]
+fn a_task_that_could_not_be_replaced_is_not_stopped() {
+    let mut world = started(eager(|_, _| {}));
+    world.host_is_full = true;
+    ["1", "2"].into_iter().for_each(|value| world.put_then("k:x", value, 100.0));
+    assert_eq!(
+        (world.times(|seen| matches!(seen, Seen::Stop(_))).len(), world.logged("could not be replaced")),
+        (0, 1)
+    );
+    world.host_is_full = false;
+    world.run_for(6.0);
+    assert_eq!(world.saw("x"), ["0", "2"]);
+}
+
+#[test]
+fn a_task_that_could_not_be_replaced_gives_its_restart_slot_back() {
+    let mut world = started(eager(locking));
+    world.put_then("k:x", "1", 1.0);
+    world.host_is_full = true;
+    world.grant();
+    assert_eq!((world.starts().len(), world.slot), (1, None));
+    world.host_is_full = false;
+    world.run_for(6.0);
+    world.grant();
+    assert_eq!(world.saw("x"), ["0", "1"]);
+}
