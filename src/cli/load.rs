@@ -6,7 +6,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Refusal, older, paths, variables};
+use super::invocation::{BAD_CONFIG, BAD_FLAG, Refusal};
+use super::{older, paths, variables};
 use crate::commands::convert::advice_for_job;
 use crate::config::tree::Entry;
 use crate::config::{self, Config, Loaded, Mistakes, Mode, Request, hcl};
@@ -45,8 +46,8 @@ impl Layers {
     fn refusal(&self, Mistakes { message, in_flag }: Mistakes) -> Refusal {
         match (self.request.mode.is_older_tool(), in_flag) {
             (false, _) => Refusal::mistake(message),
-            (true, true) => Refusal { message, status: older::BAD_FLAG },
-            (true, false) => Refusal { message, status: older::BAD_CONFIG },
+            (true, true) => Refusal { message, status: BAD_FLAG },
+            (true, false) => Refusal { message, status: BAD_CONFIG },
         }
     }
 

@@ -7,9 +7,10 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::*;
-use crate::commands::ask::Subject;
-use crate::config::Listen;
-use crate::config::{Command, Config, Damping, Delivery, EnvFormat, OnChange, Syntax, Token, VaultLogin, Window, fuzz};
+use crate::commands::ask::{Ask, Subject};
+use crate::config::{
+    Command, Config, Damping, Delivery, EnvFormat, Listen, Loaded, OnChange, Syntax, Token, VaultLogin, Window, fuzz,
+};
 
 /// `line` is split at spaces, and `_+` stands for a space within a word. Words such as `A=b` before it are variables.
 pub fn invoke(line: &str) -> Result<Invocation, Refusal> {

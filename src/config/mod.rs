@@ -2,6 +2,7 @@
 
 mod command;
 pub mod duration;
+mod error;
 #[cfg(test)]
 pub mod fuzz;
 pub mod hcl;
@@ -20,9 +21,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use command::{Command, CommandRules, Inherit};
-pub use process::{ControlSocket, Fatal, Listen, Log, LogFile, LogFormat, Process, State, Syslog};
+pub use error::{Fatal, Mistakes};
+pub use process::{ControlSocket, Listen, Log, LogFile, LogFormat, Process, State, Syslog};
 pub use resolve::{Mode, Request, resolve};
-pub use section::Mistakes;
 pub use servers::{Connection, Consul, ConsulLogin, Nomad, Retry, Tls, Token, Vault, VaultLogin};
 pub use task::{LockPlace, NomadTask, Restart, RestartLock, Task};
 pub use template::{Destination, EnvFormat, GoOptions, OnChange, OnMissing, Syntax, Template, TemplateSource, Window};

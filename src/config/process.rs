@@ -7,8 +7,6 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use tracing::Level;
 
-use super::Mistakes;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
     pub pid_file: Option<PathBuf>,
@@ -40,20 +38,6 @@ impl Default for Process {
             failure_status: 1,
             mistake_status: 2,
         }
-    }
-}
-
-/// Why becalm ends before its work is done. The message has no prefix and no final newline, and never holds a token.
-#[derive(Debug)]
-pub enum Fatal {
-    /// In the settings or a template.
-    Mistake(String),
-    Failure(String),
-}
-
-impl From<Mistakes> for Fatal {
-    fn from(mistakes: Mistakes) -> Self {
-        Self::Mistake(mistakes.message)
     }
 }
 

@@ -5,25 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::tree::{Entry, Origin, Value};
-use super::{Token, duration, words};
+use super::{Mistakes, Token, duration, words};
 use crate::model::text;
 
 const MAX_MISTAKES_SHOWN: usize = 10;
-
-/// Why there is no config.
-#[derive(Debug)]
-pub struct Mistakes {
-    /// One a line.
-    pub message: String,
-    /// Among them is a flag whose value can't be read.
-    pub in_flag: bool,
-}
-
-impl From<String> for Mistakes {
-    fn from(message: String) -> Self {
-        Self { message, in_flag: false }
-    }
-}
 
 /// What reading has found to say.
 #[derive(Default)]

@@ -297,7 +297,7 @@ impl Engine {
             }
         }
         for template in self.templates.values_mut() {
-            template.log_waits(&self.watches, alarm, &mut self.out);
+            template.log_waits(self.ready, &self.watches, alarm, &mut self.out);
             if template.schedule.should_cancel(alarm) {
                 self.out.push(Effect::CancelRender(template.id));
             }

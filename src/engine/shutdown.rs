@@ -16,7 +16,7 @@ use crate::model::{Query, Server, Update, WatchId};
 const LAST_WORK: Duration = Duration::from_secs(1);
 
 /// A start that takes this long is no longer normal, and is told of even where only warnings are logged.
-const SLOW_START: Duration = Duration::from_secs(30);
+const SLOW_START: Duration = Duration::from_secs(4);
 
 impl Engine {
     pub(super) fn signalled(&mut self, signal: Signal) {
@@ -99,7 +99,7 @@ impl Engine {
             self.out
                 .error(Topic::Wait, format!("giving up after {}; still missing:{missing}", duration::display(timeout)));
             self.fail(self.config.process.failure_status);
-        } else if waiting && self.config.timeout.is_none() && !self.told_of_slow_start && alarm.rung(SLOW_START) {
+        } else if waiting && !self.told_of_slow_start && alarm.rung(SLOW_START) {
             self.told_of_slow_start = true;
             let (time, missing) = (duration::display(SLOW_START), self.missing());
             self.out.warn(Topic::Wait, format!("not started after {time}; still missing:{missing}"));

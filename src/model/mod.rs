@@ -7,14 +7,16 @@ mod instance;
 mod labels;
 pub mod nomad;
 mod query;
+mod selection;
 mod task;
 pub mod text;
 pub mod vault;
 
 pub use answer::{Answer, Listed, Pair, Snapshot, Update};
-pub use instance::{Floor, Instance, Origin, Selection, Status, StatusSet};
+pub use instance::{Instance, Origin};
 pub use labels::Labels;
 pub use query::{Query, Server};
+pub use selection::{Floor, Selection, Status, StatusSet};
 pub use task::{ExternalRun, Moment, Reply, RunState, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent};
 
 /// Environment variables, by name.

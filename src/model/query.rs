@@ -136,8 +136,3 @@ impl fmt::Display for Server {
         })
     }
 }
-
-/// Writes ` name=value` for each qualifier that is set.
-pub(super) fn write_qualifiers(f: &mut fmt::Formatter<'_>, qualifiers: &[(&str, &Option<String>)]) -> fmt::Result {
-    qualifiers.iter().try_for_each(|(name, value)| value.as_ref().map_or(Ok(()), |value| write!(f, " {name}={value}")))
-}

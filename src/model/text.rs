@@ -1,7 +1,7 @@
 //! Helpers for text that people write, and for telling them about it.
 
 use std::borrow::Cow;
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line} is not UTF-8 text")]
@@ -57,6 +57,11 @@ pub fn excerpt(source: &str, line: usize, column: usize) -> String {
     let mut out = format!("{line:>4} | {}\n", shown.trim_end());
     let _ = write!(out, "     | {:>width$}", "^", width = column.max(1) - skipped);
     out
+}
+
+/// Writes ` name=value` for each qualifier that is set.
+pub(super) fn write_qualifiers(f: &mut fmt::Formatter<'_>, qualifiers: &[(&str, &Option<String>)]) -> fmt::Result {
+    qualifiers.iter().try_for_each(|(name, value)| value.as_ref().map_or(Ok(()), |value| write!(f, " {name}={value}")))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The flags that say how to reach Consul, Nomad and Vault.
 
-use super::{ANY, Group, LASTING, flag};
+use super::flag::{ANY, Group, LASTING, flag};
 
 /// The flags that all three servers have, by the server's name and the prefix of its variables.
 #[rustfmt::skip]

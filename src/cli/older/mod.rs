@@ -9,15 +9,11 @@ use std::ffi::OsString;
 use std::fmt::Write;
 
 use self::flags::Flag;
+use super::invocation::{BAD_FLAG, Invocation, Refusal};
 use super::load::Layers;
-use super::{Invocation, Refusal};
 use crate::config::tree::{Entry, Origin, Value};
 use crate::config::{Delivery, Mode, Request, hcl, words};
 use crate::model::{Vars, text};
-
-/// The tools' exit statuses.
-pub const BAD_FLAG: u8 = 13;
-pub const BAD_CONFIG: u8 = 15;
 
 /// A whole config in a variable, which lies between the files and the flags.
 const LOCAL_CONFIG: &str = "CT_LOCAL_CONFIG";

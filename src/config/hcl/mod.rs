@@ -6,14 +6,12 @@ mod tests;
 
 use std::sync::Arc;
 
+use self::strings::Fault;
 use super::tree::{Entry, Origin, Value};
 use super::words;
 use crate::model::text;
 
 const MAX_DEPTH: usize = 32;
-
-/// Where reading stopped, as a byte offset, and why.
-type Fault = (usize, &'static str);
 
 /// Reads a config. As in HCL 1, it is JSON if it begins with `{`.
 pub fn parse(name: &str, text: &str) -> Result<Vec<Entry>, String> {

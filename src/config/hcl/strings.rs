@@ -1,6 +1,7 @@
 //! The three ways to write text: HCL's quotes, its heredocs, and JSON's quotes. Each reads from its first character.
 
-use super::Fault;
+/// Where reading stopped, as a byte offset, and why.
+pub type Fault = (usize, &'static str);
 
 /// The text, and how many bytes it was written in.
 pub type Read = Result<(String, usize), Fault>;

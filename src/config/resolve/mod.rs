@@ -4,6 +4,7 @@ mod exported;
 mod mapping;
 mod pasted;
 mod process;
+mod request;
 mod servers;
 mod share;
 mod task;
@@ -11,77 +12,16 @@ mod template;
 #[cfg(test)]
 mod tests;
 
-use std::ffi::OsString;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use super::section::{Mistakes, Report, Section};
+pub use self::request::{Mode, Request};
+use super::section::{Report, Section};
 use super::tree::Entry;
-use super::{CommandRules, Config, Damping, Delivery, Window, words};
-use crate::model::{Floor, Vars};
+use super::{CommandRules, Config, Damping, Mistakes, words};
+use crate::model::Floor;
 
 /// How long `render` and `snapshot` wait for their data.
 const ONE_SHOT_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// The subcommand. It decides the defaults, and what can apply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Run,
-    Watch,
-    Render,
-    Snapshot,
-    Check,
-    ConsulTemplate,
-    Envconsul,
-}
-
-impl Mode {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Run => "run",
-            Self::Watch => "watch",
-            Self::Render => "render",
-            Self::Snapshot => "snapshot",
-            Self::Check => "check",
-            Self::ConsulTemplate => "consul-template",
-            Self::Envconsul => "envconsul",
-        }
-    }
-
-    pub fn is_older_tool(self) -> bool {
-        matches!(self, Self::ConsulTemplate | Self::Envconsul)
-    }
-
-    fn is_one_shot(self) -> bool {
-        matches!(self, Self::Render | Self::Snapshot)
-    }
-}
-
-/// What the settings are for, and the facts beside them that defaults depend on.
-#[derive(Clone)]
-pub struct Request {
-    pub mode: Mode,
-    pub delivery: Delivery,
-    /// Nothing will be rendered or run, so nothing that only a run needs is demanded.
-    pub check_only: bool,
-    /// The task from the command line, if there is one.
-    pub task: Vec<OsString>,
-    pub config_paths: Vec<PathBuf>,
-    pub env: Vars,
-}
-
-impl Request {
-    pub fn new(mode: Mode, env: &Vars) -> Self {
-        Self {
-            mode,
-            delivery: Delivery::Write,
-            check_only: mode == Mode::Check,
-            task: Vec::new(),
-            config_paths: Vec::new(),
-            env: env.clone(),
-        }
-    }
-}
 
 /// The config and its warnings, or every mistake.
 pub fn resolve(entries: &[Entry], request: &Request) -> Result<(Config, Vec<String>), Mistakes> {
@@ -147,22 +87,4 @@ fn damping(block: &Section) -> Damping {
         block.refuse(key, "can't apply, as damping is switched off");
     }
     Damping::OFF
-}
-
-/// `settle`, or the older tools' `wait`. They differ only in the default for the maximum.
-fn settle(block: &Section) -> Option<Window> {
-    let window = |key, factor| {
-        let read = |window: &Section| {
-            let (min, max) = (window.duration("min"), window.duration("max"));
-            if window.switch("enabled") == Some(false) {
-                return Some(Window { min: Duration::ZERO, max: Duration::ZERO });
-            }
-            min.or(max)?;
-            let between = words::window_between(min.unwrap_or_default(), max, factor);
-            between.map_err(|cause| window.refuse("max", &cause)).ok()
-        };
-        block.block_or_text(key, read, |text| words::window(text, factor))
-    };
-    let (settle, wait) = (window("settle", 10), window("wait", 4));
-    if block.latest("settle", "wait") == "wait" { wait } else { settle }
 }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::task::{self, Exec};
-use super::{Mode, Request, mapping, pasted, settle};
+use super::{Mode, Request, mapping, pasted};
 use crate::config::section::Section;
 use crate::config::tree::Origin;
 use crate::config::{
-    Command, Delivery, Destination, EnvFormat, GoOptions, OnChange, OnMissing, Syntax, Template, TemplateSource, words,
+    Command, Delivery, Destination, EnvFormat, GoOptions, OnChange, OnMissing, Syntax, Template, TemplateSource,
+    Window, words,
 };
 
 const SYNTAXES: [(&str, Syntax); 2] = [("jinja", Syntax::Jinja), ("go", Syntax::Go)];
@@ -303,4 +304,22 @@ fn change_script(block: &Section) -> Option<Command> {
         block.unused("fail_on_error", "a command that fails is retried, and the task runs on");
     }
     Some(Command { timeout, ..Command::new([vec![block.text("command")?], args].concat()) })
+}
+
+/// `settle`, or the older tools' `wait`. They differ only in the default for the maximum.
+fn settle(block: &Section) -> Option<Window> {
+    let window = |key, factor| {
+        let read = |window: &Section| {
+            let (min, max) = (window.duration("min"), window.duration("max"));
+            if window.switch("enabled") == Some(false) {
+                return Some(Window { min: Duration::ZERO, max: Duration::ZERO });
+            }
+            min.or(max)?;
+            let between = words::window_between(min.unwrap_or_default(), max, factor);
+            between.map_err(|cause| window.refuse("max", &cause)).ok()
+        };
+        block.block_or_text(key, read, |text| words::window(text, factor))
+    };
+    let (settle, wait) = (window("settle", 10), window("wait", 4));
+    if block.latest("settle", "wait") == "wait" { wait } else { settle }
 }

@@ -3,7 +3,10 @@
 use nix::sys::signal::Signal;
 
 use super::*;
-use crate::config::{Command, EnvFormat, LockPlace, OnChange, Syntax, TemplateSource, Token, VaultLogin, fuzz, hcl};
+use crate::config::{
+    Command, EnvFormat, LockPlace, OnChange, Syntax, TemplateSource, Token, VaultLogin, Window, fuzz, hcl,
+};
+use crate::model::Vars;
 
 const TEMPLATE: &str = "template { source = \"in\" destination = \"out\" }\n";
 

@@ -57,7 +57,7 @@ impl Damper {
             Phase::Falling { until, spared_until: Some(end) } if until == end => Some((spared, until)),
             _ => record.hold(),
         };
-        let timed = self.records.iter().filter(|record| select.has_tags(&record.instance));
+        let timed = self.records.iter().filter(|record| record.instance.has_tags(&select.tags));
         let timed = timed.filter_map(|record| hold(record).map(|(reason, until)| (&*record.instance, reason, until)));
         let end = self.frozen_until.iter();
         timed.chain(end.flat_map(|end| self.shown.iter().map(|it| (&**it, Reason::Last, *end)))).collect()
@@ -121,7 +121,7 @@ impl Damper {
         let spared_until = self.judge_failures(now, rules, news);
         let mut hold_ended = false;
         for record in self.records.iter_mut().filter(|record| record.is_due_for_removal(now)) {
-            match spared_until.filter(|_| rules.select.has_tags(&record.instance)) {
+            match spared_until.filter(|_| record.instance.has_tags(&rules.select.tags)) {
                 Some(until) => record.phase = Phase::Falling { until, spared_until },
                 None => {
                     hold_ended |= matches!(record.phase, Phase::Falling { spared_until: Some(end), .. } if end <= now);
@@ -129,7 +129,8 @@ impl Damper {
                 }
             }
         }
-        let shown = self.records.iter().filter(|record| record.is_shown() && rules.select.has_tags(&record.instance));
+        let shown =
+            self.records.iter().filter(|record| record.is_shown() && record.instance.has_tags(&rules.select.tags));
         let judged: Instances = shown.map(|record| Arc::clone(&record.instance)).collect();
         let was_frozen = self.frozen_until.take().is_some();
         if judged.is_empty() && !self.shown.is_empty() {
@@ -161,7 +162,7 @@ impl Damper {
     /// If too few instances pass for any to be removed for failing: until when that holds.
     fn judge_failures(&mut self, now: Time, rules: Rules, news: &mut Vec<Decision>) -> Option<Time> {
         let count = |records: &[Record], test: &dyn Fn(&Record) -> bool| {
-            records.iter().filter(|record| test(record) && rules.select.has_tags(&record.instance)).count()
+            records.iter().filter(|record| test(record) && record.instance.has_tags(&rules.select.tags)).count()
         };
         let registered =
             count(&self.records, &|it| !matches!(it.phase, Phase::Gone { .. }) && it.reported != Status::Maintenance);
@@ -170,7 +171,7 @@ impl Damper {
         let is_short = count(&self.records, &Record::is_passing) < floor.max(1);
         // A flapping instance is better than a failing one, or none.
         if is_short && (is_due || count(&self.records, &|it| it.is_shown() && !it.is_spared()) < floor.max(1)) {
-            for record in self.records.iter_mut().filter(|record| rules.select.has_tags(&record.instance)) {
+            for record in self.records.iter_mut().filter(|record| record.instance.has_tags(&rules.select.tags)) {
                 if matches!(record.phase, Phase::Rising { earliest, .. } if earliest <= now) {
                     record.phase = Phase::In;
                 }

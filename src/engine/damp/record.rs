@@ -147,7 +147,7 @@ impl Record {
 
     /// Tells of a wait that has just begun, or that was cut short by the instance going back to what it was.
     pub fn report(&self, now: Time, before: Option<(Reason, Time)>, rules: Rules, news: &mut Vec<Decision>) {
-        if !rules.select.has_tags(&self.instance) {
+        if !self.instance.has_tags(&rules.select.tags) {
             return;
         }
         let instance = || self.instance.id.clone();

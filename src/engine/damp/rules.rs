@@ -22,7 +22,7 @@ impl Rules<'_> {
     }
 
     pub fn present(&self, instances: &Instances) -> Instances {
-        let wanted = |instance: &Arc<Instance>| self.accepts(instance) && self.select.has_tags(instance);
+        let wanted = |instance: &Arc<Instance>| self.accepts(instance) && instance.has_tags(&self.select.tags);
         if instances.iter().all(wanted) {
             Arc::clone(instances)
         } else {

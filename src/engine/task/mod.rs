@@ -3,11 +3,14 @@
 //! The task is a child, or is run by an external supervisor. Either way each run passes through `started`, becomes
 //! ready by `Readiness`, and if it ends unasked passes through `after_own_exit`.
 
+mod failure;
 mod inputs;
+mod phase;
 mod preflight;
 mod probation;
 mod readiness;
 mod slot;
+mod summary;
 mod supervisor;
 
 use std::collections::BTreeSet;
@@ -17,6 +20,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 pub use inputs::{TaskInputs, TemplateInput};
+use phase::{Next, Pending, Phase, Run};
 use preflight::Preflight;
 use probation::Probation;
 use readiness::Readiness;
@@ -27,19 +31,12 @@ use super::event::{Effect, Outbox, Purpose, Topic};
 use super::generation::Action;
 use super::id::JobId;
 use super::output::RenderedOutput;
-use super::time::{Alarm, ExponentialDelay, Time};
-use crate::config::{self, OnChange, Restart, duration};
+use super::time::{Alarm, Time};
+use crate::config::{self, duration};
 use crate::model::{SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent};
 
 /// A task that has just started may not have set up its handlers, and would die of a reload signal.
 const BEFORE_SIGNALS: Duration = Duration::from_secs(1);
-const AFTER_EXIT: ExponentialDelay =
-    ExponentialDelay { first: Duration::from_millis(250), most: Duration::from_secs(30) };
-/// A task that stayed up this long was not crashing in a loop.
-const STABLE_AFTER: Duration = Duration::from_secs(10);
-
-/// This many quick exits in a row are a crash loop.
-const CRASH_LOOP: u32 = 3;
 
 /// What the state of its files lets be done to the task.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,78 +64,6 @@ pub struct Task {
     status: Option<u8>,
     quick_exits: u32,
     pub starts: u64,
-}
-
-enum Phase {
-    Down {
-        until: Time,
-    },
-    Spawning(Run),
-    Running(Run, Pending),
-    /// The pre-stop command is running.
-    Draining(Run, JobId),
-    /// Its group has been signalled, or its supervisor is being asked to restart it. `kill_at` is when SIGKILL is due.
-    /// `then` is the phase to follow.
-    Stopping {
-        life: Run,
-        kill_at: Option<Time>,
-        then: Next,
-    },
-    Ended,
-}
-
-#[derive(Clone, Copy)]
-enum Next {
-    Spawn { pause: Duration },
-    End,
-}
-
-/// One start of the task.
-struct Run {
-    id: SpawnId,
-    pid: Option<u32>,
-    since: Time,
-    spawned_with: Arc<TaskInputs>,
-    /// Its supervisor began it before the files of `spawned_with` were in place, so what it has read is unknown.
-    is_stale: bool,
-    /// The last generation whose files it was told of.
-    has_read: Arc<TaskInputs>,
-    /// Signals for files that changed while it was starting. It may have read those, so a change back cancels nothing.
-    owed: BTreeSet<Signal>,
-}
-
-impl Run {
-    fn new(id: SpawnId, since: Time, inputs: Arc<TaskInputs>) -> Self {
-        let (spawned_with, has_read) = (Arc::clone(&inputs), inputs);
-        Self { id, pid: None, since, spawned_with, is_stale: false, has_read, owed: BTreeSet::new() }
-    }
-
-    /// If it must restart to match `newest`, the most that this may be put off.
-    fn restart_for(&self, newest: &TaskInputs) -> Option<Duration> {
-        newest.restart_from(&self.spawned_with).or_else(|| self.is_stale.then(|| newest.splay(OnChange::Restart)))
-    }
-}
-
-/// When the splay of what is due ends.
-#[derive(Default)]
-struct Pending {
-    restart: Option<Time>,
-    signal: Option<Time>,
-}
-
-/// The task, for people.
-pub struct Summary {
-    pub state: &'static str,
-    pub pid: Option<u32>,
-    pub since: Option<Time>,
-    pub generation: Option<u64>,
-    /// It needs no restart or signal to match the newest generation.
-    pub current: bool,
-    pub slot: &'static str,
-    pub ready_failure: Option<String>,
-    pub exit_status: Option<u8>,
-    pub quick_exits: u32,
-    pub next_start: Option<Time>,
 }
 
 impl Task {
@@ -232,52 +157,6 @@ impl Task {
         let behind =
             self.life().zip(self.newest.as_ref()).filter(|(life, newest)| !Arc::ptr_eq(&life.has_read, newest));
         behind.into_iter().flat_map(|(life, _)| life.has_read.outputs())
-    }
-
-    /// What a restart or a signal that is due waits for.
-    pub fn waits_for(&self, now: Time) -> Option<String> {
-        let Phase::Running(_, Pending { restart, signal }) = &self.phase else { return None };
-        match restart.or(*signal)?.saturating_sub(now) {
-            left if !left.is_zero() => Some(format!("the splay, which ends in {}", duration::display(left))),
-            _ if matches!(self.slot, Slot::Asked(_)) => Some("a restart slot".to_owned()),
-            _ => signal.filter(|_| !self.readiness.is_ready).map(|_| "the task to be ready".to_owned()),
-        }
-    }
-
-    pub fn summary(&self) -> Summary {
-        let state = match self.phase {
-            Phase::Down { .. } => "waiting",
-            Phase::Spawning(_) => "starting",
-            Phase::Running(..) => "running",
-            Phase::Draining(..) => "draining",
-            Phase::Stopping { .. } => "stopping",
-            Phase::Ended => "ended",
-        };
-        let slot = match self.slot {
-            Slot::Free => "none",
-            Slot::Asked(_) => "awaited",
-            Slot::Granted | Slot::AwaitingReady => "held",
-        };
-        let life = self.life();
-        let current = life.zip(self.newest.as_ref()).is_some_and(|(life, newest)| {
-            life.restart_for(newest).is_none() && newest.signals_from(&life.has_read).is_none() && life.owed.is_empty()
-        });
-        let (pid, since) = (life.and_then(|life| life.pid), life.map(|life| life.since));
-        let generation = life.filter(|life| !life.is_stale).map(|life| life.spawned_with.generation);
-        let next_start =
-            if let Phase::Down { until } = self.phase { (self.quick_exits > 0).then_some(until) } else { None };
-        Summary {
-            state,
-            pid,
-            since,
-            generation,
-            current,
-            slot,
-            ready_failure: self.readiness.failure.clone(),
-            exit_status: self.status,
-            quick_exits: self.quick_exits,
-            next_start,
-        }
     }
 
     pub fn advance(&mut self, gate: Gate, alarm: &mut Alarm, out: &mut Outbox) {
@@ -538,28 +417,6 @@ impl Task {
         false
     }
 
-    /// Returns whether the run is past the time in which a failure would be blamed on its generation.
-    fn follow_probation(&mut self, life: &Run, newest: &TaskInputs, alarm: &mut Alarm) -> bool {
-        if self.quick_exits > 0 && alarm.rung(life.since + STABLE_AFTER) {
-            self.quick_exits = 0;
-        }
-        let Some(limit) = self.spec.rollback else { return true };
-        let is_over = alarm.rung(life.since + limit);
-        if is_over && !life.is_stale {
-            // Probes stop once a restart is due, so that says nothing of the generation.
-            if self.spec.ready.is_none() || self.readiness.is_ready {
-                self.probation.passed(&life.has_read);
-            } else if life.restart_for(newest).is_none() {
-                self.probation.failed(
-                    &life.spawned_with,
-                    newest,
-                    format!("was not ready within {}", duration::display(limit)),
-                );
-            }
-        }
-        is_over
-    }
-
     fn drain(&mut self, life: Run, now: Time, out: &mut Outbox) -> Phase {
         self.readiness.reset(out);
         let Some(command) = self.spec.pre_stop.clone() else {
@@ -579,61 +436,6 @@ impl Task {
         }
         out.push(Effect::SignalGroup(life.id, self.ending.unwrap_or(self.spec.kill_signal)));
         Phase::Stopping { life, kill_at: Some(now + self.spec.kill_timeout), then }
-    }
-
-    fn after_own_exit(&mut self, life: &Run, now: Time, succeeded: bool, out: &mut Outbox) -> Next {
-        let lived = now.saturating_sub(life.since);
-        let is_early = !succeeded
-            && !life.is_stale
-            && self.ending.is_none()
-            && self.spec.rollback.is_some_and(|limit| lived < limit);
-        let how = || format!("failed after {}", duration::display(lived));
-        if is_early
-            && self.newest.as_ref().is_some_and(|newest| self.probation.failed(&life.spawned_with, newest, how()))
-        {
-            return Next::Spawn { pause: Duration::ZERO };
-        }
-        let again = match self.spec.restart {
-            _ if self.supervisor.is_some() => true,
-            // Exiting would free the slot, and the bad value would go on to the next replica.
-            _ if self.slot.is_awaiting_ready() && !succeeded && !self.probation.is_behind => true,
-            Restart::Never => false,
-            Restart::OnFailure => !succeeded,
-            Restart::Always => true,
-        };
-        if !again || self.ending.is_some() {
-            return Next::End;
-        }
-        if !self.slot.is_awaiting_ready() {
-            self.slot.release(out);
-        }
-        if self.supervisor.is_some() {
-            return Next::Spawn { pause: Duration::ZERO };
-        }
-        self.quick_exits = if lived < STABLE_AFTER { self.quick_exits.saturating_add(1) } else { 1 };
-        let pause = AFTER_EXIT.after(self.quick_exits);
-        let keeping =
-            if self.slot.is_awaiting_ready() { ", and keeping the restart slot until it is ready" } else { "" };
-        if self.quick_exits == CRASH_LOOP {
-            let status = self.status.unwrap_or_default();
-            out.warn(
-                Topic::Task,
-                format!(
-                    "the task is in a crash loop: it has exited {CRASH_LOOP} times in a row, last with status {status}"
-                ),
-            );
-        }
-        out.info(Topic::Task, format!("starting the task again in {}{keeping}", duration::display(pause)));
-        Next::Spawn { pause }
-    }
-}
-
-impl Next {
-    fn phase(self, now: Time) -> Phase {
-        match self {
-            Self::Spawn { pause } => Phase::Down { until: now + pause },
-            Self::End => Phase::Ended,
-        }
     }
 }
 

@@ -256,11 +256,13 @@ impl TemplateState {
         std::mem::take(&mut self.outputs.undone)
     }
 
-    pub fn log_waits(&mut self, watches: &Watches, alarm: &mut Alarm, out: &mut Outbox) {
+    /// Only before becalm `is_ready` is a wait normal.
+    pub fn log_waits(&mut self, is_ready: bool, watches: &Watches, alarm: &mut Alarm, out: &mut Outbox) {
         let Some(lacks) = self.blocker.news(watches, alarm) else { return };
         let name = self.spec.name();
         match self.live() {
             Some(_) => out.warn(Topic::Wait, format!("{name} keeps its last good output, and waits for {lacks}")),
+            None if is_ready => out.warn(Topic::Wait, format!("{name} waits for {lacks}")),
             None => out.info(Topic::Wait, format!("{name} waits for {lacks}")),
         }
     }

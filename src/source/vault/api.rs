@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tracing::trace;
 
-use super::call::{Outcome, Renewable, Reply};
+use super::call::{Outcome, Reply};
 use super::error::{Kind, VaultError, says};
-use super::lifetime::{grant_of, seconds};
+use super::lifetime::{Renewable, grant_of, seconds};
 use super::ttl::Grant;
 use crate::client::{self as http, Client, ErrorKind, Method, Request};
 use crate::config::{Config, Token};

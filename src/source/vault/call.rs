@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::error::VaultError;
-use super::lifetime::Lifetime;
+use super::lifetime::{Lifetime, Renewable};
 use super::ttl::Grant;
 use crate::config::Token;
 use crate::model::Answer;
@@ -56,13 +56,6 @@ pub enum Call {
     Fetch(Query),
     /// Looks for a certificate that an earlier run left on disk. Answered by `Fetched` or `Nothing`.
     ReuseCert(Query),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Renewable {
-    /// A lease's ID is kept like a token: it is enough to renew or revoke it.
-    Lease(Token),
-    Token(Token),
 }
 
 pub struct Revocation {

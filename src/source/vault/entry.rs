@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use tracing::{debug, info};
 
 use super::attempts::{Attempts, Timing};
-use super::call::{Call, Job, Outcome, Owner, Renewable, Reply, Revocation, TokenId};
+use super::call::{Call, Job, Outcome, Owner, Reply, Revocation, TokenId};
 use super::cert_store::CertRequest;
 use super::error::{Kind, VaultError};
-use super::lifetime::{self, Lifetime};
+use super::lifetime::{self, Lifetime, Renewable};
 use super::session::Session;
 use super::ttl::Ttl;
 use crate::config::duration;

@@ -6,11 +6,17 @@ use data_encoding::BASE64;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::call::Renewable;
 use super::certificate::Certificate;
 use super::ttl::Grant;
 use crate::config::Token;
 use crate::model::vault::{Query, Secret};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Renewable {
+    /// A lease's ID is kept like a token: it is enough to renew or revoke it.
+    Lease(Token),
+    Token(Token),
+}
 
 /// Fields that show `ttl` to be the time until the next rotation.
 const ROTATION_MARKS: [&str; 3] = ["rotation_period", "rotation_schedule", "last_vault_rotation"];

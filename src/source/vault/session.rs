@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use tracing::{debug, info, warn};
 
 use super::attempts::{Attempts, Timing, next_try};
-use super::call::{Call, Job, Outcome, Owner, Renewable, Reply, Revocation, TokenId};
+use super::call::{Call, Job, Outcome, Owner, Reply, Revocation, TokenId};
 use super::error::{Kind, VaultError};
+use super::lifetime::Renewable;
 use super::ttl::{Grant, Ttl};
 use crate::client::backoff::Backoff;
 use crate::config::{Token, duration};

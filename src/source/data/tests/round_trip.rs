@@ -175,7 +175,7 @@ fn of_vault() -> impl Strategy<Value = (Query, Answer)> {
 fn selected(query: &Query, answer: &Answer) -> Answer {
     let (Some(select), Answer::Instances(list)) = (query.selection(), answer) else { return answer.clone() };
     Answer::Instances(
-        list.iter().filter(|it| select.has_tags(it) && select.statuses.contains(it.status)).cloned().collect(),
+        list.iter().filter(|it| it.has_tags(&select.tags) && select.statuses.contains(it.status)).cloned().collect(),
     )
 }
 

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::super::attempts::Timing;
-use super::super::call::{Call, Job, Outcome, Renewable, Reply};
+use super::super::call::{Call, Job, Outcome, Reply};
 use super::super::error::{Kind, VaultError};
 use super::super::lifetime::Lifetime;
+use super::super::lifetime::Renewable;
 use super::super::session::Offer;
 use super::super::ttl::Grant;
 use super::Scheduler;

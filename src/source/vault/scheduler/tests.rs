@@ -1,7 +1,8 @@
 use std::time::Duration;
 
-use super::super::call::{Call, Renewable};
+use super::super::call::Call;
 use super::super::error::Kind;
+use super::super::lifetime::Renewable;
 use super::super::session::Offer;
 use super::simulation::{FOREVER, MOST_REQUESTS, World, read, write};
 use crate::config::{Config, Template, TemplateSource, Token};

@@ -1,0 +1,43 @@
+//! What a command line comes to: something to do, or a refusal.
+
+use crate::commands::ask::Ask;
+use crate::commands::convert::NomadCommand;
+use crate::config::{Fatal, Loaded, Process};
+
+/// The exit status for a mistake in flags or config.
+const MISTAKE: u8 = 2;
+/// The older tools' exit statuses for the same.
+pub const BAD_FLAG: u8 = 13;
+pub const BAD_CONFIG: u8 = 15;
+
+pub enum Invocation {
+    /// Text for stdout, with its final newline: help, the version, completions or the man page.
+    Print(String),
+    /// `run`, `watch`, `render`, `snapshot`, or one of the older tools.
+    Run(Loaded),
+    Check(Loaded),
+    /// Of a running becalm.
+    Ask(Ask),
+    Nomad(NomadCommand),
+    Demo,
+}
+
+/// Why nothing can be done. The message has no prefix and no final newline, and never holds a token.
+#[derive(Debug)]
+pub struct Refusal {
+    pub message: String,
+    pub status: u8,
+}
+
+impl Refusal {
+    pub fn of(fatal: Fatal, process: &Process) -> Self {
+        match fatal {
+            Fatal::Mistake(message) => Self { message, status: process.mistake_status },
+            Fatal::Failure(message) => Self { message, status: process.failure_status },
+        }
+    }
+
+    pub(super) fn mistake(message: impl Into<String>) -> Self {
+        Self { message: message.into(), status: MISTAKE }
+    }
+}
