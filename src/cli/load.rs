@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::invocation::{BAD_CONFIG, BAD_FLAG, Refusal};
-use super::{older, paths, variables};
+use super::older::values;
+use super::{paths, variables};
 use crate::commands::convert::advice_for_job;
 use crate::config::tree::Entry;
 use crate::config::{self, Config, Loaded, Mistakes, Mode, Request, hcl};
@@ -71,7 +72,7 @@ impl Layers {
             entries.extend(parsed?);
         }
         entries.extend(self.flags.iter().cloned());
-        let translated = older::values::translate(mode, &mut entries);
+        let translated = values::translate(mode, &mut entries);
         let (config, warnings) = config::resolve(&entries, &self.request)?;
         paths::check(&config, &files)?;
         Ok((config, [translated, warnings].concat()))
