@@ -9,7 +9,8 @@ use nix::sys::signal::Signal;
 use super::*;
 use crate::commands::ask::{Ask, Subject};
 use crate::config::{
-    Command, Config, Damping, Delivery, EnvFormat, Listen, Loaded, OnChange, Syntax, Token, VaultLogin, Window, fuzz,
+    Command, Config, ControlSocket, Damping, Delivery, EnvFormat, Listen, Loaded, OnChange, Syntax, Token, VaultLogin,
+    Window, fuzz,
 };
 
 /// `line` is split at spaces, and `_+` stands for a space within a word. Words such as `A=b` before it are variables.
@@ -84,7 +85,7 @@ fn templates_keep_their_order_and_each_flag_covers_those_that_it_can() {
 #[test]
 fn with_no_flag_every_setting_has_its_default() {
     let config = config("becalm watch -t a:b");
-    let mut usual = Config { templates: config.templates.clone(), ..Config::default() };
+    let mut usual = Config { templates: config.templates.clone(), control: ControlSocket::Usual, ..Config::default() };
     usual.vault.connection.tls.enabled = true;
     usual.process.stop_signals.sort_by_key(|signal| *signal as i32);
     assert_eq!(config, usual);
@@ -132,7 +133,7 @@ fn every_flag_changes_the_config() {
         };
         let needed = match flag.name {
             "max-parallel" => "--restart-lock consul:x".to_owned(),
-            "command-timeout" => "--command x".to_owned(),
+            "command-timeout" | "no-commands" => "--command x".to_owned(),
             "state-secrets" => "--state-dir x".to_owned(),
             "consul-bearer-token-file" => "--consul-auth-method x".to_owned(),
             name if name.starts_with("vault-cert") => "--vault-client-cert x".to_owned(),

@@ -63,9 +63,9 @@ fn poke(space: &Space, action: &str, task: &str) -> bool {
 }
 
 /// Makes changes at random moments across the tasks' stops and starts, among crashes, restarts by others and kills of
-/// becalm. After each burst, every task must come to the latest value. `BECALM_CHANGES` asks for a longer run.
+/// becalm. After each burst, every task must come to the latest value. `BECALM_TEST_CHANGES` asks for a longer run.
 fn assert_tasks_end_on_the_latest(space: &Space, tasks: &[&str], change: impl Fn(usize)) {
-    let changes = std::env::var("BECALM_CHANGES").map_or(5, |changes| changes.parse().unwrap());
+    let changes = std::env::var("BECALM_TEST_CHANGES").map_or(5, |changes| changes.parse().unwrap());
     let (mut random, mut counts) = (fastrand::Rng::with_seed(3), [0; 4]);
     tasks.iter().for_each(|task| until_printed(space, task, "0"));
     for value in 1..=changes {
@@ -253,4 +253,19 @@ fn a_job_that_lacks_render_templates_or_shares_a_secret_unasked_is_told_so() {
         until(cause, || space.log("app", "becalm-app", "stderr").contains(cause));
     }
     assert_eq!(space.read("app", "alloc/becalm/app/1-env"), "");
+}
+
+#[test]
+fn a_value_that_crashes_the_task_is_rolled_back_until_the_next_one() {
+    let Some(space) = Space::shared() else { return };
+    space.set_variable("v", json!({"env": "a"}));
+    let app = task("app", r#"VALUE={{ (nomadVar "v").env }}"#, "")
+        .replace("echo $VALUE;", "echo $VALUE; [ $VALUE != bad ] || exit 1;");
+    space.run_converted(&job(&app), &[&FLAGS[..], &["--", "--rollback", "5s"]].concat());
+    until("the first start", || space.log("app", "becalm-app", "stderr").contains("the task runs on generation 1"));
+    space.set_variable("v", json!({"env": "bad"}));
+    until("the old value", || printed(&space, "app").ends_with(&["bad".to_owned(), "a".to_owned()]));
+    space.set_variable("v", json!({"env": "b"}));
+    until_printed(&space, "app", "b");
+    assert_eq!(space.log("app", "becalm-app", "stderr").matches("rolling back to generation 1").count(), 1);
 }

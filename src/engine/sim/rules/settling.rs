@@ -89,7 +89,7 @@ fn there_is_no_generation_without_a_required_variable() {
     for value in ["", "1", "", "2"] {
         world.put_then("k:x", value, 20.0);
     }
-    assert_eq!((world.starts(), world.logged("required x")), (vec![20.0, 61.0], 2));
+    assert_eq!((world.starts(), world.logged("waiting for a value for the required x")), (vec![20.0, 61.0], 2));
 }
 
 #[test]
