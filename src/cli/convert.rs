@@ -38,7 +38,7 @@ pub fn command() -> Command {
 
 /// Those of `convert`.
 #[rustfmt::skip]
-pub fn flags() -> [Arg; 9] {
+fn flags() -> [Arg; 9] {
     let text = |name, value, help| Arg::new(name).long(name).value_name(value).help(help).value_parser(NonEmptyStringValueParser::new());
     let switch = |name, help| Arg::new(name).long(name).action(ArgAction::SetTrue).help(help);
     [
@@ -50,7 +50,7 @@ pub fn flags() -> [Arg; 9] {
         switch("all", "Move every block that reads live data, not only those that read services"),
         switch("shared-secrets", "Move blocks that read secrets too, although the allocation's shared folder is not private"),
         text("var", "NAME=VALUE", "For a job in HCL, as in `nomad job run`. Repeatable").action(ArgAction::Append),
-        text("var-file", "FILE", "The same").action(ArgAction::Append),
+        text("var-file", "FILE", "A file of such variables. Repeatable").action(ArgAction::Append),
     ]
 }
 

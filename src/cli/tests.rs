@@ -368,28 +368,6 @@ fn help_completions_and_the_man_page_have_the_flags() {
 }
 
 #[test]
-fn the_manual_has_every_flag_and_variable_and_no_other_flag() {
-    let manual = [include_str!("../../docs/command-line.md"), include_str!("../../docs/nomad.md")].concat();
-    let shared = |name: &str| name.split_once('-').map(|(_, rest)| format!("SERVER-{rest}")).unwrap_or_default();
-    for flag in flags::all() {
-        let is_listed = |name: &str| [' ', '`'].iter().any(|end| manual.contains(&format!("`--{name}{end}")));
-        assert!(is_listed(flag.name) || is_listed(&shared(flag.name)), "--{}", flag.name);
-    }
-    for rest in manual.split("`--").skip(1) {
-        let name = rest.split([' ', '`']).next().unwrap().replace("SERVER", "nomad");
-        let is_known =
-            flags::all().any(|flag| flag.name == name) || convert::flags().iter().any(|it| it.get_id() == &name);
-        assert!(["", "help", "json"].contains(&&*name) || is_known, "--{name}");
-    }
-    for flag in convert::flags() {
-        assert!(manual.contains(&format!("`--{}", flag.get_id())), "--{}", flag.get_id());
-    }
-    for (name, _) in variables::table(Mode::Run) {
-        assert!(manual.contains(&format!("`{name}`")), "{name}");
-    }
-}
-
-#[test]
 fn no_command_line_causes_a_panic() {
     let mut pieces: Vec<String> = flags::all().map(|flag| format!(" --{}", flag.name)).collect();
     pieces.extend(older::flags::own(Mode::Envconsul).iter().map(|flag| format!(" -{}", flag.name)));

@@ -27,6 +27,7 @@ mod go_effects;
 mod go_random;
 mod jinja;
 mod main_job;
+mod manual;
 mod nomad;
 mod nomad_acl;
 mod nomad_cluster;

@@ -107,7 +107,7 @@ fn readiness_and_metrics_follow_the_first_generation() {
     for line in ["becalm_ready 1.0", "becalm_generation{target=\"task\"} 1.0", "becalm_task_starts_total 1", "# EOF"] {
         assert!(metrics.lines().any(|found| found == line), "{line} in:\n{metrics}");
     }
-    let docs = include_str!("../../docs/operating.md");
+    let docs = include_str!("../../docs/reference/status.md");
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(
             docs.contains(&format!("`{name}`")) || docs.contains(&format!("`{name}_total`")),

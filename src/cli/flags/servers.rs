@@ -7,7 +7,7 @@ use super::flag::{ANY, Group, LASTING, flag};
 macro_rules! connection {
     ($heading:literal, $server:literal, $tls:literal, $http:literal) => {
         Group { heading: $heading, common: false, flags: &[
-            flag(concat!($server, "-token"), "TOKEN", concat!($server, ".token"), ANY, concat!("The token. Other users can see a flag, so prefer a file or $", $http, "_TOKEN")),
+            flag(concat!($server, "-token"), "TOKEN", concat!($server, ".token"), ANY, concat!("The token. Other users can see a flag, so prefer a file or the variable [env: ", $http, "_TOKEN]")),
             flag(concat!($server, "-token-file"), "FILE", concat!($server, ".token_file"), ANY, "A file with the token, reread when it changes"),
             flag(concat!($server, "-auth"), "USER[:PASSWORD]", concat!($server, ".auth"), ANY, "HTTP basic authentication"),
             flag(concat!($server, "-namespace"), "NAME", concat!($server, ".namespace"), ANY, concat!("For queries that name none [env: ", $tls, "_NAMESPACE]")),
@@ -32,7 +32,7 @@ pub const GROUPS: &[Group] = &[
         flag("consul-addr", "ADDR", "consul.address", ANY, "HOST:PORT, a URL, or unix://PATH [env: CONSUL_HTTP_ADDR]"),
         flag("nomad-addr", "ADDR", "nomad.address", ANY, "The same for Nomad [env: NOMAD_ADDR, NOMAD_UNIX_ADDR]"),
         flag("vault-addr", "ADDR", "vault.address", ANY, "The same for Vault [env: VAULT_AGENT_ADDR, VAULT_ADDR]"),
-        flag("max-connections", "N", "max_connections", ANY, "The most connections to each server [default: 128 for Consul, 64 for Nomad]"),
+        flag("max-connections", "N", "max_connections", ANY, "The most connections to each server [default: 128 for Consul, 64 for Nomad, 8 for Vault]"),
         flag("share", "consul:PREFIX|nomad:PATH", "share", LASTING, "Elect one replica to read Consul and Nomad for all, and keep its answers here"),
         flag("nomad-poll", "D", "nomad.poll", ANY, "How often an allocation's check results are read [default: 1s]"),
         flag("nomad-require-checks", "", "nomad.require_checks", ANY, "Treat a denial of check results as a failure, instead of listing every instance"),

@@ -12,7 +12,7 @@ use crate::model::Vars;
 use crate::telemetry::status::{Call, Verb};
 
 /// Those that the subcommands have beside `--control` and `--listen`.
-pub fn flags() -> [Arg; 4] {
+fn flags() -> [Arg; 4] {
     let switch = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
     [
         switch("json").help("Print JSON"),
@@ -37,7 +37,7 @@ pub fn subcommands() -> impl Iterator<Item = Command> {
         ("status", "Show what a running becalm knows and waits for", vec![all, listen.clone(), json.clone()]),
         (
             "why",
-            "Show what caused its recent generations",
+            "Show what caused a running becalm's recent generations",
             vec![generation("Only this generation"), listen, json.clone()],
         ),
         ("plan", "Show what it has yet to commit or do, and what that waits for", vec![target.clone(), json]),
@@ -46,7 +46,7 @@ pub fn subcommands() -> impl Iterator<Item = Command> {
         (
             "rollback",
             "Go back to an earlier output, and pause there",
-            vec![generation("[default: the one before]"), target.clone()],
+            vec![generation("The one to go back to [default: the one before]"), target.clone()],
         ),
         ("refresh", "Have it read its data again now", vec![query, target.clone()]),
         ("exec", "Run CMD here, with the variables that its task has now", vec![argv, target]),

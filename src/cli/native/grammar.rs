@@ -11,7 +11,7 @@ use crate::cli::convert;
 use crate::cli::flags::{self, Flag};
 use crate::config::Mode;
 
-const EXAMPLES: &str = "\
+pub const EXAMPLES: &str = "\
 Examples:
   becalm run --env app.env.j2 -- ./server
   becalm watch -t upstream.conf.j2:/etc/nginx/conf.d/upstream.conf --command 'nginx -s reload'
@@ -91,7 +91,7 @@ fn subcommand(mode: Mode, wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
     Command::new(mode.name()).about(about).after_help(footer).args(args).args(task)
 }
 
-fn arg(flag: &Flag) -> Arg {
+pub fn arg(flag: &Flag) -> Arg {
     let arg = Arg::new(flag.name).long(flag.name).short(flag.short()).help(flag.help);
     if flag.value.is_empty() {
         return arg.action(ArgAction::SetTrue);
@@ -123,32 +123,4 @@ impl TypedValueParser for Offering {
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
         if self.0.is_empty() { None } else { Some(Box::new(self.0.iter().map(PossibleValue::new))) }
     }
-}
-
-/// One page for all subcommands: `check` has nearly every flag, so each is listed once, under its group.
-pub fn man_page() -> std::io::Result<Vec<u8>> {
-    let args = flags::groups().flat_map(|group| group.flags.iter().map(|flag| arg(flag).help_heading(group.heading)));
-    let args = args.chain(ask::flags().map(|flag| flag.help_heading("Asking a running becalm")));
-    let is_its_own = |arg: &Arg| flags::all().all(|flag| arg.get_id() != flag.name);
-    let args =
-        args.chain(convert::flags().into_iter().filter(is_its_own).map(|flag| flag.help_heading("nomad convert")));
-    let whole = command();
-    let list = whole.get_subcommands().map(|sub| {
-        format!("becalm {}: {}", sub.get_name(), sub.get_about().map(ToString::to_string).unwrap_or_default())
-    });
-    let about = [env!("CARGO_PKG_DESCRIPTION").to_owned()].into_iter().chain(list).collect::<Vec<_>>().join(".\n\n");
-    let page = Command::new("becalm").version(env!("CARGO_PKG_VERSION")).about(env!("CARGO_PKG_DESCRIPTION"));
-    let man = clap_mangen::Man::new(page.long_about(about + ".").args(args));
-    let mut out = Vec::new();
-    man.render_title(&mut out)?;
-    man.render_name_section(&mut out)?;
-    out.extend_from_slice(
-        b".SH SYNOPSIS\n\\fBbecalm\\fR \\fISUBCOMMAND\\fR [\\fIOPTIONS\\fR] [\\-\\- \\fITASK\\fR [\\fIARG\\fR...]]\n",
-    );
-    man.render_description_section(&mut out)?;
-    man.render_options_section(&mut out)?;
-    let examples = EXAMPLES.trim_start_matches("Examples:\n").replace('-', "\\-").replace('\'', "\\(aq");
-    out.extend_from_slice(format!(".SH EXAMPLES\n.nf\n{examples}\n.fi\n").as_bytes());
-    out.extend_from_slice(format!(".SH EXIT STATUS\n{EXIT_STATUS}\n").as_bytes());
-    Ok(out)
 }

@@ -1,7 +1,11 @@
 //! becalm's own command line.
 
 mod ask;
+#[cfg(test)]
+mod flag_reference;
 mod grammar;
+mod man;
+mod tables;
 
 use std::ffi::OsString;
 
@@ -50,7 +54,7 @@ pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
             clap_complete::generate(shell, &mut grammar::command(), "becalm", &mut script);
             Ok(printed(&script))
         }
-        _ => grammar::man_page().map(|page| printed(&page)).map_err(|error| Refusal::mistake(error.to_string())),
+        _ => man::page().map(|page| printed(&page)).map_err(|error| Refusal::mistake(error.to_string())),
     }
 }
 

@@ -175,7 +175,8 @@ fn every_flag_with_a_key_changes_the_config_or_warns() {
 
 #[test]
 fn help_has_every_flag_and_the_manual_every_variable() {
-    let manual = [include_str!("../../../docs/migrating.md"), include_str!("../../../docs/command-line.md")].concat();
+    let manual =
+        [include_str!("../../../docs/guides/migrating.md"), include_str!("../../../docs/reference/flags.md")].concat();
     for mode in [Mode::ConsulTemplate, Mode::Envconsul] {
         let help = printed(&format!("becalm {} -h", mode.name()));
         assert!(flags::own(mode).iter().all(|flag| help.contains(&format!("  -{}", flag.name))));

@@ -252,7 +252,8 @@ fn a_one_off_command_leaves_the_daemons_things_alone() {
 
 #[test]
 fn the_manual_has_every_key() {
-    let manual = [include_str!("../../../docs/config.md"), include_str!("../../../docs/nomad.md")].concat();
+    let manual =
+        [include_str!("../../../docs/reference/config.md"), include_str!("../../../docs/reference/flags.md")].concat();
     let keys = all_keys();
     assert!(keys.len() > 200);
     // The manual lists what the three servers share once, and `secret` with `prefix`.
@@ -262,7 +263,12 @@ fn the_manual_has_every_key() {
             .contains(&block)
             .then(|| rest.to_owned())
     };
-    let is_listed = |key: &String| manual.contains(&format!("`{}`", shorter(key).as_ref().unwrap_or(key)));
+    let is_listed = |key: &String| {
+        let short = shorter(key).unwrap_or_default();
+        [key, &short, &format!("SERVER.{short}")]
+            .iter()
+            .any(|name| !name.is_empty() && manual.contains(&format!("`{name}`")))
+    };
     let is_block = |key: &String| keys.iter().any(|other| other.starts_with(&format!("{key}.")));
     let missing: Vec<&String> = keys.iter().filter(|key| !is_block(key) && !is_listed(key)).collect();
     assert_eq!(missing, [""; 0]);
@@ -270,7 +276,7 @@ fn the_manual_has_every_key() {
 
 #[test]
 fn the_manuals_examples_are_sound() {
-    let examples = include_str!("../../../docs/config.md").split("```hcl\n").skip(1);
+    let examples = include_str!("../../../docs/reference/config.md").split("```hcl\n").skip(1);
     let examples: Vec<&str> = examples.map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(!examples.is_empty());
     for example in examples {

@@ -25,14 +25,14 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 #[test]
 fn the_reference_has_every_function_and_no_other() {
-    let (pages, names) = (files("docs", "go-"), function_names());
+    let (pages, names) = (files("docs/reference", "go-"), function_names());
     let quoted: BTreeSet<_> = pages.split('`').filter_map(|code| words(code).next()).collect();
     let is_documented =
         |name: &&&str| quoted.contains(*name) || name.strip_prefix("sprig_").is_some_and(|bare| quoted.contains(bare));
     assert_eq!(names.iter().filter(|name| !is_documented(name)).collect::<Vec<_>>(), [] as [&&str; 0]);
 
     // A call in the reference is written as `name ARG [OPTIONAL] MORE...`.
-    let reference = files("docs", "go-functions");
+    let reference = files("docs/reference", "go-functions");
     let tables = reference.split("\n\n").filter(|table| table.starts_with("| Function "));
     let calls = tables.flat_map(str::lines).filter_map(|row| row.split(" | ").next());
     for call in calls.flat_map(|cell| cell.split('`').skip(1).step_by(2)).filter(|call| !call.starts_with("scratch.")) {

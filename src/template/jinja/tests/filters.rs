@@ -60,7 +60,7 @@ fn every_filter_and_test_in_the_table_exists() {
 
 /// The code spans in the first column of the tables under `heading`.
 fn documented(heading: &str) -> Vec<String> {
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/templates.md")).unwrap();
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/jinja.md")).unwrap();
     let section = manual.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
     let cells = section.lines().filter_map(|line| line.strip_prefix("| ")?.split(" | ").next());
     let mut names: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).map(str::to_owned).collect();
