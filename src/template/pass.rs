@@ -69,6 +69,11 @@ impl Pass {
         answer
     }
 
+    /// Whether the template's own text holds this.
+    pub fn is_written(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.text, text.as_bytes()).is_some()
+    }
+
     fn record_read(&mut self, query: Query) {
         if record(&mut self.reads, query) {
             (self.reads_noted, self.different_reads) = (0, self.reads.len() - 1);
@@ -130,8 +135,7 @@ impl Pass {
         };
         let full = advice(&format!("{:.200}", name.escape_debug().to_string()));
         if self.is_new_warning(&full) {
-            let is_written = memchr::memmem::find(&self.text, name.as_bytes()).is_some();
-            self.warn(full.clone(), if is_written { full.clone() } else { advice("NAME") });
+            self.warn(full.clone(), if self.is_written(name) { full.clone() } else { advice("NAME") });
         }
         Err(Some(full))
     }

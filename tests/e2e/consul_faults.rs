@@ -262,9 +262,9 @@ fn a_query_that_can_never_succeed_is_refused_and_is_no_outage() {
     let Some(consul) = Consul::with(Options { config, ..Options::default() }) else { return };
     let start = |template: &str| {
         let folder = crate::support::becalm::Folder::new();
-        folder.write("in.j2", "{{ service('a//b') }}").write("in.ctmpl", "{{ caRoots }}");
+        folder.write("odd.ctmpl", r#"{{ caLeaf "a//b" }}"#).write("in.ctmpl", "{{ caRoots }}");
         folder.becalm(["watch", "-t", &format!("{template}:out")]).env("CONSUL_HTTP_ADDR", &consul.address).start()
     };
-    start("in.j2").until_logged("can't read service a//b: the server takes no name with an empty part");
+    start("odd.ctmpl").until_logged("a//b: the server takes no name with an empty part");
     start("in.ctmpl").until_logged("can't read Connect roots: 500");
 }

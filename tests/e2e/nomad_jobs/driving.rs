@@ -86,7 +86,7 @@ fn assert_tasks_end_on_the_latest(space: &Space, tasks: &[&str], change: impl Fn
     }
     let [crashes, kills, restarts, bursts] = counts;
     let starts: usize = tasks.iter().map(|task| printed(space, task).len()).sum();
-    println!(
+    eprintln!(
         "{changes} changes in {bursts} bursts, {crashes} crashes, {kills} kills, {restarts} restarts: {starts} starts"
     );
     assert_eq!(space.allocations("app").len(), 1);

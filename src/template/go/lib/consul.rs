@@ -122,19 +122,19 @@ fn datacenters(context: &mut Context, args: Args) -> Result<Value> {
 }
 
 /// A clean path, and where to look. `None` for an empty query, which reads nothing.
-fn kv_path(args: Args) -> Result<Option<(String, Scope)>> {
+fn kv_path(context: &Context, args: Args) -> Result<Option<(String, Scope)>> {
     let text = args.text(0)?;
     let mut parts = Parts::new(&text, "PATH[?QUERY][@DATACENTER]");
     let scope = parts.local_scope()?;
     match parts.rest {
         _ if text.is_empty() => Ok(None),
         "" => Err(parts.invalid()),
-        path => Ok(Some((cleaned(path)?, scope))),
+        path => Ok(Some((cleaned(context, path)?, scope))),
     }
 }
 
 fn key(context: &mut Context, args: Args) -> Result<Value> {
-    let Some((path, scope)) = kv_path(args)? else { return Ok(Value::EMPTY) };
+    let Some((path, scope)) = kv_path(context, args)? else { return Ok(Value::EMPTY) };
     Ok(match context.require(query(Item::Key { path }, scope))? {
         Some(Answer::Text(text)) => text.into(),
         _ => Value::Unknown,
@@ -142,7 +142,7 @@ fn key(context: &mut Context, args: Args) -> Result<Value> {
 }
 
 fn optional_key(context: &mut Context, args: Args, result: impl FnOnce(Option<Str>) -> Value) -> Result<Value> {
-    let Some((path, scope)) = kv_path(args)? else { return Ok(result(None)) };
+    let Some((path, scope)) = kv_path(context, args)? else { return Ok(result(None)) };
     Ok(match context.read(query(Item::Key { path }, scope))? {
         Some(Answer::Text(text)) => result(Some(text.into())),
         Some(_) => result(None),
@@ -163,7 +163,7 @@ enum Depth {
 
 fn pairs(context: &mut Context, args: Args, depth: Depth, needs_some: bool) -> Result<Value> {
     const TYPE: &str = "[]*dependency.KeyPair";
-    let Some((mut path, scope)) = kv_path(args)? else { return Ok(List::typed(TYPE, []).into()) };
+    let Some((mut path, scope)) = kv_path(context, args)? else { return Ok(List::typed(TYPE, []).into()) };
     path.truncate(path.trim_end_matches('/').len());
     let (skip, query) = (path.len(), query(Item::Prefix { path }, scope));
     let all = match context.read(query.clone())? {

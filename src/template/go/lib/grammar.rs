@@ -41,8 +41,14 @@ fn is_word(text: &str, extra: &str) -> bool {
     !text.is_empty() && text.bytes().all(fits)
 }
 
-/// The path as consul-template's clients and the servers clean it.
-pub fn cleaned(path: &str) -> Result<String> {
+/// The path as consul-template's clients and the servers clean it. So that a value can't lead a lookup out of its
+/// folder, each `..` must stand in the template, with the part before or after it.
+pub fn cleaned(context: &Context, path: &str) -> Result<String> {
+    let parts: Vec<_> = [""].into_iter().chain(path.split('/')).chain([""]).collect();
+    let is_written = |pair: &[&str]| !pair.contains(&"") && context.pass.is_written(&pair.join("/"));
+    if parts.windows(3).any(|near| near[1] == ".." && !near.windows(2).any(is_written)) {
+        return Err(Fault::new("a path may not hold a \"..\" that the template does not spell out"));
+    }
     clean_path(path).ok_or_else(|| Fault::new("the path climbs above its root").detail(format_args!("{path:?}")))
 }
 

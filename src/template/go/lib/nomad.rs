@@ -54,7 +54,7 @@ fn services(context: &mut Context, args: Args) -> Result<Value> {
 }
 
 /// Reads `PATH[@NAMESPACE[.REGION]]`.
-fn variable_query(text: &str, item: fn(String) -> Result<Item>) -> Result<Query> {
+fn variable_query(text: &str, item: impl FnOnce(String) -> Result<Item>) -> Result<Query> {
     let mut parts = Parts::new(text, "PATH[@NAMESPACE[.REGION]]");
     let place = parts.suffix(b'@', "-.*")?.unwrap_or_default();
     let (namespace, region) = place.split_once('.').unwrap_or((&place, ""));
@@ -71,15 +71,17 @@ fn variable_query(text: &str, item: fn(String) -> Result<Item>) -> Result<Query>
 }
 
 /// `None` for an empty query, which reads nothing.
-fn one_variable(args: Args) -> Result<Option<Query>> {
+fn one_variable(context: &Context, args: Args) -> Result<Option<Query>> {
     let text = args.text(0)?;
     (!text.is_empty())
-        .then(|| variable_query(text.trim().trim_matches('/'), |path| Ok(Item::Variable { path: cleaned(&path)? })))
+        .then(|| {
+            variable_query(text.trim().trim_matches('/'), |path| Ok(Item::Variable { path: cleaned(context, &path)? }))
+        })
         .transpose()
 }
 
 fn variable(context: &mut Context, args: Args) -> Result<Value> {
-    let Some(query) = one_variable(args)? else { return Ok(variables::items(&Default::default())) };
+    let Some(query) = one_variable(context, args)? else { return Ok(variables::items(&Default::default())) };
     Ok(match context.require(query)? {
         Some(Answer::Variable(variable)) => variables::items(&variable),
         _ => Value::Unknown,
@@ -87,7 +89,7 @@ fn variable(context: &mut Context, args: Args) -> Result<Value> {
 }
 
 fn variable_exists(context: &mut Context, args: Args) -> Result<Value> {
-    let Some(query) = one_variable(args)? else { return Ok(false.into()) };
+    let Some(query) = one_variable(context, args)? else { return Ok(false.into()) };
     Ok(context.read(query)?.map_or(Value::Unknown, |answer| matches!(answer, Answer::Variable(_)).into()))
 }
 

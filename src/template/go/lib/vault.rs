@@ -22,11 +22,11 @@ pub const FUNCTIONS: &[Function] = &[
 const NO_SECRET: Value = Value::NilPointer("*dependency.Secret");
 
 /// Reads `PATH[?NAME=VALUE&...]`, in which `%XX` stands for a byte.
-fn path_and_params(args: Args) -> Result<(String, Labels)> {
+fn path_and_params(context: &Context, args: Args) -> Result<(String, Labels)> {
     let text = args.text(0)?;
     let (path, params) = text.trim().split_once('?').unwrap_or((text.trim(), ""));
     let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let path = cleaned(decode(path).trim_matches('/'))?;
+    let path = cleaned(context, decode(path).trim_matches('/'))?;
     if path.is_empty() {
         return Err(Fault::new("the path is empty"));
     }
@@ -58,7 +58,7 @@ fn secret(
     if args.is_empty() {
         return Ok(Value::Nil);
     }
-    let (path, params) = path_and_params(args)?;
+    let (path, params) = path_and_params(context, args)?;
     let query =
         if writes { vault::Query::Write { path, data: data(args)? } } else { vault::Query::Read { path, params } };
     Ok(match context.require(Query::Vault(query))? {
@@ -78,7 +78,7 @@ fn certificate(answer: &vault::Secret) -> Result<Value> {
 }
 
 fn optional_secret(context: &mut Context, args: Args) -> Result<Value> {
-    let (path, params) = path_and_params(args)?;
+    let (path, params) = path_and_params(context, args)?;
     Ok(match context.read(Query::Vault(vault::Query::Read { path, params }))? {
         Some(Answer::Secret(secret)) => secrets::secret(&secret),
         Some(_) => NO_SECRET,
@@ -88,7 +88,7 @@ fn optional_secret(context: &mut Context, args: Args) -> Result<Value> {
 
 fn list(context: &mut Context, args: Args) -> Result<Value> {
     let text = args.text(0)?;
-    let path = cleaned(text.trim().trim_matches('/'))?;
+    let path = cleaned(context, text.trim().trim_matches('/'))?;
     if path.is_empty() {
         return if text.is_empty() {
             Ok(List::nil(List::STRINGS).into())
