@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use tracing::Level;
 
 use super::event::{Effect, Topic};
 use super::id::TemplateId;
@@ -15,8 +16,10 @@ use crate::model::{Query, Server, Update, WatchId};
 /// How long the exit waits for a commit or a command under way. What is cut short is finished at the next start.
 const LAST_WORK: Duration = Duration::from_secs(1);
 
-/// A start that takes this long is no longer normal, and is told of even where only warnings are logged.
-const SLOW_START: Duration = Duration::from_secs(4);
+/// A start that takes this long is no longer normal, and gets a warning. That comes sooner where only warnings are
+/// logged, as it is then the first word of the wait.
+const SLOW_START: Duration = Duration::from_secs(30);
+const SLOW_QUIET_START: Duration = Duration::from_secs(4);
 
 impl Engine {
     pub(super) fn signalled(&mut self, signal: Signal) {
@@ -92,6 +95,10 @@ impl Engine {
             || self.task.is_none() && self.runners.iter().any(|runner| runner.failure.is_some());
         let waiting =
             !self.ready && self.targets.iter().any(|it| !it.is_complete(&self.templates) && !it.is_committing());
+        let slow = match self.config.log.level < Level::INFO {
+            true => Some(SLOW_QUIET_START),
+            false => self.config.timeout.is_none().then_some(SLOW_START),
+        };
         if self.config.once && failed {
             self.fail(self.config.process.failure_status);
         } else if let Some(timeout) = self.config.timeout.filter(|timeout| waiting && alarm.rung(*timeout)) {
@@ -99,9 +106,9 @@ impl Engine {
             self.out
                 .error(Topic::Wait, format!("giving up after {}; still missing:{missing}", duration::display(timeout)));
             self.fail(self.config.process.failure_status);
-        } else if waiting && !self.told_of_slow_start && alarm.rung(SLOW_START) {
+        } else if let Some(slow) = slow.filter(|slow| waiting && !self.told_of_slow_start && alarm.rung(*slow)) {
             self.told_of_slow_start = true;
-            let (time, missing) = (duration::display(SLOW_START), self.missing());
+            let (time, missing) = (duration::display(slow), self.missing());
             self.out.warn(Topic::Wait, format!("not started after {time}; still missing:{missing}"));
         }
     }

@@ -89,7 +89,7 @@ fn there_is_no_generation_without_a_required_variable() {
     for value in ["", "1", "", "2"] {
         world.put_then("k:x", value, 20.0);
     }
-    assert_eq!((world.starts(), world.logged("waiting for a value for the required x")), (vec![20.0, 61.0], 2));
+    assert_eq!((world.starts(), world.logged("required x")), (vec![20.0, 61.0], 2));
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_destination_that_was_tampered_with_is_restored_with_no_action() {
 #[test]
 fn the_timeout_lists_all_that_is_missing() {
     let world = started(Config { timeout: Some(secs(5.0)), ..wrapper("k:p k:q") });
-    let missing = "5s; still missing:\ntask.env: key p, which does not exist\ntask.env: key q, which does not exist";
+    let missing = "still missing:\ntask.env: key p, which does not exist\ntask.env: key q, which does not exist";
     assert_eq!((world.exit(), world.logged(missing)), (Some(1), 1));
 }
 
@@ -152,7 +152,7 @@ fn the_task_waits_for_a_file_that_nothing_acts_on_and_the_timeout_counts_it() {
     let mut config = Config { timeout: Some(secs(5.0)), ..wrapper("k:x") };
     config.templates.extend(watcher(&[("a.conf", "k:x", None), ("b.conf", "k:missing", None)]).templates);
     let world = started(config);
-    assert_eq!((world.starts().len(), world.exit(), world.logged("5s; still missing:\nb.conf")), (0, Some(1), 1));
+    assert_eq!((world.starts().len(), world.exit(), world.logged("still missing:\nb.conf")), (0, Some(1), 1));
 }
 
 #[test]
@@ -167,12 +167,20 @@ fn a_task_that_is_started_once_keeps_only_its_leases_and_outlives_a_failing_comm
 
 #[test]
 fn a_start_that_drags_on_gets_one_warning() {
-    for timeout in [None, Some(secs(2000.0))] {
-        let mut world = world(Config { timeout, ..wrapper("k:typo") });
-        world.run_for(1000.0);
-        let warnings = world.times(|seen| matches!(seen, Seen::Note(note) if note.level == tracing::Level::WARN));
-        assert_eq!((warnings, world.logged("still missing:\ntask.env: key typo")), (vec![4.0], 1));
-    }
+    let mut world = world(wrapper("k:typo"));
+    world.run_for(1000.0);
+    let warnings = world.times(|seen| matches!(seen, Seen::Note(note) if note.level == tracing::Level::WARN));
+    assert_eq!((warnings, world.logged("still missing:\ntask.env: key typo")), (vec![30.0], 1));
+}
+
+#[test]
+fn where_only_warnings_are_logged_a_wait_is_named_within_five_seconds() {
+    let mut config = Config { timeout: Some(secs(60.0)), ..wrapper("k:typo") };
+    config.log.level = tracing::Level::WARN;
+    let mut world = world(config);
+    world.run_for(50.0);
+    let warnings = world.times(|seen| matches!(seen, Seen::Note(note) if note.level == tracing::Level::WARN));
+    assert_eq!((warnings, world.logged("still missing:\ntask.env: key typo")), (vec![4.0], 1));
 }
 
 #[test]
