@@ -16,6 +16,7 @@ struct Incident {
     world: World,
     rng: fastrand::Rng,
     keeps: bool,
+    has_probe: bool,
     /// The keys `x` and `y`. An empty one is absent.
     keys: [&'static str; 2],
     statuses: [Status; 4],
@@ -23,8 +24,8 @@ struct Incident {
     paused: Option<Time>,
 }
 
-fn config(on_missing: OnMissing) -> Config {
-    let mut templates = vec![template("task.env", "s:web k:x k:y l:db"), template("signal.conf", "k:y l:db")];
+fn config(on_missing: OnMissing, has_probe: bool) -> Config {
+    let mut templates = vec![template("task.env", "s:web k:x k:y l:db"), template("signal.conf", "k:y k:z l:db")];
     templates[0].validate = Some(Command::shell("validate"));
     templates[1].on_change = OnChange::Signal(Signal::SIGHUP);
     templates.iter_mut().for_each(|template| template.on_missing = on_missing);
@@ -32,6 +33,7 @@ fn config(on_missing: OnMissing) -> Config {
         restart: Restart::Always,
         kill_timeout: secs(3.0),
         rollback: Some(secs(5.0)),
+        ready: has_probe.then(|| Command::shell("ready")),
         ..Task::new(vec!["task".into()])
     };
     Config { templates, task: Some(task), require: vec!["x".into()], ..Config::default() }
@@ -41,13 +43,16 @@ impl Incident {
     fn new(seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let keeps = rng.bool();
-        let mut world =
-            World::new(config(if keeps { OnMissing::Keep } else { OnMissing::Freeze }), seed, StoredState::default());
+        let (on_missing, has_probe) = (if keeps { OnMissing::Keep } else { OnMissing::Freeze }, rng.bool());
+        let mut world = World::new(config(on_missing, has_probe), seed, StoredState::default());
+        world.set("k:z", Answer::Text("0".into()));
         let mut time = |options: &[f64]| secs(*rng.choice(options).unwrap());
         world.pace =
             Pace { render: time(&[0.0, 0.3]), disk: time(&[0.0, 0.3]), stop: time(&[0.0, 2.0]), ..Pace::default() };
+        world.pace.command = time(&[0.0, 3.0]);
         world.lease_term = Some(secs(60.0));
-        let mut incident = Self { world, rng, keeps, keys: ["0"; 2], statuses: [Status::Passing; 4], paused: None };
+        let mut incident =
+            Self { world, rng, keeps, has_probe, keys: ["0"; 2], statuses: [Status::Passing; 4], paused: None };
         incident.publish();
         incident.world.run_for(10.0);
         incident
@@ -65,7 +70,7 @@ impl Incident {
 
     fn change(&mut self) {
         let status = self.rng.choice([Status::Passing, Status::Critical]).unwrap();
-        match self.rng.u8(..20) {
+        match self.rng.u8(..23) {
             0..6 => self.keys[0] = self.rng.choice(["", "bad", "invalid", "blank", "crash", "1", "2"]).unwrap(),
             6..11 => self.keys[1] = self.rng.choice(["1", "2", "3"]).unwrap(),
             11..13 => self.statuses = [status; 4],
@@ -77,6 +82,7 @@ impl Incident {
                     self.paused = Some(self.world.now);
                 }
             }
+            17..20 => self.world.set("k:z", Answer::Text(self.rng.u8(..).to_string().into())),
             _ => self.resume(),
         }
         self.publish();
@@ -130,6 +136,19 @@ impl Incident {
         recent.into_iter().any(|(_, seen)| matches!(seen, Seen::Generation(_)))
     }
 
+    /// With a probe, no task gets a reload signal before it has passed.
+    fn check_signals(&self) {
+        let mut is_ready = false;
+        for (at, seen) in self.world.diary.iter().filter(|_| self.has_probe) {
+            match seen {
+                Seen::Spawned { .. } => is_ready = false,
+                Seen::Ran { command, passed } => is_ready |= command == "ready" && *passed,
+                Seen::Signal { .. } => assert!(is_ready, "a signal at {at:?}, before the task was ready"),
+                _ => {}
+            }
+        }
+    }
+
     /// No task holds a lease past its end, and none is started on a value that was held back.
     fn check_leases(&self) {
         let (mut in_task, mut on_disk) = (None::<usize>, None::<usize>);
@@ -171,6 +190,7 @@ fn play(seed: u64) {
     incident.check_calm();
     assert_eq!(incident.starts().next_back().unwrap().1["x"], "9");
     incident.check_leases();
+    incident.check_signals();
 }
 
 #[test]

@@ -48,6 +48,17 @@ fn a_late_failure_is_not_blamed_on_the_data() {
 }
 
 #[test]
+fn a_generation_that_has_stayed_up_is_not_blamed_for_a_crash_loop() {
+    let mut world = guarded("k:x", |task| task.restart = crate::config::Restart::Always);
+    world.put_then("k:x", "1", 10.0);
+    for _ in 0..2 {
+        world.crash(4);
+        world.run_for(2.0);
+    }
+    assert_eq!((world.saw("x"), world.logged("rolling back")), (vec!["0", "1", "1", "1"], 0));
+}
+
+#[test]
 fn if_the_old_generation_fails_too_the_restart_policy_applies() {
     let mut world = guarded("k:x", |_| {});
     world.put_then("k:x", "crash", 3.0);

@@ -1,3 +1,5 @@
+use super::super::seeds;
+use super::super::world::query;
 use super::*;
 use crate::engine::Event;
 use crate::engine::fixtures::{instance, listing};
@@ -37,4 +39,31 @@ fn a_new_pick_prefers_an_instance_that_really_passes_and_its_cause_is_told() {
         assert_eq!(world.saw("AT"), ["old", healthy]);
         assert_eq!(world.logged(&format!("moved to {healthy}, as old is no longer listed")), 1);
     }
+}
+
+#[test]
+fn in_random_histories_a_pick_moves_only_once_it_has_been_unlisted() {
+    seeds::each(150, |seed| {
+        let (mut world, mut rng) = (world(jinja_wrapper(STICKY)), fastrand::Rng::with_seed(seed));
+        serve(&mut world, &IDS[..2], &[], 10.0);
+        let is_listed = |world: &mut World, id: &str| matches!(&world.engine.snapshot()[&query("s:web")], Answer::Instances(all) if all.iter().any(|it| it.id == id));
+        for _ in 0..12 {
+            let (starts, pick) = (world.starts().len(), world.saw("AT").pop().unwrap().to_owned());
+            let mut stayed = true;
+            for _ in 0..rng.u8(1..3) {
+                let registered: Vec<_> = IDS.into_iter().filter(|id| *id == "a" || rng.u8(..4) > 0).collect();
+                let (passing, failing): (Vec<_>, Vec<_>) = registered.into_iter().partition(|_| rng.u8(..3) > 0);
+                serve(&mut world, &passing, &failing, 0.5);
+                stayed &= is_listed(&mut world, &pick);
+            }
+            for _ in 0..100 {
+                world.run_for(0.5);
+                stayed &= is_listed(&mut world, &pick);
+            }
+            assert!(!stayed || world.starts().len() == starts, "{pick} was listed throughout");
+            serve(&mut world, &IDS[..rng.usize(1..=IDS.len())], &[], 200.0);
+            let pick = world.saw("AT").pop().unwrap().to_owned();
+            assert!(is_listed(&mut world, &pick));
+        }
+    });
 }
