@@ -6,7 +6,7 @@ mod parse;
 
 use std::cmp::Ordering;
 
-use jiff::civil::{Date, DateTime};
+use jiff::civil::Date;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
@@ -65,7 +65,7 @@ impl Time {
         let first = Date::new(months.div_euclid(12).try_into().ok()?, months.rem_euclid(12) as i8 + 1, 1).ok()?;
         let seconds = days.checked_add((time.day() - 1).into())?.checked_mul(86_400)?;
         let civil = first.to_datetime(time.time()).checked_add(SignedDuration::from_secs(seconds)).ok()?;
-        on_the_clock(civil, time.time_zone()).map(Self)
+        parse::on_the_clock(civil, time.time_zone()).map(Self)
     }
 
     /// To a multiple of `unit` since the zero time: the one below, or the nearest.
@@ -114,13 +114,6 @@ impl Time {
 
 fn out_of_range() -> Fault {
     Fault::new("the time would be outside the years -9999 to 9999")
-}
-
-/// The time at which the zone's clocks show `civil`. Where they skip or repeat it, this picks as Go does.
-fn on_the_clock(civil: DateTime, zone: &TimeZone) -> Option<ZonedDateTime> {
-    let at = |offset: Offset| TimeZone::fixed(offset).to_timestamp(civil).ok();
-    let guess = at(zone.to_offset(at(Offset::UTC)?))?;
-    Some(at(zone.to_offset(guess))?.to_zoned_datetime(zone.clone()))
 }
 
 impl Object for Time {

@@ -24,6 +24,13 @@ pub fn parse(mut layout: &str, text: &str, local: &TimeZone) -> Option<ZonedDate
     reader.in_zone(reader.civil().filter(|_| reader.rest.is_empty())?, local)
 }
 
+/// The time at which the zone's clocks show `civil`. Where they skip or repeat it, this picks as Go does.
+pub fn on_the_clock(civil: DateTime, zone: &TimeZone) -> Option<ZonedDateTime> {
+    let at = |offset: Offset| TimeZone::fixed(offset).to_timestamp(civil).ok();
+    let guess = at(zone.to_offset(at(Offset::UTC)?))?;
+    Some(at(zone.to_offset(guess))?.to_zoned_datetime(zone.clone()))
+}
+
 #[derive(Default)]
 struct Reader<'a> {
     rest: &'a str,
@@ -175,7 +182,7 @@ impl<'a> Reader<'a> {
                     }
                 }
             }
-            (None, None) => return super::on_the_clock(civil, local),
+            (None, None) => return on_the_clock(civil, local),
         };
         Some(instant.to_zoned_datetime(zone))
     }
