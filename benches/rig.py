@@ -4,14 +4,17 @@ import fcntl
 import http.client
 import json
 import os
+import select
 import shutil
 import signal
 import socket
+import socketserver
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +67,7 @@ def started(argv: list[str], env: dict[str, str]) -> Iterator[Process]:
 
 class Api:
     def __init__(self, port: int) -> None:
-        self.address = f"127.0.0.1:{port}"
+        self.port, self.address = port, f"127.0.0.1:{port}"
         # Consul caps connections by their source, and this one is not to count against the subject.
         self.connection = http.client.HTTPConnection(self.address, timeout=60, source_address=("127.0.0.2", 0))
 
@@ -98,7 +101,7 @@ class Consul(Api):
 
     def __init__(self, port: int, process: Process) -> None:
         super().__init__(port)
-        self.port, self.process = port, process
+        self.process = process
 
     def transact(self, operations: list[dict[str, Any]]) -> None:
         while operations:
@@ -135,6 +138,28 @@ def consul(*, capped: bool) -> Iterator[Consul]:
         api = Consul(http_port, process)
         api.wait_for("/v1/health/service/consul?passing")
         yield api
+
+
+@contextmanager
+def counted(server: Api) -> Iterator[tuple[Api, list[int]]]:
+    """A relay to `server`, and numbers that add up to the reads that have gone through it."""
+    reads: list[int] = []
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            with socket.create_connection(("127.0.0.1", server.port)) as upstream, suppress(OSError):
+                peers = {self.request: upstream, upstream: self.request}
+                while data := (ready := select.select(list(peers), [], [])[0][0]).recv(65536):
+                    reads.append(data.count(b"GET /v1/"))
+                    peers[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.socket.listen(1024)
+        threading.Thread(target=relay.serve_forever).start()
+        try:
+            yield Api(relay.server_address[1]), reads
+        finally:
+            relay.shutdown()
 
 
 @contextmanager
@@ -185,7 +210,7 @@ class Subject:
 
 
 @contextmanager
-def subject(command: Command, template: str, server: Consul) -> Iterator[Subject]:
+def subject(command: Command, template: str, server: Api) -> Iterator[Subject]:
     """`template` names a file in `templates`."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
     with tempfile.TemporaryDirectory() as name:

@@ -97,6 +97,11 @@ def stock(bench: Bench) -> Iterator[str]:
     yield report.table("5,000 keys, stock Consul", bench.ours(scenarios.stock_keys, ["--no-damping"]))
 
 
+def idle(bench: Bench) -> Iterator[str]:
+    runs = bench.ours(scenarios.idle_keys, []) | bench.theirs(scenarios.idle_keys)
+    yield report.table("100 keys that don't change", runs)
+
+
 def one_key(bench: Bench) -> str:
     return report.table("One key", bench.ours(scenarios.one_key, AT_ONCE) | {ENGINE: scenarios.one_key(bench.engine)})
 
@@ -125,7 +130,7 @@ def quick(bench: Bench) -> Iterator[str]:
     yield stock_services(bench)
 
 
-PARTS = {part.__name__: part for part in [templates, sizes, churn, stock, small, tenfold]}
+PARTS = {part.__name__: part for part in [templates, sizes, churn, stock, idle, small, tenfold]}
 
 
 def binary(text: str) -> tuple[str, Path]:

@@ -129,6 +129,17 @@ def stock_keys(command: rig.Command) -> Figures:
             return {**figures, "peak memory, MiB": subject.process.peak_mib()}
 
 
+def idle_keys(command: rig.Command) -> Figures:
+    with rig.consul(capped=True) as consul:
+        for n in range(100):
+            put(consul, f"app/k{n}", "old")
+        with rig.counted(consul) as (relay, reads), rig.subject(command, "idle-keys.ctmpl", relay) as subject:
+            time.sleep(60)
+            if subject.file.read_text().count("old") != 100:
+                raise SystemExit("the file is not right")
+            return {"requests in the first minute": sum(reads)}
+
+
 def put(consul: rig.Consul, key: str, value: object) -> None:
     consul.call("PUT", f"/v1/kv/{key}", str(value))
 
