@@ -11,6 +11,7 @@ mod outcome;
 mod output;
 mod pass;
 mod program;
+mod reuse;
 mod sticky;
 #[cfg(test)]
 mod tests;

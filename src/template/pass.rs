@@ -1,5 +1,6 @@
 //! One pass over a template: everything it may read, and the record of what it did read.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -16,8 +17,12 @@ const MAX_ITEM_NAME: usize = 200;
 const MAX_ITEMS: usize = 100_000;
 const MAX_WARNINGS: usize = 20;
 const MAX_CATALOGS: usize = 64;
+const MAX_JOURNAL: usize = 100_000;
 /// Variables that Nomad gives its own templates, and no task.
 const NOMAD_ONLY: [&str; 3] = ["attr.", "node.", "meta."];
+
+/// Where the journal and the count of effects stood.
+pub struct JournalMark(usize, usize);
 
 #[derive(Default)]
 pub struct Pass {
@@ -32,6 +37,10 @@ pub struct Pass {
     picker: Picker,
     /// The lists of services that were read.
     catalogs: Vec<Arc<[Listed]>>,
+    /// The lookups since the first of the marks that are open, with their answers.
+    journal: Vec<(Query, Answer)>,
+    open_marks: usize,
+    effects: Cell<usize>,
     waits: Vec<Wait>,
     secret: bool,
     items: BTreeMap<String, Bytes>,
@@ -62,6 +71,11 @@ impl Pass {
             return Some(Answer::Instances([].into()));
         }
         match &answer {
+            Some(_) if self.journal.len() >= MAX_JOURNAL => self.note_effect(),
+            Some(answer) if self.open_marks > 0 => self.journal.push((query.clone(), answer.clone())),
+            _ => {}
+        }
+        match &answer {
             Some(_) => self.secret |= self.inputs.is_secret(&query),
             None => self.wait_for(Wait::Unanswered(query.clone())),
         }
@@ -72,6 +86,33 @@ impl Pass {
     /// Whether the template's own text holds this.
     pub fn is_written(&self, text: &str) -> bool {
         memchr::memmem::find(&self.text, text.as_bytes()).is_some()
+    }
+
+    /// For whatever a template does beyond printing, and whatever it depends on beyond its variables, its lookups and
+    /// the host. What a turn of a loop printed is then not reused.
+    pub fn note_effect(&self) {
+        self.effects.update(|effects| effects + 1);
+    }
+
+    pub(super) fn start_journal(&mut self) -> JournalMark {
+        self.open_marks += 1;
+        JournalMark(self.journal.len(), self.effects.get())
+    }
+
+    /// The lookups since the mark, if there was no effect and no wait.
+    pub(super) fn finish_journal(&mut self, JournalMark(start, effects): JournalMark) -> Option<Vec<(Query, Answer)>> {
+        let reads = (effects == self.effects.get() && !self.is_waiting()).then(|| self.journal[start..].to_vec());
+        self.open_marks -= 1;
+        if self.open_marks == 0 {
+            self.journal.clear();
+        }
+        reads
+    }
+
+    /// The time is the same for a whole pass.
+    pub fn now(&self) -> jiff::Timestamp {
+        self.note_effect();
+        self.inputs.now
     }
 
     fn record_read(&mut self, query: Query) {
@@ -98,6 +139,7 @@ impl Pass {
 
     /// Whether a list of services that the pass has read holds this very name.
     pub fn is_listed(&self, name: &str) -> bool {
+        self.note_effect();
         self.catalogs.iter().any(|catalog| catalog.binary_search_by(|listed| listed.name.as_str().cmp(name)).is_ok())
     }
 
@@ -108,6 +150,7 @@ impl Pass {
         count: usize,
         spread: bool,
     ) -> Result<Option<Vec<Arc<Instance>>>, &'static str> {
+        self.note_effect();
         if list.is_empty() && count > 0 {
             let latest = self.reads.iter().rfind(|query| query.selection().is_some());
             let query = latest.ok_or("the list is empty, and comes from no service that could fill it")?.clone();
@@ -134,6 +177,7 @@ impl Pass {
             )
         };
         let full = advice(&format!("{:.200}", name.escape_debug().to_string()));
+        self.note_effect();
         if self.is_new_warning(&full) {
             self.warn(full.clone(), if self.is_written(name) { full.clone() } else { advice("NAME") });
         }
@@ -163,6 +207,7 @@ impl Pass {
     /// Adds a file to a destination that is a folder. The name comes from data, so it must be one plain file name.
     /// The error quotes no data.
     pub fn emit(&mut self, name: &str, content: Bytes) -> Result<(), &'static str> {
+        self.note_effect();
         self.item_bytes += name.len() + content.len();
         if name.is_empty() || name.len() > MAX_ITEM_NAME {
             Err("a file name must have from 1 to 200 bytes")
@@ -188,11 +233,13 @@ impl Pass {
 
     /// For a secret that the template has made itself.
     pub fn mark_secret(&mut self) {
+        self.note_effect();
         self.secret = true;
     }
 
     /// `warning` may quote data. `redacted` quotes none, and takes its place if the output is secret.
     pub fn warn(&mut self, warning: String, redacted: impl Into<String>) {
+        self.note_effect();
         if self.is_new_warning(&warning) {
             self.warnings.push((warning, redacted.into()));
         }

@@ -5,12 +5,13 @@ use std::hash::BuildHasher;
 use foldhash::quality::FixedState;
 
 use super::inspect::inspect;
-use super::lang::run::{LoopCache, run};
+use super::lang::run::run;
 use super::lang::{Caches, Context, Map, Value, syntax};
 use super::lib::LIBRARY;
 use super::source::Source;
 use crate::config::{self, GoOptions};
 use crate::model::text;
+use crate::template::reuse::TurnCache;
 use crate::template::{Error, Inspection, Output, Pass};
 
 pub const NOT_JINJA: &str = "this is read as a Go template; for Jinja, name it .j2 or pass --syntax jinja";
@@ -21,7 +22,7 @@ pub struct Program {
     tree: syntax::Tree,
     warnings: Vec<String>,
     caches: Caches,
-    loops: LoopCache,
+    turns: TurnCache,
     /// The size of the last output, which the next is likely to have too.
     last_size: usize,
 }
@@ -37,7 +38,7 @@ impl Program {
             tree,
             warnings: warn_of_jinja(text, &spec.go).into_iter().collect(),
             caches: Caches::default(),
-            loops: LoopCache::default(),
+            turns: TurnCache::default(),
             last_size: 0,
         })
     }
@@ -49,13 +50,15 @@ impl Program {
     pub fn render(&mut self, pass: &mut Pass) -> Result<Output, Error> {
         // Each template draws numbers of its own.
         let seed = FixedState::with_seed(pass.inputs.seed).hash_one(&self.source.name);
+        self.turns.start_render(pass);
         let mut context = Context::new(&self.options, &mut self.caches, pass, seed);
-        let result = run(&self.tree, &mut context, &mut self.loops, Value::Nil, self.last_size + self.last_size / 64);
-        let effects = std::mem::take(&mut context.effects);
+        let result = run(&self.tree, &mut context, &mut self.turns, Value::Nil, self.last_size + self.last_size / 64);
+        let effects = std::mem::take(context.effects());
         drop(context);
         Map::break_cycles();
-        self.loops.sweep();
-        self.caches.keys.sweep(result.is_ok() && !pass.is_waiting());
+        let complete = result.is_ok() && !pass.is_waiting();
+        self.turns.finish_render(complete);
+        self.caches.finish_render(complete);
 
         let debug_text = (!effects.debug_text.is_empty())
             .then(|| format!("debugging output: {}", String::from_utf8_lossy(&effects.debug_text).trim_end()));

@@ -9,12 +9,13 @@ use super::files::Loaded;
 use super::filters::{FILTERS, Filter};
 use super::lookups::LOOKUPS;
 use super::names::{
-    BINARY, CAPTURE_HOOK, COMPARE_HOOK, CONDITION_HOOK, EMIT, ENV, FAIL, FILTER_HOOK, RANGE, STORE_HOOK,
+    CAPTURE_HOOK, COMPARE_HOOK, CONDITION_HOOK, EMIT, ENV, FAIL, FILTER_HOOK, FINISH_TURN_HOOK, RANGE, START_TURN_HOOK,
+    STORE_HOOK,
 };
 use super::shared::Shared;
 use super::unknown::{self, Kind};
 use super::values::pairs;
-use super::{compare, fuel, methods, patterns, source, values};
+use super::{compare, fuel, methods, patterns, sink, source, values};
 
 type Arguments = Rest<ValueOrKwargs>;
 type Function = dyn Fn(&Shared, &mut State, &[Value]) -> Result<Value, Error> + Send + Sync;
@@ -36,7 +37,7 @@ pub fn build(shared: &Shared) -> Environment<'static> {
 
     let session = shared.clone();
     env.set_formatter(move |out, state, value| {
-        if is_env { write_reference(&session, out, state, value) } else { write_value(&session, out, state, value) }
+        if is_env { write_reference(&session, out, state, value) } else { write_value(out, state, value) }
     });
     let session = shared.clone();
     env.set_unknown_method_callback(move |state, value, method, args| {
@@ -81,6 +82,16 @@ fn add_functions(env: &mut Environment, shared: &Shared) {
     add(RANGE.name, Box::new(range));
     add(EMIT.name, Box::new(emit));
     add(COMPARE_HOOK, Box::new(comparison));
+    let session = shared.clone();
+    env.add_function(START_TURN_HOOK, move |state: &State, number: usize| {
+        let (files, session) = (session.files(), &mut *session.lock());
+        session.reuse.start_turn(state, number, &files, &mut session.pass)
+    });
+    let session = shared.clone();
+    env.add_function(FINISH_TURN_HOOK, move |state: &State| {
+        let session = &mut *session.lock();
+        session.reuse.finish_turn(state, &mut session.pass);
+    });
 }
 
 fn comparison(shared: &Shared, state: &mut State, args: &[Value]) -> Result<Value, Error> {
@@ -169,7 +180,9 @@ fn add_filters(env: &mut Environment, shared: &Shared, is_env: bool) {
     }
     let session = shared.clone();
     env.add_filter(CAPTURE_HOOK, move |value: &Value| Ok::<_, Error>(session.lock().env_values.capture(value)?));
-    env.add_filter(STORE_HOOK, |state: &State, value: &Value, namespace: &Value| {
+    let session = shared.clone();
+    env.add_filter(STORE_HOOK, move |state: &State, value: &Value, namespace: &Value| {
+        session.lock().pass.note_effect();
         fuel::pay(state, values::check_stored(value, namespace)).map(|()| value.clone())
     });
     let session = shared.clone();
@@ -256,12 +269,13 @@ fn joinable(state: &mut State, join: &Filter, args: &[Value]) -> Result<(), Erro
     }
 }
 
-fn write_value(shared: &Shared, out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
-    if value.kind() == ValueKind::Bytes {
-        shared.lock().binary = Some(value.clone());
-        out.write_str(BINARY)?;
-        // If the sink did not take the bytes, they were written inside a macro or a block, which can only hold text.
-        return shared.lock().binary.take().map_or(Ok(()), |_| Err(not_text().into()));
+fn write_value(out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
+    match value.kind() {
+        ValueKind::Bytes => return sink::write_binary(out, value),
+        ValueKind::String if matches!(state.auto_escape(), AutoEscape::None) => {
+            return Ok(out.write_str(value.as_str().unwrap_or_default())?);
+        }
+        _ => {}
     }
     if value.as_object().is_some() {
         fuel::pay(state, values::check(value))?;

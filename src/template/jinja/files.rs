@@ -18,6 +18,8 @@ pub struct Files {
     spec: config::Template,
     /// By the name that the include gives.
     files: BTreeMap<String, Arc<File>>,
+    /// Changes whenever `files` does.
+    version: u64,
 }
 
 /// What is known of an included file.
@@ -29,7 +31,7 @@ pub enum Loaded {
 
 impl Files {
     pub fn new(spec: config::Template, main: File) -> Self {
-        Self { spec, files: BTreeMap::from([(MAIN.to_owned(), Arc::new(main))]) }
+        Self { spec, files: BTreeMap::from([(MAIN.to_owned(), Arc::new(main))]), version: 0 }
     }
 
     pub fn main_name(&self) -> String {
@@ -38,6 +40,14 @@ impl Files {
 
     pub fn get(&self, name: &str) -> Option<&Arc<File>> {
         self.files.get(name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &File)> {
+        self.files.iter().map(|(name, file)| (name.as_str(), &**file))
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     pub fn has_conditional_secret(&self) -> bool {
@@ -59,6 +69,7 @@ impl Files {
             return Err(Fault::new("the template includes over 10,000 files"));
         }
         let mut file = File::read(path.display().to_string(), &text, self.spec.env.is_some()).map_err(Fault::Placed)?;
+        self.version += 1;
         file.origin = Some((Query::File(path), Answer::Text(text)));
         Ok(Loaded::File(self.files.entry(name.to_owned()).or_insert(Arc::new(file)).clone()))
     }
@@ -66,7 +77,9 @@ impl Files {
     /// Drops the included files that have changed or are no longer watched, and gives their names.
     pub fn drop_stale(&mut self, answers: &Snapshot) -> Vec<String> {
         let is_stale = |file: &File| file.origin.as_ref().is_some_and(|(query, was)| answers.get(query) != Some(was));
-        self.files.extract_if(.., |_, file| is_stale(file)).map(|(name, _)| name).collect()
+        let stale: Vec<_> = self.files.extract_if(.., |_, file| is_stale(file)).map(|(name, _)| name).collect();
+        self.version += stale.len() as u64;
+        stale
     }
 
     fn path_of(&self, name: &str) -> Result<PathBuf, Fault> {

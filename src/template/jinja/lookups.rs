@@ -10,7 +10,7 @@ use super::unknown::Kind;
 use super::values::pairs;
 use super::{fuel, objects};
 use crate::model::text::suggestion;
-use crate::model::{Answer, Labels, Pair, Query, Selection, Status, StatusSet, consul, nomad, vault};
+use crate::model::{Answer, Floor, Labels, Pair, Query, Selection, Status, StatusSet, consul, nomad, vault};
 use crate::template::functions::{choose, clean_path, is_safe_path, service_name};
 use crate::template::{Pass, Wait};
 
@@ -48,6 +48,7 @@ pub static LOOKUPS: [Lookup; 13] = [
             "ns=",
             "partition=",
             "peer=",
+            "floor=",
             IF_REFUSED,
         ],
         Kind::Any,
@@ -69,7 +70,7 @@ pub static LOOKUPS: [Lookup; 13] = [
     lookup("tree", &["path", "dc=", "ns=", "partition=", IF_REFUSED], Kind::Any, prefix),
     lookup(
         "nomad_service",
-        &["name", "tag=", "tags=", "status=", "min=", "choose=", "key=", "ns=", "region=", IF_REFUSED],
+        &["name", "tag=", "tags=", "status=", "min=", "choose=", "key=", "ns=", "region=", "floor=", IF_REFUSED],
         Kind::Any,
         |args| in_nomad(args, nomad::Item::Service { name: name(args)?, select: selection(args)? }),
     ),
@@ -142,16 +143,17 @@ impl Lookup {
         if let Some(value) = args.raw("if_refused").filter(|_| pass.skip_if_refused(&query)) {
             return Ok(Some(value.clone()));
         }
-        let advice = Self::go_syntax(&query).filter(|_| !service_name(&query).is_some_and(|name| pass.is_listed(name)));
-        let advice = advice.map(|advice| (format!("{query} gives nothing: {advice}"), advice));
+        let advice = Self::go_syntax(&query).map(|advice| (query.clone(), advice));
         let least = args.count("min")?.map(|need| (need, query.clone()));
         let default = args.raw("default");
         let may_be_absent = self.signature.params.contains(&"default=") && default.is_none();
         let Some(answer) = (if may_be_absent { pass.require(query) } else { pass.read(query) }) else {
             return Ok(None);
         };
-        if let Some((warning, advice)) = advice.filter(|_| answer.is_empty()) {
-            pass.warn(warning, format!("a lookup gives nothing: {advice}"));
+        if let Some((query, advice)) = advice.filter(|_| answer.is_empty())
+            && !service_name(&query).is_some_and(|name| pass.is_listed(name))
+        {
+            pass.warn(format!("{query} gives nothing: {advice}"), format!("a lookup gives nothing: {advice}"));
         }
         if let Some((need, query)) = least {
             let have = if let Answer::Instances(instances) = &answer { instances.len() } else { 0 };
@@ -178,7 +180,7 @@ impl Lookup {
                 }
                 None => all,
             })),
-            Answer::Services(services) => services.iter().map(objects::listed).collect(),
+            Answer::Services(services) => objects::services(&services),
             Answer::Nodes(nodes) => nodes.iter().map(|node| objects::node(node)).collect(),
             Answer::Text(text) => from_bytes(&text),
             Answer::Pairs(pairs) => keys(&pairs, &address(args, "path")?, self.signature.name == "tree"),
@@ -244,7 +246,8 @@ fn selection(args: &Args) -> Result<Selection, Fault> {
             Fault::quoting("a status must be passing, warning, critical, maintenance or any", format!("{word:?}{near}"))
         })?,
     };
-    Ok(Selection { tags, statuses, floor: None })
+    let floor = qualifier(args, "floor")?.map(|text| Floor::parse(&text)).transpose().map_err(Fault::new)?;
+    Ok(Selection { tags, statuses, floor })
 }
 
 /// One text, or a list of them.

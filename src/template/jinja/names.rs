@@ -12,8 +12,9 @@ pub const STORE_HOOK: &str = "__store";
 pub const COMPARE_HOOK: &str = "__compare";
 /// Applied, with its offset, to a condition that is text from a lookup.
 pub const CONDITION_HOOK: &str = "__condition";
-/// Written in place of bytes that are not text. See `Sink`.
-pub const BINARY: &str = "\u{fdd1}";
+/// Called around each turn of a loop that may be reused.
+pub const START_TURN_HOOK: &str = "__start_turn";
+pub const FINISH_TURN_HOOK: &str = "__finish_turn";
 
 pub const ENV: Signature = Signature { name: "env", params: &["name", "default="] };
 pub const FAIL: Signature = Signature { name: "fail", params: &["message"] };

@@ -1,18 +1,34 @@
 //! Answers as a template sees them. Each shares the answer's memory and makes a field's value when it is asked for.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value, context};
 
 use super::convert::{from_json, from_json_map};
 use crate::model::{self, Labels, Origin, consul, nomad, vault};
+use crate::template::reuse::TurnKey;
 
 pub const INSTANCE_FIELDS: &[&str] =
     &["id", "name", "node", "address", "port", "endpoint", "tags", "meta", "status", "datacenter", "weight"];
 
 pub fn is_answer(value: &Value) -> bool {
     value.downcast_object_ref::<Instance>().is_some() || value.downcast_object_ref::<Instances>().is_some()
+}
+
+/// Adds one of these objects to `key`, as far as it can. `None` for any other value.
+pub fn identify(value: &Value, key: &mut TurnKey) -> Option<Option<()>> {
+    if let Some(Listed(catalog, index)) = value.downcast_object_ref() {
+        Some(key.text(b'L', &catalog[*index].name).and_then(|()| key.texts(b'L', &catalog[*index].tags)))
+    } else if let Some(Instance(instance)) = value.downcast_object_ref() {
+        Some(key.instance(instance))
+    } else if let Some(Instances(all)) = value.downcast_object_ref() {
+        Some(key.number(b'I', all.len()).and_then(|()| all.iter().try_for_each(|instance| key.instance(instance))))
+    } else {
+        // Their methods tell more than their fields.
+        (value.downcast_object_ref::<Secret>().is_some() || value.downcast_object_ref::<Variable>().is_some())
+            .then_some(None)
+    }
 }
 
 /// The instances in a list that holds nothing else.
@@ -58,7 +74,7 @@ impl Object for Instance {
             ("address", _) => Value::from(&instance.address),
             ("port", _) => Value::from(instance.port),
             ("endpoint", _) => Value::from(instance.endpoint()),
-            ("tags", _) => instance.tags.iter().collect(),
+            ("tags", _) => tags(&instance.tags),
             ("meta", _) => labels(&instance.meta),
             ("status", _) => Value::from(instance.status.name()),
             ("datacenter", Origin::Consul(details)) => Value::from(&details.node.datacenter),
@@ -81,8 +97,35 @@ fn labels(labels: &Labels) -> Value {
     Value::from_pairs(labels.iter())
 }
 
-pub fn listed(service: &model::Listed) -> Value {
-    context! { name => &service.name, tags => Value::from_iter(&service.tags) }
+pub fn services(catalog: &Arc<[model::Listed]>) -> Value {
+    (0..catalog.len()).map(|index| Value::from_object(Listed(catalog.clone(), index))).collect()
+}
+
+/// A service of a catalog, by its index.
+#[derive(Debug)]
+struct Listed(Arc<[model::Listed]>, usize);
+
+impl Object for Listed {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.get_value_by_str(key.as_str()?)
+    }
+
+    fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
+        match key {
+            "name" => Some(Value::from(&self.0[self.1].name)),
+            "tags" => Some(tags(&self.0[self.1].tags)),
+            _ => None,
+        }
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Str(&["name", "tags"])
+    }
+}
+
+fn tags(tags: &[String]) -> Value {
+    static NONE: LazyLock<Value> = LazyLock::new(|| Vec::<Value>::new().into());
+    if tags.is_empty() { NONE.clone() } else { tags.iter().collect() }
 }
 
 pub fn node(node: &consul::Node) -> Value {

@@ -19,6 +19,8 @@ use crate::template::{Error, Inspection, Output, Pass};
 pub struct Program {
     environment: Environment<'static>,
     shared: Shared,
+    /// The size of the last output, which the next is likely to have too.
+    last_size: usize,
 }
 
 impl Program {
@@ -30,7 +32,7 @@ impl Program {
         let shared = Shared::new(Session::new(env), Files::new(spec.clone(), main));
         let mut environment = environment::build(&shared);
         environment.add_template_owned(MAIN, source).map_err(|error| report(&shared.files(), &error))?;
-        Ok(Self { environment, shared })
+        Ok(Self { environment, shared, last_size: 0 })
     }
 
     pub fn inspect(&mut self, pass: &mut Pass) -> Inspection {
@@ -44,30 +46,40 @@ impl Program {
         })
     }
 
-    fn during<T>(&mut self, pass: &mut Pass, work: impl FnOnce(&Self, Inspector) -> T) -> T {
+    fn during<T>(&mut self, pass: &mut Pass, work: impl FnOnce(&mut Self, Inspector) -> T) -> T {
         let stale = self.shared.files().drop_stale(&pass.inputs.answers);
         self.shared.lock().exchange(pass);
         stale.iter().for_each(|name| self.environment.remove_template(name));
         // Any removal also frees what minijinja has replaced: the empty files that stood in for unanswered includes.
         self.environment.remove_template("/");
-        let result = work(self, Inspector::new(&self.shared));
+        let inspector = Inspector::new(&self.shared);
+        let result = work(self, inspector);
         self.shared.lock().exchange(pass);
         result
     }
 
-    fn run(&self) -> Result<Output, Error> {
-        let mut sink = Sink { bytes: Vec::new(), shared: &self.shared };
+    fn run(&mut self) -> Result<Output, Error> {
+        let mut sink = Sink::with_capacity(self.last_size + self.last_size / 64);
+        {
+            let session = &mut *self.shared.lock();
+            session.reuse.start_render(&self.shared.files(), &session.pass);
+        }
         let main = self.environment.get_template(MAIN);
         let render = || main.and_then(|main| main.render_captured_to((), &mut sink).map(drop));
         // A fault in minijinja must not end a healthy task.
         let result = catch_unwind(AssertUnwindSafe(render))
             .unwrap_or_else(|_| Err(fault::Fault::new("the template engine failed on this template").into()));
-        let session = self.shared.lock();
+        let (mut session, mut bytes) = (self.shared.lock(), sink.into_bytes());
+        let complete = result.is_ok() && !session.pass.is_waiting();
+        session.reuse.turns.finish_render(complete);
+        self.last_size = if complete { bytes.len() } else { self.last_size };
+        // The output is kept for long, so it should not hold the room that it grew in.
+        bytes.shrink_to(bytes.len() + bytes.len() / 16);
         result.map_err(|error| report(&self.shared.files(), &error))?;
         let Some(env) = session.env.as_ref().filter(|_| !session.pass.is_waiting()) else {
-            return Ok(Output::text(sink.bytes));
+            return Ok(Output::text(bytes));
         };
-        let marked = session.env_values.resolve(&String::from_utf8_lossy(&sink.bytes));
+        let marked = session.env_values.resolve(&String::from_utf8_lossy(&bytes));
         let marked = marked.map_err(|fault| report(&self.shared.files(), &fault.into()))?;
         let output = envfile::lines(marked.pieces()).and_then(|lines| env.write(lines));
         let output = output.map_err(|error| (env.explain(&error), error));

@@ -12,6 +12,7 @@ use super::fault::Fault;
 use super::filters::{FILTERS, Filter, tests};
 use super::lint::{Finding, lint};
 use super::lookups::Lookup;
+use super::loops::{self, Loops};
 use super::names::{CAPTURE_HOOK, COMPARE_HOOK, CONDITION_HOOK, FILTER_HOOK, FUNCTIONS, STORE_HOOK};
 use super::unknown::Kind;
 use super::{compare, patterns};
@@ -26,6 +27,7 @@ pub struct Analysis {
     /// On lookups that may be meant as they stand. A render tells of them only if they give nothing.
     pub advice: Vec<Finding>,
     pub findings: Vec<Finding>,
+    pub loops: Loops,
     pub reads: Vec<Query>,
     /// Lookups and includes whose arguments are computed.
     pub computed: Vec<(usize, &'static str)>,
@@ -61,6 +63,11 @@ pub fn scan(tree: &Stmt, text: &str, tokens: &[(Token, Span)], env: bool) -> Ana
     let (findings, text_conditions) = lint(tree, &scan.analysis.defined);
     scan.analysis.findings = findings;
     text_conditions.into_iter().for_each(|end| scan.hook(end, format!("|{CONDITION_HOOK}({end})")));
+    // An env template writes references to its values, which last only for one pass.
+    if !env {
+        scan.analysis.loops = loops::find(tokens);
+        scan.analysis.hooks.append(&mut scan.analysis.loops.hooks);
+    }
     scan.analysis.hooks.sort_by_key(|(offset, _)| *offset);
     scan.analysis
 }

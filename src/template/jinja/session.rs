@@ -10,6 +10,7 @@ use super::call::Args;
 use super::env_values::EnvValues;
 use super::fault::Fault;
 use super::lookups::Lookup;
+use super::reuse::Reuse;
 use super::unknown::Kind;
 use super::{encode, fuel, objects, values};
 use crate::model::text::suggestion;
@@ -27,10 +28,9 @@ pub struct Session {
     pub env: Option<EnvTemplate>,
     pub pass: Pass,
     pub env_values: EnvValues,
-    /// Kept from pass to pass.
+    /// These two are kept from pass to pass.
     pub patterns: Patterns,
-    /// Bytes that are not text, on their way to the output.
-    pub binary: Option<Value>,
+    pub reuse: Reuse,
     /// The hashes of the queries that have been waited for.
     unanswered: HashSet<u64>,
     /// An unknown value for something other than a secret has been given out, so a branch may have been taken wrongly.
@@ -46,7 +46,7 @@ impl Session {
     pub fn exchange(&mut self, pass: &mut Pass) {
         std::mem::swap(&mut self.pass, pass);
         fuel::begin(self.pass.inputs.cancelled.clone());
-        (self.env_values, self.binary, self.unanswered, self.speculative) = Default::default();
+        (self.env_values, self.unanswered, self.speculative) = Default::default();
     }
 
     pub fn is_env(&self) -> bool {

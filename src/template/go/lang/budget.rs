@@ -11,7 +11,7 @@ use super::{Fault, Result};
 const BYTES_PER_STEP: usize = 64;
 
 pub struct Budget {
-    pub steps: usize,
+    steps: usize,
     depth: usize,
     meter: Meter,
     /// Bytes held outside values and the output.
@@ -24,6 +24,10 @@ impl Budget {
         Self { steps: 0, depth: 0, meter: Meter::start(), reserved: 0, cancelled }
     }
 
+    pub fn used(&self) -> usize {
+        self.steps.saturating_add(self.meter.taken() / BYTES_PER_STEP)
+    }
+
     /// Counts steps that make no values.
     #[inline]
     pub fn step(&mut self, steps: usize) -> Result<()> {
@@ -34,7 +38,7 @@ impl Budget {
     /// Counts steps, and the values that were made since the last call.
     pub fn spend(&mut self, steps: usize) -> Result<()> {
         self.step(steps)?;
-        if self.steps.saturating_add(self.meter.taken() / BYTES_PER_STEP) > MAX_STEPS {
+        if self.used() > MAX_STEPS {
             return Err(self.stop());
         }
         if self.meter.held() + self.reserved > MAX_HELD {

@@ -19,7 +19,14 @@ const STEPS_PER_LOOKUP: usize = 8;
 #[derive(Default)]
 pub struct Caches {
     pub regexes: Patterns,
-    pub keys: KeyCache,
+    keys: KeyCache,
+}
+
+impl Caches {
+    /// A render that is `complete` has made every call that is still wanted.
+    pub fn finish_render(&mut self, complete: bool) {
+        self.keys.sweep(complete);
+    }
 }
 
 /// What a render gives beside its output.
@@ -36,10 +43,9 @@ pub struct Context<'a> {
     pub caches: &'a mut Caches,
     pub budget: Budget,
     pub call_path: CallPath,
-    pub scratch: Rc<Scratch>,
-    pub effects: Effects,
-    /// Gives the same numbers in every render, so that output holds still. They are no secret.
-    pub rng: fastrand::Rng,
+    pub(super) scratch: Rc<Scratch>,
+    effects: Effects,
+    rng: fastrand::Rng,
 }
 
 impl<'a> Context<'a> {
@@ -47,6 +53,27 @@ impl<'a> Context<'a> {
         let (call_path, scratch, effects) = Default::default();
         let (budget, rng) = (Budget::new(pass.inputs.cancelled.clone()), fastrand::Rng::with_seed(seed));
         Self { pass, options, caches, budget, call_path, scratch, effects, rng }
+    }
+
+    /// Gives the same numbers in every render, so that output holds still. They are no secret.
+    pub fn rng(&mut self) -> &mut fastrand::Rng {
+        self.pass.note_effect();
+        &mut self.rng
+    }
+
+    pub fn scratch(&self) -> Rc<Scratch> {
+        self.pass.note_effect();
+        self.scratch.clone()
+    }
+
+    pub fn keys(&mut self) -> &mut KeyCache {
+        self.pass.note_effect();
+        &mut self.caches.keys
+    }
+
+    pub fn effects(&mut self) -> &mut Effects {
+        self.pass.note_effect();
+        &mut self.effects
     }
 
     /// Counts work against the render's limits. A call is charged for the size of its arguments and of the values

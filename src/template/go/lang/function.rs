@@ -83,11 +83,14 @@ impl Function {
         self.with(Trait::Lookup)
     }
 
+    #[inline]
     pub fn check_count(&self, count: usize, at: usize) -> Result<()> {
+        if (self.least..=self.most).contains(&count) { Ok(()) } else { Err(self.wrong_count(count, at)) }
+    }
+
+    #[cold]
+    fn wrong_count(&self, count: usize, at: usize) -> Fault {
         let Self { name, least, most, .. } = *self;
-        if (least..=most).contains(&count) {
-            return Ok(());
-        }
         let wanted = match most {
             usize::MAX => format!("at least {least}"),
             _ if most == least => least.to_string(),
@@ -95,6 +98,6 @@ impl Function {
             _ => format!("{least} to {most}"),
         };
         let plural = if least == 1 && matches!(most, 1 | usize::MAX) { "" } else { "s" };
-        Err(Fault::mistake(at, format!("{name} takes {wanted} argument{plural}, not {count}")))
+        Fault::mistake(at, format!("{name} takes {wanted} argument{plural}, not {count}"))
     }
 }

@@ -34,7 +34,7 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("explode", 1, |context, args| {
         explode(context, pairs(args, &args.list(0)?)?.into_iter().map(|pair| (pair.key().into(), pair.value().into())))
     }),
-    Function::new("explodeMap", 1, |context, args| explode(context, args.map(0)?.entries())),
+    Function::new("explodeMap", 1, |context, args| explode(context, args.map(0)?.entries())).with(Trait::Mutates),
     Function::new("mergeMap", 2, |context, args| merge_args(context, args, false)).with(Trait::Mutates),
     Function::new("mergeMapWithOverride", 2, |context, args| merge_args(context, args, true)).with(Trait::Mutates),
 ];

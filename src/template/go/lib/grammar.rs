@@ -2,7 +2,7 @@
 
 use super::data::CatalogEntry;
 use crate::model::consul::Scope;
-use crate::model::{Selection, StatusSet};
+use crate::model::{Floor, Selection, StatusSet};
 use crate::template::functions::clean_path;
 use crate::template::go::lang::{Context, Fault, Result, Value};
 
@@ -58,11 +58,13 @@ pub struct Parts<'a> {
     /// The grammar, as the docs write it.
     shape: &'static str,
     pub rest: &'a str,
+    /// Found among the parameters, for the service.
+    floor: Option<Floor>,
 }
 
 impl<'a> Parts<'a> {
     pub fn new(whole: &'a str, shape: &'static str) -> Self {
-        Self { whole, shape, rest: whole }
+        Self { whole, shape, rest: whole, floor: None }
     }
 
     pub fn invalid(&self) -> Fault {
@@ -87,7 +89,7 @@ impl<'a> Parts<'a> {
     }
 
     pub fn end(&self) -> Result<()> {
-        if self.rest.is_empty() { Ok(()) } else { Err(self.invalid()) }
+        if self.rest.is_empty() && self.floor.is_none() { Ok(()) } else { Err(self.invalid()) }
     }
 
     /// Cuts off `|status,status`.
@@ -104,16 +106,20 @@ impl<'a> Parts<'a> {
             Some((tag, name)) => (vec![self.word(tag, "=:.-")?.to_owned()], name),
             None => (Vec::new(), self.rest),
         };
-        Ok((self.word(name, "-")?.to_owned(), Selection { tags, statuses, floor: None }))
+        Ok((self.word(name, "-")?.to_owned(), Selection { tags, statuses, floor: self.floor }))
     }
 
     /// Cuts off Consul's `?name=value&name=value@datacenter`.
     pub fn scope(&mut self) -> Result<Scope> {
         let mut scope = Scope { datacenter: self.suffix(b'@', ".-")?, ..Scope::default() };
-        let Some(parameters) = self.suffix(b'?', "-=&")? else { return Ok(scope) };
+        let Some(parameters) = self.suffix(b'?', "-=&%")? else { return Ok(scope) };
         // Backwards, so that the first of two values wins.
         for parameter in parameters.rsplit('&').filter(|parameter| !parameter.is_empty()) {
             let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
+            if name == "floor" {
+                self.floor = Some(Floor::parse(value).map_err(|cause| self.fault(cause))?);
+                continue;
+            }
             *match name {
                 "ns" => &mut scope.namespace,
                 "partition" => &mut scope.partition,
@@ -127,6 +133,7 @@ impl<'a> Parts<'a> {
 
     /// Like [`Parts::scope`], for all that is not a service: peers and sameness groups don't apply to it.
     pub fn local_scope(&mut self) -> Result<Scope> {
-        Ok(Scope { peer: None, sameness_group: None, ..self.scope()? })
+        let scope = Scope { peer: None, sameness_group: None, ..self.scope()? };
+        if self.floor.is_some() { Err(self.fault("only a service has a floor")) } else { Ok(scope) }
     }
 }

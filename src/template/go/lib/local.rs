@@ -22,7 +22,7 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("writeToFile", 5, write_to_file).up_to(6),
     Function::new("emit", 2, emit),
     Function::new("executeTemplate", 1, |_, _| Ok(Value::Unknown)).up_to(2).with(Trait::RunsTemplate),
-    Function::new("scratch", 0, |context, _| Ok(Value::Object(context.scratch.clone()))),
+    Function::new("scratch", 0, |context, _| Ok(Value::Object(context.scratch()))),
 ];
 
 const MAX_SIDE_FILES: usize = 10_000;
@@ -40,7 +40,7 @@ fn must_env(context: &mut Context, args: Args) -> Result<Value> {
 }
 
 fn timestamp(context: &mut Context, args: Args) -> Result<Value> {
-    let now = context.pass.inputs.now;
+    let now = context.pass.now();
     Ok(match args.texts(0)?.first().map(|layout| &**layout) {
         Some("unix") => now.as_second().to_string().into(),
         layout => Time::utc(now).format(layout.unwrap_or(Time::RFC3339))?.into(),
@@ -109,15 +109,10 @@ fn write_to_file(context: &mut Context, args: Args) -> Result<Value> {
     let newline: &[u8] = if flags.contains("newline") { b"\n" } else { b"" };
     let bytes = [args.str(args.len() - 1)?, newline].concat();
     context.budget.reserve(bytes.len() + path.as_os_str().len())?;
-    context.spend(context.effects.side_files.len() / 4)?;
+    let files = &mut context.effects().side_files;
 
     // Each file is written once, so what the template does to it in turn is put together here.
-    let earlier = context
-        .effects
-        .side_files
-        .iter()
-        .position(|file| file.path == path)
-        .map(|at| context.effects.side_files.remove(at));
+    let earlier = files.iter().position(|file| file.path == path).map(|at| files.remove(at));
     let (bytes, append) = match (earlier, flags.contains("append")) {
         (Some(earlier), true) => {
             let mut joined = Vec::from(earlier.bytes);
@@ -126,11 +121,12 @@ fn write_to_file(context: &mut Context, args: Args) -> Result<Value> {
         }
         (_, append) => (bytes, append),
     };
-    if context.effects.side_files.len() >= MAX_SIDE_FILES {
+    if files.len() >= MAX_SIDE_FILES {
         return Err(Fault::new("a template can write at most 10,000 files"));
     }
-    context.effects.side_files.push(SideFile { path, bytes: bytes.into(), append, mode, user, group });
-    Ok(Value::EMPTY)
+    files.push(SideFile { path, bytes: bytes.into(), append, mode, user, group });
+    let searched = files.len();
+    context.spend(searched / 4).map(|()| Value::EMPTY)
 }
 
 fn emit(context: &mut Context, args: Args) -> Result<Value> {

@@ -28,8 +28,11 @@ fn service(context: &mut Context, args: Args) -> Result<Value> {
     };
     let text = args.text(args.len() - 1)?;
     let (name, (select, region)) = with_odd_name(context, &text, |text| {
-        let mut parts = Parts::new(text, "[TAG.]NAME[@REGION][|STATUS]");
+        let mut parts = Parts::new(text, "[TAG.]NAME[?floor=PERCENT][@REGION][|STATUS]");
         let (statuses, region) = (parts.statuses()?, parts.suffix(b'@', ".-")?);
+        if parts.scope()? != Default::default() {
+            return Err(parts.invalid());
+        }
         parts.service(statuses).map(|(name, select)| (name, (select, region)))
     })?;
     let query = nomad::Query { item: Item::Service { name, select }, namespace: None, region };

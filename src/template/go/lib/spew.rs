@@ -16,7 +16,7 @@ pub const FUNCTIONS: &[Function] = &[
 /// Standard output belongs to the task, so the text is kept for the log.
 fn log(context: &mut Context, text: &Str) -> Result<Value> {
     context.budget.reserve(text.len())?;
-    context.effects.debug_text.extend_from_slice(text);
+    context.effects().debug_text.extend_from_slice(text);
     Ok(Value::EMPTY)
 }
 

@@ -6,7 +6,6 @@ mod fuzz;
 mod inspect;
 mod limits;
 mod lookups;
-mod memo;
 mod reference;
 mod sockaddr;
 mod sprig;

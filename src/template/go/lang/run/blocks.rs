@@ -3,7 +3,6 @@
 use std::mem;
 
 use super::interpreter::Interpreter;
-use super::loop_cache::Occasion;
 use crate::template::MAX_OUTPUT;
 use crate::template::go::lang::syntax::{Arm, Loop, Node, Pipeline};
 use crate::template::go::lang::{Fault, Result, Value, format};
@@ -34,20 +33,23 @@ impl Interpreter<'_, '_> {
         result.map(|_| ())
     }
 
-    fn block(&mut self, nodes: &[Node], dot: &Value) -> Result<Flow> {
+    pub(super) fn block(&mut self, nodes: &[Node], dot: &Value) -> Result<Flow> {
         self.step(1 + nodes.len())?;
         self.nested(|this| {
             for node in nodes {
                 let flow = this.node(node, dot)?;
-                if this.out.len() > MAX_OUTPUT {
-                    return Err(Fault::new("the output is larger than 64 MiB"));
-                }
+                this.check_output()?;
                 if flow != Flow::Done {
                     return Ok(flow);
                 }
             }
             Ok(Flow::Done)
         })
+    }
+
+    #[inline]
+    pub(super) fn check_output(&self) -> Result<()> {
+        if self.out.len() > MAX_OUTPUT { Err(Fault::new("the output is larger than 64 MiB")) } else { Ok(()) }
     }
 
     #[inline]
@@ -114,24 +116,10 @@ impl Interpreter<'_, '_> {
     }
 
     fn range_over_list(&mut self, iteration: &mut Iteration, items: &[Value]) -> Result<()> {
-        // A pass that lacks data may print gaps.
-        let occasion = Occasion::of(iteration.range, items, &self.variables[self.frame..])
-            .filter(|_| !self.context.pass.is_waiting());
-        if let Some((printed, steps)) = occasion.as_ref().and_then(|occasion| self.loops.recall(occasion)) {
-            self.out.extend_from_slice(printed);
-            // With `=` in place of `:=`, the last turn's variables outlive the loop.
-            iteration.count = items.len() - 1;
-            self.begin_turn(iteration, None, &items[iteration.count]);
-            return self.step(steps);
-        }
-        let (start, steps) = (self.out.len(), self.context.budget.steps);
         for item in items {
             if !self.turn(iteration, None, item)? {
                 break;
             }
-        }
-        if let Some(occasion) = occasion {
-            self.loops.remember(occasion, &self.out[start..], self.context.budget.steps - steps);
         }
         Ok(())
     }
@@ -176,8 +164,10 @@ impl Interpreter<'_, '_> {
         Ok(())
     }
 
+    /// Runs a loop's body for one item. False if the loop should end.
     #[inline]
-    fn begin_turn(&mut self, iteration: &mut Iteration, key: Option<Value>, item: &Value) {
+    fn turn(&mut self, iteration: &mut Iteration, key: Option<Value>, item: &Value) -> Result<bool> {
+        let which = key.as_ref().unwrap_or(item).clone();
         if let [keys @ .., last] = &iteration.range.over.slots[..] {
             if let [first] = keys {
                 self.variables[self.frame + first] = key.unwrap_or_else(|| iteration.count.into());
@@ -185,14 +175,7 @@ impl Interpreter<'_, '_> {
             self.variables[self.frame + last] = item.clone();
         }
         iteration.count += 1;
-    }
-
-    /// Runs a loop's body for one item. False if the loop should end.
-    #[inline]
-    fn turn(&mut self, iteration: &mut Iteration, key: Option<Value>, item: &Value) -> Result<bool> {
-        let which = key.as_ref().unwrap_or(item).clone();
-        self.begin_turn(iteration, key, item);
-        let flow = self.within(iteration.range.over.at, which, |this| this.block(&iteration.range.nodes, item))?;
+        let flow = self.within(iteration.range.over.at, which, |this| this.body(iteration.range, item))?;
         // Later turns still run, so that one pass finds all their queries, but nothing that they set is known.
         iteration.unknown |= flow == Flow::Unknown;
         if iteration.unknown {

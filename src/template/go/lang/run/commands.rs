@@ -9,6 +9,7 @@ use crate::template::go::lang::{Args, Fault, Function, Map, Result, Value};
 
 /// Finds what is wrong with a command whatever the data. `piped` says that a value is piped into it, and `is_stage`
 /// that it is a stage of a pipeline, not an argument.
+#[inline]
 pub fn check_shape(command: &Command, is_stage: bool, piped: bool) -> Result<()> {
     let count = if command.fields.is_empty() { command.args.len() + usize::from(piped) } else { 0 };
     match &command.head {
@@ -37,6 +38,10 @@ impl Interpreter<'_, '_> {
         check_shape(command, is_stage, piped.is_some())?;
         self.step(1 + command.fields.len()).map_err(|fault| fault.at(command.at))?;
         let head = match &command.head {
+            // A field of an instance is by far the most common, and needs no copy of the instance.
+            Term::Dot | Term::Variable(_) if let Some(value) = self.instance_field(command, dot, &piped) => {
+                return Ok(value);
+            }
             Term::Function(function) if command.fields.is_empty() => {
                 return self.call_function(function, command.at, &command.args, dot, piped);
             }
@@ -51,6 +56,15 @@ impl Interpreter<'_, '_> {
             Term::Broken(_) => Value::Nil,
         };
         if command.fields.is_empty() { Ok(self.or_unknown(head)) } else { self.fields(command, &head, dot, piped) }
+    }
+
+    #[inline]
+    fn instance_field(&self, command: &Command, dot: &Value, piped: &Option<Value>) -> Option<Value> {
+        let receiver = if let Term::Variable(slot) = command.head { &self.variables[self.frame + slot] } else { dot };
+        match (receiver, &command.fields[..], &command.args[..], piped) {
+            (Value::Instance(instance), [name], [], None) => name.of_instance?.get(instance),
+            _ => None,
+        }
     }
 
     fn or_unknown(&self, value: Value) -> Value {
@@ -102,6 +116,9 @@ impl Interpreter<'_, '_> {
             }
             let work = if function.special == Trait::Cheap { 0 } else { values.iter().map(weight).sum() };
             this.context.call_path.call = at;
+            if function.special == Trait::Mutates {
+                this.context.pass.note_effect();
+            }
             let result = match function.special {
                 Trait::RunsTemplate => this.capture(at, Args::new(values)),
                 _ => (function.run)(this.context, Args::new(values)),
@@ -190,6 +207,9 @@ impl Interpreter<'_, '_> {
             return Some(Ok(Value::Unknown));
         }
         let args = Args::new(args);
+        if receiver.downcast::<Scratch>().is_some() {
+            self.context.pass.note_effect();
+        }
         let Some(object) = receiver.as_object() else { return (self.tree.functions.methods)(receiver, name, args) };
         if name == "String"
             && let Some(text) = object.string()

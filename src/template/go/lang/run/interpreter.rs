@@ -2,15 +2,15 @@
 
 use std::mem;
 
-use super::LoopCache;
 use crate::config::GoOptions;
 use crate::template::go::lang::syntax::{self, Dialect, Tree};
 use crate::template::go::lang::{Args, Context, Fault, Result, Str, Table, Value};
+use crate::template::reuse::TurnCache;
 
 pub struct Interpreter<'a, 'c> {
     pub context: &'a mut Context<'c>,
     pub tree: &'a Tree,
-    pub loops: &'a mut LoopCache,
+    pub turns: &'a mut TurnCache,
     pub out: Vec<u8>,
     /// The variables of every running template; those of the innermost start at `frame`.
     pub variables: Vec<Value>,
@@ -23,10 +23,10 @@ pub struct Interpreter<'a, 'c> {
 }
 
 /// What the template prints. `size` is about how much that will be.
-pub fn run(tree: &Tree, context: &mut Context, loops: &mut LoopCache, dot: Value, size: usize) -> Result<Vec<u8>> {
+pub fn run(tree: &Tree, context: &mut Context, turns: &mut TurnCache, dot: Value, size: usize) -> Result<Vec<u8>> {
     let (variables, frame, spare_args, maps_unknown, gaps) = Default::default();
     let out = Vec::with_capacity(size);
-    let mut interpreter = Interpreter { context, tree, loops, out, variables, frame, spare_args, maps_unknown, gaps };
+    let mut interpreter = Interpreter { context, tree, turns, out, variables, frame, spare_args, maps_unknown, gaps };
     interpreter.call_template(0, dot).map(|()| interpreter.out)
 }
 
@@ -36,7 +36,7 @@ pub fn evaluate(context: &mut Context, source: &[u8], functions: &'static Table,
     let options = GoOptions { error_on_missing_key: true, ..GoOptions::default() };
     let tree = syntax::parse(source, Dialect { options: &options, functions });
     // The text may have come from data, and so may any cause that quotes it.
-    tree.and_then(|tree| run(&tree, context, &mut LoopCache::default(), dot, 0)).map(Str::from).map_err(
+    tree.and_then(|tree| run(&tree, context, &mut TurnCache::default(), dot, 0)).map(Str::from).map_err(
         |Fault(fault)| {
             let detail = fault.detail.map_or_else(String::new, |detail| format!(": {detail}"));
             Fault::new("its template failed").detail(format_args!("{}{detail}", fault.cause))

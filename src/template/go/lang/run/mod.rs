@@ -3,9 +3,8 @@
 mod blocks;
 mod commands;
 mod interpreter;
-mod loop_cache;
+mod reuse;
 mod unknown;
 
 pub use commands::check_shape;
 pub use interpreter::{evaluate, run};
-pub use loop_cache::LoopCache;

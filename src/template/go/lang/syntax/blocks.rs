@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::lex::{self, Kind, Token};
 use super::scope::Scope;
-use super::{Arm, Body, Command, Definition, Loop, Node, Pipeline, Term, Tree};
+use super::{Arm, Body, Command, Definition, Loop, Node, Part, Pipeline, Term, Tree, walk};
 use crate::config::GoOptions;
 use crate::template::go::lang::Table;
 use crate::template::go::lang::limits::{MAX_NESTING, MAX_SOURCE};
@@ -36,11 +36,11 @@ pub fn parse(source: &[u8], dialect: Dialect) -> Result<Tree> {
         return Err(Fault::mistake(stop.at, format!("this {} belongs to no block", parser.text(stop))));
     }
     parser.define(main, 0, Body { nodes, slots: parser.scope.most_slots })?;
-    Ok(Tree {
-        definitions: parser.definitions,
-        functions: dialect.functions,
-        strict: dialect.options.error_on_missing_key,
-    })
+    let (definitions, mut calls_may_loop) = (parser.definitions, false);
+    for body in definitions.iter().skip(1).filter_map(|definition| definition.body.as_ref()) {
+        walk(&body.nodes, false, &mut |part| calls_may_loop |= matches!(part, Part::Node(Node::Loop(_), _)));
+    }
+    Ok(Tree { definitions, functions: dialect.functions, strict: dialect.options.error_on_missing_key, calls_may_loop })
 }
 
 pub(super) struct Parser<'a> {
@@ -179,7 +179,7 @@ impl<'a> Parser<'a> {
         self.scope.take_values(inner);
         let otherwise = if has_else { self.close().and_then(|()| self.last_block(opener))? } else { Vec::new() };
         self.scope.leave(outer);
-        Ok(Node::Loop(Box::new(Loop::new(over, nodes, otherwise))))
+        Ok(Node::Loop(Box::new(Loop::new(over, nodes, otherwise, inner))))
     }
 
     fn jump(&mut self, word: Token) -> Result<Node> {

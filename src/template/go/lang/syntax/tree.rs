@@ -1,7 +1,7 @@
 //! A compiled template. Every `at` is a byte offset in its text.
 
 use crate::template::go::lang::instance::InstanceField;
-use crate::template::go::lang::{Fault, Function, Result, Str, Table, Value};
+use crate::template::go::lang::{Fault, Function, Result, Str, Table, Trait, Value};
 
 pub struct Tree {
     /// Every template that is defined or called. The first is the file itself.
@@ -9,6 +9,8 @@ pub struct Tree {
     pub functions: &'static Table,
     /// A map's missing key is an error.
     pub strict: bool,
+    /// Some defined template has a loop.
+    pub calls_may_loop: bool,
 }
 
 pub struct Definition {
@@ -66,53 +68,29 @@ pub struct Loop {
     pub over: Pipeline,
     pub nodes: Vec<Node>,
     pub otherwise: Vec<Node>,
-    /// Set if the body does nothing but print from its item and from these variables.
+    /// The variables from outside that the body reads. Unset if it sets one.
     pub inputs: Option<Vec<usize>>,
+    pub has_loop: bool,
+    pub has_call: bool,
 }
 
-/// Functions whose result depends on their arguments alone, and that are common in a line about an instance.
-const SELF_CONTAINED: [&str; 24] = [
-    "and",
-    "or",
-    "not",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "len",
-    "index",
-    "print",
-    "printf",
-    "add",
-    "multiply",
-    "contains",
-    "in",
-    "join",
-    "replaceAll",
-    "toLower",
-    "toUpper",
-    "toJSON",
-    "trimPrefix",
-    "trimSuffix",
-];
-
 impl Loop {
-    pub fn new(over: Pipeline, nodes: Vec<Node>, otherwise: Vec<Node>) -> Self {
-        let (mut inputs, mut self_contained) = (Vec::new(), true);
+    /// The body's own variables are in the slots from `first_own` on.
+    pub fn new(over: Pipeline, nodes: Vec<Node>, otherwise: Vec<Node>, first_own: usize) -> Self {
+        let (mut inputs, mut sets_input, mut has_loop, mut has_call) = (Vec::new(), false, false, false);
         walk(&nodes, true, &mut |part| match part {
-            Part::Node(node, _) => self_contained &= !matches!(node, Node::Call { .. } | Node::Break),
-            Part::Pipeline(pipeline) => self_contained &= pipeline.slots.is_empty(),
+            Part::Node(Node::Loop(_), _) => has_loop = true,
+            Part::Node(node, _) => has_call |= matches!(node, Node::Call { .. }),
+            Part::Pipeline(pipeline) => sets_input |= pipeline.slots.iter().any(|slot| *slot < first_own),
             Part::Command(command, _) => match command.head {
-                Term::Variable(slot) if !over.slots.contains(&slot) => inputs.push(slot),
-                Term::Function(function) => self_contained &= SELF_CONTAINED.contains(&function.name),
+                Term::Variable(slot) if slot < first_own => inputs.push(slot),
+                Term::Function(function) => has_call |= function.special == Trait::RunsTemplate,
                 _ => {}
             },
         });
         inputs.sort_unstable();
         inputs.dedup();
-        Self { over, nodes, otherwise, inputs: self_contained.then_some(inputs) }
+        Self { over, nodes, otherwise, inputs: (!sets_input).then_some(inputs), has_loop, has_call }
     }
 }
 

@@ -41,6 +41,10 @@ impl Object for Record {
         self.type_name
     }
 
+    fn is_plain_data(&self) -> bool {
+        true
+    }
+
     fn fields(&self) -> &'static [&'static str] {
         self.names
     }

@@ -101,7 +101,7 @@ impl From<Vec<u8>> for Str {
 
 impl From<Bytes> for Str {
     fn from(bytes: Bytes) -> Self {
-        Self(Repr::Shared(bytes))
+        if bytes.len() <= INLINE { (*bytes).into() } else { Self(Repr::Shared(bytes)) }
     }
 }
 

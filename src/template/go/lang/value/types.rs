@@ -104,6 +104,11 @@ pub trait Object: Any {
         None
     }
 
+    /// Whether its type and its fields are all that there is to it.
+    fn is_plain_data(&self) -> bool {
+        false
+    }
+
     /// What the `String` method gives, if there is one. It is then how the value prints.
     fn string(&self) -> Option<Str> {
         None

@@ -45,6 +45,10 @@ impl Object for KeyPair {
         KEY_PAIR
     }
 
+    fn is_plain_data(&self) -> bool {
+        true
+    }
+
     fn fields(&self) -> &'static [&'static str] {
         &["Path", "Key", "Value", "CreateIndex", "ModifyIndex", "LockIndex", "Flags", "Session"]
     }
@@ -90,6 +94,10 @@ impl Object for CatalogEntry {
         self.type_name
     }
 
+    fn is_plain_data(&self) -> bool {
+        true
+    }
+
     fn fields(&self) -> &'static [&'static str] {
         &["Name", "Tags"]
     }
@@ -111,6 +119,10 @@ pub fn nodes(nodes: &[Arc<Node>]) -> Value {
 impl Object for Arc<Node> {
     fn type_name(&self) -> &'static str {
         "*dependency.Node"
+    }
+
+    fn is_plain_data(&self) -> bool {
+        true
     }
 
     fn fields(&self) -> &'static [&'static str] {

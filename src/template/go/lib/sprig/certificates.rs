@@ -66,7 +66,7 @@ fn private_key(context: &mut Context, args: Args) -> Result<Value> {
 fn certificate(context: &mut Context, args: Args, role: Role) -> Result<Value> {
     let is_authority = role == Role::Authority;
     let (days_at, key_at) = if is_authority { (1, 2) } else { (3, 4 + usize::from(role == Role::Signed)) };
-    let (days, now) = (args.int(days_at)?, context.pass.inputs.now.as_second());
+    let (days, now) = (args.int(days_at)?, context.pass.now().as_second());
     let term = days.saturating_mul(DAY);
     let validity = x509::validity(now, now.saturating_add(term));
     let request = Request {
@@ -99,7 +99,8 @@ fn certificate(context: &mut Context, args: Args, role: Role) -> Result<Value> {
 fn cached(context: &mut Context, arguments: &[&[u8]], make: impl FnOnce() -> Result<Pair>) -> Result<Pair> {
     let path = context.call_path.describe()?;
     let call = digest(path.iter().map(|part| &**part).chain(arguments.iter().copied()));
-    let pair = context.caches.keys.get(call, context.pass.inputs.now.as_second(), make)?;
+    let now = context.pass.now().as_second();
+    let pair = context.keys().get(call, now, make)?;
     context.pass.mark_secret();
     Ok(pair)
 }

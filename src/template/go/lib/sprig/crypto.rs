@@ -44,7 +44,7 @@ fn hash_password(context: &mut Context, password: &[u8]) -> Result<String> {
         return Err(Fault::new("the password is longer than 72 bytes"));
     }
     context.spend(STEPS_FOR_BCRYPT)?;
-    let salt = context.rng.u128(..).to_le_bytes();
+    let salt = context.rng().u128(..).to_le_bytes();
     remembered(context, &[password, &salt], || {
         let hash =
             bcrypt::hash_with_salt(password, 10, salt).map_err(|_| Fault::new("the password can't be hashed"))?;
@@ -55,7 +55,7 @@ fn hash_password(context: &mut Context, password: &[u8]) -> Result<String> {
 /// What `hash` makes of `inputs`, from the last render if that made it too.
 fn remembered(context: &mut Context, inputs: &[&[u8]], hash: impl FnOnce() -> Result<String>) -> Result<String> {
     let make = || hash().map(|key| Pair { certificate: String::new(), key, stale_at: None });
-    Ok(context.caches.keys.get(digest(inputs.iter().copied()), 0, make)?.key)
+    Ok(context.keys().get(digest(inputs.iter().copied()), 0, make)?.key)
 }
 
 fn htpasswd(context: &mut Context, args: Args) -> Result<Value> {
@@ -140,7 +140,7 @@ fn encrypt(context: &mut Context, args: Args) -> Result<Value> {
         return Ok(Value::EMPTY);
     }
     // The random numbers repeat at each render. Signing makes an IV that only the key can predict, and that no two texts share.
-    let signed = sign(&key, &[&context.rng.u64(..).to_le_bytes(), text])?;
+    let signed = sign(&key, &[&context.rng().u64(..).to_le_bytes(), text])?;
     let iv: [u8; BLOCK] = std::array::from_fn(|index| signed[index]);
     let encrypted = cbc::Encryptor::<Aes256>::new(&key.into(), &iv.into()).encrypt_padded_vec::<Pkcs7>(text);
     Ok(base64::encode(&[&iv, &encrypted[..]].concat(), &STANDARD)?.into())

@@ -50,7 +50,7 @@ fn since(now: Timestamp, nanos: i128) -> Duration {
 }
 
 fn ago(context: &mut Context, args: Args) -> Result<Value> {
-    let now = context.pass.inputs.now;
+    let now = context.pass.now();
     let then = match &args[0] {
         Value::Int(seconds, _) => i128::from(*seconds) * i128::from(SECOND),
         other => other.downcast().map_or(now.as_nanosecond(), Time::nanos),
@@ -63,7 +63,7 @@ fn largest_unit(context: &mut Context, args: Args) -> Result<Value> {
     let nanos = match &args[0] {
         Value::Str(text) => parse_nanos(&text.text()).unwrap_or(0),
         Value::Int(nanos, Width::Bits64) => *nanos,
-        other => other.downcast().map_or(0, |time: &Time| since(context.pass.inputs.now, time.nanos()).0),
+        other => other.downcast().map_or(0, |time: &Time| since(context.pass.now(), time.nanos()).0),
     };
     let nanos = nanos.saturating_abs();
     let unit = UNITS.into_iter().find(|(_, seconds)| nanos > seconds * SECOND);

@@ -40,7 +40,7 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("sprig_round", 2, round).variadic(),
     Function::new("sprig_randInt", 2, |context, args| match args.int(0)?..args.int(1)? {
         range if range.is_empty() => Err(Fault::new("the first number must be less than the second")),
-        range => Ok(Value::int(context.rng.i64(range))),
+        range => Ok(Value::int(context.rng().i64(range))),
     }),
     Function::new("sprig_until", 1, |_, args| int_list(0, args.int(0)?, args.int(0)?.signum())),
     Function::new("sprig_untilStep", 3, |_, args| int_list(args.int(0)?, args.int(1)?, args.int(2)?)),

@@ -168,7 +168,7 @@ fn indent(args: Args, before: &[u8]) -> Result<Value> {
 fn shuffle(context: &mut Context, args: Args) -> Result<Value> {
     check_items(runes(args.str(0)?).count())?;
     let mut chars: Vec<char> = args.text(0)?.chars().collect();
-    context.rng.shuffle(&mut chars);
+    context.rng().shuffle(&mut chars);
     Ok(String::from_iter(chars).into())
 }
 

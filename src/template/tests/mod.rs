@@ -1,5 +1,7 @@
 //! What holds in both languages.
 
+mod reuse;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -282,5 +284,20 @@ fn a_regular_expression_that_rereads_its_text_runs_out_of_steps() {
         assert_eq!(printed(&ready(outcome("[A-Z]{10}"))), "0");
         let Outcome::Failed(error) = outcome(".*[^A-Z]|[A-Z]{10}") else { panic!() };
         assert!(error.to_string().contains("steps"), "{error}");
+    }
+}
+
+#[test]
+fn a_service_lookup_takes_a_floor() {
+    let texts = [
+        r#"{{ service "a?floor=50" }}{{ nomadService "b?floor=25%@east" }}"#,
+        "{{ service('a', floor=50) }}{{ nomad_service('b', floor='25%', region='east') }}",
+    ];
+    for (syntax, text) in SYNTAXES.into_iter().zip(texts) {
+        let reads = template(syntax, text, None).render(&Inputs::default()).reads;
+        let wanted = ["service a floor=50%", "Nomad service b floor=25% region=east"];
+        assert_eq!(Vec::from_iter(reads.iter().map(Query::to_string)), wanted);
+        let inspection = template(syntax, &text.replace("50", "101"), None).inspect(&mut Default::default());
+        assert!(inspection.mistakes[0].to_string().contains("from 0% to 100%"));
     }
 }
