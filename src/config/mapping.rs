@@ -42,7 +42,7 @@ pub struct Service {
 /// `PATH[?ns=NAME&partition=NAME][@DATACENTER]`.
 pub fn prefix_query(text: &str) -> Result<Query, String> {
     let (path, scope) = scoped(text)?;
-    Ok(Query::Consul(consul::Query { item: consul::Item::Prefix { path: path.trim_matches('/').to_owned() }, scope }))
+    Ok(Query::from(consul::Query { item: consul::Item::Prefix { path: path.trim_matches('/').to_owned() }, scope }))
 }
 
 /// `[TAG.]NAME[?ns=NAME&partition=NAME][@DATACENTER][~NEAR][|STATUS]`. envconsul has no STATUS, and takes any.
@@ -57,7 +57,7 @@ pub fn service_query(text: &str) -> Result<Query, String> {
     }
     let select = Selection { tags: tag.into_iter().collect(), statuses, floor: None };
     let item = consul::Item::Service { name: name.to_owned(), select, near, connect: false };
-    Ok(Query::Consul(consul::Query { item, scope }))
+    Ok(Query::from(consul::Query { item, scope }))
 }
 
 /// `PATH[?NAME=VALUE&...]`.

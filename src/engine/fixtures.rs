@@ -10,7 +10,7 @@ pub fn secs(seconds: f64) -> Duration {
 }
 
 pub fn consul(item: consul::Item) -> Query {
-    Query::Consul(consul::Query { item, scope: consul::Scope::default() })
+    Query::from(consul::Query { item, scope: consul::Scope::default() })
 }
 
 pub fn service(name: &str) -> Query {

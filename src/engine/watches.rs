@@ -21,7 +21,8 @@ const USE_STORED_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Watches {
-    watches: BTreeMap<WatchId, Watch>,
+    /// Boxed, as ids only rise, which leaves the tree's nodes half empty.
+    watches: BTreeMap<WatchId, Box<Watch>>,
     /// By the query that the source is asked.
     ids: HashMap<Query, WatchId>,
     timers: BTreeSet<(Time, WatchId)>,
@@ -63,15 +64,15 @@ impl Watches {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (WatchId, &Watch)> {
-        self.watches.iter().map(|(id, watch)| (*id, watch))
+        self.watches.iter().map(|(id, watch)| (*id, &**watch))
     }
 
     pub fn get(&self, id: WatchId) -> Option<&Watch> {
-        self.watches.get(&id)
+        self.watches.get(&id).map(|watch| &**watch)
     }
 
     pub fn of(&self, query: &Query) -> Option<&Watch> {
-        self.watches.get(&self.id_of(query)?)
+        self.get(self.id_of(query)?)
     }
 
     pub fn id_of(&self, query: &Query) -> Option<WatchId> {
@@ -79,7 +80,7 @@ impl Watches {
     }
 
     pub fn credential(&mut self, query: &Query) -> Option<&mut Watch> {
-        self.watches.get_mut(self.ids.get(query)?)
+        self.watches.get_mut(self.ids.get(query)?).map(|watch| &mut **watch)
     }
 
     pub fn is_expiring(&self, query: &Query) -> bool {
@@ -129,7 +130,7 @@ impl Watches {
         let id = *self.ids.entry(query.unselected()).or_insert_with_key(|whole| {
             let id = WatchId(cx.out.next_id());
             cx.out.push(Effect::Watch(id, whole.clone()));
-            self.watches.insert(id, Watch::new(whole.clone(), cx.now));
+            self.watches.insert(id, Box::new(Watch::new(whole.clone(), cx.now)));
             if let Some(memory) = self.memory.as_mut().filter(|memory| memory.answers.contains_key(whole)) {
                 let patience = if memory.silent.contains(&whole.server()) { Duration::ZERO } else { USE_STORED_AFTER };
                 memory.due.insert((cx.now + patience, id));
@@ -285,7 +286,7 @@ impl Watches {
             // A refusal is an answer: data that may no longer be read is not used.
             let is_silent =
                 |watch: &&Watch| watch.believed.is_none() && !matches!(watch.fault, Some(Fault::Refused(_)));
-            let Some(query) = self.watches.get(&id).filter(is_silent).map(|watch| &watch.query) else { continue };
+            let Some(query) = self.get(id).filter(is_silent).map(|watch| &watch.query) else { continue };
             let Some(answer) = memory.answers.get(query).cloned() else { continue };
             let left = memory.ends.get(query).map(|end| end.saturating_sub(cx.now));
             if left == Some(Duration::ZERO) {

@@ -2,17 +2,20 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Selection, consul, nomad, vault};
 
 /// One thing that a template reads. Its `Display` form is safe to log.
+///
+/// Each is kept in many tables and copied at every render, so the large ones are shared.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Query {
-    Consul(consul::Query),
-    Nomad(nomad::Query),
+    Consul(Arc<consul::Query>),
+    Nomad(Arc<nomad::Query>),
     Vault(vault::Query),
     /// A local file: a template, an include, or one read by `file()`. Answered by `Text` or `Absent`.
     File(PathBuf),
@@ -37,6 +40,18 @@ pub enum Server {
     Local,
 }
 
+impl From<consul::Query> for Query {
+    fn from(query: consul::Query) -> Self {
+        Self::Consul(query.into())
+    }
+}
+
+impl From<nomad::Query> for Query {
+    fn from(query: nomad::Query) -> Self {
+        Self::Nomad(query.into())
+    }
+}
+
 impl Query {
     pub fn server(&self) -> Server {
         match self {
@@ -47,13 +62,17 @@ impl Query {
         }
     }
 
-    /// Which instances the template wants, if this asks for a service.
-    pub fn selection(&self) -> Option<&Selection> {
+    /// The service that this asks for, and which of its instances.
+    pub fn service(&self) -> Option<(&str, &Selection)> {
         match self {
-            Self::Consul(consul::Query { item: consul::Item::Service { select, .. }, .. })
-            | Self::Nomad(nomad::Query { item: nomad::Item::Service { select, .. }, .. }) => Some(select),
+            Self::Consul(query) if let consul::Item::Service { name, select, .. } = &query.item => Some((name, select)),
+            Self::Nomad(query) if let nomad::Item::Service { name, select } = &query.item => Some((name, select)),
             _ => None,
         }
+    }
+
+    pub fn selection(&self) -> Option<&Selection> {
+        Some(self.service()?.1)
     }
 
     /// The query that a source is asked. Damping needs the history of every instance, so a service is fetched whole
@@ -61,11 +80,15 @@ impl Query {
     pub fn unselected(&self) -> Self {
         let mut whole = self.clone();
         match &mut whole {
-            Self::Consul(consul::Query { item: consul::Item::Service { select, .. }, .. }) => {
-                *select = Selection::any();
+            Self::Consul(query) if matches!(query.item, consul::Item::Service { .. }) => {
+                if let consul::Item::Service { select, .. } = &mut Arc::make_mut(query).item {
+                    *select = Selection::any();
+                }
             }
-            Self::Nomad(nomad::Query { item: nomad::Item::Service { select, .. }, .. }) => {
-                *select = if select.statuses.is_any() { Selection::any() } else { Selection::passing() };
+            Self::Nomad(query) => {
+                if let nomad::Item::Service { select, .. } = &mut Arc::make_mut(query).item {
+                    *select = if select.statuses.is_any() { Selection::any() } else { Selection::passing() };
+                }
             }
             _ => {}
         }
@@ -74,17 +97,14 @@ impl Query {
 
     /// The service that this asks for, if it is one that `catalog` would list.
     pub fn name_in(&self, catalog: &Self) -> Option<&str> {
-        match (self, catalog) {
-            (
-                Self::Consul(consul::Query { item: consul::Item::Service { name, .. }, scope }),
-                Self::Consul(catalog),
-            ) => (*scope == catalog.scope).then_some(name),
-            (
-                Self::Nomad(query @ nomad::Query { item: nomad::Item::Service { name, .. }, .. }),
-                Self::Nomad(catalog),
-            ) => (query.namespace == catalog.namespace && query.region == catalog.region).then_some(name),
-            _ => None,
-        }
+        let is_there = match (self, catalog) {
+            (Self::Consul(own), Self::Consul(catalog)) => own.scope == catalog.scope,
+            (Self::Nomad(own), Self::Nomad(catalog)) => {
+                own.namespace == catalog.namespace && own.region == catalog.region
+            }
+            _ => false,
+        };
+        self.service().filter(|_| is_there).map(|(name, _)| name)
     }
 
     /// Whether the answer is a secret that its server may renew or replace, and that may last only while it is watched.

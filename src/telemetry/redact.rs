@@ -108,7 +108,7 @@ mod tests {
             text: "A=redis://{{ endpoint }}/0\nB=postgres://app:{{ word }}@{{ endpoint }}".into(),
         };
         let item = consul::Item::Service { name: "db".into(), select: Selection::any(), near: None, connect: false };
-        let service = Query::Consul(consul::Query { item, scope: consul::Scope::default() });
+        let service = Query::from(consul::Query { item, scope: consul::Scope::default() });
         let instance = Instance { address: "10.0.0.1".into(), port: 6379, ..Instance::default() };
         let read = Query::Vault(vault::Query::Read { path: "kv/app".into(), params: Default::default() });
         let secret =

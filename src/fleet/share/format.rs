@@ -155,7 +155,7 @@ mod tests {
         assert_eq!(Vec::from_iter(manifest.upsets_since(7)), [Server::Consul]);
         assert_eq!(Manifest::decode(&manifest.encode()), Ok(manifest));
         let item = consul::Item::Key { path: "a".into() };
-        let key = QueryKey::of(&Query::Consul(consul::Query { item, scope: consul::Scope::default() }));
+        let key = QueryKey::of(&Query::from(consul::Query { item, scope: consul::Scope::default() }));
         assert_eq!((key.shard, &*key.text), (35, "a33e1aa58fd0070607e57f98d1b18643"));
     }
 

@@ -60,14 +60,14 @@ impl Consul {
 impl Source for Consul {
     fn watch(&mut self, id: WatchId, query: model::Query) {
         let model::Query::Consul(mut query) = query else { return };
-        if query.scope.namespace.is_none() && api::has_namespace(&query.item) {
-            query.scope.namespace.clone_from(&self.namespace);
+        if self.namespace.is_some() && query.scope.namespace.is_none() && api::has_namespace(&query.item) {
+            Arc::make_mut(&mut query).scope.namespace.clone_from(&self.namespace);
         }
-        if query.scope.partition.is_none() && query.item != Item::Partitions {
-            query.scope.partition.clone_from(&self.partition);
+        if self.partition.is_some() && query.scope.partition.is_none() && query.item != Item::Partitions {
+            Arc::make_mut(&mut query).scope.partition.clone_from(&self.partition);
         }
         let reporter = Reporter::new(self.sink.clone(), id);
-        self.tasks.insert(id, follow::start(self.context.clone(), Arc::new(query), reporter));
+        self.tasks.insert(id, follow::start(self.context.clone(), query, reporter));
     }
 
     fn unwatch(&mut self, id: WatchId) {

@@ -30,8 +30,8 @@ pub struct Place(pub [Option<String>; 6]);
 impl Place {
     pub fn of(query: &Query) -> Self {
         match query {
-            Query::Consul(consul::Query { scope, .. }) => {
-                let consul::Scope { datacenter, namespace, partition, peer, sameness_group } = scope.clone();
+            Query::Consul(query) => {
+                let consul::Scope { datacenter, namespace, partition, peer, sameness_group } = query.scope.clone();
                 Self([datacenter, None, partition, namespace, peer, sameness_group])
             }
             Query::Nomad(query) => Self([None, query.region.clone(), None, query.namespace.clone(), None, None]),

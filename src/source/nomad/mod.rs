@@ -78,7 +78,7 @@ impl Nomad {
 impl Source for Nomad {
     fn watch(&mut self, id: WatchId, query: model::Query) {
         let model::Query::Nomad(query) = query else { return };
-        let Query { item, namespace, region } = query;
+        let Query { item, namespace, region } = Arc::unwrap_or_clone(query);
         let scope = Location {
             namespace: namespace.unwrap_or_else(|| self.usual.namespace.clone()),
             region: region.or_else(|| self.usual.region.clone()),

@@ -157,8 +157,7 @@ mod tests {
     #[test]
     fn secrets_variables_what_depends_on_the_agent_and_the_shared_data_itself_are_not_shared() {
         let place = LockPlace::Consul { prefix: "fleet/app".into() };
-        let shares =
-            |item| is_shareable(&Query::Consul(consul::Query { item, scope: consul::Scope::default() }), &place);
+        let shares = |item| is_shareable(&Query::from(consul::Query { item, scope: consul::Scope::default() }), &place);
         let folder = |path: &str| Item::Prefix { path: path.into() };
         assert!(
             [folder("fleet/apple"), folder("app"), Item::Nodes { near: Some("n1".into()) }].into_iter().all(shares)
@@ -167,7 +166,7 @@ mod tests {
         let own = [folder(""), folder("fleet"), Item::Key { path: "fleet/app/manifest".into() }];
         assert!(!by_agent.into_iter().chain(own).chain([Item::ConnectLeaf { service: "web".into() }]).any(shares));
         for item in [nomad::Item::Variable { path: "a".into() }, nomad::Item::Variables { prefix: "a".into() }] {
-            assert!(!is_shareable(&Query::Nomad(nomad::Query { item, namespace: None, region: None }), &place));
+            assert!(!is_shareable(&Query::from(nomad::Query { item, namespace: None, region: None }), &place));
         }
     }
 }

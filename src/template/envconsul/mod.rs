@@ -62,8 +62,15 @@ struct Variable {
 
 fn cleaned(query: &Query) -> Query {
     let mut query = query.clone();
-    if let Query::Consul(consul::Query { item: consul::Item::Prefix { path }, .. })
-    | Query::Vault(vault::Query::Read { path, .. }) = &mut query
+    let path = match &mut query {
+        Query::Consul(query) => match &mut Arc::make_mut(query).item {
+            consul::Item::Prefix { path } => Some(path),
+            _ => None,
+        },
+        Query::Vault(vault::Query::Read { path, .. }) => Some(path),
+        _ => None,
+    };
+    if let Some(path) = path
         && let Some(clean) = clean_path(path)
     {
         *path = clean;
@@ -74,11 +81,8 @@ fn cleaned(query: &Query) -> Query {
 fn read_prefix(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
     let query = cleaned(&keys.query);
     let answer = pass.read(query.clone());
-    let (Query::Consul(consul::Query { item: consul::Item::Prefix { path }, .. }), Some(Answer::Pairs(pairs))) =
-        (&query, answer)
-    else {
-        return;
-    };
+    let (Query::Consul(query), Some(Answer::Pairs(pairs))) = (&query, answer) else { return };
+    let consul::Item::Prefix { path } = &query.item else { return };
     for pair in pairs.iter() {
         let key = pair.path.strip_prefix(path.as_str()).unwrap_or_default().trim_start_matches('/');
         if !key.trim().is_empty() {

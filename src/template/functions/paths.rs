@@ -1,6 +1,6 @@
 //! Names and paths that go into a URL.
 
-use crate::model::{Query, consul, nomad};
+use crate::model::Query;
 
 const MAX_PATH: usize = 4096;
 
@@ -33,9 +33,5 @@ pub fn is_addressable(name: &str) -> bool {
 
 /// The service that `query` asks for.
 pub fn service_name(query: &Query) -> Option<&str> {
-    match query {
-        Query::Consul(consul::Query { item: consul::Item::Service { name, .. }, .. })
-        | Query::Nomad(nomad::Query { item: nomad::Item::Service { name, .. }, .. }) => Some(name),
-        _ => None,
-    }
+    Some(query.service()?.0)
 }

@@ -119,10 +119,10 @@ impl Lookup {
     /// Advice, if the name or path has what a Go template would read as more than that.
     pub fn go_syntax(query: &Query) -> Option<&'static str> {
         let (text, marks): (&str, &[u8]) = match query {
-            Query::Consul(consul::Query {
-                item: consul::Item::Key { path } | consul::Item::Prefix { path }, ..
-            })
-            | Query::Nomad(nomad::Query { item: nomad::Item::Variable { path }, .. }) => (path, b"@?"),
+            Query::Consul(query) if let consul::Item::Key { path } | consul::Item::Prefix { path } = &query.item => {
+                (path, b"@?")
+            }
+            Query::Nomad(query) if let nomad::Item::Variable { path } = &query.item => (path, b"@?"),
             Query::Vault(vault::Query::Read { path, .. }) => (path, b"?"),
             _ => (service_name(query)?, b".|@~?"),
         };
@@ -274,7 +274,7 @@ fn in_consul(args: &Args, item: consul::Item) -> Result<Query, Fault> {
         peer: qualifier(args, "peer")?,
         sameness_group: None,
     };
-    Ok(Query::Consul(consul::Query { item, scope }))
+    Ok(Query::from(consul::Query { item, scope }))
 }
 
 fn prefix(args: &Args) -> Result<Query, Fault> {
@@ -282,7 +282,7 @@ fn prefix(args: &Args) -> Result<Query, Fault> {
 }
 
 fn in_nomad(args: &Args, item: nomad::Item) -> Result<Query, Fault> {
-    Ok(Query::Nomad(nomad::Query { item, namespace: qualifier(args, "ns")?, region: qualifier(args, "region")? }))
+    Ok(Query::from(nomad::Query { item, namespace: qualifier(args, "ns")?, region: qualifier(args, "region")? }))
 }
 
 fn secret(args: &Args) -> Result<Query, Fault> {

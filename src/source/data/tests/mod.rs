@@ -23,7 +23,7 @@ fn ask(store: &Store, query: Query) -> Answer {
 }
 
 fn consul(item: consul::Item) -> Query {
-    Query::Consul(consul::Query { item, scope: consul::Scope::default() })
+    Query::from(consul::Query { item, scope: consul::Scope::default() })
 }
 
 fn service(name: &str) -> Query {
@@ -35,7 +35,7 @@ fn key(path: &str) -> Query {
 }
 
 fn nomad(item: nomad::Item) -> Query {
-    Query::Nomad(nomad::Query { item, namespace: None, region: None })
+    Query::from(nomad::Query { item, namespace: None, region: None })
 }
 
 fn read_secret(path: &str, version: Option<&str>) -> Query {
@@ -143,7 +143,7 @@ fn a_scoped_query_reads_its_own_section_and_an_unknown_datacenter_is_refused() {
     let in_datacenter = |name: &str| {
         let scope =
             consul::Scope { datacenter: Some(name.into()), namespace: Some("default".into()), ..Default::default() };
-        store.update(&Query::Consul(consul::Query { item: consul::Item::Key { path: "a".into() }, scope }))
+        store.update(&Query::from(consul::Query { item: consul::Item::Key { path: "a".into() }, scope }))
     };
     assert_eq!(["east", "west"].map(in_datacenter), ["here", "there"].map(text).map(Update::Answer));
     assert_eq!(in_datacenter("north"), Update::Refused("the data file has no datacenter \"north\"".into()));

@@ -118,7 +118,7 @@ fn of_consul() -> impl Strategy<Value = (Query, Answer)> {
     let scope = || option::weighted(0.2, word());
     (asked, scope(), scope(), scope()).prop_map(|((item, answer), datacenter, namespace, peer)| {
         let scope = consul::Scope { datacenter, namespace, peer, ..Default::default() };
-        (Query::Consul(consul::Query { item, scope }), answer)
+        (Query::from(consul::Query { item, scope }), answer)
     })
 }
 
@@ -146,9 +146,8 @@ fn of_nomad() -> impl Strategy<Value = (Query, Answer)> {
             vec(variable(), 0..2).prop_map(|all| Answer::Variables(all.into()))
         ),
     ];
-    (asked, option::weighted(0.2, word()), option::weighted(0.2, word())).prop_map(
-        |((item, answer), namespace, region)| (Query::Nomad(nomad::Query { item, namespace, region }), answer),
-    )
+    (asked, option::weighted(0.2, word()), option::weighted(0.2, word()))
+        .prop_map(|((item, answer), namespace, region)| (Query::from(nomad::Query { item, namespace, region }), answer))
 }
 
 fn of_vault() -> impl Strategy<Value = (Query, Answer)> {
@@ -185,7 +184,9 @@ fn seen(world: BTreeMap<Query, Answer>, tags: &[String]) -> Snapshot {
     for (query, answer) in world {
         for (tag, statuses) in tags.iter().zip([StatusSet::ANY, StatusSet::PASSING].into_iter().cycle()) {
             let mut query = query.clone();
-            if let Query::Consul(consul::Query { item: consul::Item::Service { select, .. }, .. }) = &mut query {
+            if let Query::Consul(query) = &mut query
+                && let consul::Item::Service { select, .. } = &mut std::sync::Arc::make_mut(query).item
+            {
                 *select = Selection {
                     tags: (tag.len() == 1).then(|| tag.clone()).into_iter().collect(),
                     statuses,

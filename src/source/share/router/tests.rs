@@ -7,7 +7,7 @@ use crate::model::consul;
 const ID: WatchId = WatchId(1);
 
 fn key(path: &str) -> Query {
-    Query::Consul(consul::Query { item: consul::Item::Key { path: path.into() }, scope: consul::Scope::default() })
+    Query::from(consul::Query { item: consul::Item::Key { path: path.into() }, scope: consul::Scope::default() })
 }
 
 fn text(number: u32) -> Answer {

@@ -41,7 +41,7 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn query(item: Item, scope: Scope) -> Query {
-    Query::Consul(consul::Query { item, scope })
+    Query::from(consul::Query { item, scope })
 }
 
 fn service(context: &mut Context, args: Args, connect: bool) -> Result<Value> {

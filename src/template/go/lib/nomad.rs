@@ -36,7 +36,7 @@ fn service(context: &mut Context, args: Args) -> Result<Value> {
         parts.service(statuses).map(|(name, select)| (name, (select, region)))
     })?;
     let query = nomad::Query { item: Item::Service { name, select }, namespace: None, region };
-    Ok(match (context.read(Query::Nomad(query))?, choice) {
+    Ok(match (context.read(query.into())?, choice) {
         (Some(Answer::Instances(instances)), Some((count, key))) => {
             context.spend(instances.len() * (16 + key.len() / 16))?;
             instance::instances(TYPE, &choose(&instances, count, &key))
@@ -52,7 +52,7 @@ fn services(context: &mut Context, args: Args) -> Result<Value> {
     let mut parts = Parts::new(&text, "[@REGION]");
     let region = parts.suffix(b'@', ".-")?;
     parts.end()?;
-    let answer = context.read(Query::Nomad(nomad::Query { item: Item::Services, namespace: None, region }))?;
+    let answer = context.read(Query::from(nomad::Query { item: Item::Services, namespace: None, region }))?;
     Ok(answer.map_or(Value::Unknown, |answer| data::catalog(answer, "[]*dependency.NomadServicesSnippet")))
 }
 
@@ -70,7 +70,7 @@ fn variable_query(text: &str, item: impl FnOnce(String) -> Result<Item>) -> Resu
         return Err(parts.invalid());
     }
     let unless_empty = |name: &str| (!name.is_empty()).then(|| name.to_owned());
-    Ok(Query::Nomad(nomad::Query { item, namespace: unless_empty(namespace), region: unless_empty(region) }))
+    Ok(Query::from(nomad::Query { item, namespace: unless_empty(namespace), region: unless_empty(region) }))
 }
 
 /// `None` for an empty query, which reads nothing.
