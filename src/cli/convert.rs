@@ -6,7 +6,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, ValueHint, value_parser};
 
 use crate::commands::convert::{NomadCommand, Options, Program};
-use crate::config::words;
+use crate::config::{LockPlace, words};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -54,10 +54,10 @@ fn flags() -> [Arg; 9] {
     ]
 }
 
-/// `check_flags` finds a mistake in flags for `watch`.
+/// `check_flags` finds a mistake in flags for `watch`, or gives the places that they name.
 pub fn parse(
     matches: &ArgMatches,
-    check_flags: impl Fn(&[String]) -> Result<(), String>,
+    check_flags: impl Fn(&[String]) -> Result<Vec<LockPlace>, String>,
 ) -> Result<NomadCommand, String> {
     let (name, matches) = matches.subcommand().unwrap_or(("", matches));
     let text = |name| matches.get_one::<String>(name).cloned();
@@ -79,7 +79,7 @@ pub fn parse(
         return Err(format!("the {driver} driver needs --image"));
     }
     let watch_flags: Vec<_> = all("flags").collect();
-    check_flags(&watch_flags).map_err(|cause| format!("after --: {cause}"))?;
+    let places = check_flags(&watch_flags).map_err(|cause| format!("after --: {cause}"))?;
     Ok(NomadCommand::Convert(Options {
         file: matches.get_one::<PathBuf>("file").filter(|file| *file != "-").cloned(),
         variables: ["var-file", "var"]
@@ -92,5 +92,6 @@ pub fn parse(
         all: matches.get_flag("all"),
         shared_secrets: matches.get_flag("shared-secrets"),
         watch_flags,
+        places,
     }))
 }

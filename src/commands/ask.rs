@@ -44,7 +44,7 @@ pub enum AskError {
     Which(String),
     #[error("{0}")]
     Failed(String),
-    #[error("cannot run {}: {}", .0.display(), .1.kind())]
+    #[error("cannot run {}: {}", .0.display(), .1)]
     Exec(OsString, io::Error),
 }
 

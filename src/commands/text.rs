@@ -29,6 +29,8 @@ type Lines = Vec<(Tone, String)>;
 /// What is wrong comes first. Without `all`, what is well is summed up.
 pub fn status(status: &Status, all: bool, style: Style) -> String {
     let mut lines: Lines = status.targets.iter().filter_map(hold).map(|line| (Tone::Notable, line)).collect();
+    let ended = status.queries.iter().filter(|it| has_ended(it));
+    lines.extend(ended.map(|it| (Tone::Bad, format!("the credential in use from {} has ended", it.query))));
     let (tone, readiness) = if status.ready { (Tone::Good, "ready") } else { (Tone::Bad, "not ready") };
     lines.push((tone, format!("{readiness}, up {}", time(status.uptime_seconds))));
     for refused in &status.refused {
@@ -125,6 +127,7 @@ fn task(task: &TaskStatus) -> Lines {
     facts.extend(task.pid.map(|pid| format!("pid {pid}")));
     facts.extend(task.uptime_seconds.map(|seconds| format!("up {}", time(seconds))));
     facts.push(format!("{} start{}", task.starts, if task.starts == 1 { "" } else { "s" }));
+    facts.extend(task.ready_failure.as_ref().map(|_| "not ready".to_owned()));
     facts.extend((task.restart_slot != "none").then(|| format!("restart slot {}", task.restart_slot)));
     facts.extend(task.ready_failure.as_ref().map(|how| format!("as the ready command {how}")));
     let is_down = task.next_start_seconds.is_some();
@@ -134,7 +137,7 @@ fn task(task: &TaskStatus) -> Lines {
     facts.extend(task.next_start_seconds.map(|left| format!("next try in {}", time(left))));
     let tone = match () {
         () if is_down || task.quick_exits >= CRASH_LOOP => Tone::Bad,
-        () if task.state != "running" || !task.current => Tone::Notable,
+        () if task.state != "running" || !task.current || task.ready_failure.is_some() => Tone::Notable,
         () => Tone::Plain,
     };
     vec![(tone, format!("task: {}", facts.join(", ")))]
@@ -148,8 +151,13 @@ fn target_tone(target: &TargetStatus) -> Tone {
     }
 }
 
+fn has_ended(query: &QueryStatus) -> bool {
+    query.expires_in_seconds == Some(0.0)
+}
+
 fn query_tone(query: &QueryStatus) -> Tone {
     match query.state.as_str() {
+        _ if has_ended(query) => Tone::Bad,
         "fresh" if query.held.is_empty() => Tone::Plain,
         "refused" | "unreachable" => Tone::Bad,
         _ => Tone::Notable,
@@ -185,6 +193,7 @@ fn query(query: &QueryStatus) -> Vec<String> {
             "falling" => "is failing: kept in",
             "missing" => "is missing: kept in",
             "floor" => "is failing, with too few left: kept in",
+            _ if query.held.len() > 1 => "was among the last: held",
             _ => "was the last: held",
         };
         format!("{:24}{} {what} for {} more", "", held.instance, time(held.seconds_left))

@@ -44,7 +44,7 @@ use crate::os::service::{self, Phase, PidFile, Watchdog};
 use crate::os::signals::{self, Signals};
 use crate::source::{Sink, Sources};
 use crate::telemetry::log;
-use crate::telemetry::redact::Redactor;
+use crate::telemetry::redact::Words;
 use crate::telemetry::status::Question;
 use crate::template::{Host, STACK_SIZE};
 
@@ -126,16 +126,19 @@ impl Daemon {
 
         let (sender, reports_in) = mpsc::unbounded_channel();
         let reports = Reports(sender);
-        let listeners = Listeners::start(&config, &host.env, &reports).map_err(failure)?;
         let children = Children::new(processes, &config, reports.clone());
         let (started, observed) = (Instant::now(), reports.clone());
         let report = move |event| observed.event(Event::Supervisor(event));
         let supervisor =
             external(&config).map(|task| NomadSupervisor::start(&config, task, &host.env, started, report));
         let supervisor = supervisor.transpose().map_err(Fatal::Mistake)?;
+        let own_env = host.env.clone();
         if supervisor.is_some() {
             host.env = shared::template_env(host.env);
         }
+        let has_child = config.task.as_ref().is_some_and(|task| task.external.is_none());
+        let renderer = Renderer::new(host, has_child, reports.clone());
+        let listeners = Listeners::start(&config, &renderer.host, &own_env, &reports).map_err(failure)?;
         let setup = Setup {
             seed: fastrand::u64(..),
             variable_budget: config.task.as_ref().map_or(usize::MAX, children::variable_budget),
@@ -144,11 +147,7 @@ impl Daemon {
         let daemon = Self {
             started,
             sources,
-            renderer: Renderer::new(
-                host,
-                config.task.as_ref().is_some_and(|task| task.external.is_none()),
-                reports.clone(),
-            ),
+            renderer,
             commits: Commits::new(reports.clone()),
             guard: Guard::new(!config.once && config.delivery == Delivery::Write, reports.clone()),
             children,
@@ -246,12 +245,14 @@ impl Daemon {
                 let _ = reply.send((self.status(), history));
             }
             Report::Asked(Question::Call { call, by, reply }) => {
-                let (now, config) = (self.now(), &self.loaded.config);
-                let controls = Controls { now, config, engine: &mut self.engine, sources: &mut self.sources };
+                let (now, config, host) = (self.now(), &self.loaded.config, &self.renderer.host);
+                let controls = Controls { now, config, host, engine: &mut self.engine, sources: &mut self.sources };
                 let result = controls.call(call, &by);
-                // A pause must outlast a crash.
-                self.saver.iter_mut().filter(|it| it.due().is_some()).for_each(|saver| saver.generation_changed(now));
-                let _ = reply.send(result);
+                // A pause that has been confirmed must outlast a crash.
+                match &mut self.saver {
+                    Some(saver) => saver.save_then(now, &self.engine, move || _ = reply.send(result)),
+                    None => _ = reply.send(result),
+                }
             }
             Report::Reloaded(result) => self.reloaded(result),
         }
@@ -386,8 +387,8 @@ impl Daemon {
         let (specs, secrets): (Vec<_>, Vec<_>) =
             self.engine.secret_outputs().map(|(it, made)| (it.clone(), made.clone())).unzip();
         let answers = if secrets.is_empty() { Arc::default() } else { self.engine.snapshot() };
-        let redactor = Box::new(move || Redactor::new(&specs.iter().collect::<Vec<_>>(), answers.iter()));
-        validate::Validator { runner: self.children.runner(), secrets, redactor }
+        let words = Box::new(move || Words::new(&specs.iter().collect::<Vec<_>>(), answers.iter()));
+        validate::Validator { runner: self.children.runner(), secrets, words }
     }
 
     /// A server's settings are first put to use here. A mistake in them ends becalm only if it has not started yet.

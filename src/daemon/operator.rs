@@ -3,6 +3,7 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -14,6 +15,7 @@ use crate::model::Vars;
 use crate::os::runtime_dir::{self, SocketPath};
 use crate::source::Sources;
 use crate::telemetry::status::{Access, Call, History, Listener, Reply, Verb, serve};
+use crate::template::Host;
 
 /// How much old output `why` keeps where `--listen` has asked for it, and otherwise.
 const HISTORY_BYTES: (usize, usize) = (16 << 20, 1 << 20);
@@ -34,7 +36,7 @@ impl Drop for MadeFolder {
 }
 
 impl Listeners {
-    pub fn start(config: &Config, env: &Vars, reports: &Reports) -> Result<Self, String> {
+    pub fn start(config: &Config, host: &Arc<Host>, env: &Vars, reports: &Reports) -> Result<Self, String> {
         let start = |at: &Listen, access| {
             let reports = reports.clone();
             serve(at, access, move |question| reports.send(Report::Asked(question)))
@@ -63,17 +65,15 @@ impl Listeners {
             }),
         };
         let bytes = status.as_ref().map(|_| HISTORY_BYTES.0).or(control.as_ref().map(|_| HISTORY_BYTES.1));
-        Ok(Self { _status: status, _control: control, history: bytes.map(History::new) })
+        Ok(Self { _status: status, _control: control, history: bytes.map(|bytes| History::new(bytes, host.clone())) })
     }
 
     pub fn note(&mut self, note: &Note) {
         self.history.iter_mut().for_each(|history| history.note(Timestamp::now(), note));
     }
 
-    pub fn generation(&mut self, mut generation: Generation, engine: &Engine) {
+    pub fn generation(&mut self, generation: Generation, engine: &Engine) {
         let Some(history) = &mut self.history else { return };
-        // The answers only serve to tell which parts of a secret output are public.
-        generation.outputs.iter_mut().filter(|it| !it.is_secret()).for_each(|it| it.answers = Vec::new());
         let live = engine.live_outputs(&generation.target);
         history.generation(Timestamp::now(), generation, live);
     }
@@ -83,6 +83,7 @@ impl Listeners {
 pub struct Controls<'a> {
     pub now: Time,
     pub config: &'a Config,
+    pub host: &'a Arc<Host>,
     pub engine: &'a mut Engine,
     pub sources: &'a mut Sources,
 }
@@ -98,7 +99,7 @@ impl Controls<'_> {
             Verb::Plan => {
                 let plans = engine.plan(*now, target).map_err(refusal)?;
                 tracing::info!(topic = "control", "showing the plan, as {by} asked");
-                return Ok(Reply::Plans(plans));
+                return Ok(Reply::Plans(plans, self.host.clone()));
             }
             Verb::Refresh(query) => {
                 let watches = engine.refreshable(query.as_deref(), target).map_err(refusal)?;

@@ -17,7 +17,7 @@ pub struct Renderer {
     compiled: HashMap<TemplateId, Arc<Mutex<Compiled>>>,
     /// Each ends the newest pass of its template.
     cancels: HashMap<TemplateId, Arc<AtomicBool>>,
-    host: Arc<Host>,
+    pub host: Arc<Host>,
     replica: String,
     seed: u64,
     reports: Reports,

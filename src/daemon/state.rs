@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::report::blocking;
@@ -17,10 +17,15 @@ use crate::os::state::{self, Saved, SavedPause};
 const AFTER_CHANGE: Duration = Duration::from_secs(1);
 /// Answers that don't change are saved again this often, so that their age stays near the truth.
 const WHEN_STILL: Duration = Duration::from_secs(600);
+/// How long an operator's answer waits for a slow disk.
+const CONFIRM_WITHIN: Duration = Duration::from_secs(2);
+
+/// The sender is dropped once the state, or a newer one, is written.
+type Save = (Saved, Option<oneshot::Sender<()>>);
 
 pub struct StateSaver {
     due: Option<Time>,
-    saves: mpsc::UnboundedSender<Saved>,
+    saves: mpsc::UnboundedSender<Save>,
     worker: JoinHandle<()>,
 }
 
@@ -49,9 +54,21 @@ impl StateSaver {
 
     pub fn save_if_due(&mut self, now: Time, engine: &Engine) {
         if self.due.is_some_and(|due| due <= now) {
-            let _ = self.saves.send(to_saved(engine.memory(now), Timestamp::now()));
+            let _ = self.saves.send((to_saved(engine.memory(now), Timestamp::now()), None));
             self.due = Some(now + WHEN_STILL);
         }
+    }
+
+    /// Saves now, if there has been a generation, and calls `then` when that is done.
+    pub fn save_then(&mut self, now: Time, engine: &Engine, then: impl FnOnce() + Send + 'static) {
+        let (pending, done) = oneshot::channel();
+        if self.due.is_some() {
+            let _ = self.saves.send((to_saved(engine.memory(now), Timestamp::now()), Some(pending)));
+        }
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(CONFIRM_WITHIN, done).await;
+            then();
+        });
     }
 
     pub async fn close(mut self, now: Time, engine: &Engine) {
@@ -99,12 +116,12 @@ fn from_saved(Saved { answers, saved_at, generations, ends, pauses, picks }: Sav
     }
 }
 
-async fn save_each(settings: State, _claim: Claim, mut saves: mpsc::UnboundedReceiver<Saved>) {
+async fn save_each(settings: State, _claim: Claim, mut saves: mpsc::UnboundedReceiver<Save>) {
     let mut last_fault = None;
-    while let Some(mut saved) = saves.recv().await {
-        while let Ok(newer) = saves.try_recv() {
-            saved = newer;
-        }
+    let mut queued = Vec::new();
+    while saves.recv_many(&mut queued, usize::MAX).await > 0 {
+        let (mut states, _pending): (Vec<_>, Vec<_>) = queued.drain(..).unzip();
+        let Some(saved) = states.pop() else { continue };
         let settings = settings.clone();
         let fault =
             blocking(move || state::save(&settings, &saved).map_err(|error| error.to_string())).await.flatten().err();

@@ -12,7 +12,7 @@ use crate::config::Command;
 use crate::engine::{CommitError, StageRequest};
 use crate::os::files::{self, Changes, Preview, Staged};
 use crate::os::process::{CommandRunner, Output};
-use crate::telemetry::redact::Redactor;
+use crate::telemetry::redact::Words;
 use crate::template;
 
 const STAGED: &str = "BECALM_STAGED";
@@ -27,7 +27,7 @@ pub struct Validator {
     /// Every output that may hold a secret. A validator may read other files than the one that it is given.
     pub secrets: Vec<template::Output>,
     /// Tells the words in those that are no secret. Only a failure needs it.
-    pub redactor: Box<dyn Fn() -> Redactor + Send + Sync>,
+    pub words: Box<dyn Fn() -> Words + Send + Sync>,
 }
 
 /// One run of a validator.
@@ -97,7 +97,7 @@ impl Validator {
         let output = mask(
             error.output.trim_end(),
             secrets.map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect(),
-            &(self.redactor)(),
+            &(self.words)(),
         );
         let separator = if output.is_empty() { "" } else { ":\n" };
         Err(format!("for {subject}, `{command}` {error}{separator}{output}"))
@@ -170,24 +170,24 @@ async fn private_copy(request: &StageRequest) -> Result<NamedTempFile, String> {
 
 /// Validators quote the line that they dislike, whole or cut short, so every word of theirs that comes from a file
 /// with a secret in it is hidden, along with the signs that cling to it, unless it is known to be public.
-fn mask(output: &str, files: Vec<String>, redactor: &Redactor) -> String {
+fn mask(output: &str, files: Vec<String>, words: &Words) -> String {
     const TELLING: usize = 4;
     let is_break = |c: char| !c.is_alphanumeric();
     let known: HashSet<&str> = files.iter().flat_map(|file| file.split(is_break)).collect();
     let is_quoted = |part: &str| {
-        !redactor.is_public(part)
+        !words.is_public(part)
             && (known.contains(part) || part.len() >= TELLING && files.iter().any(|it| it.contains(part)))
     };
     let hide = |word: &str| {
         let bare = word.trim_end().trim_matches(['"', '\'', '`']);
         let mut parts = bare.split(is_break).filter(|part| !part.is_empty()).peekable();
         match parts.peek() {
-            Some(_) => !redactor.is_public(bare) && parts.any(is_quoted),
+            Some(_) => !words.is_public(bare) && parts.any(is_quoted),
             None => !bare.is_empty() && files.iter().any(|file| file.contains(bare)),
         }
     };
-    let words = output.split_inclusive(char::is_whitespace);
-    words
+    output
+        .split_inclusive(char::is_whitespace)
         .map(|word| if hide(word) { format!("***{}", &word[word.trim_end().len()..]) } else { word.to_owned() })
         .collect()
 }
@@ -200,7 +200,7 @@ mod tests {
     fn words_from_a_secret_file_are_hidden_whole_or_cut_short() {
         let file = "auth_password p@ss-W0rd9xyz !#%;".to_owned();
         let output = "unknown directive \"p@ss-W0rd9xyz\" on line 3\nnear W0rd9... or '!#%'";
-        assert_eq!(mask(output, vec![file], &Redactor::default()), "unknown directive *** on line 3\nnear *** or ***");
-        assert_eq!(mask(output, Vec::new(), &Redactor::default()), output);
+        assert_eq!(mask(output, vec![file], &Words::default()), "unknown directive *** on line 3\nnear *** or ***");
+        assert_eq!(mask(output, Vec::new(), &Words::default()), output);
     }
 }

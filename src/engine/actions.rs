@@ -147,6 +147,7 @@ impl Engine {
             failure.how
         );
         self.out.error(Topic::Task, message);
+        target.earlier.blame(bad);
         let hold = match target.hold.take() {
             Some(Hold::Paused(pause)) => Hold::Paused(Pause { rolled_back_to: Some(good), ..pause }),
             _ => Hold::Crashed {

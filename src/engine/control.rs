@@ -72,13 +72,14 @@ impl Engine {
                     target.set_hold(None, now);
                     done.push(format!("resumed {name}"));
                 }
-                Control::Rollback(number) => {
-                    let number = number.or_else(|| target.earlier.before(rolled_back_to.unwrap_or(target.generation)));
+                Control::Rollback(asked) => {
+                    let number = asked.or_else(|| target.earlier.before(rolled_back_to.unwrap_or(target.generation)));
                     let Some((number, outputs)) = number.and_then(|it| Some((it, target.earlier.get(it)?.to_vec())))
                     else {
                         refusals.push(match target.earlier.oldest() {
                             Some(oldest) if oldest < target.generation => {
-                                format!("{name} keeps generations {oldest} to {}", target.generation)
+                                let unfit = asked.map_or(", and no earlier one differs and has not failed", |_| "");
+                                format!("{name} keeps generations {oldest} to {}{unfit}", target.generation)
                             }
                             _ => format!("{name} has had no earlier generation since becalm started"),
                         });
@@ -110,8 +111,11 @@ impl Engine {
         let mut reads: Vec<_> =
             targets.flat_map(|it| it.templates(&self.templates)).flat_map(|it| it.reads()).collect();
         let names: Vec<_> = reads.iter().map(ToString::to_string).collect();
-        let has_words =
-            |name: &str, wanted: &str| wanted.split_whitespace().all(|word| name.split(' ').any(|it| it == word));
+        let has_words = |name: &str, wanted: &str| {
+            wanted
+                .split_whitespace()
+                .all(|word| name.split(' ').any(|it| it == word || it.split_once('=').is_some_and(|it| it.1 == word)))
+        };
         let mut each_name = names.iter();
         reads.retain(|query| match (each_name.next(), wanted) {
             (Some(name), Some(wanted)) => has_words(name, wanted),
@@ -181,8 +185,16 @@ impl Engine {
         next.add_commands(differing().map(|it| &*it.spec).chain(owing));
 
         let status = self.target_status(target, now);
-        let hold = status.hold.iter().map(|hold| format!("`becalm resume`, as it is {hold}"));
-        let waiting_for = hold.chain(status.waiting_for).chain(status.errors);
+        let hold = status.hold.iter().map(|hold| match hold.paused_by {
+            Some(_) => format!("`becalm resume`, as it is {hold}"),
+            None => format!("other output, or `becalm resume` to try the same again, as it is {hold}"),
+        });
+        let errors = status.errors.into_iter().map(|error| format!("an end to this error: {error}"));
+        let waiting_for = hold.chain(status.waiting_for).chain(errors);
+        if next.outputs.is_empty() && target.started {
+            // What is left to do is the live one's.
+            next.number = target.generation;
+        }
         let task = self.task.iter().filter(|_| target.group.is_main).filter_map(|task| task.waits_for(now));
         let due_in = target.settles_at().map(|at| at.saturating_sub(now));
         Plan { next, waiting_for: waiting_for.chain(task).collect(), due_in }

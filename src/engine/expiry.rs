@@ -20,7 +20,8 @@ struct Expiry {
     /// As last granted.
     term: Duration,
     in_use: bool,
-    warned: bool,
+    /// How many of its two warnings have been given.
+    warnings: usize,
 }
 
 impl Expiries {
@@ -28,9 +29,9 @@ impl Expiries {
         let known = self.0.extract_if(.., |it| it.answer == *answer).next();
         let at = now.saturating_add(left);
         // Only a renewal is a new term. A correction, as after a suspend, is not.
-        let (term, warned) = known.as_ref().filter(|it| at <= it.at).map_or((left, false), |it| (it.term, it.warned));
+        let (term, warnings) = known.as_ref().filter(|it| at <= it.at).map_or((left, 0), |it| (it.term, it.warnings));
         self.0.retain(|it| it.in_use);
-        self.0.push(Expiry { answer: answer.clone(), at, term, in_use: known.is_some_and(|it| it.in_use), warned });
+        self.0.push(Expiry { answer: answer.clone(), at, term, in_use: known.is_some_and(|it| it.in_use), warnings });
     }
 
     pub fn is_expiring(&self) -> bool {
@@ -46,13 +47,15 @@ impl Expiries {
         self.0.iter().filter(|it| it.in_use).map(|it| it.at).min()
     }
 
-    /// Notes which answers are in use. Returns the time that one has left, once, when that is little.
+    /// Notes which answers are in use. Returns the time that one has left, once when that is little and once at its end.
     pub fn review(&mut self, used: &[Answer], is_held_up: bool, alarm: &mut Alarm) -> Option<Duration> {
         self.0.iter_mut().for_each(|it| it.in_use = used.contains(&it.answer));
         let lead = if is_held_up { WARN_IF_HELD_UP } else { WARN };
-        let mut unwarned = self.0.iter_mut().filter(|it| it.in_use && !it.warned);
-        let ending = unwarned.find(|it| alarm.rung(it.at.saturating_sub(it.term.mul_f64(lead))))?;
-        ending.warned = true;
+        let mut in_use = self.0.iter_mut().filter(|it| it.in_use);
+        let ending = in_use.find(|it| {
+            [it.at.saturating_sub(it.term.mul_f64(lead)), it.at].get(it.warnings).is_some_and(|at| alarm.rung(*at))
+        })?;
+        ending.warnings = if alarm.rung(ending.at) { 2 } else { 1 };
         Some(ending.at.saturating_sub(alarm.now))
     }
 }

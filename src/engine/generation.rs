@@ -6,7 +6,7 @@ use std::sync::Arc;
 use nix::sys::signal::Signal;
 
 use super::cause;
-use super::output::{Answers, RenderedOutput};
+use super::output::RenderedOutput;
 use crate::config;
 use crate::template::Output;
 
@@ -27,8 +27,8 @@ pub struct OutputChange {
     pub spec: Arc<config::Template>,
     pub before: Option<Output>,
     pub after: Output,
-    /// What they were made from.
-    pub answers: Vec<Answers>,
+    /// Both, with what they were made from.
+    pub rendered: Vec<RenderedOutput>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,12 +49,12 @@ pub struct VariableChange<'a> {
 
 impl OutputChange {
     pub fn new(spec: &Arc<config::Template>, before: Option<&RenderedOutput>, after: &RenderedOutput) -> Self {
-        let answers = before.into_iter().chain([after]).map(|it| it.answers.clone()).collect();
+        let rendered = before.into_iter().chain([after]).cloned().collect();
         Self {
             spec: Arc::clone(spec),
             before: before.map(|it| it.output.clone()),
             after: after.output.clone(),
-            answers,
+            rendered,
         }
     }
 

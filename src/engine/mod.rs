@@ -47,7 +47,7 @@ pub use control::{Control, ControlError, Plan};
 pub use event::{CommandChanges, CommitError, Effect, Event, Note, Purpose, StageRequest, Topic};
 pub use generation::{Generation, OutputChange};
 pub use id::{JobId, TargetId, TemplateId};
-pub use output::RenderedOutput;
+pub use output::{Answers, RenderedOutput};
 pub use render::{PassKind, RenderRequest, RenderResult};
 pub use stored::{StoredPause, StoredState};
 pub use time::Time;

@@ -51,6 +51,11 @@ impl Answers {
         self.queries.iter().zip(self.answers.iter()).filter_map(|(query, answer)| Some((query, answer.as_ref()?)))
     }
 
+    /// Those that a complete pass went on without, as they were refused.
+    pub fn unanswered(&self) -> impl Iterator<Item = &Query> {
+        self.queries.iter().zip(self.answers.iter()).filter(|(_, answer)| answer.is_none()).map(|(query, _)| query)
+    }
+
     pub fn credentials(&self) -> impl Iterator<Item = (&Query, &Answer)> {
         self.credentials.iter().filter_map(|place| Some((&self.queries[*place], self.answers[*place].as_ref()?)))
     }

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::command::CommandState;
 use super::event::{Effect, Topic};
 use super::id::{TargetId, TemplateId};
-use super::stored::StoredPause;
+use super::stored::{BY_ROLLBACK, StoredPause};
 use super::target::{Hold, Pause, Target};
 use super::template::TemplateState;
 use super::{Engine, grouping};
@@ -118,6 +118,11 @@ impl Engine {
             by_name.insert(group.name.clone(), index);
             by_place.extend(group.places.iter().map(|place| (place.clone(), index)));
         }
+        // A new target joins a pause of them all.
+        let all_paused =
+            old.iter().flatten().map(|it| paused.get(it.group.places.first()?)).collect::<Option<Vec<_>>>();
+        let common = all_paused
+            .and_then(|all| Some(Pause { rolled_back_to: None, pinned: Vec::new(), ..(*all.first()?).clone() }));
         // A target is known again by its name, or else by a destination, so an edit of its command does not end it.
         let named: Vec<_> = groups.iter().map(|group| old[*by_name.get(&group.name)?].take()).collect();
         for (group, named) in groups.into_iter().zip(named) {
@@ -135,7 +140,7 @@ impl Engine {
                 target
             });
             let inherited = group.places.iter().find_map(|place| paused.get(place)).cloned();
-            let pause = inherited.or_else(|| self.restore_pause(&group.name));
+            let pause = inherited.or_else(|| common.clone()).or_else(|| self.restore_pause(&group.name));
             target.hold = target.hold.or(pause.map(Hold::Paused));
             target.regroup(group);
             target.output_changed(self.now, &self.templates, &self.config, &mut self.out);
@@ -152,10 +157,15 @@ impl Engine {
     fn restore_pause(&mut self, target: &str) -> Option<Pause> {
         let StoredPause { by, left, rolled_back_to, answers } =
             self.pauses.remove(target).filter(|_| !self.config.once)?;
+        // Which output failed is not stored. So the good one gets time to prove itself, and then the newest is tried.
+        let left = if by == BY_ROLLBACK { Some(self.config.task.as_ref()?.rollback?.saturating_mul(2)) } else { left };
         if left.is_some_and(|left| left.is_zero()) {
             return None;
         }
-        self.out.warn(Topic::Control, format!("{target} is still paused, as {by} asked before becalm was restarted"));
+        let lacks_secrets = rolled_back_to.is_some() && self.config.state.as_ref().is_some_and(|it| !it.with_secrets);
+        let secrets = if lacks_secrets { "; without --state-secrets, any secret in it is read anew" } else { "" };
+        let message = format!("{target} is still paused, as {by} asked before becalm was restarted{secrets}");
+        self.out.warn(Topic::Control, message);
         let until = left.map(|left| self.now.saturating_add(left));
         Some(Pause { by, since: self.now, until, rolled_back_to, pinned: answers })
     }

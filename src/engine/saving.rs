@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Engine;
-use super::stored::{StoredPause, StoredState};
+use super::stored::{BY_ROLLBACK, StoredPause, StoredState};
 use super::target::{Hold, Target};
 use super::time::Time;
 use crate::model::{Answer, Query, Server};
@@ -20,15 +20,14 @@ impl Engine {
         let mut good = BTreeMap::new();
         for target in &self.targets {
             stored.generations.insert(target.group.name.clone(), target.generation);
-            if let Some(Hold::Paused(pause)) = &target.hold {
-                let answers = pause.pinned.iter().cloned().chain(self.held_answers(target)).collect::<BTreeMap<_, _>>();
-                let (by, left) = (pause.by.clone(), pause.until.map(|until| until.saturating_sub(now)));
-                let pause = StoredPause {
-                    by,
-                    left,
-                    rolled_back_to: pause.rolled_back_to,
-                    answers: answers.into_iter().collect(),
-                };
+            let pause = target.hold.as_ref().map(|hold| match hold {
+                Hold::Paused(it) => (it.by.clone(), it.until.map(|until| until.saturating_sub(now)), &it.pinned[..]),
+                Hold::Crashed { .. } => (BY_ROLLBACK.to_owned(), None, &[][..]),
+            });
+            if let Some((by, left, pinned)) = pause {
+                let answers = pinned.iter().cloned().chain(self.held_answers(target)).collect::<BTreeMap<_, _>>();
+                let rolled_back_to = target.hold.as_ref().and_then(Hold::rolled_back_to);
+                let pause = StoredPause { by, left, rolled_back_to, answers: answers.into_iter().collect() };
                 stored.pauses.insert(target.group.name.clone(), pause);
             }
             // The answers that a rollback has undone are not the last known good ones.

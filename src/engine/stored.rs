@@ -6,6 +6,9 @@ use std::time::Duration;
 use crate::model::{Answer, Query};
 use crate::template::Picks;
 
+/// Who is said to have paused a target that was rolled back as its task failed.
+pub const BY_ROLLBACK: &str = "--rollback";
+
 #[derive(Clone, Debug, Default)]
 pub struct StoredState {
     /// By the query that the source is asked.

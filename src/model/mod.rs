@@ -5,6 +5,7 @@ mod binary;
 pub mod consul;
 mod instance;
 mod labels;
+pub mod mask;
 pub mod nomad;
 mod query;
 mod selection;

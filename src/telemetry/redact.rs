@@ -1,88 +1,143 @@
-//! Shows what can be shown of text that was made from secrets.
+//! Shows what can be shown of output that was made from secrets.
 //!
-//! A template can encode a secret in any way, so hiding its value is not enough. Text is shown only if each word of it
-//! comes from the template or from an answer that is no secret.
+//! A template can encode a secret in any way, so hiding its value is not enough, and a gap where a secret happens to
+//! match other text would give it away. So the template is rendered again with stand-ins, and only that is shown.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::config::{Template, TemplateSource};
+use crate::config::{self, TemplateSource};
+use crate::engine::RenderedOutput;
+use crate::model::mask::{STAND_IN, mask};
 use crate::model::{Answer, Query, Server};
+use crate::template::{Host, Inputs, Outcome, Output, Template};
 
 pub const MASK: &str = "***";
-/// A shorter secret may occur by chance, and a gap in its place would then tell what it is.
-const MIN_REPLACED: usize = 8;
-/// What endpoints, lists and env files add to their values.
-const COMMON_SIGNS: &str = ":,[]'\"= \t\r\n";
 
+/// Local files count as secrets, as does the output of plugins, but for a template's own and those named like it.
+fn is_secret(query: &Query, templates: &[&config::Template]) -> bool {
+    let is_source = |template: &&config::Template| match (query, &template.source) {
+        (Query::File(path), TemplateSource::File(own)) => {
+            path == own || own.extension().is_some_and(|own| path.extension() == Some(own))
+        }
+        _ => false,
+    };
+    query.is_secret() || query.server() == Server::Local && !templates.iter().any(is_source)
+}
+
+/// The output with stand-ins for its secrets, unless the template can't do without them. It may take a while.
+pub fn masked(made: &RenderedOutput, host: &Arc<Host>) -> Option<Output> {
+    if !made.output.secret {
+        return Some(made.output.clone());
+    }
+    let answers = made.answers.iter().map(|(query, answer)| {
+        let mut answer = answer.clone();
+        match (is_secret(query, &[&made.spec]), &mut answer) {
+            (true, Answer::Text(text)) => *text = STAND_IN.into(),
+            (true, answer) => mask(answer),
+            (false, _) => {}
+        }
+        (query.clone(), answer)
+    });
+    let inputs = Inputs {
+        answers: Arc::new(answers.collect()),
+        refused: Arc::new(made.answers.unanswered().cloned().collect()),
+        picks: made.output.picks.clone(),
+        host: host.clone(),
+        ..Inputs::default()
+    };
+    match Template::new((*made.spec).clone()).render(&inputs).outcome {
+        Outcome::Ready(output) => Some(output),
+        Outcome::Waiting(_) | Outcome::Failed(_) => None,
+    }
+}
+
+/// The words of templates and of the answers that are no secret, and the secrets beside them.
 #[derive(Default)]
-pub struct Redactor {
-    public_text: String,
-    public_words: HashSet<String>,
-    /// Longest first.
-    secrets: Vec<String>,
+pub struct Words {
+    public: HashSet<String>,
     lowercase_secrets: String,
 }
 
-impl Redactor {
-    /// Local files other than the sources of `templates`, and the output of plugins, count as secrets.
-    pub fn new<'a>(templates: &[&Template], answers: impl Iterator<Item = (&'a Query, &'a Answer)>) -> Self {
-        let (mut public, mut secrets, mut sources) = (Vec::new(), Vec::new(), HashSet::new());
+impl Words {
+    pub fn new<'a>(templates: &[&config::Template], answers: impl Iterator<Item = (&'a Query, &'a Answer)>) -> Self {
+        let (mut public, mut secrets) = (Vec::new(), Vec::new());
         for template in templates {
-            match &template.source {
-                TemplateSource::File(path) => drop(sources.insert(path)),
-                TemplateSource::Inline { text, .. } => public.push(text.clone()),
-                TemplateSource::Mapping(_) => {}
+            if let TemplateSource::Inline { text, .. } = &template.source {
+                public.push(text.clone());
             }
         }
         for (query, answer) in answers {
-            let is_source = matches!(query, Query::File(path) if sources.contains(path));
-            let is_secret = query.is_secret() || query.server() == Server::Local && !is_source;
             let value = match answer {
                 Answer::Secret(secret) => serde_json::to_value((secret.fields(), &secret.auth, &secret.wrap_info)),
                 Answer::Variable(variable) => serde_json::to_value(&variable.items),
                 answer => serde_json::to_value(answer),
             };
-            leaves(value.unwrap_or_default(), if is_secret { &mut secrets } else { &mut public });
+            leaves(value.unwrap_or_default(), if is_secret(query, templates) { &mut secrets } else { &mut public });
         }
-        secrets.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-        secrets.dedup();
-        let public_text = public.join("\n");
-        let words = public_text.split(|c| !is_in_word(c)).chain(public_text.split(|c: char| !c.is_alphanumeric()));
-        let public_words = words.map(str::to_owned).collect();
-        Self { lowercase_secrets: secrets.join("\n").to_lowercase(), public_words, public_text, secrets }
+        let public = public.join("\n");
+        // An address or a host name is one word too.
+        let is_in_word = |c: char| c.is_alphanumeric() || matches!(c, '.' | '-' | '_');
+        let words = public.split(|c| !is_in_word(c)).chain(public.split(|c: char| !c.is_alphanumeric()));
+        Self { public: words.map(str::to_owned).collect(), lowercase_secrets: secrets.join("\n").to_lowercase() }
     }
 
-    /// `text` with a mask for each secret in it, or a mask alone if the rest is not known to be public.
-    pub fn redact(&self, text: &str) -> String {
-        let replaced = |secret: &&String| {
-            secret.len() >= MIN_REPLACED && text.contains(*secret) && !self.public_text.contains(*secret)
-        };
-        let rest =
-            self.secrets.iter().filter(replaced).fold(text.to_owned(), |text, secret| text.replace(secret, "\0"));
-        let is_public = |part: &str| {
-            part.split(|c| !is_in_word(c)).all(|word| word.is_empty() || self.is_public(word))
-                && part.split(is_in_word).all(|signs| self.are_public(signs))
-        };
-        if rest.split('\0').all(is_public) { rest.replace('\0', MASK) } else { MASK.to_owned() }
-    }
-
+    /// For a word that may have been taken from the real output.
     pub fn is_public(&self, word: &str) -> bool {
-        self.public_words.contains(word) && !self.lowercase_secrets.contains(&word.to_lowercase())
+        self.public.contains(word) && !self.lowercase_secrets.contains(&word.to_lowercase())
     }
 
-    fn are_public(&self, signs: &str) -> bool {
-        let is_known = |sign| COMMON_SIGNS.contains(sign) || self.public_text.contains(sign);
-        let signs = signs.trim();
-        signs.chars().all(is_known)
-            && (signs.len() < 2 || !self.lowercase_secrets.contains(signs) || self.public_text.contains(signs))
+    /// Leaves out what a masked output may still hold: the names in a secret, becalm's environment, and generated keys.
+    fn are_public(&self, masked: &str) -> bool {
+        masked.split(|c: char| !c.is_alphanumeric()).all(|word| word.is_empty() || self.public.contains(word))
     }
 }
 
-/// An address or a host name is one word.
-fn is_in_word(c: char) -> bool {
-    c.is_alphanumeric() || matches!(c, '.' | '-' | '_')
+/// Tells how to show the values and lines of some outputs of one template.
+pub struct Redactor {
+    words: Words,
+    outputs: Vec<Output>,
+    /// Those with no stand-in, and those with one.
+    lines: HashSet<String>,
+    patterns: HashSet<String>,
+}
+
+impl Redactor {
+    /// It may take a while.
+    pub fn new(rendered: &[RenderedOutput], host: &Arc<Host>) -> Self {
+        let specs: Vec<_> = rendered.iter().map(|it| &*it.spec).collect();
+        let outputs: Vec<_> = rendered.iter().filter_map(|it| masked(it, host)).collect();
+        let texts = outputs.iter().flat_map(|it| it.items.values().chain([&it.bytes]));
+        let lines = texts.flat_map(|text| text.split(|byte| *byte == b'\n'));
+        let lines = lines.map(|line| String::from_utf8_lossy(line).into_owned());
+        let (patterns, lines) = lines.partition(|line| line.contains(STAND_IN));
+        Self { words: Words::new(&specs, rendered.iter().flat_map(|it| it.answers.iter())), outputs, lines, patterns }
+    }
+
+    pub fn value(&self, name: &str, value: &str) -> String {
+        self.show(value, self.outputs.iter().filter_map(|it| it.vars.as_ref()?.get(name)))
+    }
+
+    pub fn line(&self, line: &str) -> String {
+        self.show(line, self.lines.get(line).into_iter().chain(&self.patterns))
+    }
+
+    /// The fullest of the `masked` texts that `real` fits.
+    fn show<'a>(&self, real: &str, masked: impl Iterator<Item = &'a String>) -> String {
+        let fitting = masked.filter(|masked| fits(real, masked) && self.words.are_public(masked));
+        let fullest = fitting.max_by_key(|masked| (masked.replace(STAND_IN, "").len(), *masked));
+        fullest.map_or(MASK.to_owned(), |masked| masked.replace(STAND_IN, MASK))
+    }
+}
+
+/// Whether `real` is `masked` with any text for each stand-in.
+fn fits(real: &str, masked: &str) -> bool {
+    let Some((before, last)) = masked.rsplit_once(STAND_IN) else { return real == masked };
+    let mut parts = before.split(STAND_IN);
+    let rest = parts.next().and_then(|first| real.strip_suffix(last)?.strip_prefix(first));
+    rest.and_then(|rest| parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
 
 fn leaves(value: Value, into: &mut Vec<String>) {
@@ -97,53 +152,48 @@ fn leaves(value: Value, into: &mut Vec<String>) {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
+    use std::time::Duration;
 
     use super::*;
-    use crate::model::{Instance, Selection, consul, vault};
+    use crate::config::Syntax;
+    use crate::engine::Answers;
+    use crate::model::vault;
 
-    fn redactor(password: &str) -> Redactor {
-        let source = TemplateSource::Inline {
-            name: String::new(),
-            text: "A=redis://{{ endpoint }}/0\nB=postgres://app:{{ word }}@{{ endpoint }}".into(),
+    /// Each line of the output as it is shown, and the masked output.
+    fn shown(text: &str, password: &str) -> (Vec<String>, Option<Output>) {
+        let source = TemplateSource::Inline { name: String::new(), text: text.into() };
+        let spec = config::Template { syntax: Syntax::Jinja, ..config::Template::new(source) };
+        let data = [("word".into(), password.into()), ("named-in-vault".into(), "x".into())].into_iter().collect();
+        let answer = Answer::Secret(Arc::new(vault::Secret { data, ..Default::default() }));
+        let host = Arc::new(Host { env: [("TOKEN".into(), "t0ken".into())].into(), ..Host::default() });
+        let mut template = Template::new(spec.clone());
+        let query = template.render(&Inputs { host: host.clone(), ..Inputs::default() }).reads.remove(0);
+        let answers = Arc::new([(query.clone(), answer.clone())].into_iter().collect());
+        let Outcome::Ready(output) =
+            template.render(&Inputs { answers, host: host.clone(), ..Inputs::default() }).outcome
+        else {
+            panic!("{text} does not render");
         };
-        let item = consul::Item::Service { name: "db".into(), select: Selection::any(), near: None, connect: false };
-        let service = Query::from(consul::Query { item, scope: consul::Scope::default() });
-        let instance = Instance { address: "10.0.0.1".into(), port: 6379, ..Instance::default() };
-        let read = Query::Vault(vault::Query::Read { path: "kv/app".into(), params: Default::default() });
-        let secret =
-            vault::Secret { data: [("word".into(), password.into())].into_iter().collect(), ..Default::default() };
-        let answers = [
-            (service, Answer::Instances([Arc::new(instance)].into())),
-            (read, Answer::Secret(Arc::new(secret))),
-            (Query::File("relayed".into()), Answer::Text("from-a-file".into())),
-        ];
-        Redactor::new(&[&Template::new(source)], answers.iter().map(|(query, answer)| (query, answer)))
+        let answers = Answers::new([query].into(), vec![Some(answer)]);
+        let made = [RenderedOutput { spec: spec.into(), output, answers, as_of: Duration::ZERO }];
+        let (redactor, real) = (Redactor::new(&made, &host), String::from_utf8_lossy(&made[0].output.bytes));
+        (real.lines().map(|line| redactor.line(line)).collect(), masked(&made[0], &host))
     }
 
     #[test]
-    fn public_values_are_shown_around_a_secret() {
-        let redactor = redactor("p@ss-W0rd1");
-        assert_eq!(redactor.redact("redis://10.0.0.1:6379"), "redis://10.0.0.1:6379");
-        assert_eq!(redactor.redact("postgres://app:p@ss-W0rd1@10.0.0.1:6379"), "postgres://app:***@10.0.0.1:6379");
-    }
-
-    #[test]
-    fn what_may_be_made_from_a_secret_is_hidden_whole() {
-        for (password, text) in [
-            ("p@ss-W0rd1", "app:P@SS-W0RD1"),
-            ("p@ss-W0rd1", "app:p%40ss-W0rd1"),
-            ("p@ss-W0rd1", "cEBzcy1XMHJkMQ=="),
-            ("p@ss-W0rd1", "app:p@ss"),
-            ("p@ss-W0rd1", "from-a"),
-            ("1001", "1,0,0,1"),
-            ("!#%", "app:%#!"),
-            ("@:/", "@:/"),
-            // A gap would tell what the password is.
-            ("postgres", "postgres://app:postgres@10.0.0.1"),
-            ("6379", "10.0.0.1:6379"),
-        ] {
-            assert_eq!(redactor(password).redact(text), MASK, "{text}");
+    fn what_is_shown_is_the_same_whatever_the_secret() {
+        let text = "{% set it = secret('kv/app') %}port 6379\npostgres://app:{{ it.word }}@10.0.0.1\n\
+                    {{ it.word | b64encode }}\n{{ it.word | list | join(',') }}\n{{ it | list }}\n{{ env('TOKEN') }}";
+        let first = shown(text, "p@ss-W0rd1");
+        assert_eq!(first.0, ["port 6379", "postgres://app:***@10.0.0.1", MASK, MASK, MASK, MASK]);
+        for password in ["postgres", "6379", "x6379x", "1001", "!#%", "@:/"] {
+            assert_eq!(shown(text, password), first, "{password}");
         }
+    }
+
+    #[test]
+    fn nothing_is_shown_of_a_template_that_needs_the_real_secret() {
+        let text = "plain\n{{ (secret('kv/app').word | fromjson).a }}";
+        assert_eq!(shown(text, r#"{"a": 1}"#), (vec![MASK.to_owned(); 2], None));
     }
 }

@@ -17,7 +17,7 @@ use super::flags::{self, Flag};
 use super::load::Layers;
 use super::{Invocation, Refusal, convert};
 use crate::config::tree::{Entry, Origin, Value};
-use crate::config::{Delivery, Mode, Request};
+use crate::config::{self, Delivery, LockPlace, Mode, Request};
 use crate::model::{Vars, text};
 
 pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
@@ -58,13 +58,25 @@ pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
     }
 }
 
-/// Finds flags that `watch` does not have. Their values may hold what only Nomad can fill in.
-fn check_watch_flags(flags: &[String]) -> Result<(), String> {
+/// Finds mistakes in flags for a `watch` that will run elsewhere, and gives the places that they name.
+fn check_watch_flags(flags: &[String]) -> Result<Vec<LockPlace>, String> {
     let args: Vec<OsString> =
         ["becalm", "watch"].into_iter().chain(flags.iter().map(String::as_str)).map(Into::into).collect();
-    match long_flag_with_one_dash(&args) {
-        Some(word) => Err(unknown_flag(word, Mode::Watch)),
-        None => grammar::command().try_get_matches_from(&args).map(drop).map_err(|error| explain(&error, &args)),
+    if let Some(word) = long_flag_with_one_dash(&args) {
+        return Err(unknown_flag(word, Mode::Watch));
+    }
+    let matches = grammar::command().try_get_matches_from(&args).map_err(|error| explain(&error, &args))?;
+    let mut given = given(matches.subcommand().map_or(&matches, |(_, matches)| matches));
+    let places = given.iter().filter(|(flag, _)| ["restart-lock", "share"].contains(&flag.name));
+    let places = places.filter_map(|(_, value)| config::words::lock_place((*value)?).ok()).collect();
+    // Only Nomad can fill in a variable.
+    given.retain(|(_, value)| !value.is_some_and(|value| value.contains("${")));
+    match config::resolve(&plain_entries(&given), &Request::new(Mode::Check, &Vars::new())) {
+        Err(mistakes) if mistakes.in_flag => {
+            let lines: Vec<_> = mistakes.message.lines().filter(|line| line.starts_with("--")).collect();
+            Err(lines.join("\n"))
+        }
+        _ => Ok(places),
     }
 }
 
@@ -98,11 +110,16 @@ fn settings(mode: Mode, matches: &ArgMatches, env: &Vars) -> Result<Invocation, 
     if request.task.first().is_some_and(|program| program.is_empty()) {
         return Err(Refusal::mistake("the task's name is empty"));
     }
-    let plain = given.iter().filter(|(flag, _)| !flag.key.is_empty() && !flag.key.starts_with("template."));
-    let mut flags: Vec<Entry> = plain.map(|(flag, value)| flag.entry(flag.key, *value)).collect();
+    let mut flags = plain_entries(&given);
     flags.extend(templates(&given).map_err(Refusal::mistake)?);
     let loaded = Layers { request, flags }.load()?;
     Ok(if mode == Mode::Check { Invocation::Check(loaded) } else { Invocation::Run(loaded) })
+}
+
+/// For the flags that are not about a template.
+fn plain_entries(given: &[Given]) -> Vec<Entry> {
+    let plain = given.iter().filter(|(flag, _)| !flag.key.is_empty() && !flag.key.starts_with("template."));
+    plain.map(|(flag, value)| flag.entry(flag.key, *value)).collect()
 }
 
 /// In the order of the command line.

@@ -43,6 +43,8 @@ pub struct Move {
     /// The source of the block that stays behind, to load becalm's file at each start. Unset: becalm writes the
     /// destination itself, and no block stays.
     pub loaded_from: Option<String>,
+    /// Its destination is in the task's secrets folder, and becalm's file is not.
+    pub leaves_secrets: bool,
     pub reads: Reads,
     pub attributes: Vars,
 }
@@ -122,6 +124,7 @@ fn plan(block: &Block, index: usize, context: &Context, mut config: Value, reads
     // Nomad reads a block's source only when the task starts, which is enough where each change restarts it.
     let place = place(&block.destination, &context.task.name);
     let is_loaded = block.env || config["on_change"] == "restart" && !matches!(place, Some(Place::Shared(_)));
+    let leaves_secrets = matches!(&place, Some(Place::Task(path)) if Path::new(path).starts_with("secrets"));
     let shared = format!("becalm/{}/{name}", context.task.name);
     if is_loaded {
         config["destination"] = json!(format!("${{NOMAD_ALLOC_DIR}}/{shared}"));
@@ -133,7 +136,7 @@ fn plan(block: &Block, index: usize, context: &Context, mut config: Value, reads
         }
     }
     let loaded_from = is_loaded.then(|| format!("../alloc/{shared}"));
-    Ok(Move { file_name: format!("{name}.tmpl"), config, loaded_from, reads, attributes })
+    Ok(Move { file_name: format!("{name}.tmpl"), config, loaded_from, leaves_secrets, reads, attributes })
 }
 
 fn obstacle(block: &Block, context: &Context, reads: &Reads) -> Option<String> {
@@ -179,20 +182,23 @@ fn reach(block: &Block, place: Option<Place>, context: &Context) -> Result<Strin
         return Err("another block has the same destination".to_owned());
     }
     let is_root = matches!(&*options.driver, "raw_exec" | "docker");
+    // Only a task in a chroot has the shared folder mounted within its own.
+    let has_chroot = !matches!(&*task.driver, "raw_exec" | "docker" | "podman");
+    let mounts = &["secrets", "private", "alloc"][..2 + usize::from(has_chroot)];
     let live = "it must change while the task runs";
     match (place, &*options.driver) {
         _ if !is_root && block.uid.max(block.gid) >= Some(0) => {
             Err(format!("{live}, and only under --driver raw_exec or docker can becalm set its owner"))
         }
         (Place::Shared(path), _) => Ok(format!("${{NOMAD_ALLOC_DIR}}/{path}")),
-        (Place::Task(path), _) if ["secrets", "private", "alloc"].iter().any(|it| Path::new(&path).starts_with(it)) => {
-            Err(format!("{live}, in a folder that Nomad mounts only after becalm has started"))
-        }
+        (Place::Task(path), _) if mounts.iter().any(|it| Path::new(&path).starts_with(it)) => Err(format!(
+            "{live}, in a folder that Nomad mounts only after becalm has started; a destination in local moves it"
+        )),
         (Place::Task(path), "raw_exec") => Ok(format!("${{NOMAD_ALLOC_DIR}}/../{}/{path}", task.name)),
         (Place::Task(path), "docker") => Ok(format!("{TASK_MOUNT}/{path}")),
         (Place::Task(_), driver) => Err(format!(
             "{live}, and under {driver} becalm can't reach the task's folder; \
-             --driver raw_exec or docker moves it, as does a destination in ${{NOMAD_ALLOC_DIR}}"
+             --image or --driver raw_exec moves it, as does a destination in ${{NOMAD_ALLOC_DIR}}"
         )),
     }
 }

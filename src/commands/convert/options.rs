@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::config::LockPlace;
+
 pub struct Options {
     /// Unset: standard input.
     pub file: Option<PathBuf>,
@@ -16,6 +18,8 @@ pub struct Options {
     pub all: bool,
     pub shared_secrets: bool,
     pub watch_flags: Vec<String>,
+    /// Where those keep restart slots or shared reads.
+    pub places: Vec<LockPlace>,
 }
 
 /// How becalm gets to a node.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::block::{self, Context, Move, Verdict};
 use super::environment::Environment;
-use super::job::{Block, Group, Job, Task, entry, items};
+use super::job::{Block, Group, Job, Task, entry, get, items};
 use super::options::Options;
 use super::sidecar;
 use crate::daemon::nomad_task::policy::Workload;
@@ -32,7 +32,10 @@ pub fn rewrite(json: &mut Value, options: &Options, env: &Vars) -> Result<Vec<St
         let mut added = Vec::new();
         for (task, json) in group.tasks.iter().zip(items(json, "Tasks")) {
             if driven.contains(&*task.name) {
-                report.blocks.push(format!("{}/{}: already has becalm beside it", group.name, task.name));
+                report.blocks.push(format!(
+                    "{}/{}: already has becalm beside it; for other flags, convert the original",
+                    group.name, task.name
+                ));
                 continue;
             }
             let vault_address = [&task.env, env].into_iter().find_map(|env| env.get("VAULT_ADDR"));
@@ -51,11 +54,11 @@ pub fn rewrite(json: &mut Value, options: &Options, env: &Vars) -> Result<Vec<St
         let commands: String = report.policies.iter().map(|command| format!("\n  {command}")).collect();
         report.notes.push(format!("if Nomad has ACLs on, let becalm restart and signal tasks:{commands}"));
     }
-    let abrupt: Vec<_> = job.groups.iter().flat_map(services_without_delay).collect();
+    let abrupt: BTreeSet<_> = job.groups.iter().flat_map(services_without_delay).collect();
     report.notes.extend((!abrupt.is_empty()).then(|| {
         format!(
             "these services have no shutdown_delay, so they stop before their consumers hear of it: {}",
-            abrupt.join(", ")
+            Vec::from_iter(abrupt).join(", ")
         )
     }));
     Ok([report.blocks, report.notes].concat())
@@ -91,6 +94,12 @@ fn convert_task(
             Verdict::Moves(it) => {
                 say(format!("moved to becalm; it reads {}", it.reads.lookups.join(", ")));
                 let source = it.loaded_from.clone();
+                if it.leaves_secrets && !context.options.shared_secrets {
+                    report.notes.push(format!(
+                        "{label}: {} now has a copy in the shared folder, which anyone with read-fs can read",
+                        block.destination
+                    ));
+                }
                 moves.push((block, *it));
                 let Some(source) = source else { continue };
                 make_loader(&mut json, source);
@@ -102,6 +111,9 @@ fn convert_task(
         return Vec::new();
     }
     *entry(json, "Templates") = kept.into();
+    if context.options.has_flag("--rollback") && get(get(json, "RestartPolicy"), "Attempts") == 0 {
+        report.notes.push(format!("{label}: with attempts = 0, Nomad does not start it again after a rollback"));
+    }
     if moves.iter().any(|(_, it)| it.loaded_from.is_some()) {
         let rereads = entry(entry(json, "RestartPolicy"), "RenderTemplates");
         if std::mem::replace(rereads, json!(true)) != true && has_live_blocks {
@@ -119,7 +131,7 @@ fn convert_task(
     // The task's own identity could read its own variables, and becalm's is another.
     let variables = moves.iter().any(|(_, it)| it.reads.nomad_variables).then(|| format!("nomad/jobs/{id}/{label}"));
     let workload = Workload { namespace, job: id, task: Some((&group.name, &name)) };
-    report.policies.push(workload.policy_command(variables.as_slice()));
+    report.policies.push(workload.policy_command(variables.as_slice(), &context.options.places));
     vec![sidecar::watcher(&name, context, json, &moves), sidecar::gate(&gate, context)]
 }
 

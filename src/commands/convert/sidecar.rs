@@ -39,7 +39,8 @@ pub fn watcher(name: &str, context: &Context, original: &Value, moves: &[(&Block
     if options.shared_secrets && !options.has_flag("--shared-secrets") {
         args.push("--shared-secrets");
     }
-    args.extend(options.watch_flags.iter().map(String::as_str));
+    let flags: Vec<_> = options.watch_flags.iter().map(|flag| escape_unknown(flag)).collect();
+    args.extend(flags.iter().map(String::as_str));
 
     let mut watcher = base(name, options, &args, options.memory);
     watcher["Lifecycle"]["Sidecar"] = json!(true);
@@ -49,9 +50,6 @@ pub fn watcher(name: &str, context: &Context, original: &Value, moves: &[(&Block
     }
     let variables = moves.iter().flat_map(|(_, it)| &it.attributes).chain(&environment.variables);
     let mut env: Vars = variables.map(|(name, value)| (format!("{ENV_PREFIX}{name}"), value.clone())).collect();
-    // So `nomad alloc exec` can run `becalm status` with no flag. The node's own path may be too long for a socket.
-    let secrets = if options.driver == "raw_exec" { "secrets" } else { "${NOMAD_SECRETS_DIR}" };
-    env.insert("BECALM_LISTEN".to_owned(), format!("{secrets}/becalm.sock"));
     if group.is_isolated() {
         // The agent's own, which some drivers pass on, may be on the node's loopback.
         env.insert("NOMAD_ADDR".to_owned(), String::new());
@@ -99,6 +97,17 @@ pub fn watcher(name: &str, context: &Context, original: &Value, moves: &[(&Block
     };
     watcher["Templates"] = files.map(copy).collect();
     watcher
+}
+
+/// Nomad fails a task whose arguments name a variable that it lacks, so any but its own is left for a command's shell.
+fn escape_unknown(flag: &str) -> String {
+    let mut parts = flag.split("${");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, part| {
+        let is_nomads = ["NOMAD_", "attr.", "node.", "meta.", "env["].iter().any(|start| part.starts_with(start));
+        let escape = if is_nomads || text.ends_with('$') { "" } else { "$" };
+        format!("{text}{escape}${{{part}")
+    })
 }
 
 pub fn gate(name: &str, context: &Context) -> Value {

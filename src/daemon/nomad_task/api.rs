@@ -40,7 +40,9 @@ impl Api {
             task: variable("NOMAD_GROUP_NAME").zip(variable("NOMAD_TASK_NAME")),
         };
         let remedy = if connection.token.is_some() || connection.token_file.is_some() {
-            format!("becalm needs read-job and alloc-lifecycle; to grant them, run: {}", workload.policy_command(&[]))
+            let lock = config.task.as_ref().and_then(|task| Some(&task.lock.as_ref()?.place));
+            let command = workload.policy_command(&[], lock.into_iter().chain(&config.share));
+            format!("becalm needs read-job and alloc-lifecycle; to grant them, run: {command}")
         } else {
             "becalm has no token; give its task `identity { file = true }`".to_owned()
         };

@@ -1,5 +1,8 @@
 //! The ACL policy that lets becalm drive a task, as a command to paste.
 
+use std::collections::BTreeMap;
+
+use crate::config::LockPlace;
 use crate::template::functions::shell_quote;
 
 /// The task that becalm runs as. A policy for a periodic or dispatched job is bound to its parent.
@@ -11,10 +14,15 @@ pub struct Workload<'a> {
 }
 
 impl Workload<'_> {
-    /// `variables` are the paths of Nomad variables to read as well.
-    pub fn policy_command(&self, variables: &[String]) -> String {
-        let paths: String =
-            variables.iter().map(|it| format!(" path {it:?} {{ capabilities = [\"read\", \"list\"] }}")).collect();
+    /// `variables` are the paths of Nomad variables to read as well, and `places` are those of locks and shared reads.
+    pub fn policy_command<'a>(&self, variables: &[String], places: impl IntoIterator<Item = &'a LockPlace>) -> String {
+        let written = places.into_iter().filter_map(|place| match place {
+            LockPlace::Nomad { path } => Some((format!("{path}/*"), "write")),
+            LockPlace::Consul { .. } => None,
+        });
+        let rights: BTreeMap<_, _> = variables.iter().map(|path| (path.clone(), "list")).chain(written).collect();
+        let rule = |(path, right)| format!(" path {path:?} {{ capabilities = [\"read\", {right:?}] }}");
+        let paths: String = rights.into_iter().map(rule).collect();
         let variables = if paths.is_empty() { paths } else { format!(" variables {{{paths} }}") };
         let rules = format!(
             "namespace {:?} {{ capabilities = [\"read-job\", \"alloc-lifecycle\"]{variables} }}",

@@ -43,30 +43,48 @@ impl Hold {
 
 /// Recent generations, oldest first. Those that differ only in expiring credentials count as one.
 #[derive(Default)]
-pub struct Generations(VecDeque<(RangeInclusive<u64>, Vec<RenderedOutput>)>);
+pub struct Generations(VecDeque<Earlier>);
+
+struct Earlier {
+    numbers: RangeInclusive<u64>,
+    outputs: Vec<RenderedOutput>,
+    has_failed: bool,
+}
 
 impl Generations {
     pub fn push(&mut self, number: u64, outputs: Vec<RenderedOutput>, is_renewal: bool) {
-        let renewed = self.0.pop_back_if(|_| is_renewal);
-        self.0.push_back((renewed.map_or(number, |(numbers, _)| *numbers.start())..=number, outputs));
+        let first = self.0.pop_back_if(|_| is_renewal).map_or(number, |renewed| *renewed.numbers.start());
+        self.0.push_back(Earlier { numbers: first..=number, outputs, has_failed: false });
         let size =
             |it: &RenderedOutput| it.output.items.values().chain([&it.output.bytes]).map(|it| it.len()).sum::<usize>();
         while self.0.len() > MAX_GENERATIONS
-            || self.0.iter().rev().skip(2).flat_map(|(_, outputs)| outputs).map(size).sum::<usize>() > MAX_BYTES
+            || self.0.iter().rev().skip(2).flat_map(|it| &it.outputs).map(size).sum::<usize>() > MAX_BYTES
         {
             self.0.pop_front();
         }
     }
 
     pub fn get(&self, number: u64) -> Option<&[RenderedOutput]> {
-        self.0.iter().find(|(numbers, _)| numbers.contains(&number)).map(|(_, outputs)| outputs.as_slice())
+        self.0.iter().find(|it| it.numbers.contains(&number)).map(|it| it.outputs.as_slice())
     }
 
+    /// The task has failed on it.
+    pub fn blame(&mut self, number: u64) {
+        self.0.iter_mut().for_each(|it| it.has_failed |= it.numbers.contains(&number));
+    }
+
+    /// The last one before `number` that has other output, and that the task has not failed on.
     pub fn before(&self, number: u64) -> Option<u64> {
-        self.0.iter().map(|(numbers, _)| *numbers.end()).rfind(|last| *last < number)
+        let is_same = |a: &[RenderedOutput], b: &[RenderedOutput]| {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.has_content_of(b))
+        };
+        let failed = self.0.iter().filter(|it| it.has_failed).map(|it| it.outputs.as_slice());
+        let unwanted: Vec<_> = failed.chain(self.get(number)).collect();
+        let others = self.0.iter().filter(|it| !unwanted.iter().any(|outputs| is_same(outputs, &it.outputs)));
+        others.map(|it| *it.numbers.end()).rfind(|last| *last < number)
     }
 
     pub fn oldest(&self) -> Option<u64> {
-        self.0.front().map(|(numbers, _)| *numbers.start())
+        self.0.front().map(|it| *it.numbers.start())
     }
 }

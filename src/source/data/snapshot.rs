@@ -7,13 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
-
 use super::store::{self, Place, Store};
 use super::{load, write};
+use crate::model::mask::mask;
 use crate::model::{Answer, Instance, Origin, Pair, Query, Server, Snapshot, Update, consul, nomad, vault};
-
-const MASK: &str = "********";
 
 /// The keys of `answers` are the queries as the templates made them. Local files and plugins are left out.
 pub fn snapshot(answers: &Snapshot, with_secrets: bool) -> String {
@@ -138,43 +135,5 @@ fn file(store: &mut Store, query: &Query, answer: &Answer) {
             section.secrets.entry(path.clone()).or_insert_with(|| secret.clone());
         }
         _ => {}
-    }
-}
-
-/// Hides every value and keeps the shape, so that the templates still render.
-fn mask(answer: &mut Answer) {
-    match answer {
-        Answer::Variable(variable) => {
-            Arc::make_mut(variable).items = variable.items.iter().map(|(name, _)| (name, MASK)).collect();
-        }
-        Answer::Secret(secret) => {
-            let secret = Arc::make_mut(secret);
-            let fields = secret.data.iter_mut().filter(|(name, _)| !secret.versioned || *name != "metadata");
-            fields.map(|(_, value)| value).for_each(mask_value);
-            secret.auth.iter_mut().chain(&mut secret.wrap_info).flat_map(Map::values_mut).for_each(mask_value);
-            secret.request_id.clear();
-            // A warning may quote what was written.
-            secret.warnings.clear();
-            if !secret.lease_id.is_empty() {
-                MASK.clone_into(&mut secret.lease_id);
-            }
-        }
-        // A Connect certificate, of which only the key is not public.
-        Answer::Document(document) => {
-            let fields = Arc::make_mut(document).as_object_mut().into_iter().flatten();
-            fields.filter(|(name, _)| name.contains("PrivateKey")).for_each(|(_, value)| mask_value(value));
-        }
-        _ => {}
-    }
-}
-
-fn mask_value(value: &mut Value) {
-    match value {
-        Value::Null => {}
-        Value::Bool(_) => *value = false.into(),
-        Value::Number(_) => *value = 0.into(),
-        Value::String(_) => *value = MASK.into(),
-        Value::Array(items) => items.iter_mut().for_each(mask_value),
-        Value::Object(fields) => fields.values_mut().for_each(mask_value),
     }
 }

@@ -1,12 +1,14 @@
 //! What is said over the control socket. A command is a POST of a [`Call`] to `/control`.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::record::GenerationRecord;
 use crate::engine::Plan;
+use crate::template::Host;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +33,7 @@ pub enum Verb {
 pub enum Reply {
     /// A sentence for each thing that was done.
     Done(Vec<String>),
-    Plans(Vec<Plan>),
+    Plans(Vec<Plan>, Arc<Host>),
     Environment(Vec<(OsString, OsString)>),
 }
 
@@ -54,9 +56,9 @@ pub struct PlanRecord {
 
 impl Plans {
     /// It may take a while.
-    pub fn new(plans: Vec<Plan>) -> Self {
+    pub fn new(plans: Vec<Plan>, host: &Arc<Host>) -> Self {
         let record = |plan: Plan| PlanRecord {
-            next: GenerationRecord::new(&plan.next),
+            next: GenerationRecord::new(&plan.next, host),
             waiting_for: plan.waiting_for,
             due_in_seconds: plan.due_in.map(|left| left.as_secs_f64()),
         };

@@ -10,6 +10,7 @@ use tracing::Level;
 use super::digest::{Digest, digest};
 use super::record::{Absorbed, GenerationRecord, files};
 use crate::engine::{Generation, Note, RenderedOutput, Topic};
+use crate::template::Host;
 
 const MAX_GENERATIONS: usize = 50;
 const MAX_ABSORBED: usize = 100;
@@ -25,6 +26,8 @@ pub struct History {
     /// Of each target's live generation.
     digests: BTreeMap<String, Digest>,
     pub counts: Counts,
+    /// For rendering with secrets masked.
+    host: Arc<Host>,
 }
 
 /// Since becalm started.
@@ -54,8 +57,8 @@ pub struct Why {
 }
 
 impl History {
-    pub fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, ..Self::default() }
+    pub fn new(max_bytes: usize, host: Arc<Host>) -> Self {
+        Self { max_bytes, host, ..Self::default() }
     }
 
     /// It may take a while.
@@ -75,8 +78,10 @@ impl History {
     }
 
     /// `live` is all of the target's output, changed or not.
-    pub fn generation(&mut self, time: Timestamp, generation: Generation, live: Vec<RenderedOutput>) {
-        let digest = digest(live);
+    pub fn generation(&mut self, time: Timestamp, mut generation: Generation, live: Vec<RenderedOutput>) {
+        // The answers only serve to mask a secret output.
+        generation.outputs.iter_mut().filter(|it| !it.is_secret()).for_each(|it| it.rendered = Vec::new());
+        let digest = digest(live, self.host.clone());
         self.digests.insert(generation.target.clone(), digest.clone());
         let count = self.counts.generations.entry(generation.target.clone()).or_default();
         *count = (count.0 + 1, time);
@@ -99,14 +104,19 @@ impl History {
     pub fn why(&self, number: Option<u64>) -> Why {
         let wanted = self.entries.iter().filter(|entry| number.is_none_or(|number| entry.generation.number == number));
         let absorbed = self.absorbed.iter().filter(|_| number.is_none()).cloned().collect();
-        Why { version: 1, generations: wanted.map(|entry| entry.record()).collect(), absorbed }
+        Why { version: 1, generations: wanted.map(|entry| entry.record(&self.host)).collect(), absorbed }
     }
 }
 
 impl Entry {
-    fn record(&self) -> GenerationRecord {
+    fn record(&self, host: &Arc<Host>) -> GenerationRecord {
         let (time, digest) = (display(self.time), Some(String::clone(&self.digest)));
-        GenerationRecord { time, digest, absorbed: self.absorbed.clone(), ..GenerationRecord::new(&self.generation) }
+        GenerationRecord {
+            time,
+            digest,
+            absorbed: self.absorbed.clone(),
+            ..GenerationRecord::new(&self.generation, host)
+        }
     }
 }
 

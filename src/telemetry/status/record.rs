@@ -1,6 +1,7 @@
 //! A generation as `why` and `plan` show it. The JSON form is a released format.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,7 +10,7 @@ use similar::TextDiff;
 
 use crate::engine::{Generation, OutputChange};
 use crate::telemetry::redact::{MASK, Redactor};
-use crate::template::Output;
+use crate::template::{Host, Output};
 
 const MAX_DIFF_LINES: usize = 200;
 const MAX_VALUE: usize = 500;
@@ -54,7 +55,7 @@ pub struct FileDiff {
 
 impl GenerationRecord {
     /// It may take a while.
-    pub fn new(Generation { target, number, causes, outputs, actions, .. }: &Generation) -> Self {
+    pub fn new(Generation { target, number, causes, outputs, actions, .. }: &Generation, host: &Arc<Host>) -> Self {
         let mut record = Self {
             target: target.clone(),
             generation: *number,
@@ -67,8 +68,7 @@ impl GenerationRecord {
             actions: actions.iter().map(ToString::to_string).collect(),
         };
         for change in outputs {
-            let answers = change.answers.iter().flat_map(|answers| answers.iter());
-            let redactor = change.is_secret().then(|| Redactor::new(&[&change.spec], answers));
+            let redactor = change.is_secret().then(|| Redactor::new(&change.rendered, host));
             record.variables.extend(variables(change, redactor.as_ref()));
             record.files.extend(diffs(change, redactor.as_ref()));
         }
@@ -77,13 +77,17 @@ impl GenerationRecord {
 }
 
 fn variables(change: &OutputChange, redactor: Option<&Redactor>) -> Vec<VariableDiff> {
-    let show = |value: &str| {
-        let value = redactor.map_or_else(|| value.to_owned(), |redactor| redactor.redact(value));
+    let show = |name, value: &str| {
+        let value = redactor.map_or_else(|| value.to_owned(), |redactor| redactor.value(name, value));
         if value.len() > MAX_VALUE { format!("{}...", &value[..value.floor_char_boundary(MAX_VALUE)]) } else { value }
     };
     let changes = change.variables().into_iter();
     changes
-        .map(|it| VariableDiff { name: it.name.to_owned(), before: it.before.map(show), after: it.after.map(show) })
+        .map(|it| VariableDiff {
+            name: it.name.to_owned(),
+            before: it.before.map(|value| show(it.name, value)),
+            after: it.after.map(|value| show(it.name, value)),
+        })
         .collect()
 }
 
@@ -117,7 +121,7 @@ fn diff(old: &str, new: &str, redactor: Option<&Redactor>) -> Option<String> {
     let mut shows_any = redactor.is_none();
     let show = |line: &str| match redactor.zip(line.split_at_checked(1)) {
         Some((redactor, (sign @ ("+" | "-" | " "), text))) => {
-            let text = redactor.redact(text.trim_end_matches('\n'));
+            let text = redactor.line(text.trim_end_matches('\n'));
             shows_any |= text != MASK;
             format!("{sign}{text}\n")
         }

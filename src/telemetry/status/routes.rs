@@ -73,7 +73,7 @@ async fn call(request: Request, peer: UCred, ask: &impl Fn(Question)) -> Option<
     Some(match replied.await.ok()? {
         Ok(Reply::Done(sentences)) => json(&sentences),
         Ok(Reply::Environment(variables)) => json(&variables),
-        Ok(Reply::Plans(plans)) => spawn_blocking(move || json(&Plans::new(plans))).await.ok()?,
+        Ok(Reply::Plans(plans, host)) => spawn_blocking(move || json(&Plans::new(plans, &host))).await.ok()?,
         Err(refusal) => text(StatusCode::CONFLICT, &refusal),
     })
 }

@@ -167,3 +167,21 @@ fn what_is_no_job_gets_an_error_and_no_output() {
         assert!(result.stdout.is_empty() && result.stderr.contains(cause), "{cause}: {}", result.stderr);
     }
 }
+
+#[test]
+fn a_copy_of_a_file_in_secrets_is_pointed_out() {
+    for (destination, is_said) in [("secrets/app.env", true), ("local/app.env", false)] {
+        let (_, said) = convert(&job(block(json!({"DestPath": destination}))), &EXEC);
+        assert_eq!(said.contains("anyone with read-fs"), is_said, "{said}");
+    }
+}
+
+#[test]
+fn a_value_that_watch_would_refuse_is_refused_at_once() {
+    for (flag, value) in [("--settle", "x"), ("--restart-lock", "foo")] {
+        let folder = Folder::new();
+        folder.write("job.json", job(block(json!({}))).to_string());
+        let refused = folder.becalm(["nomad", "convert", "job.json", "--binary", "b", "--", flag, value]).finish();
+        assert!(refused.expect_status(2).stderr.contains(&format!("after --: {flag}")));
+    }
+}

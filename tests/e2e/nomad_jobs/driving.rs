@@ -126,7 +126,8 @@ fn with_acls_two_tasks_follow_a_nomad_service_once_the_printed_policy_is_applied
     let change = |value| space.run(&idle_job("up", port, &service("up", &format!("tags = [\"{value}\"]")), ""), &[]);
     change(0);
     let text = r#"{{ range nomadService "up" }}VALUE={{ index .Tags 0 }}{{ end }}"#;
-    let said = space.run_converted(&job(&(task("one", text, "") + &task("two", text, ""))), &["--driver", "raw_exec"]);
+    let flags = ["--driver", "raw_exec", "--", "--restart-lock", "nomad:locks/app", "--max-parallel", "2"];
+    let said = space.run_converted(&job(&(task("one", text, "") + &task("two", text, ""))), &flags);
     let commands: Vec<_> = said.lines().map(str::trim).filter(|line| line.starts_with("echo ")).collect();
     until("becalm to name the policy too", || space.log("app", "becalm-one", "stderr").contains(commands[0]));
     commands.iter().for_each(|command| space.nomad.shell(command));
@@ -261,11 +262,13 @@ fn a_value_that_crashes_the_task_is_rolled_back_until_the_next_one() {
     space.set_variable("v", json!({"env": "a"}));
     let app = task("app", r#"VALUE={{ (nomadVar "v").env }}"#, "")
         .replace("echo $VALUE;", "echo $VALUE; [ $VALUE != bad ] || exit 1;");
-    space.run_converted(&job(&app), &[&FLAGS[..], &["--", "--rollback", "5s"]].concat());
+    let more = ["--", "--rollback", "5s", "--pre-stop", "echo leaving ${VALUE} in ${NOMAD_GROUP_NAME} >&2"];
+    space.run_converted(&job(&app), &[&FLAGS[..], &more].concat());
     until("the first start", || space.log("app", "becalm-app", "stderr").contains("the task runs on generation 1"));
     space.set_variable("v", json!({"env": "bad"}));
     until("the old value", || printed(&space, "app").ends_with(&["bad".to_owned(), "a".to_owned()]));
     space.set_variable("v", json!({"env": "b"}));
     until_printed(&space, "app", "b");
-    assert_eq!(space.log("app", "becalm-app", "stderr").matches("rolling back to generation 1").count(), 1);
+    let log = space.log("app", "becalm-app", "stderr");
+    assert_eq!((log.matches("rolling back to generation 1").count(), log.contains("leaving a in app")), (1, true));
 }

@@ -114,3 +114,17 @@ fn a_crash_loop_is_warned_of_once_and_shows_its_status_and_next_try() {
     world.run_for(100.0);
     assert_eq!(world.logged("crash loop"), 1);
 }
+
+#[test]
+fn a_target_that_a_reload_adds_joins_a_pause_of_them_all() {
+    let mut world = started(watcher(&[("a.conf", "k:x", Some("a"))]));
+    world.control(Control::Pause(None));
+    let both = watcher(&[("a.conf", "k:x", Some("a")), ("b.conf", "k:x", Some("b"))]);
+    world.send(Event::Reconfigured(Box::new(both)));
+    world.run_for(10.0);
+    world.put_then("k:x", "1", 10.0);
+    assert!(world.files.values().all(|text| text == "0"), "{:?}", world.files);
+    world.control(Control::Resume);
+    world.run_for(10.0);
+    assert_eq!([&world.files["a.conf"], &world.files["b.conf"]], ["1"; 2]);
+}

@@ -85,7 +85,7 @@ fn a_lease_that_cannot_be_renewed_is_warned_of_once_with_a_third_of_its_term_lef
     let warned = world.times(
         |seen| matches!(seen, Seen::Note(note) if note.message.contains("ends in 20s, and it can't be renewed")),
     );
-    assert_eq!((warned, left(&world)), (vec![40.0], Some(0.0)));
+    assert_eq!((warned, left(&world), world.logged("has ended, and")), (vec![40.0], Some(0.0), 1));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 use super::super::world::query;
 use super::*;
 use crate::config::{LockPlace, RestartLock};
-use crate::engine::Event;
 use crate::engine::fixtures::secs;
+use crate::engine::{Control, Event};
 
 fn guarded(words: &str, change: impl FnOnce(&mut Task)) -> World {
     let mut task = Task { rollback: Some(secs(5.0)), ..Task::new(vec!["task".into()]) };
@@ -28,6 +28,25 @@ fn the_bad_answers_are_not_stored_as_last_known() {
     let mut world = guarded("k:x", |_| {});
     world.put_then("k:x", "crash", 10.0);
     assert_eq!(world.engine.memory(world.now).answers, [(query("k:x"), Answer::Text("0".into()))]);
+}
+
+#[test]
+fn a_restart_of_becalm_starts_on_the_good_generation_and_gives_the_bad_one_a_single_try() {
+    let mut earlier = guarded("k:x", |_| {});
+    earlier.put_then("k:x", "crash", 10.0);
+    let task = Task { rollback: Some(secs(5.0)), ..Task::new(vec!["task".into()]) };
+    let mut world = World::new(Config { task: Some(task), ..wrapper("k:x") }, 1, earlier.engine.memory(earlier.now));
+    world.put_then("k:x", "crash", 1000.0);
+    assert_eq!((world.saw("x"), world.exit()), (vec!["0", "crash", "0"], None));
+}
+
+#[test]
+fn an_operators_rollback_passes_over_what_has_failed_and_what_is_live() {
+    let mut world = guarded("k:x", |_| {});
+    ["1", "crash", "1", "crash"].into_iter().for_each(|value| world.put_then("k:x", value, 20.0));
+    world.control(Control::Rollback(None));
+    world.run_for(20.0);
+    assert_eq!(world.saw("x"), ["0", "1", "crash", "1", "crash", "1", "0"]);
 }
 
 #[test]
