@@ -423,3 +423,11 @@ fn a_consul_login_takes_the_nomad_tasks_identity_and_gives_way_to_a_token_from_a
     assert_eq!(connection.token, None);
     assert_eq!(config(&format!("{line} --consul-token flag")).consul.connection.login, None);
 }
+
+#[test]
+fn asking_for_tls_with_a_plain_address_draws_a_warning() {
+    for server in ["nomad", "vault"] {
+        let warnings = |flag: &str| loaded(&format!("becalm watch -t a:b --{server}-addr http://a:1 {flag}")).warnings;
+        assert!(warnings(&format!("--{server}-tls")).concat().contains("plain text") && warnings("").is_empty());
+    }
+}

@@ -7,7 +7,7 @@ use super::message::Response;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
     Refused(String),
-    /// A refusal that no later try can get past.
+    /// A refusal of the query itself, which a later try is not expected to get past.
     Invalid(String),
     Unreachable(String),
     GaveUp(String),
@@ -19,7 +19,7 @@ impl Fault {
         let cause = response.complaint();
         match response.status {
             // A mistyped name says nothing about the server.
-            500 if response.says("No path to") => Self::Refused(cause),
+            500 if response.says("No path to") => Self::Invalid(cause),
             400 | 405 | 414 => Self::Invalid(cause),
             408 | 429 | 500.. => Self::Unreachable(cause),
             _ => Self::Refused(cause),

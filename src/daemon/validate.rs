@@ -17,7 +17,7 @@ use crate::template;
 
 const STAGED: &str = "BECALM_STAGED";
 const WITHOUT_NAMESPACE: &str = "becalm may not mount here, so a validator finds the new files only by way of \
-    $BECALM_STAGED, and by relative paths. Pass it that, as in `nginx -t -c \"$BECALM_STAGED\"` or \
+    $BECALM_STAGED, and by relative paths. Validate the main config alone, and pass it that, as in `nginx -t -c \"$BECALM_STAGED\"` or \
     `haproxy -c -f \"$BECALM_STAGED\"`, and name included files and certificates relative to the config (for HAProxy, \
     with `default-path config`); or give becalm CAP_SYS_ADMIN";
 

@@ -110,6 +110,8 @@ pub struct Engine {
     next_groups: bool,
     ready: bool,
     told_of_slow_start: bool,
+    /// In a run that renders once, the watches that can never have an answer.
+    invalid: BTreeSet<WatchId>,
     waits_for_lease: bool,
     ending: Option<Shutdown>,
 
@@ -142,6 +144,7 @@ impl Engine {
             next_groups: false,
             ready: false,
             told_of_slow_start: false,
+            invalid: BTreeSet::new(),
             waits_for_lease: false,
             ending: None,
             now: Time::ZERO,

@@ -50,10 +50,7 @@ impl Engine {
                 self.out.error(Topic::Source, message);
                 self.fail(self.config.process.failure_status);
             }
-            Update::Invalid(cause) if self.config.once && !self.ready => {
-                self.out.error(Topic::Source, format!("{query} can never be read: {cause}"));
-                self.fail(self.config.process.failure_status);
-            }
+            Update::Invalid(_) if self.config.once && !self.ready => _ = self.invalid.insert(id),
             Update::Refused(_) if query.server() == Server::Local && !self.ready => {
                 if self.templates.values().any(|template| template.live().is_none() && template.spec.is_read_by(query))
                 {
@@ -101,6 +98,9 @@ impl Engine {
         };
         if self.config.once && failed {
             self.fail(self.config.process.failure_status);
+        } else if let Some(message) = self.hopeless_wait() {
+            self.out.error(Topic::Source, message);
+            self.fail(self.config.process.failure_status);
         } else if let Some(timeout) = self.config.timeout.filter(|timeout| waiting && alarm.rung(*timeout)) {
             let missing = self.missing();
             self.out
@@ -111,6 +111,16 @@ impl Engine {
             let (time, missing) = (duration::display(slow), self.missing());
             self.out.warn(Topic::Wait, format!("not started after {time}; still missing:{missing}"));
         }
+    }
+
+    /// A query that can never succeed, and that a template which knows so can't do without.
+    fn hopeless_wait(&self) -> Option<String> {
+        let templates = self.templates.values().take_while(|_| !self.invalid.is_empty() && !self.ready);
+        let current = templates.filter(|it| it.schedule.staleness().is_none());
+        current.flat_map(|it| &it.blocker.waits).find_map(|wait| {
+            let watch = self.watches.get(self.watches.id_of(wait.query()).filter(|id| self.invalid.contains(id))?)?;
+            Some(format!("{} can never be read: {}", watch.name(), watch.fault.as_ref()?.cause()))
+        })
     }
 
     pub(super) fn exit_if_done(&mut self, alarm: &mut Alarm) {

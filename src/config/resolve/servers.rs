@@ -95,6 +95,19 @@ fn connection(block: &Section, request: &Request, usually_tls: bool) -> (Connect
     (connection, is_tls_named)
 }
 
+fn is_plain_http(address: &str) -> bool {
+    address.get(..7).is_some_and(|scheme| scheme.eq_ignore_ascii_case("http://"))
+}
+
+/// As in Nomad's and Vault's own clients, the scheme of the address decides.
+fn connection_by_scheme(block: &Section, request: &Request, usually_tls: bool) -> Connection {
+    let (connection, is_tls_named) = connection(block, request, usually_tls);
+    if is_tls_named && connection.tls.enabled && connection.address.as_deref().is_some_and(is_plain_http) {
+        block.unused("ssl", "the address begins with http://, so the token is sent in plain text");
+    }
+    connection
+}
+
 /// A file wins over a token from the same kind of place, but not over one from a higher kind.
 fn token_file(block: &Section, key: &'static str) -> Option<PathBuf> {
     block.path(key).filter(|_| rank(block, key) >= rank(block, "token"))
@@ -171,7 +184,7 @@ fn consul(block: &Section, request: &Request, nomad: &Nomad) -> Connection {
     connection.tls.enabled |= is_older_tool && variable == Some(Ok(true));
     let is_asked = is_older_tool || is_tls_named;
     if let Some(address) = connection.address.as_mut().filter(|_| connection.tls.enabled && is_asked)
-        && address.get(..7).is_some_and(|scheme| scheme.eq_ignore_ascii_case("http://"))
+        && is_plain_http(address)
     {
         address.replace_range(..4, "https");
     }
@@ -194,7 +207,7 @@ fn consul(block: &Section, request: &Request, nomad: &Nomad) -> Connection {
 
 fn nomad(block: &Section, request: &Request) -> Nomad {
     switch_off_is_unused(block);
-    let (mut connection, _) = connection(block, request, false);
+    let mut connection = connection_by_scheme(block, request, false);
     connection.basic_auth = user_and_password(block, "auth_username", "auth_password").or(connection.basic_auth);
     if let Some(path) = connection.address.as_mut().filter(|address| address.starts_with('/')) {
         path.insert_str(0, "unix://");
@@ -213,7 +226,7 @@ fn vault(block: &Section, request: &Request) -> Vault {
     for key in ["lease_renewal_threshold", "grace"] {
         block.unused(key, "becalm replaces a secret in time for the restart that follows");
     }
-    let (mut connection, _) = connection(block, request, true);
+    let mut connection = connection_by_scheme(block, request, true);
     let agents_file = token_file(block, "vault_agent_token_file");
     let renew_token = block.switch("renew_token").unwrap_or(agents_file.is_none());
     connection.token_file = agents_file.or(connection.token_file);

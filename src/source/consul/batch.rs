@@ -97,7 +97,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_change_of_health_passes_and_another_waits_for_stale_queries_but_not_for_ever() {
         let (batcher, table, other) = (Arc::new(Batcher::default()), Arc::<QueryTable>::default(), Refetch::default());
-        let _row = table.insert(Arc::new(Query { item: Item::Services, scope: Scope::default() }), other.clone());
+        let row = table.insert(Arc::new(Query { item: Item::Services, scope: Scope::default() }), other.clone());
         tokio::spawn(batcher.clone().run(table));
         let waits = async |after: Answer| {
             let start = Instant::now();
@@ -113,5 +113,11 @@ mod tests {
         other.raise(Staleness::Possible);
         assert_eq!(waits(one(80, Status::Critical)).await, Duration::ZERO);
         assert_eq!(waits(one(81, Status::Passing)).await, LONGEST);
+        let unwatched_after = Duration::from_secs(3);
+        tokio::spawn(async move {
+            sleep(unwatched_after).await;
+            drop(row);
+        });
+        assert_eq!(waits(one(81, Status::Passing)).await, unwatched_after);
     }
 }

@@ -56,7 +56,7 @@ impl RowGuard {
 
 impl Drop for RowGuard {
     fn drop(&mut self) {
-        self.table.rows().remove(&self.id);
+        self.table.rows().remove(&self.id).inspect(|row| row.refetch.close());
         self.table.changes.send_replace(());
     }
 }

@@ -97,6 +97,8 @@ struct Wait {
     progress: Instant,
     limit: Instant,
     wake: Instant,
+    /// Nomad has failed meanwhile, so a poll that is late or fails may say nothing of its allocation.
+    saw_fault: bool,
 }
 
 /// How polls fare in one namespace. While it is denied or away, one allocation is polled for all.
@@ -170,7 +172,7 @@ impl HealthTracker {
         }
         if !service.listed {
             let limit = now + FIRST_ANSWER_LIMIT;
-            self.waits.insert(watch, Wait { progress: now, limit, wake: limit });
+            self.waits.insert(watch, Wait { progress: now, limit, wake: limit, saw_fault: false });
         }
         (service.listed, service.list, service.fault) = (true, list, None);
         service.after_upset |= upset;
@@ -396,17 +398,18 @@ impl HealthTracker {
             service.fault.clone().or_else(|| allocations().find_map(|(_, allocation)| self.fault(&allocation.scope)));
         if let Some(wait) = self.waits.get_mut(&watch) {
             if fault.is_some() {
-                wait.limit = now + FIRST_ANSWER_LIMIT;
+                (wait.limit, wait.saw_fault) = (now + FIRST_ANSWER_LIMIT, true);
             }
             let awaited = |(entry, allocation): (&Registration, &Allocation)| {
-                allocation.status(&entry.id).is_none()
-                    && allocation.failures.is_none_or(|(count, _)| count < 2)
-                    && self.schedule.silent_since(&allocation.node).is_none()
+                let is_out_of_reach = allocation.failures.is_some_and(|(count, _)| count >= 2)
+                    || self.schedule.silent_since(&allocation.node).is_some();
+                allocation.status(&entry.id).is_none() && (wait.saw_fault || !is_out_of_reach)
             };
             let usable = allocations().any(|(entry, allocation)| allocation.status(&entry.id) == Some(Status::Passing));
-            wait.wake = if usable && fault.is_none() { wait.limit.min(wait.progress + PATIENCE) } else { wait.limit };
+            let is_awaited = allocations().any(awaited);
+            wait.wake = if usable && !wait.saw_fault { wait.limit.min(wait.progress + PATIENCE) } else { wait.limit };
             if fault.is_none() {
-                if now < wait.wake && allocations().any(awaited) {
+                if now < wait.wake && is_awaited {
                     return None;
                 }
                 self.waits.remove(&watch);

@@ -109,6 +109,11 @@ impl Refetch {
         Arc::strong_count(&self.0) == 1
     }
 
+    /// Its query has ended, so nothing waits for it to catch up.
+    pub fn close(&self) {
+        self.set_activity(Activity::Suspended);
+    }
+
     pub async fn until_blocking(&self) {
         self.until(|state| state.activity == Activity::Blocking).await;
     }

@@ -81,9 +81,9 @@ fn fault_of(response: &Response) -> Fault {
     match response.status {
         // This is how Go's servers clean a path. Following it would answer for another name.
         301 if response.header("location").is_some_and(|location| location.starts_with("/v1/")) => {
-            Fault::Refused("the server takes no name with an empty part, as in a//b".to_owned())
+            Fault::Invalid("the server takes no name with an empty part, as in a//b".to_owned())
         }
-        500 if response.says("must be enabled") => Fault::Refused(response.complaint()),
+        500 if response.says("must be enabled") => Fault::Invalid(response.complaint()),
         _ => Fault::of(response),
     }
 }

@@ -94,3 +94,16 @@ fn a_template_can_go_on_without_a_lookup_that_is_refused() {
     world.put_then("k:z", "2", 5.0);
     assert_eq!([world.saw("X"), world.saw("Z")], [["0", "1", "1"], ["none", "none", "2"]]);
 }
+
+#[test]
+fn one_render_fails_at_once_on_an_invalid_query_unless_it_can_go_on_without() {
+    for (lookup, status) in [("key('z')", Some(1)), ("key('z', if_refused='none')", None)] {
+        let mut world = world(Config { once: true, ..jinja_wrapper(&format!("Z={{{{ {lookup} }}}}")) });
+        world.slow = vec![super::super::world::query("k:z")];
+        world.run_for(1.0);
+        world.tell("k:z", Update::Invalid("no such datacenter".into()));
+        world.run_for(1.0);
+        assert_eq!((world.exit(), world.starts().len()), (status, usize::from(status.is_none())));
+        assert_eq!(world.logged("key z can never be read: no such"), usize::from(status.is_some()));
+    }
+}

@@ -318,6 +318,19 @@ fn a_first_answer_outwaits_an_outage() {
 }
 
 #[test]
+fn after_an_outage_a_first_answer_waits_for_polls_that_are_late_or_fail() {
+    for late in [FROZEN, Truth::Other(PollOutcome::Failed("connection reset".into()))] {
+        let mut world = World::new(&[("a1", away()), ("b1", away())]);
+        world.run(3.0).updates();
+        world.set("a1", UP);
+        world.set("b1", late);
+        assert!(world.run(8.0).updates().iter().all(|update| !matches!(update, Update::Answer(_))));
+        world.set("b1", UP);
+        assert_eq!(world.run(10.0).answers(), [[Passing, Passing]]);
+    }
+}
+
+#[test]
 fn health_is_held_back_while_the_list_is_unreachable_and_an_upset_is_passed_on() {
     let mut world = World::new(&[("a1", UP)]);
     world.run(1.0).answers();
