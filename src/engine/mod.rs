@@ -127,7 +127,7 @@ impl Engine {
     pub fn new(config: Config, mut setup: Setup) -> Self {
         Self {
             variable_budget: setup.variable_budget,
-            watches: Watches::new(&mut setup.memory),
+            watches: Watches::new(&mut setup.memory, config.once),
             local_files: LocalFiles::default(),
             templates: Templates::new(),
             order: Vec::new(),

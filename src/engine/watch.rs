@@ -1,6 +1,7 @@
 //! One watch: what its source has said, how much of that is believed, and what each selection of it shows.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::catalog::Catalog;
@@ -148,6 +149,33 @@ impl Watch {
         self.clock.stop(cx.now);
         self.from_store = true;
         self.believe(answer, Trust::Full, cx);
+    }
+
+    /// What the next run should have: the answer, but with the instances that damping keeps in as they were.
+    pub fn last_known(&self, now: Time) -> Option<Answer> {
+        let Some(Answer::Instances(all)) = &self.believed else { return self.believed.clone() };
+        let holds = self.views.iter().flat_map(|view| self.holds(view, now));
+        let held = holds.filter(|(_, reason, _)| !matches!(reason, Reason::Rising | Reason::Flapping));
+        let mut held: BTreeMap<_, _> = held.map(|(it, ..)| ((&it.node, &it.id), Arc::new(it.clone()))).collect();
+        if held.is_empty() {
+            return self.believed.clone();
+        }
+        let listed: Vec<_> =
+            all.iter().map(|it| held.remove(&(&it.node, &it.id)).unwrap_or_else(|| it.clone())).collect();
+        Some(Answer::Instances(listed.into_iter().chain(held.into_values()).collect()))
+    }
+
+    /// If the `first` answer would leave a template no instance, starts from the `recent` one of an earlier run, so that
+    /// a restart of becalm ends no hold.
+    pub fn resume(&mut self, recent: &Answer, first: &Answer, cx: &mut WatchContext) {
+        let (None, Answer::Instances(before), Answer::Instances(after)) = (&self.believed, recent, first) else {
+            return;
+        };
+        let mut rules =
+            self.views.iter().filter_map(|view| Some(Rules { damping: cx.damping, select: view.query.selection()? }));
+        if rules.any(|rules| rules.apply() && rules.present(after).is_empty() && !rules.present(before).is_empty()) {
+            self.believe(recent.clone(), Trust::Full, cx);
+        }
     }
 
     pub fn expires_in(&mut self, left: Duration, now: Time) {

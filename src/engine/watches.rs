@@ -49,18 +49,21 @@ struct StoredAnswers {
     due: BTreeSet<(Time, WatchId)>,
     /// Servers that have been stood in for, and have not answered since.
     silent: BTreeSet<Server>,
+    /// Unset for a run that renders once, and so would never end a hold.
+    resumes_holds: bool,
 }
 
 impl Watches {
-    pub fn new(memory: &mut StoredState) -> Self {
+    pub fn new(memory: &mut StoredState, once: bool) -> Self {
         let answers: HashMap<_, _> = std::mem::take(&mut memory.answers).into_iter().collect();
-        let recall = StoredAnswers {
+        let stored = StoredAnswers {
             answers,
             ends: memory.lifetimes.drain(..).collect(),
             due: BTreeSet::new(),
             silent: BTreeSet::new(),
+            resumes_holds: !once,
         };
-        Self { memory: (!recall.answers.is_empty()).then_some(recall), stored_age: memory.age, ..Self::default() }
+        Self { memory: (!stored.answers.is_empty()).then_some(stored), stored_age: memory.age, ..Self::default() }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (WatchId, &Watch)> {
@@ -94,17 +97,17 @@ impl Watches {
 
     /// The last known answers, with those of an earlier run that nothing has replaced yet.
     pub fn stored(&self, now: Time) -> StoredState {
-        let earlier = self
-            .memory
-            .iter()
-            .flat_map(|it| it.answers.iter().map(|(query, answer)| (query, (answer, it.ends.get(query).copied()))));
+        let earlier = self.memory.iter().flat_map(|it| {
+            it.answers.iter().map(|(query, answer)| (query, (answer.clone(), it.ends.get(query).copied())))
+        });
         let mut known: BTreeMap<_, _> = earlier.collect();
         for watch in self.watches.values() {
-            known.extend(watch.believed.as_ref().map(|answer| (&watch.query, (answer, watch.expiries.of(answer)))));
+            let end = watch.believed.as_ref().and_then(|answer| watch.expiries.of(answer));
+            known.extend(watch.last_known(now).map(|answer| (&watch.query, (answer, end))));
         }
         let mut stored = StoredState { age: self.staleness(now), ..StoredState::default() };
         for (query, (answer, end)) in known.into_iter().filter(|(query, _)| query.server() != Server::Local) {
-            stored.answers.push((query.clone(), answer.clone()));
+            stored.answers.push((query.clone(), answer));
             stored.lifetimes.extend(end.map(|end| (query.clone(), end.saturating_sub(now))));
         }
         stored
@@ -254,7 +257,12 @@ impl Watches {
             .zip(ended)
             .for_each(|(watch, fault)| self.faults.tell_end(watch, &fault, cx.out));
         let distrust = self.distrust_until.get(&server).map_or(Duration::ZERO, |until| until.saturating_sub(cx.now));
-        self.change(id, cx, |watch, cx| watch.answer(answer, distrust, cx));
+        let memory = self.memory.as_ref().filter(|it| it.resumes_holds && self.stored_age + cx.now < cx.damping.hold);
+        let recent = memory.and_then(|memory| memory.answers.get(&self.get(id)?.query).cloned());
+        self.change(id, cx, |watch, cx| {
+            recent.iter().for_each(|recent| watch.resume(recent, &answer, cx));
+            watch.answer(answer, distrust, cx);
+        });
     }
 
     fn fail(&mut self, id: WatchId, fault: Fault, cx: &mut WatchContext) {

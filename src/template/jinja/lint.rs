@@ -196,6 +196,19 @@ impl<'a> Lint<'a> {
             Expr::UnaryOp(op) => self.all([&op.expr]),
             Expr::BinOp(op) => {
                 let operands = (self.expr(&op.left), self.expr(&op.right));
+                let is_number = |item: &Expr| matches!(item, Expr::Const(it) if it.value.is_number());
+                match (&op.op, &op.left, &op.right) {
+                    (BinOpKind::ScOr, Expr::Call(call), _)
+                        if self.function(call) == Some("key") && call.args.len() == 1 =>
+                    {
+                        let text = "key waits while it is absent, so `or` replaces only an empty one; give it default=";
+                        self.report(place(&op.left), false, text);
+                    }
+                    (BinOpKind::In, _, Expr::List(list)) if operands.0 == Data && list.items.iter().any(is_number) => {
+                        self.report(place(&op.right), false, "text and a number are never equal");
+                    }
+                    _ => {}
+                }
                 self.operator(place(&op.right), &op.op, operands)
             }
             Expr::Compare(chain) => self.all([&chain.expr].into_iter().chain(chain.ops.iter().map(|op| &op.expr))),

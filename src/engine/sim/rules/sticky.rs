@@ -1,8 +1,8 @@
 use super::super::seeds;
 use super::super::world::query;
 use super::*;
-use crate::engine::Event;
-use crate::engine::fixtures::{instance, listing};
+use crate::engine::fixtures::{instance, listing, secs};
+use crate::engine::{Event, StoredState};
 use crate::model::Status;
 
 const STICKY: &str = "AT={{ (service('web') | sticky).id }}";
@@ -66,4 +66,20 @@ fn in_random_histories_a_pick_moves_only_once_it_has_been_unlisted() {
             assert!(is_listed(&mut world, &pick));
         }
     });
+}
+
+#[test]
+fn a_restart_of_becalm_ends_no_hold_unless_its_state_is_old() {
+    for (failing, age, seen) in [(&IDS[..2], 0.0, &["a"][..]), (&[], 0.0, &["a"]), (&IDS[..2], 100.0, &[])] {
+        let mut world = world(jinja_wrapper(STICKY));
+        serve(&mut world, &["a"], &[], 10.0);
+        serve(&mut world, &IDS[..2], &[], 10.0);
+        serve(&mut world, &[], failing, 10.0);
+        let stored = StoredState { age: secs(age), ..world.engine.memory(world.now) };
+        let mut later = World::new(jinja_wrapper(STICKY), 1, stored);
+        serve(&mut later, &[], failing, 30.0);
+        assert_eq!(later.saw("AT"), seen);
+        serve(&mut later, &[], failing, 60.0);
+        assert_eq!(later.logged("the list is now empty"), seen.len());
+    }
 }
