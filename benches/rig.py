@@ -22,6 +22,9 @@ TEMPLATES = Path(__file__).resolve().parent / "templates"
 INSTANCES_PER_SERVICE = 10
 NODES = 100
 
+# `Subject` waits for this signal, so no thread may take it.
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+
 
 def program(name: str) -> str:
     """A server on the PATH, or where the tests install it."""
@@ -212,7 +215,6 @@ class Subject:
 @contextmanager
 def subject(command: Command, template: str, server: Api) -> Iterator[Subject]:
     """`template` names a file in `templates`."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "out").mkdir()

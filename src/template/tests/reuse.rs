@@ -137,12 +137,14 @@ impl World {
     fn change(&mut self, random: &mut fastrand::Rng) {
         let (which, port) = (random.usize(..4), random.u16(..3));
         let (service, id) = (&mut self.services[which], random.alphabetic().into());
-        match random.u8(..8) {
+        match random.u8(..10) {
             0 | 1 => self.keys[which] = random.u8(..4),
             2 => self.tags[which] ^= true,
             3 => self.listed[which] ^= true,
             4 if !service.is_empty() => _ = service.remove(random.usize(..service.len())),
             5 => {}
+            // The preambles read this one.
+            6 | 7 => self.keys[1] = random.u8(..4),
             _ => service.push(Arc::new(Instance { id, name: format!("s{which}"), port, ..Instance::default() })),
         }
     }
