@@ -90,6 +90,12 @@ struct Daemon {
 
 /// Runs until the work is done or becalm is stopped, and returns the exit status.
 pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
+    // glibc gives each worker a heap of its own, and each would keep the room of its largest render.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: this only sets a parameter of the allocator.
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
+    }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .thread_stack_size(STACK_SIZE)

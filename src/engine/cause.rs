@@ -111,7 +111,7 @@ fn instance(before: Option<&Instance>, after: Option<&Instance>) -> Vec<String> 
             lines.push(format!("{name} {before} -> {after}"));
         }
     };
-    field("address", before.address.clone(), after.address.clone());
+    field("address", before.address.to_string(), after.address.to_string());
     field("port", before.port.to_string(), after.port.to_string());
     field("status", before.status.to_string(), after.status.to_string());
     field("tags", format!("[{}]", before.tags.join(", ")), format!("[{}]", after.tags.join(", ")));

@@ -260,7 +260,7 @@ fn query_status(watch: &Watch, view: &View, now: Time) -> QueryStatus {
             Reason::Last => "last",
             Reason::BelowFloor => "floor",
         };
-        Held { instance: instance.id.clone(), reason: reason.to_owned(), seconds_left: seconds(left) }
+        Held { instance: instance.id.to_string(), reason: reason.to_owned(), seconds_left: seconds(left) }
     });
     QueryStatus {
         query: view.query.to_string(),

@@ -206,7 +206,9 @@ impl Watches {
         let failing = held.filter(|(_, reason, _)| !matches!(reason, Reason::Rising | Reason::Flapping));
         Inputs {
             refused: Arc::new(refused.map(|view| view.query.clone()).collect()),
-            failing: Arc::new(failing.map(|(instance, ..)| (instance.node.clone(), instance.id.clone())).collect()),
+            failing: Arc::new(
+                failing.map(|(instance, ..)| (instance.node.to_string(), instance.id.to_string())).collect(),
+            ),
             answers: self.snapshot(),
             ..Inputs::default()
         }

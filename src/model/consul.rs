@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use super::text::write_qualifiers;
@@ -92,12 +93,12 @@ pub struct Details {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Check {
-    pub id: String,
-    pub name: String,
-    pub status: String,
-    pub notes: String,
-    pub output: String,
-    pub kind: String,
+    pub id: CompactString,
+    pub name: CompactString,
+    pub status: CompactString,
+    pub notes: CompactString,
+    pub output: CompactString,
+    pub kind: CompactString,
     /// The instance's own check, not its node's.
     pub own: bool,
 }

@@ -1,5 +1,6 @@
 //! An instance of a service.
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use super::{Labels, Status, consul, nomad};
@@ -7,11 +8,11 @@ use super::{Labels, Status, consul, nomad};
 /// One instance of a service, the same from Consul and Nomad. `node` and `id` together identify it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instance {
-    pub id: String,
-    pub name: String,
-    pub node: String,
+    pub id: CompactString,
+    pub name: CompactString,
+    pub node: CompactString,
     /// The node's address when the service gives none.
-    pub address: String,
+    pub address: CompactString,
     pub port: u16,
     /// Sorted.
     pub tags: Vec<String>,
@@ -24,7 +25,7 @@ pub struct Instance {
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     Consul(consul::Details),
-    Nomad(nomad::Details),
+    Nomad(Box<nomad::Details>),
 }
 
 impl Default for Origin {

@@ -24,7 +24,7 @@ pub struct Picker {
 }
 
 fn identity(instance: &Instance) -> InstanceId {
-    (instance.node.clone(), instance.id.clone())
+    (instance.node.to_string(), instance.id.to_string())
 }
 
 impl Picker {
@@ -41,15 +41,15 @@ impl Picker {
             return picked.clone();
         }
         let key = self.key(list, count);
-        let mut others: HashMap<_, _> = list.iter().map(|each| ((&each.node, &each.id), each)).collect();
+        let mut others: HashMap<_, _> = list.iter().map(|each| ((&*each.node, &*each.id), each)).collect();
         let before = inputs.picks.get(&key).into_iter().flatten().take(count);
-        let kept: Vec<_> = before.map(|(node, id)| others.remove(&(node, id))).collect();
+        let kept: Vec<_> = before.map(|(node, id)| others.remove(&(&**node, &**id))).collect();
 
         // An edit or a change in the data can give a list another key, so what was picked under any key comes first.
         let earlier = self.earlier.get_or_insert_with(|| inputs.picks.values().flatten().cloned().collect());
         let is_full = kept.iter().flatten().count() == count;
         let mut others: Vec<_> =
-            list.iter().filter(|each| !is_full && others.remove(&(&each.node, &each.id)).is_some()).collect();
+            list.iter().filter(|each| !is_full && others.remove(&(&*each.node, &*each.id)).is_some()).collect();
         others.sort_by_cached_key(|instance| {
             let id = identity(instance);
             let rank: Option<[u8; 16]> =

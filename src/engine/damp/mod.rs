@@ -138,7 +138,7 @@ impl Damper {
             self.frozen_until = (now < end).then_some(end);
             hold_ended |= was_frozen && end <= now;
             let held = |last: &Arc<Instance>| Decision::Held {
-                instance: last.id.clone(),
+                instance: last.id.to_string(),
                 reason: Reason::Last,
                 time: end - now,
             };
@@ -146,7 +146,7 @@ impl Damper {
         } else if was_frozen {
             let ids: foldhash::HashSet<_> = judged.iter().map(|instance| &instance.id).collect();
             let back = self.shown.iter().filter(|held| ids.contains(&held.id));
-            news.extend(back.map(|held| Decision::Absorbed { instance: held.id.clone(), reason: Reason::Last }));
+            news.extend(back.map(|held| Decision::Absorbed { instance: held.id.to_string(), reason: Reason::Last }));
         }
         if self.frozen_until.is_none() {
             self.shown = judged;

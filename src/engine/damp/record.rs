@@ -150,7 +150,7 @@ impl Record {
         if !self.instance.has_tags(&rules.select.tags) {
             return;
         }
-        let instance = || self.instance.id.clone();
+        let instance = || self.instance.id.to_string();
         match (before, self.hold()) {
             (_, Some((reason, until))) if until > now && before.is_none_or(|(_, was)| was != until) => {
                 news.push(Decision::Held { instance: instance(), reason, time: until - now });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use compact_str::CompactString;
 use jiff::Timestamp;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
@@ -165,12 +166,12 @@ struct NodeJson {
 #[serde(rename_all = "PascalCase")]
 struct ServiceJson {
     #[serde(rename = "ID")]
-    id: String,
-    service: String,
+    id: CompactString,
+    service: CompactString,
     #[serde(default, deserialize_with = "or_empty")]
     tags: Vec<String>,
     #[serde(default)]
-    address: String,
+    address: CompactString,
     #[serde(default, deserialize_with = "port")]
     port: u16,
     #[serde(default, deserialize_with = "or_empty")]
@@ -199,15 +200,15 @@ struct WeightsJson {
 #[serde(default, rename_all = "PascalCase")]
 struct CheckJson {
     #[serde(rename = "CheckID")]
-    id: String,
-    name: String,
-    status: String,
-    notes: String,
-    output: String,
+    id: CompactString,
+    name: CompactString,
+    status: CompactString,
+    notes: CompactString,
+    output: CompactString,
     #[serde(rename = "Type")]
-    kind: String,
+    kind: CompactString,
     #[serde(rename = "ServiceID")]
-    service_id: String,
+    service_id: CompactString,
 }
 
 #[derive(Deserialize)]
@@ -253,8 +254,8 @@ impl EntryJson {
         Instance {
             id: service.id,
             name: service.service,
-            node: node.name.clone(),
-            address: if service.address.is_empty() { node.address.clone() } else { service.address },
+            node: node.name.as_str().into(),
+            address: if service.address.is_empty() { node.address.as_str().into() } else { service.address },
             port: service.port,
             tags: sorted(service.tags),
             meta: service.meta,

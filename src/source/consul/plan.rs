@@ -84,7 +84,7 @@ pub fn staleness(hint: &Hint, delta: &Delta, query: &Query, last: Option<&Answer
             // A proxy's checks go by the proxy's own name.
             named(name)
                 || (*connect && instances.iter().any(|instance| named(&instance.name)))
-                || (!delta.nodes.is_empty() && instances.iter().any(|instance| delta.nodes.contains(&instance.node)))
+                || (!delta.nodes.is_empty() && instances.iter().any(|instance| delta.nodes.contains(&*instance.node)))
         }
         Item::Key { path } => delta.names.contains(path),
         Item::Prefix { path } => {

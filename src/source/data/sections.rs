@@ -129,7 +129,7 @@ impl Around<'_> {
             stored_tags: fields.or_default("tags", Node::strings)?,
         };
         let instance = instance(service, at, &fields, fields.string_or("node", DEFAULT_NODE)?, "")?;
-        Ok(Instance { origin: Origin::Nomad(details), ..instance })
+        Ok(Instance { origin: Origin::Nomad(details.into()), ..instance })
     }
 
     fn variable(&self, path: &str, at: &Node) -> Result<nomad::Variable> {
@@ -153,9 +153,9 @@ fn instance(service: &str, at: &Node, fields: &Fields, node: String, node_addres
         return Err(at.fault("an instance needs an address"));
     }
     let mut instance = Instance {
-        name: fields.string_or("name", service)?,
-        node,
-        address: fields.string_or("address", node_address)?,
+        name: fields.string_or("name", service)?.into(),
+        node: node.into(),
+        address: fields.string_or("address", node_address)?.into(),
         port: fields.or_default("port", |port| port.number(PORT))?,
         tags: fields.or_default("tags", Node::strings)?,
         meta: fields.or_default("meta", Node::labels)?,
@@ -163,7 +163,7 @@ fn instance(service: &str, at: &Node, fields: &Fields, node: String, node_addres
         ..Instance::default()
     };
     instance.tags.sort();
-    instance.id = fields.string_or("id", &format!("{service}-{}", instance.endpoint()))?;
+    instance.id = fields.string_or("id", &format!("{service}-{}", instance.endpoint()))?.into();
     Ok(instance)
 }
 
@@ -190,12 +190,12 @@ fn node(at: &Node, address: &str, datacenter: &str) -> Result<consul::Node> {
 fn check(at: &Node) -> Result<consul::Check> {
     let fields = at.fields(&["id", "name", "status", "type", "notes", "output", "of_node"])?;
     Ok(consul::Check {
-        id: fields.string("id")?,
-        name: fields.string("name")?,
-        status: fields.string_or("status", Status::Passing.name())?,
-        notes: fields.string("notes")?,
-        output: fields.string("output")?,
-        kind: fields.string("type")?,
+        id: fields.string("id")?.into(),
+        name: fields.string("name")?.into(),
+        status: fields.string_or("status", Status::Passing.name())?.into(),
+        notes: fields.string("notes")?.into(),
+        output: fields.string("output")?.into(),
+        kind: fields.string("type")?.into(),
         own: !fields.or_default("of_node", Node::boolean)?,
     })
 }

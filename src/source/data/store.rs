@@ -175,7 +175,10 @@ impl Section {
         let node = nodes.iter().find(|node| name.is_none_or(|name| name == node.name))?;
         let services = self.instances().filter(|instance| instance.node == node.name).map(|instance| {
             let Instance { id, name, address, port, tags, meta, .. } = &**instance;
-            (id, json!({"ID": id, "Service": name, "Address": address, "Port": port, "Tags": tags, "Meta": meta}))
+            (
+                id.as_str(),
+                json!({"ID": id, "Service": name, "Address": address, "Port": port, "Tags": tags, "Meta": meta}),
+            )
         });
         let consul::Node { id, name, address, datacenter, tagged_addresses, meta } = &**node;
         let node = json!({

@@ -54,21 +54,21 @@ impl Registration {
         let mut tags = self.tags.clone();
         tags.sort_unstable();
         Instance {
-            id: self.id.clone(),
-            name: self.service_name.clone(),
-            node: self.node.clone(),
-            address: self.address.clone(),
+            id: self.id.as_str().into(),
+            name: self.service_name.as_str().into(),
+            node: self.node.as_str().into(),
+            address: self.address.as_str().into(),
             port: self.port,
             tags,
             meta: Labels::default(),
             status,
-            origin: Origin::Nomad(Details {
+            origin: Origin::Nomad(Box::new(Details {
                 namespace: self.namespace.clone(),
                 datacenter: self.datacenter.clone(),
                 job: self.job.clone(),
                 allocation: self.allocation.clone(),
                 stored_tags: self.tags.clone(),
-            }),
+            })),
         }
     }
 }

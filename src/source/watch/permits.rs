@@ -32,6 +32,11 @@ impl ConnectionPermits {
 
     pub async fn take(self: &Arc<Self>, purpose: Use) -> Permit {
         let _head = self.queues[purpose as usize].lock().await;
+        // Boxed, so that the many that queue stay small.
+        Box::pin(self.take_when_free(purpose)).await
+    }
+
+    async fn take_when_free(self: &Arc<Self>, purpose: Use) -> Permit {
         loop {
             let freed = self.freed.notified();
             let next_change = {

@@ -95,7 +95,13 @@ fn read_prefix(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
 fn read_service(service: &Service, pass: &mut Pass, found: &mut Vec<Variable>) {
     let Some(Answer::Instances(instances)) = pass.read(service.query.clone()) else { return };
     let Some(last) = instances.last() else { return };
-    let values = [last.id.clone(), last.name.clone(), last.address.clone(), last.tags.join(","), last.port.to_string()];
+    let values = [
+        last.id.to_string(),
+        last.name.to_string(),
+        last.address.to_string(),
+        last.tags.join(","),
+        last.port.to_string(),
+    ];
     for ((field, format), value) in SERVICE_FIELDS.into_iter().zip(&service.formats).zip(values) {
         let name = format.as_ref().map_or_else(|| format!("{}/{field}", last.name), |f| f.apply(field, &last.name));
         found.push(Variable { name, value: Some(value), is_public: true });

@@ -96,8 +96,8 @@ fn key_blocks_select_and_rename_unless_the_secret_has_a_format() {
 #[test]
 fn a_service_gives_five_variables_of_its_last_instance() {
     let instance = |id: &str, port| {
-        let (name, address, tags) = ("db".to_owned(), "10.0.0.1".to_owned(), vec!["a".to_owned(), "b".to_owned()]);
-        Arc::new(Instance { id: id.to_owned(), name, address, port, tags, ..Instance::default() })
+        let (name, address, tags) = ("db".into(), "10.0.0.1".into(), vec!["a".to_owned(), "b".to_owned()]);
+        Arc::new(Instance { id: id.into(), name, address, port, tags, ..Instance::default() })
     };
     let answers = [(service_query("a.db").unwrap(), Answer::Instances([instance("1", 1), instance("2", 2)].into()))];
     let found = variables("service { query = \"a.db\" format_port = \"{{ service }}_{{ key }}\" }", &answers);

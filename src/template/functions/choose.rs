@@ -17,14 +17,14 @@ pub fn choose(instances: &[Arc<Instance>], count: usize, key: &str) -> Vec<Arc<I
 fn rank(instance: &Instance, key: &str) -> [u8; 16] {
     let (owner, namespace, tags) = match &instance.origin {
         Origin::Nomad(details) if details.stored_tags.is_empty() => {
-            (&details.allocation, details.namespace.as_str(), &instance.tags)
+            (&*details.allocation, details.namespace.as_str(), &instance.tags)
         }
-        Origin::Nomad(details) => (&details.allocation, details.namespace.as_str(), &details.stored_tags),
-        Origin::Consul(_) => (&instance.node, "", &instance.tags),
+        Origin::Nomad(details) => (&*details.allocation, details.namespace.as_str(), &details.stored_tags),
+        Origin::Consul(_) => (&*instance.node, "", &instance.tags),
     };
     let mut hash = Md5::new();
     hash.update(u64::from(instance.port).to_be_bytes());
-    [owner.as_str(), &instance.id, namespace, &instance.address, &instance.name]
+    [owner, &instance.id, namespace, &instance.address, &instance.name]
         .into_iter()
         .chain(tags.iter().map(String::as_str))
         .chain([key])
@@ -39,17 +39,17 @@ mod tests {
 
     fn instances() -> Vec<Arc<Instance>> {
         let instance = |n: u16| Instance {
-            id: format!("id-{n}"),
+            id: format!("id-{n}").into(),
             name: "web".into(),
             address: "10.0.0.1".into(),
             port: 8000 + n,
             tags: vec!["a".into(), "z".into()],
-            origin: Origin::Nomad(Details {
+            origin: Origin::Nomad(Box::new(Details {
                 namespace: "default".into(),
                 allocation: format!("alloc-{n}"),
                 stored_tags: vec!["z".into(), "a".into()],
                 ..Details::default()
-            }),
+            })),
             ..Instance::default()
         };
         (0..6).map(instance).map(Arc::new).collect()

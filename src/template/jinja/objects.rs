@@ -68,10 +68,10 @@ impl Object for Instance {
     fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
         let instance = &*self.0;
         Some(match (key, &instance.origin) {
-            ("id", _) => Value::from(&instance.id),
-            ("name", _) => Value::from(&instance.name),
-            ("node", _) => Value::from(&instance.node),
-            ("address", _) => Value::from(&instance.address),
+            ("id", _) => Value::from(&*instance.id),
+            ("name", _) => Value::from(&*instance.name),
+            ("node", _) => Value::from(&*instance.node),
+            ("address", _) => Value::from(&*instance.address),
             ("port", _) => Value::from(instance.port),
             ("endpoint", _) => Value::from(instance.endpoint()),
             ("tags", _) => tags(&instance.tags),

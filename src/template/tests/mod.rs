@@ -86,7 +86,8 @@ fn printed(output: &Output) -> &str {
 
 /// One for each letter, as its id.
 fn instances(ids: &str) -> Answer {
-    let instance = |id: char| Instance { id: id.into(), name: "web".into(), node: "n".into(), ..Instance::default() };
+    let instance =
+        |id: char| Instance { id: id.to_string().into(), name: "web".into(), node: "n".into(), ..Instance::default() };
     Answer::Instances(ids.chars().map(instance).map(Arc::new).collect())
 }
 

@@ -136,7 +136,7 @@ struct World {
 impl World {
     fn change(&mut self, random: &mut fastrand::Rng) {
         let (which, port) = (random.usize(..4), random.u16(..3));
-        let (service, id) = (&mut self.services[which], random.alphabetic().into());
+        let (service, id) = (&mut self.services[which], random.alphabetic().to_string().into());
         match random.u8(..10) {
             0 | 1 => self.keys[which] = random.u8(..4),
             2 => self.tags[which] ^= true,
@@ -145,7 +145,7 @@ impl World {
             5 => {}
             // The preambles read this one.
             6 | 7 => self.keys[1] = random.u8(..4),
-            _ => service.push(Arc::new(Instance { id, name: format!("s{which}"), port, ..Instance::default() })),
+            _ => service.push(Arc::new(Instance { id, name: format!("s{which}").into(), port, ..Instance::default() })),
         }
     }
 

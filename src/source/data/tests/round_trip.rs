@@ -55,11 +55,12 @@ fn instance(of_nomad: bool) -> impl Strategy<Value = Arc<Instance>> {
         any::<bool>(),
     );
     parts.prop_map(move |(words, node, port, stored_tags, meta, status, own)| {
-        let [id, name, address, other] = words.try_into().unwrap();
-        let (node_name, mut tags) = (node.name.clone(), stored_tags.clone());
+        let [id, name, address, other]: [compact_str::CompactString; 4] =
+            <[String; 4]>::try_from(words).unwrap().map(Into::into);
+        let (node_name, mut tags) = (node.name.as_str().into(), stored_tags.clone());
         tags.sort();
         let origin = if of_nomad {
-            Origin::Nomad(nomad::Details { namespace: other, stored_tags, ..Default::default() })
+            Origin::Nomad(nomad::Details { namespace: other.into(), stored_tags, ..Default::default() }.into())
         } else {
             let checks = vec![consul::Check { output: other, own, ..Default::default() }];
             Origin::Consul(consul::Details { node, checks, ..Default::default() })

@@ -159,16 +159,16 @@ fn check(instance: &Instance, check: &Check) -> Value {
     let own = |text: &str| Value::str(if check.own { text } else { "" });
     let service_tags = List::strings(instance.tags.iter().filter(|_| check.own));
     record!("*api.HealthCheck" {
-        Node: &instance.node,
-        CheckID: &check.id,
-        Name: &check.name,
-        Status: &check.status,
-        Notes: &check.notes,
-        Output: &check.output,
+        Node: &*instance.node,
+        CheckID: &*check.id,
+        Name: &*check.name,
+        Status: &*check.status,
+        Notes: &*check.notes,
+        Output: &*check.output,
         ServiceID: own(&instance.id),
         ServiceName: own(&instance.name),
         ServiceTags: service_tags,
-        Type: &check.kind,
+        Type: &*check.kind,
         Namespace: "",
         Partition: "",
         ExposedPort: 0,

@@ -71,8 +71,7 @@ fn text(text: &'static str) -> Answer {
 
 fn instances(ids: &[&str]) -> Answer {
     let origin = crate::model::Origin::Consul(consul::Details::default());
-    let instance =
-        |id: &&str| Arc::new(Instance { id: (*id).to_owned(), origin: origin.clone(), ..Instance::default() });
+    let instance = |id: &&str| Arc::new(Instance { id: (*id).into(), origin: origin.clone(), ..Instance::default() });
     Answer::Instances(ids.iter().map(instance).collect())
 }
 
