@@ -3,7 +3,6 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::becalm::until;
@@ -221,8 +220,7 @@ fn a_change_that_comes_while_the_agent_is_away_costs_one_restart_when_it_is_back
     let logged = |text| until(text, || read("becalm-app.stderr.0").contains(text));
     logged("the task runs on generation 1");
 
-    // The agent alone, so that its helpers go on with the logs.
-    node.daemon.signal(Signal::SIGKILL);
+    node.crash();
     logged("gets no restart or signal for now");
     consul.put_key("v", "b");
     logged("generation 2 of");

@@ -50,6 +50,8 @@ pub struct Agent {
     pub daemon: Daemon,
     command: Command,
     folder: TempDir,
+    /// What a crash of the agent has left running, each with its start time.
+    orphans: Vec<(Pid, Option<String>)>,
     pub(super) http_port: u16,
     pub(super) rpc_port: u16,
     pub(super) serf_port: u16,
@@ -90,12 +92,26 @@ impl Agent {
         // The Docker plugin looks for its daemon even when the driver is not allowed.
         command.env("DOCKER_HOST", format!("unix://{}/no-docker.sock", folder.path().display()));
         command.arg("-data-dir").arg(folder.path().join("data")).current_dir(folder.path());
-        Some(Self { daemon: Daemon::start(&mut command), command, folder, http_port, rpc_port, serf_port })
+        Some(Self {
+            daemon: Daemon::start(&mut command),
+            command,
+            folder,
+            orphans: Vec::new(),
+            http_port,
+            rpc_port,
+            serf_port,
+        })
     }
 
     /// After a kill, starts it again on the same ports and data.
     pub fn respawn(&mut self) {
         self.daemon = Daemon::start(&mut self.command);
+    }
+
+    /// Kills the agent alone, so that its tasks and their logs go on.
+    pub fn crash(&mut self) {
+        self.orphans.extend(descendants(self.daemon.pid()).into_iter().map(|pid| (pid, start_time(pid))));
+        self.daemon.signal(Signal::SIGKILL);
     }
 
     /// A file in its folder, such as `ca.pem`.
@@ -115,7 +131,8 @@ impl Drop for Agent {
         // An id may have passed to another process, but none of those works in this folder.
         let works_here =
             |pid: &Pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd.starts_with(&self.folder));
-        for pid in started.into_iter().filter(works_here) {
+        let orphans = self.orphans.iter().filter(|(pid, time)| start_time(*pid) == *time).map(|(pid, _)| *pid);
+        for pid in started.into_iter().filter(works_here).chain(orphans) {
             let _ = kill(pid, Signal::SIGKILL);
         }
         let mounts = read(Path::new("/proc/self/mounts"));
@@ -134,6 +151,10 @@ fn small_root() -> BTreeMap<PathBuf, String> {
     let libraries = needs.split_whitespace().filter(|word| word.starts_with('/') && !word.ends_with(':'));
     let files = libraries.chain(["/etc/passwd"]).map(|path| (path, path)).chain(programs);
     files.map(|(from, to)| (fs::canonicalize(from).unwrap(), to.to_owned())).collect()
+}
+
+fn start_time(pid: Pid) -> Option<String> {
+    Some(read(Path::new(&format!("/proc/{pid}/stat"))).rsplit_once(") ")?.1.split(' ').nth(19)?.to_owned())
 }
 
 fn descendants(pid: Pid) -> Vec<Pid> {
