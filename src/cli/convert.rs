@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, ValueHint, value_parser};
 
-use crate::commands::convert::{NomadCommand, Options, Program};
+use crate::commands::convert::{BecalmProgram, NomadCommand, Options};
 use crate::config::{LockPlace, words};
 
 const EXAMPLES: &str = "\
@@ -66,11 +66,11 @@ pub fn parse(
         return Ok(NomadCommand::Wait { task: text("task").unwrap_or_default() });
     }
     let program = match (text("image"), text("artifact")) {
-        (Some(image), _) => Program::Image(image),
-        (_, Some(url)) => Program::Artifact(url),
-        _ => Program::Binary(text("binary").unwrap_or_default()),
+        (Some(image), _) => BecalmProgram::Image(image),
+        (_, Some(url)) => BecalmProgram::Artifact(url),
+        _ => BecalmProgram::Binary(text("binary").unwrap_or_default()),
     };
-    let is_image = matches!(program, Program::Image(_));
+    let is_image = matches!(program, BecalmProgram::Image(_));
     let driver = text("driver").unwrap_or_else(|| if is_image { "docker" } else { "exec" }.to_owned());
     let driver = driver.trim().to_ascii_lowercase();
     if is_image && driver.contains("exec") {

@@ -11,7 +11,7 @@ use super::older::values;
 use super::{paths, variables};
 use crate::commands::convert::advice_for_job;
 use crate::config::tree::Entry;
-use crate::config::{self, Config, Loaded, Mistakes, Mode, Request, hcl};
+use crate::config::{self, Config, ConfigRequest, Loaded, Mistakes, Mode, hcl};
 use crate::model::text;
 
 const MAX_FILE: u64 = 16 << 20;
@@ -20,7 +20,7 @@ const MAX_FOLDER_DEPTH: usize = 32;
 
 /// All that stays the same over a reload.
 pub(super) struct Layers {
-    pub request: Request,
+    pub request: ConfigRequest,
     pub flags: Vec<Entry>,
 }
 

@@ -24,29 +24,29 @@ const YOUNG: Duration = Duration::from_secs(5);
 const REPLICATION_POLL: (u32, Duration) = (20, Duration::from_millis(100));
 
 /// One for each distinct set of settings, so that all clients, and those after a reload, share a token.
-static LOGINS: Mutex<Vec<(Connection, Arc<Login>)>> = Mutex::new(Vec::new());
+static LOGINS: Mutex<Vec<(Connection, Arc<ConsulSession>)>> = Mutex::new(Vec::new());
 
-pub(super) struct Login {
+pub(super) struct ConsulSession {
     /// Its token is the bearer token, which is never sent as one.
     endpoint: Endpoint,
     auth_method: String,
-    state: tokio::sync::Mutex<State>,
+    state: tokio::sync::Mutex<LoginState>,
 }
 
 #[derive(Default)]
-struct State {
-    held: Option<Held>,
-    failure: Option<Failure>,
+struct LoginState {
+    held: Option<HeldLogin>,
+    failure: Option<LoginFailure>,
 }
 
-struct Held {
+struct HeldLogin {
     token: Token,
     since: Instant,
     /// By the wall clock, which runs through a suspend. Consul renews no token.
     replace_at: Option<SystemTime>,
 }
 
-struct Failure {
+struct LoginFailure {
     error: Error,
     bearer: Result<Option<Token>, Error>,
     pause: Duration,
@@ -76,7 +76,7 @@ pub(super) fn is_unknown_token(response: &Response) -> bool {
     response.status == 403 && response.says("ACL not found")
 }
 
-impl Login {
+impl ConsulSession {
     pub fn shared(connection: &Connection, settings: &ConsulLogin) -> Result<Arc<Self>, String> {
         let token_file = Some(settings.bearer_token_file.clone());
         let key = Connection { token_file, max_connections: None, retry: Default::default(), ..connection.clone() };
@@ -129,7 +129,7 @@ impl Login {
                     }
                     let refusal = again.map_or(AFTER_REFUSAL.0, |last| (last.pause * 2).min(AFTER_REFUSAL.1));
                     let pause = if error.kind == ErrorKind::Unsendable { refusal } else { AFTER_OUTAGE };
-                    Failure { error, bearer, pause, at: Instant::now() }
+                    LoginFailure { error, bearer, pause, at: Instant::now() }
                 }
             },
         };
@@ -137,7 +137,7 @@ impl Login {
         state.held.as_ref().map(|held| held.token.clone()).ok_or(error)
     }
 
-    async fn log_in(&self, bearer: Result<Option<Token>, Error>) -> Result<Held, Error> {
+    async fn log_in(&self, bearer: Result<Option<Token>, Error>) -> Result<HeldLogin, Error> {
         let bearer = bearer?.map_or_else(String::new, |bearer| bearer.expose().to_owned());
         let body = serde_json::json!({"AuthMethod": self.auth_method, "BearerToken": bearer});
         let asked = SystemTime::now();
@@ -163,7 +163,11 @@ impl Login {
             tokio::time::sleep(REPLICATION_POLL.1).await;
         }
         self.endpoint.trim(0);
-        Ok(Held { token, since: Instant::now(), replace_at: life.and_then(|life| asked.checked_add(life / 3 * 2)) })
+        Ok(HeldLogin {
+            token,
+            since: Instant::now(),
+            replace_at: life.and_then(|life| asked.checked_add(life / 3 * 2)),
+        })
     }
 
     async fn delete(&self, token: Option<Token>) {
@@ -178,7 +182,7 @@ impl Login {
     }
 }
 
-impl Held {
+impl HeldLogin {
     fn is_good(&self, unknown: Option<&Token>) -> bool {
         let is_dead = unknown == Some(&self.token) && self.since.elapsed() >= YOUNG;
         !is_dead && self.replace_at.is_none_or(|at| SystemTime::now() < at)

@@ -32,7 +32,7 @@ pub use self::endpoint::check_address;
 pub use self::error::{Error, ErrorKind};
 pub use self::fault::Fault;
 pub use self::login::log_out;
-use self::login::{Login, is_unknown_token};
+use self::login::{ConsulSession, is_unknown_token};
 pub use self::message::{Request, Response};
 pub use self::stream::Stream;
 pub use self::sync::lock;
@@ -43,13 +43,13 @@ use crate::model::Server;
 #[derive(Clone)]
 pub struct Client {
     endpoint: Endpoint,
-    login: Option<Arc<Login>>,
+    login: Option<Arc<ConsulSession>>,
 }
 
 impl Client {
     /// Connects to nothing yet. The error is a mistake in the settings. `Server::Local` is another becalm.
     pub fn new(server: Server, connection: &Connection) -> Result<Self, String> {
-        let login = connection.login.as_ref().map(|settings| Login::shared(connection, settings));
+        let login = connection.login.as_ref().map(|settings| ConsulSession::shared(connection, settings));
         Ok(Self { endpoint: Endpoint::new(server, connection)?, login: login.transpose()? })
     }
 

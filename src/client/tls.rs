@@ -110,7 +110,7 @@ fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, String> {
 }
 
 fn build(settings: &config::Tls) -> Result<ClientConfig, String> {
-    let trust = if settings.skip_verify { None } else { Some(Trust::load(settings)?) };
+    let trust = if settings.skip_verify { None } else { Some(TrustRoots::load(settings)?) };
     let algorithms = provider().signature_verification_algorithms;
     let verifier = Verifier { trust, name: server_name(settings)?, algorithms };
     let builder = builder()?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
@@ -157,13 +157,13 @@ fn certificates(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
 }
 
 #[derive(Debug)]
-struct Trust {
+struct TrustRoots {
     roots: RootCertStore,
     /// The certificates that the settings name. A server may present one of these itself.
     named: Vec<CertificateDer<'static>>,
 }
 
-impl Trust {
+impl TrustRoots {
     fn load(settings: &config::Tls) -> Result<Self, String> {
         let mut named = Vec::new();
         if let Some(pem) = &settings.ca_pem {
@@ -197,7 +197,7 @@ impl Trust {
 #[derive(Debug)]
 struct Verifier {
     /// Unset: any certificate is accepted.
-    trust: Option<Trust>,
+    trust: Option<TrustRoots>,
     /// Checked in place of the address's host.
     name: Option<ServerName<'static>>,
     algorithms: WebPkiSupportedAlgorithms,

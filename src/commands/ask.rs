@@ -15,7 +15,7 @@ use crate::config::{Connection, Listen};
 use crate::engine::status::Status;
 use crate::model::{Server, Vars};
 use crate::os::runtime_dir::{self, SocketPath};
-use crate::telemetry::status::{Call, Verb};
+use crate::telemetry::status::{ControlCall, Verb};
 
 const MAX_RESPONSE: usize = 256 << 20;
 /// They describe the shell that `exec` is typed in, or becalm's own standing with its service manager.
@@ -33,7 +33,7 @@ pub struct Ask {
 pub enum Subject {
     Status { all: bool },
     Why(Option<u64>),
-    Call(Call),
+    Call(ControlCall),
     Exec { target: Option<String>, argv: Vec<OsString> },
 }
 
@@ -66,18 +66,18 @@ pub fn run(Ask { at, subject, json }: Ask, env: &Vars) -> Result<String, AskErro
     let style = Style {
         colour: io::stdout().is_terminal() && !is_set("NO_COLOR") && env.get("TERM").is_none_or(|it| it != "dumb"),
     };
-    let post = |call: &Call| Request::new(Method::POST, "/control").json(&serde_json::json!(call));
+    let post = |call: &ControlCall| Request::new(Method::POST, "/control").json(&serde_json::json!(call));
     let request = match &subject {
         Subject::Status { .. } => Request::get("/status"),
         Subject::Why(number) => number.iter().fold(Request::get("/why"), |why, it| why.segment(&it.to_string())),
         Subject::Call(call) => post(call),
-        Subject::Exec { target, .. } => post(&Call { command: Verb::Exec, target: target.clone() }),
+        Subject::Exec { target, .. } => post(&ControlCall { command: Verb::Exec, target: target.clone() }),
     };
     let response = send(&at, request)?;
     let shown = match subject {
         Subject::Status { all } => text::status(&read(&at, &response)?, all, style),
         Subject::Why(_) => text::why(&read(&at, &response)?, style),
-        Subject::Call(Call { command: Verb::Plan, .. }) => text::plans(&read(&at, &response)?, style),
+        Subject::Call(ControlCall { command: Verb::Plan, .. }) => text::plans(&read(&at, &response)?, style),
         Subject::Call(_) => text::sentences(read(&at, &response)?),
         Subject::Exec { argv, .. } => return Err(exec(&argv, read(&at, &response)?)),
     };

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::config::Command;
-use crate::os::process::{Output, Processes, RunOptions};
+use crate::os::process::{OutputMode, Processes, RunOptions};
 use crate::os::{signals, stdout};
 
 const TEMPLATE: &str = "REDIS={{ service(\"redis\") | map(attribute=\"address\") | join(\",\") }}\n";
@@ -66,7 +66,7 @@ async fn wrap(processes: &Processes, folder: &Path, (name, flags): (&str, &[&str
     // Settings that are meant for a real becalm, such as its status address, would get in the way.
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     let withheld = names.filter(|name| name.starts_with("BECALM_") || name == "NOTIFY_SOCKET").collect();
-    match processes.run(&command, RunOptions { env: Vec::new(), withheld, output: Output::Capture }).await {
+    match processes.run(&command, RunOptions { env: Vec::new(), withheld, output: OutputMode::Capture }).await {
         Ok(finished) => format!("the demo's becalm ended early:\n{}", finished.output),
         Err(error) => format!("the demo's becalm {error}:\n{}", error.output),
     }

@@ -12,7 +12,7 @@ const MAX_MISTAKES_SHOWN: usize = 10;
 
 /// What reading has found to say.
 #[derive(Default)]
-pub struct Report {
+pub struct Diagnostics {
     unknown: RefCell<Vec<String>>,
     mistakes: RefCell<Vec<String>>,
     warnings: RefCell<Vec<String>>,
@@ -22,7 +22,7 @@ pub struct Report {
     pub asked: RefCell<std::collections::BTreeSet<String>>,
 }
 
-impl Report {
+impl Diagnostics {
     /// The warnings, or else the mistakes. A misspelt key causes other mistakes, so it hides them.
     pub fn finish(self) -> Result<Vec<String>, Mistakes> {
         let unknown = self.unknown.into_inner();
@@ -45,11 +45,11 @@ pub struct Section<'a> {
     start: Option<&'a Origin>,
     entries: Vec<&'a Entry>,
     asked: RefCell<Vec<&'static str>>,
-    report: &'a Report,
+    report: &'a Diagnostics,
 }
 
 impl<'a> Section<'a> {
-    pub fn read<T>(entries: &'a [Entry], report: &'a Report, read: impl FnOnce(&Self) -> T) -> T {
+    pub fn read<T>(entries: &'a [Entry], report: &'a Diagnostics, read: impl FnOnce(&Self) -> T) -> T {
         let entries = entries.iter().collect();
         Self { path: String::new(), start: None, entries, asked: RefCell::default(), report }.visit(read)
     }

@@ -13,7 +13,7 @@ use super::report::{Reports, blocking};
 use crate::config::{self, Command, Config, OnChange};
 use crate::engine::{CommandChanges, Event, JobId, Purpose};
 use crate::model::{SpawnId, Vars};
-use crate::os::process::{self, CommandRunner, Output, Processes};
+use crate::os::process::{self, CommandRunner, OutputMode, Processes};
 
 const CHANGES: &str = "BECALM_CHANGES";
 const GENERATION: &str = "BECALM_GENERATION";
@@ -60,7 +60,7 @@ impl Children {
     pub fn run(&mut self, job: JobId, command: Command, purpose: Purpose, vars: &Vars, generation: u64) {
         let (runner, reports, mut env) = (self.runner(), self.reports.clone(), environment(None, vars, generation));
         // A probe is expected to fail for a while, and would fill the log with it.
-        let output = if matches!(purpose, Purpose::Ready) { Output::Capture } else { Output::Pass };
+        let output = if matches!(purpose, Purpose::Ready) { OutputMode::Capture } else { OutputMode::Pass };
         let running = tokio::spawn(async move {
             let changes = if let Purpose::AfterCommit(changes) = purpose { write_changes(changes).await } else { None };
             env.extend(changes.as_ref().map(|path| (CHANGES.into(), path.into())));

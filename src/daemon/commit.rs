@@ -13,7 +13,7 @@ use crate::config::{self, Delivery};
 use crate::engine::{CommitError, Event, StageRequest, TargetId};
 use crate::os::files::{self, Staged};
 
-pub enum Order {
+pub enum CommitOrder {
     Stage { requests: Vec<StageRequest>, printer: Printer, validator: Option<Validator> },
     Publish,
     Discard,
@@ -21,12 +21,12 @@ pub enum Order {
 }
 
 pub struct Commits {
-    workers: HashMap<TargetId, (UnboundedSender<Order>, JoinHandle<()>)>,
+    workers: HashMap<TargetId, (UnboundedSender<CommitOrder>, JoinHandle<()>)>,
     reports: Reports,
 }
 
 /// A commit between its two halves.
-struct Pending {
+struct PendingCommit {
     requests: Vec<StageRequest>,
     printer: Printer,
     /// Unset where output is only shown.
@@ -39,7 +39,7 @@ impl Commits {
         Self { workers: HashMap::new(), reports }
     }
 
-    pub fn order(&mut self, target: TargetId, order: Order) {
+    pub fn order(&mut self, target: TargetId, order: CommitOrder) {
         let (orders, _) = self.workers.entry(target).or_insert_with(|| {
             let (sender, receiver) = mpsc::unbounded_channel();
             (sender, tokio::spawn(work(target, receiver, self.reports.clone())))
@@ -56,11 +56,11 @@ impl Commits {
     }
 }
 
-async fn work(target: TargetId, mut orders: UnboundedReceiver<Order>, reports: Reports) {
+async fn work(target: TargetId, mut orders: UnboundedReceiver<CommitOrder>, reports: Reports) {
     let mut pending = None;
     while let Some(order) = orders.recv().await {
         match order {
-            Order::Stage { requests, printer, validator } => {
+            CommitOrder::Stage { requests, printer, validator } => {
                 // The engine gives no order while it waits for this one's answer, so this is becalm ending.
                 let result = tokio::select! {
                     result = stage(requests, printer, validator) => result,
@@ -68,17 +68,17 @@ async fn work(target: TargetId, mut orders: UnboundedReceiver<Order>, reports: R
                 };
                 reports.event(Event::Staged(target, result.map(|staged| pending = Some(staged))));
             }
-            Order::Publish => {
+            CommitOrder::Publish => {
                 let Some(pending) = pending.take() else { continue };
                 let stamped = reports.clone();
                 let result = blocking(move || publish(pending, &stamped)).await.flatten();
                 reports.event(Event::Published(target, result.map_err(CommitError::Disk)));
             }
-            Order::Discard => {
+            CommitOrder::Discard => {
                 let discarded = pending.take();
                 let _ = blocking(move || drop(discarded)).await;
             }
-            Order::ClearOwed(templates) => {
+            CommitOrder::ClearOwed(templates) => {
                 let _ = blocking(move || templates.iter().for_each(|template| files::clear_owed(template))).await;
             }
         }
@@ -89,9 +89,9 @@ async fn stage(
     requests: Vec<StageRequest>,
     printer: Printer,
     validator: Option<Validator>,
-) -> Result<Pending, CommitError> {
+) -> Result<PendingCommit, CommitError> {
     if printer.delivery != Delivery::Write {
-        return Ok(Pending { owed: vec![false; requests.len()], requests, printer, staged: None });
+        return Ok(PendingCommit { owed: vec![false; requests.len()], requests, printer, staged: None });
     }
     let outputs: Vec<_> = requests.iter().map(|request| (Arc::clone(&request.spec), request.output.clone())).collect();
     let staging = blocking(move || {
@@ -106,10 +106,13 @@ async fn stage(
     if let Some(validator) = validator {
         validator.check(&requests, &staged).await?;
     }
-    Ok(Pending { requests, printer, staged: Some(staged), owed })
+    Ok(PendingCommit { requests, printer, staged: Some(staged), owed })
 }
 
-fn publish(Pending { requests, printer, staged, owed }: Pending, reports: &Reports) -> Result<Vec<bool>, String> {
+fn publish(
+    PendingCommit { requests, printer, staged, owed }: PendingCommit,
+    reports: &Reports,
+) -> Result<Vec<bool>, String> {
     if let Some(staged) = staged {
         let published = staged.publish().map_err(|error| error.to_string())?;
         let stamps = requests.iter().enumerate().map(|(index, request)| (request.template, published.stamps(index)));

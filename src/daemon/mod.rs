@@ -24,7 +24,7 @@ use tokio::time::Instant;
 use tracing::Level;
 
 use self::children::Children;
-use self::commit::{Commits, Order};
+use self::commit::{CommitOrder, Commits};
 use self::guard::Guard;
 pub use self::inspect::inspect;
 use self::nomad_task::{NomadSupervisor, shared};
@@ -40,7 +40,7 @@ use crate::fleet::slot::{self, RestartSlots};
 use crate::model::{Query, SpawnId, TaskEvent, Update, WatchId};
 use crate::os::files::Claim;
 use crate::os::process::Processes;
-use crate::os::service::{self, Phase, PidFile, Watchdog};
+use crate::os::service::{self, PidFile, ServicePhase, Watchdog};
 use crate::os::signals::{self, Signals};
 use crate::source::{Sink, Sources};
 use crate::telemetry::log;
@@ -80,7 +80,7 @@ struct Daemon {
     slots: RestartSlots,
     listeners: Listeners,
     reports: Reports,
-    reloads: reload::Queue,
+    reloads: reload::ReloadQueue,
     /// Why the last reload was refused.
     reload_fault: Option<String>,
     ready: bool,
@@ -162,7 +162,7 @@ impl Daemon {
             slots,
             listeners,
             reports,
-            reloads: reload::Queue::default(),
+            reloads: reload::ReloadQueue::default(),
             reload_fault: None,
             ready: false,
             claims,
@@ -225,7 +225,7 @@ impl Daemon {
             return self.reload();
         }
         if process.stop_signals.contains(&signal) {
-            service::notify(Phase::Stopping);
+            service::notify(ServicePhase::Stopping);
         }
         self.handle(Event::Signal(signal));
     }
@@ -296,14 +296,14 @@ impl Daemon {
                 let answers = matches!(config.delivery, Delivery::Snapshot { .. }).then(|| self.engine.snapshot());
                 let printer = print::Printer { delivery: config.delivery, has_task: config.task.is_some(), answers };
                 let validator = requests.iter().any(|it| it.spec.validate.is_some()).then(|| self.validator());
-                self.commits.order(target, Order::Stage { requests, printer, validator });
+                self.commits.order(target, CommitOrder::Stage { requests, printer, validator });
             }
             Effect::Publish(target) => {
                 self.guard.publishing(target);
-                self.commits.order(target, Order::Publish);
+                self.commits.order(target, CommitOrder::Publish);
             }
-            Effect::Discard(target) => self.commits.order(target, Order::Discard),
-            Effect::ClearOwed(target, templates) => self.commits.order(target, Order::ClearOwed(templates)),
+            Effect::Discard(target) => self.commits.order(target, CommitOrder::Discard),
+            Effect::ClearOwed(target, templates) => self.commits.order(target, CommitOrder::ClearOwed(templates)),
             Effect::Run { job, command, purpose, vars, generation } => {
                 self.children.run(job, command, purpose, &vars, generation);
             }
@@ -330,7 +330,7 @@ impl Daemon {
             }
             Effect::Ready => {
                 self.ready = true;
-                service::notify(Phase::Ready);
+                service::notify(ServicePhase::Ready);
             }
             Effect::Exit(_) => {}
         }
@@ -343,7 +343,7 @@ impl Daemon {
             return;
         }
         if self.ready {
-            service::notify(Phase::Reloading);
+            service::notify(ServicePhase::Reloading);
         }
         let (running, reports) = (self.loaded.clone(), self.reports.clone());
         tokio::spawn(async move {
@@ -359,7 +359,7 @@ impl Daemon {
         };
         self.note(&Note { level, topic: Topic::Config, message });
         if self.ready {
-            service::notify(Phase::Ready);
+            service::notify(ServicePhase::Ready);
         }
         if std::mem::take(&mut self.reloads).again {
             self.reload();

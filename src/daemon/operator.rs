@@ -14,7 +14,7 @@ use crate::engine::{Control, ControlError, Engine, Generation, Note, Time};
 use crate::model::Vars;
 use crate::os::runtime_dir::{self, SocketPath};
 use crate::source::Sources;
-use crate::telemetry::status::{Access, Call, History, Listener, Reply, Verb, serve};
+use crate::telemetry::status::{ControlCall, ControlReply, History, Listener, ListenerAccess, Verb, serve};
 use crate::template::Host;
 
 /// How much old output `why` keeps where `--listen` has asked for it, and otherwise.
@@ -44,11 +44,11 @@ impl Listeners {
         let status = config
             .listen
             .as_ref()
-            .map(|at| start(at, Access::ReadOnly).map_err(|error| format!("cannot listen at {at}: {error}")));
+            .map(|at| start(at, ListenerAccess::ReadOnly).map_err(|error| format!("cannot listen at {at}: {error}")));
         let status = status.transpose()?;
         let control_at = |path: &Path, folder| -> io::Result<_> {
             let path = SocketPath::new(path)?;
-            Ok((start(&Listen::Unix(path.usable.clone()), Access::Control)?, path, folder))
+            Ok((start(&Listen::Unix(path.usable.clone()), ListenerAccess::Control)?, path, folder))
         };
         let control = match &config.control {
             ControlSocket::Off => None,
@@ -89,7 +89,7 @@ pub struct Controls<'a> {
 }
 
 impl Controls<'_> {
-    pub fn call(self, Call { command, target }: Call, by: &str) -> Result<Reply, String> {
+    pub fn call(self, ControlCall { command, target }: ControlCall, by: &str) -> Result<ControlReply, String> {
         let (Self { now, engine, .. }, target) = (&self, target.as_deref());
         let refusal = |error: ControlError| error.to_string();
         let control = match command {
@@ -99,7 +99,7 @@ impl Controls<'_> {
             Verb::Plan => {
                 let plans = engine.plan(*now, target).map_err(refusal)?;
                 tracing::info!(topic = "control", "showing the plan, as {by} asked");
-                return Ok(Reply::Plans(plans, self.host.clone()));
+                return Ok(ControlReply::Plans(plans, self.host.clone()));
             }
             Verb::Refresh(query) => {
                 let watches = engine.refreshable(query.as_deref(), target).map_err(refusal)?;
@@ -109,7 +109,7 @@ impl Controls<'_> {
                     all => format!("{} queries", all.len()),
                 };
                 tracing::info!(topic = "control", "reading {what} again, as {by} asked");
-                return Ok(Reply::Done(vec![format!("reading {what} again")]));
+                return Ok(ControlReply::Done(vec![format!("reading {what} again")]));
             }
             Verb::Exec => {
                 let (vars, generation) = engine.variables(target).map_err(refusal)?;
@@ -121,9 +121,9 @@ impl Controls<'_> {
                     "handing over the variables of generation {generation}, as {by} asked"
                 );
                 let task = self.config.task.as_ref().filter(|task| task.external.is_none());
-                return Ok(Reply::Environment(children::environment(task, &vars, generation)));
+                return Ok(ControlReply::Environment(children::environment(task, &vars, generation)));
             }
         };
-        self.engine.control(self.now, control, target, by).map(Reply::Done).map_err(refusal)
+        self.engine.control(self.now, control, target, by).map(ControlReply::Done).map_err(refusal)
     }
 }

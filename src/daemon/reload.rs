@@ -18,7 +18,7 @@ pub struct Reload {
 
 /// One reload is read at a time. A signal that comes meanwhile may be for a later edit, and gets one more.
 #[derive(Default)]
-pub struct Queue {
+pub struct ReloadQueue {
     pub reading: bool,
     pub again: bool,
 }

@@ -11,7 +11,7 @@ use super::report::blocking;
 use crate::config::Command;
 use crate::engine::{CommitError, StageRequest};
 use crate::os::files::{self, Changes, Preview, Staged};
-use crate::os::process::{CommandRunner, Output};
+use crate::os::process::{CommandRunner, OutputMode};
 use crate::telemetry::redact::Words;
 use crate::template;
 
@@ -31,7 +31,7 @@ pub struct Validator {
 }
 
 /// One run of a validator.
-struct Check<'a> {
+struct ValidatorRun<'a> {
     request: &'a StageRequest,
     command: &'a Command,
     /// Staged, or the destination itself if only other files change.
@@ -59,7 +59,7 @@ impl Validator {
                 }
                 Some(_) => {}
             }
-            checks.extend(paths.into_iter().map(|file| Check { request, command, file }));
+            checks.extend(paths.into_iter().map(|file| ValidatorRun { request, command, file }));
         }
         let (preview, is_partial) = preview(&checks, requests, &changes).await.map_err(CommitError::Disk)?;
         if is_partial {
@@ -83,12 +83,12 @@ impl Validator {
         })
     }
 
-    async fn run(&self, check: &Check<'_>, file: &Path, preview: Option<&Preview>) -> Result<(), String> {
-        let Check { request, command, .. } = check;
+    async fn run(&self, check: &ValidatorRun<'_>, file: &Path, preview: Option<&Preview>) -> Result<(), String> {
+        let ValidatorRun { request, command, .. } = check;
         let destination = request.spec.destination.as_ref().map(|destination| &destination.path);
         let env = [(STAGED, file), ("BECALM_DESTINATION", destination.map_or(Path::new(""), |path| path))];
         let env = env.into_iter().map(|(name, path)| (name.into(), path.into())).collect();
-        let Err(error) = self.runner.run_in(preview, command, env, Output::Capture).await else { return Ok(()) };
+        let Err(error) = self.runner.run_in(preview, command, env, OutputMode::Capture).await else { return Ok(()) };
         let subject = destination.map_or_else(|| request.spec.name(), |path| path.display().to_string());
         let secrets = self.secrets.iter().flat_map(|output| {
             let side_files = output.side_files.iter().map(|file| &file.bytes);
@@ -113,11 +113,11 @@ fn judges_all(command: &Command, requests: &[StageRequest], staged: &Staged, cha
 
 /// The preview that the checks need, and whether one of them seems to name a new file that it can't show.
 async fn preview(
-    checks: &[Check<'_>],
+    checks: &[ValidatorRun<'_>],
     requests: &[StageRequest],
     changes: &Changes,
 ) -> Result<(Option<Preview>, bool), String> {
-    let is_alone = |check: &Check| changes.values().all(|staged| staged.as_ref() == Some(&check.file));
+    let is_alone = |check: &ValidatorRun| changes.values().all(|staged| staged.as_ref() == Some(&check.file));
     let are_alone = checks.iter().all(is_alone);
     let commands: HashSet<_> = checks.iter().map(|check| check.command.to_string()).collect();
     if changes.is_empty() || are_alone && commands.iter().all(|command| command.contains(STAGED)) {

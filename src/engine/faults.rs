@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::event::{Outbox, Topic};
 use super::time::Time;
-use super::watch::{Fault, Watch};
+use super::watch::{Watch, WatchFault};
 use crate::model::Server;
 
 /// A revoked token refuses every query at once. The first few tell the story.
@@ -16,13 +16,13 @@ const SAME_OUTAGE: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct Faults {
     /// How many watches have each fault.
-    counts: BTreeMap<(Server, Fault), usize>,
+    counts: BTreeMap<(Server, WatchFault), usize>,
     warned_at: BTreeMap<Server, Time>,
 }
 
 impl Faults {
     /// One watch of `server` has gone from one fault, or none, to another.
-    pub fn replace(&mut self, server: Server, old: Option<&Fault>, new: Option<&Fault>) {
+    pub fn replace(&mut self, server: Server, old: Option<&WatchFault>, new: Option<&WatchFault>) {
         new.into_iter().for_each(|fault| *self.counts.entry((server, fault.clone())).or_default() += 1);
         if let Some(key) = old.map(|fault| (server, fault.clone()))
             && let Some(count @ 2..) = self.counts.remove(&key)
@@ -32,15 +32,15 @@ impl Faults {
     }
 
     /// Call it before the fault is counted.
-    pub fn tell_start(&mut self, watch: &Watch, fault: &Fault, now: Time, out: &mut Outbox) {
+    pub fn tell_start(&mut self, watch: &Watch, fault: &WatchFault, now: Time, out: &mut Outbox) {
         let (query, server) = (watch.name(), watch.query.server());
         let others = self.count(server, fault);
         let stands = if watch.believed.is_some() { "; the last answer stands" } else { "" };
         match fault {
-            Fault::Refused(cause) if others < MAX_REFUSALS_LOGGED => {
+            WatchFault::Refused(cause) if others < MAX_REFUSALS_LOGGED => {
                 out.warn(Topic::Source, format!("can't read {query}: {cause}{stands}"));
             }
-            Fault::Unreachable(cause) if others == 0 => {
+            WatchFault::Unreachable(cause) if others == 0 => {
                 let message = format!("no answer from {server} for {query}: {cause}{stands}");
                 if self.is_out(server) && self.warned_at.get(&server).is_some_and(|at| now < *at + SAME_OUTAGE) {
                     out.note(tracing::Level::DEBUG, Topic::Source, message);
@@ -54,22 +54,24 @@ impl Faults {
     }
 
     /// Call it once the fault is no longer counted.
-    pub fn tell_end(&self, watch: &Watch, fault: &Fault, out: &mut Outbox) {
+    pub fn tell_end(&self, watch: &Watch, fault: &WatchFault, out: &mut Outbox) {
         let server = watch.query.server();
         match fault {
-            Fault::Refused(_) if self.count(server, fault) < MAX_REFUSALS_LOGGED => {
+            WatchFault::Refused(_) if self.count(server, fault) < MAX_REFUSALS_LOGGED => {
                 out.info(Topic::Source, format!("{} can be read again", watch.name()));
             }
-            Fault::Unreachable(_) if !self.is_out(server) => out.info(Topic::Source, format!("{server} answers again")),
+            WatchFault::Unreachable(_) if !self.is_out(server) => {
+                out.info(Topic::Source, format!("{server} answers again"))
+            }
             _ => {}
         }
     }
 
-    fn count(&self, server: Server, fault: &Fault) -> usize {
+    fn count(&self, server: Server, fault: &WatchFault) -> usize {
         self.counts.get(&(server, fault.clone())).copied().unwrap_or(0)
     }
 
     fn is_out(&self, server: Server) -> bool {
-        self.counts.keys().any(|(of, fault)| *of == server && matches!(fault, Fault::Unreachable(_)))
+        self.counts.keys().any(|(of, fault)| *of == server && matches!(fault, WatchFault::Unreachable(_)))
     }
 }

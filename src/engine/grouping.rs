@@ -9,7 +9,7 @@ use crate::model::Query;
 
 /// The templates of one target.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group {
+pub struct TemplateGroup {
     /// No two are alike, and none holds a credential.
     pub name: String,
     /// What it is called with no `name` and its whole command, as a counter may be stored under that. Never shown.
@@ -35,7 +35,7 @@ enum Tie<'a> {
     Nobody,
 }
 
-pub fn group(config: &Config, order: &[TemplateId], templates: &Templates) -> Vec<Group> {
+pub fn group(config: &Config, order: &[TemplateId], templates: &Templates) -> Vec<TemplateGroup> {
     let templates: Vec<_> = order.iter().filter_map(|id| templates.get(id)).collect();
     // A union-find over places in the config. Each set's root is its first template.
     let mut parents: Vec<usize> = (0..templates.len()).collect();
@@ -85,7 +85,7 @@ fn ties<'a>(config: &Config, template: &'a TemplateState) -> Vec<Tie<'a>> {
     ties
 }
 
-fn describe(config: &Config, templates: &[&TemplateState], is_main: bool) -> Group {
+fn describe(config: &Config, templates: &[&TemplateState], is_main: bool) -> TemplateGroup {
     let specs = || templates.iter().map(|template| &template.spec);
     let command = specs().find_map(|spec| spec.command.as_ref());
     let usual_name = |show: fn(&Command) -> String| match command {
@@ -94,7 +94,7 @@ fn describe(config: &Config, templates: &[&TemplateState], is_main: bool) -> Gro
         Some(command) if !is_main => format!("`{}`", show(command)),
         _ => "files".to_owned(),
     };
-    Group {
+    TemplateGroup {
         name: specs().find_map(|spec| spec.target.clone()).unwrap_or_else(|| usual_name(Command::to_string)),
         former_name: usual_name(Command::line),
         templates: templates.iter().map(|template| template.id).collect(),
@@ -105,7 +105,7 @@ fn describe(config: &Config, templates: &[&TemplateState], is_main: bool) -> Gro
 }
 
 /// Targets with one name get their first destination added to it.
-fn tell_apart(groups: &mut [Group]) {
+fn tell_apart(groups: &mut [TemplateGroup]) {
     let mut counts: HashMap<String, usize> = HashMap::default();
     groups.iter().for_each(|group| *counts.entry(group.name.clone()).or_default() += 1);
     for group in groups.iter_mut().filter(|group| counts[&group.name] > 1 && !group.is_main) {

@@ -20,10 +20,10 @@ use crate::template::{SideFile, Wait};
 pub struct LocalFiles {
     real_paths: HashMap<PathBuf, PathBuf>,
     /// The files that templates read, other than their own text.
-    files: BTreeMap<WatchId, File>,
+    files: BTreeMap<WatchId, LocalFile>,
 }
 
-struct File {
+struct LocalFile {
     query: Query,
     on_disk: Update,
     shown: Option<Update>,
@@ -56,7 +56,7 @@ impl LocalFiles {
     pub fn read_from_disk(&mut self, id: WatchId, query: &Query, update: Update) {
         let file = self.files.remove(&id);
         let (shown, secret) = file.map_or((None, false), |file| (file.shown, file.secret));
-        self.files.insert(id, File { query: query.clone(), on_disk: update, shown, secret });
+        self.files.insert(id, LocalFile { query: query.clone(), on_disk: update, shown, secret });
     }
 
     pub fn secrets(&self) -> BTreeSet<PathBuf> {
@@ -119,7 +119,7 @@ impl LocalFiles {
 impl<'a> Writers<'a> {
     fn new(
         real_paths: &'a HashMap<PathBuf, PathBuf>,
-        files: &BTreeMap<WatchId, File>,
+        files: &BTreeMap<WatchId, LocalFile>,
         templates: &'a Templates,
         watches: &Watches,
     ) -> Self {

@@ -58,7 +58,7 @@ use self::event::Outbox;
 use self::local_files::LocalFiles;
 use self::target::Target;
 use self::task::Task;
-use self::template::{Repair, Staleness, Templates};
+use self::template::{RenderReason, Repair, Templates};
 use self::time::Alarm;
 use self::watch::{Changes, Reader, Watch, WatchContext};
 use self::watches::Watches;
@@ -272,7 +272,7 @@ impl Engine {
         for change in self.local_files.changes(&self.templates, &self.watches, together) {
             self.update(change.id, change.update);
             for id in change.inconsistent {
-                self.templates.entry(id).and_modify(|it| it.schedule.invalidate(Staleness::Inconsistent, self.now));
+                self.templates.entry(id).and_modify(|it| it.schedule.invalidate(RenderReason::Inconsistent, self.now));
             }
         }
     }

@@ -28,7 +28,7 @@ impl Engine {
         }
     }
 
-    fn groups(&self) -> Vec<grouping::Group> {
+    fn groups(&self) -> Vec<grouping::TemplateGroup> {
         grouping::group(&self.config, &self.order, &self.templates)
     }
 

@@ -10,7 +10,7 @@ use super::damp::Reason;
 use super::target::{Hold, Target};
 use super::task::Task;
 use super::time::Time;
-use super::watch::{Fault, View, Watch};
+use super::watch::{View, Watch, WatchFault};
 use crate::model::Answer;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -243,9 +243,9 @@ impl Engine {
 
 fn query_status(watch: &Watch, view: &View, now: Time) -> QueryStatus {
     let state = match (&watch.fault, &view.answer) {
-        (Some(Fault::Refused(_)), _) => "refused",
+        (Some(WatchFault::Refused(_)), _) => "refused",
         _ if watch.from_store => "stored",
-        (Some(Fault::Unreachable(_)), _) => "unreachable",
+        (Some(WatchFault::Unreachable(_)), _) => "unreachable",
         _ if watch.is_doubted() => "doubted",
         (None, None) => "waiting",
         (None, Some(Answer::Absent)) => "absent",

@@ -29,12 +29,12 @@ impl Reader {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
+pub enum WatchFault {
     Refused(String),
     Unreachable(String),
 }
 
-impl Fault {
+impl WatchFault {
     pub fn cause(&self) -> &str {
         let (Self::Refused(cause) | Self::Unreachable(cause)) = self;
         cause
@@ -58,7 +58,7 @@ pub struct Watch {
     pub believed: Option<Answer>,
     /// `believed` is from an earlier run, and the server has not answered yet.
     pub from_store: bool,
-    pub fault: Option<Fault>,
+    pub fault: Option<WatchFault>,
     /// When the answer or the fault last changed.
     pub since: Time,
     pub views: Vec<View>,

@@ -11,7 +11,7 @@ use super::event::{Effect, Topic};
 use super::faults::Faults;
 use super::stored::StoredState;
 use super::time::{Alarm, Time};
-use super::watch::{Change, Fault, Reader, Watch, WatchContext};
+use super::watch::{Change, Reader, Watch, WatchContext, WatchFault};
 use crate::config::duration;
 use crate::model::{Answer, Query, Server, Snapshot, Update, WatchId};
 use crate::template::Inputs;
@@ -177,8 +177,8 @@ impl Watches {
         match update {
             Update::Answer(answer) | Update::AfterUpset(answer) => self.answer(id, server, answer, cx),
             Update::Expires(left) => self.change(id, cx, |watch, cx| watch.expires_in(left, cx.now)),
-            Update::Refused(cause) | Update::Invalid(cause) => self.fail(id, Fault::Refused(cause), cx),
-            Update::Unreachable(cause) | Update::GaveUp(cause) => self.fail(id, Fault::Unreachable(cause), cx),
+            Update::Refused(cause) | Update::Invalid(cause) => self.fail(id, WatchFault::Refused(cause), cx),
+            Update::Unreachable(cause) | Update::GaveUp(cause) => self.fail(id, WatchFault::Unreachable(cause), cx),
         }
     }
 
@@ -267,7 +267,7 @@ impl Watches {
         });
     }
 
-    fn fail(&mut self, id: WatchId, fault: Fault, cx: &mut WatchContext) {
+    fn fail(&mut self, id: WatchId, fault: WatchFault, cx: &mut WatchContext) {
         let Some(watch) = self.watches.get_mut(&id).filter(|watch| watch.fault.as_ref() != Some(&fault)) else {
             return;
         };
@@ -275,7 +275,7 @@ impl Watches {
             watch.since = cx.now;
         }
         self.faults.tell_start(watch, &fault, cx.now, cx.out);
-        if watch.believed.is_none() && matches!(fault, Fault::Refused(_)) && self.refused.insert(id) {
+        if watch.believed.is_none() && matches!(fault, WatchFault::Refused(_)) && self.refused.insert(id) {
             watch.refuse(cx);
         }
         self.set_fault(id, Some(fault));
@@ -283,7 +283,7 @@ impl Watches {
     }
 
     /// Returns the fault that the watch had.
-    fn set_fault(&mut self, id: WatchId, fault: Option<Fault>) -> Option<Fault> {
+    fn set_fault(&mut self, id: WatchId, fault: Option<WatchFault>) -> Option<WatchFault> {
         let watch = self.watches.get_mut(&id)?;
         self.faults.replace(watch.query.server(), watch.fault.as_ref(), fault.as_ref());
         std::mem::replace(&mut watch.fault, fault)
@@ -295,7 +295,7 @@ impl Watches {
             memory.due.pop_first();
             // A refusal is an answer: data that may no longer be read is not used.
             let is_silent =
-                |watch: &&Watch| watch.believed.is_none() && !matches!(watch.fault, Some(Fault::Refused(_)));
+                |watch: &&Watch| watch.believed.is_none() && !matches!(watch.fault, Some(WatchFault::Refused(_)));
             let Some(query) = self.get(id).filter(is_silent).map(|watch| &watch.query) else { continue };
             let Some(answer) = memory.answers.get(query).cloned() else { continue };
             let left = memory.ends.get(query).map(|end| end.saturating_sub(cx.now));

@@ -35,7 +35,7 @@ fn own_line() -> String {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum ServicePhase {
     /// Also ends `Reloading`, whether or not the reload succeeded.
     Ready,
     Reloading,
@@ -60,7 +60,7 @@ impl Watchdog {
     /// Returns when to call it again.
     pub fn feed_if_due(&mut self, now: Duration) -> Duration {
         if now >= self.due {
-            notify(Phase::Alive);
+            notify(ServicePhase::Alive);
             self.due = now + self.interval;
         }
         self.due
@@ -68,7 +68,7 @@ impl Watchdog {
 }
 
 /// Tells systemd, if it is listening. Never blocks.
-pub fn notify(phase: Phase) {
+pub fn notify(phase: ServicePhase) {
     if let Some(socket) = env::var_os("NOTIFY_SOCKET").filter(|socket| !socket.is_empty())
         && let Err(error) = send(&socket, phase)
     {
@@ -76,17 +76,17 @@ pub fn notify(phase: Phase) {
     }
 }
 
-fn send(socket: &OsStr, phase: Phase) -> io::Result<()> {
+fn send(socket: &OsStr, phase: ServicePhase) -> io::Result<()> {
     let address = match socket.as_encoded_bytes().strip_prefix(b"@") {
         Some(name) => SocketAddr::from_abstract_name(name)?,
         None => SocketAddr::from_pathname(socket)?,
     };
     let message = match phase {
-        Phase::Ready => "READY=1".to_owned(),
+        ServicePhase::Ready => "READY=1".to_owned(),
         // `Type=notify-reload` uses the time to tell which reload this answers.
-        Phase::Reloading => format!("RELOADING=1\nMONOTONIC_USEC={}", monotonic_microseconds()),
-        Phase::Stopping => "STOPPING=1".to_owned(),
-        Phase::Alive => "WATCHDOG=1".to_owned(),
+        ServicePhase::Reloading => format!("RELOADING=1\nMONOTONIC_USEC={}", monotonic_microseconds()),
+        ServicePhase::Stopping => "STOPPING=1".to_owned(),
+        ServicePhase::Alive => "WATCHDOG=1".to_owned(),
     };
     let sender = UnixDatagram::unbound()?;
     sender.set_nonblocking(true)?;
@@ -134,12 +134,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("notify");
         let by_path = UnixDatagram::bind(&path).unwrap();
-        send(path.as_os_str(), Phase::Ready).unwrap();
+        send(path.as_os_str(), ServicePhase::Ready).unwrap();
         assert_eq!(received(&by_path), "READY=1");
 
         let name = path.display().to_string();
         let by_name = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
-        send(OsStr::new(&format!("@{name}")), Phase::Reloading).unwrap();
+        send(OsStr::new(&format!("@{name}")), ServicePhase::Reloading).unwrap();
         let time = received(&by_name).strip_prefix("RELOADING=1\nMONOTONIC_USEC=").unwrap().parse().unwrap();
         assert!((1..=monotonic_microseconds()).contains(&time));
     }

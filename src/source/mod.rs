@@ -17,6 +17,6 @@ mod watch;
 
 pub use self::registry::Sources;
 pub use self::sink::Sink;
-use self::task::Task;
+use self::task::BackgroundTask;
 use self::traits::Source;
 use crate::client::lock;

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{Sink, Source, Task};
+use super::{BackgroundTask, Sink, Source};
 use crate::config::{Command, Config};
 use crate::model::{Answer, Query, Update, WatchId};
-use crate::os::process::{CommandRunner, Output, Processes};
+use crate::os::process::{CommandRunner, OutputMode, Processes};
 use crate::template::MAX_OUTPUT;
 
 const RETRY: Duration = Duration::from_secs(5);
@@ -14,7 +14,7 @@ const RETRY: Duration = Duration::from_secs(5);
 pub struct Plugins {
     runner: CommandRunner,
     sink: Sink,
-    running: HashMap<WatchId, Task>,
+    running: HashMap<WatchId, BackgroundTask>,
 }
 
 impl Plugins {
@@ -28,9 +28,9 @@ impl Source for Plugins {
         let Query::Plugin { program, args } = query else { return };
         let (runner, sink) = (self.runner.clone(), self.sink.clone());
         let command = Command::new([program].into_iter().chain(args).collect());
-        let task = Task::spawn(async move {
+        let task = BackgroundTask::spawn(async move {
             loop {
-                match runner.run(&command, Vec::new(), Output::Answer { limit: MAX_OUTPUT }).await {
+                match runner.run(&command, Vec::new(), OutputMode::Answer { limit: MAX_OUTPUT }).await {
                     Ok(done) => return sink.send(id, Update::Answer(Answer::Text(done.stdout.into()))),
                     Err(error) => sink.send(id, Update::Refused(format!("it {error}"))),
                 }

@@ -18,7 +18,7 @@ use crate::model::{Query, WatchId};
 use crate::os::process::Processes;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum SourceKind {
     Files,
     Plugins,
     Data,
@@ -29,7 +29,7 @@ enum Kind {
     Vault,
 }
 
-impl Kind {
+impl SourceKind {
     fn of(query: &Query, config: &Config) -> Self {
         match query {
             Query::File(_) | Query::SandboxedFile { .. } => Self::Files,
@@ -60,7 +60,7 @@ pub struct Sources {
     config: Config,
     sink: Sink,
     processes: Processes,
-    built: BTreeMap<Kind, Box<dyn Source>>,
+    built: BTreeMap<SourceKind, Box<dyn Source>>,
 }
 
 impl Sources {
@@ -70,7 +70,7 @@ impl Sources {
     }
 
     pub fn watch(&mut self, id: WatchId, query: Query) -> Result<(), Mistakes> {
-        let kind = Kind::of(&query, &self.config);
+        let kind = SourceKind::of(&query, &self.config);
         let source = match self.built.entry(kind) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(kind.build(&self.config, &self.sink, &self.processes)?),
@@ -111,17 +111,19 @@ impl Sources {
         config: &Config,
         watched: impl IntoIterator<Item = (WatchId, &'a Query)>,
     ) -> Result<(), Mistakes> {
-        let is_kept = |kind: &Kind| match self.built.get(kind) {
-            _ if self.config.data != config.data && !matches!(kind, Kind::Files | Kind::Plugins) => false,
-            _ if self.config.share != config.share && matches!(kind, Kind::Consul | Kind::Nomad | Kind::Shared) => {
+        let is_kept = |kind: &SourceKind| match self.built.get(kind) {
+            _ if self.config.data != config.data && !matches!(kind, SourceKind::Files | SourceKind::Plugins) => false,
+            _ if self.config.share != config.share
+                && matches!(kind, SourceKind::Consul | SourceKind::Nomad | SourceKind::Shared) =>
+            {
                 false
             }
             source => source.is_some_and(|source| !source.is_outdated(&self.config, config)),
         };
-        let watched = watched.into_iter().map(|(id, query)| (Kind::of(query, config), id, query));
+        let watched = watched.into_iter().map(|(id, query)| (SourceKind::of(query, config), id, query));
         let moved: Vec<_> = watched.filter(|(kind, ..)| !is_kept(kind)).collect();
         // A mistake in a data file is reported even if no template reads from it.
-        let data = config.data.as_ref().map(|_| Kind::Data).filter(|kind| !is_kept(kind));
+        let data = config.data.as_ref().map(|_| SourceKind::Data).filter(|kind| !is_kept(kind));
         let mut built = BTreeMap::new();
         for kind in moved.iter().map(|(kind, ..)| *kind).chain(data) {
             if let Entry::Vacant(entry) = built.entry(kind) {
@@ -129,7 +131,7 @@ impl Sources {
             }
         }
 
-        let kept: Vec<Kind> = self.built.keys().copied().filter(is_kept).collect();
+        let kept: Vec<SourceKind> = self.built.keys().copied().filter(is_kept).collect();
         self.built.retain(|kind, _| kept.contains(kind));
         self.built.values_mut().for_each(|source| source.reconfigure(config));
         self.built.append(&mut built);

@@ -13,7 +13,7 @@ pub struct Flag {
     pub help: &'static str,
 }
 
-pub struct Group {
+pub struct FlagGroup {
     pub heading: &'static str,
     /// Whether `-h` shows it, as well as `--help`.
     pub common: bool,

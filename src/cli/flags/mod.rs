@@ -3,11 +3,11 @@
 mod flag;
 mod servers;
 
-pub use self::flag::{ANY, Flag, Group, TASK};
+pub use self::flag::{ANY, Flag, FlagGroup, TASK};
 use self::flag::{BESIDE, LASTING, WRITING, flag};
 use crate::config::Mode;
 
-pub fn groups() -> impl Iterator<Item = &'static Group> {
+pub fn groups() -> impl Iterator<Item = &'static FlagGroup> {
     [OUTPUT, servers::GROUPS, OPERATION].into_iter().flatten()
 }
 
@@ -16,8 +16,8 @@ pub fn all() -> impl Iterator<Item = &'static Flag> {
 }
 
 #[rustfmt::skip]
-const OUTPUT: &[Group] = &[
-    Group { heading: "Templates", common: true, flags: &[
+const OUTPUT: &[FlagGroup] = &[
+    FlagGroup { heading: "Templates", common: true, flags: &[
         flag("env", "SRC[:DEST]", "", ANY, "A template whose output is an env file; its variables are the task's. Repeatable; later wins"),
         flag("template", "SRC[:DEST]", "", ANY, "Any other template. Repeatable. A DEST that ends in / is a folder, with a file for each item"),
         flag("config", "PATH", "", ANY, "HCL or JSON, a file or a folder. Repeatable; later wins, and flags win over all"),
@@ -29,7 +29,7 @@ const OUTPUT: &[Group] = &[
         flag("diff", "", "", &[Mode::Render], "Show how each DEST would change, and write nothing"),
         flag("with-secrets", "", "", &[Mode::Snapshot], "Print secrets instead of masking them"),
     ]},
-    Group { heading: "Files", common: true, flags: &[
+    FlagGroup { heading: "Files", common: true, flags: &[
         flag("env-format", "FORMAT", "template.env_format", ANY, "How an env file is written: dotenv, sh, systemd, docker or json [default: dotenv]"),
         flag("mode", "OCTAL", "template.perms", WRITING, "The mode of each DEST [default: its own; a new one is 0600 for an env file or a secret]"),
         flag("owner", "USER[:GROUP]", "template.owner", WRITING, "The owner of each DEST, by name or number"),
@@ -44,7 +44,7 @@ const OUTPUT: &[Group] = &[
         flag("no-commands", "", "run_commands", WRITING, "Write the files, and run no template's command, nor those of a config file"),
         flag("command-timeout", "D", "command_timeout", WRITING, "The time limit of every CMD; 0 is none [default: 30s]"),
     ]},
-    Group { heading: "Timing", common: true, flags: &[
+    FlagGroup { heading: "Timing", common: true, flags: &[
         flag("settle", "MIN[:MAX]", "settle", LASTING, "Commit once output has been still for MIN, or has differed for MAX [default: 1s:10s before a restart, else 50ms:1s; MAX: 10 times MIN]"),
         flag("splay", "D", "splay", LASTING, "Put off each restart, signal or command by up to this long, at random"),
         flag("rise", "D", "damping.rise", LASTING, "How long an instance that appears already passing must keep passing [default: 2s]"),
@@ -53,7 +53,7 @@ const OUTPUT: &[Group] = &[
         flag("floor", "PERCENT", "damping.floor", LASTING, "While less than this share of a service passes, remove no instance for failing, for up to --hold [default: 0%]"),
         flag("no-damping", "", "damping.enabled", ANY, "Pass every change of health straight on"),
     ]},
-    Group { heading: "The task", common: true, flags: &[
+    FlagGroup { heading: "The task", common: true, flags: &[
         flag("on-change", "restart|none|SIGNAL", "template.on_change", LASTING, "What a change in a --template does to the task; one in --env always restarts it [default: restart]"),
         flag("kill-signal", "SIGNAL", "exec.kill_signal", TASK, "Asks the task to stop [default: SIGTERM]"),
         flag("kill-timeout", "D", "exec.kill_timeout", TASK, "How long it may take, before SIGKILL [default: 30s]"),
@@ -66,13 +66,13 @@ const OUTPUT: &[Group] = &[
         flag("nomad-task", "NAME", "exec.nomad_task", BESIDE, "The task is this one of becalm's own allocation, which Nomad restarts or signals on request"),
         flag("shared-secrets", "", "exec.shared_secrets", BESIDE, "Write secrets for it too, although the allocation's shared folder is not private"),
     ]},
-    Group { heading: "The task's environment", common: false, flags: &[
+    FlagGroup { heading: "The task's environment", common: false, flags: &[
         flag("pristine", "", "exec.env.pristine", TASK, "Leave out becalm's own environment"),
         flag("allow-env", "GLOB", "exec.env.allowlist", TASK, "Pass only variables that match, inherited or rendered. Repeatable"),
         flag("deny-env", "GLOB", "exec.env.denylist", TASK, "Keep out variables that match. Repeatable"),
         flag("set-env", "NAME=VALUE", "exec.env.custom", TASK, "Set a variable, over all others. Repeatable"),
     ]},
-    Group { heading: "Go templates", common: false, flags: &[
+    FlagGroup { heading: "Go templates", common: false, flags: &[
         flag("left-delimiter", "TEXT", "template.left_delimiter", ANY, "In place of {{"),
         flag("right-delimiter", "TEXT", "template.right_delimiter", ANY, "In place of }}"),
         flag("error-on-missing-key", "", "template.error_on_missing_key", ANY, "Fail instead of printing <no value>"),
@@ -82,8 +82,8 @@ const OUTPUT: &[Group] = &[
 ];
 
 #[rustfmt::skip]
-const OPERATION: &[Group] = &[
-    Group { heading: "Operation", common: true, flags: &[
+const OPERATION: &[FlagGroup] = &[
+    FlagGroup { heading: "Operation", common: true, flags: &[
         flag("state-dir", "DIR", "state_dir", WRITING, "Keep the last known data here, to start on when a server is down"),
         flag("state-secrets", "", "state_secrets", WRITING, "Keep secrets there too"),
         flag("listen", "ADDR", "listen", LASTING, "Serve status and metrics at a socket's path, a port on loopback, or HOST:PORT [env: BECALM_LISTEN]"),
@@ -92,7 +92,7 @@ const OPERATION: &[Group] = &[
         flag("log-level", "LEVEL", "log_level", ANY, "trace, debug, info, warn or error [default: info] [env: BECALM_LOG_LEVEL]"),
         flag("log-format", "text|json", "log_format", ANY, "The form of each line [default: text] [env: BECALM_LOG_FORMAT]"),
     ]},
-    Group { heading: "Operation", common: false, flags: &[
+    FlagGroup { heading: "Operation", common: false, flags: &[
         flag("once", "", "once", TASK, "Start the task on the first generation, and follow no change"),
         flag("error-fatal", "", "template_error_fatal", LASTING, "Exit when a template fails, instead of keeping its last good output"),
         flag("stop-signal", "SIGNAL", "kill_signal", LASTING, "Stops becalm, as SIGTERM, SIGINT and SIGQUIT do"),

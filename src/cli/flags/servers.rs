@@ -1,12 +1,12 @@
 //! The flags that say how to reach Consul, Nomad and Vault.
 
-use super::flag::{ANY, Group, LASTING, flag};
+use super::flag::{ANY, FlagGroup, LASTING, flag};
 
 /// The flags that all three servers have, by the server's name and the prefix of its variables.
 #[rustfmt::skip]
 macro_rules! connection {
     ($heading:literal, $server:literal, $tls:literal, $http:literal) => {
-        Group { heading: $heading, common: false, flags: &[
+        FlagGroup { heading: $heading, common: false, flags: &[
             flag(concat!($server, "-token"), "TOKEN", concat!($server, ".token"), ANY, concat!("The token. Other users can see a flag, so prefer a file or the variable [env: ", $http, "_TOKEN]")),
             flag(concat!($server, "-token-file"), "FILE", concat!($server, ".token_file"), ANY, "A file with the token, reread when it changes"),
             flag(concat!($server, "-auth"), "USER[:PASSWORD]", concat!($server, ".auth"), ANY, "HTTP basic authentication"),
@@ -27,8 +27,8 @@ macro_rules! connection {
 }
 
 #[rustfmt::skip]
-pub const GROUPS: &[Group] = &[
-    Group { heading: "Servers", common: true, flags: &[
+pub const GROUPS: &[FlagGroup] = &[
+    FlagGroup { heading: "Servers", common: true, flags: &[
         flag("consul-addr", "ADDR", "consul.address", ANY, "HOST:PORT, a URL, or unix://PATH [env: CONSUL_HTTP_ADDR]"),
         flag("nomad-addr", "ADDR", "nomad.address", ANY, "The same for Nomad [env: NOMAD_ADDR, NOMAD_UNIX_ADDR]"),
         flag("vault-addr", "ADDR", "vault.address", ANY, "The same for Vault [env: VAULT_AGENT_ADDR, VAULT_ADDR]"),
@@ -39,7 +39,7 @@ pub const GROUPS: &[Group] = &[
         flag("vault-poll", "D", "vault.poll", ANY, "How often a secret with no lease is reread [default: 1m]"),
     ]},
     connection!("Consul", "consul", "CONSUL", "CONSUL_HTTP"),
-    Group { heading: "Consul", common: false, flags: &[
+    FlagGroup { heading: "Consul", common: false, flags: &[
         flag("consul-partition", "NAME", "consul.partition", ANY, "For queries that name none [env: CONSUL_PARTITION]"),
         flag("consul-auth-method", "NAME", "consul.login.auth_method", ANY, "Log in by this auth method [env: CONSUL_LOGIN_AUTH_METHOD]"),
         flag("consul-bearer-token-file", "FILE", "consul.login.bearer_token_file", ANY, "The identity to log in with [default: the Nomad task's or the pod's] [env: CONSUL_LOGIN_BEARER_TOKEN_FILE]"),
@@ -47,12 +47,12 @@ pub const GROUPS: &[Group] = &[
         flag("consul-wait", "D", "block_query_wait", ANY, "How long the server may hold a blocking query [default: 1m]"),
     ]},
     connection!("Nomad", "nomad", "NOMAD", "NOMAD"),
-    Group { heading: "Nomad", common: false, flags: &[
+    FlagGroup { heading: "Nomad", common: false, flags: &[
         flag("nomad-region", "NAME", "nomad.region", ANY, "For queries that name none [env: NOMAD_REGION]"),
         flag("nomad-secrets-dir", "DIR", "nomad.secrets_dir", ANY, "Where the Task API socket and the workload identity are [env: NOMAD_SECRETS_DIR]"),
     ]},
     connection!("Vault", "vault", "VAULT", "VAULT"),
-    Group { heading: "Vault", common: false, flags: &[
+    FlagGroup { heading: "Vault", common: false, flags: &[
         flag("vault-unwrap-token", "", "vault.unwrap_token", ANY, "The token is a wrapper around the real one [env: VAULT_UNWRAP_TOKEN]"),
         flag("vault-no-renew-token", "", "vault.renew_token", ANY, "Leave the token's renewal to something else"),
         flag("vault-revoke-on-exit", "", "vault.revoke_on_exit", ANY, "Revoke the leases, and the token of a login, once the task has stopped"),

@@ -9,7 +9,7 @@ use crate::cli::variables;
 use crate::commands::ask::{Ask, Subject};
 use crate::config::{Listen, duration, words};
 use crate::model::Vars;
-use crate::telemetry::status::{Call, Verb};
+use crate::telemetry::status::{ControlCall, Verb};
 
 /// Those that the subcommands have beside `--control` and `--listen`.
 fn flags() -> [Arg; 4] {
@@ -59,7 +59,7 @@ pub fn parse(name: &str, matches: &ArgMatches, env: &Vars) -> Result<Option<Ask>
     let text = |id: &str| matches.try_get_one::<String>(id).ok().flatten();
     let is_on = |id: &str| matches.try_get_one::<bool>(id).ok().flatten() == Some(&true);
     let target = text("target").cloned();
-    let call = |command| Subject::Call(Call { command, target: target.clone() });
+    let call = |command| Subject::Call(ControlCall { command, target: target.clone() });
     let subject = match name {
         "status" => Subject::Status { all: is_on("all") },
         "why" => Subject::Why(matches.get_one("generation").copied()),

@@ -17,7 +17,7 @@ use super::flags::{self, Flag};
 use super::load::Layers;
 use super::{Invocation, Refusal, convert};
 use crate::config::tree::{Entry, Origin, Value};
-use crate::config::{self, Delivery, LockPlace, Mode, Request};
+use crate::config::{self, ConfigRequest, Delivery, LockPlace, Mode};
 use crate::model::{Vars, text};
 
 pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
@@ -71,7 +71,7 @@ fn check_watch_flags(flags: &[String]) -> Result<Vec<LockPlace>, String> {
     let places = places.filter_map(|(_, value)| config::words::lock_place((*value)?).ok()).collect();
     // Only Nomad can fill in a variable.
     given.retain(|(_, value)| !value.is_some_and(|value| value.contains("${")));
-    match config::resolve(&plain_entries(&given), &Request::new(Mode::Check, &Vars::new())) {
+    match config::resolve(&plain_entries(&given), &ConfigRequest::new(Mode::Check, &Vars::new())) {
         Err(mistakes) if mistakes.in_flag => {
             let lines: Vec<_> = mistakes.message.lines().filter(|line| line.starts_with("--")).collect();
             Err(lines.join("\n"))
@@ -99,7 +99,7 @@ type Given<'a> = (&'static Flag, Option<&'a str>);
 fn settings(mode: Mode, matches: &ArgMatches, env: &Vars) -> Result<Invocation, Refusal> {
     let given = given(matches);
     let has = |name: &str| given.iter().any(|(flag, _)| flag.name == name);
-    let mut request = Request::new(mode, env);
+    let mut request = ConfigRequest::new(mode, env);
     request.delivery = match mode {
         Mode::Snapshot => Delivery::Snapshot { with_secrets: has("with-secrets") },
         _ if has("diff") => Delivery::Diff,

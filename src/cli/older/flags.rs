@@ -3,7 +3,7 @@
 use crate::cli::flags as native;
 use crate::config::Mode;
 
-pub struct Flag {
+pub struct OlderFlag {
     pub name: String,
     /// What help calls the value. Empty for a switch.
     pub value: &'static str,
@@ -133,14 +133,14 @@ pub const RETRY_KEYS: &str =
     "consul.retry.backoff consul.retry.max_backoff vault.retry.backoff vault.retry.max_backoff";
 
 /// The tool's own flags.
-pub fn own(mode: Mode) -> Vec<Flag> {
+pub fn own(mode: Mode) -> Vec<OlderFlag> {
     let (named, keyed) = match mode {
         Mode::Envconsul => (NAMED_IN_ENVCONSUL, ENVCONSUL),
         _ => (NAMED_IN_CONSUL_TEMPLATE, CONSUL_TEMPLATE),
     };
     let flag = |name: &str, value, keys: &str, help| {
         let keys = keys.split_whitespace().map(str::to_owned).collect();
-        Flag { name: name.to_owned(), value, keys, help, negative: false }
+        OlderFlag { name: name.to_owned(), value, keys, help, negative: false }
     };
     let named = named.iter().chain(NAMED_IN_BOTH).map(|(name, value, help)| flag(name, *value, "", *help));
     let keyed = BOTH.iter().chain(keyed).map(|(name, value, keys)| flag(name, *value, keys, ""));
@@ -152,9 +152,9 @@ pub fn own(mode: Mode) -> Vec<Flag> {
 }
 
 /// The tool's flags, and after them those of becalm's that are not about one template. The first of a name counts.
-pub fn all(mode: Mode) -> Vec<Flag> {
+pub fn all(mode: Mode) -> Vec<OlderFlag> {
     let becalms = native::all().filter(|flag| !flag.key.is_empty() && !flag.key.starts_with("template."));
-    let becalms = becalms.map(|flag| Flag {
+    let becalms = becalms.map(|flag| OlderFlag {
         name: flag.name.to_owned(),
         value: flag.value,
         keys: vec![flag.key.to_owned()],

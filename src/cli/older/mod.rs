@@ -8,20 +8,20 @@ pub(super) mod values;
 use std::ffi::OsString;
 use std::fmt::Write;
 
-use self::flags::Flag;
+use self::flags::OlderFlag;
 use super::invocation::{BAD_FLAG, Invocation, Refusal};
 use super::load::Layers;
 use crate::config::tree::{Entry, Origin, Value};
-use crate::config::{Delivery, Mode, Request, hcl, words};
+use crate::config::{ConfigRequest, Delivery, Mode, hcl, words};
 use crate::model::{Vars, text};
 
 /// A whole config in a variable, which lies between the files and the flags.
 const LOCAL_CONFIG: &str = "CT_LOCAL_CONFIG";
 
 /// A flag and its value, which for a switch is `true` or `false`.
-type Given<'a> = (&'a Flag, &'a str);
+type Given<'a> = (&'a OlderFlag, &'a str);
 
-enum Line<'a> {
+enum ParsedLine<'a> {
     Help,
     Version,
     Flags(Vec<Given<'a>>, &'a [&'a str]),
@@ -34,18 +34,18 @@ pub fn parse(mode: Mode, args: &[OsString], env: &Vars) -> Result<Invocation, Re
     let args = args.ok_or_else(|| bad_flag("an argument is not UTF-8 text".to_owned()))?;
     let known = flags::all(mode);
     let layers = match split(&known, &args).map_err(bad_flag)? {
-        Line::Help => return Ok(Invocation::Print(help(mode))),
-        Line::Version => {
+        ParsedLine::Help => return Ok(Invocation::Print(help(mode))),
+        ParsedLine::Version => {
             return Ok(Invocation::Print(format!("{} (becalm {})\n", mode.name(), env!("CARGO_PKG_VERSION"))));
         }
-        Line::Flags(given, rest) => layers(mode, &given, rest, env).map_err(bad_flag)?,
+        ParsedLine::Flags(given, rest) => layers(mode, &given, rest, env).map_err(bad_flag)?,
     };
     Ok(if layers.request.check_only { Invocation::Check(layers.load()?) } else { Invocation::Run(layers.load()?) })
 }
 
 /// A flag has one dash or two. Its value follows `=` or is the next word, but a switch takes one only after `=`.
 /// The flags end at `--`, or at the first word that is not one.
-fn split<'a>(known: &'a [Flag], mut args: &'a [&'a str]) -> Result<Line<'a>, String> {
+fn split<'a>(known: &'a [OlderFlag], mut args: &'a [&'a str]) -> Result<ParsedLine<'a>, String> {
     let mut given = Vec::new();
     while let [word, rest @ ..] = args {
         let Some(body) = word.strip_prefix('-').filter(|body| !body.is_empty()) else { break };
@@ -56,8 +56,8 @@ fn split<'a>(known: &'a [Flag], mut args: &'a [&'a str]) -> Result<Line<'a>, Str
         let body = body.strip_prefix('-').unwrap_or(body);
         let (name, attached) = body.split_once('=').map_or((body, None), |(name, value)| (name, Some(value)));
         match name {
-            "h" | "help" => return Ok(Line::Help),
-            "v" | "version" => return Ok(Line::Version),
+            "h" | "help" => return Ok(ParsedLine::Help),
+            "v" | "version" => return Ok(ParsedLine::Version),
             _ => {}
         }
         let flag = known.iter().find(|flag| flag.name == name).ok_or_else(|| {
@@ -81,11 +81,11 @@ fn split<'a>(known: &'a [Flag], mut args: &'a [&'a str]) -> Result<Line<'a>, Str
         };
         given.push((flag, value));
     }
-    Ok(Line::Flags(given, args))
+    Ok(ParsedLine::Flags(given, args))
 }
 
 fn layers(mode: Mode, given: &[Given], rest: &[&str], env: &Vars) -> Result<Layers, String> {
-    let mut request = Request::new(mode, env);
+    let mut request = ConfigRequest::new(mode, env);
     let mut entries = match env.get(LOCAL_CONFIG).filter(|_| mode == Mode::ConsulTemplate) {
         Some(text) => hcl::parse(LOCAL_CONFIG, text)?,
         None => Vec::new(),
@@ -147,7 +147,7 @@ fn help(mode: Mode) -> String {
         "becalm, in place of {name}: the same flags, config files and exit statuses.\n\n\
          Usage: becalm {name} [FLAG...]{operands}\n\nExample:\n  becalm {name} {example}\n\nFlags:\n"
     );
-    for Flag { name, value, keys, help: about, .. } in flags::own(mode) {
+    for OlderFlag { name, value, keys, help: about, .. } in flags::own(mode) {
         let usage = format!("-{name}{}{value}", if value.is_empty() { "" } else { "=" });
         let about = if keys.is_empty() { about.to_owned() } else { format!("Sets {}", keys.join(", ")) };
         let _ = writeln!(help, "  {usage:<45}  {about}");

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::environment::Environment;
 use super::job::{Block, Group, Service, Task};
 use super::options::Options;
-use super::reads::Reads;
-use crate::config::{self, Mode, Request, hcl};
+use super::reads::BlockReads;
+use crate::config::{self, ConfigRequest, Mode, hcl};
 use crate::daemon::inspect;
 use crate::daemon::nomad_task::shared::LOADER_DELIMITER;
 use crate::model::{Server, Vars};
@@ -19,7 +19,7 @@ pub const TASK_MOUNT: &str = "/nomad-task";
 const DEFAULT_SPLAY: u64 = 5_000_000_000;
 
 /// A task of the job, and what holds for all its blocks.
-pub struct Context<'a> {
+pub struct TaskContext<'a> {
     pub options: &'a Options,
     pub group: &'a Group,
     pub task: &'a Task,
@@ -28,7 +28,7 @@ pub struct Context<'a> {
     pub vault_address: Option<&'a String>,
 }
 
-pub enum Verdict {
+pub enum BlockPlan {
     /// It reads no live data, so there is nothing to say.
     Static,
     Stays(String),
@@ -45,31 +45,31 @@ pub struct Move {
     pub loaded_from: Option<String>,
     /// Its destination is in the task's secrets folder, and becalm's file is not.
     pub leaves_secrets: bool,
-    pub reads: Reads,
+    pub reads: BlockReads,
     pub attributes: Vars,
 }
 
 /// Where a destination is.
 #[derive(PartialEq)]
-enum Place {
+enum DestinationPlace {
     Shared(String),
     Task(String),
 }
 
 /// `index` is the block's place in its task.
-pub fn judge(block: &Block, index: usize, context: &Context) -> Verdict {
+pub fn judge(block: &Block, index: usize, context: &TaskContext) -> BlockPlan {
     if block.left_delimiter == LOADER_DELIMITER {
-        return Verdict::Static;
+        return BlockPlan::Static;
     } else if !block.source.is_empty() {
-        return Verdict::Stays(format!("its text is not in the job, but in {}", block.source));
+        return BlockPlan::Stays(format!("its text is not in the job, but in {}", block.source));
     }
     let config = settings(block);
     let reads = match check(block, &config) {
-        Ok(reads) if reads.servers.iter().all(|server| *server == Server::Local) => return Verdict::Static,
+        Ok(reads) if reads.servers.iter().all(|server| *server == Server::Local) => return BlockPlan::Static,
         Ok(reads) => reads,
-        Err(cause) => return Verdict::Stays(format!("becalm can't take it: {cause}")),
+        Err(cause) => return BlockPlan::Stays(format!("becalm can't take it: {cause}")),
     };
-    plan(block, index, context, config, reads).map_or_else(Verdict::Stays, |it| Verdict::Moves(Box::new(it)))
+    plan(block, index, context, config, reads).map_or_else(BlockPlan::Stays, |it| BlockPlan::Moves(Box::new(it)))
 }
 
 /// In becalm's words, with Nomad's defaults.
@@ -98,20 +98,27 @@ fn settings(block: &Block) -> Value {
 }
 
 /// Reads the block as becalm will.
-fn check(block: &Block, config: &Value) -> Result<Reads, String> {
+fn check(block: &Block, config: &Value) -> Result<BlockReads, String> {
     let mut inline = config.clone();
     inline["contents"] = json!(block.text);
     let entries = hcl::parse("template", &json!({"template": inline}).to_string())?;
-    let (config, _) = config::resolve(&entries, &Request::new(Mode::Check, &Vars::new())).map_err(|it| it.message)?;
+    let (config, _) =
+        config::resolve(&entries, &ConfigRequest::new(Mode::Check, &Vars::new())).map_err(|it| it.message)?;
     let inspection = config.templates.first().map(inspect).unwrap_or_default();
     match inspection.mistakes.first().map(ToString::to_string) {
         Some(mistake) => Err(mistake.lines().next().unwrap_or_default().replacen("(template:1):", "line ", 1)),
-        None => Ok(Reads::of(&inspection)),
+        None => Ok(BlockReads::of(&inspection)),
     }
 }
 
 /// The error is why the block stays.
-fn plan(block: &Block, index: usize, context: &Context, mut config: Value, reads: Reads) -> Result<Move, String> {
+fn plan(
+    block: &Block,
+    index: usize,
+    context: &TaskContext,
+    mut config: Value,
+    reads: BlockReads,
+) -> Result<Move, String> {
     if let Some(obstacle) = obstacle(block, context, &reads) {
         return Err(obstacle);
     }
@@ -123,8 +130,9 @@ fn plan(block: &Block, index: usize, context: &Context, mut config: Value, reads
 
     // Nomad reads a block's source only when the task starts, which is enough where each change restarts it.
     let place = place(&block.destination, &context.task.name);
-    let is_loaded = block.env || config["on_change"] == "restart" && !matches!(place, Some(Place::Shared(_)));
-    let leaves_secrets = matches!(&place, Some(Place::Task(path)) if Path::new(path).starts_with("secrets"));
+    let is_loaded =
+        block.env || config["on_change"] == "restart" && !matches!(place, Some(DestinationPlace::Shared(_)));
+    let leaves_secrets = matches!(&place, Some(DestinationPlace::Task(path)) if Path::new(path).starts_with("secrets"));
     let shared = format!("becalm/{}/{name}", context.task.name);
     if is_loaded {
         config["destination"] = json!(format!("${{NOMAD_ALLOC_DIR}}/{shared}"));
@@ -139,8 +147,8 @@ fn plan(block: &Block, index: usize, context: &Context, mut config: Value, reads
     Ok(Move { file_name: format!("{name}.tmpl"), config, loaded_from, leaves_secrets, reads, attributes })
 }
 
-fn obstacle(block: &Block, context: &Context, reads: &Reads) -> Option<String> {
-    let Context { options, group, task, .. } = context;
+fn obstacle(block: &Block, context: &TaskContext, reads: &BlockReads) -> Option<String> {
+    let TaskContext { options, group, task, .. } = context;
     let is_gated = |service: &&Service| service.provider == "nomad" && !service.checks.is_empty();
     let own_service = group.services.iter().filter(is_gated).find(|it| reads.checked_services.contains(&it.name));
     let reads_vault = reads.servers.contains(&Server::Vault);
@@ -172,10 +180,11 @@ fn obstacle(block: &Block, context: &Context, reads: &Reads) -> Option<String> {
 }
 
 /// The destination as becalm's task sees it, for a file that must change while the task runs.
-fn reach(block: &Block, place: Option<Place>, context: &Context) -> Result<String, String> {
-    let Context { options, group, task, .. } = context;
+fn reach(block: &Block, place: Option<DestinationPlace>, context: &TaskContext) -> Result<String, String> {
+    let TaskContext { options, group, task, .. } = context;
     let place = place.ok_or("becalm can't tell where its destination is")?;
-    let rivals = group.tasks.iter().filter(|other| other.name == task.name || matches!(place, Place::Shared(_)));
+    let rivals =
+        group.tasks.iter().filter(|other| other.name == task.name || matches!(place, DestinationPlace::Shared(_)));
     let places =
         rivals.flat_map(|task| task.templates.iter().filter_map(|it| self::place(&it.destination, &task.name)));
     if places.filter(|other| *other == place).count() > 1 {
@@ -190,13 +199,13 @@ fn reach(block: &Block, place: Option<Place>, context: &Context) -> Result<Strin
         _ if !is_root && block.uid.max(block.gid) >= Some(0) => {
             Err(format!("{live}, and only under --driver raw_exec or docker can becalm set its owner"))
         }
-        (Place::Shared(path), _) => Ok(format!("${{NOMAD_ALLOC_DIR}}/{path}")),
-        (Place::Task(path), _) if mounts.iter().any(|it| Path::new(&path).starts_with(it)) => Err(format!(
+        (DestinationPlace::Shared(path), _) => Ok(format!("${{NOMAD_ALLOC_DIR}}/{path}")),
+        (DestinationPlace::Task(path), _) if mounts.iter().any(|it| Path::new(&path).starts_with(it)) => Err(format!(
             "{live}, in a folder that Nomad mounts only after becalm has started; a destination in local moves it"
         )),
-        (Place::Task(path), "raw_exec") => Ok(format!("${{NOMAD_ALLOC_DIR}}/../{}/{path}", task.name)),
-        (Place::Task(path), "docker") => Ok(format!("{TASK_MOUNT}/{path}")),
-        (Place::Task(_), driver) => Err(format!(
+        (DestinationPlace::Task(path), "raw_exec") => Ok(format!("${{NOMAD_ALLOC_DIR}}/../{}/{path}", task.name)),
+        (DestinationPlace::Task(path), "docker") => Ok(format!("{TASK_MOUNT}/{path}")),
+        (DestinationPlace::Task(_), driver) => Err(format!(
             "{live}, and under {driver} becalm can't reach the task's folder; \
              --image or --driver raw_exec moves it, as does a destination in ${{NOMAD_ALLOC_DIR}}"
         )),
@@ -204,7 +213,7 @@ fn reach(block: &Block, place: Option<Place>, context: &Context) -> Result<Strin
 }
 
 /// Nomad takes any other path, even an absolute one, as within the task's folder.
-fn place(destination: &str, task: &str) -> Option<Place> {
+fn place(destination: &str, task: &str) -> Option<DestinationPlace> {
     let folders =
         [("${NOMAD_ALLOC_DIR}", "../alloc"), ("${NOMAD_TASK_DIR}", "local"), ("${NOMAD_SECRETS_DIR}", "secrets")];
     let within = |(variable, folder): &(&str, &str)| Some(format!("{folder}{}", destination.strip_prefix(variable)?));
@@ -218,7 +227,7 @@ fn place(destination: &str, task: &str) -> Option<Place> {
         }
     }
     match parts.split_first().filter(|(_, rest)| !rest.is_empty())? {
-        (&"alloc", rest) => Some(Place::Shared(rest.join("/"))),
-        (folder, rest) => (*folder == task).then(|| Place::Task(rest.join("/"))),
+        (&"alloc", rest) => Some(DestinationPlace::Shared(rest.join("/"))),
+        (folder, rest) => (*folder == task).then(|| DestinationPlace::Task(rest.join("/"))),
     }
 }

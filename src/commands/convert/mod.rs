@@ -16,7 +16,7 @@ use std::thread;
 use std::time::Duration;
 
 pub use input::advice_for_job;
-pub use options::{Options, Program};
+pub use options::{BecalmProgram, Options};
 
 use crate::config::Fatal;
 use crate::daemon::nomad_task::checkpoint;

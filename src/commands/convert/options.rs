@@ -11,7 +11,7 @@ pub struct Options {
     pub variables: Vec<String>,
     /// Of becalm's own tasks.
     pub driver: String,
-    pub program: Program,
+    pub program: BecalmProgram,
     /// In MB.
     pub memory: u32,
     /// Move blocks that read any live data, not only services.
@@ -23,7 +23,7 @@ pub struct Options {
 }
 
 /// How becalm gets to a node.
-pub enum Program {
+pub enum BecalmProgram {
     Binary(String),
     Artifact(String),
     Image(String),

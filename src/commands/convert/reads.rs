@@ -6,7 +6,7 @@ use crate::model::{Query, Server, consul, nomad};
 use crate::template::Inspection;
 
 #[derive(Default)]
-pub struct Reads {
+pub struct BlockReads {
     /// For people.
     pub lookups: Vec<String>,
     pub servers: BTreeSet<Server>,
@@ -17,7 +17,7 @@ pub struct Reads {
     pub checked_services: Vec<String>,
 }
 
-impl Reads {
+impl BlockReads {
     pub fn of(inspection: &Inspection) -> Self {
         let mut reads = Self::default();
         for query in &inspection.reads {

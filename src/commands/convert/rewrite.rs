@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::block::{self, Context, Move, Verdict};
+use super::block::{self, BlockPlan, Move, TaskContext};
 use super::environment::Environment;
 use super::job::{Block, Group, Job, Task, entry, get, items};
 use super::options::Options;
@@ -16,7 +16,7 @@ use crate::model::{Server, Vars};
 const MAX_NAME: usize = 24;
 
 #[derive(Default)]
-struct Report {
+struct Findings {
     blocks: Vec<String>,
     notes: Vec<String>,
     policies: Vec<String>,
@@ -25,7 +25,7 @@ struct Report {
 /// Returns the lines for the user. The error says why this is no job. Needs the stack of a render.
 pub fn rewrite(json: &mut Value, options: &Options, env: &Vars) -> Result<Vec<String>, String> {
     let job = Job::read(json)?;
-    let mut report = Report::default();
+    let mut report = Findings::default();
     for (group, json) in job.groups.iter().zip(items(json, "TaskGroups")) {
         let mut names: BTreeSet<_> = group.tasks.iter().map(|task| task.name.clone()).collect();
         let driven: BTreeSet<_> = group.tasks.iter().filter_map(driven_by).collect();
@@ -41,7 +41,7 @@ pub fn rewrite(json: &mut Value, options: &Options, env: &Vars) -> Result<Vec<St
             let vault_address = [&task.env, env].into_iter().find_map(|env| env.get("VAULT_ADDR"));
             let vault_address = vault_address.filter(|it| !it.is_empty() && !it.contains("${"));
             let environment = Environment::new(task, &options.driver);
-            let context = Context { options, group, task, environment, vault_address };
+            let context = TaskContext { options, group, task, environment, vault_address };
             added.extend(convert_task(json, &job, &context, &mut names, &mut report));
         }
         if !added.is_empty() {
@@ -75,23 +75,23 @@ fn driven_by(task: &Task) -> Option<&str> {
 fn convert_task(
     json: &mut Value,
     job: &Job,
-    context: &Context,
+    context: &TaskContext,
     names: &mut BTreeSet<String>,
-    report: &mut Report,
+    report: &mut Findings,
 ) -> Vec<Value> {
-    let Context { group, task, .. } = context;
+    let TaskContext { group, task, .. } = context;
     let label = format!("{}/{}", group.name, task.name);
     let (mut moves, mut kept, mut has_live_blocks) = (Vec::new(), Vec::new(), false);
     for (index, (block, json)) in task.templates.iter().zip(items(json, "Templates")).enumerate() {
         let mut say = |what| report.blocks.push(format!("{label}: {} {what}", block.destination));
         let mut json = json.clone();
         match block::judge(block, index, context) {
-            Verdict::Static => {}
-            Verdict::Stays(cause) => {
+            BlockPlan::Static => {}
+            BlockPlan::Stays(cause) => {
                 say(format!("stays with Nomad: {cause}"));
                 has_live_blocks = true;
             }
-            Verdict::Moves(it) => {
+            BlockPlan::Moves(it) => {
                 say(format!("moved to becalm; it reads {}", it.reads.lookups.join(", ")));
                 let source = it.loaded_from.clone();
                 if it.leaves_secrets && !context.options.shared_secrets {
@@ -150,7 +150,7 @@ fn unique(name: String, taken: &mut BTreeSet<String>) -> String {
 }
 
 /// What the agent knew about its servers, and the job does not say.
-fn server_notes(context: &Context, moves: &[(&Block, Move)]) -> Vec<String> {
+fn server_notes(context: &TaskContext, moves: &[(&Block, Move)]) -> Vec<String> {
     let mut notes = Vec::new();
     if sidecar::uses_node_consul(context, moves) {
         notes.push(format!(

@@ -3,9 +3,9 @@
 
 use serde_json::{Value, json};
 
-use super::block::{Context, Move, TASK_MOUNT};
+use super::block::{Move, TASK_MOUNT, TaskContext};
 use super::job::{Block, entry, get};
-use super::options::{Options, Program};
+use super::options::{BecalmProgram, Options};
 use crate::daemon::nomad_task::shared::{ENV_PREFIX, LOADER_DELIMITER};
 use crate::model::{Server, Vars};
 
@@ -14,7 +14,7 @@ pub const NODE_CONSUL: &str = "${attr.unique.network.ip-address}:8500";
 const SECOND: u64 = 1_000_000_000;
 
 /// Whether the task looks for Consul at [`NODE_CONSUL`].
-pub fn uses_node_consul(context: &Context, moves: &[(&Block, Move)]) -> bool {
+pub fn uses_node_consul(context: &TaskContext, moves: &[(&Block, Move)]) -> bool {
     let needs_consul =
         reads(moves, Server::Consul) || context.options.watch_flags.iter().any(|it| it.contains("consul:"));
     needs_consul && context.group.is_isolated() && !context.options.has_flag("--consul-addr")
@@ -25,8 +25,8 @@ pub fn reads(moves: &[(&Block, Move)], server: Server) -> bool {
 }
 
 /// `original` is the converted task's JSON.
-pub fn watcher(name: &str, context: &Context, original: &Value, moves: &[(&Block, Move)]) -> Value {
-    let Context { options, group, task, environment, .. } = context;
+pub fn watcher(name: &str, context: &TaskContext, original: &Value, moves: &[(&Block, Move)]) -> Value {
+    let TaskContext { options, group, task, environment, .. } = context;
     let mut config = json!({"template": moves.iter().map(|(_, it)| &it.config).collect::<Vec<_>>()});
     let mut args = vec!["watch", "--nomad-task", &task.name, "--config", "${NOMAD_TASK_DIR}/becalm.json"];
     let defaults = [
@@ -53,7 +53,7 @@ pub fn watcher(name: &str, context: &Context, original: &Value, moves: &[(&Block
     if group.is_isolated() {
         // The agent's own, which some drivers pass on, may be on the node's loopback.
         env.insert("NOMAD_ADDR".to_owned(), String::new());
-    } else if matches!(options.program, Program::Image(_)) {
+    } else if matches!(options.program, BecalmProgram::Image(_)) {
         watcher["Config"]["network_mode"] = json!("host");
     }
     watcher["Env"] = json!(env);
@@ -110,7 +110,7 @@ fn escape_unknown(flag: &str) -> String {
     })
 }
 
-pub fn gate(name: &str, context: &Context) -> Value {
+pub fn gate(name: &str, context: &TaskContext) -> Value {
     base(name, context.options, &["nomad", "wait", "--", &context.task.name], 32)
 }
 
@@ -133,9 +133,9 @@ fn base(name: &str, options: &Options, args: &[&str], memory: u32) -> Value {
         "LogConfig": {"MaxFiles": 3, "MaxFileSizeMB": 1},
     });
     match &options.program {
-        Program::Binary(path) => task["Config"]["command"] = json!(path),
-        Program::Image(image) => task["Config"]["image"] = json!(image),
-        Program::Artifact(url) => {
+        BecalmProgram::Binary(path) => task["Config"]["command"] = json!(path),
+        BecalmProgram::Image(image) => task["Config"]["image"] = json!(image),
+        BecalmProgram::Artifact(url) => {
             task["Artifacts"] = json!([{"GetterSource": url, "GetterMode": "file", "RelativeDest": "local/becalm"}]);
             task["Config"]["command"] = json!("local/becalm");
         }

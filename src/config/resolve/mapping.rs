@@ -1,6 +1,6 @@
 //! envconsul's `prefix`, `service` and `secret` blocks.
 
-use super::Request;
+use super::ConfigRequest;
 use crate::config::mapping::{self, Format, Keys, Mapping, SERVICE_FIELDS, Service};
 use crate::config::section::Section;
 use crate::config::{EnvFormat, Template, TemplateSource};
@@ -9,7 +9,7 @@ const SERVICE_FORMAT_KEYS: [&str; SERVICE_FIELDS.len()] =
     ["format_id", "format_name", "format_address", "format_tag", "format_port"];
 
 /// The env template that the blocks amount to, if there are any, or if it is `always` wanted.
-pub fn read(top: &Section, request: &Request, always: bool) -> Option<Template> {
+pub fn read(top: &Section, request: &ConfigRequest, always: bool) -> Option<Template> {
     let mapping = Mapping {
         prefixes: top.blocks("prefix", |block| keys(block, request, false)),
         services: top.blocks("service", service),
@@ -26,7 +26,7 @@ pub fn read(top: &Section, request: &Request, always: bool) -> Option<Template> 
     Some(Template { env: Some(EnvFormat::Dotenv), ..Template::new(TemplateSource::Mapping(Box::new(mapping))) })
 }
 
-fn keys(block: &Section, request: &Request, is_secret: bool) -> Option<Keys> {
+fn keys(block: &Section, request: &ConfigRequest, is_secret: bool) -> Option<Keys> {
     let format = block.parsed("format", Format::of_key);
     let mut selected = block.blocks("key", |key| {
         let format = key.parsed("format", Format::of_key);

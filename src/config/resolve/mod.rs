@@ -14,8 +14,8 @@ mod tests;
 
 use std::time::Duration;
 
-pub use self::request::{Mode, Request};
-use super::section::{Report, Section};
+pub use self::request::{ConfigRequest, Mode};
+use super::section::{Diagnostics, Section};
 use super::tree::Entry;
 use super::{CommandRules, Config, Damping, Mistakes, words};
 use crate::model::Floor;
@@ -24,13 +24,13 @@ use crate::model::Floor;
 const ONE_SHOT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The config and its warnings, or every mistake.
-pub fn resolve(entries: &[Entry], request: &Request) -> Result<(Config, Vec<String>), Mistakes> {
-    let report = Report::default();
+pub fn resolve(entries: &[Entry], request: &ConfigRequest) -> Result<(Config, Vec<String>), Mistakes> {
+    let report = Diagnostics::default();
     let config = Section::read(entries, &report, |top| read(top, request));
     report.finish().map(|warnings| (config, warnings))
 }
 
-fn read(top: &Section, request: &Request) -> Config {
+fn read(top: &Section, request: &ConfigRequest) -> Config {
     let one_shot = request.mode.is_one_shot();
     let command_timeout = top.parsed("command_timeout", words::limit).unwrap_or(Some(super::Command::DEFAULT_TIMEOUT));
     let exec = task::read(top, request, command_timeout);

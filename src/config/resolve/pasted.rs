@@ -1,6 +1,6 @@
 //! Where a `template` block that was pasted from a Nomad job, which is HCL 2, would mean something else in HCL 1.
 
-use super::Request;
+use super::ConfigRequest;
 use crate::config::section::Section;
 use crate::config::tree::Value;
 use crate::config::words;
@@ -12,7 +12,7 @@ const HCL2: [(&str, &str); 4] = [
     ("${local.", "only a Nomad job has locals, so put in the value"),
 ];
 
-pub fn warn_of_hcl2(block: &Section, request: &Request) {
+pub fn warn_of_hcl2(block: &Section, request: &ConfigRequest) {
     for key in ["data", "source", "destination"].into_iter().filter(|_| !request.mode.is_older_tool()) {
         let text = block.value(key, |value| Ok(value.scalar().unwrap_or_default().to_owned())).unwrap_or_default();
         for (sign, remedy) in HCL2.iter().filter(|(sign, _)| text.contains(sign)) {
@@ -22,7 +22,7 @@ pub fn warn_of_hcl2(block: &Section, request: &Request) {
 }
 
 /// To Nomad `perms = 400` is octal, while JSON has no way but 420 to write 0644. Few numbers make sense both ways.
-pub fn mode(block: &Section, value: &Value, request: &Request) -> Result<u32, String> {
+pub fn mode(block: &Section, value: &Value, request: &ConfigRequest) -> Result<u32, String> {
     let decimal = words::mode(value);
     let octal = match value {
         Value::Number(digits) if !request.mode.is_older_tool() => u32::from_str_radix(digits, 8).ok(),
@@ -57,12 +57,12 @@ fn is_plausible(mode: u32) -> bool {
 mod tests {
     use nix::sys::signal::Signal;
 
-    use crate::config::{Mode, OnChange, Request, Template, hcl, resolve};
+    use crate::config::{ConfigRequest, Mode, OnChange, Template, hcl, resolve};
     use crate::model::Vars;
 
     fn read(body: &str) -> (Template, String) {
         let entries = hcl::parse("c", &format!("exec {{ command = \"a\" }} template {{ destination = \"b\" {body} }}"));
-        let (mut config, warnings) = resolve(&entries.unwrap(), &Request::new(Mode::Run, &Vars::new())).unwrap();
+        let (mut config, warnings) = resolve(&entries.unwrap(), &ConfigRequest::new(Mode::Run, &Vars::new())).unwrap();
         (config.templates.remove(0), warnings.join("\n"))
     }
 

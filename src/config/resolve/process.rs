@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use tracing::Level;
 
-use super::{Mode, Request};
+use super::{ConfigRequest, Mode};
 use crate::config::section::Section;
 use crate::config::{Config, ControlSocket, Delivery, Listen, Log, LogFile, LogFormat, Process, State, Syslog, words};
 
@@ -32,7 +32,7 @@ const FACILITIES: [(&str, u8); 20] = [
 ];
 const ROTATE_AFTER: Duration = Duration::from_secs(24 * 3600);
 
-pub fn read(top: &Section, request: &Request, config: &mut Config) {
+pub fn read(top: &Section, request: &ConfigRequest, config: &mut Config) {
     let mode = request.mode;
     config.process = process(top, request, config.task.is_some());
     config.log = log(top, mode);
@@ -64,7 +64,7 @@ pub fn read(top: &Section, request: &Request, config: &mut Config) {
     }
 }
 
-fn process(top: &Section, request: &Request, has_task: bool) -> Process {
+fn process(top: &Section, request: &ConfigRequest, has_task: bool) -> Process {
     let mut process = Process { pid_file: top.path("pid_file"), ..Process::default() };
     let (kill, reload) = (top.value("kill_signal", words::own_signal), top.value("reload_signal", words::own_signal));
     if request.mode.is_older_tool() {

@@ -42,7 +42,7 @@ impl Mode {
 
 /// What the settings are for, and the facts beside them that defaults depend on.
 #[derive(Clone)]
-pub struct Request {
+pub struct ConfigRequest {
     pub mode: Mode,
     pub delivery: Delivery,
     /// Nothing will be rendered or run, so nothing that only a run needs is demanded.
@@ -53,7 +53,7 @@ pub struct Request {
     pub env: Vars,
 }
 
-impl Request {
+impl ConfigRequest {
     pub fn new(mode: Mode, env: &Vars) -> Self {
         Self {
             mode,

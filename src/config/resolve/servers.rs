@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Request;
+use super::ConfigRequest;
 use crate::config::section::Section;
 use crate::config::tree::Origin;
 use crate::config::{Config, Connection, Consul, ConsulLogin, Nomad, Retry, Tls, Token, Vault, VaultLogin, words};
@@ -24,7 +24,7 @@ const LOGIN_VARIABLES: [&str; 7] = [
     "VAULT_K8S_SERVICE_ACCOUNT_TOKEN",
 ];
 
-pub fn read(top: &Section, request: &Request, config: &mut Config) {
+pub fn read(top: &Section, request: &ConfigRequest, config: &mut Config) {
     let budget = top.parsed("max_connections", words::bounded(1, MAX_CONNECTIONS));
     let flags_budget = budget.filter(|_| matches!(top.origin("max_connections"), Some(Origin::Flag(_))));
     let usual = Consul::default();
@@ -76,7 +76,7 @@ fn rank(block: &Section, key: &'static str) -> Option<u8> {
 }
 
 /// Also says whether TLS was switched on by name.
-fn connection(block: &Section, request: &Request, usually_tls: bool) -> (Connection, bool) {
+fn connection(block: &Section, request: &ConfigRequest, usually_tls: bool) -> (Connection, bool) {
     let (tls, is_tls_named) =
         block.block("ssl", |ssl| (tls(ssl, request, usually_tls), ssl.origin("enabled").is_some()));
     let own_budget = block.parsed("max_connections", words::bounded(1, MAX_CONNECTIONS));
@@ -100,7 +100,7 @@ fn is_plain_http(address: &str) -> bool {
 }
 
 /// As in Nomad's and Vault's own clients, the scheme of the address decides.
-fn connection_by_scheme(block: &Section, request: &Request, usually_tls: bool) -> Connection {
+fn connection_by_scheme(block: &Section, request: &ConfigRequest, usually_tls: bool) -> Connection {
     let (connection, is_tls_named) = connection(block, request, usually_tls);
     if is_tls_named && connection.tls.enabled && connection.address.as_deref().is_some_and(is_plain_http) {
         block.unused("ssl", "the address begins with http://, so the token is sent in plain text");
@@ -125,7 +125,7 @@ fn user_and_password(block: &Section, user: &'static str, password: &'static str
     }
 }
 
-fn tls(block: &Section, request: &Request, usually: bool) -> Tls {
+fn tls(block: &Section, request: &ConfigRequest, usually: bool) -> Tls {
     let skip_verify = match block.latest("skip_verify", "verify") {
         "verify" => block.switch("verify") == Some(false),
         key => block.switch(key) == Some(true),
@@ -176,7 +176,7 @@ fn switch_off_is_unused(block: &Section) {
     }
 }
 
-fn consul(block: &Section, request: &Request, nomad: &Nomad) -> Connection {
+fn consul(block: &Section, request: &ConfigRequest, nomad: &Nomad) -> Connection {
     let (mut connection, is_tls_named) = connection(block, request, false);
     // Consul's client never goes back to plain HTTP once TLS is asked for, and the older tools ask with any TLS key.
     let is_older_tool = request.mode.is_older_tool();
@@ -205,7 +205,7 @@ fn consul(block: &Section, request: &Request, nomad: &Nomad) -> Connection {
     connection
 }
 
-fn nomad(block: &Section, request: &Request) -> Nomad {
+fn nomad(block: &Section, request: &ConfigRequest) -> Nomad {
     switch_off_is_unused(block);
     let mut connection = connection_by_scheme(block, request, false);
     connection.basic_auth = user_and_password(block, "auth_username", "auth_password").or(connection.basic_auth);
@@ -221,7 +221,7 @@ fn nomad(block: &Section, request: &Request) -> Nomad {
     }
 }
 
-fn vault(block: &Section, request: &Request) -> Vault {
+fn vault(block: &Section, request: &ConfigRequest) -> Vault {
     switch_off_is_unused(block);
     for key in ["lease_renewal_threshold", "grace"] {
         block.unused(key, "becalm replaces a secret in time for the restart that follows");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::{Mode, Request};
+use super::{ConfigRequest, Mode};
 use crate::config::section::Section;
 use crate::config::tree::{Origin, Value};
 use crate::config::{Command, Inherit, NomadTask, Restart, RestartLock, Task, words};
@@ -32,7 +32,7 @@ impl Exec {
     }
 }
 
-pub fn read(top: &Section, request: &Request, command_timeout: Option<Duration>) -> Exec {
+pub fn read(top: &Section, request: &ConfigRequest, command_timeout: Option<Duration>) -> Exec {
     let mut exec = top.block("exec", |block| read_block(block, request, command_timeout));
     let pristine = top.switch("pristine").unwrap_or(false);
     let name = request.mode.name();
@@ -60,7 +60,7 @@ pub fn read(top: &Section, request: &Request, command_timeout: Option<Duration>)
     exec
 }
 
-fn read_block(block: &Section, request: &Request, command_timeout: Option<Duration>) -> Exec {
+fn read_block(block: &Section, request: &ConfigRequest, command_timeout: Option<Duration>) -> Exec {
     let written = block.value("command", task_argv).filter(|_| block.switch("enabled") != Some(false));
     let argv = if request.task.is_empty() { written.unwrap_or_default() } else { request.task.clone() };
     let mut task = Task::new(argv);
@@ -95,7 +95,7 @@ fn read_block(block: &Section, request: &Request, command_timeout: Option<Durati
     Exec { task, reload_signal, splay: block.duration("splay"), has_task }
 }
 
-fn nomad_task(block: &Section, request: &Request, has_program: bool) -> Option<NomadTask> {
+fn nomad_task(block: &Section, request: &ConfigRequest, has_program: bool) -> Option<NomadTask> {
     let shared_secrets = block.switch("shared_secrets").unwrap_or(false);
     let Some(name) = block.parsed("nomad_task", words::task_name) else {
         if !block.has("nomad_task") {

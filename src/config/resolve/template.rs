@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::task::{self, Exec};
-use super::{Mode, Request, mapping, pasted};
+use super::{ConfigRequest, Mode, mapping, pasted};
 use crate::config::section::Section;
 use crate::config::tree::Origin;
 use crate::config::{
@@ -42,8 +42,8 @@ const CHANGE_MODES: [(&str, ChangeMode); 4] = [
 ];
 
 /// What the rest of the config says about every template.
-struct Shared<'a> {
-    request: &'a Request,
+struct TemplateDefaults<'a> {
+    request: &'a ConfigRequest,
     exec: &'a Exec,
     command_timeout: Option<Duration>,
     delimiters: (Option<String>, Option<String>),
@@ -53,8 +53,13 @@ struct Shared<'a> {
     error_fatal_is_flag: bool,
 }
 
-pub fn read_all(top: &Section, request: &Request, exec: &Exec, command_timeout: Option<Duration>) -> Vec<Template> {
-    let shared = Shared {
+pub fn read_all(
+    top: &Section,
+    request: &ConfigRequest,
+    exec: &Exec,
+    command_timeout: Option<Duration>,
+) -> Vec<Template> {
+    let shared = TemplateDefaults {
         request,
         exec,
         command_timeout,
@@ -99,7 +104,7 @@ fn share_commands(templates: &mut [Template]) {
     }
 }
 
-fn read(block: &Section, shared: &Shared) -> Option<Template> {
+fn read(block: &Section, shared: &TemplateDefaults) -> Option<Template> {
     let request = shared.request;
     let source = source(block, request);
     pasted::warn_of_hcl2(block, request);
@@ -127,7 +132,7 @@ fn read(block: &Section, shared: &Shared) -> Option<Template> {
     Some(template)
 }
 
-fn source(block: &Section, request: &Request) -> Option<TemplateSource> {
+fn source(block: &Section, request: &ConfigRequest) -> Option<TemplateSource> {
     let file = block.parsed("source", |path| expand_path(path, request));
     let key = block.latest("contents", "data");
     let inline = |key| block.value(key, |value| value.scalar().map(str::to_owned));
@@ -153,7 +158,7 @@ fn source(block: &Section, request: &Request) -> Option<TemplateSource> {
 }
 
 /// Fills in `${NOMAD_...}`, as Nomad does in the paths of its template block.
-fn expand_path(path: &str, request: &Request) -> Result<String, String> {
+fn expand_path(path: &str, request: &ConfigRequest) -> Result<String, String> {
     let (mut expanded, mut rest) = (String::new(), path);
     while let Some(start) = rest.find("${NOMAD_") {
         let Some((name, tail)) = rest[start + 2..].split_once('}') else { break };
@@ -168,7 +173,7 @@ fn expand_path(path: &str, request: &Request) -> Result<String, String> {
     words::plain(&(expanded + rest))
 }
 
-fn go_options(block: &Section, syntax: Syntax, shared: &Shared) -> GoOptions {
+fn go_options(block: &Section, syntax: Syntax, shared: &TemplateDefaults) -> GoOptions {
     let denied = |key| block.list(key, words::plain);
     let mut options = GoOptions {
         left_delimiter: block.text("left_delimiter"),
@@ -191,7 +196,7 @@ fn go_options(block: &Section, syntax: Syntax, shared: &Shared) -> GoOptions {
     options
 }
 
-fn destination(block: &Section, request: &Request) -> Option<Destination> {
+fn destination(block: &Section, request: &ConfigRequest) -> Option<Destination> {
     let path = block.parsed("destination", |path| expand_path(path, request));
     let mut destination = Destination::new(path.as_deref().unwrap_or_default().into());
     // To the older tools a mode of 0 means none.
@@ -218,8 +223,8 @@ fn destination(block: &Section, request: &Request) -> Option<Destination> {
     Some(destination)
 }
 
-fn check_destination(block: &Section, shared: &Shared, template: &Template) {
-    let Request { mode, delivery, check_only, .. } = shared.request;
+fn check_destination(block: &Section, shared: &TemplateDefaults, template: &Template) {
+    let ConfigRequest { mode, delivery, check_only, .. } = shared.request;
     match &template.destination {
         Some(Destination { items: true, .. }) if template.env.is_some() => {
             block.refuse("destination", "an env template needs a file, not a folder");
@@ -242,7 +247,7 @@ fn check_destination(block: &Section, shared: &Shared, template: &Template) {
 }
 
 /// What follows a change: the task's restart or signal, and the commands.
-fn read_actions(block: &Section, shared: &Shared, template: &mut Template) {
+fn read_actions(block: &Section, shared: &TemplateDefaults, template: &mut Template) {
     let timeout = block.parsed("command_timeout", words::limit).unwrap_or(shared.command_timeout);
     template.validate = task::command(block, "validate", timeout).filter(|_| template.destination.is_some());
     template.command = task::command(block, "command", timeout);

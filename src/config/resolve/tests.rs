@@ -15,7 +15,7 @@ fn resolved(mode: Mode, files: &[&str]) -> Result<(Config, Vec<String>), String>
     let entries: Vec<Entry> =
         names.iter().zip(files).flat_map(|(name, text)| hcl::parse(name, text).unwrap()).collect();
     let env = Vars::from([("NOMAD_SECRETS_DIR".to_owned(), "/secrets".to_owned())]);
-    resolve(&entries, &Request::new(mode, &env)).map_err(|mistakes| mistakes.message)
+    resolve(&entries, &ConfigRequest::new(mode, &env)).map_err(|mistakes| mistakes.message)
 }
 
 #[track_caller]
@@ -37,8 +37,8 @@ fn seconds(min: u64, max: u64) -> Option<Window> {
 /// The path of every key, blocks among them.
 fn all_keys() -> Vec<String> {
     let entries = hcl::parse("a.hcl", "template {} prefix { key {} } secret { key {} } service {}").unwrap();
-    let report = Report::default();
-    Section::read(&entries, &report, |top| read(top, &Request::new(Mode::Run, &Vars::new())));
+    let report = Diagnostics::default();
+    Section::read(&entries, &report, |top| read(top, &ConfigRequest::new(Mode::Run, &Vars::new())));
     report.asked.into_inner().into_iter().collect()
 }
 

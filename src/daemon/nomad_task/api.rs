@@ -16,7 +16,7 @@ const WAIT: Duration = Duration::from_secs(30);
 /// The answer comes only when the old process is gone.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub struct Api {
+pub struct TaskApi {
     client: Client,
     task: NomadTask,
     namespace: Option<String>,
@@ -29,7 +29,7 @@ pub fn id_of(run: &Run) -> SpawnId {
     SpawnId(run.started.as_nanosecond().try_into().unwrap_or_default())
 }
 
-impl Api {
+impl TaskApi {
     /// Contacts nothing. The error is a mistake in the settings.
     pub fn new(config: &Config, task: &NomadTask, env: &Vars) -> Result<Self, String> {
         let connection = client::nomad_task::connection(&config.nomad);

@@ -16,7 +16,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use self::api::Api;
+use self::api::TaskApi;
 use crate::config::{Config, NomadTask};
 use crate::model::{ExternalRun, Moment, Reply, SpawnId, SupervisorEvent, SupervisorRequest, Vars};
 
@@ -27,7 +27,7 @@ const BETWEEN_READS: Duration = Duration::from_millis(50);
 pub struct NomadSupervisor(UnboundedSender<(SupervisorRequest, Timestamp)>);
 
 struct Link {
-    api: Api,
+    api: TaskApi,
     /// The engine's time zero.
     started: Instant,
     report: Box<dyn Fn(SupervisorEvent) + Send + Sync>,
@@ -42,7 +42,7 @@ impl NomadSupervisor {
         started: Instant,
         report: impl Fn(SupervisorEvent) + Send + Sync + 'static,
     ) -> Result<Self, String> {
-        let link = Arc::new(Link { api: Api::new(config, task, env)?, started, report: Box::new(report) });
+        let link = Arc::new(Link { api: TaskApi::new(config, task, env)?, started, report: Box::new(report) });
         let file = env.get("NOMAD_ALLOC_DIR").map(|folder| checkpoint::path(Path::new(folder), &task.name));
         let (requests, received) = mpsc::unbounded_channel();
         tokio::spawn(Arc::clone(&link).follow());

@@ -30,7 +30,7 @@ pub enum CommitKind {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Progress {
+pub enum CommitProgress {
     Staging,
     /// The output has changed since it was staged.
     Outdated,
@@ -41,11 +41,11 @@ pub enum Progress {
 
 pub struct Commit {
     pub kind: CommitKind,
-    pub progress: Progress,
-    entries: Vec<Entry>,
+    pub progress: CommitProgress,
+    entries: Vec<CommitEntry>,
 }
 
-struct Entry {
+struct CommitEntry {
     template: TemplateId,
     output: RenderedOutput,
     differs: bool,
@@ -88,10 +88,10 @@ impl Commit {
                 request.spec = Arc::new(config::Template { command: None, validate, ..(*template.spec).clone() });
                 request.output.side_files.retain(|file| !file.append);
             }
-            entries.push(Entry { template: *id, output, differs, repair: template.repair.take() });
+            entries.push(CommitEntry { template: *id, output, differs, repair: template.repair.take() });
             requests.push(request);
         }
-        (Self { kind, progress: Progress::Staging, entries }, requests)
+        (Self { kind, progress: CommitProgress::Staging, entries }, requests)
     }
 
     /// With `torn`, some of its files may have been replaced.
@@ -105,7 +105,7 @@ impl Commit {
     /// `touched` is as in `Event::Published`.
     pub fn finish(self, touched: Vec<bool>, templates: &mut Templates, out: &mut Outbox) -> Changes {
         let mut changes = Changes::default();
-        for (Entry { template, output, differs, repair }, touched) in self.entries.into_iter().zip(touched) {
+        for (CommitEntry { template, output, differs, repair }, touched) in self.entries.into_iter().zip(touched) {
             let Some(template) = templates.get_mut(&template) else { continue };
             if !differs {
                 if touched && repair == Some(Repair::Tampered) {
@@ -132,14 +132,14 @@ impl Commit {
     }
 }
 
-pub struct Retry {
+pub struct CommitRetry {
     pub error: CommitError,
     /// Unset once there is other output to try.
     pub at: Option<Time>,
     pub failures: u32,
 }
 
-impl Retry {
+impl CommitRetry {
     /// Without `is_outdated`, the output that failed is still the one to commit.
     pub fn after(error: CommitError, earlier: Option<Self>, is_outdated: bool, now: Time) -> Self {
         let (pause, is_repeat) = match (&error, &earlier) {

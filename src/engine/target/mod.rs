@@ -5,19 +5,19 @@ mod hold;
 mod timing;
 
 pub use self::commit::Changes;
-use self::commit::{Commit, CommitKind, Progress, Retry};
+use self::commit::{Commit, CommitKind, CommitProgress, CommitRetry};
 use self::hold::Generations;
 pub use self::hold::{Hold, Pause};
 pub use self::timing::FOR_FIRST_ANSWERS;
-use self::timing::Timing;
+use self::timing::TargetTiming;
 use super::cause;
 use super::event::{CommitError, Effect, Outbox, Topic};
 use super::generation::Generation;
-use super::grouping::Group;
+use super::grouping::TemplateGroup;
 use super::id::TargetId;
 use super::output::RenderedOutput;
 use super::render::RenderRequest;
-use super::template::{Staleness, TemplateState, Templates};
+use super::template::{RenderReason, TemplateState, Templates};
 use super::time::{Alarm, Time};
 use super::variables::{self, EnvError};
 use super::watches::Watches;
@@ -27,7 +27,7 @@ use crate::template::Output;
 
 pub struct Target {
     pub id: TargetId,
-    pub group: Group,
+    pub group: TemplateGroup,
     pub generation: u64,
     /// The last generation that no pause holds back: the first, a rollback, or one with a new credential.
     last_urgent: u64,
@@ -38,7 +38,7 @@ pub struct Target {
     pub hold: Option<Hold>,
     pub earlier: Generations,
     pub obstacles: Obstacles,
-    timing: Timing,
+    timing: TargetTiming,
     commit: Option<Commit>,
     /// How many bytes of variables its task can be started with.
     variable_budget: usize,
@@ -50,8 +50,8 @@ pub struct Obstacles {
     pub env_error: Option<EnvError>,
     /// It has been logged that other changes wait behind `env_error`.
     env_error_holds_changes: bool,
-    retry: Option<Retry>,
-    fallback_retry: Option<Retry>,
+    retry: Option<CommitRetry>,
+    fallback_retry: Option<CommitRetry>,
     /// A publish failed part-way, so its files may be of two generations.
     torn: bool,
 }
@@ -63,7 +63,7 @@ impl Obstacles {
 }
 
 impl Target {
-    pub fn new(id: TargetId, group: Group, generation: u64, variable_budget: usize) -> Self {
+    pub fn new(id: TargetId, group: TemplateGroup, generation: u64, variable_budget: usize) -> Self {
         Self {
             id,
             group,
@@ -74,7 +74,7 @@ impl Target {
             hold: None,
             earlier: Generations::default(),
             obstacles: Obstacles::default(),
-            timing: Timing::default(),
+            timing: TargetTiming::default(),
             commit: None,
             variable_budget,
         }
@@ -84,7 +84,7 @@ impl Target {
         self.group.templates.iter().filter_map(|id| templates.get(id))
     }
 
-    pub fn regroup(&mut self, group: Group) {
+    pub fn regroup(&mut self, group: TemplateGroup) {
         if group.templates != self.group.templates {
             self.cancel_commit();
         }
@@ -101,7 +101,7 @@ impl Target {
     }
 
     pub fn is_publishing(&self) -> bool {
-        self.commit.as_ref().is_some_and(|commit| commit.progress == Progress::Publishing)
+        self.commit.as_ref().is_some_and(|commit| commit.progress == CommitProgress::Publishing)
     }
 
     /// While its output is settling, when that will be done if it holds still.
@@ -123,7 +123,8 @@ impl Target {
     /// Whether something other than a template keeps its newest output from going live.
     pub fn is_held(&self) -> bool {
         let Obstacles { env_error, retry, .. } = &self.obstacles;
-        self.started && (self.hold.is_some() || env_error.is_some() || retry.as_ref().is_some_and(Retry::is_rejection))
+        self.started
+            && (self.hold.is_some() || env_error.is_some() || retry.as_ref().is_some_and(CommitRetry::is_rejection))
     }
 
     pub fn set_hold(&mut self, hold: Option<Hold>, now: Time) {
@@ -166,8 +167,8 @@ impl Target {
     /// What the next generation would hold has changed.
     pub fn output_changed(&mut self, now: Time, templates: &Templates, config: &Config, out: &mut Outbox) {
         self.timing.changed_at = now;
-        if let Some(commit) = self.commit.as_mut().filter(|it| it.progress == Progress::Staging) {
-            commit.progress = Progress::Outdated;
+        if let Some(commit) = self.commit.as_mut().filter(|it| it.progress == CommitProgress::Staging) {
+            commit.progress = CommitProgress::Outdated;
         }
         self.obstacles.retry.iter_mut().for_each(|retry| retry.at = None);
         let is_known = self.started || self.templates(templates).all(|it| it.next().is_some());
@@ -254,13 +255,13 @@ impl Target {
         // The output may have gone back to the live one while a validator ran.
         let needless = self.started && !self.reconfigured && !self.templates(templates).any(TemplateState::differs);
         match (&mut self.commit, result) {
-            (Some(commit), Err(error)) if commit.progress != Progress::Cancelled => {
+            (Some(commit), Err(error)) if commit.progress != CommitProgress::Cancelled => {
                 self.commit_failed(now, error, templates, out)
             }
             (Some(commit), Ok(()))
-                if commit.progress != Progress::Cancelled && !(needless && commit.kind == CommitKind::Newest) =>
+                if commit.progress != CommitProgress::Cancelled && !(needless && commit.kind == CommitKind::Newest) =>
             {
-                commit.progress = Progress::Publishing;
+                commit.progress = CommitProgress::Publishing;
                 out.push(Effect::Publish(self.id));
             }
             (_, result) => {
@@ -272,7 +273,7 @@ impl Target {
 
     /// Gives up a commit that is not yet being published.
     pub fn abandon(&mut self, templates: &mut Templates) {
-        if let Some(commit) = self.commit.take_if(|commit| commit.progress != Progress::Publishing) {
+        if let Some(commit) = self.commit.take_if(|commit| commit.progress != CommitProgress::Publishing) {
             commit.abandon(self.obstacles.torn, templates);
         }
     }
@@ -290,7 +291,7 @@ impl Target {
         let touched = match result {
             Ok(touched) => touched,
             Err(error) => {
-                self.commit.as_mut()?.progress = Progress::Staging;
+                self.commit.as_mut()?.progress = CommitProgress::Staging;
                 self.commit_failed(now, error, templates, out);
                 return None;
             }
@@ -343,7 +344,7 @@ impl Target {
         }
         for id in &self.group.templates {
             let Some(template) = templates.get_mut(id) else { continue };
-            template.schedule.invalidate(Staleness::Changed, now);
+            template.schedule.invalidate(RenderReason::Changed, now);
             if let Some(live) = template.live().filter(|_| pause.rolled_back_to.is_some()).cloned() {
                 template.roll_back(live);
             }
@@ -351,8 +352,8 @@ impl Target {
     }
 
     fn cancel_commit(&mut self) {
-        if let Some(commit) = self.commit.as_mut().filter(|commit| commit.progress != Progress::Publishing) {
-            commit.progress = Progress::Cancelled;
+        if let Some(commit) = self.commit.as_mut().filter(|commit| commit.progress != CommitProgress::Publishing) {
+            commit.progress = CommitProgress::Cancelled;
         }
     }
 
@@ -439,9 +440,9 @@ impl Target {
         let Obstacles { retry, fallback_retry, torn, .. } = &mut self.obstacles;
         let (slot, is_outdated) = match kind {
             CommitKind::Fallback => (fallback_retry, false),
-            _ => (retry, progress == Progress::Outdated),
+            _ => (retry, progress == CommitProgress::Outdated),
         };
-        let retry = Retry::after(error, slot.take(), is_outdated, now);
+        let retry = CommitRetry::after(error, slot.take(), is_outdated, now);
         if retry.failures == 1 {
             let (number, fate) = (self.generation + 1, if *torn { "is not all in place" } else { "is held back" });
             out.error(Topic::Commit, format!("generation {number} of {} {fate}: {}", self.group.name, retry.error));

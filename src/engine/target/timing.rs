@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::config::{Config, OnChange, Window};
-use crate::engine::template::{Staleness, TemplateState};
+use crate::engine::template::{RenderReason, TemplateState};
 use crate::engine::time::{Alarm, Time};
 
 /// Whatever its window, a commit waits at least this long for a template whose first answers are on their way.
@@ -16,7 +16,7 @@ const RENDER_EVERY: Duration = Duration::from_millis(100);
 const RENDER_CREDIT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub struct Timing {
+pub struct TargetTiming {
     /// When the output last changed, and since when it has differed from the live generation.
     pub changed_at: Time,
     pub differs_since: Option<Time>,
@@ -29,7 +29,7 @@ pub struct Timing {
     paced_until: Time,
 }
 
-impl Timing {
+impl TargetTiming {
     /// If it may, the render is counted.
     pub fn may_render(&mut self, alarm: &mut Alarm) -> bool {
         let may = alarm.rung(self.paced_until.saturating_sub(RENDER_CREDIT));
@@ -55,7 +55,7 @@ impl Timing {
         config: &Config,
         alarm: &mut Alarm,
     ) -> bool {
-        let inconsistent = templates.clone().any(|it| it.schedule.staleness() == Some(Staleness::Inconsistent));
+        let inconsistent = templates.clone().any(|it| it.schedule.staleness() == Some(RenderReason::Inconsistent));
         if is_first && !inconsistent && templates.clone().all(|it| it.next().is_some()) {
             return true;
         }

@@ -20,7 +20,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 pub use inputs::{TaskInputs, TemplateInput};
-use phase::{Next, Pending, Phase, Run};
+use phase::{Next, Run, SplayEnds, TaskPhase};
 use preflight::Preflight;
 use probation::Probation;
 use readiness::Readiness;
@@ -51,7 +51,7 @@ pub enum Gate {
 pub struct Task {
     pub spec: Arc<config::Task>,
     newest: Option<Arc<TaskInputs>>,
-    phase: Phase,
+    phase: TaskPhase,
     slot: Slot,
     preflight: Preflight,
     readiness: Readiness,
@@ -72,7 +72,7 @@ impl Task {
             supervisor: spec.external.as_ref().map(|_| Supervisor::default()),
             spec: Arc::new(spec),
             newest: None,
-            phase: Phase::Down { until: Time::ZERO },
+            phase: TaskPhase::Down { until: Time::ZERO },
             slot: Slot::Free,
             preflight: Preflight::default(),
             readiness: Readiness::default(),
@@ -91,7 +91,7 @@ impl Task {
         }
         let actions = self.actions_for(&inputs);
         self.newest = Some(Arc::new(inputs));
-        if let Phase::Down { until } = &mut self.phase {
+        if let TaskPhase::Down { until } = &mut self.phase {
             // It may be what the task was crashing for lack of.
             *until = Time::ZERO;
         }
@@ -100,16 +100,16 @@ impl Task {
 
     pub fn actions_for(&self, newest: &TaskInputs) -> Vec<Action> {
         match &self.phase {
-            Phase::Down { .. } if self.supervisor.is_some() => Vec::new(),
-            Phase::Down { .. } => vec![Action::Start],
-            Phase::Spawning(life) | Phase::Running(life, _) => match life.restart_for(newest) {
+            TaskPhase::Down { .. } if self.supervisor.is_some() => Vec::new(),
+            TaskPhase::Down { .. } => vec![Action::Start],
+            TaskPhase::Spawning(life) | TaskPhase::Running(life, _) => match life.restart_for(newest) {
                 Some(_) => vec![Action::Restart],
                 None => {
                     newest.signals_from(&life.has_read).into_iter().flat_map(|due| due.0).map(Action::Signal).collect()
                 }
             },
-            Phase::Draining(..) | Phase::Stopping { .. } => vec![Action::Restart],
-            Phase::Ended => Vec::new(),
+            TaskPhase::Draining(..) | TaskPhase::Stopping { .. } => vec![Action::Restart],
+            TaskPhase::Ended => Vec::new(),
         }
     }
 
@@ -127,11 +127,11 @@ impl Task {
 
     /// Once it is gone for good: its last exit status, if it ever ran.
     pub fn end(&self) -> Option<Option<u8>> {
-        matches!(self.phase, Phase::Ended).then_some(self.status)
+        matches!(self.phase, TaskPhase::Ended).then_some(self.status)
     }
 
     pub fn is_running(&self) -> bool {
-        matches!(self.phase, Phase::Running(..))
+        matches!(self.phase, TaskPhase::Running(..))
     }
 
     pub fn newest(&self) -> Option<&Arc<TaskInputs>> {
@@ -162,27 +162,27 @@ impl Task {
     pub fn advance(&mut self, gate: Gate, alarm: &mut Alarm, out: &mut Outbox) {
         let may_act = self.follow_supervisor(gate != Gate::Closed, alarm, out);
         self.phase = match (self.take_phase(), self.newest.clone()) {
-            (Phase::Down { .. }, _) if self.ending.is_some() => Phase::Ended,
-            (Phase::Down { until }, Some(newest)) if self.supervisor.is_none() && may_act && alarm.rung(until) => {
+            (TaskPhase::Down { .. }, _) if self.ending.is_some() => TaskPhase::Ended,
+            (TaskPhase::Down { until }, Some(newest)) if self.supervisor.is_none() && may_act && alarm.rung(until) => {
                 self.spawn(newest, alarm.now, out)
             }
-            (Phase::Running(life, _), _) if self.ending.is_some() => self.drain(life, alarm.now, out),
-            (Phase::Running(life, pending), Some(newest)) => {
+            (TaskPhase::Running(life, _), _) if self.ending.is_some() => self.drain(life, alarm.now, out),
+            (TaskPhase::Running(life, pending), Some(newest)) => {
                 self.attend(life, pending, &newest, may_act && gate == Gate::Open, alarm, out)
             }
             (phase, _) => phase,
         };
         match &mut self.phase {
-            Phase::Stopping { life, kill_at, .. } if kill_at.is_some_and(|at| alarm.rung(at)) => {
+            TaskPhase::Stopping { life, kill_at, .. } if kill_at.is_some_and(|at| alarm.rung(at)) => {
                 let time = duration::display(self.spec.kill_timeout);
                 out.warn(Topic::Task, format!("the task has not stopped in {time}; killing it"));
                 out.push(Effect::SignalGroup(life.id, Signal::SIGKILL));
                 *kill_at = None;
             }
-            Phase::Stopping { life, .. } if may_act => {
+            TaskPhase::Stopping { life, .. } if may_act => {
                 self.supervisor.iter_mut().for_each(|it| it.ask(SupervisorRequest::Restart(life.id), out));
             }
-            Phase::Ended => self.slot.release(out),
+            TaskPhase::Ended => self.slot.release(out),
             _ => {}
         }
     }
@@ -194,17 +194,17 @@ impl Task {
             // A task that is not becalm's own runs on.
             phase if self.supervisor.is_some() => {
                 self.abandon(&phase, out);
-                Phase::Ended
+                TaskPhase::Ended
             }
-            Phase::Draining(life, job) if repeated => {
+            TaskPhase::Draining(life, job) if repeated => {
                 out.push(Effect::Cancel(job));
                 self.signal_stop(life, now, Next::End, out)
             }
-            Phase::Stopping { life, kill_at, .. } => {
+            TaskPhase::Stopping { life, kill_at, .. } => {
                 if repeated {
                     out.push(Effect::SignalGroup(life.id, signal));
                 }
-                Phase::Stopping { life, kill_at, then: Next::End }
+                TaskPhase::Stopping { life, kill_at, then: Next::End }
             }
             phase => phase,
         };
@@ -223,7 +223,7 @@ impl Task {
         self.readiness.ran(now, job, result);
         self.preflight.ran(now, job, result, out);
         self.phase = match self.take_phase() {
-            Phase::Draining(life, drain) if drain == job => {
+            TaskPhase::Draining(life, drain) if drain == job => {
                 if let Err(cause) = result {
                     out.warn(Topic::Command, format!("the pre-stop command {cause}; stopping the task all the same"));
                 }
@@ -241,14 +241,14 @@ impl Task {
             self.status = Some(status);
         }
         self.phase = match (self.take_phase(), event) {
-            (Phase::Spawning(life), TaskEvent::Spawned { pid }) => {
+            (TaskPhase::Spawning(life), TaskEvent::Spawned { pid }) => {
                 self.started(Run { pid: Some(pid), since: now, ..life }, out)
             }
-            (Phase::Spawning(life), TaskEvent::SpawnFailed { cause, .. }) => {
+            (TaskPhase::Spawning(life), TaskEvent::SpawnFailed { cause, .. }) => {
                 out.error(Topic::Task, cause);
                 self.after_own_exit(&life, now, false, out).phase(now)
             }
-            (Phase::Running(life, _), TaskEvent::Exited { status, signal, from_terminal }) => {
+            (TaskPhase::Running(life, _), TaskEvent::Exited { status, signal, from_terminal }) => {
                 let how =
                     signal.map_or_else(|| format!("exited with status {status}"), |it| format!("was ended by {it}"));
                 out.info(Topic::Task, format!("the task {how}"));
@@ -256,25 +256,25 @@ impl Task {
                 // Whatever it left behind goes with it.
                 self.signal_stop(life, now, then, out)
             }
-            (Phase::Draining(life, job), TaskEvent::Exited { .. }) => {
+            (TaskPhase::Draining(life, job), TaskEvent::Exited { .. }) => {
                 out.push(Effect::Cancel(job));
                 self.signal_stop(life, now, Next::Spawn { pause: Duration::ZERO }, out)
             }
-            (Phase::Stopping { life, kill_at, then }, TaskEvent::Exited { .. }) => {
+            (TaskPhase::Stopping { life, kill_at, then }, TaskEvent::Exited { .. }) => {
                 // A shell has its background jobs ignore SIGINT and SIGQUIT, so they would last until the timeout.
                 if matches!(self.ending.unwrap_or(self.spec.kill_signal), Signal::SIGINT | Signal::SIGQUIT) {
                     out.push(Effect::SignalGroup(life.id, Signal::SIGTERM));
                 }
-                Phase::Stopping { life, kill_at, then }
+                TaskPhase::Stopping { life, kill_at, then }
             }
-            (Phase::Stopping { then, .. }, TaskEvent::Gone) => then.phase(now),
+            (TaskPhase::Stopping { then, .. }, TaskEvent::Gone) => then.phase(now),
             (phase, _) => phase,
         };
     }
 
     pub fn supervisor_event(&mut self, now: Time, event: SupervisorEvent, out: &mut Outbox) {
         let undelivered = self.supervisor.as_mut().and_then(|it| it.handle(now, event, self.newest.as_deref(), out));
-        if let (Some((id, signals)), Phase::Running(life, pending)) = (undelivered, &mut self.phase)
+        if let (Some((id, signals)), TaskPhase::Running(life, pending)) = (undelivered, &mut self.phase)
             && id == life.id
         {
             life.owed.extend(signals);
@@ -301,23 +301,23 @@ impl Task {
     fn notice_exit(&mut self, now: Time, out: &mut Outbox) {
         let exit = self.life().zip(self.supervisor.as_ref()).and_then(|(life, it)| it.has_exited(life.id));
         let Some(failed) = exit else { return };
-        let phase = std::mem::replace(&mut self.phase, Phase::Down { until: now });
+        let phase = std::mem::replace(&mut self.phase, TaskPhase::Down { until: now });
         self.abandon(&phase, out);
-        if let Phase::Running(life, _) = phase {
+        if let TaskPhase::Running(life, _) = phase {
             out.info(Topic::Task, if failed { "the task has failed" } else { "the task has ended" }.to_owned());
             self.after_own_exit(&life, now, !failed, out);
         }
     }
 
     /// Cancels the commands that concern the run of `phase`.
-    fn abandon(&mut self, phase: &Phase, out: &mut Outbox) {
+    fn abandon(&mut self, phase: &TaskPhase, out: &mut Outbox) {
         self.readiness.reset(out);
-        if let Phase::Draining(_, job) = phase {
+        if let TaskPhase::Draining(_, job) = phase {
             out.push(Effect::Cancel(*job));
         }
     }
 
-    fn started(&mut self, life: Run, out: &mut Outbox) -> Phase {
+    fn started(&mut self, life: Run, out: &mut Outbox) -> TaskPhase {
         self.starts += 1;
         let generation = life.spawned_with.generation;
         let message = match life.pid {
@@ -326,22 +326,22 @@ impl Task {
             None => format!("the task runs on generation {generation}"),
         };
         out.info(Topic::Task, message);
-        Phase::Running(life, Pending::default())
+        TaskPhase::Running(life, SplayEnds::default())
     }
 
-    fn take_phase(&mut self) -> Phase {
-        std::mem::replace(&mut self.phase, Phase::Ended)
+    fn take_phase(&mut self) -> TaskPhase {
+        std::mem::replace(&mut self.phase, TaskPhase::Ended)
     }
 
     fn life(&self) -> Option<&Run> {
         match &self.phase {
-            Phase::Spawning(life) | Phase::Running(life, _) | Phase::Draining(life, _) => Some(life),
-            Phase::Stopping { life, .. } => Some(life),
-            Phase::Down { .. } | Phase::Ended => None,
+            TaskPhase::Spawning(life) | TaskPhase::Running(life, _) | TaskPhase::Draining(life, _) => Some(life),
+            TaskPhase::Stopping { life, .. } => Some(life),
+            TaskPhase::Down { .. } | TaskPhase::Ended => None,
         }
     }
 
-    fn spawn(&mut self, inputs: Arc<TaskInputs>, now: Time, out: &mut Outbox) -> Phase {
+    fn spawn(&mut self, inputs: Arc<TaskInputs>, now: Time, out: &mut Outbox) -> TaskPhase {
         let id = SpawnId(out.next_id());
         out.push(Effect::Spawn {
             id,
@@ -349,18 +349,18 @@ impl Task {
             vars: inputs.vars.clone(),
             generation: inputs.generation,
         });
-        Phase::Spawning(Run::new(id, now, inputs))
+        TaskPhase::Spawning(Run::new(id, now, inputs))
     }
 
     fn attend(
         &mut self,
         mut life: Run,
-        pending: Pending,
+        pending: SplayEnds,
         newest: &Arc<TaskInputs>,
         may_act: bool,
         alarm: &mut Alarm,
         out: &mut Outbox,
-    ) -> Phase {
+    ) -> TaskPhase {
         let is_proven = self.follow_probation(&life, newest, alarm);
         if let Some(splay) = life.restart_for(newest) {
             let at = pending.restart.unwrap_or_else(|| put_off("the restart", splay, alarm.now, out));
@@ -370,7 +370,7 @@ impl Task {
                 }
                 return self.drain(life, alarm.now, out);
             }
-            return Phase::Running(life, Pending { restart: Some(at), signal: None });
+            return TaskPhase::Running(life, SplayEnds { restart: Some(at), signal: None });
         }
         self.preflight = Preflight::default();
         if pending.restart.is_some() {
@@ -392,7 +392,7 @@ impl Task {
         if !signals.is_empty() {
             let at = pending.signal.unwrap_or_else(|| put_off("the signal", splay, alarm.now, out));
             if !may_act || is_starting || !alarm.rung(at.max(life.since + BEFORE_SIGNALS)) {
-                return Phase::Running(life, Pending { restart: None, signal: Some(at) });
+                return TaskPhase::Running(life, SplayEnds { restart: None, signal: Some(at) });
             }
             match &mut self.supervisor {
                 Some(supervisor) => supervisor.ask(SupervisorRequest::Signal(life.id, signals), out),
@@ -401,7 +401,7 @@ impl Task {
         }
         self.supervisor.iter_mut().for_each(|supervisor| supervisor.checkpoint(life.id, alarm, out));
         (life.has_read, life.owed) = (Arc::clone(newest), BTreeSet::new());
-        Phase::Running(life, Pending::default())
+        TaskPhase::Running(life, SplayEnds::default())
     }
 
     /// A successor is checked for before a slot is asked for, and again once it is granted.
@@ -417,7 +417,7 @@ impl Task {
         false
     }
 
-    fn drain(&mut self, life: Run, now: Time, out: &mut Outbox) -> Phase {
+    fn drain(&mut self, life: Run, now: Time, out: &mut Outbox) -> TaskPhase {
         self.readiness.reset(out);
         let Some(command) = self.spec.pre_stop.clone() else {
             return self.signal_stop(life, now, Next::Spawn { pause: Duration::ZERO }, out);
@@ -425,17 +425,17 @@ impl Task {
         out.info(Topic::Task, format!("draining the task with `{command}`"));
         let (job, TaskInputs { vars, generation, .. }) = (JobId(out.next_id()), &*life.spawned_with);
         out.push(Effect::Run { job, command, purpose: Purpose::PreStop, vars: vars.clone(), generation: *generation });
-        Phase::Draining(life, job)
+        TaskPhase::Draining(life, job)
     }
 
-    fn signal_stop(&mut self, life: Run, now: Time, then: Next, out: &mut Outbox) -> Phase {
+    fn signal_stop(&mut self, life: Run, now: Time, then: Next, out: &mut Outbox) -> TaskPhase {
         self.readiness.reset(out);
         if self.supervisor.is_some() {
             out.info(Topic::Task, "asking for a restart of the task".to_owned());
-            return Phase::Stopping { life, kill_at: None, then };
+            return TaskPhase::Stopping { life, kill_at: None, then };
         }
         out.push(Effect::SignalGroup(life.id, self.ending.unwrap_or(self.spec.kill_signal)));
-        Phase::Stopping { life, kill_at: Some(now + self.spec.kill_timeout), then }
+        TaskPhase::Stopping { life, kill_at: Some(now + self.spec.kill_timeout), then }
     }
 }
 

@@ -12,12 +12,12 @@ use crate::engine::id::JobId;
 use crate::engine::time::Time;
 use crate::model::SpawnId;
 
-pub enum Phase {
+pub enum TaskPhase {
     Down {
         until: Time,
     },
     Spawning(Run),
-    Running(Run, Pending),
+    Running(Run, SplayEnds),
     /// The pre-stop command is running.
     Draining(Run, JobId),
     /// Its group has been signalled, or its supervisor is being asked to restart it. `kill_at` is when SIGKILL is due.
@@ -64,16 +64,16 @@ impl Run {
 
 /// When the splay of what is due ends.
 #[derive(Default)]
-pub struct Pending {
+pub struct SplayEnds {
     pub restart: Option<Time>,
     pub signal: Option<Time>,
 }
 
 impl Next {
-    pub fn phase(self, now: Time) -> Phase {
+    pub fn phase(self, now: Time) -> TaskPhase {
         match self {
-            Self::Spawn { pause } => Phase::Down { until: now + pause },
-            Self::End => Phase::Ended,
+            Self::Spawn { pause } => TaskPhase::Down { until: now + pause },
+            Self::End => TaskPhase::Ended,
         }
     }
 }

@@ -12,14 +12,14 @@ const AFTER_FAILURE: ExponentialDelay =
 
 #[derive(Default)]
 pub struct Preflight {
-    state: State,
+    state: PreflightState,
     failures: u32,
     /// Why the task is not restarted.
     pub failure: Option<String>,
 }
 
 #[derive(Default, PartialEq, Eq)]
-enum State {
+enum PreflightState {
     #[default]
     Idle,
     Asked(JobId),
@@ -31,13 +31,13 @@ impl Preflight {
     /// Whether a check has just passed. A pass counts once; otherwise this sees to it that a check is made.
     pub fn take_pass(&mut self, next: &TaskInputs, alarm: &mut Alarm, out: &mut Outbox) -> bool {
         match self.state {
-            State::Passed => return std::mem::take(self).state == State::Passed,
-            State::Asked(_) => {}
-            State::RetryAt(at) if !alarm.rung(at) => {}
-            State::Idle | State::RetryAt(_) => {
+            PreflightState::Passed => return std::mem::take(self).state == PreflightState::Passed,
+            PreflightState::Asked(_) => {}
+            PreflightState::RetryAt(at) if !alarm.rung(at) => {}
+            PreflightState::Idle | PreflightState::RetryAt(_) => {
                 let job = JobId(out.next_id());
                 out.push(Effect::CheckSpawn { job, task: next.task.clone(), vars: next.vars.clone() });
-                self.state = State::Asked(job);
+                self.state = PreflightState::Asked(job);
             }
         }
         false
@@ -45,15 +45,15 @@ impl Preflight {
 
     pub fn ran(&mut self, now: Time, job: JobId, result: &Result<(), String>, out: &mut Outbox) {
         match result {
-            _ if self.state != State::Asked(job) => {}
-            Ok(()) => self.state = State::Passed,
+            _ if self.state != PreflightState::Asked(job) => {}
+            Ok(()) => self.state = PreflightState::Passed,
             Err(cause) => {
                 let failure = format!("the task keeps running, as it could not be replaced: {cause}");
                 if self.failure.as_ref() != Some(&failure) {
                     out.error(Topic::Task, failure.clone());
                 }
                 (self.failures, self.failure) = (self.failures.saturating_add(1), Some(failure));
-                self.state = State::RetryAt(now + AFTER_FAILURE.after(self.failures));
+                self.state = PreflightState::RetryAt(now + AFTER_FAILURE.after(self.failures));
             }
         }
     }

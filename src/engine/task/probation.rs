@@ -10,12 +10,12 @@ pub struct Probation {
     /// The last generation that was blamed. It is blamed only once, unless an operator goes back to it.
     pub blamed: Option<u64>,
     /// For the engine to take, and roll back.
-    pub failure: Option<Failure>,
+    pub failure: Option<EarlyFailure>,
     /// Set by the engine while the files are those of such a rollback.
     pub is_behind: bool,
 }
 
-pub struct Failure {
+pub struct EarlyFailure {
     pub bad: Arc<TaskInputs>,
     pub good: Arc<TaskInputs>,
     /// Reads on from "the task".
@@ -41,7 +41,7 @@ impl Probation {
         if self.is_behind || self.blamed.replace(inputs.generation) == Some(inputs.generation) {
             return false;
         }
-        self.failure = Some(Failure { bad: Arc::clone(inputs), good: Arc::clone(good), how });
+        self.failure = Some(EarlyFailure { bad: Arc::clone(inputs), good: Arc::clone(good), how });
         true
     }
 }

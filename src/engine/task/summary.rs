@@ -1,7 +1,7 @@
 //! What `status` and `plan` say of the task.
 
 use super::Task;
-use super::phase::{Pending, Phase};
+use super::phase::{SplayEnds, TaskPhase};
 use super::slot::Slot;
 use crate::config::duration;
 use crate::engine::time::Time;
@@ -24,7 +24,7 @@ pub struct Summary {
 impl Task {
     /// What a restart or a signal that is due waits for.
     pub fn waits_for(&self, now: Time) -> Option<String> {
-        let Phase::Running(_, Pending { restart, signal }) = &self.phase else { return None };
+        let TaskPhase::Running(_, SplayEnds { restart, signal }) = &self.phase else { return None };
         match restart.or(*signal)?.saturating_sub(now) {
             left if !left.is_zero() => Some(format!("the splay, which ends in {}", duration::display(left))),
             _ if matches!(self.slot, Slot::Asked(_)) => Some("a restart slot".to_owned()),
@@ -34,12 +34,12 @@ impl Task {
 
     pub fn summary(&self) -> Summary {
         let state = match self.phase {
-            Phase::Down { .. } => "waiting",
-            Phase::Spawning(_) => "starting",
-            Phase::Running(..) => "running",
-            Phase::Draining(..) => "draining",
-            Phase::Stopping { .. } => "stopping",
-            Phase::Ended => "ended",
+            TaskPhase::Down { .. } => "waiting",
+            TaskPhase::Spawning(_) => "starting",
+            TaskPhase::Running(..) => "running",
+            TaskPhase::Draining(..) => "draining",
+            TaskPhase::Stopping { .. } => "stopping",
+            TaskPhase::Ended => "ended",
         };
         let slot = match self.slot {
             Slot::Free => "none",
@@ -53,7 +53,7 @@ impl Task {
         let (pid, since) = (life.and_then(|life| life.pid), life.map(|life| life.since));
         let generation = life.filter(|life| !life.is_stale).map(|life| life.spawned_with.generation);
         let next_start =
-            if let Phase::Down { until } = self.phase { (self.quick_exits > 0).then_some(until) } else { None };
+            if let TaskPhase::Down { until } = self.phase { (self.quick_exits > 0).then_some(until) } else { None };
         Summary {
             state,
             pid,

@@ -8,7 +8,7 @@ use crate::engine::cause;
 use crate::engine::event::{Outbox, Topic};
 use crate::engine::output::{Answers, RenderedOutput};
 use crate::engine::time::{Alarm, Time};
-use crate::engine::watch::Fault;
+use crate::engine::watch::WatchFault;
 use crate::engine::watches::Watches;
 use crate::model::Answer;
 use crate::template::{Error, Wait};
@@ -113,7 +113,7 @@ pub fn describe(wait: &Wait, watches: &Watches) -> String {
             format!("{query}, which has {have} of the {need} instances it needs{others}")
         }
         Wait::Unanswered(query) => match watches.of(query).and_then(|watch| watch.fault.as_ref()) {
-            Some(Fault::Refused(cause) | Fault::Unreachable(cause)) => format!("{query} ({cause})"),
+            Some(WatchFault::Refused(cause) | WatchFault::Unreachable(cause)) => format!("{query} ({cause})"),
             None => format!("{query} (no answer from {} yet)", query.server()),
         },
     }

@@ -24,13 +24,13 @@ pub struct Fallback {
     pub renewed: Option<RenderedOutput>,
     /// The credentials that differ from those of the base.
     renewal: Overrides,
-    state: State,
+    state: FallbackState,
     /// Secrets that don't expire, and may be what is wrong. `None` stands for whatever the answer now is.
     suspects: HashMap<Query, Option<Answer>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum State {
+enum FallbackState {
     #[default]
     Idle,
     Due,
@@ -47,15 +47,15 @@ impl Fallback {
     }
 
     pub fn is_pending(&self) -> bool {
-        matches!(self.state, State::Due | State::Rendering)
+        matches!(self.state, FallbackState::Due | FallbackState::Rendering)
     }
 
     pub fn is_due(&self) -> bool {
-        self.state == State::Due
+        self.state == FallbackState::Due
     }
 
     pub fn has_failed(&self) -> bool {
-        self.state == State::Failed
+        self.state == FallbackState::Failed
     }
 
     /// Compares the credentials that the base was made from with the `present` ones.
@@ -64,7 +64,7 @@ impl Fallback {
         used: impl Iterator<Item = (&'a Query, &'a Answer)>,
         present: impl Fn(&Query) -> Option<Credential<'a>>,
     ) {
-        if self.state == State::Rendering {
+        if self.state == FallbackState::Rendering {
             return;
         }
         let expires = |query: &Query| present(query).is_some_and(|it| it.expires);
@@ -82,7 +82,7 @@ impl Fallback {
             }
         }
         if renewal != self.renewal {
-            self.state = if renewal.is_empty() { State::Idle } else { State::Due };
+            self.state = if renewal.is_empty() { FallbackState::Idle } else { FallbackState::Due };
             self.renewed.take_if(|_| renewal.is_empty());
             self.renewal = renewal;
         }
@@ -90,26 +90,26 @@ impl Fallback {
 
     /// The answers for a pass that is due.
     pub fn begin(&mut self, live: &RenderedOutput) -> Overrides {
-        self.state = State::Rendering;
+        self.state = FallbackState::Rendering;
         let answers = self.base.as_ref().unwrap_or(live).answers.iter();
         answers.map(|(query, answer)| (query.clone(), answer.clone())).chain(self.renewal.iter().cloned()).collect()
     }
 
     /// Returns whether the pass was still wanted.
     pub fn end(&mut self, output: Option<RenderedOutput>) -> bool {
-        if self.state != State::Rendering {
+        if self.state != FallbackState::Rendering {
             return false;
         }
-        self.state = if output.is_some() { State::Idle } else { State::Failed };
+        self.state = if output.is_some() { FallbackState::Idle } else { FallbackState::Failed };
         self.renewed = output.or(self.renewed.take());
         true
     }
 
     /// Returns whether that is news.
     pub fn reject(&mut self) -> bool {
-        let is_news = self.state == State::Idle && self.renewed.is_some();
+        let is_news = self.state == FallbackState::Idle && self.renewed.is_some();
         if is_news {
-            self.state = State::Failed;
+            self.state = FallbackState::Failed;
         }
         is_news
     }

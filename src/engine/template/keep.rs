@@ -13,11 +13,11 @@ use crate::template::{Output, Wait, envfile};
 
 #[derive(Default)]
 pub struct Kept {
-    lookups: BTreeMap<Query, Lookup>,
+    lookups: BTreeMap<Query, KeptLookup>,
     variables: BTreeSet<String>,
 }
 
-struct Lookup {
+struct KeptLookup {
     /// The answer that won't do. The good one stands in for as long as this is the present one.
     missing: Answer,
     good: Answer,
@@ -98,7 +98,7 @@ impl Kept {
             if let Some((missing, good)) = seen.get(query).zip(good.get(query)).filter(|(seen, good)| seen != good) {
                 out.warn(Topic::Wait, format!("{} keeps the last good value of {description}", last.spec.name()));
                 self.lookups
-                    .insert(query.clone(), Lookup { missing: missing.clone(), good: good.clone(), description });
+                    .insert(query.clone(), KeptLookup { missing: missing.clone(), good: good.clone(), description });
             }
         }
         self.lookups.len() > before

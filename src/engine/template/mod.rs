@@ -16,8 +16,8 @@ use self::blocker::Blocker;
 use self::fallback::{Credential, Fallback};
 use self::keep::Kept;
 use self::reads::Reads;
+pub use self::schedule::RenderReason;
 use self::schedule::Schedule;
-pub use self::schedule::Staleness;
 use super::event::{Outbox, Topic};
 use super::id::TemplateId;
 use super::output::{Answers, RenderedOutput};
@@ -50,11 +50,11 @@ pub struct TemplateState {
     pub kept: Kept,
     pub fallback: Fallback,
     reads: Reads,
-    outputs: Outputs,
+    outputs: TemplateOutputs,
 }
 
 #[derive(Default)]
-struct Outputs {
+struct TemplateOutputs {
     /// Unset while the template can't render.
     newest: Option<RenderedOutput>,
     live: Option<RenderedOutput>,
@@ -69,7 +69,7 @@ struct Outputs {
 impl TemplateState {
     pub fn new(id: TemplateId, spec: config::Template, picks: Picks, now: Time) -> Self {
         let mut schedule = Schedule::default();
-        schedule.invalidate(Staleness::Incomplete, now);
+        schedule.invalidate(RenderReason::Incomplete, now);
         Self {
             id,
             spec: Arc::new(spec),
@@ -80,7 +80,7 @@ impl TemplateState {
             kept: Kept::default(),
             fallback: Fallback::default(),
             reads: Reads::default(),
-            outputs: Outputs { picks: Arc::new(picks), ..Outputs::default() },
+            outputs: TemplateOutputs { picks: Arc::new(picks), ..TemplateOutputs::default() },
         }
     }
 
@@ -133,7 +133,7 @@ impl TemplateState {
 
     /// Whether data has changed that its output does not reflect yet.
     pub fn is_stale(&self) -> bool {
-        self.schedule.staleness() >= Some(Staleness::Changed)
+        self.schedule.staleness() >= Some(RenderReason::Changed)
     }
 
     /// Whether its output is about to be known: it has not been rendered yet, or lacks only first answers.
@@ -155,13 +155,13 @@ impl TemplateState {
             self.schedule.changed_at = now;
         }
         self.edited |= matches!(change.query, Query::File(_));
-        self.schedule.invalidate(Staleness::Changed, now);
+        self.schedule.invalidate(RenderReason::Changed, now);
     }
 
     /// Sees to it that new credentials get through while it is stuck, or its target `is_held`. Returns whether what
     /// the next generation would hold has changed.
     pub fn review_fallback(&mut self, is_held: bool, watches: &Watches, secret_files: &BTreeSet<PathBuf>) -> bool {
-        let Outputs { newest, live: Some(live), differs, .. } = &self.outputs else { return false };
+        let TemplateOutputs { newest, live: Some(live), differs, .. } = &self.outputs else { return false };
         // A template that has just got stuck first commits what it had.
         if !is_held && (self.fallback.base.is_some() || !self.blocker.is_set() || newest.is_some() && *differs) {
             let before = self.fallback.renewed.as_ref().and(self.next()).cloned();
@@ -305,7 +305,7 @@ impl TemplateState {
             }
         };
         if again {
-            self.schedule.invalidate(Staleness::Changed, cx.now);
+            self.schedule.invalidate(RenderReason::Changed, cx.now);
         }
     }
 
@@ -343,7 +343,7 @@ impl TemplateState {
         if changed {
             self.outputs.differs = differ(self.next(), self.live());
         }
-        if let Outputs { newest: Some(newest), live, differs: false, undone, .. } = &mut self.outputs {
+        if let TemplateOutputs { newest: Some(newest), live, differs: false, undone, .. } = &mut self.outputs {
             if let Some(before) = before.filter(|_| changed) {
                 let changes = newest.answers.changes_since(&before.answers);
                 *undone = changes.into_iter().map(|(query, ..)| query.clone()).collect();
@@ -363,7 +363,7 @@ impl TemplateState {
         cx: &mut WatchContext,
     ) -> Arc<[Query]> {
         if self.reads.replace(reads, complete, Reader::Template(self.id), watches, cx) {
-            self.schedule.invalidate(Staleness::Incomplete, cx.now);
+            self.schedule.invalidate(RenderReason::Incomplete, cx.now);
         }
         Arc::clone(if complete { &self.reads.complete } else { &self.reads.partial })
     }

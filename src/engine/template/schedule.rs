@@ -14,7 +14,7 @@ const SLOW_PASS: ExponentialDelay = ExponentialDelay { first: Duration::from_sec
 
 /// Why a template needs a pass, from the least pressing to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Staleness {
+pub enum RenderReason {
     /// It is new, or a first answer has come.
     Incomplete,
     /// Data that it had has changed.
@@ -29,9 +29,9 @@ pub struct Schedule {
     pub changed_at: Time,
     pub fallback_is_running: bool,
     /// Why it needs a pass, and since when.
-    due: Option<(Staleness, Time)>,
+    due: Option<(RenderReason, Time)>,
     /// Why the pass under way was needed, and when it began.
-    running: Option<(Staleness, Time)>,
+    running: Option<(RenderReason, Time)>,
     /// How many first answers it still waits for, and how many passes in a row have lacked some.
     awaited: usize,
     early_passes: u32,
@@ -41,17 +41,17 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn invalidate(&mut self, why: Staleness, now: Time) {
+    pub fn invalidate(&mut self, why: RenderReason, now: Time) {
         self.due = Some(self.due.map_or((why, now), |(before, since)| (before.max(why), since)));
     }
 
     pub fn first_answer(&mut self, now: Time) {
         self.awaited = self.awaited.saturating_sub(1);
-        self.invalidate(Staleness::Incomplete, now);
+        self.invalidate(RenderReason::Incomplete, now);
     }
 
     /// The most pressing reason for a pass that is due or under way.
-    pub fn staleness(&self) -> Option<Staleness> {
+    pub fn staleness(&self) -> Option<RenderReason> {
         self.due.max(self.running).map(|(why, _)| why)
     }
 
@@ -63,7 +63,7 @@ impl Schedule {
     pub fn is_due(&self, is_live: bool, alarm: &mut Alarm) -> bool {
         self.due.is_some_and(|(why, since)| {
             self.awaited == 0
-                || is_live && why > Staleness::Incomplete
+                || is_live && why > RenderReason::Incomplete
                 || alarm.rung(since + WHILE_WAITING.after(self.early_passes))
         })
     }
@@ -74,7 +74,7 @@ impl Schedule {
 
     /// True once for a pass that is slow and outdated.
     pub fn should_cancel(&mut self, alarm: &mut Alarm) -> bool {
-        let is_outdated = !self.is_cancelled && self.due.is_some_and(|(why, _)| why >= Staleness::Changed);
+        let is_outdated = !self.is_cancelled && self.due.is_some_and(|(why, _)| why >= RenderReason::Changed);
         let limit = SLOW_PASS.after(self.dropped + 1);
         let should = is_outdated && self.running.is_some_and(|(_, began)| alarm.rung(began.saturating_add(limit)));
         self.is_cancelled |= should;
@@ -84,7 +84,7 @@ impl Schedule {
     /// The other templates of its render have seen data that it has not.
     pub fn end_cancelled(&mut self, now: Time) {
         (self.running, self.is_cancelled, self.dropped) = (None, false, self.dropped + 1);
-        self.invalidate(Staleness::Inconsistent, now);
+        self.invalidate(RenderReason::Inconsistent, now);
     }
 
     /// Returns whether there is anything to render.

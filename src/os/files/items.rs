@@ -18,7 +18,7 @@ const MAX_SIZE: u64 = 128 << 20;
 pub type Names = BTreeSet<String>;
 
 #[derive(Serialize, Deserialize)]
-struct Manifest<F> {
+struct ItemManifest<F> {
     version: u64,
     files: F,
 }
@@ -41,7 +41,7 @@ pub fn read(folder: &Path) -> Result<Option<Names>, Error> {
     if let Some(version) = manifest["version"].as_u64().filter(|version| *version > VERSION) {
         return Err(Error::new("read", &path, format!("a newer becalm wrote it, in version {version} of the format")));
     }
-    let manifest = serde_json::from_value::<Manifest<Names>>(manifest).ok();
+    let manifest = serde_json::from_value::<ItemManifest<Names>>(manifest).ok();
     Ok(manifest.map(|manifest| manifest.files).filter(|names| names.iter().all(|name| is_plain(name))))
 }
 
@@ -52,6 +52,6 @@ pub fn is_plain(name: &str) -> bool {
 
 pub fn stage(folder: &Path, files: &Names) -> Result<Temporary, Error> {
     let path = manifest_path(folder);
-    let bytes = serde_json::to_vec_pretty(&Manifest { version: VERSION, files }).doing("write", &path)?;
+    let bytes = serde_json::to_vec_pretty(&ItemManifest { version: VERSION, files }).doing("write", &path)?;
     write::stage_private(Naming::Item, &path, &bytes)
 }

@@ -14,7 +14,7 @@ use crate::os::sync::lock;
 /// Sends a watched path, as it was given, after anything has touched it or, if it is a folder, a file in it. Only a
 /// hint: becalm's own writes count too, and one follows each `watch`, to cover the time before the watch held.
 pub struct Hints {
-    shared: Arc<Shared>,
+    shared: Arc<PathTable>,
     task: AbortHandle,
 }
 
@@ -25,7 +25,7 @@ impl Drop for Hints {
 }
 
 #[derive(Default)]
-struct Shared {
+struct PathTable {
     watches: Mutex<BTreeMap<PathBuf, Watched>>,
     wake: Arc<Notify>,
 }
@@ -39,7 +39,7 @@ impl Hints {
     /// Call it inside the runtime.
     pub fn new() -> (Self, mpsc::UnboundedReceiver<PathBuf>) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::<PathTable>::default();
         (Self { task: tokio::spawn(follow(shared.clone(), sender)).abort_handle(), shared }, receiver)
     }
 
@@ -57,7 +57,7 @@ impl Hints {
     }
 }
 
-async fn follow(shared: Arc<Shared>, sender: mpsc::UnboundedSender<PathBuf>) {
+async fn follow(shared: Arc<PathTable>, sender: mpsc::UnboundedSender<PathBuf>) {
     loop {
         let now = Instant::now();
         let mut rearm = Vec::new();

@@ -35,11 +35,11 @@ pub struct RunOptions {
     pub env: Vec<(OsString, OsString)>,
     /// Left out of what the command inherits.
     pub withheld: Vec<String>,
-    pub output: Output,
+    pub output: OutputMode,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Output {
+pub enum OutputMode {
     /// To becalm's stdout and stderr.
     #[default]
     Pass,
@@ -60,13 +60,13 @@ pub struct Finished {
 #[derive(Debug, thiserror::Error)]
 #[error("{failure}")]
 pub struct RunError {
-    pub failure: Failure,
+    pub failure: CommandFailure,
     pub output: String,
 }
 
 /// Each reads on from the command's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
+pub enum CommandFailure {
     #[error("could not start: {0}")]
     Start(String),
     #[error("exited with status {0}")]
@@ -96,9 +96,10 @@ impl Processes {
         let program = Program::find(&argv, environment(&command.inherit, options.env, &options.withheld));
         let mut spawned = program.command();
         preview.inspect(|preview| preview.enter(&mut spawned));
-        let mut run = self
-            .spawn_command(spawned, options.output)
-            .map_err(|error| RunError { failure: Failure::Start(program.explain(&error)), output: String::new() })?;
+        let mut run = self.spawn_command(spawned, options.output).map_err(|error| RunError {
+            failure: CommandFailure::Start(program.explain(&error)),
+            output: String::new(),
+        })?;
         let outcome = run.wait(command.timeout).await;
         let output = run.output.text();
         match outcome {
@@ -110,16 +111,16 @@ impl Processes {
         }
     }
 
-    fn spawn_command(&self, mut command: Command, handling: Output) -> io::Result<Run> {
+    fn spawn_command(&self, mut command: Command, handling: OutputMode) -> io::Result<CommandRun> {
         command.stdin(Stdio::null());
         let (mut stdout, mut output) = (Capture::default(), Capture::default());
         match handling {
-            Output::Pass => {}
-            Output::Capture => {
+            OutputMode::Pass => {}
+            OutputMode::Capture => {
                 let writer = output.open(Keep::End)?;
                 command.stdout(writer.try_clone()?).stderr(writer);
             }
-            Output::Answer { limit } => {
+            OutputMode::Answer { limit } => {
                 command.stdout(stdout.open(Keep::All { limit })?).stderr(output.open(Keep::End)?);
             }
         }
@@ -132,7 +133,7 @@ impl Processes {
         let (session, kill_guard) = KillGuard::spawn(command, SigSet::empty())?;
         let (waiter, exit) = oneshot::channel();
         children.commands.insert(session, waiter);
-        Ok(Run { session, kill_guard: Some(kill_guard), exit, stdout, output })
+        Ok(CommandRun { session, kill_guard: Some(kill_guard), exit, stdout, output })
     }
 }
 
@@ -142,7 +143,7 @@ fn environment(inherit: &Inherit, added: Vec<(OsString, OsString)>, withheld: &[
     inherited.chain(added).chain(custom).collect()
 }
 
-struct Run {
+struct CommandRun {
     session: Pid,
     /// Present until the command's processes have been killed or let go.
     kill_guard: Option<KillGuard>,
@@ -151,9 +152,9 @@ struct Run {
     output: Capture,
 }
 
-impl Run {
+impl CommandRun {
     /// Ends when the leader does, whoever else holds the pipes.
-    async fn wait(&mut self, timeout: Option<Duration>) -> Result<(), Failure> {
+    async fn wait(&mut self, timeout: Option<Duration>) -> Result<(), CommandFailure> {
         let expiry = async {
             let Some(timeout) = timeout else { return pending().await };
             sleep(timeout).await;
@@ -164,7 +165,7 @@ impl Run {
             tokio::select! {
                 biased;
                 Ok(status) = &mut self.exit, if !self.exit.is_terminated() => break status,
-                timeout = &mut expiry => return Err(Failure::TimedOut(timeout)),
+                timeout = &mut expiry => return Err(CommandFailure::TimedOut(timeout)),
                 read = async {
                     tokio::select! {
                         read = self.stdout.read() => read,
@@ -177,8 +178,8 @@ impl Run {
         self.stdout.read_rest()?;
         match (status.code(), status.signal()) {
             (Some(0), _) => Ok(()),
-            (Some(code), _) => Err(Failure::Status(code)),
-            (None, signal) => Err(Failure::Signal(signal.unwrap_or_default())),
+            (Some(code), _) => Err(CommandFailure::Status(code)),
+            (None, signal) => Err(CommandFailure::Signal(signal.unwrap_or_default())),
         }
     }
 
@@ -215,7 +216,7 @@ impl Run {
     }
 }
 
-impl Drop for Run {
+impl Drop for CommandRun {
     fn drop(&mut self) {
         if self.kill_guard.is_some() {
             self.kill();
@@ -250,7 +251,7 @@ impl Capture {
     }
 
     /// Reads once. Safe to cancel.
-    async fn read(&mut self) -> Result<(), Failure> {
+    async fn read(&mut self) -> Result<(), CommandFailure> {
         let Some(pipe) = &mut self.pipe else { return pending().await };
         self.bytes.reserve(CHUNK);
         if !matches!(pipe.read_buf(&mut self.bytes).await, Ok(1..)) {
@@ -260,7 +261,7 @@ impl Capture {
     }
 
     /// Takes what the pipe holds now. The runtime may not yet know that it is readable.
-    fn read_rest(&mut self) -> Result<(), Failure> {
+    fn read_rest(&mut self) -> Result<(), CommandFailure> {
         let mut chunk = [0; CHUNK];
         for _ in 0..PIPE_CAPACITY / CHUNK {
             let Some(Ok(count @ 1..)) = self.pipe.as_ref().map(|pipe| nix::unistd::read(pipe, &mut chunk)) else {
@@ -272,9 +273,9 @@ impl Capture {
         Ok(())
     }
 
-    fn trim(&mut self) -> Result<(), Failure> {
+    fn trim(&mut self) -> Result<(), CommandFailure> {
         match self.keep {
-            Keep::All { limit } if self.bytes.len() > limit => return Err(Failure::TooMuch(limit)),
+            Keep::All { limit } if self.bytes.len() > limit => return Err(CommandFailure::TooMuch(limit)),
             Keep::End if self.bytes.len() > KEPT_OUTPUT => {
                 self.bytes.drain(..self.bytes.len() - KEPT_OUTPUT);
                 self.is_cut = true;

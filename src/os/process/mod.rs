@@ -10,7 +10,7 @@ mod runner;
 mod task;
 mod terminal;
 
-pub use command::{Output, RunOptions};
+pub use command::{OutputMode, RunOptions};
 pub use program::{exec_budget, inherited_variables};
 pub use reaper::Processes;
 pub use runner::CommandRunner;

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::command::{Finished, Output, RunError, RunOptions};
+use super::command::{Finished, OutputMode, RunError, RunOptions};
 use super::reaper::Processes;
 use crate::config::{Command, Config};
 use crate::os::files::Preview;
@@ -32,7 +32,7 @@ impl CommandRunner {
         &self,
         command: &Command,
         env: Vec<(OsString, OsString)>,
-        output: Output,
+        output: OutputMode,
     ) -> Result<Finished, RunError> {
         self.run_in(None, command, env, output).await
     }
@@ -42,7 +42,7 @@ impl CommandRunner {
         preview: Option<&Preview>,
         command: &Command,
         env: Vec<(OsString, OsString)>,
-        output: Output,
+        output: OutputMode,
     ) -> Result<Finished, RunError> {
         self.processes.run_in(preview, command, RunOptions { env, withheld: self.withheld.clone(), output }).await
     }

@@ -27,7 +27,7 @@ const AFTER_KILL: Duration = Duration::from_secs(10);
 const FOR_ROOM: Duration = Duration::from_secs(10);
 
 pub struct Tasks {
-    groups: Vec<Group>,
+    groups: Vec<ProcessGroup>,
     terminal: Option<Terminal>,
     events: UnboundedSender<(SpawnId, TaskEvent)>,
     /// Held from one start to the next, so that nothing else can take the descriptors that a restart needs.
@@ -45,7 +45,7 @@ pub struct Spawn {
     pub heeded: SigSet,
 }
 
-struct Group {
+struct ProcessGroup {
     id: SpawnId,
     /// The leader's, and so the group's.
     pid: Pid,
@@ -87,7 +87,7 @@ impl Tasks {
         let event = match spawned {
             Ok((pid, kill_guard)) => {
                 self.has_started = true;
-                self.groups.push(Group {
+                self.groups.push(ProcessGroup {
                     id,
                     pid,
                     leader: Leader::Running,
@@ -233,7 +233,7 @@ fn is_shortage(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE))
 }
 
-impl Group {
+impl ProcessGroup {
     fn has_leader(&self) -> bool {
         self.leader != Leader::Exited
     }

@@ -44,7 +44,7 @@ impl Use {
 }
 
 #[derive(Debug)]
-pub struct Budget {
+pub struct ConnectionBudget {
     most: usize,
     /// In connections. Below `most` after the server turned one away.
     limit: usize,
@@ -66,7 +66,7 @@ pub struct Budget {
     served: bool,
 }
 
-impl Budget {
+impl ConnectionBudget {
     /// `stock_cap` is the server's default cap. An operator who allows more than that has lifted it.
     pub fn new(now: Instant, most: usize, stock_cap: usize) -> Self {
         Self {

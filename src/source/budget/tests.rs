@@ -7,14 +7,14 @@ const WAIT: Duration = Duration::from_secs(60);
 const SECOND: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(50);
 
-fn take_all(budget: &mut Budget, now: Instant, purpose: Use) -> usize {
+fn take_all(budget: &mut ConnectionBudget, now: Instant, purpose: Use) -> usize {
     (0..100_000).take_while(|_| budget.take(now, purpose)).count()
 }
 
 /// A stock budget that is past its infancy.
-fn grown() -> (Budget, Instant) {
+fn grown() -> (ConnectionBudget, Instant) {
     let born = Instant::now();
-    (Budget::new(born, 128, 200), born + WAIT)
+    (ConnectionBudget::new(born, 128, 200), born + WAIT)
 }
 
 /// A server that counts each blocking query until its wait ends, whoever is still listening.
@@ -27,7 +27,7 @@ struct Server {
 impl Server {
     /// Runs a process with a thousand watches for `life`, and kills it. Gives the queries that it held at its end.
     fn serve(&mut self, now: &mut Instant, life: Duration) -> usize {
-        let (mut budget, mut own, end) = (Budget::new(*now, 128, 200), Vec::new(), *now + life);
+        let (mut budget, mut own, end) = (ConnectionBudget::new(*now, 128, 200), Vec::new(), *now + life);
         while *now < end {
             self.held.retain(|until| until > now);
             for _ in own.extract_if(.., |until| *until <= *now) {
@@ -120,7 +120,7 @@ fn ten_quick_restarts_leave_room_for_the_next_start() {
 #[test]
 fn few_watches_and_a_lifted_cap_get_the_full_wait_from_the_start() {
     let now = Instant::now();
-    let (stock, mut lifted) = (Budget::new(now, 128, 200), Budget::new(now, 2000, 200));
+    let (stock, mut lifted) = (ConnectionBudget::new(now, 128, 200), ConnectionBudget::new(now, 2000, 200));
     assert_eq!(
         [stock.wait(now, WAIT, 1), stock.wait(now, WAIT, 50), lifted.wait(now, WAIT, 1000)],
         [WAIT, INFANCY, WAIT]
@@ -131,7 +131,7 @@ fn few_watches_and_a_lifted_cap_get_the_full_wait_from_the_start() {
 #[test]
 fn a_process_that_has_outlived_its_youth_waits_in_full_and_fewer_watches_do_so_sooner() {
     let born = Instant::now();
-    let budget = Budget::new(born, 128, 200);
+    let budget = ConnectionBudget::new(born, 128, 200);
     assert_eq!([budget.young_until(born), budget.young_until(born + YOUTH)], [Some(born + YOUTH), None]);
     assert_eq!([budget.wait(born + YOUTH, WAIT, 100), budget.wait(born + 5 * SECOND, WAIT, 8)], [WAIT; 2]);
 }
@@ -139,7 +139,7 @@ fn a_process_that_has_outlived_its_youth_waits_in_full_and_fewer_watches_do_so_s
 #[test]
 fn a_leap_in_the_number_of_watches_makes_waits_short_again_and_a_drift_does_not() {
     let born = Instant::now();
-    let mut budget = Budget::new(born, 128, 200);
+    let mut budget = ConnectionBudget::new(born, 128, 200);
     let mut wait_after = |seconds: u32, counts: [usize; 2]| {
         let now = born + seconds * SECOND;
         counts.into_iter().for_each(|watches| budget.note_watches(now, watches));
@@ -165,7 +165,7 @@ proptest! {
     #[test]
     fn the_limit_is_never_passed_and_a_fetch_never_starves(most in 1..40_usize, steps in prop::collection::vec(0..64_usize, 500)) {
         let (mut now, mut taken, mut hung_up) = (Instant::now(), Vec::new(), Vec::new());
-        let mut budget = Budget::new(now, most, 200);
+        let mut budget = ConnectionBudget::new(now, most, 200);
         for step in steps {
             let purpose = [Use::Hold, Use::Hint, Use::Fetch, Use::Routine][step % 4];
             match step {

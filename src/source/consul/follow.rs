@@ -13,7 +13,7 @@ use super::{api, plan, sentinel};
 use crate::client::{Fault, lock};
 use crate::model::Answer;
 use crate::model::consul::{Item, Query};
-use crate::source::Task;
+use crate::source::BackgroundTask;
 use crate::source::report::Reporter;
 use crate::source::watch::{Fresh, Refetch, Reply, Subscription, WatchKind, Watcher};
 
@@ -37,7 +37,7 @@ struct QueryTask {
 }
 
 /// The query counts towards the budget from now, so that hints can start before the first fetches.
-pub fn start(context: Arc<QueryContext>, query: Arc<Query>, reporter: Reporter) -> (Task, Refetch) {
+pub fn start(context: Arc<QueryContext>, query: Arc<Query>, reporter: Reporter) -> (BackgroundTask, Refetch) {
     let can_block = api::can_block(&query.item) && query.item != Item::Node { name: None };
     let watch = match can_block {
         true => api::subscribe(&context.watcher, &query),
@@ -47,10 +47,10 @@ pub fn start(context: Arc<QueryContext>, query: Arc<Query>, reporter: Reporter) 
     let row = can_block.then(|| context.table.insert(query.clone(), refetch.clone()));
     let task = Box::new(QueryTask { context, query: query.clone(), watch, reporter, row, was_filtered: false });
     let task = match query.item {
-        Item::Node { name: None } => Task::spawn(task.follow_own_node()),
-        Item::Datacenters { skip_failing: true } => Task::spawn(task.follow_live_datacenters()),
-        Item::Prefix { .. } => Task::spawn(task.follow_folder()),
-        _ => Task::spawn(task.follow(|_| {})),
+        Item::Node { name: None } => BackgroundTask::spawn(task.follow_own_node()),
+        Item::Datacenters { skip_failing: true } => BackgroundTask::spawn(task.follow_live_datacenters()),
+        Item::Prefix { .. } => BackgroundTask::spawn(task.follow_folder()),
+        _ => BackgroundTask::spawn(task.follow(|_| {})),
     };
     (task, refetch)
 }

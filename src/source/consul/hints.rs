@@ -13,7 +13,7 @@ use super::plan::{self, Delta, Feed, Hint};
 use super::table::QueryTable;
 use super::{api, sentinel};
 use crate::client::{Fault, Response};
-use crate::source::Task;
+use crate::source::BackgroundTask;
 use crate::source::watch::{Fresh, Subscription, Watcher};
 
 /// How often it is asked whether the hints are still needed.
@@ -34,7 +34,7 @@ pub struct ConsulHints {
 }
 
 struct RunningHint {
-    _task: Task,
+    _task: BackgroundTask,
     working: bool,
 }
 
@@ -82,7 +82,7 @@ impl ConsulHints {
         for hint in wanted {
             running.entry(hint).or_insert_with_key(|hint| {
                 let watch = api::subscribe_hint(&self.watcher, hint);
-                let task = Task::spawn(self.clone().follow(hint.clone(), watch, reports.clone()));
+                let task = BackgroundTask::spawn(self.clone().follow(hint.clone(), watch, reports.clone()));
                 RunningHint { _task: task, working: false }
             });
         }

@@ -20,7 +20,7 @@ use self::table::QueryTable;
 use super::budget::most_connections;
 use super::report::Reporter;
 use super::watch::{ReadOptions, Refetch, Watcher};
-use super::{Sink, Source, Task};
+use super::{BackgroundTask, Sink, Source};
 use crate::config::{Config, Mistakes};
 use crate::model::consul::Item;
 use crate::model::{self, Server, WatchId};
@@ -31,8 +31,8 @@ pub struct Consul {
     sink: Sink,
     namespace: Option<String>,
     partition: Option<String>,
-    tasks: BTreeMap<WatchId, (Task, Refetch)>,
-    _helpers: Vec<Task>,
+    tasks: BTreeMap<WatchId, (BackgroundTask, Refetch)>,
+    _helpers: Vec<BackgroundTask>,
 }
 
 impl Consul {
@@ -42,8 +42,11 @@ impl Consul {
         let watcher = Watcher::new(&consul.connection, options, most_connections(config, server))?;
         let (table, batcher) = (Arc::<QueryTable>::default(), Arc::<Batcher>::default());
         let hints = ConsulHints { watcher: watcher.clone(), table: table.clone(), batcher: batcher.clone() };
-        let mut helpers = vec![Task::spawn(hints.supervise(once)), Task::spawn(batcher.clone().run(table.clone()))];
-        helpers.extend((!once).then(|| Task::spawn(warmup::run(watcher.clone(), table.clone()))));
+        let mut helpers = vec![
+            BackgroundTask::spawn(hints.supervise(once)),
+            BackgroundTask::spawn(batcher.clone().run(table.clone())),
+        ];
+        helpers.extend((!once).then(|| BackgroundTask::spawn(warmup::run(watcher.clone(), table.clone()))));
         let mut source = Self {
             context: Arc::new(QueryContext { watcher, table, batcher, nodes: Mutex::default() }),
             sink,

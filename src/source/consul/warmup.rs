@@ -37,20 +37,14 @@ pub async fn run(watcher: Arc<Watcher>, table: Arc<QueryTable>) {
             let covered = new.into_iter().filter(|(query, _)| plan::is_covered(query, &working));
             let covered: Vec<_> = covered.map(|(_, refetch)| refetch).collect();
             covered.iter().for_each(|refetch| refetch.defer(Deferral::Starting));
-            groups.spawn(stand_in(watcher.clone(), table.clone(), Vec::from_iter(hints), covered, until));
+            groups.spawn(cover(watcher.clone(), table.clone(), Vec::from_iter(hints), covered, until));
         }
         let _ = changes.changed().await;
         while groups.try_join_next().is_some() {}
     }
 }
 
-async fn stand_in(
-    watcher: Arc<Watcher>,
-    table: Arc<QueryTable>,
-    hints: Vec<Hint>,
-    queries: Vec<Refetch>,
-    until: Instant,
-) {
+async fn cover(watcher: Arc<Watcher>, table: Arc<QueryTable>, hints: Vec<Hint>, queries: Vec<Refetch>, until: Instant) {
     // Each watch drops its sender once it has its first answer.
     let (starting, mut started) = mpsc::channel::<()>(1);
     let watch = move |hint| until_change(watcher.clone(), hint, starting.clone());

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::tree::{self, Entry, Fault, Kind, MAX_DEPTH, MAX_VALUES, Node, Result};
+use super::tree::{self, DataFault, Entry, Kind, MAX_DEPTH, MAX_VALUES, Node, Result};
 
 pub fn parse(source: &str) -> Result<Node> {
     if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(source) {
@@ -13,11 +13,11 @@ pub fn parse(source: &str) -> Result<Node> {
     Scanner { source, at: 0, values: 0 }.node(0)
 }
 
-fn syntax(offset: usize, error: &serde_json::Error) -> Fault {
+fn syntax(offset: usize, error: &serde_json::Error) -> DataFault {
     let message = error.to_string();
     let cause =
         message.split(" at line ").next().unwrap_or_default().replace("EOF while parsing", "the file ends inside");
-    Fault::malformed(offset, "JSON", &cause)
+    DataFault::malformed(offset, "JSON", &cause)
 }
 
 /// Walks text that is known to be valid.
@@ -50,9 +50,9 @@ impl Scanner<'_> {
         let start = self.at;
         self.values += 1;
         if depth > MAX_DEPTH {
-            return Err(Fault::too_deep(start));
+            return Err(DataFault::too_deep(start));
         } else if self.values > MAX_VALUES {
-            return Err(Fault::syntax(start, format!("the file has more than {MAX_VALUES} values")));
+            return Err(DataFault::syntax(start, format!("the file has more than {MAX_VALUES} values")));
         }
         let kind = match first {
             Some(b'[') => {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::store::Store;
-use super::tree::{Fault, Node, Result, Safe};
+use super::tree::{DataFault, Node, Result, Safe};
 use super::{json, sections, yaml};
 use crate::model::text;
 
@@ -53,7 +53,7 @@ fn hint(source: &str, offset: usize) -> &'static str {
 }
 
 /// The line of the fault, after a line break. Where that may hold a secret, only what is known to be none.
-fn excerpt(source: &str, fault: &Fault, line: usize, column: usize) -> String {
+fn excerpt(source: &str, fault: &DataFault, line: usize, column: usize) -> String {
     let lower = source.to_ascii_lowercase();
     let has_secrets = SECRET_WORDS.iter().any(|word| lower.contains(word));
     let span = source.get(fault.span.clone()).unwrap_or_default().lines().next().unwrap_or_default();

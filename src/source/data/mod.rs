@@ -23,18 +23,18 @@ pub use snapshot::snapshot;
 use store::Store;
 
 use super::file::{self, Files, Reading};
-use super::{Sink, Source, Task, lock};
+use super::{BackgroundTask, Sink, Source, lock};
 use crate::config::{Config, Mistakes};
 use crate::model::{Answer, Query, Update, WatchId};
 
 /// Answers every Consul, Nomad and Vault query.
 pub struct Data {
-    state: Arc<Mutex<State>>,
-    _task: Task,
+    state: Arc<Mutex<DataState>>,
+    _task: BackgroundTask,
     file: Files,
 }
 
-struct State {
+struct DataState {
     store: Store,
     /// Each with what it was last sent.
     watches: BTreeMap<WatchId, (Query, Update)>,
@@ -60,7 +60,7 @@ impl Data {
     pub fn new(config: &Config, sink: Sink) -> Result<Self, Mistakes> {
         let path = config.data.clone().ok_or("there is no data file; name one with --data".to_owned())?;
         let bytes = read(&path)?;
-        let state = Arc::new(Mutex::new(State {
+        let state = Arc::new(Mutex::new(DataState {
             store: load::load(&path, &bytes)?,
             watches: BTreeMap::new(),
             sink,
@@ -69,7 +69,7 @@ impl Data {
         let (file_sink, edits) = Sink::channel();
         let mut file = Files::new(config, file_sink);
         file.watch(WatchId(0), Query::File(path.clone()));
-        Ok(Self { _task: Task::spawn(follow(path, bytes, edits, state.clone())), state, file })
+        Ok(Self { _task: BackgroundTask::spawn(follow(path, bytes, edits, state.clone())), state, file })
     }
 }
 
@@ -94,7 +94,7 @@ impl Source for Data {
     }
 }
 
-impl State {
+impl DataState {
     fn replace(&mut self, store: Store) {
         self.store = store;
         for (id, (query, last)) in &mut self.watches {
@@ -111,7 +111,7 @@ async fn follow(
     path: PathBuf,
     mut good: Bytes,
     mut edits: UnboundedReceiver<(WatchId, Update)>,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<DataState>>,
 ) {
     while let Some((_, edit)) = edits.recv().await {
         let outcome = match edit {

@@ -7,7 +7,7 @@ use data_encoding::BASE64;
 use serde_json::{Map, Value};
 
 use super::store::{self, DEFAULT_DATACENTER, DEFAULT_NODE, Place, SCOPES, Services, Store, VERSION};
-use super::tree::{Entry, Fault, Fields, Kind, Node, Result};
+use super::tree::{DataFault, Entry, Fields, Kind, Node, Result};
 use crate::model::{Answer, Instance, Listed, Origin, Pair, Query, Status, consul, nomad, text, vault};
 
 const ANYWHERE: [&str; 8] =
@@ -18,7 +18,7 @@ const PORT: &str = "a port from 0 to 65535";
 
 pub fn store(root: &Node) -> Result<Store> {
     // Before the other fields, which a newer version may have added to.
-    let entries = root.entries().map_err(Fault::near_secrets)?;
+    let entries = root.entries().map_err(DataFault::near_secrets)?;
     if let Some(Entry { value, .. }) = entries.iter().find(|entry| entry.name.eq_ignore_ascii_case("version")) {
         match value.number::<u64>("a version such as 1")? {
             VERSION => {}
@@ -31,8 +31,8 @@ pub fn store(root: &Node) -> Result<Store> {
     let mut store = Store { datacenter: fields.string_or("datacenter", DEFAULT_DATACENTER)?, ..Store::default() };
     section(&mut store, &place, &fields)?;
     let secrets = fields.entries("secrets").and_then(|entries| by_path(entries, secret));
-    store.places.entry(place).or_default().secrets = secrets.map_err(Fault::near_secrets)?;
-    store.exact = fields.each("answers", exact).map_err(Fault::near_secrets)?.into_iter().collect();
+    store.places.entry(place).or_default().secrets = secrets.map_err(DataFault::near_secrets)?;
+    store.exact = fields.each("answers", exact).map_err(DataFault::near_secrets)?.into_iter().collect();
     Ok(store)
 }
 
@@ -60,7 +60,7 @@ fn section(store: &mut Store, place: &Place, fields: &Fields) -> Result<()> {
     keys(&mut section.keys, "", fields.entries("keys")?)?;
     let variables =
         fields.entries("nomad_variables").and_then(|all| by_path(all, |path, at| around.variable(path, at)));
-    section.nomad_variables.extend(variables.map_err(Fault::near_secrets)?);
+    section.nomad_variables.extend(variables.map_err(DataFault::near_secrets)?);
     if fields.get("nodes").is_some() {
         section.nodes = Some(nodes.into_values().collect());
     }
@@ -232,7 +232,7 @@ fn keys(all: &mut BTreeMap<String, Pair>, folder: &str, entries: &[Entry]) -> Re
     for entry @ Entry { name, name_span, value } in entries {
         let path = format!("{folder}{}", name.trim_start_matches('/'));
         if path.len() > MAX_PATH {
-            return Err(Fault::new(name_span, format!("a key's path can have at most {MAX_PATH} bytes")));
+            return Err(DataFault::new(name_span, format!("a key's path can have at most {MAX_PATH} bytes")));
         }
         let pair = match &value.kind {
             Kind::List(_) => return Err(value.fault("a key holds text; to store a list, put it in quotes")),

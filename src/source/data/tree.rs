@@ -40,7 +40,7 @@ pub struct Entry {
 }
 
 /// A mistake in the file. Its cause quotes no value.
-pub struct Fault {
+pub struct DataFault {
     pub span: Range<usize>,
     pub cause: String,
     pub safe: Safe,
@@ -59,9 +59,9 @@ pub enum Safe {
     Name,
 }
 
-pub type Result<T> = std::result::Result<T, Fault>;
+pub type Result<T> = std::result::Result<T, DataFault>;
 
-impl Fault {
+impl DataFault {
     pub fn new(span: &Range<usize>, cause: impl Into<String>) -> Self {
         Self { span: span.clone(), cause: cause.into(), safe: Safe::Span, is_malformed: false }
     }
@@ -90,8 +90,8 @@ pub fn check_unique(entries: &[Entry]) -> Result<()> {
 }
 
 impl Entry {
-    pub fn twice(&self) -> Fault {
-        Fault::new(&self.name_span, "this name appears twice")
+    pub fn twice(&self) -> DataFault {
+        DataFault::new(&self.name_span, "this name appears twice")
     }
 }
 
@@ -100,11 +100,11 @@ impl Node {
         matches!(self.kind, Kind::Null)
     }
 
-    pub fn fault(&self, cause: impl Into<String>) -> Fault {
-        Fault::new(&self.span, cause)
+    pub fn fault(&self, cause: impl Into<String>) -> DataFault {
+        DataFault::new(&self.span, cause)
     }
 
-    fn expected(&self, wanted: &str) -> Fault {
+    fn expected(&self, wanted: &str) -> DataFault {
         let found = match self.kind {
             Kind::Null => "nothing",
             Kind::Bare(_) | Kind::Text(_) => "a single value",
@@ -176,8 +176,8 @@ impl Node {
                     hint = format!("; the fields here are {}", known.join(", "));
                 }
                 let name: String = entry.name.chars().take(60).collect();
-                let fault = Fault::new(&entry.name_span, format!("unknown field {name:?}{hint}"));
-                return Err(Fault { safe: Safe::Name, ..fault });
+                let fault = DataFault::new(&entry.name_span, format!("unknown field {name:?}{hint}"));
+                return Err(DataFault { safe: Safe::Name, ..fault });
             };
             if fields.0.iter().any(|(seen, _)| seen == name) {
                 return Err(entry.twice());

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, options};
 
-use super::tree::{self, Entry, Fault, Kind, MAX_DEPTH, MAX_VALUES, Node, Result};
+use super::tree::{self, DataFault, Entry, Kind, MAX_DEPTH, MAX_VALUES, Node, Result};
 
 /// Of text, with every alias expanded.
 const MAX_TEXT: usize = 128 << 20;
@@ -37,12 +37,13 @@ pub fn parse(source: &str) -> Result<Node> {
     let mut total = Weight::default();
     let mut root = None::<Node>;
     for event in Parser::new_from_str_with_options(source, options! { simple_key_max_lookahead: MAX_NAME }) {
-        let (event, span) = event.map_err(|error| Fault::malformed(offset(error.marker()), "YAML", &cause(&error)))?;
+        let (event, span) =
+            event.map_err(|error| DataFault::malformed(offset(error.marker()), "YAML", &cause(&error)))?;
         let span = offset(&span.start)..offset(&span.end);
         let (node, weight, anchor) = match event {
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 if stack.len() >= MAX_DEPTH {
-                    return Err(Fault::too_deep(span.start));
+                    return Err(DataFault::too_deep(span.start));
                 }
                 let weight = Weight { values: 1, text: 0, depth: 1 };
                 total.values += 1;
@@ -61,7 +62,7 @@ pub fn parse(source: &str) -> Result<Node> {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let kind = match &*value {
                     _ if tag.as_ref().is_some_and(|tag| tag.is_custom() || tag.is_yaml_core_schema_tag("binary")) => {
-                        return Err(Fault::syntax(
+                        return Err(DataFault::syntax(
                             span.start,
                             "YAML tags are not supported; quote text that starts with !",
                         ));
@@ -79,10 +80,10 @@ pub fn parse(source: &str) -> Result<Node> {
                 (Node { span: span.clone(), kind }, weight, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
-                let inside = || Fault::syntax(span.start, "an alias can't be inside what it stands for");
+                let inside = || DataFault::syntax(span.start, "an alias can't be inside what it stands for");
                 let (node, weight) = anchors.get(&anchor_id).cloned().ok_or_else(inside)?;
                 if stack.len() + weight.depth > MAX_DEPTH {
-                    return Err(Fault::too_deep(span.start));
+                    return Err(DataFault::too_deep(span.start));
                 }
                 total.count(weight, &span)?;
                 (Node { span: span.clone(), ..node }, weight, 0)
@@ -99,7 +100,7 @@ pub fn parse(source: &str) -> Result<Node> {
             }
             None if node.is_null() => {}
             None if root.is_some() => {
-                return Err(Fault::syntax(node.span.start, "a data file holds one YAML document"));
+                return Err(DataFault::syntax(node.span.start, "a data file holds one YAML document"));
             }
             None => root = Some(node),
         }
@@ -124,7 +125,7 @@ impl Weight {
         self.depth = self.depth.max(child.depth + 1);
         if self.values > MAX_VALUES || self.text > MAX_TEXT {
             let limits = format!("{MAX_VALUES} values or {} MiB", MAX_TEXT >> 20);
-            return Err(Fault::syntax(
+            return Err(DataFault::syntax(
                 span.start,
                 format!("with its aliases expanded, the file has more than {limits}"),
             ));
@@ -142,11 +143,11 @@ fn map(children: Vec<Node>) -> Result<Kind> {
             Kind::Bare(word) if &*word == "<<" => {
                 let maps = if let Kind::List(maps) = &value.kind { maps } else { std::slice::from_ref(&value) };
                 for map in maps {
-                    merged.extend_from_slice(map.entries().map_err(Fault::near_secrets)?);
+                    merged.extend_from_slice(map.entries().map_err(DataFault::near_secrets)?);
                 }
             }
             Kind::Bare(text) | Kind::Text(text) => entries.push(Entry { name: text, name_span: name.span, value }),
-            _ => return Err(Fault::syntax(name.span.start, "a name must be text; quote it")),
+            _ => return Err(DataFault::syntax(name.span.start, "a name must be text; quote it")),
         }
     }
     tree::check_unique(&entries)?;

@@ -15,20 +15,20 @@ use tokio::time::Instant;
 use debounce::Debounce;
 pub use read::{Reading, read};
 
-use super::{Sink, Source, Task, lock};
+use super::{BackgroundTask, Sink, Source, lock};
 use crate::config::Config;
 use crate::model::{Answer, Query, Update, WatchId};
 use crate::os::inotify::{self, PathWatch, Touch, wait};
 
 /// Answers `Query::File`. Events are only hints that it is time to read again.
 pub struct Files {
-    shared: Arc<Shared>,
+    shared: Arc<FileTable>,
     once: bool,
-    _task: Task,
+    _task: BackgroundTask,
 }
 
 #[derive(Default)]
-struct Shared {
+struct FileTable {
     watches: Mutex<BTreeMap<WatchId, WatchedFile>>,
     wake: Arc<Notify>,
 }
@@ -49,8 +49,8 @@ struct Due {
 
 impl Files {
     pub fn new(config: &Config, sink: Sink) -> Self {
-        let shared = Arc::<Shared>::default();
-        Self { _task: Task::spawn(follow(shared.clone(), sink)), shared, once: config.once }
+        let shared = Arc::<FileTable>::default();
+        Self { _task: BackgroundTask::spawn(follow(shared.clone(), sink)), shared, once: config.once }
     }
 }
 
@@ -80,7 +80,7 @@ impl Source for Files {
 }
 
 /// Reads the files that are due in one batch, so that those of one swap are rendered together.
-async fn follow(shared: Arc<Shared>, sink: Sink) {
+async fn follow(shared: Arc<FileTable>, sink: Sink) {
     loop {
         let now = Instant::now();
         let mut due = Vec::new();

@@ -11,7 +11,7 @@ use crate::model::{Status, WatchId};
 /// How long after it registers an instance that awaits a result is polled fast.
 const EAGER_FOR: Duration = Duration::from_secs(60);
 
-pub struct Allocation {
+pub struct PolledAllocation {
     pub node: Id,
     pub scope: Location,
     /// When the poll that is out began.
@@ -70,7 +70,7 @@ pub enum Urgency {
     Idle,
 }
 
-impl Allocation {
+impl PolledAllocation {
     pub fn new(node: Id, scope: Location) -> Self {
         Self {
             node,

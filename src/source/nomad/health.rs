@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use super::allocation::{Allocation, Urgency};
+use super::allocation::{PolledAllocation, Urgency};
 use super::checks::{AllocationSpec, Results};
 use super::decode::Registration;
 use super::location::Location;
@@ -80,7 +80,7 @@ pub enum HealthEffect {
     Note(String),
 }
 
-struct Service {
+struct WatchedService {
     reporter: Reporter,
     /// Whether a list has ever come.
     listed: bool,
@@ -92,7 +92,7 @@ struct Service {
 }
 
 /// A first answer that is held back until it can show true health.
-struct Wait {
+struct FirstAnswerWait {
     /// When one of the polls that it waits for last ended.
     progress: Instant,
     limit: Instant,
@@ -103,7 +103,7 @@ struct Wait {
 
 /// How polls fare in one namespace. While it is denied or away, one allocation is polled for all.
 #[derive(Default)]
-struct Access {
+struct NamespaceAccess {
     denied: bool,
     outage: Option<Fault>,
     last_outage: Option<Instant>,
@@ -112,10 +112,10 @@ struct Access {
 
 pub struct HealthTracker {
     policy: PollPolicy,
-    services: HashMap<WatchId, Service>,
-    waits: HashMap<WatchId, Wait>,
-    allocations: HashMap<Id, Allocation>,
-    access: HashMap<Location, Access>,
+    services: HashMap<WatchId, WatchedService>,
+    waits: HashMap<WatchId, FirstAnswerWait>,
+    allocations: HashMap<Id, PolledAllocation>,
+    access: HashMap<Location, NamespaceAccess>,
     schedule: PollSchedule,
     /// Services whose report may differ from the last one sent.
     dirty: BTreeSet<WatchId>,
@@ -140,7 +140,7 @@ impl HealthTracker {
     }
 
     pub fn watch(&mut self, watch: WatchId, reporter: Reporter) {
-        let service = Service { reporter, listed: false, list: Vec::new(), fault: None, after_upset: false };
+        let service = WatchedService { reporter, listed: false, list: Vec::new(), fault: None, after_upset: false };
         self.services.insert(watch, service);
     }
 
@@ -172,7 +172,7 @@ impl HealthTracker {
         }
         if !service.listed {
             let limit = now + FIRST_ANSWER_LIMIT;
-            self.waits.insert(watch, Wait { progress: now, limit, wake: limit, saw_fault: false });
+            self.waits.insert(watch, FirstAnswerWait { progress: now, limit, wake: limit, saw_fault: false });
         }
         (service.listed, service.list, service.fault) = (true, list, None);
         service.after_upset |= upset;
@@ -190,7 +190,7 @@ impl HealthTracker {
 
     fn register(&mut self, now: Instant, watch: WatchId, region: Option<&str>, registration: &Registration) {
         let id = Id::from(registration.allocation.as_str());
-        let new = || Allocation::new(registration.node.as_str().into(), Location::of(region, registration));
+        let new = || PolledAllocation::new(registration.node.as_str().into(), Location::of(region, registration));
         let allocation = self.allocations.entry(id.clone()).or_insert_with(new);
         if allocation.register(now, watch, registration) {
             if self.access.get(&allocation.scope).is_some_and(|access| access.denied) && !self.policy.require_checks {
@@ -311,7 +311,7 @@ impl HealthTracker {
         }
     }
 
-    fn lose(&mut self, which: impl Fn(&Id, &Allocation) -> bool, cause: String) {
+    fn lose(&mut self, which: impl Fn(&Id, &PolledAllocation) -> bool, cause: String) {
         let mut any = false;
         for (id, allocation) in &mut self.allocations {
             let denied = self.access.get(&allocation.scope).is_some_and(|access| access.denied);
@@ -400,7 +400,7 @@ impl HealthTracker {
             if fault.is_some() {
                 (wait.limit, wait.saw_fault) = (now + FIRST_ANSWER_LIMIT, true);
             }
-            let awaited = |(entry, allocation): (&Registration, &Allocation)| {
+            let awaited = |(entry, allocation): (&Registration, &PolledAllocation)| {
                 let is_out_of_reach = allocation.failures.is_some_and(|(count, _)| count >= 2)
                     || self.schedule.silent_since(&allocation.node).is_some();
                 allocation.status(&entry.id).is_none() && (wait.saw_fault || !is_out_of_reach)
@@ -415,7 +415,7 @@ impl HealthTracker {
                 self.waits.remove(&watch);
             }
         }
-        let instance = |(entry, allocation): (&Registration, &Allocation)| {
+        let instance = |(entry, allocation): (&Registration, &PolledAllocation)| {
             Arc::new(entry.instance(allocation.status(&entry.id).unwrap_or(Status::Critical)))
         };
         fault.map(Err).or_else(|| service.listed.then(|| Ok(Answer::Instances(allocations().map(instance).collect()))))

@@ -16,7 +16,7 @@ use super::location::Location;
 use crate::client::{Fault, Request, Stream, lock};
 use crate::model::WatchId;
 use crate::model::nomad::Item;
-use crate::source::Task;
+use crate::source::BackgroundTask;
 use crate::source::watch::{Permit, Refetch, Staleness, Subscription, WatchKind, Watcher};
 
 /// A stream that is allowed says something at once. One that is denied gets a 200 too, and then silence.
@@ -37,8 +37,8 @@ enum HintTopic {
 pub struct NomadHints {
     watcher: Arc<Watcher>,
     wanted: watch::Receiver<bool>,
-    groups: HashMap<(Location, HintTopic), (HintGroup, Task)>,
-    _supervisor: Task,
+    groups: HashMap<(Location, HintTopic), (HintGroup, BackgroundTask)>,
+    _supervisor: BackgroundTask,
 }
 
 /// The watches that one hint stands in for.
@@ -55,7 +55,7 @@ impl NomadHints {
     pub fn new(watcher: Arc<Watcher>) -> Self {
         let (sender, wanted) = watch::channel(false);
         Self {
-            _supervisor: Task::spawn(supervise(watcher.clone(), sender)),
+            _supervisor: BackgroundTask::spawn(supervise(watcher.clone(), sender)),
             watcher,
             wanted,
             groups: HashMap::default(),
@@ -69,7 +69,10 @@ impl NomadHints {
         };
         let (group, _) = self.groups.entry((scope.clone(), topic)).or_insert_with(|| {
             let group = HintGroup::default();
-            (group.clone(), Task::spawn(serve(self.watcher.clone(), self.wanted.clone(), scope, topic, group)))
+            (
+                group.clone(),
+                BackgroundTask::spawn(serve(self.watcher.clone(), self.wanted.clone(), scope, topic, group)),
+            )
         });
         let mut members = lock(&group.0);
         refetch.set_hinted(members.hinted);

@@ -26,7 +26,7 @@ use self::poller::HealthInput;
 use super::budget::most_connections;
 use super::report::Reporter;
 use super::watch::{ReadOptions, Refetch, Reply, Subscription, WatchKind, Watcher};
-use super::{Sink, Source, Task};
+use super::{BackgroundTask, Sink, Source};
 use crate::client::{Fault, Request, nomad_task};
 use crate::config::{Config, Mistakes};
 use crate::model::nomad::{Item, Query};
@@ -42,10 +42,10 @@ pub struct Nomad {
     watcher: Arc<Watcher>,
     /// For queries that name none.
     usual: Location,
-    watches: HashMap<WatchId, (Task, Refetch)>,
+    watches: HashMap<WatchId, (BackgroundTask, Refetch)>,
     hints: NomadHints,
     health: mpsc::UnboundedSender<HealthInput>,
-    _poller: Task,
+    _poller: BackgroundTask,
 }
 
 impl Nomad {
@@ -69,7 +69,11 @@ impl Nomad {
             watches: HashMap::default(),
             hints: NomadHints::new(watcher.clone()),
             health,
-            _poller: Task::spawn(poller::run(HealthTracker::new(policy, fastrand::u64(..)), watcher.clone(), inputs)),
+            _poller: BackgroundTask::spawn(poller::run(
+                HealthTracker::new(policy, fastrand::u64(..)),
+                watcher.clone(),
+                inputs,
+            )),
             watcher,
         })
     }
@@ -90,9 +94,9 @@ impl Source for Nomad {
         let task = match &item {
             Item::Service { select, .. } if !select.statuses.is_any() => {
                 let _ = self.health.send(HealthInput::Watch(id, reporter));
-                Task::spawn(follow_registrations(watch, id, scope.region, self.health.clone()))
+                BackgroundTask::spawn(follow_registrations(watch, id, scope.region, self.health.clone()))
             }
-            _ => Task::spawn(follow(watch, item, reporter)),
+            _ => BackgroundTask::spawn(follow(watch, item, reporter)),
         };
         self.watches.insert(id, (task, refetch));
     }

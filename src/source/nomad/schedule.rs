@@ -17,13 +17,13 @@ pub struct PollSchedule {
     queue: BTreeSet<(Instant, Id, Id)>,
     due: HashMap<Id, Instant>,
     /// Only those with a poll out, or that are silent.
-    nodes: HashMap<Id, Node>,
+    nodes: HashMap<Id, NodePolls>,
     out: usize,
     jitter: fastrand::Rng,
 }
 
 #[derive(Default)]
-struct Node {
+struct NodePolls {
     out: usize,
     silent_since: Option<Instant>,
 }
@@ -69,8 +69,8 @@ impl PollSchedule {
         let silent = self.nodes.values().filter(|node| node.silent_since.is_some());
         let out_at_silent: usize = silent.map(|node| node.out).sum();
         let has_room = |node: &Id| match self.nodes.get(node) {
-            Some(Node { out, silent_since: Some(_) }) => *out == 0 && out_at_silent < share,
-            Some(Node { out, .. }) => *out < PER_NODE.min(share),
+            Some(NodePolls { out, silent_since: Some(_) }) => *out == 0 && out_at_silent < share,
+            Some(NodePolls { out, .. }) => *out < PER_NODE.min(share),
             None => true,
         };
         let mut due = self.queue.iter().take_while(|(when, ..)| *when <= now);

@@ -31,7 +31,7 @@ pub enum Role {
     Reader,
 }
 
-struct Route {
+struct QueryRoute {
     query: Query,
     /// Unset for a query that is never shared.
     key: Option<QueryKey>,
@@ -54,7 +54,7 @@ pub struct Unpublished {
 }
 
 pub struct Router {
-    routes: BTreeMap<WatchId, Route>,
+    routes: BTreeMap<WatchId, QueryRoute>,
     role: Role,
     /// When the shared data was last written or found whole.
     confirmed_at: Option<Instant>,
@@ -82,7 +82,7 @@ impl Router {
     pub fn watch(&mut self, id: WatchId, query: Query, is_shareable: bool) {
         self.effects.push(RouterEffect::Start(id, query.clone()));
         let key = is_shareable.then(|| QueryKey::of(&query));
-        self.routes.insert(id, Route { query, key, state: RouteState::Starting });
+        self.routes.insert(id, QueryRoute { query, key, state: RouteState::Starting });
     }
 
     pub fn unwatch(&mut self, id: WatchId) {
@@ -209,8 +209,8 @@ impl Router {
 
     /// How many queries are followed or published, and how many others there are.
     pub fn counts(&self) -> (usize, usize) {
-        let is_published = |route: &Route| route.key.is_some() && matches!(route.state, RouteState::Own(_));
-        let is_shared = |route: &&Route| route.is_followed() || (self.role == Role::Reader && is_published(route));
+        let is_published = |route: &QueryRoute| route.key.is_some() && matches!(route.state, RouteState::Own(_));
+        let is_shared = |route: &&QueryRoute| route.is_followed() || (self.role == Role::Reader && is_published(route));
         let shared = self.routes.values().filter(is_shared).count();
         (shared, self.routes.len() - shared)
     }
@@ -223,7 +223,7 @@ impl Router {
     }
 }
 
-impl Route {
+impl QueryRoute {
     fn is_followed(&self) -> bool {
         matches!(self.state, RouteState::Followed(_))
     }

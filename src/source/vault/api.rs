@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tracing::trace;
 
-use super::call::{Outcome, Reply};
-use super::error::{Kind, VaultError, says};
+use super::call::{Outcome, VaultReply};
+use super::error::{VaultError, VaultErrorKind, says};
 use super::lifetime::{Renewable, grant_of, seconds};
 use super::ttl::Grant;
 use crate::client::{self as http, Client, ErrorKind, Method, Request};
@@ -18,14 +18,14 @@ const BODY_LIMIT: usize = 32 << 20;
 /// A renewal that is lost on the way should leave time for another, within these bounds.
 const RENEWAL_TIMEOUT: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10));
 
-pub struct Api {
+pub struct VaultApi {
     client: Client,
     namespace: Option<String>,
     may_renew_token: bool,
 }
 
 /// A response of any status. It has no `Debug` form, as its body may be secret.
-pub struct Response {
+pub struct VaultResponse {
     pub status: u16,
     /// Null unless it is JSON.
     pub body: Value,
@@ -33,7 +33,7 @@ pub struct Response {
     pub is_replay: bool,
 }
 
-impl Response {
+impl VaultResponse {
     pub fn success(self) -> Result<Value, VaultError> {
         match self.status {
             200 if self.body.is_object() => Ok(self.body),
@@ -54,7 +54,7 @@ pub fn unique(request: Request) -> Request {
     request.header("x-becalm-request", &format!("{:016x}", fastrand::u64(..)))
 }
 
-impl Api {
+impl VaultApi {
     pub fn new(config: &Config) -> Result<Self, String> {
         let connection = &config.vault.connection;
         let namespace = connection.namespace.as_deref().map(|name| name.trim().trim_matches('/'));
@@ -66,7 +66,7 @@ impl Api {
         })
     }
 
-    pub async fn send(&self, request: Request, token: Option<&Token>) -> Result<Response, VaultError> {
+    pub async fn send(&self, request: Request, token: Option<&Token>) -> Result<VaultResponse, VaultError> {
         // A Vault proxy can be set to refuse requests that lack this header.
         let mut request = request.token(token.cloned()).limit(BODY_LIMIT).header("x-vault-request", "true");
         if let Some(namespace) = &self.namespace {
@@ -75,7 +75,7 @@ impl Api {
         let response = self.client.send(&request).await.map_err(fault_of)?;
         trace!("Vault answered a request with status {}", response.status);
         let is_replay = response.header("x-cache").is_some_and(|word| word.eq_ignore_ascii_case("hit"));
-        Ok(Response { status: response.status, body: response.json().unwrap_or_default(), is_replay })
+        Ok(VaultResponse { status: response.status, body: response.json().unwrap_or_default(), is_replay })
     }
 
     pub async fn log_in(&self, mount: &str, credentials: &Value) -> Outcome {
@@ -87,20 +87,22 @@ impl Api {
             return Err(VaultError::explained(response.status, &response.body, &sent));
         }
         let body = response.success()?;
-        token_in(&body)
-            .ok_or_else(|| VaultError::new(Kind::Rejected, "Vault gave no token; the role may need a second factor"))
+        token_in(&body).ok_or_else(|| {
+            VaultError::new(VaultErrorKind::Rejected, "Vault gave no token; the role may need a second factor")
+        })
     }
 
     /// Vault Agent wraps a token as data, where Vault itself wraps the response that made it.
     pub async fn unwrap_token(&self, wrapper: Option<&Token>) -> Outcome {
         let body = self.unwrap(wrapper).await?;
-        let as_data = || Some(Reply::Token(Token::new(body["data"]["token"].as_str()?), None));
-        let other = || VaultError::new(Kind::Rejected, "the wrapper holds something other than a token");
+        let as_data = || Some(VaultReply::Token(Token::new(body["data"]["token"].as_str()?), None));
+        let other = || VaultError::new(VaultErrorKind::Rejected, "the wrapper holds something other than a token");
         token_in(&body).or_else(as_data).ok_or_else(other)
     }
 
     pub async fn unwrap_secret_id(&self, wrapper: &Token) -> Result<Token, VaultError> {
-        let other = || VaultError::new(Kind::BadCredential, "the wrapper holds something other than a secret ID");
+        let other =
+            || VaultError::new(VaultErrorKind::BadCredential, "the wrapper holds something other than a secret ID");
         self.unwrap(Some(wrapper)).await?["data"]["secret_id"].as_str().map(Token::new).ok_or_else(other)
     }
 
@@ -110,7 +112,9 @@ impl Api {
 
     pub async fn look_up(&self, token: Option<&Token>) -> Outcome {
         let body = match (self.send(request(Method::GET, "auth/token/lookup-self"), token).await?.success(), token) {
-            (Err(denial), Some(own)) if denial.kind == Kind::Denied => return self.look_up_denied(own, denial).await,
+            (Err(denial), Some(own)) if denial.kind == VaultErrorKind::Denied => {
+                return self.look_up_denied(own, denial).await;
+            }
             (outcome, _) => outcome?,
         };
         let data = body["data"].as_object().filter(|data| data.contains_key("ttl")).ok_or_else(VaultError::garbled)?;
@@ -119,7 +123,7 @@ impl Api {
         let length = seconds(data, "period").or_else(|| seconds(data, "creation_ttl"));
         let renewable = body["data"]["renewable"] == true;
         let grant = left.map(|left| Grant { left, length: length.unwrap_or(left), renewable });
-        Ok(Reply::Lookup(grant, body["data"]["creation_time"].as_u64().unwrap_or_default()))
+        Ok(VaultReply::Lookup(grant, body["data"]["creation_time"].as_u64().unwrap_or_default()))
     }
 
     async fn look_up_denied(&self, token: &Token, denial: VaultError) -> Outcome {
@@ -136,7 +140,7 @@ impl Api {
         let is_unknown = probe.status == 403 && says(&probe.body, "errors", "permission denied");
         Err(match probe.success() {
             _ if is_unknown => VaultError::bad_token(),
-            Err(error) if error.kind == Kind::Down => error,
+            Err(error) if error.kind == VaultErrorKind::Down => error,
             _ => denial,
         })
     }
@@ -156,7 +160,7 @@ impl Api {
         let body = response.success()?;
         let fields = if matches!(what, Renewable::Token(_)) { &body["auth"] } else { &body };
         let fields = fields.as_object().filter(|fields| fields.contains_key("lease_duration"));
-        Ok(Reply::Grant(grant_of(fields.ok_or_else(VaultError::garbled)?)))
+        Ok(VaultReply::Grant(grant_of(fields.ok_or_else(VaultError::garbled)?)))
     }
 
     /// A cache would keep renewing each `unique` renewal by itself, for as long as it can. It lets a wrapped response
@@ -177,7 +181,7 @@ impl Api {
         let left =
             self.send(lookup, token).await?.success()?["data"]["ttl"].as_u64().ok_or_else(VaultError::garbled)?;
         let granted = Duration::from_secs(left.saturating_add(asked.elapsed().as_secs_f64().round() as u64));
-        Ok(Reply::Grant(Some(Grant::new(if length.is_zero() { granted } else { granted.min(length) }, true))))
+        Ok(VaultReply::Grant(Some(Grant::new(if length.is_zero() { granted } else { granted.min(length) }, true))))
     }
 
     /// Vault takes the request at once, and does the work afterwards.
@@ -193,17 +197,17 @@ impl Api {
     }
 }
 
-fn token_in(body: &Value) -> Option<Reply> {
+fn token_in(body: &Value) -> Option<VaultReply> {
     let token = body["auth"]["client_token"].as_str().filter(|token| !token.is_empty())?;
-    Some(Reply::Token(Token::new(token), grant_of(body["auth"].as_object()?)))
+    Some(VaultReply::Token(Token::new(token), grant_of(body["auth"].as_object()?)))
 }
 
 fn fault_of(error: http::Error) -> VaultError {
     match error.kind {
         // Requests differ in how long they wait, and a frozen Vault must give them all one cause.
-        ErrorKind::Timeout => VaultError::new(Kind::Down, "Vault does not answer"),
-        ErrorKind::BadPath => VaultError::new(Kind::Invalid, error.to_string()),
-        ErrorKind::Unsendable | ErrorKind::TooLarge => VaultError::new(Kind::Rejected, error.to_string()),
-        _ => VaultError::new(Kind::Down, error.to_string()),
+        ErrorKind::Timeout => VaultError::new(VaultErrorKind::Down, "Vault does not answer"),
+        ErrorKind::BadPath => VaultError::new(VaultErrorKind::Invalid, error.to_string()),
+        ErrorKind::Unsendable | ErrorKind::TooLarge => VaultError::new(VaultErrorKind::Rejected, error.to_string()),
+        _ => VaultError::new(VaultErrorKind::Down, error.to_string()),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::error::{Kind, VaultError};
+use super::error::{VaultError, VaultErrorKind};
 use super::ttl::{self, Grant, Ttl};
 use crate::client::backoff::Backoff;
 use crate::config::{Config, Retry};
@@ -18,14 +18,14 @@ const AFTER_BAD_CREDENTIAL: Duration = Duration::from_secs(20 * 60);
 const SHORTEST: Duration = Duration::from_millis(100);
 
 /// The settings that timing depends on, and its random numbers.
-pub struct Timing {
+pub struct VaultTiming {
     pub poll: Duration,
     pub lead: Duration,
     retry: Retry,
     rng: fastrand::Rng,
 }
 
-impl Timing {
+impl VaultTiming {
     pub fn new(config: &Config, seed: u64) -> Self {
         Self {
             poll: config.vault.poll.clamp(SHORTEST, ttl::LONGEST),
@@ -89,13 +89,13 @@ impl Attempts {
         *self = Self { not_before: Some(now + SHORTEST), ..Self::default() };
     }
 
-    pub fn failed(&mut self, now: Instant, fault: VaultError, timing: &mut Timing) {
+    pub fn failed(&mut self, now: Instant, fault: VaultError, timing: &mut VaultTiming) {
         let is_alike = self.fault.as_ref().is_some_and(|last| last.is_transient() == fault.is_transient());
         let mut backoff =
             self.backoff.take().filter(|_| is_alike).unwrap_or_else(|| timing.backoff(fault.is_transient()));
         let (mut at, mut exhausted) = next_try(now, &mut backoff);
         let mut bad_credentials = self.bad_credentials;
-        if fault.kind == Kind::BadCredential {
+        if fault.kind == VaultErrorKind::BadCredential {
             at = now + AFTER_BAD_CREDENTIAL * (1 << bad_credentials);
             (bad_credentials, exhausted) = ((bad_credentials + 1).min(5), timing.retry.attempts.is_some());
         }
@@ -105,7 +105,7 @@ impl Attempts {
 
     /// Leaves room for several more tries before `term` ends.
     pub fn hurry(&mut self, now: Instant, term: &Ttl) {
-        if now < term.ends() && self.fault.as_ref().is_none_or(|fault| fault.kind != Kind::BadCredential) {
+        if now < term.ends() && self.fault.as_ref().is_none_or(|fault| fault.kind != VaultErrorKind::BadCredential) {
             self.not_before = self.not_before.min(Some(now + (term.left(now) / 4).max(SHORTEST)));
         }
     }

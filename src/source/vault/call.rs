@@ -15,9 +15,9 @@ pub struct TokenId(pub u64);
 
 /// A call, and whom its outcome is for.
 #[derive(Clone, Debug)]
-pub struct Job {
+pub struct VaultJob {
     pub owner: Owner,
-    pub call: Call,
+    pub call: VaultCall,
     /// The token to send.
     pub token: Option<Token>,
     pub asked: Instant,
@@ -43,7 +43,7 @@ pub enum Owner {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Call {
+pub enum VaultCall {
     /// Answered by `Token`.
     LogIn,
     /// Opens the token that is sent. Answered by `Token`.
@@ -66,7 +66,7 @@ pub struct Revocation {
 
 /// A token with no grant does not expire.
 #[derive(Clone, Debug)]
-pub enum Reply {
+pub enum VaultReply {
     Token(Token, Option<Grant>),
     Grant(Option<Grant>),
     /// With the token's creation time, which tells one of a proxy's tokens from the next.
@@ -75,4 +75,4 @@ pub enum Reply {
     Nothing,
 }
 
-pub type Outcome = Result<Reply, VaultError>;
+pub type Outcome = Result<VaultReply, VaultError>;

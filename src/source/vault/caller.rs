@@ -5,18 +5,18 @@ use std::sync::{Arc, Mutex};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use super::api::Api;
-use super::call::{Call, Job, Outcome, Reply, Revocation};
+use super::api::VaultApi;
+use super::call::{Outcome, Revocation, VaultCall, VaultJob, VaultReply};
 use super::cert_reuse::CertReuse;
 use super::credentials::{Credentials, Login};
-use super::error::{Kind, VaultError};
+use super::error::{VaultError, VaultErrorKind};
 use super::fetch::Fetcher;
 use crate::client::lock;
 use crate::config::{Config, Token};
 
 pub struct Caller {
     pub credentials: Credentials,
-    api: Api,
+    api: VaultApi,
     fetcher: Fetcher,
     cert_reuse: CertReuse,
     /// The last wrapper of a secret ID, which opens only once, and what it held.
@@ -26,7 +26,7 @@ pub struct Caller {
 impl Caller {
     pub fn new(config: &Config) -> Result<Self, String> {
         Ok(Self {
-            api: Api::new(config)?,
+            api: VaultApi::new(config)?,
             credentials: Credentials::new(config, std::env::home_dir().as_deref())?,
             fetcher: Fetcher::default(),
             cert_reuse: CertReuse::new(config),
@@ -40,15 +40,15 @@ impl Caller {
         tokio::task::spawn_blocking(move || read(&caller.credentials)).await.ok()
     }
 
-    pub async fn call(self: &Arc<Self>, job: &Job) -> Outcome {
+    pub async fn call(self: &Arc<Self>, job: &VaultJob) -> Outcome {
         let (api, token) = (&self.api, job.token.as_ref());
         match &job.call {
-            Call::LogIn => self.log_in().await,
-            Call::Unwrap => api.unwrap_token(token).await,
-            Call::LookUp => api.look_up(token).await,
-            Call::Renew { what, length, left } => api.renew(what, *length, *left, token).await,
-            Call::Fetch(query) => self.fetcher.fetch(api, query, token).await,
-            Call::ReuseCert(query) => Ok(self.cert_reuse.find(api, query).await.unwrap_or(Reply::Nothing)),
+            VaultCall::LogIn => self.log_in().await,
+            VaultCall::Unwrap => api.unwrap_token(token).await,
+            VaultCall::LookUp => api.look_up(token).await,
+            VaultCall::Renew { what, length, left } => api.renew(what, *length, *left, token).await,
+            VaultCall::Fetch(query) => self.fetcher.fetch(api, query, token).await,
+            VaultCall::ReuseCert(query) => Ok(self.cert_reuse.find(api, query).await.unwrap_or(VaultReply::Nothing)),
         }
     }
 
@@ -61,7 +61,12 @@ impl Caller {
                 async move {
                     let _permit = permits.acquire().await;
                     let outcome = caller.api.revoke(&revocation.what, revocation.token.as_ref()).await;
-                    (revocation, outcome.err().filter(|error| !matches!(error.kind, Kind::Gone | Kind::BadToken)))
+                    (
+                        revocation,
+                        outcome
+                            .err()
+                            .filter(|error| !matches!(error.kind, VaultErrorKind::Gone | VaultErrorKind::BadToken)),
+                    )
                 }
             };
             JoinSet::from_iter(revocations.into_iter().map(revoke)).join_all().await
@@ -74,7 +79,8 @@ impl Caller {
             [] if total == 0 => {}
             [] => info!("revoked every Vault lease"),
             all @ [first, ..] => {
-                let hint = if first.kind == Kind::Denied { "; the policy must allow sys/leases/revoke" } else { "" };
+                let hint =
+                    if first.kind == VaultErrorKind::Denied { "; the policy must allow sys/leases/revoke" } else { "" };
                 warn!("could not revoke {} of {total} Vault leases: {}{hint}", all.len(), first.cause);
             }
         }

@@ -8,12 +8,12 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 use tracing::info;
 
-use super::api::{Api, request};
-use super::call::Reply;
+use super::api::{VaultApi, request};
+use super::call::VaultReply;
 use super::cert_files::read_all;
 use super::cert_store::{CertRequest, CertStore, StoredCert};
 use super::certificate::Certificate;
-use super::error::{Kind, VaultError};
+use super::error::{VaultError, VaultErrorKind};
 use super::fetch::names;
 use super::lifetime::Lifetime;
 use super::ttl;
@@ -38,7 +38,7 @@ impl CertReuse {
         Self { templates: config.templates.clone(), lead: ttl::lead(config), stored: OnceCell::new() }
     }
 
-    pub async fn find(&self, api: &Api, query: &Query) -> Option<Reply> {
+    pub async fn find(&self, api: &VaultApi, query: &Query) -> Option<VaultReply> {
         let wanted = CertRequest::of(query)?;
         let stored = self.stored.get_or_init(|| async {
             let templates = self.templates.clone();
@@ -51,13 +51,17 @@ impl CertReuse {
             return None;
         }
         info!("{query}: reusing the certificate on disk, which is good for {}", duration::display(found.grant.left));
-        Some(Reply::Fetched(Answer::Secret(Arc::new(found.secret(&wanted))), Lifetime::fixed(found.grant)))
+        Some(VaultReply::Fetched(Answer::Secret(Arc::new(found.secret(&wanted))), Lifetime::fixed(found.grant)))
     }
 }
 
 /// Asks the engine's public endpoints about the certificate, and takes the chain from there, which the files may
 /// hold only in part. Gives the reason not to use it, if there is one.
-async fn verify(api: &Api, wanted: &CertRequest, found: &mut StoredCert) -> Result<Option<&'static str>, VaultError> {
+async fn verify(
+    api: &VaultApi,
+    wanted: &CertRequest,
+    found: &mut StoredCert,
+) -> Result<Option<&'static str>, VaultError> {
     let at = |part: &str| request(Method::GET, &wanted.mount).path(part);
     let record = ask(api, at("cert").segment(&found.certificate.serial_number())).await?;
     if record.is_some_and(|record| record["data"]["revocation_time"].as_u64().is_some_and(|time| time > 0)) {
@@ -82,9 +86,9 @@ async fn verify(api: &Api, wanted: &CertRequest, found: &mut StoredCert) -> Resu
 }
 
 /// `None` if there is no such thing.
-async fn ask(api: &Api, request: Request) -> Result<Option<Value>, VaultError> {
+async fn ask(api: &VaultApi, request: Request) -> Result<Option<Value>, VaultError> {
     match api.send(request.timeout(TIMEOUT), None).await?.success() {
-        Err(fault) if fault.kind == Kind::Rejected => Ok(None),
+        Err(fault) if fault.kind == VaultErrorKind::Rejected => Ok(None),
         outcome => outcome.map(Some),
     }
 }

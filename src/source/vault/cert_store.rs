@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::certificate::{Block, Certificate, Name};
+use super::certificate::{Certificate, Name, PemBlock};
 use super::ttl::Grant;
 use crate::config::duration;
 use crate::model::vault::{Query, Secret};
@@ -93,7 +93,7 @@ fn vault_duration(text: &str) -> Option<Duration> {
 #[derive(Default)]
 pub struct CertStore {
     certificates: Vec<Certificate>,
-    keys: Vec<Block>,
+    keys: Vec<PemBlock>,
 }
 
 /// A certificate that suits a request, and what belongs to it.
@@ -102,13 +102,13 @@ pub struct StoredCert {
     /// Its issuer, and theirs, as far as they are known.
     pub chain: Vec<Certificate>,
     pub grant: Grant,
-    key: Block,
+    key: PemBlock,
     key_type: &'static str,
 }
 
 impl CertStore {
     pub fn add(&mut self, text: &str) {
-        for block in Block::find(text) {
+        for block in PemBlock::find(text) {
             if block.label.ends_with("PRIVATE KEY") {
                 self.keys.push(block);
             } else {
@@ -120,8 +120,8 @@ impl CertStore {
     /// Takes only the keys of certificates that are here.
     pub fn add_own_keys(&mut self, text: &str) {
         let is_own =
-            |key: &Block| key.public_key().is_some_and(|(key, _)| self.certificates.iter().any(|c| c.is_for(&key)));
-        let own: Vec<_> = Block::find(text).into_iter().filter(is_own).collect();
+            |key: &PemBlock| key.public_key().is_some_and(|(key, _)| self.certificates.iter().any(|c| c.is_for(&key)));
+        let own: Vec<_> = PemBlock::find(text).into_iter().filter(is_own).collect();
         self.keys.extend(own);
     }
 
@@ -141,7 +141,7 @@ impl CertStore {
         if from > now + SKEW || is_too_long || grant.is_nearly_due(lead) {
             return None;
         }
-        let own = |key: &Block| Some((key.clone(), key.public_key().filter(|(key, _)| certificate.is_for(key))?.1));
+        let own = |key: &PemBlock| Some((key.clone(), key.public_key().filter(|(key, _)| certificate.is_for(key))?.1));
         let (key, key_type) = self.keys.iter().find_map(own)?;
         // Ed25519 keys have no other form.
         if wanted.pkcs8 != (key.label == "PRIVATE KEY") && key_type != "ed25519" {

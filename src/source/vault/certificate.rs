@@ -18,12 +18,12 @@ const BACKDATING: Duration = Duration::from_secs(30);
 
 /// One PEM block. It may be a key, so it has no `Debug` form.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Block {
+pub struct PemBlock {
     pub label: String,
     der: Vec<u8>,
 }
 
-impl Block {
+impl PemBlock {
     /// Finds blocks that are indented, or quoted as in an env or JSON file, too.
     pub fn find(text: &str) -> Vec<Self> {
         let read = |rest: &str| {
@@ -65,16 +65,16 @@ pub enum Name {
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Certificate {
-    pub block: Block,
+    pub block: PemBlock,
     parsed: x509_cert::Certificate,
 }
 
 impl Certificate {
     pub fn find(text: &str) -> Vec<Self> {
-        Block::find(text).into_iter().filter_map(Self::of).collect()
+        PemBlock::find(text).into_iter().filter_map(Self::of).collect()
     }
 
-    pub fn of(block: Block) -> Option<Self> {
+    pub fn of(block: PemBlock) -> Option<Self> {
         let parsed = x509_cert::Certificate::from_der(&block.der).ok().filter(|_| block.label == "CERTIFICATE")?;
         Some(Self { block, parsed })
     }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
-use super::error::{Kind, VaultError};
+use super::error::{VaultError, VaultErrorKind};
 use super::session::Offer;
 use crate::client::lock;
 use crate::config::{Config, Token, VaultLogin};
@@ -19,13 +19,13 @@ const LONGEST: usize = 64 << 10;
 
 /// A credential, given as text or in a file. Its methods read the file, so they may block.
 pub struct Credentials {
-    purpose: Purpose,
+    purpose: CredentialPurpose,
     file: Option<PathBuf>,
     /// What the file last held, or else what was given. It stands in while the file is missing.
     last: Mutex<Option<Token>>,
 }
 
-enum Purpose {
+enum CredentialPurpose {
     Token { is_wrapped: bool, is_optional: bool },
     Login { mount: String, field: &'static str, others: Value, is_wrapped: bool },
 }
@@ -43,8 +43,13 @@ impl Credentials {
         let of_nomad =
             |name: &str| config.nomad.secrets_dir.as_ref().map(|dir| dir.join(name)).filter(|file| file.is_file());
         let is_wrapped = matches!(config.vault.login, Some(VaultLogin::AppRole { is_wrapped: true, .. }));
-        let login = |mount: &String, field, others| Purpose::Login { mount: mount.clone(), field, others, is_wrapped };
-        let token = |is_optional| Purpose::Token { is_wrapped: config.vault.unwrap_token, is_optional };
+        let login = |mount: &String, field, others| CredentialPurpose::Login {
+            mount: mount.clone(),
+            field,
+            others,
+            is_wrapped,
+        };
+        let token = |is_optional| CredentialPurpose::Token { is_wrapped: config.vault.unwrap_token, is_optional };
         let connection = &config.vault.connection;
         let (purpose, given, file) = match &config.vault.login {
             Some(VaultLogin::AppRole { mount, role_id, secret_id, secret_id_file, .. }) => {
@@ -86,20 +91,20 @@ impl Credentials {
     pub fn offer(&self) -> (Offer, Option<Token>) {
         let credential = self.read();
         let offer = match (&self.purpose, credential.clone()) {
-            (Purpose::Login { .. }, _) => Offer::Login,
-            (Purpose::Token { is_wrapped, .. }, Ok(Some(text))) => parse_token(text, *is_wrapped),
-            (Purpose::Token { is_optional: false, .. }, Err(cause)) => Offer::Missing(cause),
-            (Purpose::Token { .. }, _) => Offer::Anonymous,
+            (CredentialPurpose::Login { .. }, _) => Offer::Login,
+            (CredentialPurpose::Token { is_wrapped, .. }, Ok(Some(text))) => parse_token(text, *is_wrapped),
+            (CredentialPurpose::Token { is_optional: false, .. }, Err(cause)) => Offer::Missing(cause),
+            (CredentialPurpose::Token { .. }, _) => Offer::Anonymous,
         };
         (offer, credential.ok().flatten())
     }
 
     pub fn login(&self) -> Result<Login, VaultError> {
-        let Purpose::Login { mount, field, others, is_wrapped } = &self.purpose else {
-            return Err(VaultError::new(Kind::Rejected, "no login is set up"));
+        let CredentialPurpose::Login { mount, field, others, is_wrapped } = &self.purpose else {
+            return Err(VaultError::new(VaultErrorKind::Rejected, "no login is set up"));
         };
         let mut login = Login { mount: mount.clone(), body: others.clone(), wrapped_secret_id: None };
-        if let Some(credential) = self.read().map_err(|cause| VaultError::new(Kind::Rejected, cause))? {
+        if let Some(credential) = self.read().map_err(|cause| VaultError::new(VaultErrorKind::Rejected, cause))? {
             match wrapper_in(&credential).filter(|_| *field == "secret_id") {
                 None if !is_wrapped => login.body[field] = credential.expose().into(),
                 wrapper => login.wrapped_secret_id = wrapper.or(Some(credential)),

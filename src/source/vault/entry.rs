@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use tracing::{debug, info};
 
-use super::attempts::{Attempts, Timing};
-use super::call::{Call, Job, Outcome, Owner, Reply, Revocation, TokenId};
+use super::attempts::{Attempts, VaultTiming};
+use super::call::{Outcome, Owner, Revocation, TokenId, VaultCall, VaultJob, VaultReply};
 use super::cert_store::CertRequest;
-use super::error::{Kind, VaultError};
+use super::error::{VaultError, VaultErrorKind};
 use super::lifetime::{self, Lifetime, Renewable};
 use super::session::Session;
 use super::ttl::Ttl;
@@ -20,9 +20,9 @@ const MOST_REPLACED: usize = 8;
 /// The shortest pause between reads of something that is expected any moment.
 const EAGER: Duration = Duration::from_millis(500);
 
-pub struct Entry {
+pub struct SecretEntry {
     query: Query,
-    watches: Vec<Watch>,
+    watches: Vec<LastUpdate>,
     /// When it was last watched or unwatched.
     pub touched: Instant,
     held: Option<(Answer, Life)>,
@@ -39,7 +39,7 @@ pub struct Entry {
 }
 
 /// What one watch was last told.
-struct Watch {
+struct LastUpdate {
     id: WatchId,
     update: Option<Update>,
     answer: Option<Answer>,
@@ -81,7 +81,7 @@ impl Lease {
     }
 }
 
-impl Entry {
+impl SecretEntry {
     pub fn new(now: Instant, query: Query) -> Self {
         Self {
             may_reuse: CertRequest::of(&query).is_some(),
@@ -98,7 +98,7 @@ impl Entry {
     }
 
     pub fn watch(&mut self, now: Instant, id: WatchId) {
-        self.watches.push(Watch { id, update: None, answer: None, ends: None });
+        self.watches.push(LastUpdate { id, update: None, answer: None, ends: None });
         self.touched = now;
     }
 
@@ -164,7 +164,7 @@ impl Entry {
         }
     }
 
-    pub fn retime(&mut self, now: Instant, timing: &Timing) {
+    pub fn retime(&mut self, now: Instant, timing: &VaultTiming) {
         match &mut self.held {
             Some((_, Life::Polled { next, .. })) => *next = (*next).min(now + timing.poll),
             Some((_, Life::Leased(lease))) => lease.term.set_lead(timing.lead),
@@ -186,20 +186,25 @@ impl Entry {
     }
 
     /// The first job for a certificate is to search the disk, which needs no token.
-    pub fn fetch(&mut self, now: Instant, session: &Session, token: Option<TokenId>) -> Job {
+    pub fn fetch(&mut self, now: Instant, session: &Session, token: Option<TokenId>) -> VaultJob {
         let query = self.query.clone();
         let token = token.filter(|_| !self.may_reuse);
         let call = if std::mem::take(&mut self.may_reuse) {
-            Call::ReuseCert(query.clone())
+            VaultCall::ReuseCert(query.clone())
         } else {
-            Call::Fetch(query.clone())
+            VaultCall::Fetch(query.clone())
         };
         self.attempts.start();
         self.fetching_with = token;
-        Job { owner: Owner::Secret { query, token }, call, token: token.and_then(|id| session.token(id)), asked: now }
+        VaultJob {
+            owner: Owner::Secret { query, token },
+            call,
+            token: token.and_then(|id| session.token(id)),
+            asked: now,
+        }
     }
 
-    pub fn next_renewal(&mut self, now: Instant, session: &Session) -> Option<Job> {
+    pub fn next_renewal(&mut self, now: Instant, session: &Session) -> Option<VaultJob> {
         let is_due = |lease: &Lease| lease.renew_at().is_some_and(|at| at <= now) && lease.is_alive(now, session);
         let serial = self.leases().find(|lease| is_due(lease))?.serial;
         let query = self.query.clone();
@@ -210,14 +215,21 @@ impl Entry {
             Renewable::Lease(_) => (lease.token, lease.token.and_then(|id| session.token(id))),
             Renewable::Token(own) => (None, Some(own.clone())),
         };
-        let call = Call::Renew { what, length: lease.term.length(), left: lease.term.left(now) };
-        Some(Job { owner: Owner::Lease { query, serial, token: id }, call, token, asked: now })
+        let call = VaultCall::Renew { what, length: lease.term.length(), left: lease.term.left(now) };
+        Some(VaultJob { owner: Owner::Lease { query, serial, token: id }, call, token, asked: now })
     }
 
-    pub fn fetched(&mut self, now: Instant, job: &Job, outcome: Outcome, session: &Session, timing: &mut Timing) {
+    pub fn fetched(
+        &mut self,
+        now: Instant,
+        job: &VaultJob,
+        outcome: Outcome,
+        session: &Session,
+        timing: &mut VaultTiming,
+    ) {
         let token = self.fetching_with.take();
         match outcome {
-            Ok(Reply::Fetched(answer, lifetime)) => {
+            Ok(VaultReply::Fetched(answer, lifetime)) => {
                 self.attempts.succeeded(now);
                 let is_refresh = self.refresh_at.take_if(|at| *at <= job.asked).is_some();
                 let answer = match (&self.held, answer) {
@@ -241,12 +253,12 @@ impl Entry {
         }
     }
 
-    pub fn renewed(&mut self, now: Instant, job: &Job, serial: u64, outcome: Outcome, timing: &mut Timing) {
+    pub fn renewed(&mut self, now: Instant, job: &VaultJob, serial: u64, outcome: Outcome, timing: &mut VaultTiming) {
         let query = self.query.clone();
         let Some(lease) = self.lease_mut(serial) else { return };
         match outcome {
             Ok(reply) => {
-                let granted = if let Reply::Grant(Some(grant)) = reply { grant.left } else { Duration::ZERO };
+                let granted = if let VaultReply::Grant(Some(grant)) = reply { grant.left } else { Duration::ZERO };
                 debug!("{query}: renewed a lease for {}", duration::display(granted));
                 lease.term.renewed(job.asked, granted);
                 lease.attempts.succeeded(now);
@@ -254,7 +266,7 @@ impl Entry {
             Err(fault) => {
                 debug!("{query}: could not renew a lease: {}", fault.cause);
                 lease.term.renewal_failed(&fault);
-                if matches!(fault.kind, Kind::Gone | Kind::BadToken) {
+                if matches!(fault.kind, VaultErrorKind::Gone | VaultErrorKind::BadToken) {
                     lease.term.observe(job.asked, Duration::ZERO);
                 } else if !fault.is_transient() {
                     info!("{query}: its lease will be replaced, as it can't be renewed: {}", fault.cause);
@@ -339,7 +351,7 @@ impl Entry {
         answer: &Answer,
         lifetime: Lifetime,
         token: Option<TokenId>,
-        timing: &mut Timing,
+        timing: &mut VaultTiming,
     ) -> Life {
         let poll = timing.poll;
         let rotates = if let Lifetime::Rotating(left) = lifetime { asked.checked_add(left) } else { None };
@@ -400,8 +412,8 @@ impl Entry {
 
 fn report(fault: &VaultError) -> Update {
     match fault.kind {
-        Kind::Down | Kind::Failed => Update::Unreachable(fault.cause.clone()),
-        Kind::Invalid => Update::Invalid(fault.cause.clone()),
+        VaultErrorKind::Down | VaultErrorKind::Failed => Update::Unreachable(fault.cause.clone()),
+        VaultErrorKind::Invalid => Update::Invalid(fault.cause.clone()),
         _ => Update::Refused(fault.cause.clone()),
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::reason;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum VaultErrorKind {
     /// Nothing can be had from Vault just now.
     Down,
     /// This request failed, and may succeed later.
@@ -25,7 +25,7 @@ pub enum Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VaultError {
-    pub kind: Kind,
+    pub kind: VaultErrorKind,
     pub cause: String,
 }
 
@@ -67,12 +67,12 @@ const BAD_CREDENTIALS: [&str; 7] = [
 const NOT_SET_UP: [&str; 4] = ["unknown role", "not be found", "not found", "is not an allowed role"];
 
 impl VaultError {
-    pub fn new(kind: Kind, cause: impl Into<String>) -> Self {
+    pub fn new(kind: VaultErrorKind, cause: impl Into<String>) -> Self {
         Self { kind, cause: cause.into() }
     }
 
     pub fn garbled() -> Self {
-        Self::new(Kind::Failed, "the answer is not one of Vault's")
+        Self::new(VaultErrorKind::Failed, "the answer is not one of Vault's")
     }
 
     /// For a response that is not a success.
@@ -83,20 +83,26 @@ impl VaultError {
             None => cause,
         };
         let (kind, cause) = match status {
-            503 if says("sealed") => (Kind::Down, "Vault is sealed".to_owned()),
-            502..=504 => (Kind::Down, format!("Vault is unavailable (HTTP {status})")),
+            503 if says("sealed") => (VaultErrorKind::Down, "Vault is sealed".to_owned()),
+            502..=504 => (VaultErrorKind::Down, format!("Vault is unavailable (HTTP {status})")),
             401 | 403 if says("invalid token") => return Self::bad_token(),
-            401 | 403 => (Kind::Denied, "permission denied".to_owned()),
-            400 if says("lease not found") || says("lease expired") => (Kind::Gone, "the lease is gone".to_owned()),
-            400 if says("Upgrading from non-versioned") => (Kind::Failed, "the engine is being upgraded".to_owned()),
-            404 if says("backend is nil") || says("tainted") => (Kind::Failed, "the engine is not ready".to_owned()),
-            412 => (Kind::Failed, "this node has not caught up (HTTP 412)".to_owned()),
-            429 => (Kind::Failed, "too many requests (HTTP 429)".to_owned()),
-            400 if BAD_CREDENTIALS.into_iter().any(says) => {
-                (Kind::BadCredential, with_reason("the request was rejected (HTTP 400)".to_owned()))
+            401 | 403 => (VaultErrorKind::Denied, "permission denied".to_owned()),
+            400 if says("lease not found") || says("lease expired") => {
+                (VaultErrorKind::Gone, "the lease is gone".to_owned())
             }
-            400..=499 => (Kind::Rejected, with_reason(format!("the request was rejected (HTTP {status})"))),
-            _ => (Kind::Failed, with_reason(format!("the request failed (HTTP {status})"))),
+            400 if says("Upgrading from non-versioned") => {
+                (VaultErrorKind::Failed, "the engine is being upgraded".to_owned())
+            }
+            404 if says("backend is nil") || says("tainted") => {
+                (VaultErrorKind::Failed, "the engine is not ready".to_owned())
+            }
+            412 => (VaultErrorKind::Failed, "this node has not caught up (HTTP 412)".to_owned()),
+            429 => (VaultErrorKind::Failed, "too many requests (HTTP 429)".to_owned()),
+            400 if BAD_CREDENTIALS.into_iter().any(says) => {
+                (VaultErrorKind::BadCredential, with_reason("the request was rejected (HTTP 400)".to_owned()))
+            }
+            400..=499 => (VaultErrorKind::Rejected, with_reason(format!("the request was rejected (HTTP {status})"))),
+            _ => (VaultErrorKind::Failed, with_reason(format!("the request failed (HTTP {status})"))),
         };
         Self { kind, cause }
     }
@@ -105,7 +111,9 @@ impl VaultError {
     pub fn explained(status: u16, body: &Value, sent: &[&str]) -> Self {
         let mut error = Self::of_response(status, body);
         let is_unknown = status == 400 && !REASONS.iter().any(|(phrase, _)| says(body, "errors", phrase));
-        if let Some(reason) = (is_unknown && error.kind == Kind::Rejected).then(|| reason::of(body, sent)).flatten() {
+        if let Some(reason) =
+            (is_unknown && error.kind == VaultErrorKind::Rejected).then(|| reason::of(body, sent)).flatten()
+        {
             error.cause = format!("{}: {reason}", error.cause);
         }
         error
@@ -115,7 +123,11 @@ impl VaultError {
     pub fn of_query(status: u16, body: &Value, sent: &[&str]) -> Self {
         let error = Self::explained(status, body, sent);
         let is_final = matches!(status, 400 | 405) && !NOT_SET_UP.iter().any(|phrase| says(body, "errors", phrase));
-        if is_final && error.kind == Kind::Rejected { Self { kind: Kind::Invalid, ..error } } else { error }
+        if is_final && error.kind == VaultErrorKind::Rejected {
+            Self { kind: VaultErrorKind::Invalid, ..error }
+        } else {
+            error
+        }
     }
 
     /// Whether the two differ only in numbers, such as a time in Vault's reason.
@@ -125,17 +137,17 @@ impl VaultError {
     }
 
     pub fn bad_token() -> Self {
-        Self::new(Kind::BadToken, "the token is unknown, expired or revoked")
+        Self::new(VaultErrorKind::BadToken, "the token is unknown, expired or revoked")
     }
 
     /// Whether the same request may well succeed in a moment.
     pub fn is_transient(&self) -> bool {
-        matches!(self.kind, Kind::Down | Kind::Failed)
+        matches!(self.kind, VaultErrorKind::Down | VaultErrorKind::Failed)
     }
 
     /// Says what was being tried. An outage keeps its one cause, whichever request meets it.
     pub fn during(self, what: &str) -> Self {
-        if self.kind == Kind::Down { self } else { Self { cause: format!("{what}: {}", self.cause), ..self } }
+        if self.kind == VaultErrorKind::Down { self } else { Self { cause: format!("{what}: {}", self.cause), ..self } }
     }
 }
 
@@ -153,16 +165,16 @@ mod tests {
     #[test]
     fn responses_are_sorted_by_what_to_do_about_them() {
         let cases = [
-            (503, "Vault is sealed", Kind::Down),
-            (502, "", Kind::Down),
-            (500, "internal", Kind::Failed),
-            (429, "", Kind::Failed),
-            (412, "", Kind::Failed),
-            (404, "route entry found, but backend is nil", Kind::Failed),
-            (403, "permission denied", Kind::Denied),
-            (403, "* permission denied\n* invalid token", Kind::BadToken),
-            (400, "lease not found", Kind::Gone),
-            (400, "unknown role: x", Kind::Rejected),
+            (503, "Vault is sealed", VaultErrorKind::Down),
+            (502, "", VaultErrorKind::Down),
+            (500, "internal", VaultErrorKind::Failed),
+            (429, "", VaultErrorKind::Failed),
+            (412, "", VaultErrorKind::Failed),
+            (404, "route entry found, but backend is nil", VaultErrorKind::Failed),
+            (403, "permission denied", VaultErrorKind::Denied),
+            (403, "* permission denied\n* invalid token", VaultErrorKind::BadToken),
+            (400, "lease not found", VaultErrorKind::Gone),
+            (400, "unknown role: x", VaultErrorKind::Rejected),
         ];
         for (status, text, kind) in cases {
             assert_eq!(VaultError::of_response(status, &json!({"errors": [text]})).kind, kind, "{status} {text}");
@@ -172,9 +184,9 @@ mod tests {
     #[test]
     fn a_query_is_invalid_unless_it_only_names_what_is_yet_to_be_set_up() {
         let kind = |status, text| VaultError::of_query(status, &json!({"errors": [text]}), &[]).kind;
-        assert_eq!([kind(400, "invalid ttl"), kind(405, "unsupported operation")], [Kind::Invalid; 2]);
-        assert_eq!([kind(400, "unknown role: x"), kind(404, "no handler for route")], [Kind::Rejected; 2]);
-        assert_eq!(kind(400, "invalid role or secret ID"), Kind::BadCredential);
+        assert_eq!([kind(400, "invalid ttl"), kind(405, "unsupported operation")], [VaultErrorKind::Invalid; 2]);
+        assert_eq!([kind(400, "unknown role: x"), kind(404, "no handler for route")], [VaultErrorKind::Rejected; 2]);
+        assert_eq!(kind(400, "invalid role or secret ID"), VaultErrorKind::BadCredential);
     }
 
     #[test]

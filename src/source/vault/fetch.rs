@@ -7,11 +7,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::api::{Api, Response, request, unique};
-use super::call::{Outcome, Reply};
-use super::error::{Kind, VaultError, says};
+use super::api::{VaultApi, VaultResponse, request, unique};
+use super::call::{Outcome, VaultReply};
+use super::error::{VaultError, VaultErrorKind, says};
 use super::lifetime::Lifetime;
-use super::mount::{Engine, Mount, Route};
+use super::mount::{Mount, MountRoute, SecretsEngine};
 use crate::client::{Method, lock};
 use crate::config::Token;
 use crate::model::Answer;
@@ -29,10 +29,10 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub async fn fetch(&self, api: &Api, query: &Query, token: Option<&Token>) -> Outcome {
+    pub async fn fetch(&self, api: &VaultApi, query: &Query, token: Option<&Token>) -> Outcome {
         let (Query::Read { path, .. } | Query::Write { path, .. } | Query::List { path }) = query;
         if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
-            return Err(VaultError::new(Kind::Invalid, "no part of a path may be empty, \".\" or \"..\""));
+            return Err(VaultError::new(VaultErrorKind::Invalid, "no part of a path may be empty, \".\" or \"..\""));
         }
         let known = lock(&self.mounts).iter().find(|mount| mount.holds(path)).cloned();
         let mount = match known.clone() {
@@ -41,7 +41,7 @@ impl Fetcher {
         };
         let is_pinned =
             matches!(query, Query::Read { params, .. } if params.get("version").is_some_and(|it| it != "0"));
-        let is_plain = mount.as_ref().is_some_and(|mount| mount.engine == Engine::Plain);
+        let is_plain = mount.as_ref().is_some_and(|mount| mount.engine == SecretsEngine::Plain);
         if is_pinned && is_plain && lock(&self.unversioned).insert(path.clone()) {
             tracing::warn!(topic = "source", "secret {path}: KV v1 keeps no versions, so the latest is read");
         }
@@ -57,12 +57,12 @@ impl Fetcher {
     }
 
     /// `None` if Vault won't say, which is not remembered: the token may be given the right, or the engine mounted.
-    async fn detect(&self, api: &Api, path: &str, token: Option<&Token>) -> Result<Option<Mount>, VaultError> {
+    async fn detect(&self, api: &VaultApi, path: &str, token: Option<&Token>) -> Result<Option<Mount>, VaultError> {
         let response = api.send(request(Method::GET, "sys/internal/ui/mounts").path(path), token).await?;
         let mount = match response.success() {
             Ok(body) if body["data"].is_object() => Mount::read(path, &body["data"]),
             Ok(_) => return Err(VaultError::garbled()),
-            Err(fault) if matches!(fault.kind, Kind::Denied | Kind::Rejected) => None,
+            Err(fault) if matches!(fault.kind, VaultErrorKind::Denied | VaultErrorKind::Rejected) => None,
             Err(fault) => return Err(fault),
         };
         let mut mounts = lock(&self.mounts);
@@ -73,22 +73,22 @@ impl Fetcher {
 }
 
 struct Attempt {
-    engine: Option<Engine>,
+    engine: Option<SecretsEngine>,
     versioned: bool,
-    response: Response,
+    response: VaultResponse,
 }
 
 impl Attempt {
     async fn make(
-        api: &Api,
+        api: &VaultApi,
         query: &Query,
         path: &str,
         mount: Option<Mount>,
         token: Option<&Token>,
     ) -> Result<Self, VaultError> {
-        let Route { path, versioned } = match &mount {
+        let MountRoute { path, versioned } = match &mount {
             Some(mount) => mount.route(path, matches!(query, Query::List { .. })),
-            None => Route { path: path.to_owned(), versioned: false },
+            None => MountRoute { path: path.to_owned(), versioned: false },
         };
         let engine = mount.map(|mount| mount.engine);
         let mut request = match query {
@@ -99,17 +99,17 @@ impl Attempt {
             Query::Write { data, .. } if versioned => request(Method::PUT, &path).json(&json!({"data": data})),
             Query::Write { data, .. } => request(Method::PUT, &path).json(&json!(data)),
         };
-        if !matches!(engine, Some(Engine::Plain | Engine::Versioned)) {
+        if !matches!(engine, Some(SecretsEngine::Plain | SecretsEngine::Versioned)) {
             request = request.timeout(MAKING_TIMEOUT);
         }
         Ok(Self { engine, versioned, response: api.send(unique(request), token).await? })
     }
 
     fn read(self, query: &Query) -> Outcome {
-        let Response { status, body, .. } = &self.response;
+        let VaultResponse { status, body, .. } = &self.response;
         if *status == 404 && says(body, "warnings", "Invalid path for a versioned") {
             return Err(VaultError::new(
-                Kind::Rejected,
+                VaultErrorKind::Rejected,
                 "the engine is KV v2, and the token may not ask where it is mounted",
             ));
         }
@@ -123,7 +123,7 @@ impl Attempt {
             Query::List { .. } => Answer::Names(names(&self.response.success()?)?),
             _ => return self.secret(query),
         };
-        Ok(Reply::Fetched(answer, Lifetime::STATIC))
+        Ok(VaultReply::Fetched(answer, Lifetime::STATIC))
     }
 
     fn secret(self, query: &Query) -> Outcome {
@@ -131,7 +131,7 @@ impl Attempt {
         let mut body = self.response.success()?;
         if !["data", "auth", "wrap_info"].iter().any(|part| body.get(part).is_some()) {
             // Endpoints under `sys` answer with their fields bare. Elsewhere this is some other server's JSON.
-            if self.engine != Some(Engine::Other) {
+            if self.engine != Some(SecretsEngine::Other) {
                 return Err(VaultError::garbled());
             }
             body = json!({"data": body});
@@ -153,12 +153,13 @@ impl Attempt {
             auth: take_object(&mut body["auth"]),
             wrap_info: take_object(&mut body["wrap_info"]),
         };
-        let is_stored = secret.versioned || matches!(self.engine, Some(Engine::Plain | Engine::Versioned));
+        let is_stored =
+            secret.versioned || matches!(self.engine, Some(SecretsEngine::Plain | SecretsEngine::Versioned));
         let lifetime = Lifetime::of(query, &secret, is_stored, Timestamp::now());
         if is_replay && matches!(lifetime, Lifetime::Expiring { .. }) {
-            return Err(VaultError::new(Kind::Failed, "a cache before Vault answers with an old credential"));
+            return Err(VaultError::new(VaultErrorKind::Failed, "a cache before Vault answers with an old credential"));
         }
-        Ok(Reply::Fetched(Answer::Secret(Arc::new(secret)), lifetime))
+        Ok(VaultReply::Fetched(Answer::Secret(Arc::new(secret)), lifetime))
     }
 }
 

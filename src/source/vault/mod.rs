@@ -28,14 +28,14 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
 
-use self::attempts::Timing;
-use self::call::Job;
+use self::attempts::VaultTiming;
+use self::call::VaultJob;
 use self::caller::Caller;
 use self::clock::Clock;
 use self::credentials::Credentials;
 use self::scheduler::Scheduler;
 use super::budget::most_connections;
-use super::{Sink, Source, Task};
+use super::{BackgroundTask, Sink, Source};
 use crate::config::{self, Config, Connection, Mistakes};
 use crate::model::vault::Query;
 use crate::model::{self, Server, WatchId};
@@ -43,16 +43,16 @@ use crate::os::inotify::Hints;
 
 /// Dropping it ends all renewals. Nothing is revoked unless the config says so, as files may outlast becalm.
 pub struct Vault {
-    orders: mpsc::UnboundedSender<Order>,
+    orders: mpsc::UnboundedSender<VaultRequest>,
     revoke_on_exit: bool,
-    _task: Task,
+    _task: BackgroundTask,
 }
 
-enum Order {
+enum VaultRequest {
     Watch(WatchId, Query),
     Unwatch(WatchId),
     Refresh(WatchId),
-    Retime(Timing),
+    Retime(VaultTiming),
     /// The last order. The sender is dropped when it is done.
     Revoke(oneshot::Sender<()>),
 }
@@ -63,7 +63,7 @@ impl Vault {
         let (orders, received) = mpsc::unbounded_channel();
         let followed = caller.credentials.file().filter(|_| !config.once || config.task.is_some()).map(PathBuf::from);
         let scheduler = Scheduler::new(config, most_connections(config, Server::Vault), fastrand::u64(..));
-        let task = Task::spawn(drive(scheduler, caller, followed, received, sink));
+        let task = BackgroundTask::spawn(drive(scheduler, caller, followed, received, sink));
         Ok(Self { orders, revoke_on_exit: config.vault.revoke_on_exit, _task: task })
     }
 }
@@ -72,20 +72,20 @@ impl Source for Vault {
     fn watch(&mut self, id: WatchId, query: model::Query) {
         let model::Query::Vault(query) = query else { return };
         // The task only ends when this is dropped.
-        let _ = self.orders.send(Order::Watch(id, query));
+        let _ = self.orders.send(VaultRequest::Watch(id, query));
     }
 
     fn unwatch(&mut self, id: WatchId) {
-        let _ = self.orders.send(Order::Unwatch(id));
+        let _ = self.orders.send(VaultRequest::Unwatch(id));
     }
 
     fn refresh(&mut self, id: WatchId) {
-        let _ = self.orders.send(Order::Refresh(id));
+        let _ = self.orders.send(VaultRequest::Refresh(id));
     }
 
     fn close(&mut self) -> Option<JoinHandle<()>> {
         let (done, finished) = self.revoke_on_exit.then(oneshot::channel)?;
-        let _ = self.orders.send(Order::Revoke(done));
+        let _ = self.orders.send(VaultRequest::Revoke(done));
         Some(tokio::spawn(async { _ = finished.await }))
     }
 
@@ -98,7 +98,7 @@ impl Source for Vault {
     /// Takes the poll, the retries and the lead from a reloaded config, and keeps its token and leases.
     fn reconfigure(&mut self, config: &Config) {
         self.revoke_on_exit = config.vault.revoke_on_exit;
-        let _ = self.orders.send(Order::Retime(Timing::new(config, fastrand::u64(..))));
+        let _ = self.orders.send(VaultRequest::Retime(VaultTiming::new(config, fastrand::u64(..))));
     }
 }
 
@@ -106,7 +106,7 @@ async fn drive(
     mut scheduler: Scheduler,
     caller: Arc<Caller>,
     followed: Option<PathBuf>,
-    mut orders: mpsc::UnboundedReceiver<Order>,
+    mut orders: mpsc::UnboundedReceiver<VaultRequest>,
     sink: Sink,
 ) {
     let mut clock = Clock::new();
@@ -119,7 +119,7 @@ async fn drive(
     let mut calls = JoinSet::new();
     let mut batch = Vec::new();
     loop {
-        let start = |job: Job| {
+        let start = |job: VaultJob| {
             let caller = caller.clone();
             calls.spawn(async move { (caller.call(&job).await, job) });
         };
@@ -128,11 +128,11 @@ async fn drive(
             1.. = orders.recv_many(&mut batch, usize::MAX) => {
                 for order in std::mem::take(&mut batch) {
                     match order {
-                        Order::Watch(id, query) => scheduler.watch(clock.now(), id, query),
-                        Order::Unwatch(id) => scheduler.unwatch(clock.now(), id),
-                        Order::Retime(timing) => scheduler.retime(clock.now(), timing),
-                        Order::Refresh(id) => scheduler.refresh(clock.now(), id),
-                        Order::Revoke(_done) => {
+                        VaultRequest::Watch(id, query) => scheduler.watch(clock.now(), id, query),
+                        VaultRequest::Unwatch(id) => scheduler.unwatch(clock.now(), id),
+                        VaultRequest::Retime(timing) => scheduler.retime(clock.now(), timing),
+                        VaultRequest::Refresh(id) => scheduler.refresh(clock.now(), id),
+                        VaultRequest::Revoke(_done) => {
                             calls.abort_all();
                             return caller.revoke(scheduler.revocations(clock.now()), scheduler.most_requests).await;
                         }

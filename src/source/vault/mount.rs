@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
+pub enum SecretsEngine {
     /// KV v1, and the cubbyhole.
     Plain,
     /// KV v2.
@@ -15,12 +15,12 @@ pub enum Engine {
 pub struct Mount {
     /// With no slash at either end.
     path: String,
-    pub engine: Engine,
+    pub engine: SecretsEngine,
 }
 
 /// Where a request goes.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Route {
+pub struct MountRoute {
     pub path: String,
     /// The secret is wrapped in `data`, both ways.
     pub versioned: bool,
@@ -30,9 +30,9 @@ impl Mount {
     /// Reads what Vault says about the mount of `path`.
     pub fn read(path: &str, description: &Value) -> Option<Self> {
         let engine = match (description["type"].as_str()?, description["options"]["version"].as_str()) {
-            ("kv" | "generic", Some("2")) => Engine::Versioned,
-            ("kv" | "generic" | "cubbyhole" | "ns_cubbyhole", _) => Engine::Plain,
-            _ => Engine::Other,
+            ("kv" | "generic", Some("2")) => SecretsEngine::Versioned,
+            ("kv" | "generic" | "cubbyhole" | "ns_cubbyhole", _) => SecretsEngine::Plain,
+            _ => SecretsEngine::Other,
         };
         // Vault may name more of the namespace than the path does, or less, and leaves `auth/` out.
         let named = description["path"].as_str()?.trim_matches('/');
@@ -47,9 +47,9 @@ impl Mount {
         beneath(path, &self.path).is_some()
     }
 
-    pub fn route(&self, path: &str, is_list: bool) -> Route {
-        let Some(rest) = beneath(path, &self.path).filter(|_| self.engine == Engine::Versioned) else {
-            return Route { path: path.to_owned(), versioned: false };
+    pub fn route(&self, path: &str, is_list: bool) -> MountRoute {
+        let Some(rest) = beneath(path, &self.path).filter(|_| self.engine == SecretsEngine::Versioned) else {
+            return MountRoute { path: path.to_owned(), versioned: false };
         };
         let is_spelled_out = |part: &str| beneath(rest, part).is_some_and(|name| is_list || !name.is_empty());
         let inside = |part: &str| format!("{}/{part}/{rest}", self.path).trim_end_matches('/').to_owned();
@@ -59,7 +59,7 @@ impl Mount {
             () if is_spelled_out("data") => (path.to_owned(), true),
             () => (inside("data"), true),
         };
-        Route { path, versioned }
+        MountRoute { path, versioned }
     }
 }
 
@@ -94,7 +94,7 @@ mod tests {
         ];
         for (version, path, is_list, routed, versioned) in cases {
             let route = mount(path, "a/kv/", version).unwrap().route(path, is_list);
-            assert_eq!(route, Route { path: routed.to_owned(), versioned });
+            assert_eq!(route, MountRoute { path: routed.to_owned(), versioned });
         }
     }
 

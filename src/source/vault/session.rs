@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use tracing::{debug, info, warn};
 
-use super::attempts::{Attempts, Timing, next_try};
-use super::call::{Call, Job, Outcome, Owner, Reply, Revocation, TokenId};
-use super::error::{Kind, VaultError};
+use super::attempts::{Attempts, VaultTiming, next_try};
+use super::call::{Outcome, Owner, Revocation, TokenId, VaultCall, VaultJob, VaultReply};
+use super::error::{VaultError, VaultErrorKind};
 use super::lifetime::Renewable;
 use super::ttl::{Grant, Ttl};
 use crate::client::backoff::Backoff;
@@ -42,7 +42,7 @@ pub struct Session {
     attempts: Attempts,
     current: Option<TokenId>,
     /// The current token, and the earlier ones that leases still hang on.
-    held: BTreeMap<TokenId, Held>,
+    held: BTreeMap<TokenId, HeldToken>,
     taken: u64,
     /// The last current token that was found dead.
     last_dead: Option<Token>,
@@ -50,7 +50,7 @@ pub struct Session {
     deaths: Option<Backoff>,
 }
 
-struct Held {
+struct HeldToken {
     token: Option<Token>,
     since: Instant,
     term: Option<Ttl>,
@@ -82,7 +82,7 @@ impl Session {
     }
 
     /// The token in use stays so until the offered one has proved good.
-    pub fn offer(&mut self, now: Instant, offer: Offer, timing: &mut Timing) {
+    pub fn offer(&mut self, now: Instant, offer: Offer, timing: &mut VaultTiming) {
         let in_use = self.current.and_then(|id| self.held.get(&id)).map(|held| held.token.clone());
         if offer == Offer::Login && self.logs_in() {
             // New credentials are no reason to give up a good token, only to try again sooner.
@@ -98,7 +98,9 @@ impl Session {
             Offer::Login | Offer::Plain(_) | Offer::Wrapped(_) => self.wanted = Some(now),
             // A proxy may add a token of its own, whose end is the end of the leases too.
             Offer::Anonymous => self.take(now, now, None, None, timing).suspect = true,
-            Offer::Missing(cause) => self.attempts.failed(now, VaultError::new(Kind::Rejected, cause), timing),
+            Offer::Missing(cause) => {
+                self.attempts.failed(now, VaultError::new(VaultErrorKind::Rejected, cause), timing)
+            }
         }
         self.offer = Some(offer);
     }
@@ -145,7 +147,7 @@ impl Session {
         self.held.retain(|id, _| self.current == Some(*id) || is_needed(*id));
     }
 
-    pub fn retime(&mut self, timing: &Timing) {
+    pub fn retime(&mut self, timing: &VaultTiming) {
         self.held.values_mut().filter_map(|held| held.term.as_mut()).for_each(|term| term.set_lead(timing.lead));
     }
 
@@ -155,45 +157,56 @@ impl Session {
         upkeep.map(|(at, _)| at).chain(self.next_token_at())
     }
 
-    pub fn next_job(&mut self, now: Instant) -> Option<Job> {
+    pub fn next_job(&mut self, now: Instant) -> Option<VaultJob> {
         let current = self.current;
         for (id, held) in &mut self.held {
             if let Some((_, call)) = held.next(current == Some(*id)).filter(|(at, _)| *at <= now) {
                 held.attempts.start();
                 let call = match (call, &held.term, &held.token) {
-                    (Upkeep::Renew, Some(term), Some(token)) => Call::Renew {
+                    (Upkeep::Renew, Some(term), Some(token)) => VaultCall::Renew {
                         what: Renewable::Token(token.clone()),
                         length: term.length(),
                         left: term.left(now),
                     },
-                    _ => Call::LookUp,
+                    _ => VaultCall::LookUp,
                 };
-                return Some(Job { owner: Owner::Token(*id), call, token: held.token.clone(), asked: now });
+                return Some(VaultJob { owner: Owner::Token(*id), call, token: held.token.clone(), asked: now });
             }
         }
         self.next_token_at().filter(|at| *at <= now)?;
         let (call, token) = match self.offer.as_ref()? {
-            Offer::Login => (Call::LogIn, None),
-            Offer::Plain(token) => (Call::LookUp, Some(token.clone())),
-            Offer::Wrapped(token) => (Call::Unwrap, Some(token.clone())),
+            Offer::Login => (VaultCall::LogIn, None),
+            Offer::Plain(token) => (VaultCall::LookUp, Some(token.clone())),
+            Offer::Wrapped(token) => (VaultCall::Unwrap, Some(token.clone())),
             Offer::Anonymous | Offer::Missing(_) => return None,
         };
         self.attempts.start();
-        Some(Job { owner: Owner::NextToken { offers: self.offers }, call, token, asked: now })
+        Some(VaultJob { owner: Owner::NextToken { offers: self.offers }, call, token, asked: now })
     }
 
     /// The outcome of a step towards the next token.
-    pub fn acquire_finished(&mut self, now: Instant, job: Job, offers: u64, outcome: Outcome, timing: &mut Timing) {
+    pub fn acquire_finished(
+        &mut self,
+        now: Instant,
+        job: VaultJob,
+        offers: u64,
+        outcome: Outcome,
+        timing: &mut VaultTiming,
+    ) {
         if offers != self.offers {
             return;
         }
         let (token, grant, looked_up) = match (&job.call, outcome) {
             // A wrapper opens once, so from here on the offer is what it held.
-            (Call::Unwrap, Ok(Reply::Token(token, _))) => return self.offer(now, Offer::Plain(token), timing),
-            (Call::LogIn, Ok(Reply::Token(token, grant))) => (Some(token), grant, false),
-            (Call::LookUp, Ok(Reply::Grant(grant) | Reply::Lookup(grant, _))) => (job.token, grant, true),
+            (VaultCall::Unwrap, Ok(VaultReply::Token(token, _))) => {
+                return self.offer(now, Offer::Plain(token), timing);
+            }
+            (VaultCall::LogIn, Ok(VaultReply::Token(token, grant))) => (Some(token), grant, false),
+            (VaultCall::LookUp, Ok(VaultReply::Grant(grant) | VaultReply::Lookup(grant, _))) => {
+                (job.token, grant, true)
+            }
             // A token need not have the right to look itself up.
-            (Call::LookUp, Err(fault)) if fault.kind == Kind::Denied && job.token != self.last_dead => {
+            (VaultCall::LookUp, Err(fault)) if fault.kind == VaultErrorKind::Denied && job.token != self.last_dead => {
                 debug!("the Vault token may not look itself up, so it is taken to last");
                 (job.token, None, false)
             }
@@ -201,30 +214,39 @@ impl Session {
         };
         let is_first = self.taken == 0;
         let held = self.take(now, job.asked, token, grant, timing);
-        (held.may_look_up, held.suspect) = (looked_up, job.call == Call::LogIn);
+        (held.may_look_up, held.suspect) = (looked_up, job.call == VaultCall::LogIn);
         let life = grant.map_or_else(
             || "has no known end".to_owned(),
             |grant| format!("is good for {}", duration::display(grant.left)),
         );
         match job.call {
-            Call::LogIn if is_first => info!("logged in to Vault; the token {life}"),
-            Call::LogIn => info!("logged in to Vault again, as the token was near or past its end; the new one {life}"),
+            VaultCall::LogIn if is_first => info!("logged in to Vault; the token {life}"),
+            VaultCall::LogIn => {
+                info!("logged in to Vault again, as the token was near or past its end; the new one {life}")
+            }
             _ if is_first => debug!("the Vault token {life}"),
             _ => info!("using a new Vault token, which {life}"),
         }
     }
 
     /// The outcome of a renewal or a lookup of a token that is held.
-    pub fn upkeep_finished(&mut self, now: Instant, job: &Job, id: TokenId, outcome: Outcome, timing: &mut Timing) {
+    pub fn upkeep_finished(
+        &mut self,
+        now: Instant,
+        job: &VaultJob,
+        id: TokenId,
+        outcome: Outcome,
+        timing: &mut VaultTiming,
+    ) {
         let is_replaceable = self.logs_in() || self.current != Some(id);
         let Some(held) = self.held.get_mut(&id) else { return };
-        let is_lookup = job.call == Call::LookUp;
+        let is_lookup = job.call == VaultCall::LookUp;
         if is_lookup {
             held.looked_up = now;
         }
         let is_proxys = held.token.is_none();
         match outcome {
-            Ok(Reply::Lookup(grant, created)) if is_proxys && held.created != Some(created) => {
+            Ok(VaultReply::Lookup(grant, created)) if is_proxys && held.created != Some(created) => {
                 held.attempts.succeeded(now);
                 held.suspect = false;
                 if held.created.is_none() {
@@ -238,7 +260,7 @@ impl Session {
             }
             Ok(reply) => {
                 let left = match reply {
-                    Reply::Grant(Some(grant)) | Reply::Lookup(Some(grant), _) => grant.left,
+                    VaultReply::Grant(Some(grant)) | VaultReply::Lookup(Some(grant), _) => grant.left,
                     _ => Duration::ZERO,
                 };
                 held.attempts.succeeded(now);
@@ -254,8 +276,8 @@ impl Session {
                 }
             }
             Err(fault)
-                if (fault.kind == Kind::BadToken && !is_proxys)
-                    || (is_lookup && held.may_look_up && fault.kind == Kind::Denied) =>
+                if (fault.kind == VaultErrorKind::BadToken && !is_proxys)
+                    || (is_lookup && held.may_look_up && fault.kind == VaultErrorKind::Denied) =>
             {
                 return self.discard_dead(now, id, timing);
             }
@@ -277,10 +299,10 @@ impl Session {
     }
 
     /// Takes note of a fault that a request with this token met.
-    pub fn note_error(&mut self, now: Instant, id: TokenId, fault: &VaultError, timing: &mut Timing) {
+    pub fn note_error(&mut self, now: Instant, id: TokenId, fault: &VaultError, timing: &mut VaultTiming) {
         match (fault.kind, self.held.get_mut(&id).filter(|held| held.token.is_some())) {
-            (Kind::BadToken, Some(_)) => self.discard_dead(now, id, timing),
-            (Kind::Denied, Some(held)) => held.suspect |= held.may_look_up,
+            (VaultErrorKind::BadToken, Some(_)) => self.discard_dead(now, id, timing),
+            (VaultErrorKind::Denied, Some(held)) => held.suspect |= held.may_look_up,
             _ => {}
         }
     }
@@ -300,12 +322,12 @@ impl Session {
         asked: Instant,
         token: Option<Token>,
         grant: Option<Grant>,
-        timing: &mut Timing,
-    ) -> &mut Held {
+        timing: &mut VaultTiming,
+    ) -> &mut HeldToken {
         let term = grant.map(|grant| timing.term(asked, Grant { renewable: grant.renewable && self.renew, ..grant }));
         self.taken += 1;
         let id = TokenId(self.taken);
-        let held = Held {
+        let held = HeldToken {
             token,
             since: now,
             term,
@@ -321,19 +343,19 @@ impl Session {
         self.held.entry(id).or_insert(held)
     }
 
-    fn acquire_failed(&mut self, now: Instant, call: &Call, fault: Option<VaultError>, timing: &mut Timing) {
+    fn acquire_failed(&mut self, now: Instant, call: &VaultCall, fault: Option<VaultError>, timing: &mut VaultTiming) {
         let fault = match (call, fault.unwrap_or_else(VaultError::garbled)) {
-            (Call::LogIn, fault) if fault.kind == Kind::BadCredential => {
+            (VaultCall::LogIn, fault) if fault.kind == VaultErrorKind::BadCredential => {
                 fault.during("can't log in, and won't try again soon unless the credential changes")
             }
-            (Call::LogIn, fault) => fault.during("can't log in"),
-            (Call::Unwrap, fault) => fault.during("can't unwrap the token"),
-            (_, fault) if fault.kind == Kind::Denied => VaultError::bad_token(),
+            (VaultCall::LogIn, fault) => fault.during("can't log in"),
+            (VaultCall::Unwrap, fault) => fault.during("can't unwrap the token"),
+            (_, fault) if fault.kind == VaultErrorKind::Denied => VaultError::bad_token(),
             (_, fault) => fault,
         };
         // With no token at all, the secrets that wait for one report the fault.
         if self.current.is_some()
-            && fault.kind != Kind::Down
+            && fault.kind != VaultErrorKind::Down
             && !self.attempts.fault().is_some_and(|last| *last == fault || last.is_like(&fault))
         {
             warn!("keeping the old Vault token, as there is no new one: {}", fault.cause);
@@ -342,13 +364,13 @@ impl Session {
         self.attempts.failed(now, fault, timing);
         if !is_transient {
             // A wrapper won't open at a second try.
-            self.wanted.take_if(|_| *call == Call::Unwrap);
+            self.wanted.take_if(|_| *call == VaultCall::Unwrap);
         } else if let Some(term) = self.current.and_then(|id| self.held.get(&id)?.term.as_ref()) {
             self.attempts.hurry(now, term);
         }
     }
 
-    fn discard_dead(&mut self, now: Instant, id: TokenId, timing: &mut Timing) {
+    fn discard_dead(&mut self, now: Instant, id: TokenId, timing: &mut VaultTiming) {
         let Some(held) = self.held.remove(&id) else { return };
         if self.current.take_if(|current| *current == id).is_none() {
             return;
@@ -377,7 +399,7 @@ enum Upkeep {
     LookUp,
 }
 
-impl Held {
+impl HeldToken {
     fn next(&self, is_current: bool) -> Option<(Instant, Upkeep)> {
         let soonest = self.looked_up + LOOKUP_GAP;
         let (at, upkeep) = match (&self.term, self.term.as_ref().and_then(Ttl::renew_at)) {

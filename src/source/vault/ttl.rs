@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::error::{Kind, VaultError};
+use super::error::{VaultError, VaultErrorKind};
 use crate::config::{Command, Config, OnChange, Template, Window};
 
 /// Allows for fetching the replacement, and for the new task to start.
@@ -140,8 +140,8 @@ impl Ttl {
 
     pub fn renewal_failed(&mut self, fault: &VaultError) {
         self.renewal = match fault.kind {
-            Kind::Down => Renewal::Possible,
-            Kind::Failed => Renewal::Failing,
+            VaultErrorKind::Down => Renewal::Possible,
+            VaultErrorKind::Failed => Renewal::Failing,
             _ => Renewal::Spent,
         };
     }

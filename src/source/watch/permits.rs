@@ -7,10 +7,10 @@ use tokio::sync::Notify;
 
 use super::clock::{now, sleep_until};
 use crate::client::{Client, lock};
-use crate::source::budget::{Budget, Use};
+use crate::source::budget::{ConnectionBudget, Use};
 
 pub(super) struct ConnectionPermits {
-    pub budget: Mutex<Budget>,
+    pub budget: Mutex<ConnectionBudget>,
     client: Client,
     /// One queue for each use, first come, first served. Only the head of a queue waits for `freed`.
     queues: [tokio::sync::Mutex<()>; 4],
@@ -26,7 +26,7 @@ pub struct Permit {
 }
 
 impl ConnectionPermits {
-    pub fn new(budget: Budget, client: Client) -> Arc<Self> {
+    pub fn new(budget: ConnectionBudget, client: Client) -> Arc<Self> {
         Arc::new(Self { budget: Mutex::new(budget), client, queues: Default::default(), freed: Notify::new() })
     }
 

@@ -8,7 +8,7 @@ use super::failures::FailureKind;
 use super::permits::Permit;
 use super::refetch::{Activity, Refetch, Staleness};
 use super::reply::Reply;
-use super::state::{Action, CallPlan, Event, WatchKind, WatchMachine};
+use super::state::{CallPlan, WatchAction, WatchEvent, WatchKind, WatchMachine};
 use super::watcher::Watcher;
 use crate::client::{Fault, Request, lock};
 use crate::source::budget::Use;
@@ -100,7 +100,7 @@ impl Subscription {
                     return outcome;
                 }
                 Some(None) => {}
-                None => _ = self.step(Event::Refresh),
+                None => _ = self.step(WatchEvent::Refresh),
             }
         }
     }
@@ -108,17 +108,17 @@ impl Subscription {
     /// Takes in what the last reply was read as.
     pub fn settle<T>(&mut self, read: Result<T, Fault>) -> Result<T, Fault> {
         if let Err(fault) = &read {
-            let action = self.step(Event::Failed(FailureKind::Other, fault.clone()));
-            return if let Action::Report(fault) = action { Err(fault) } else { read };
+            let action = self.step(WatchEvent::Failed(FailureKind::Other, fault.clone()));
+            return if let WatchAction::Report(fault) = action { Err(fault) } else { read };
         }
         if self.machine.has_answered() {
             self.refetch.raise(Staleness::JustChanged);
         }
-        self.step(Event::Accepted);
+        self.step(WatchEvent::Accepted);
         read
     }
 
-    fn step(&mut self, event: Event) -> Action {
+    fn step(&mut self, event: WatchEvent) -> WatchAction {
         let action = self.watcher.update_health(|health| self.machine.step(now(), event, health));
         self.hold.take_if(|_| self.machine.is_retrying());
         action
@@ -191,7 +191,7 @@ impl Subscription {
                 Ok(reply) => reply.meta,
                 Err(fault) => return fault.map(Err),
             };
-            if self.step(Event::IndexChecked { started, reply }) == Action::Call {
+            if self.step(WatchEvent::IndexChecked { started, reply }) == WatchAction::Call {
                 return None;
             }
             started = watcher.admit().await;
@@ -201,15 +201,16 @@ impl Subscription {
             Ok(reply) => reply,
             Err(fault) => return fault.map(Err),
         };
-        let mut action = self.step(Event::Replied { started, wait, recheck: watcher.has_few(), reply: reply.meta });
-        if action == Action::Probe {
+        let mut action =
+            self.step(WatchEvent::Replied { started, wait, recheck: watcher.has_few(), reply: reply.meta });
+        if action == WatchAction::Probe {
             let index = Box::pin(self.probe_index()).await;
-            action = self.step(Event::Probed(index));
+            action = self.step(WatchEvent::Probed(index));
         }
         match action {
-            Action::Read { after_upset } => Some(Ok(Fresh { value: reply, after_upset })),
-            Action::Report(fault) => Some(Err(fault)),
-            Action::Call | Action::Fetch | Action::Probe => {
+            WatchAction::Read { after_upset } => Some(Ok(Fresh { value: reply, after_upset })),
+            WatchAction::Report(fault) => Some(Err(fault)),
+            WatchAction::Call | WatchAction::Fetch | WatchAction::Probe => {
                 if reported == Staleness::Changed {
                     self.refetch.raise(Staleness::Unconfirmed);
                 }
@@ -228,7 +229,7 @@ impl Subscription {
         let reply = outcome.map_err(Fault::from).and_then(|ok| Reply::new(self.watcher.options.server, ok, polled));
         reply.map_err(|fault| {
             self.refetch.raise(reported);
-            if let Action::Report(fault) = self.step(Event::Failed(kind, fault)) { Some(fault) } else { None }
+            if let WatchAction::Report(fault) = self.step(WatchEvent::Failed(kind, fault)) { Some(fault) } else { None }
         })
     }
 
@@ -250,7 +251,7 @@ impl Subscription {
             let leave_reserve = !lock(&self.watcher.permits.budget).is_fetching();
             return (request.blocking(index, wait).leave_reserve(leave_reserve), Some(wait));
         }
-        self.step(Event::FetchStarted);
+        self.step(WatchEvent::FetchStarted);
         (self.machine.timeout().into_iter().fold(request, Request::timeout), None)
     }
 

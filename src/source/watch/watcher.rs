@@ -16,9 +16,9 @@ use crate::client::backoff::Pace;
 use crate::client::{Client, Error, Request, Response, lock};
 use crate::config::{Config, Connection, Retry};
 use crate::model::{Query, Server, WatchId};
-use crate::source::budget::{Budget, HARMLESS, Use};
+use crate::source::budget::{ConnectionBudget, HARMLESS, Use};
 use crate::source::file::Files;
-use crate::source::{Sink, Source, Task};
+use crate::source::{BackgroundTask, Sink, Source};
 
 /// The gap between the fetches of a sweep: 800 a second.
 const SWEEP_GAP: Duration = Duration::from_micros(1250);
@@ -43,7 +43,7 @@ pub struct Watcher {
     hints: AtomicUsize,
     /// A subscription found no room for a blocking query.
     squeezed: Notify,
-    _token_task: Option<Task>,
+    _token_task: Option<BackgroundTask>,
 }
 
 impl Watcher {
@@ -53,10 +53,10 @@ impl Watcher {
         options.wait = options.wait.clamp(Duration::from_millis(100), Duration::from_secs(longest_wait));
         let client = Client::new(options.server, connection)?;
         let health = watch::Sender::new(ServerHealth::default());
-        let follow = |path| Task::spawn(follow_token(path, client.clone(), options.server, health.clone()));
+        let follow = |path| BackgroundTask::spawn(follow_token(path, client.clone(), options.server, health.clone()));
         Ok(Arc::new(Self {
             _token_task: connection.token_file.clone().map(follow),
-            permits: ConnectionPermits::new(Budget::new(now(), most, stock_cap), client.clone()),
+            permits: ConnectionPermits::new(ConnectionBudget::new(now(), most, stock_cap), client.clone()),
             client,
             options,
             retry: connection.retry,

@@ -25,9 +25,9 @@ use syslog::SyslogSocket;
 /// How long an exit waits for lines that nobody is reading.
 const LAST_FLUSH: Duration = Duration::from_secs(2);
 
-static OUTPUTS: RwLock<Option<Arc<Outputs>>> = RwLock::new(None);
+static OUTPUTS: RwLock<Option<Arc<LogOutputs>>> = RwLock::new(None);
 
-struct Outputs {
+struct LogOutputs {
     settings: Log,
     stderr: Arc<Queue>,
     file: Option<Arc<Queue>>,
@@ -47,7 +47,7 @@ fn install(settings: &Log) -> Result<(), String> {
     static SUBSCRIBE: Once = Once::new();
     // Held until the lock is free again: a queue that is dropped waits for its last lines.
     let old = outputs();
-    let new = Outputs::new(settings, old.as_deref())?;
+    let new = LogOutputs::new(settings, old.as_deref())?;
     *OUTPUTS.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(new));
     SUBSCRIBE.call_once(|| {
         let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(LineLayer));
@@ -65,11 +65,11 @@ extern "C" fn flush() {
     }
 }
 
-fn outputs() -> Option<Arc<Outputs>> {
+fn outputs() -> Option<Arc<LogOutputs>> {
     OUTPUTS.read().unwrap_or_else(PoisonError::into_inner).clone()
 }
 
-impl Outputs {
+impl LogOutputs {
     /// Keeps each queue of `old` whose settings are unchanged, so that its lines stay in order.
     fn new(settings: &Log, old: Option<&Self>) -> Result<Self, String> {
         let stderr = match old {

@@ -22,12 +22,12 @@ const OVERHEAD: usize = 256;
 const WRITE_WAIT: Duration = Duration::from_millis(20);
 
 pub struct Queue {
-    shared: Arc<Shared>,
+    shared: Arc<QueueState>,
     sender: NonBlocking,
     _worker: WorkerGuard,
 }
 
-struct Shared {
+struct QueueState {
     encode: Box<dyn Fn(&Line) -> String + Send + Sync>,
     backlog: Mutex<Backlog>,
     drained: Condvar,
@@ -41,14 +41,15 @@ struct Backlog {
 }
 
 /// The worker thread's end.
-struct Writer<F>(Arc<Shared>, F);
+struct Writer<F>(Arc<QueueState>, F);
 
 impl Queue {
     pub fn new(
         encode: impl Fn(&Line) -> String + Send + Sync + 'static,
         write: impl FnMut(&[u8]) + Send + 'static,
     ) -> Result<Arc<Self>, String> {
-        let shared = Arc::new(Shared { encode: Box::new(encode), backlog: Mutex::default(), drained: Condvar::new() });
+        let shared =
+            Arc::new(QueueState { encode: Box::new(encode), backlog: Mutex::default(), drained: Condvar::new() });
         let builder = NonBlockingBuilder::default().thread_name("log").buffered_lines_limit(MAX_BACKLOG / OVERHEAD + 1);
         // The thread inherits the mask. With SIGTTOU blocked, it can write while the task has the terminal.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
@@ -81,7 +82,7 @@ impl Queue {
     }
 }
 
-impl Shared {
+impl QueueState {
     fn backlog(&self) -> MutexGuard<'_, Backlog> {
         self.backlog.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -1,4 +1,4 @@
-//! What is said over the control socket. A command is a POST of a [`Call`] to `/control`.
+//! What is said over the control socket. A command is a POST of a [`ControlCall`] to `/control`.
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::template::Host;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Call {
+pub struct ControlCall {
     pub command: Verb,
     /// Unset: every target.
     pub target: Option<String>,
@@ -30,7 +30,7 @@ pub enum Verb {
 }
 
 /// The loop's answer to a call.
-pub enum Reply {
+pub enum ControlReply {
     /// A sentence for each thing that was done.
     Done(Vec<String>),
     Plans(Vec<Plan>, Arc<Host>),

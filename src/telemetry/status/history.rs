@@ -18,7 +18,7 @@ const MAX_ABSORBED: usize = 100;
 /// Cheap to clone.
 #[derive(Clone, Default)]
 pub struct History {
-    entries: VecDeque<Arc<Entry>>,
+    entries: VecDeque<Arc<HistoryEntry>>,
     /// Since the last generation.
     absorbed: VecDeque<Absorbed>,
     /// Old outputs are kept, so that a diff costs nothing until it is asked for.
@@ -39,7 +39,7 @@ pub struct Counts {
     pub generations: BTreeMap<String, (u64, Timestamp)>,
 }
 
-struct Entry {
+struct HistoryEntry {
     time: Timestamp,
     generation: Generation,
     absorbed: Vec<Absorbed>,
@@ -87,14 +87,14 @@ impl History {
         *count = (count.0 + 1, time);
         let bytes =
             generation.outputs.iter().flat_map(|it| it.before.iter().flat_map(files)).map(|it| it.1.len()).sum();
-        self.entries.push_back(Arc::new(Entry {
+        self.entries.push_back(Arc::new(HistoryEntry {
             time,
             generation,
             absorbed: self.absorbed.drain(..).collect(),
             digest,
             bytes,
         }));
-        let size = |entries: &VecDeque<Arc<Entry>>| entries.iter().map(|entry| entry.bytes).sum::<usize>();
+        let size = |entries: &VecDeque<Arc<HistoryEntry>>| entries.iter().map(|entry| entry.bytes).sum::<usize>();
         while self.entries.len() > MAX_GENERATIONS || self.entries.len() > 1 && size(&self.entries) > self.max_bytes {
             self.entries.pop_front();
         }
@@ -108,7 +108,7 @@ impl History {
     }
 }
 
-impl Entry {
+impl HistoryEntry {
     fn record(&self, host: &Arc<Host>) -> GenerationRecord {
         let (time, digest) = (display(self.time), Some(String::clone(&self.digest)));
         GenerationRecord {

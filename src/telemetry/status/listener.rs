@@ -50,7 +50,7 @@ trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
-struct Client {
+struct Peer {
     accepted: Instant,
     has_asked: Arc<AtomicBool>,
     task: JoinHandle<()>,
@@ -136,12 +136,12 @@ where
             .title_case_headers(true)
             .serve_connection(TokioIo::new(stream), service);
         let task = tokio::spawn(async { _ = timeout(CONNECTION_TIMEOUT, connection).await });
-        clients.push(Client { accepted: Instant::now(), has_asked, task });
+        clients.push(Peer { accepted: Instant::now(), has_asked, task });
     }
 }
 
 /// Returns once there are fewer clients than places. `clients` is oldest first.
-async fn make_room(clients: &mut Vec<Client>, places: usize) {
+async fn make_room(clients: &mut Vec<Peer>, places: usize) {
     loop {
         clients.retain(|client| !client.task.is_finished());
         if clients.len() < places {
@@ -149,7 +149,7 @@ async fn make_room(clients: &mut Vec<Client>, places: usize) {
         }
         // Lets each client read what has arrived, before it is judged idle.
         tokio::task::yield_now().await;
-        let is_idle = |it: &Client| !it.has_asked.load(Ordering::Relaxed) && it.accepted.elapsed() >= EVICT_AFTER;
+        let is_idle = |it: &Peer| !it.has_asked.load(Ordering::Relaxed) && it.accepted.elapsed() >= EVICT_AFTER;
         match clients.iter().position(is_idle) {
             Some(idle) => clients.remove(idle).task.abort(),
             None => sleep(EVICT_AFTER / 5).await,
@@ -194,7 +194,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_oldest_idle_client_is_evicted_long_before_its_timeout_and_a_busy_one_never() {
         let start = Instant::now();
-        let client = |has_asked| Client {
+        let client = |has_asked| Peer {
             accepted: start,
             has_asked: Arc::new(AtomicBool::new(has_asked)),
             task: tokio::spawn(std::future::pending()),

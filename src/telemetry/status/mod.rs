@@ -8,8 +8,8 @@ mod metrics;
 mod record;
 mod routes;
 
-pub use control::{Call, PlanRecord, Plans, Reply, Verb};
+pub use control::{ControlCall, ControlReply, PlanRecord, Plans, Verb};
 pub use history::{History, Why};
 pub use listener::Listener;
 pub use record::{Absorbed, GenerationRecord};
-pub use routes::{Access, Question, serve};
+pub use routes::{ListenerAccess, Question, serve};

@@ -10,7 +10,7 @@ use tokio::net::unix::UCred;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
-use super::control::{Call, Plans, Reply};
+use super::control::{ControlCall, ControlReply, Plans};
 use super::history::History;
 use super::listener::{Listener, Request, Response};
 use super::metrics;
@@ -23,11 +23,11 @@ const MAX_CALL: usize = 64 << 10;
 pub enum Question {
     IsReady(oneshot::Sender<bool>),
     Everything(oneshot::Sender<(Status, History)>),
-    Call { call: Call, by: String, reply: oneshot::Sender<Result<Reply, String>> },
+    Call { call: ControlCall, by: String, reply: oneshot::Sender<Result<ControlReply, String>> },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum ListenerAccess {
     /// For anyone who can connect.
     ReadOnly,
     /// Commands too, but for becalm's user and root alone.
@@ -36,20 +36,20 @@ pub enum Access {
 
 pub fn serve(
     at: &Listen,
-    access: Access,
+    access: ListenerAccess,
     ask: impl Fn(Question) + Clone + Send + Sync + 'static,
 ) -> io::Result<Listener> {
     Listener::start(at, move |request| respond(request, access, ask.clone()))
 }
 
-async fn respond(request: Request, access: Access, ask: impl Fn(Question)) -> Response {
+async fn respond(request: Request, access: ListenerAccess, ask: impl Fn(Question)) -> Response {
     let peer = request.extensions().get::<UCred>().copied();
     let trusted = peer.filter(|peer| [0, geteuid().as_raw()].contains(&peer.uid()));
     let response = match (access, trusted, request.method(), request.uri().path()) {
-        (Access::Control, None, ..) => {
+        (ListenerAccess::Control, None, ..) => {
             Some(text(StatusCode::FORBIDDEN, "only becalm's user and root may use this socket"))
         }
-        (Access::Control, Some(peer), &Method::POST, "/control") => call(request, peer, &ask).await,
+        (ListenerAccess::Control, Some(peer), &Method::POST, "/control") => call(request, peer, &ask).await,
         (_, _, &Method::GET | &Method::HEAD, path) => get(path, &ask).await,
         _ => {
             let mut refusal =
@@ -71,9 +71,9 @@ async fn call(request: Request, peer: UCred, ask: &impl Fn(Question)) -> Option<
     let (reply, replied) = oneshot::channel();
     ask(Question::Call { call, by, reply });
     Some(match replied.await.ok()? {
-        Ok(Reply::Done(sentences)) => json(&sentences),
-        Ok(Reply::Environment(variables)) => json(&variables),
-        Ok(Reply::Plans(plans, host)) => spawn_blocking(move || json(&Plans::new(plans, &host))).await.ok()?,
+        Ok(ControlReply::Done(sentences)) => json(&sentences),
+        Ok(ControlReply::Environment(variables)) => json(&variables),
+        Ok(ControlReply::Plans(plans, host)) => spawn_blocking(move || json(&Plans::new(plans, &host))).await.ok()?,
         Err(refusal) => text(StatusCode::CONFLICT, &refusal),
     })
 }

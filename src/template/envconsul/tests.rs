@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::config::mapping::{prefix_query, secret_query, service_query};
-use crate::config::{self, Mode, Request, hcl};
+use crate::config::{self, ConfigRequest, Mode, hcl};
 use crate::model::{Instance, Pair, vault};
 use crate::template::{Inputs, Outcome, Template, Wait};
 
@@ -28,7 +28,7 @@ fn secret(path: &str, fields: serde_json::Value) -> Answered {
 fn outcome(blocks: &str, answers: &[Answered]) -> Outcome {
     let entries = hcl::parse("c.hcl", &format!("exec {{ command = \"app\" }} {blocks}")).unwrap();
     let env = Vars::from([("STAGE".to_owned(), "prod".to_owned())]);
-    let (mut config, _) = config::resolve(&entries, &Request::new(Mode::Envconsul, &env)).unwrap();
+    let (mut config, _) = config::resolve(&entries, &ConfigRequest::new(Mode::Envconsul, &env)).unwrap();
     let inputs = Inputs { answers: Arc::new(answers.iter().cloned().collect()), ..Inputs::default() };
     Template::new(config.templates.remove(0)).render(&inputs).outcome
 }

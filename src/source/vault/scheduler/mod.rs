@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::attempts::Timing;
-use super::call::{Job, Outcome, Owner, Revocation};
-use super::entry::Entry;
-use super::error::{Kind, VaultError};
+use super::attempts::VaultTiming;
+use super::call::{Outcome, Owner, Revocation, VaultJob};
+use super::entry::SecretEntry;
+use super::error::{VaultError, VaultErrorKind};
 use super::session::{Offer, Session};
 use crate::config::Config;
 use crate::model::vault::Query;
@@ -16,9 +16,9 @@ use crate::model::{Update, WatchId};
 const MOST_UNWATCHED: usize = 1000;
 
 pub struct Scheduler {
-    timing: Timing,
+    timing: VaultTiming,
     session: Session,
-    entries: BTreeMap<Query, Entry>,
+    entries: BTreeMap<Query, SecretEntry>,
     watches: BTreeMap<WatchId, Query>,
     pub most_requests: usize,
     requests: usize,
@@ -27,7 +27,7 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(config: &Config, most_requests: usize, seed: u64) -> Self {
         Self {
-            timing: Timing::new(config, seed),
+            timing: VaultTiming::new(config, seed),
             session: Session::new(config.vault.renew_token),
             entries: BTreeMap::new(),
             watches: BTreeMap::new(),
@@ -37,7 +37,7 @@ impl Scheduler {
     }
 
     /// Applies new timing to what is held, too.
-    pub fn retime(&mut self, now: Instant, timing: Timing) {
+    pub fn retime(&mut self, now: Instant, timing: VaultTiming) {
         self.session.retime(&timing);
         self.entries.values_mut().for_each(|entry| entry.retime(now, &timing));
         self.timing = timing;
@@ -48,7 +48,7 @@ impl Scheduler {
     }
 
     pub fn watch(&mut self, now: Instant, id: WatchId, query: Query) {
-        let entry = self.entries.entry(query.clone()).or_insert_with(|| Entry::new(now, query.clone()));
+        let entry = self.entries.entry(query.clone()).or_insert_with(|| SecretEntry::new(now, query.clone()));
         entry.prune(now, &self.session);
         entry.watch(now, id);
         self.watches.insert(id, query);
@@ -69,7 +69,7 @@ impl Scheduler {
 
     /// The host was suspended.
     pub fn resumed(&mut self) {
-        self.entries.values_mut().for_each(Entry::resumed);
+        self.entries.values_mut().for_each(SecretEntry::resumed);
     }
 
     /// What becalm holds that Vault can revoke: the leases, and the tokens of its own logins.
@@ -78,15 +78,16 @@ impl Scheduler {
         [leases.collect(), self.session.revocations()]
     }
 
-    pub fn finish(&mut self, now: Instant, job: Job, mut outcome: Outcome) {
+    pub fn finish(&mut self, now: Instant, job: VaultJob, mut outcome: Outcome) {
         self.requests -= 1;
         let (session, timing) = (&mut self.session, &mut self.timing);
         if let (Owner::Secret { token: Some(id), .. } | Owner::Lease { token: Some(id), .. }, Err(fault)) =
             (&job.owner, &mut outcome)
         {
             session.note_error(now, *id, fault, timing);
-            if fault.kind == Kind::Denied && job.token.is_none() {
-                *fault = VaultError::new(Kind::Denied, "permission denied, and no token is set: set VAULT_TOKEN");
+            if fault.kind == VaultErrorKind::Denied && job.token.is_none() {
+                *fault =
+                    VaultError::new(VaultErrorKind::Denied, "permission denied, and no token is set: set VAULT_TOKEN");
             }
         }
         match &job.owner {
@@ -115,7 +116,7 @@ impl Scheduler {
     pub fn advance(
         &mut self,
         now: Instant,
-        mut start: impl FnMut(Job),
+        mut start: impl FnMut(VaultJob),
         mut send: impl FnMut(WatchId, Update),
     ) -> Option<Instant> {
         self.prune(now);
@@ -131,7 +132,7 @@ impl Scheduler {
         times.chain(self.session.times()).filter(|at| *at > now).min()
     }
 
-    fn next_job(&mut self, now: Instant) -> Option<Job> {
+    fn next_job(&mut self, now: Instant) -> Option<VaultJob> {
         if self.requests >= self.most_requests {
             return None;
         }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::super::attempts::Timing;
-use super::super::call::{Call, Job, Outcome, Reply};
-use super::super::error::{Kind, VaultError};
+use super::super::attempts::VaultTiming;
+use super::super::call::{Outcome, VaultCall, VaultJob, VaultReply};
+use super::super::error::{VaultError, VaultErrorKind};
 use super::super::lifetime::Lifetime;
 use super::super::lifetime::Renewable;
 use super::super::session::Offer;
@@ -38,9 +38,9 @@ pub struct World {
     pub scheduler: Scheduler,
     pub now: f64,
     start: Instant,
-    under_way: Vec<(f64, Job)>,
+    under_way: Vec<(f64, VaultJob)>,
     pub most_under_way: usize,
-    pub calls: Vec<(f64, Call)>,
+    pub calls: Vec<(f64, VaultCall)>,
     pub updates: Vec<(f64, WatchId, Update)>,
     /// When each `Expires` came, and the end that it gave. They are not among the updates.
     pub ends: Vec<(f64, f64)>,
@@ -52,7 +52,7 @@ pub struct World {
     /// What `kv` holds.
     pub stored: Option<&'static str>,
     /// What becomes of a call, in place of its answer.
-    pub fault: fn(&Call) -> Option<Kind>,
+    pub fault: fn(&VaultCall) -> Option<VaultErrorKind>,
 }
 
 pub fn read(path: &str) -> Query {
@@ -109,7 +109,7 @@ impl World {
     }
 
     pub fn retime(&mut self, config: &Config) {
-        self.scheduler.retime(self.instant(), Timing::new(config, 7));
+        self.scheduler.retime(self.instant(), VaultTiming::new(config, 7));
     }
 
     pub fn refresh(&mut self, id: u64) {
@@ -163,7 +163,7 @@ impl World {
         self.told().into_iter().map(|(_, what)| what).collect::<Vec<_>>().join(", ")
     }
 
-    pub fn count(&self, is_counted: impl Fn(&Call) -> bool) -> usize {
+    pub fn count(&self, is_counted: impl Fn(&VaultCall) -> bool) -> usize {
         self.calls.iter().filter(|(_, call)| is_counted(call)).count()
     }
 
@@ -185,46 +185,50 @@ impl World {
         self.granted.contains_key(name) && self.now < self.end_of(name)
     }
 
-    fn answer(&mut self, job: &Job) -> Outcome {
+    fn answer(&mut self, job: &VaultJob) -> Outcome {
         if let Some(kind) = (self.fault)(&job.call) {
             return Err(VaultError::new(kind, "fault"));
         }
         let token = job.token.as_ref().map_or(self.proxy_token, Token::expose);
         match &job.call {
-            Call::ReuseCert(_) => Ok(Reply::Nothing),
-            Call::LogIn => {
+            VaultCall::ReuseCert(_) => Ok(VaultReply::Nothing),
+            VaultCall::LogIn => {
                 let name = self.next_name("token");
-                Ok(Reply::Token(Token::new(&name), Some(self.grant(&name, self.login_limits, None))))
+                Ok(VaultReply::Token(Token::new(&name), Some(self.grant(&name, self.login_limits, None))))
             }
-            Call::Unwrap if self.granted.contains_key("inner") => Err(VaultError::new(Kind::Rejected, "used")),
-            Call::Unwrap => Ok(Reply::Token(Token::new("inner"), Some(self.grant("inner", (6.0, 1e6), None)))),
+            VaultCall::Unwrap if self.granted.contains_key("inner") => {
+                Err(VaultError::new(VaultErrorKind::Rejected, "used"))
+            }
+            VaultCall::Unwrap => {
+                Ok(VaultReply::Token(Token::new("inner"), Some(self.grant("inner", (6.0, 1e6), None))))
+            }
             _ if !self.is_alive(token) => Err(VaultError::bad_token()),
-            Call::LookUp => {
+            VaultCall::LookUp => {
                 let Granted { ends, term, last_end, .. } = self.granted[token];
                 let left = Duration::from_secs((ends - self.now) as u64);
                 let grant = Grant { left, length: Duration::from_secs_f64(term), renewable: true };
-                Ok(Reply::Lookup(Some(grant), last_end as u64))
+                Ok(VaultReply::Lookup(Some(grant), last_end as u64))
             }
-            Call::Renew { what: Renewable::Lease(name) | Renewable::Token(name), .. } => {
+            VaultCall::Renew { what: Renewable::Lease(name) | Renewable::Token(name), .. } => {
                 if !self.is_alive(name.expose()) {
-                    return Err(VaultError::new(Kind::Gone, "gone"));
+                    return Err(VaultError::new(VaultErrorKind::Gone, "gone"));
                 }
                 let granted = self.granted.get_mut(name.expose()).unwrap();
                 let term = granted.term.min(granted.last_end.floor() - self.now.floor()).max(0.0);
                 granted.ends = self.now + term;
-                Ok(Reply::Grant(Some(Grant::new(Duration::from_secs_f64(term), true))))
+                Ok(VaultReply::Grant(Some(Grant::new(Duration::from_secs_f64(term), true))))
             }
-            Call::Fetch(query) => Ok(self.fetch(query, token)),
+            VaultCall::Fetch(query) => Ok(self.fetch(query, token)),
         }
     }
 
-    fn fetch(&mut self, query: &Query, token: &str) -> Reply {
+    fn fetch(&mut self, query: &Query, token: &str) -> VaultReply {
         let (Query::Read { path, .. } | Query::Write { path, .. } | Query::List { path }) = query;
-        let fetches = self.count(|call| matches!(call, Call::Fetch(_))) + 1;
+        let fetches = self.count(|call| matches!(call, VaultCall::Fetch(_))) + 1;
         let (mut data, lifetime) = match path.as_str() {
             "kv" => match self.stored {
                 Some(value) => (json!({"value": value}), Lifetime::STATIC),
-                None => return Reply::Fetched(Answer::Absent, Lifetime::STATIC),
+                None => return VaultReply::Fetched(Answer::Absent, Lifetime::STATIC),
             },
             // It is due every 100 seconds, and Vault gets to it 3 seconds late.
             "rotating" => {
@@ -246,6 +250,6 @@ impl World {
         };
         let data = std::mem::take(data.as_object_mut().unwrap());
         let secret = Secret { data, request_id: fetches.to_string(), ..Secret::default() };
-        Reply::Fetched(Answer::Secret(Arc::new(secret)), lifetime)
+        VaultReply::Fetched(Answer::Secret(Arc::new(secret)), lifetime)
     }
 }

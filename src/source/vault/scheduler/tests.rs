@@ -1,23 +1,23 @@
 use std::time::Duration;
 
-use super::super::call::Call;
-use super::super::error::Kind;
+use super::super::call::VaultCall;
+use super::super::error::VaultErrorKind;
 use super::super::lifetime::Renewable;
 use super::super::session::Offer;
 use super::simulation::{FOREVER, MOST_REQUESTS, World, read, write};
 use crate::config::{Config, Template, TemplateSource, Token};
 use crate::model::{Update, WatchId};
 
-fn is_fetch(call: &Call) -> bool {
-    matches!(call, Call::Fetch(_))
+fn is_fetch(call: &VaultCall) -> bool {
+    matches!(call, VaultCall::Fetch(_))
 }
 
-fn renews_lease(call: &Call) -> bool {
-    matches!(call, Call::Renew { what: Renewable::Lease(_), .. })
+fn renews_lease(call: &VaultCall) -> bool {
+    matches!(call, VaultCall::Renew { what: Renewable::Lease(_), .. })
 }
 
 /// Runs with a fault from one time to another.
-fn spell(world: &mut World, from: f64, until: f64, fault: fn(&Call) -> Option<Kind>) {
+fn spell(world: &mut World, from: f64, until: f64, fault: fn(&VaultCall) -> Option<VaultErrorKind>) {
     world.run_until(from);
     world.fault = fault;
     world.run_until(until);
@@ -79,7 +79,7 @@ fn a_lease_is_renewed_in_silence_and_replaced_ahead_of_its_maximum() {
 fn an_outage_within_a_term_is_told_once_and_replaces_nothing() {
     let mut world = World::watching(read("db"));
     world.lease_limits = (120.0, 1e6);
-    spell(&mut world, 1.0, 115.0, |_| Some(Kind::Down));
+    spell(&mut world, 1.0, 115.0, |_| Some(VaultErrorKind::Down));
     world.run_until(1000.0);
     assert_eq!(world.story(), "lease 1, unreachable, lease 1");
     assert!(world.end_of("lease 1") > 1000.0);
@@ -90,7 +90,7 @@ fn a_passing_renewal_fault_is_retried_and_a_lasting_one_brings_new_credentials_i
     for (until, story) in [(60.0, "lease 1, unreachable, lease 1"), (100.0, "lease 1, unreachable, lease 2")] {
         let mut world = World::watching(read("db"));
         world.lease_limits = (120.0, 1e6);
-        spell(&mut world, 1.0, until, |call| renews_lease(call).then_some(Kind::Failed));
+        spell(&mut world, 1.0, until, |call| renews_lease(call).then_some(VaultErrorKind::Failed));
         world.run_until(110.0);
         assert_eq!(world.story(), story);
         assert!(world.told()[2].0 < 71.0);
@@ -100,7 +100,7 @@ fn a_passing_renewal_fault_is_retried_and_a_lasting_one_brings_new_credentials_i
 #[test]
 fn a_lease_that_may_not_be_renewed_is_replaced_within_its_term() {
     let mut world = World::watching(read("db"));
-    spell(&mut world, 0.0, 30.0, |call| renews_lease(call).then_some(Kind::Denied));
+    spell(&mut world, 0.0, 30.0, |call| renews_lease(call).then_some(VaultErrorKind::Denied));
     assert!(least_overlap(&world) > 2.5);
     assert!(world.count(renews_lease) <= world.count(is_fetch));
 }
@@ -117,7 +117,7 @@ fn a_revoked_lease_is_replaced_as_soon_as_it_is_noticed() {
 #[test]
 fn a_week_of_outage_is_told_once_and_ends_within_seconds() {
     let mut world = World::watching(read("kv"));
-    spell(&mut world, 1.0, 604_800.0, |_| Some(Kind::Down));
+    spell(&mut world, 1.0, 604_800.0, |_| Some(VaultErrorKind::Down));
     world.run_until(604_805.0);
     assert_eq!(world.story(), "one, unreachable, one");
 }
@@ -127,7 +127,7 @@ fn a_refusal_is_never_absence_and_limited_retries_run_out() {
     let mut world = World::new(|config| config.vault.connection.retry.attempts = Some(2));
     world.give_token("first", FOREVER);
     world.watch(1, read("kv"));
-    spell(&mut world, 0.0, 1.0, |call| is_fetch(call).then_some(Kind::Denied));
+    spell(&mut world, 0.0, 1.0, |call| is_fetch(call).then_some(VaultErrorKind::Denied));
     assert_eq!((world.story().as_str(), world.count(is_fetch)), ("refused, gaveup", 3));
 }
 
@@ -233,7 +233,7 @@ fn a_token_that_dies_in_an_outage_is_replaced_with_no_refusal() {
     world.login_limits = (60.0, 1e6);
     world.offer(Offer::Login);
     world.watch(1, read("kv"));
-    spell(&mut world, 1.0, 500.0, |_| Some(Kind::Down));
+    spell(&mut world, 1.0, 500.0, |_| Some(VaultErrorKind::Down));
     world.run_until(510.0);
     assert_eq!(world.story(), "one, unreachable, one");
 }
@@ -243,9 +243,9 @@ fn tokens_that_never_work_do_not_make_a_storm_of_logins() {
     let mut world = World::new(|_| {});
     world.offer(Offer::Login);
     world.watch(1, read("kv"));
-    spell(&mut world, 0.0, 600.0, |call| (*call != Call::LogIn).then_some(Kind::BadToken));
+    spell(&mut world, 0.0, 600.0, |call| (*call != VaultCall::LogIn).then_some(VaultErrorKind::BadToken));
     assert_eq!(world.story(), "refused");
-    assert!(world.count(|call| *call == Call::LogIn) < 80);
+    assert!(world.count(|call| *call == VaultCall::LogIn) < 80);
 }
 
 #[test]
@@ -271,7 +271,7 @@ fn a_token_that_someone_else_renews_is_not_given_up() {
         world.run_until(f64::from(step) * 7.0);
         world.granted.get_mut("agent's").unwrap().ends = world.now + 10.0;
     }
-    assert_eq!((world.story().as_str(), world.count(|call| matches!(call, Call::Renew { .. }))), ("lease 1", 0));
+    assert_eq!((world.story().as_str(), world.count(|call| matches!(call, VaultCall::Renew { .. }))), ("lease 1", 0));
 }
 
 #[test]
@@ -283,7 +283,7 @@ fn a_wrapper_is_opened_once_and_its_token_renewed() {
     // One that was used already is tried once, too.
     world.offer(Offer::Wrapped(Token::new("used")));
     world.run_until(200.0);
-    assert_eq!((world.story().as_str(), world.count(|call| *call == Call::Unwrap)), ("one", 2));
+    assert_eq!((world.story().as_str(), world.count(|call| *call == VaultCall::Unwrap)), ("one", 2));
 }
 
 #[test]
@@ -300,7 +300,7 @@ fn under_random_short_outages_the_last_answer_is_always_alive() {
         world.watch(1, read("db"));
         for _ in 0..60 {
             let from = world.now + f64::from(rng.u32(30..90));
-            spell(&mut world, from, from + f64::from(rng.u32(1..15)), |_| Some(Kind::Down));
+            spell(&mut world, from, from + f64::from(rng.u32(1..15)), |_| Some(VaultErrorKind::Down));
         }
         world.updates.retain(|(_, _, update)| matches!(update, Update::Answer(_)));
         assert!(least_overlap(&world) > 5.0, "seed {seed}: {}", least_overlap(&world));
@@ -312,7 +312,7 @@ fn a_wrong_secret_id_is_not_tried_again_until_vault_has_forgotten_it_or_it_chang
     let mut world = World::new(|_| {});
     world.offer(Offer::Login);
     world.watch(1, read("kv"));
-    spell(&mut world, 0.0, 86_400.0, |_| Some(Kind::BadCredential));
+    spell(&mut world, 0.0, 86_400.0, |_| Some(VaultErrorKind::BadCredential));
     assert!(world.calls.len() > 2 && world.calls.windows(2).all(|pair| pair[1].0 - pair[0].0 > 15.0 * 60.0));
     world.offer(Offer::Login);
     world.run_until(86_401.0);
@@ -323,7 +323,7 @@ fn a_wrong_secret_id_is_not_tried_again_until_vault_has_forgotten_it_or_it_chang
 fn refused_writes_hold_up_no_other_renewal() {
     let mut world = World::watching(write("pki/issue/web"));
     (2..100).for_each(|id| world.watch(id, write(&format!("refused/{id}"))));
-    spell(&mut world, 0.0, 3000.0, |call| format!("{call:?}").contains("refused").then_some(Kind::Invalid));
+    spell(&mut world, 0.0, 3000.0, |call| format!("{call:?}").contains("refused").then_some(VaultErrorKind::Invalid));
     assert_eq!(world.updates.iter().filter(|(_, id, _)| *id != WatchId(1)).count(), 98);
     assert!(
         world.ends.len() == 4 && world.ends.windows(2).all(|pair| pair[1].0 + 50.0 < pair[0].1),
@@ -367,7 +367,7 @@ fn a_refresh_fetches_once_even_if_it_comes_during_a_fetch_or_an_outage() {
     world.refresh(1);
     world.run_until(1.0);
     world.refresh(1);
-    spell(&mut world, 1.0, 5.0, |_| Some(Kind::Down));
+    spell(&mut world, 1.0, 5.0, |_| Some(VaultErrorKind::Down));
     world.run_until(100.0);
     assert_eq!(world.story(), "lease 1, lease 2, unreachable, lease 3");
 }

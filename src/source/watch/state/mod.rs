@@ -55,7 +55,7 @@ pub(super) struct ServerHealth {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum WatchState {
     /// The next call is due now and does not block. With `leader`, no other server may answer it.
     Fetching {
         leader: bool,
@@ -82,7 +82,7 @@ enum State {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Event {
+pub(super) enum WatchEvent {
     /// What is known can't be relied on: the token has changed, or the user asks.
     Refresh,
     /// A call that does not block is starting.
@@ -100,7 +100,7 @@ pub(super) enum Event {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Action {
+pub(super) enum WatchAction {
     /// Make the next call, as [`WatchMachine::schedule`] says.
     Call,
     /// Read the query in full now, on the same connection.
@@ -134,7 +134,7 @@ pub(super) enum Pacing {
 }
 
 pub(super) struct WatchMachine {
-    state: State,
+    state: WatchState,
     kind: WatchKind,
     options: ReadOptions,
     born: Instant,
@@ -156,7 +156,7 @@ pub(super) struct WatchMachine {
 impl WatchMachine {
     pub fn new(now: Instant, kind: WatchKind, options: ReadOptions, retry: Retry, seed: u64) -> Self {
         Self {
-            state: State::Fetching { leader: false },
+            state: WatchState::Fetching { leader: false },
             kind,
             options,
             born: now,
@@ -172,40 +172,40 @@ impl WatchMachine {
         }
     }
 
-    pub fn step(&mut self, now: Instant, event: Event, health: &mut ServerHealth) -> Action {
+    pub fn step(&mut self, now: Instant, event: WatchEvent, health: &mut ServerHealth) -> WatchAction {
         match (self.state, event) {
-            (_, Event::Refresh) => {
+            (_, WatchEvent::Refresh) => {
                 self.fetch_started = None;
                 self.refetch(false)
             }
-            (_, Event::FetchStarted) => {
+            (_, WatchEvent::FetchStarted) => {
                 self.fetch_started = Some(now);
-                Action::Call
+                WatchAction::Call
             }
-            (_, Event::Replied { started, wait, recheck, reply }) => {
+            (_, WatchEvent::Replied { started, wait, recheck, reply }) => {
                 let call = Call { started, wait, recheck, index: reply.index, changed: false, bytes: reply.bytes };
                 self.replied(now, call, reply, health)
             }
-            (_, Event::IndexChecked { started, reply }) => {
+            (_, WatchEvent::IndexChecked { started, reply }) => {
                 let is_current = !reply.leaderless && reply.lag <= self.options.max_stale;
                 if is_current && reply.index == self.direct_index && reply.index == self.cursor.index() {
                     self.succeed(now, started, health)
                 } else {
-                    Action::Fetch
+                    WatchAction::Fetch
                 }
             }
-            (State::Probing { started, reply, before }, Event::Probed(index)) => {
+            (WatchState::Probing { started, reply, before }, WatchEvent::Probed(index)) => {
                 if index.is_none_or(|index| index < before) {
                     self.data_lost(now, health);
                 }
                 self.believe(now, started, reply, health)
             }
-            (State::Reading { started, digest }, Event::Accepted) => {
+            (WatchState::Reading { started, digest }, WatchEvent::Accepted) => {
                 self.digest = Some(digest);
                 self.succeed(now, started, health)
             }
-            (_, Event::Failed(kind, fault)) => self.failed(now, kind, fault),
-            (_, Event::Probed(_) | Event::Accepted) => Action::Call,
+            (_, WatchEvent::Failed(kind, fault)) => self.failed(now, kind, fault),
+            (_, WatchEvent::Probed(_) | WatchEvent::Accepted) => WatchAction::Call,
         }
     }
 
@@ -213,7 +213,7 @@ impl WatchMachine {
     pub fn schedule(&self, reported: RefetchState, health: &ServerHealth) -> CallPlan {
         let is_hint = self.kind == WatchKind::Hint;
         match self.state {
-            State::Retrying { failed_at, at } => {
+            WatchState::Retrying { failed_at, at } => {
                 let purpose = if is_hint { Use::Fetch } else { Use::Routine };
                 let queue = |refused| if refused { Pacing::RetryRefused } else { Pacing::Retry };
                 let fetch = match health.recovered_at.filter(|recovered_at| *recovered_at > failed_at) {
@@ -222,7 +222,7 @@ impl WatchMachine {
                 };
                 CallPlan { fetch: Some(fetch), ..CallPlan::default() }
             }
-            State::Synced { fetched } => self.schedule_after(fetched, reported),
+            WatchState::Synced { fetched } => self.schedule_after(fetched, reported),
             _ if reported.deferral == Deferral::Starting => CallPlan::default(),
             // A hint's first answer should come before those of the queries that it stands in for.
             _ => CallPlan {
@@ -256,7 +256,7 @@ impl WatchMachine {
 
     /// The index for the next call to block on, if it has a connection to keep.
     pub fn index(&self) -> Option<u64> {
-        self.cursor.index().filter(|_| matches!(self.state, State::Synced { .. }))
+        self.cursor.index().filter(|_| matches!(self.state, WatchState::Synced { .. }))
     }
 
     /// Whether an unchanged index may stand for an unchanged answer. An edit of ACLs moves none, so not for long.
@@ -267,7 +267,7 @@ impl WatchMachine {
     /// Whether any server may answer the next call.
     pub fn allows_stale(&self) -> bool {
         !self.options.max_stale.is_zero()
-            && self.state != State::Fetching { leader: true }
+            && self.state != WatchState::Fetching { leader: true }
             && !matches!(self.kind, WatchKind::Polled(_))
     }
 
@@ -286,7 +286,7 @@ impl WatchMachine {
     }
 
     pub fn is_retrying(&self) -> bool {
-        matches!(self.state, State::Retrying { .. })
+        matches!(self.state, WatchState::Retrying { .. })
     }
 
     pub fn has_answered(&self) -> bool {
@@ -303,17 +303,17 @@ impl WatchMachine {
         self.digest = None;
     }
 
-    fn refetch(&mut self, leader: bool) -> Action {
+    fn refetch(&mut self, leader: bool) -> WatchAction {
         self.cursor.distrust();
-        self.state = State::Fetching { leader };
-        Action::Call
+        self.state = WatchState::Fetching { leader };
+        WatchAction::Call
     }
 
     fn digest_of(&self, reply: ReplyMeta) -> u64 {
         reply.digest ^ reply.index.filter(|_| self.kind == WatchKind::Hint).unwrap_or(0)
     }
 
-    fn replied(&mut self, now: Instant, mut call: Call, reply: ReplyMeta, health: &mut ServerHealth) -> Action {
+    fn replied(&mut self, now: Instant, mut call: Call, reply: ReplyMeta, health: &mut ServerHealth) -> WatchAction {
         let from_leader = !self.allows_stale() && !reply.streamed;
         let digest = self.digest_of(reply);
         call.changed = self.digest != Some(digest);
@@ -350,8 +350,8 @@ impl WatchMachine {
                 Some(_) if has_other_signs => self.data_lost(now, health),
                 // Deleting keys or instances can lower the index of one query.
                 Some(before) => {
-                    self.state = State::Probing { started: call.started, reply, before };
-                    return Action::Probe;
+                    self.state = WatchState::Probing { started: call.started, reply, before };
+                    return WatchAction::Probe;
                 }
                 None => {}
             }
@@ -366,7 +366,7 @@ impl WatchMachine {
         }
     }
 
-    fn believe(&mut self, now: Instant, started: Instant, reply: ReplyMeta, health: &mut ServerHealth) -> Action {
+    fn believe(&mut self, now: Instant, started: Instant, reply: ReplyMeta, health: &mut ServerHealth) -> WatchAction {
         let digest = self.digest_of(reply);
         let changed = self.digest != Some(digest);
         let upset = self.failures.upset || (reply.leaderless && changed);
@@ -376,36 +376,36 @@ impl WatchMachine {
         if !(changed || upset) {
             return self.succeed(now, started, health);
         }
-        self.state = State::Reading { started, digest };
+        self.state = WatchState::Reading { started, digest };
         let in_aftermath = self.has_answered() && health.upset_at.is_some_and(|at| now < at + AFTERMATH);
-        Action::Read { after_upset: upset || in_aftermath }
+        WatchAction::Read { after_upset: upset || in_aftermath }
     }
 
-    fn succeed(&mut self, now: Instant, started: Instant, health: &mut ServerHealth) -> Action {
+    fn succeed(&mut self, now: Instant, started: Instant, health: &mut ServerHealth) -> WatchAction {
         let had_fault = std::mem::take(&mut self.failures).refused.is_some();
         if had_fault && health.recovered_at.is_none_or(|at| now >= at + RECOVERY_GAP) {
             health.recovered_at = Some(now);
         }
         self.backoff.succeed();
-        (self.state, self.replies) = (State::Synced { fetched: started }, self.replies.saturating_add(1));
-        Action::Call
+        (self.state, self.replies) = (WatchState::Synced { fetched: started }, self.replies.saturating_add(1));
+        WatchAction::Call
     }
 
-    fn failed(&mut self, now: Instant, kind: FailureKind, fault: Fault) -> Action {
+    fn failed(&mut self, now: Instant, kind: FailureKind, fault: Fault) -> WatchAction {
         if kind == FailureKind::RateLimited {
             // The throttle pauses for all. The server is the same, so the index holds and the call is only repeated.
-            return Action::Call;
+            return WatchAction::Call;
         }
         self.cursor.distrust();
         let (action, pause) = match self.failures.retry_quietly(kind, self.rng.f64()) {
-            Some(pause) => (Action::Call, pause),
+            Some(pause) => (WatchAction::Call, pause),
             None => {
                 self.digest = None;
                 let (fault, pause) = self.failures.fail(kind, fault, &mut self.backoff);
-                (Action::Report(fault), pause)
+                (WatchAction::Report(fault), pause)
             }
         };
-        self.state = State::Retrying { failed_at: now, at: now + pause };
+        self.state = WatchState::Retrying { failed_at: now, at: now + pause };
         action
     }
 }

@@ -3,8 +3,8 @@ use crate::source::watch::refetch::{SWEEP, Staleness};
 
 const MS: Duration = Duration::from_millis(1);
 const WAIT: Duration = Duration::from_secs(60);
-const READ: Action = Action::Read { after_upset: false };
-const READ_AFTER_UPSET: Action = Action::Read { after_upset: true };
+const READ: WatchAction = WatchAction::Read { after_upset: false };
+const READ_AFTER_UPSET: WatchAction = WatchAction::Read { after_upset: true };
 
 struct Rig {
     machine: WatchMachine,
@@ -39,27 +39,27 @@ impl Rig {
     }
 
     /// A reply that is to be read is accepted.
-    fn step(&mut self, event: Event) -> Action {
+    fn step(&mut self, event: WatchEvent) -> WatchAction {
         let action = self.machine.step(self.now, event, &mut self.health);
-        if matches!(action, Action::Read { .. }) {
-            self.machine.step(self.now, Event::Accepted, &mut self.health);
+        if matches!(action, WatchAction::Read { .. }) {
+            self.machine.step(self.now, WatchEvent::Accepted, &mut self.health);
         }
         action
     }
 
     /// The call blocks if the machine would have it so.
-    fn call(&mut self, takes: Duration, reply: ReplyMeta) -> Action {
+    fn call(&mut self, takes: Duration, reply: ReplyMeta) -> WatchAction {
         let (started, wait) = (self.now, self.machine.index().map(|_| WAIT));
         if wait.is_none() {
-            self.step(Event::FetchStarted);
+            self.step(WatchEvent::FetchStarted);
         }
         self.now += takes;
-        self.step(Event::Replied { started, wait, recheck: false, reply })
+        self.step(WatchEvent::Replied { started, wait, recheck: false, reply })
     }
 
-    fn fail(&mut self, kind: FailureKind) -> Action {
+    fn fail(&mut self, kind: FailureKind) -> WatchAction {
         self.now += MS;
-        self.step(Event::Failed(kind, Fault::Unreachable("down".into())))
+        self.step(WatchEvent::Failed(kind, Fault::Unreachable("down".into())))
     }
 
     fn plan(&self, change: impl FnOnce(&mut RefetchState)) -> CallPlan {
@@ -113,7 +113,7 @@ fn what_cannot_block_is_polled_from_the_leader() {
 #[test]
 fn a_new_body_is_news_whatever_its_index_and_a_new_index_is_news_only_to_a_hint() {
     let mut rig = Rig::synced();
-    assert_eq!([rig.call(MS, reply(11, 1)), rig.call(WAIT, reply(11, 2))], [Action::Call, READ]);
+    assert_eq!([rig.call(MS, reply(11, 1)), rig.call(WAIT, reply(11, 2))], [WatchAction::Call, READ]);
     let mut hint = Rig::new(WatchKind::Hint);
     assert_eq!([hint.call(MS, reply(10, 1)), hint.call(MS, reply(11, 1))], [READ, READ]);
 }
@@ -121,7 +121,7 @@ fn a_new_body_is_news_whatever_its_index_and_a_new_index_is_news_only_to_a_hint(
 #[test]
 fn the_end_of_a_wait_costs_no_fetch() {
     let mut rig = Rig::synced();
-    assert_eq!((rig.call(WAIT + MS, reply(10, 1)), rig.machine.index()), (Action::Call, Some(10)));
+    assert_eq!((rig.call(WAIT + MS, reply(10, 1)), rig.machine.index()), (WatchAction::Call, Some(10)));
 }
 
 #[test]
@@ -131,41 +131,44 @@ fn a_sweep_reads_in_full_only_if_the_index_has_moved_or_a_whole_wait_has_passed(
     let started = rig.now;
     assert!(rig.machine.may_check_index(started) && !rig.machine.may_check_index(started + WAIT));
     let replies = [reply(11, 0), reply(9, 0), ReplyMeta { lag: WAIT, ..reply(10, 0) }, reply(10, 0)];
-    let actions = replies.map(|reply| rig.step(Event::IndexChecked { started, reply }));
-    assert_eq!(actions, [Action::Fetch, Action::Fetch, Action::Fetch, Action::Call]);
+    let actions = replies.map(|reply| rig.step(WatchEvent::IndexChecked { started, reply }));
+    assert_eq!(actions, [WatchAction::Fetch, WatchAction::Fetch, WatchAction::Fetch, WatchAction::Call]);
     assert_eq!(rig.plan(|_| {}).fetch.unwrap().0, started + SWEEP);
 }
 
 #[test]
 fn a_server_that_lags_is_passed_over_and_is_a_fault_if_it_has_no_leader() {
     let mut rig = Rig::synced();
-    assert!(rig.call(MS, ReplyMeta { lag: WAIT, ..reply(11, 2) }) == Action::Call && rig.asks_leader());
+    assert!(rig.call(MS, ReplyMeta { lag: WAIT, ..reply(11, 2) }) == WatchAction::Call && rig.asks_leader());
     assert_eq!(rig.call(MS, reply(12, 3)), READ);
-    assert_eq!(rig.call(MS, ReplyMeta { lag: WAIT, leaderless: true, ..reply(13, 4) }), Action::Report(no_leader()));
+    assert_eq!(
+        rig.call(MS, ReplyMeta { lag: WAIT, leaderless: true, ..reply(13, 4) }),
+        WatchAction::Report(no_leader())
+    );
 }
 
 #[test]
 fn an_older_answer_from_another_server_never_replaces_a_newer_one() {
     let mut rig = Rig::synced();
-    assert!(rig.call(WAIT, reply(8, 0)) == Action::Call && rig.asks_leader());
-    assert_eq!((rig.call(MS, reply(10, 1)), rig.health), (Action::Call, ServerHealth::default()));
+    assert!(rig.call(WAIT, reply(8, 0)) == WatchAction::Call && rig.asks_leader());
+    assert_eq!((rig.call(MS, reply(10, 1)), rig.health), (WatchAction::Call, ServerHealth::default()));
 }
 
 #[test]
 fn an_older_streamed_answer_never_replaces_a_newer_one_and_is_checked_only_once() {
     let mut rig = Rig::synced();
-    assert!(rig.call(WAIT, streamed(8, 0)) == Action::Call && rig.asks_leader());
-    assert_eq!(rig.call(MS, reply(10, 1)), Action::Call);
-    assert_eq!((rig.call(WAIT, streamed(8, 0)), rig.machine.index()), (Action::Call, Some(10)));
+    assert!(rig.call(WAIT, streamed(8, 0)) == WatchAction::Call && rig.asks_leader());
+    assert_eq!(rig.call(MS, reply(10, 1)), WatchAction::Call);
+    assert_eq!((rig.call(WAIT, streamed(8, 0)), rig.machine.index()), (WatchAction::Call, Some(10)));
     assert_eq!(rig.call(MS, streamed(11, 2)), READ);
-    assert_eq!((rig.call(WAIT, streamed(9, 2)), rig.machine.index()), (Action::Call, Some(11)));
+    assert_eq!((rig.call(WAIT, streamed(9, 2)), rig.machine.index()), (WatchAction::Call, Some(11)));
     assert_eq!(rig.health, ServerHealth::default());
 }
 
 #[test]
 fn an_empty_streamed_answer_is_confirmed_directly() {
     let mut rig = Rig::synced();
-    assert!(rig.call(MS, ReplyMeta { empty_list: true, ..streamed(11, 2) }) == Action::Call && rig.asks_leader());
+    assert!(rig.call(MS, ReplyMeta { empty_list: true, ..streamed(11, 2) }) == WatchAction::Call && rig.asks_leader());
     // The two number the same data differently.
     assert_eq!(rig.call(MS, reply(10, 2)), READ);
 }
@@ -174,8 +177,8 @@ fn an_empty_streamed_answer_is_confirmed_directly() {
 fn one_querys_index_going_back_is_no_loss_of_data_while_the_stores_has_not() {
     for (store, action) in [(Some(11), READ), (Some(9), READ_AFTER_UPSET), (None, READ_AFTER_UPSET)] {
         let mut rig = Rig::synced();
-        assert_eq!([rig.call(WAIT, reply(4, 2)), rig.call(MS, reply(4, 2))], [Action::Call, Action::Probe]);
-        assert_eq!(rig.step(Event::Probed(store)), action);
+        assert_eq!([rig.call(WAIT, reply(4, 2)), rig.call(MS, reply(4, 2))], [WatchAction::Call, WatchAction::Probe]);
+        assert_eq!(rig.step(WatchEvent::Probed(store)), action);
         assert_eq!((rig.health.resync_before.is_some(), rig.machine.index()), (action != READ, Some(4)));
     }
 }
@@ -183,8 +186,8 @@ fn one_querys_index_going_back_is_no_loss_of_data_while_the_stores_has_not() {
 #[test]
 fn a_wake_for_nothing_and_then_a_lower_index_is_a_restored_snapshot() {
     let mut rig = Rig::synced();
-    assert_eq!((rig.call(MS, reply(10, 1)), rig.machine.index()), (Action::Call, None));
-    assert_eq!([rig.call(MS, reply(4, 2)), rig.call(MS, reply(4, 2))], [Action::Call, READ_AFTER_UPSET]);
+    assert_eq!((rig.call(MS, reply(10, 1)), rig.machine.index()), (WatchAction::Call, None));
+    assert_eq!([rig.call(MS, reply(4, 2)), rig.call(MS, reply(4, 2))], [WatchAction::Call, READ_AFTER_UPSET]);
     assert!(rig.health.resync_before < rig.machine.fetch_started() && rig.health.resync_before.is_some());
 }
 
@@ -197,9 +200,9 @@ fn changes_that_others_find_soon_after_an_upset_are_put_down_to_it() {
 
 #[test]
 fn one_cut_connection_is_not_reported_but_makes_a_change_suspect() {
-    for (body, action) in [(1, Action::Call), (2, READ_AFTER_UPSET)] {
+    for (body, action) in [(1, WatchAction::Call), (2, READ_AFTER_UPSET)] {
         let mut rig = Rig::synced();
-        assert_eq!((rig.fail(FailureKind::Cut), rig.machine.index()), (Action::Call, None));
+        assert_eq!((rig.fail(FailureKind::Cut), rig.machine.index()), (WatchAction::Call, None));
         assert_eq!(rig.plan(|_| {}).fetch, Some((rig.now, Use::Routine, None)));
         assert_eq!(rig.call(MS, reply(11, body)), action);
     }
@@ -208,7 +211,7 @@ fn one_cut_connection_is_not_reported_but_makes_a_change_suspect() {
 #[test]
 fn the_first_answer_after_a_fault_is_read_even_if_it_is_the_same() {
     let mut rig = Rig::synced();
-    assert!(matches!(rig.fail(FailureKind::Other), Action::Report(_)) && !rig.machine.has_use_for_hold());
+    assert!(matches!(rig.fail(FailureKind::Other), WatchAction::Report(_)) && !rig.machine.has_use_for_hold());
     assert_eq!((rig.call(MS, reply(10, 1)), rig.health.recovered_at), (READ_AFTER_UPSET, Some(rig.now)));
 }
 
@@ -225,8 +228,8 @@ fn a_retry_waits_its_turn_unless_another_subscription_has_recovered_since() {
 #[test]
 fn a_rate_limit_keeps_the_blocking_query_and_is_no_upset() {
     let mut rig = Rig::synced();
-    assert_eq!((rig.fail(FailureKind::RateLimited), rig.machine.index()), (Action::Call, Some(10)));
-    assert!(matches!(rig.fail(FailureKind::Overloaded), Action::Report(_)));
+    assert_eq!((rig.fail(FailureKind::RateLimited), rig.machine.index()), (WatchAction::Call, Some(10)));
+    assert!(matches!(rig.fail(FailureKind::Overloaded), WatchAction::Report(_)));
     assert_eq!(rig.call(MS, reply(11, 2)), READ);
 }
 
@@ -234,6 +237,6 @@ fn a_rate_limit_keeps_the_blocking_query_and_is_no_upset() {
 fn a_refresh_fetches_at_once_even_in_a_pause() {
     let mut rig = Rig::synced();
     rig.fail(FailureKind::Other);
-    rig.step(Event::Refresh);
+    rig.step(WatchEvent::Refresh);
     assert!(rig.plan(|_| {}).fetch.is_some_and(|(at, ..)| at <= rig.now) && rig.machine.index().is_none());
 }
