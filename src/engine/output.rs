@@ -66,11 +66,14 @@ impl Answers {
         let entries = |of: &'a Self| of.queries.iter().zip(of.answers.iter().map(|it| it.as_ref().unwrap_or(&ABSENT)));
         let mut changes: Vec<_> = if Arc::ptr_eq(&self.queries, &before.queries) {
             let pairs = entries(self).zip(entries(before));
-            pairs.map(|((query, after), (_, before))| (query, before, after)).filter(|(_, a, b)| a != b).collect()
+            pairs
+                .map(|((query, after), (_, before))| (query, before, after))
+                .filter(|(_, a, b)| !a.is_same(b))
+                .collect()
         } else {
             let before: HashMap<_, _> = entries(before).collect();
             let pairs = entries(self).filter_map(|(query, after)| Some((query, *before.get(query)?, after)));
-            pairs.filter(|(_, a, b)| a != b).collect()
+            pairs.filter(|(_, a, b)| !a.is_same(b)).collect()
         };
         changes.sort_by_key(|(query, ..)| *query);
         changes.dedup_by_key(|(query, ..)| *query);

@@ -29,6 +29,17 @@ pub enum Answer {
 }
 
 impl Answer {
+    /// Like `==`, but immediate for a copy.
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Instances(own), Self::Instances(other)) if Arc::ptr_eq(own, other) => true,
+            (Self::Services(own), Self::Services(other)) if Arc::ptr_eq(own, other) => true,
+            (Self::Pairs(own), Self::Pairs(other)) if Arc::ptr_eq(own, other) => true,
+            (Self::Text(own), Self::Text(other)) if std::ptr::eq(&**own, &**other) => true,
+            _ => self == other,
+        }
+    }
+
     /// Whether this is what a server that had lost its data would say.
     pub fn is_empty(&self) -> bool {
         match self {

@@ -57,7 +57,9 @@ impl Pass {
     /// The answer, or `None` if there is none yet. The pass should then go on with an unknown value, to find its
     /// other queries, and never build a query from that value.
     pub fn read(&mut self, query: Query) -> Option<Answer> {
-        let answer = self.inputs.answers.get(&query).cloned();
+        // With the snapshot's copy of the query, later comparisons go by address.
+        let known = self.inputs.answers.get_key_value(&query);
+        let (query, answer) = known.map_or((query, None), |(query, answer)| (query.clone(), Some(answer.clone())));
         if let Some(Answer::Services(catalog)) = &answer {
             self.catalogs.retain(|known| !Arc::ptr_eq(known, catalog));
             self.catalogs.insert(0, catalog.clone());

@@ -137,7 +137,7 @@ impl TurnCache {
         }
         let (key, render) = (made, self.render);
         let is_current =
-            |(query, was): &(Query, Answer)| pass.inputs.answers.get(query).is_some_and(|now| same(was, now));
+            |(query, was): &(Query, Answer)| pass.inputs.answers.get(query).is_some_and(|now| was.is_same(now));
         let known = self.siblings().get(&*key.bytes);
         if let Some(size) = known
             .filter(|turn| turn.reads.as_ref().is_some_and(|reads| reads.iter().all(is_current)))
@@ -181,14 +181,5 @@ impl TurnCache {
             let turn = Turn { _instances: key.instances, reads, printed: printed.into(), steps, inner, size, render };
             self.siblings().insert(key.bytes.as_slice().into(), turn);
         }
-    }
-}
-
-fn same(was: &Answer, now: &Answer) -> bool {
-    match (was, now) {
-        (Answer::Instances(was), Answer::Instances(now)) if Arc::ptr_eq(was, now) => true,
-        (Answer::Pairs(was), Answer::Pairs(now)) if Arc::ptr_eq(was, now) => true,
-        (Answer::Text(was), Answer::Text(now)) if std::ptr::eq(&**was, &**now) => true,
-        _ => was == now,
     }
 }

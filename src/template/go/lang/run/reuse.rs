@@ -1,5 +1,7 @@
 //! What a turn of a loop starts from, so that it can be reused.
 
+use std::rc::Rc;
+
 use super::blocks::Flow;
 use super::interpreter::Interpreter;
 use crate::template::go::lang::syntax::Loop;
@@ -13,9 +15,15 @@ impl Interpreter<'_, '_> {
         let Some(slots) = range.inputs.as_ref().filter(|_| is_worth_it) else { return self.block(&range.nodes, item) };
         let (frames, variables) = (&self.context.call_path.frames, &self.variables[self.frame..]);
         let key = |key: &mut TurnKey| {
+            // The item is mostly in a frame and a variable too.
+            let mut add = |at: usize, value: &Value| match (value, item) {
+                (Value::Object(object), Value::Object(item)) if Rc::ptr_eq(object, item) => key.number(b'.', at),
+                _ => key.number(b'>', at).and_then(|()| identify(value, key)),
+            };
             // A function can ask which services the loops around it are at.
-            frames.iter().try_for_each(|(at, item)| key.number(b'>', *at).and_then(|()| identify(item, key)))?;
-            slots.iter().map(|slot| &variables[*slot]).chain([item]).try_for_each(|value| identify(value, key))
+            frames.iter().try_for_each(|(at, value)| add(*at, value))?;
+            slots.iter().try_for_each(|slot| add(usize::MAX, &variables[*slot]))?;
+            identify(item, key)
         };
         let start = Progress { printed: self.out.len(), steps: self.context.budget.used() };
         if let Some((printed, steps)) = self.turns.start_turn(self.context.pass, start, key) {
