@@ -12,7 +12,7 @@ use crate::config::Command;
 use crate::engine::{CommitError, StageRequest};
 use crate::os::files::{self, Changes, Preview, Staged};
 use crate::os::process::{CommandRunner, OutputMode};
-use crate::telemetry::redact::Words;
+use crate::telemetry::redact::{TELLING, Words};
 use crate::template;
 
 const STAGED: &str = "BECALM_STAGED";
@@ -171,7 +171,6 @@ async fn private_copy(request: &StageRequest) -> Result<NamedTempFile, String> {
 /// Validators quote the line that they dislike, whole or cut short, so every word of theirs that comes from a file
 /// with a secret in it is hidden, along with the signs that cling to it, unless it is known to be public.
 fn mask(output: &str, files: Vec<String>, words: &Words) -> String {
-    const TELLING: usize = 4;
     let is_break = |c: char| !c.is_alphanumeric();
     let known: HashSet<&str> = files.iter().flat_map(|file| file.split(is_break)).collect();
     let is_quoted = |part: &str| {

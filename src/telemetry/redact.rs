@@ -15,6 +15,8 @@ use crate::model::{Answer, Query, Server};
 use crate::template::{Host, Inputs, Outcome, Output, Template};
 
 pub const MASK: &str = "***";
+/// So many bytes of a secret tell something of it.
+pub const TELLING: usize = 4;
 
 /// Local files count as secrets, as does the output of plugins, but for a template's own and those named like it.
 fn is_secret(query: &Query, templates: &[&config::Template]) -> bool {
@@ -84,9 +86,14 @@ impl Words {
         Self { public: words.map(str::to_owned).collect(), lowercase_secrets: secrets.join("\n").to_lowercase() }
     }
 
-    /// For a word that may have been taken from the real output.
+    /// For a word that may have been taken from the real output. A short one occurs within a secret by chance.
     pub fn is_public(&self, word: &str) -> bool {
-        self.public.contains(word) && !self.lowercase_secrets.contains(&word.to_lowercase())
+        let (secrets, lowercase) = (&self.lowercase_secrets, word.to_lowercase());
+        let is_in_secret = match word.len() {
+            ..TELLING => secrets.split(|c: char| !c.is_alphanumeric()).any(|part| part == lowercase),
+            _ => secrets.contains(&lowercase),
+        };
+        self.public.contains(word) && !is_in_secret
     }
 
     /// Leaves out what a masked output may still hold: the names in a secret, becalm's environment, and generated keys.

@@ -182,7 +182,7 @@ fn commands_can_be_switched_off_or_run_though_nothing_changed() {
 fn a_validators_complaint_loses_only_what_may_be_secret() {
     let folder = Folder::new();
     folder.write("in.j2", "listen on 80; password {{ secret('kv/app').word }};");
-    folder.write("data.json", r#"{"secrets": {"kv/app": {"word": "hunter2"}}}"#);
+    folder.write("data.json", r#"{"secrets": {"kv/app": {"word": "hunter80on"}}}"#);
     let validate = r#"echo "error on line 1: $(cat "$BECALM_STAGED")"; exit 1"#;
     let failed = folder.becalm(["render", "--data", "data.json", "-t", "in.j2:out", "--validate", validate]).finish();
     assert!(failed.stderr.contains("error on line 1: listen on 80; password ***"), "{failed:?}");
