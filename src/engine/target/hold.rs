@@ -9,7 +9,7 @@ use crate::model::{Answer, Query};
 
 const MAX_GENERATIONS: usize = 10;
 /// For all but the live generation and the one before.
-const MAX_BYTES: usize = 2 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 pub enum Hold {
     Paused(Pause),
