@@ -172,7 +172,7 @@ fn a_task_waits_for_its_files_sees_its_own_env_gets_signals_and_outlives_becalm(
     );
     space.run_converted(&job(&task("app", r#"VALUE={{ (nomadVar "v").env }}"#, &more)), &FLAGS);
     until("becalm to wait", || space.log("app", "becalm-app", "stderr").contains("Nomad variable v"));
-    assert_eq!(state(&space, "app")["State"], "pending");
+    until("Nomad's server to hear of the wait", || state(&space, "app")["State"] == "pending");
     space.set_variable("v", json!({"env": "a", "live": "1"}));
     until_printed(&space, "app", "a");
     assert_eq!(space.read("app", "app/local/by-becalm"), space.read("app", "app/local/by-nomad"));
