@@ -84,8 +84,8 @@ fn add_functions(env: &mut Environment, shared: &Shared) {
     add(COMPARE_HOOK, Box::new(comparison));
     let session = shared.clone();
     env.add_function(START_TURN_HOOK, move |state: &State, number: usize| {
-        let (files, session) = (session.files(), &mut *session.lock());
-        session.reuse.start_turn(state, number, &files, &mut session.pass)
+        let (version, session) = (session.files().version(), &mut *session.lock());
+        session.reuse.start_turn(state, number, version, &mut session.pass)
     });
     let session = shared.clone();
     env.add_function(FINISH_TURN_HOOK, move |state: &State| {

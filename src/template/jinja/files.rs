@@ -5,13 +5,12 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::fault::Fault;
+use super::names::MAIN;
 use super::source::File;
 use crate::config::{self, TemplateSource};
 use crate::model::{Answer, Query, Snapshot};
 use crate::template::Pass;
 
-/// The name that minijinja knows the template itself by. No include can have it.
-pub const MAIN: &str = "";
 const MAX_FILES: usize = 10_000;
 
 pub struct Files {

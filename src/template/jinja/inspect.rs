@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::fault::Fault;
-use super::files::{Loaded, MAIN};
+use super::files::Loaded;
 use super::filters::Filter;
 use super::lookups::LOOKUPS;
-use super::names::FUNCTIONS;
+use super::names::{FUNCTIONS, MAIN};
 use super::shared::Shared;
 use super::source::File;
 use crate::model::text::suggestion;

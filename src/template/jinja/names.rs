@@ -2,6 +2,8 @@
 
 use super::call::Signature;
 
+/// The name that minijinja knows the template itself by. No include can have it.
+pub const MAIN: &str = "";
 /// Goes before the name of each filter in the template.
 pub const FILTER_HOOK: &str = "_";
 /// Applied, in an env template, to whatever may be the text of a macro or a block.

@@ -4,8 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use minijinja::{Environment, OutputSpanKind};
 
-use super::files::{Files, MAIN};
+use super::files::Files;
 use super::inspect::Inspector;
+use super::names::MAIN;
 use super::report::report;
 use super::session::Session;
 use super::shared::Shared;
@@ -61,8 +62,9 @@ impl Program {
     fn run(&mut self) -> Result<Output, Error> {
         let mut sink = Sink::with_capacity(self.last_size + self.last_size / 64);
         {
-            let session = &mut *self.shared.lock();
-            session.reuse.start_render(&self.shared.files(), &session.pass);
+            let (files, session) = (self.shared.files(), &mut *self.shared.lock());
+            let loops = files.iter().map(|(name, file)| (name, &file.analysis.loops));
+            session.reuse.start_render(files.version(), loops, &session.pass);
         }
         let main = self.environment.get_template(MAIN);
         let render = || main.and_then(|main| main.render_captured_to((), &mut sink).map(drop));

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Error, State, Value};
 
-use super::files::{Files, MAIN};
 use super::loops::Loops;
+use super::names::MAIN;
 use super::{objects, sink, values};
 use crate::template::Pass;
 use crate::template::reuse::{Progress, TurnCache, TurnKey};
@@ -25,20 +25,20 @@ pub struct Reuse {
 }
 
 impl Reuse {
-    pub fn start_render(&mut self, files: &Files, pass: &Pass) {
-        if self.version != Some(files.version()) {
-            let all: Vec<_> = files.iter().map(|(name, file)| (name, &file.analysis.loops)).collect();
-            let variables = variables(&all).unwrap_or_default();
-            *self = Self { turns: TurnCache::default(), variables, version: Some(files.version()) };
+    /// `version` is that of the template's files, here and at each turn.
+    pub fn start_render<'a>(&mut self, version: u64, files: impl Iterator<Item = (&'a str, &'a Loops)>, pass: &Pass) {
+        if self.version != Some(version) {
+            let variables = variables(&files.collect::<Vec<_>>()).unwrap_or_default();
+            *self = Self { turns: TurnCache::default(), variables, version: Some(version) };
         }
         self.turns.start_render(pass);
     }
 
     /// What the turn prints, or empty text if it has to be run.
-    pub fn start_turn(&mut self, state: &State, number: usize, files: &Files, pass: &mut Pass) -> Result<Value, Error> {
+    pub fn start_turn(&mut self, state: &State, number: usize, version: u64, pass: &mut Pass) -> Result<Value, Error> {
         let key = |key: &mut TurnKey| {
             // A file that was first included during this render may read any variable.
-            let names = self.variables.get(state.name()).filter(|_| self.version == Some(files.version()))?;
+            let names = self.variables.get(state.name()).filter(|_| self.version == Some(version))?;
             let names = names.get(number)?;
             key.text(0, state.name()).filter(|()| matches!(state.auto_escape(), AutoEscape::None))?;
             key.number(0, number)?;
