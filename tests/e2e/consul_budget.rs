@@ -276,8 +276,10 @@ fn one_transaction_costs_one_restart_and_a_full_read_of_only_the_services_in_it(
     let flags = ["run", "-e", "e.j2", "--max-connections", "24", "--consul-wait", "10m"];
     let mut becalm = folder.becalm(flags).env("CONSUL_HTTP_ADDR", &proxy.address).recorder().start();
     let count = |text: &str| proxy.requests().iter().filter(|request| request.target.contains(text)).count();
-    // So the next sweep is not due for longer than the settle window.
-    becalm.until("the first sweep", || count("tag=") >= 40);
+    becalm.until_starts(1);
+    // Any registration sets off a sweep. The next is then not due for longer than the settle window.
+    consul.apply([service(60, 80)]);
+    becalm.until("a sweep", || count("tag=") >= 40);
     consul.apply((0..60).step_by(2).map(|number| service(number, 81)));
     becalm.until("the new ports", || becalm.saw("PORTS").contains(&"81,80,".repeat(30)));
     assert_eq!((becalm.stop(), becalm.saw("PORTS").len()), (0, 2), "{}", becalm.stderr());
