@@ -178,7 +178,9 @@ fn secrets_change(launch: &dyn Fn(&Folder, &[&str]) -> Launch, vault: &Vault, sp
     ask(&["pause"]);
     store(vault, space, "hunter4");
     ask(&["refresh"]);
-    becalm.until("the plan", || ask(&["plan"]).contains("VAULT: *** -> ***"));
+    // Vault's secret gets through a pause, and Nomad's variable waits.
+    becalm.until_file("b", "hunter4 hunter2");
+    becalm.until("the plan", || ask(&["plan"]).contains("NOMAD: *** -> ***"));
     for words in [
         &["plan", "--json"][..],
         &["rollback"],
