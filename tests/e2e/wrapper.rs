@@ -344,8 +344,8 @@ fn the_wait_after_sigkill_ends_though_the_task_cannot_be_signalled() {
     let task = becalm.until_pid("task");
     becalm.until("the change of user", || fs::read_to_string(format!("/proc/{task}/comm")).unwrap() == "sleep\n");
     assert_eq!(becalm.stop(), 137);
-    kill(task, Signal::SIGKILL).unwrap();
     assert!(becalm.stderr().contains("outlived SIGKILL"));
+    becalm.until("the kill guard, which needs no capability, to end the task", || !is_alive(task));
 }
 
 #[test]
