@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::support::becalm::{Finished, Folder};
-use crate::support::servers::{Daemon, Http, free_address, program};
+use crate::support::servers::{Daemon, Http, NGINX_USER, free_address, program};
 
 /// Two services that work, one that is down, and some that no config could name or reach.
 fn folder(web_port: u16) -> Folder {
@@ -75,7 +75,7 @@ fn nginx_loads_the_upstreams_whatever_is_registered() {
     let temp =
         ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path tmp;")).concat();
     let config = format!(
-        "daemon off; master_process off; pid nginx.pid; events {{}}
+        "{NGINX_USER} daemon off; master_process off; pid nginx.pid; events {{}}
          http {{ access_log off; {temp}\n{upstreams}
            server {{ listen {address}; location / {{ proxy_pass http://web; }} location /down {{ proxy_pass http://down; }} }}
          }}"

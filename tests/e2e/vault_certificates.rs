@@ -135,6 +135,7 @@ fn the_nginx_example_serves_every_request_across_a_rotation() {
         let text = fs::read_to_string(example.join(name)).unwrap();
         folder.write(name, text.replace("8443", &port).replace("ttl=\"1m\"", "ttl=\"10s\""));
     }
+    folder.write("nginx.conf", format!("{}\n{}", servers::NGINX_USER, folder.read("nginx.conf")));
     let [vault_folder, nginx_folder] = [&vault.program, &nginx].map(|program| program.parent().unwrap().display());
     let path = format!("{vault_folder}:{nginx_folder}:{}", std::env::var("PATH").unwrap());
     let setup =

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::becalm::{Becalm, Folder, Launch, PROGRAM};
-use crate::support::servers;
+use crate::support::servers::{self, NGINX_USER};
 
 const NGINX: &str = "pid nginx.pid; error_log stderr; events {}
     http { access_log off; client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp;
@@ -42,7 +42,8 @@ fn watch(folder: &Folder, mounting: bool, validate: &str, files: &[(&str, &str)]
 fn nginx(mounting: bool, arguments: &str, include: &str) -> Option<Becalm> {
     let (nginx, folder) = (servers::program("nginx")?, Folder::new());
     let validate = format!("'{}' -t -e stderr -p '{}' {arguments}", nginx.display(), folder.path("").display());
-    let config = NGINX.replace("INCLUDE", &include.replace("ETC", folder.path("etc").to_str().unwrap()));
+    let include = include.replace("ETC", folder.path("etc").to_str().unwrap());
+    let config = format!("{NGINX_USER} {}", NGINX.replace("INCLUDE", &include));
     watch(&folder, mounting, &validate, &[("etc/nginx.conf", &config), ("etc/conf.d/app.conf", UPSTREAM)])
 }
 

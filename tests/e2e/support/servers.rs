@@ -31,6 +31,9 @@ use tempfile::NamedTempFile;
 use super::becalm::{read, until};
 pub use super::servers_http::Http;
 
+/// Begins a config for nginx. Run as root, conda-forge's build otherwise takes the group `nobody`, which Debian lacks.
+pub const NGINX_USER: &str = "user root;";
+
 /// The path of a program, installed from conda-forge if need be. Without it, the test should return at once:
 /// it has been reported as skipped, or has failed if `BECALM_REQUIRE_SERVERS` is set.
 pub fn program(name: &str) -> Option<PathBuf> {
