@@ -6,23 +6,29 @@ use super::location::Location;
 pub struct Job {
     namespace: String,
     id: String,
+    /// becalm drives a task of the job, and names a wider policy for that.
+    is_driving: bool,
 }
 
 impl Job {
-    pub fn from_env() -> Option<Self> {
+    pub fn from_env(is_driving: bool) -> Option<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let id = variable("NOMAD_JOB_PARENT_ID").or_else(|| variable("NOMAD_JOB_ID"))?;
-        Some(Self { namespace: variable("NOMAD_NAMESPACE").unwrap_or_else(|| "default".to_owned()), id })
+        Some(Self { namespace: variable("NOMAD_NAMESPACE").unwrap_or_else(|| "default".to_owned()), id, is_driving })
     }
 }
 
 /// Says that check results are denied, and gives the command that grants them.
 pub fn remedy(job: Option<&Job>, scope: &Location) -> String {
+    let need = format!("reading check results needs read-job in {scope}");
     let policy = format!("namespace {:?} {{ capabilities = [\"read-job\"] }}", scope.namespace);
     let region = scope.region.as_deref().map(|region| format!(" -region {}", quote(region))).unwrap_or_default();
     // Applying a policy replaces any of the same name, so each job and namespace gets a name of its own.
     let (how, binding, name) = match job {
-        Some(Job { namespace, id }) => (
+        Some(job) if job.is_driving && job.namespace == scope.namespace => {
+            return format!("{need}, which the policy for driving the task includes");
+        }
+        Some(Job { namespace, id, .. }) => (
             "to grant it to this job",
             format!(" -namespace {} -job {}", quote(namespace), quote(id)),
             format!("{namespace}-{id}-reads-{}", scope.namespace),
@@ -30,11 +36,7 @@ pub fn remedy(job: Option<&Job>, scope: &Location) -> String {
         None => ("to make a policy for the token", String::new(), format!("reads-{}", scope.namespace)),
     };
     let name: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(120).collect();
-    format!(
-        "reading check results needs read-job in {scope}; {how}, run: \
-         echo {} | nomad acl policy apply{region}{binding} becalm-{name} -",
-        quote(&policy)
-    )
+    format!("{need}; {how}, run: echo {} | nomad acl policy apply{region}{binding} becalm-{name} -", quote(&policy))
 }
 
 /// For a shell, and only where it takes quotes.
@@ -48,8 +50,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_remedy_quotes_an_odd_job_name() {
-        let job = Job { namespace: "web".into(), id: "my job".into() };
+    fn the_remedy_for_another_namespace_quotes_an_odd_job_name() {
+        let job = Job { namespace: "web".into(), id: "my job".into(), is_driving: true };
         let text = remedy(Some(&job), &Location { namespace: "db".into(), region: None });
         let command = "echo 'namespace \"db\" { capabilities = [\"read-job\"] }' | \
                        nomad acl policy apply -namespace web -job 'my job' becalm-web-my-job-reads-db -";

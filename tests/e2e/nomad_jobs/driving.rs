@@ -128,7 +128,9 @@ fn with_acls_two_tasks_follow_a_nomad_service_once_the_printed_policy_is_applied
     let flags = ["--driver", "raw_exec", "--", "--restart-lock", "nomad:locks/app", "--max-parallel", "2"];
     let said = space.run_converted(&job(&(task("one", text, "") + &task("two", text, ""))), &flags);
     let commands: Vec<_> = said.lines().map(str::trim).filter(|line| line.starts_with("echo ")).collect();
-    until("becalm to name the policy too", || space.log("app", "becalm-one", "stderr").contains(commands[0]));
+    let log = || space.log("app", "becalm-one", "stderr");
+    until("becalm to name the policy too", || log().contains(commands[0]) && log().contains("reading check results"));
+    assert!(log().lines().all(|line| line.contains(commands[0]) || !line.contains("policy apply")), "{}", log());
     commands.iter().for_each(|command| space.nomad.shell(command));
     assert_tasks_end_on_the_latest(&space, &["one", "two"], change);
 }
