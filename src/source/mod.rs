@@ -4,7 +4,7 @@ mod budget;
 mod consul;
 pub mod data;
 pub mod file;
-mod nomad;
+pub mod nomad;
 mod plugin;
 mod registry;
 mod report;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::config::LockPlace;
-use crate::template::functions::shell_quote;
+use crate::source::nomad::policy::apply_command;
 
 /// The task that becalm runs as. A policy for a periodic or dispatched job is bound to its parent.
 pub struct Workload<'a> {
@@ -30,15 +30,8 @@ impl Workload<'_> {
         );
         let task = self.task.into_iter().flat_map(|(group, task)| [("group", group), ("task", task)]);
         let scope: Vec<_> = [("namespace", self.namespace), ("job", self.job)].into_iter().chain(task).collect();
-        let binding: String = scope.iter().map(|(flag, value)| format!(" -{flag} {}", quote(value))).collect();
         // Applying a policy replaces any of the same name, so each task gets a name of its own.
-        let name = scope.iter().flat_map(|(_, value)| "-".chars().chain(value.chars()));
-        let name: String = name.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(120).collect();
-        format!("echo {} | nomad acl policy apply{binding} becalm{name} -", quote(&rules))
+        let name: String = scope.iter().flat_map(|(_, value)| ["-", value]).collect();
+        apply_command(&rules, &scope, &format!("becalm{name:.120}"))
     }
-}
-
-fn quote(word: &str) -> String {
-    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    if is_plain { word.to_owned() } else { shell_quote(word) }
 }

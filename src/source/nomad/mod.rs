@@ -9,7 +9,7 @@ mod decode;
 mod health;
 mod hints;
 mod location;
-mod policy;
+pub mod policy;
 mod poller;
 mod schedule;
 

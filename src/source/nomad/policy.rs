@@ -21,22 +21,27 @@ impl Job {
 /// Says that check results are denied, and gives the command that grants them.
 pub fn remedy(job: Option<&Job>, scope: &Location) -> String {
     let need = format!("reading check results needs read-job in {scope}");
-    let policy = format!("namespace {:?} {{ capabilities = [\"read-job\"] }}", scope.namespace);
-    let region = scope.region.as_deref().map(|region| format!(" -region {}", quote(region))).unwrap_or_default();
+    let mut flags = Vec::from_iter(scope.region.as_deref().map(|region| ("region", region)));
     // Applying a policy replaces any of the same name, so each job and namespace gets a name of its own.
-    let (how, binding, name) = match job {
+    let (how, name) = match job {
         Some(job) if job.is_driving && job.namespace == scope.namespace => {
             return format!("{need}, which the policy for driving the task includes");
         }
-        Some(Job { namespace, id, .. }) => (
-            "to grant it to this job",
-            format!(" -namespace {} -job {}", quote(namespace), quote(id)),
-            format!("{namespace}-{id}-reads-{}", scope.namespace),
-        ),
-        None => ("to make a policy for the token", String::new(), format!("reads-{}", scope.namespace)),
+        Some(Job { namespace, id, .. }) => {
+            flags.extend([("namespace", namespace.as_str()), ("job", id)]);
+            ("to grant it to this job", format!("{namespace}-{id}-reads-{}", scope.namespace))
+        }
+        None => ("to make a policy for the token", format!("reads-{}", scope.namespace)),
     };
-    let name: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(120).collect();
-    format!("{need}; {how}, run: echo {} | nomad acl policy apply{region}{binding} becalm-{name} -", quote(&policy))
+    let rules = format!("namespace {:?} {{ capabilities = [\"read-job\"] }}", scope.namespace);
+    format!("{need}; {how}, run: {}", apply_command(&rules, &flags, &format!("becalm-{name:.120}")))
+}
+
+/// The shell command that applies a policy. What Nomad does not allow in a name becomes a dash.
+pub fn apply_command(rules: &str, flags: &[(&str, &str)], name: &str) -> String {
+    let flags: String = flags.iter().map(|(flag, value)| format!(" -{flag} {}", quote(value))).collect();
+    let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    format!("echo {} | nomad acl policy apply{flags} {name} -", quote(rules))
 }
 
 /// For a shell, and only where it takes quotes.
