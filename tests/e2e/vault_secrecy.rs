@@ -175,6 +175,7 @@ fn secrets_change(launch: &dyn Fn(&Folder, &[&str]) -> Launch, vault: &Vault, sp
         assert_clean(words[0], &format!("{}{}", done.stdout, done.stderr));
         done.stdout
     };
+    becalm.until("the plan of what the validator refuses", || ask(&["plan"]).contains("VAULT: *** -> ***"));
     ask(&["pause"]);
     store(vault, space, "hunter4");
     ask(&["refresh"]);
