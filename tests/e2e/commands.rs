@@ -6,7 +6,7 @@ mod generation;
 use nix::sys::signal::{Signal, kill};
 
 use crate::support::becalm::{Folder, Launch, PROGRAM, is_alive, until};
-use crate::support::servers::{self, NGINX_USER};
+use crate::support::servers;
 
 const FLAGS: [&str; 6] = ["--data", "data.json", "-t", "one.tmpl:one", "-t", "two.tmpl:two"];
 
@@ -218,12 +218,7 @@ fn guards_its_config(program: &str, arguments: &str, template: &str, complaint: 
 
 #[test]
 fn nginx_can_validate() {
-    let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path tmp;"));
-    let template = format!(
-        "{NGINX_USER} pid nginx.pid; error_log stderr; events {{}}\n\
-         http {{ access_log off; {} upstream app {{ server 127.0.0.1:PORT; }} }}\n",
-        temp_paths.join(" ")
-    );
+    let template = servers::nginx_config("upstream app { server 127.0.0.1:PORT; }");
     guards_its_config("nginx", "-t -e stderr -p \"$PWD\" -c", &template, "invalid port");
 }
 

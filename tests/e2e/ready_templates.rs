@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::support::becalm::{Finished, Folder};
-use crate::support::servers::{Daemon, Http, NGINX_USER, free_address, program};
+use crate::support::servers::{Daemon, Http, free_address, nginx_config, program};
 
 /// Two services that work, one that is down, and some that no config could name or reach.
 fn folder(web_port: u16) -> Folder {
@@ -72,15 +72,9 @@ fn nginx_loads_the_upstreams_whatever_is_registered() {
     let variables = [("SERVICES", "*"), ("NGINX_BALANCE", "least_conn"), ("NGINX_KEEPALIVE", "4")];
     let upstreams = render(&folder, "-t", "nginx-upstream.conf.j2", &variables).expect_status(0).stdout;
     assert!(!upstreams.contains("evil"), "{upstreams}");
-    let temp =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path tmp;")).concat();
-    let config = format!(
-        "{NGINX_USER} daemon off; master_process off; pid nginx.pid; events {{}}
-         http {{ access_log off; {temp}\n{upstreams}
-           server {{ listen {address}; location / {{ proxy_pass http://web; }} location /down {{ proxy_pass http://down; }} }}
-         }}"
-    );
-    folder.write("nginx.conf", &config);
+    let locations = "location / { proxy_pass http://web; } location /down { proxy_pass http://down; }";
+    let config = nginx_config(&format!("{upstreams}\nserver {{ listen {address}; {locations} }}"));
+    folder.write("nginx.conf", format!("daemon off; master_process off; {config}"));
     let command = || {
         let mut command = Command::new(&nginx);
         command.arg("-p").arg(folder.path("")).args(["-e", "stderr", "-c", "nginx.conf"]);

@@ -3,11 +3,9 @@
 use serde_json::json;
 
 use crate::support::becalm::{Becalm, Folder, Launch, PROGRAM};
-use crate::support::servers::{self, NGINX_USER};
+use crate::support::servers;
 
-const NGINX: &str = "pid nginx.pid; error_log stderr; events {}
-    http { access_log off; client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp;
-           scgi_temp_path tmp; include INCLUDE; server { listen unix:s; location / { proxy_pass http://app; } } }";
+const SERVER: &str = "server { listen unix:s; location / { proxy_pass http://app; } }";
 const UPSTREAM: &str = "upstream app { server 127.0.0.1:{{ key `value` }}; }";
 
 fn may_mount(folder: &Folder) -> bool {
@@ -43,7 +41,7 @@ fn nginx(mounting: bool, arguments: &str, include: &str) -> Option<Becalm> {
     let (nginx, folder) = (servers::program("nginx")?, Folder::new());
     let validate = format!("'{}' -t -e stderr -p '{}' {arguments}", nginx.display(), folder.path("").display());
     let include = include.replace("ETC", folder.path("etc").to_str().unwrap());
-    let config = format!("{NGINX_USER} {}", NGINX.replace("INCLUDE", &include));
+    let config = servers::nginx_config(&format!("include {include}; {SERVER}"));
     watch(&folder, mounting, &validate, &[("etc/nginx.conf", &config), ("etc/conf.d/app.conf", UPSTREAM)])
 }
 

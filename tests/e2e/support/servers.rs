@@ -34,6 +34,13 @@ pub use super::servers_http::Http;
 /// Begins a config for nginx. Run as root, conda-forge's build otherwise takes the group `nobody`, which Debian lacks.
 pub const NGINX_USER: &str = "user root;";
 
+/// A config around the body of an `http` block, which keeps nginx to its prefix folder.
+pub fn nginx_config(http: &str) -> String {
+    let temp = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path tmp;"));
+    let temp = temp.join(" ");
+    format!("{NGINX_USER} pid nginx.pid; error_log stderr; events {{}}\nhttp {{ access_log off; {temp}\n{http} }}\n")
+}
+
 /// The path of a program, installed from conda-forge if need be. Without it, the test should return at once:
 /// it has been reported as skipped, or has failed if `BECALM_REQUIRE_SERVERS` is set.
 pub fn program(name: &str) -> Option<PathBuf> {
