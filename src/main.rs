@@ -26,6 +26,12 @@ fn main() -> ExitCode {
 
 fn run() -> Result<u8, Refusal> {
     let failure = |message| Refusal { message, status: 1 };
+    if std::env::args_os().next().is_some_and(|name| name == os::files::PREVIEW_HELPER) {
+        return Ok(u8::from(os::files::serve_preview().is_err()));
+    }
+    // No core is dumped now, and other processes of this user can read neither the memory nor the first environment.
+    let _ = nix::sys::prctl::set_dumpable(false);
+    std::sync::LazyLock::force(&os::files::UMASK);
     let host = os::host::read();
     let text = match cli::parse(std::env::args_os().collect(), &host.env)? {
         Invocation::Run(loaded) => {

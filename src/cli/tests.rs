@@ -140,7 +140,7 @@ fn every_flag_changes_the_config() {
             "vault-secret-id-file" | "vault-approle-mount" | "vault-unwrap-secret-id" => "--vault-role-id x".to_owned(),
             name if name.starts_with("log-rotate") => "--log-file x".to_owned(),
             name if name.ends_with("client-key") => format!("--{} x", name.replace("key", "cert")),
-            "vault-tls" | "nomad-task" | "shared-secrets" => continue,
+            "vault-tls" | "nomad-require-checks" | "nomad-task" | "shared-secrets" => continue,
             _ => String::new(),
         };
         let with = config(&format!("{base} {needed} --{} {value} -- app", flag.name));

@@ -44,7 +44,6 @@ impl fmt::Display for Command {
 }
 
 fn may_be_credential(word: &str, line: &str) -> bool {
-    const LABELS: [&str; 8] = ["token", "secret", "pass", "pwd", "auth", "bearer", "credential", "key"];
     /// Programs that take one after a flag of one letter.
     const SHORT_FLAGS: [(&str, &str); 5] =
         [("curl", "-u"), ("redis-cli", "-a"), ("mysql", "-p"), ("sshpass", "-p"), ("login", "-p")];
@@ -55,7 +54,7 @@ fn may_be_credential(word: &str, line: &str) -> bool {
         let has = |kind: fn(&u8) -> bool| run.as_bytes().iter().any(kind);
         run.len() >= 20 || run.len() >= 12 && has(u8::is_ascii_digit)
     };
-    label.is_some_and(|label| LABELS.iter().any(|known| label.contains(known)))
+    label.is_some_and(crate::model::text::names_credential)
         || SHORT_FLAGS.iter().any(|(program, flag)| word.starts_with(flag) && line.contains(program))
         || word.contains("://") && word.contains(['@', '?'])
         || word.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)

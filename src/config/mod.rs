@@ -7,6 +7,7 @@ mod error;
 pub mod fuzz;
 pub mod hcl;
 pub mod mapping;
+mod paths;
 mod process;
 mod resolve;
 mod section;

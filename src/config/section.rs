@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::paths::PathVariables;
 use super::tree::{Entry, Origin, Value};
 use super::{Mistakes, Token, duration, words};
 use crate::model::text;
@@ -13,6 +14,7 @@ const MAX_MISTAKES_SHOWN: usize = 10;
 /// What reading has found to say.
 #[derive(Default)]
 pub struct Diagnostics {
+    pub variables: PathVariables,
     unknown: RefCell<Vec<String>>,
     mistakes: RefCell<Vec<String>>,
     warnings: RefCell<Vec<String>>,
@@ -23,6 +25,10 @@ pub struct Diagnostics {
 }
 
 impl Diagnostics {
+    pub fn new(variables: PathVariables) -> Self {
+        Self { variables, ..Self::default() }
+    }
+
     /// The warnings, or else the mistakes. A misspelt key causes other mistakes, so it hides them.
     pub fn finish(self) -> Result<Vec<String>, Mistakes> {
         let unknown = self.unknown.into_inner();
@@ -129,7 +135,12 @@ impl<'a> Section<'a> {
     }
 
     pub fn path(&self, key: &'static str) -> Option<PathBuf> {
-        self.text(key).map(PathBuf::from)
+        self.path_text(key).map(PathBuf::from)
+    }
+
+    /// A path, with its variables filled in.
+    pub fn path_text(&self, key: &'static str) -> Option<String> {
+        self.parsed(key, |text| words::plain(&self.report.variables.expand(text)?))
     }
 
     pub fn token(&self, key: &'static str) -> Option<Token> {

@@ -112,7 +112,7 @@ pub struct Nomad {
 impl Default for Nomad {
     fn default() -> Self {
         let poll = Duration::from_secs(1);
-        Self { connection: Connection::default(), region: None, secrets_dir: None, poll, require_checks: false }
+        Self { connection: Connection::default(), region: None, secrets_dir: None, poll, require_checks: true }
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Template {
     pub target: Option<String>,
     /// Set if the output is an env file: how it is written.
     pub env: Option<EnvFormat>,
+    /// The variables of the dynamic linker that a name from data may set.
+    pub allowed_names: Vec<String>,
     pub destination: Option<Destination>,
     /// For an env template, what a change in its variables does.
     pub on_change: OnChange,
@@ -45,6 +47,7 @@ impl Template {
             syntax,
             target: None,
             env: None,
+            allowed_names: Vec::new(),
             destination: None,
             on_change: OnChange::Restart,
             on_missing: OnMissing::Freeze,
@@ -74,7 +77,7 @@ impl Template {
 
     /// Whether `query` is the one for the template's own file.
     pub fn is_read_by(&self, query: &Query) -> bool {
-        matches!((&self.source, query), (TemplateSource::File(own), Query::File(path)) if own == path)
+        matches!((&self.source, query), (TemplateSource::File(own), Query::Template(path)) if own == path)
     }
 
     /// What messages call it.
@@ -120,6 +123,7 @@ pub enum EnvFormat {
     Sh,
     Systemd,
     Docker,
+    Compose,
     Json,
 }
 
@@ -130,8 +134,6 @@ pub struct Destination {
     pub items: bool,
     /// Unset: an existing file keeps its own, as with `user` and `group`.
     pub mode: Option<u32>,
-    /// For a new file, if `mode` is unset. Unset: by what the file holds.
-    pub new_mode: Option<u32>,
     /// A name or a number.
     pub user: Option<String>,
     pub group: Option<String>,
@@ -148,7 +150,6 @@ impl Destination {
             path,
             items: false,
             mode: None,
-            new_mode: None,
             user: None,
             group: None,
             create_folders: true,

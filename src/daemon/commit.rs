@@ -8,13 +8,19 @@ use tokio::task::JoinHandle;
 
 use super::print::Printer;
 use super::report::{Report, Reports, blocking};
-use super::validate::Validator;
+use super::validate::{Validation, Validator, Verdict};
 use crate::config::{self, Delivery};
 use crate::engine::{CommitError, Event, StageRequest, TargetId};
-use crate::os::files::{self, Staged};
+use crate::os::files::{self, CommitPart, Published, Staged, Stamps};
 
 pub enum CommitOrder {
-    Stage { requests: Vec<StageRequest>, printer: Printer, validator: Option<Validator> },
+    /// `left` has the files of each request, as the last commit left them.
+    Stage {
+        requests: Vec<StageRequest>,
+        left: Vec<Stamps>,
+        printer: Printer,
+        validator: Option<Validator>,
+    },
     Publish,
     Discard,
     ClearOwed(Vec<Arc<config::Template>>),
@@ -31,6 +37,8 @@ struct PendingCommit {
     printer: Printer,
     /// Unset where output is only shown.
     staged: Option<Staged>,
+    /// Set if the validators are to judge the files in place.
+    trial: Option<Validation>,
     owed: Vec<bool>,
 }
 
@@ -60,19 +68,17 @@ async fn work(target: TargetId, mut orders: UnboundedReceiver<CommitOrder>, repo
     let mut pending = None;
     while let Some(order) = orders.recv().await {
         match order {
-            CommitOrder::Stage { requests, printer, validator } => {
+            CommitOrder::Stage { requests, left, printer, validator } => {
                 // The engine gives no order while it waits for this one's answer, so this is becalm ending.
                 let result = tokio::select! {
-                    result = stage(requests, printer, validator) => result,
+                    result = stage(requests, left, printer, validator) => result,
                     _ = orders.recv() => return,
                 };
                 reports.event(Event::Staged(target, result.map(|staged| pending = Some(staged))));
             }
             CommitOrder::Publish => {
                 let Some(pending) = pending.take() else { continue };
-                let stamped = reports.clone();
-                let result = blocking(move || publish(pending, &stamped)).await.flatten();
-                reports.event(Event::Published(target, result.map_err(CommitError::Disk)));
+                reports.event(Event::Published(target, publish(pending, &reports).await));
             }
             CommitOrder::Discard => {
                 let discarded = pending.take();
@@ -87,37 +93,67 @@ async fn work(target: TargetId, mut orders: UnboundedReceiver<CommitOrder>, repo
 
 async fn stage(
     requests: Vec<StageRequest>,
+    left: Vec<Stamps>,
     printer: Printer,
     validator: Option<Validator>,
 ) -> Result<PendingCommit, CommitError> {
     if printer.delivery != Delivery::Write {
-        return Ok(PendingCommit { owed: vec![false; requests.len()], requests, printer, staged: None });
+        return Ok(PendingCommit { owed: vec![false; requests.len()], requests, printer, staged: None, trial: None });
     }
-    let outputs: Vec<_> = requests.iter().map(|request| (Arc::clone(&request.spec), request.output.clone())).collect();
-    let staging = blocking(move || {
-        let staged = files::stage(&outputs).map_err(|error| error.to_string())?;
-        let is_owed = |(index, (spec, _)): (usize, &(Arc<config::Template>, _))| {
-            staged.changed(index) || spec.command.is_some() && (spec.destination.is_none() || files::is_owed(spec))
+    let part = |(request, left): (&StageRequest, Stamps)| CommitPart {
+        template: Arc::clone(&request.spec),
+        output: request.made.output.clone(),
+        left,
+        removable: request.removable.clone(),
+    };
+    let parts: Vec<_> = requests.iter().zip(left).map(part).collect();
+    let (staged, owed) = on_disk(move || {
+        let staged = files::stage(&parts)?;
+        let is_owed = |(index, CommitPart { template, .. }): (usize, &CommitPart)| {
+            staged.changed(index)
+                || template.command.is_some() && (template.destination.is_none() || files::is_owed(template))
         };
-        let owed = outputs.iter().enumerate().map(is_owed).collect();
+        let owed = parts.iter().enumerate().map(is_owed).collect();
         Ok((staged, owed))
-    });
-    let (staged, owed) = staging.await.flatten().map_err(CommitError::Disk)?;
+    })
+    .await?;
+    let mut trial = None;
     if let Some(validator) = validator {
-        validator.check(&requests, &staged).await?;
+        let validation = Validation::new(validator, &requests, &staged).await?;
+        if let Verdict::NeedsTrial = validation.judge_staged().await? {
+            trial = Some(validation);
+        }
     }
-    Ok(PendingCommit { requests, printer, staged: Some(staged), owed })
+    Ok(PendingCommit { requests, printer, staged: Some(staged), trial, owed })
 }
 
-fn publish(
-    PendingCommit { requests, printer, staged, owed }: PendingCommit,
-    reports: &Reports,
-) -> Result<Vec<bool>, String> {
+async fn publish(commit: PendingCommit, reports: &Reports) -> Result<Vec<bool>, CommitError> {
+    let PendingCommit { requests, printer, staged, trial, owed } = commit;
     if let Some(staged) = staged {
-        let published = staged.publish().map_err(|error| error.to_string())?;
+        let published = put_in_place(staged, trial).await?;
         let stamps = requests.iter().enumerate().map(|(index, request)| (request.template, published.stamps(index)));
         reports.send(Report::Stamped(stamps.collect()));
     }
-    printer.print(&requests)?;
+    if !printer.is_silent(&requests) {
+        blocking(move || printer.print(&requests)).await.flatten().map_err(CommitError::Disk)?;
+    }
     Ok(owed)
+}
+
+async fn put_in_place(staged: Staged, trial: Option<Validation>) -> Result<Published, CommitError> {
+    let Some(trial) = trial else { return on_disk(move || staged.publish()).await };
+    let placed = on_disk(move || staged.try_in_place()).await?;
+    match trial.judge_in_place().await {
+        Ok(()) => on_disk(move || placed.finish()).await,
+        Err(rejection) => {
+            let _ = blocking(move || drop(placed)).await;
+            Err(rejection)
+        }
+    }
+}
+
+async fn on_disk<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, files::Error> + Send + 'static,
+) -> Result<T, CommitError> {
+    blocking(move || work().map_err(|error| error.to_string())).await.flatten().map_err(CommitError::Disk)
 }

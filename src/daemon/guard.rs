@@ -26,8 +26,10 @@ pub struct Guard {
 
 struct Guarded {
     path: PathBuf,
-    /// Unset while becalm itself is changing the files.
-    stamps: Option<Stamps>,
+    /// As the last commit left the files.
+    stamps: Stamps,
+    /// Unset while becalm itself is changing the files, or is about to restore them.
+    is_armed: bool,
     /// The look that is under way, and whether another must follow it.
     check: Option<u64>,
     again: bool,
@@ -46,7 +48,8 @@ impl Guard {
         }
     }
 
-    pub fn staging(&mut self, target: TargetId, requests: &[StageRequest]) {
+    /// Returns the files of each request, as the last commit left them.
+    pub fn staging(&mut self, target: TargetId, requests: &[StageRequest]) -> Vec<Stamps> {
         self.staged.insert(target, requests.iter().map(|request| request.template).collect());
         for request in requests.iter().filter(|_| self.enabled) {
             let Some(destination) = &request.spec.destination else { continue };
@@ -55,20 +58,28 @@ impl Guard {
                     self.hints.get_or_insert_with(|| listen(self.reports.clone())).watch(&destination.path);
                 }
                 self.by_path.entry(destination.path.clone()).or_default().push(request.template);
-                Guarded { path: destination.path.clone(), stamps: None, check: None, again: false }
+                Guarded {
+                    path: destination.path.clone(),
+                    stamps: Stamps::default(),
+                    is_armed: false,
+                    check: None,
+                    again: false,
+                }
             });
         }
+        let left = |request: &StageRequest| self.guarded.get(&request.template).map(|it| it.stamps.clone());
+        requests.iter().map(|request| left(request).unwrap_or_default()).collect()
     }
 
     pub fn publishing(&mut self, target: TargetId) {
         for template in self.staged.get(&target).into_iter().flatten() {
-            self.guarded.entry(*template).and_modify(|guarded| (guarded.stamps, guarded.check) = (None, None));
+            self.guarded.entry(*template).and_modify(|guarded| (guarded.is_armed, guarded.check) = (false, None));
         }
     }
 
     pub fn stamped(&mut self, stamps: Vec<(TemplateId, Stamps)>) {
         for (template, stamps) in stamps {
-            self.guarded.entry(template).and_modify(|guarded| guarded.stamps = Some(stamps));
+            self.guarded.entry(template).and_modify(|guarded| (guarded.stamps, guarded.is_armed) = (stamps, true));
             // A change during the commit would have been taken for becalm's own.
             self.look(template);
         }
@@ -83,7 +94,7 @@ impl Guard {
         let Some(guarded) = self.guarded.get_mut(&template).filter(|it| it.check == Some(check)) else { return false };
         guarded.check = None;
         if !intact {
-            guarded.stamps = None;
+            guarded.is_armed = false;
         } else if guarded.again {
             self.look(template);
         }
@@ -103,7 +114,10 @@ impl Guard {
     fn look(&mut self, template: TemplateId) {
         let Some(guarded) = self.guarded.get_mut(&template) else { return };
         guarded.again = guarded.check.is_some();
-        let Some(stamps) = guarded.stamps.clone().filter(|_| !guarded.again) else { return };
+        if guarded.again || !guarded.is_armed {
+            return;
+        }
+        let stamps = guarded.stamps.clone();
         self.last_check += 1;
         let (check, reports) = (*guarded.check.insert(self.last_check), self.reports.clone());
         tokio::spawn(async move {

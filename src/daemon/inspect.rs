@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config;
-use crate::model::{Answer, Query, Snapshot};
+use crate::model::Snapshot;
 use crate::source::file;
 use crate::template::{Error, Inputs, Inspection, Pass, Template};
 
@@ -14,22 +14,20 @@ pub fn inspect(spec: &config::Template) -> Inspection {
     loop {
         let mut pass = Pass::new(Inputs { answers: Arc::clone(&answers), ..Inputs::default() });
         let inspection = template.inspect(&mut pass);
-        let unread = pass.into_reads().into_iter().filter(|query| !answers.contains_key(query));
-        let paths: Vec<_> =
-            unread.filter_map(|query| if let Query::File(path) = query { Some(path) } else { None }).collect();
-        if paths.is_empty() {
+        let mut unread = pass.into_reads();
+        unread.retain(|query| query.is_template_text() && !answers.contains_key(query));
+        if unread.is_empty() {
             return inspection;
         }
-        for path in paths {
-            let answer = match file::read(&path) {
-                file::Reading::Text(text) => Answer::Text(text),
-                file::Reading::Absent => Answer::Absent,
-                file::Reading::Fault(cause) => {
+        for query in unread {
+            let Some(path) = query.path() else { continue };
+            match file::read(path).answer(&query) {
+                Ok(answer) => Arc::make_mut(&mut answers).insert(query, answer),
+                Err(cause) => {
                     let mistakes = vec![Error::mistake(path.display().to_string(), cause)];
                     return Inspection { mistakes, ..Inspection::default() };
                 }
             };
-            Arc::make_mut(&mut answers).insert(Query::File(path), answer);
         }
     }
 }

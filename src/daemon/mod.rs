@@ -34,11 +34,11 @@ use self::render::Renderer;
 use self::report::{Report, Reports, blocking};
 use self::state::StateSaver;
 use crate::config::{Config, Delivery, Fatal, Loaded};
-use crate::engine::status::{Refused, Status};
-use crate::engine::{CommitError, Effect, Engine, Event, Generation, Note, Setup, Time, Topic};
+use crate::engine::status::{Detail, Refused, Status};
+use crate::engine::{CommitError, Effect, Engine, Event, Generation, Note, Setup, StageRequest, Time, Topic};
 use crate::fleet::slot::{self, RestartSlots};
 use crate::model::{Query, SpawnId, TaskEvent, Update, WatchId};
-use crate::os::files::Claim;
+use crate::os::files::{self, Claim};
 use crate::os::process::Processes;
 use crate::os::service::{self, PidFile, ServicePhase, Watchdog};
 use crate::os::signals::{self, Signals};
@@ -120,7 +120,7 @@ impl Daemon {
         let failure = Fatal::Failure;
         let signals = signals::listen().map_err(|error| failure(format!("cannot handle signals: {error}")))?;
         let (processes, task) = Processes::start().map_err(|error| failure(format!("cannot start: {error}")))?;
-        log::init(&config.log).map_err(failure)?;
+        log::init(&config.log, files::open_to_append).map_err(failure)?;
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
         let claims = claim(&config).map_err(failure)?;
@@ -246,9 +246,9 @@ impl Daemon {
                 }
             }
             Report::Asked(Question::IsReady(reply)) => _ = reply.send(self.engine.is_ready()),
-            Report::Asked(Question::Everything(reply)) => {
+            Report::Asked(Question::Everything(detail, reply)) => {
                 let history = self.listeners.history.clone().unwrap_or_default();
-                let _ = reply.send((self.status(), history));
+                let _ = reply.send((self.status(detail), history));
             }
             Report::Asked(Question::Call { call, by, reply }) => {
                 let (now, config, host) = (self.now(), &self.loaded.config, &self.renderer.host);
@@ -269,11 +269,14 @@ impl Daemon {
         self.listeners.note(note);
     }
 
-    fn status(&self) -> Status {
+    fn status(&self, detail: Detail) -> Status {
         let faults = [("config", self.reload_fault.clone()), ("data", self.sources.rejected_input())];
-        let refused =
-            faults.into_iter().filter_map(|(file, cause)| Some(Refused { file: file.to_owned(), cause: cause? }));
-        Status { refused: refused.collect(), share: self.sources.sharing(), ..self.engine.status(self.now()) }
+        let shown =
+            |cause| if detail == Detail::Values { cause } else { "it has a mistake, which the log names".to_owned() };
+        let refused = faults
+            .into_iter()
+            .filter_map(|(file, cause)| Some(Refused { file: file.to_owned(), cause: shown(cause?) }));
+        Status { refused: refused.collect(), share: self.sources.sharing(), ..self.engine.status(self.now(), detail) }
     }
 
     fn carry_out(&mut self, effect: Effect) -> Result<(), Fatal> {
@@ -291,12 +294,17 @@ impl Daemon {
                     self.reports.event(Event::Staged(target, Err(CommitError::Invalid(cause))));
                     return Ok(());
                 }
-                self.guard.staging(target, &requests);
+                let left = self.guard.staging(target, &requests);
                 let config = &self.loaded.config;
                 let answers = matches!(config.delivery, Delivery::Snapshot { .. }).then(|| self.engine.snapshot());
-                let printer = print::Printer { delivery: config.delivery, has_task: config.task.is_some(), answers };
-                let validator = requests.iter().any(|it| it.spec.validate.is_some()).then(|| self.validator());
-                self.commits.order(target, CommitOrder::Stage { requests, printer, validator });
+                let printer = print::Printer {
+                    delivery: config.delivery,
+                    has_task: config.task.is_some(),
+                    answers,
+                    host: self.renderer.host.clone(),
+                };
+                let validator = requests.iter().any(|it| it.spec.validate.is_some()).then(|| self.validator(&requests));
+                self.commits.order(target, CommitOrder::Stage { requests, left, printer, validator });
             }
             Effect::Publish(target) => {
                 self.guard.publishing(target);
@@ -370,9 +378,9 @@ impl Daemon {
         let (old, config) = (&self.loaded.config, effective(&loaded.config));
         let moved = (config.process.pid_file != old.process.pid_file).then_some(config.process.pid_file.as_deref());
         let pid_file = moved.map(|path| path.map(PidFile::create).transpose()).transpose()?;
-        log::init(&config.log)?;
+        log::init(&config.log, files::open_to_append)?;
         if let Err(mistakes) = self.sources.reconfigure(&config, self.engine.watched()) {
-            let _ = log::init(&old.log);
+            let _ = log::init(&old.log, files::open_to_append);
             return Err(mistakes.message);
         }
 
@@ -389,9 +397,11 @@ impl Daemon {
         Ok(())
     }
 
-    fn validator(&mut self) -> validate::Validator {
+    fn validator(&mut self, requests: &[StageRequest]) -> validate::Validator {
+        // The engine may have moved on from what it asked to be staged.
+        let staged = requests.iter().map(|it| (&*it.spec, &it.made.output)).filter(|(_, output)| !output.is_public());
         let (specs, secrets): (Vec<_>, Vec<_>) =
-            self.engine.secret_outputs().map(|(it, made)| (it.clone(), made.clone())).unzip();
+            self.engine.secret_outputs().chain(staged).map(|(it, made)| (it.clone(), made.clone())).unzip();
         let answers = if secrets.is_empty() { Arc::default() } else { self.engine.snapshot() };
         let words = Box::new(move || Words::new(&specs.iter().collect::<Vec<_>>(), answers.iter()));
         validate::Validator { runner: self.children.runner(), secrets, words }

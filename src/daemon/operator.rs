@@ -17,8 +17,8 @@ use crate::source::Sources;
 use crate::telemetry::status::{ControlCall, ControlReply, History, Listener, ListenerAccess, Verb, serve};
 use crate::template::Host;
 
-/// How much old output `why` keeps where `--listen` has asked for it, and otherwise.
-const HISTORY_BYTES: (usize, usize) = (16 << 20, 1 << 20);
+/// How much old output `why` keeps.
+const HISTORY_BYTES: usize = 1 << 20;
 
 pub struct Listeners {
     _status: Option<Listener>,
@@ -64,8 +64,8 @@ impl Listeners {
                 made.inspect_err(|error| tracing::debug!("no control socket in {}: {error}", folder.display())).ok()
             }),
         };
-        let bytes = status.as_ref().map(|_| HISTORY_BYTES.0).or(control.as_ref().map(|_| HISTORY_BYTES.1));
-        Ok(Self { _status: status, _control: control, history: bytes.map(|bytes| History::new(bytes, host.clone())) })
+        let history = (status.is_some() || control.is_some()).then(|| History::new(HISTORY_BYTES, host.clone()));
+        Ok(Self { _status: status, _control: control, history })
     }
 
     pub fn note(&mut self, note: &Note) {

@@ -7,7 +7,7 @@ use crate::engine::StageRequest;
 use crate::model::{Snapshot, Vars};
 use crate::os::{files, stdout};
 use crate::source::data;
-use crate::template::envfile;
+use crate::template::{Host, envfile};
 
 pub struct Printer {
     pub delivery: Delivery,
@@ -15,16 +15,24 @@ pub struct Printer {
     pub has_task: bool,
     /// Set for a snapshot.
     pub answers: Option<Arc<Snapshot>>,
+    /// For masking a diff.
+    pub host: Arc<Host>,
 }
 
 impl Printer {
+    pub fn is_silent(&self, requests: &[StageRequest]) -> bool {
+        self.delivery == Delivery::Write && (self.has_task || requests.iter().all(|it| it.spec.destination.is_some()))
+    }
+
     /// Blocks.
     pub fn print(&self, requests: &[StageRequest]) -> Result<(), String> {
         let text = match self.delivery {
-            Delivery::Write if self.has_task => Vec::new(),
             Delivery::Write => without_destination(requests)?,
             Delivery::Dry => requests.iter().flat_map(labelled).collect(),
-            Delivery::Diff => requests.iter().flat_map(|it| files::diff(&it.spec, &it.output).into_bytes()).collect(),
+            Delivery::Diff => requests
+                .iter()
+                .flat_map(|it| files::diff(&it.made, it.removable.as_ref(), &self.host).into_bytes())
+                .collect(),
             Delivery::Snapshot { with_secrets } => {
                 self.answers.iter().flat_map(|answers| data::snapshot(answers, with_secrets).into_bytes()).collect()
             }
@@ -36,17 +44,17 @@ impl Printer {
 /// The outputs that have no destination, in order. Several env templates become one file, in the first one's place.
 fn without_destination(requests: &[StageRequest]) -> Result<Vec<u8>, String> {
     let without_destination = || requests.iter().filter(|request| request.spec.destination.is_none());
-    let envs: Vec<_> = without_destination().filter_map(|request| request.output.vars.as_deref()).collect();
+    let envs: Vec<_> = without_destination().filter_map(|request| request.made.output.vars.as_deref()).collect();
     let mut merged: Option<Vars> = Some(envs.iter().copied().flatten().map(|(k, v)| (k.clone(), v.clone())).collect());
     let is_public = |name: &str| {
         let mut defining =
-            requests.iter().filter(|it| it.output.vars.as_ref().is_some_and(|vars| vars.contains_key(name)));
-        defining.all(|request| request.output.is_public_name(name))
+            requests.iter().filter(|it| it.made.output.vars.as_ref().is_some_and(|vars| vars.contains_key(name)));
+        defining.all(|request| request.made.output.is_public_name(name))
     };
     let mut text = Vec::new();
     for request in without_destination() {
         match request.spec.env.filter(|_| envs.len() > 1) {
-            None => text.extend_from_slice(&request.output.bytes),
+            None => text.extend_from_slice(&request.made.output.bytes),
             Some(format) => {
                 let Some(vars) = merged.take() else { continue };
                 text.extend_from_slice(
@@ -58,7 +66,8 @@ fn without_destination(requests: &[StageRequest]) -> Result<Vec<u8>, String> {
     Ok(text)
 }
 
-fn labelled(StageRequest { spec, output, .. }: &StageRequest) -> Vec<u8> {
+fn labelled(StageRequest { spec, made, .. }: &StageRequest) -> Vec<u8> {
+    let output = &made.output;
     let path = spec.destination.as_ref().map(|destination| destination.path.clone()).unwrap_or_default();
     let items = output.items.iter().map(|(name, bytes)| (path.join(name), bytes));
     let whole = spec.destination.as_ref().is_none_or(|destination| !destination.items);

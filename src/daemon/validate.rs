@@ -1,25 +1,26 @@
 //! Shows a staged generation to its validators.
+//!
+//! They run in a preview, which has the new files at their real paths. Where the kernel allows none, or a validator
+//! does its work outside it, the files are put in place for as long as the validator runs.
 
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::Arc;
 
 use tempfile::NamedTempFile;
 
 use super::report::blocking;
-use crate::config::Command;
+use crate::config::{Command, Template};
 use crate::engine::{CommitError, StageRequest};
-use crate::os::files::{self, Changes, Preview, Staged};
+use crate::os::files::{self, Changes, OpenWatch, Preview, Staged};
 use crate::os::process::{CommandRunner, OutputMode};
 use crate::telemetry::redact::{TELLING, Words};
 use crate::template;
 
-const STAGED: &str = "BECALM_STAGED";
-const WITHOUT_NAMESPACE: &str = "becalm may not mount here, so a validator finds the new files only by way of \
-    $BECALM_STAGED, and by relative paths. Validate the main config alone, and pass it that, as in `nginx -t -c \"$BECALM_STAGED\"` or \
-    `haproxy -c -f \"$BECALM_STAGED\"`, and name included files and certificates relative to the config (for HAProxy, \
-    with `default-path config`); or give becalm CAP_SYS_ADMIN";
+/// Programs that have their work done by a daemon or under another user, which a preview does not reach.
+const DELEGATING: [&str; 12] =
+    ["sudo", "doas", "su", "docker", "podman", "nerdctl", "lxc", "incus", "kubectl", "nsenter", "ssh", "systemd-run"];
 
 /// Runs validators, and keeps secrets out of what they are quoted with.
 pub struct Validator {
@@ -30,18 +31,34 @@ pub struct Validator {
     pub words: Box<dyn Fn() -> Words + Send + Sync>,
 }
 
-/// One run of a validator.
-struct ValidatorRun<'a> {
-    request: &'a StageRequest,
-    command: &'a Command,
-    /// Staged, or the destination itself if only other files change.
-    file: PathBuf,
+/// The runs that one generation takes.
+pub struct Validation {
+    validator: Validator,
+    runs: Vec<ValidatorRun>,
+    changes: Changes,
+    _copies: Vec<NamedTempFile>,
 }
 
-impl Validator {
-    pub async fn check(&self, requests: &[StageRequest], staged: &Staged) -> Result<(), CommitError> {
+struct ValidatorRun {
+    template: Arc<Template>,
+    command: Command,
+    /// Staged, or the destination itself if only other files change.
+    file: PathBuf,
+    /// Where that file is once the generation is in place.
+    placed: PathBuf,
+}
+
+pub enum Verdict {
+    Passed,
+    /// The validators have not seen the new files, and can only once those are in place.
+    NeedsTrial,
+}
+
+impl Validation {
+    pub async fn new(validator: Validator, requests: &[StageRequest], staged: &Staged) -> Result<Self, CommitError> {
         let changes = staged.changes();
-        let (mut checks, mut copies, mut complete) = (Vec::new(), Vec::new(), HashMap::new());
+        let destinations: HashMap<_, _> = changes.iter().filter_map(|(to, from)| Some((from.as_ref()?, to))).collect();
+        let (mut runs, mut copies, mut complete) = (Vec::new(), Vec::new(), HashMap::new());
         for (index, request) in requests.iter().enumerate() {
             let Some(command) = &request.spec.validate else { continue };
             let mut judges_all =
@@ -55,52 +72,76 @@ impl Validator {
                 }
                 // It may include what changes, unless that is judged by the same command anyway.
                 Some(to) if paths.is_empty() && !to.items && !judges_all() => {
-                    paths.push(files::resolve(&to.path));
+                    paths.push(files::for_writing(&to.path));
                 }
                 Some(_) => {}
             }
-            checks.extend(paths.into_iter().map(|file| ValidatorRun { request, command, file }));
-        }
-        let (preview, is_partial) = preview(&checks, requests, &changes).await.map_err(CommitError::Disk)?;
-        if is_partial {
-            static WARNED: Once = Once::new();
-            WARNED.call_once(|| tracing::warn!(topic = "commit", "{WITHOUT_NAMESPACE}"));
-        }
-        let destinations: HashMap<_, _> = changes.iter().filter_map(|(to, from)| Some((from.as_ref()?, to))).collect();
-        let mut result = Ok(());
-        for check in &checks {
-            let live = check.request.spec.destination.as_ref().filter(|to| !files::is_stream(&to.path));
-            let live = live.map(|_| destinations.get(&check.file).copied().unwrap_or(&check.file));
-            let mirrored = preview.as_ref().zip(live).and_then(|(preview, live)| preview.path_of(live));
-            result = self.run(check, mirrored.as_ref().unwrap_or(&check.file), preview.as_ref()).await;
-            if result.is_err() {
-                break;
+            for file in paths {
+                let placed = destinations.get(&file).copied().unwrap_or(&file).clone();
+                runs.push(ValidatorRun { template: request.spec.clone(), command: command.clone(), file, placed });
             }
         }
-        let _ = blocking(move || drop(preview)).await;
-        result.map_err(|cause| {
-            CommitError::Invalid(if is_partial { format!("{cause}\n{WITHOUT_NAMESPACE}") } else { cause })
-        })
+        Ok(Self { validator, runs, changes, _copies: copies })
     }
 
-    async fn run(&self, check: &ValidatorRun<'_>, file: &Path, preview: Option<&Preview>) -> Result<(), String> {
-        let ValidatorRun { request, command, .. } = check;
-        let destination = request.spec.destination.as_ref().map(|destination| &destination.path);
-        let env = [(STAGED, file), ("BECALM_DESTINATION", destination.map_or(Path::new(""), |path| path))];
+    /// Changes no destination.
+    pub async fn judge_staged(&self) -> Result<Verdict, CommitError> {
+        if self.changes.is_empty() || self.runs.is_empty() {
+            return self.run_all(None, |run| &run.file).await.map(|()| Verdict::Passed);
+        }
+        let preview = self.preview().await;
+        let new_files = || self.changes.values().flatten();
+        let needs_proof = match &preview {
+            Some(preview) => preview.has_user_namespace() && new_files().next().is_some(),
+            // A validator that reads the only file that changes has seen the whole generation.
+            None if self.changes.len() == 1 && new_files().next().is_some() => true,
+            None => return Ok(Verdict::NeedsTrial),
+        };
+        let opens = needs_proof.then(|| OpenWatch::new(new_files()));
+        let result = self.run_all(preview.as_ref(), |run| &run.file).await;
+        let has_judged = opens.as_ref().is_none_or(OpenWatch::has_seen_open);
+        let _ = blocking(move || drop((preview, opens))).await;
+        if has_judged { result.map(|()| Verdict::Passed) } else { Ok(Verdict::NeedsTrial) }
+    }
+
+    pub async fn judge_in_place(&self) -> Result<(), CommitError> {
+        self.run_all(None, |run| &run.placed).await
+    }
+
+    async fn preview(&self) -> Option<Preview> {
+        let commands: HashSet<_> = self.runs.iter().map(|run| run.command.line()).collect();
+        let mut words = commands.iter().flat_map(|line| line.split(|c: char| c.is_whitespace() || "/;&|(".contains(c)));
+        if words.any(|word| DELEGATING.contains(&word)) {
+            return None;
+        }
+        let (changes, processes) = (self.changes.clone(), self.validator.runner.processes.clone());
+        let preview = blocking(move || Preview::new(&changes, |helper| processes.spawn_helper(helper))).await.ok()?;
+        preview.inspect_err(|cause| tracing::debug!("validators get no mount namespace: {cause}")).ok()
+    }
+
+    async fn run_all(&self, preview: Option<&Preview>, file: fn(&ValidatorRun) -> &PathBuf) -> Result<(), CommitError> {
+        for run in &self.runs {
+            self.validator.run(run, file(run), preview).await.map_err(CommitError::Invalid)?;
+        }
+        Ok(())
+    }
+}
+
+impl Validator {
+    async fn run(&self, run: &ValidatorRun, file: &Path, preview: Option<&Preview>) -> Result<(), String> {
+        let ValidatorRun { template, command, .. } = run;
+        let destination = template.destination.as_ref().map(|destination| &destination.path);
+        let env = [("BECALM_STAGED", file), ("BECALM_DESTINATION", destination.map_or(Path::new(""), |path| path))];
         let env = env.into_iter().map(|(name, path)| (name.into(), path.into())).collect();
         let Err(error) = self.runner.run_in(preview, command, env, OutputMode::Capture).await else { return Ok(()) };
-        let subject = destination.map_or_else(|| request.spec.name(), |path| path.display().to_string());
         let secrets = self.secrets.iter().flat_map(|output| {
             let side_files = output.side_files.iter().map(|file| &file.bytes);
-            [&output.bytes].into_iter().chain(output.items.values()).chain(side_files)
+            let contents = [&output.bytes].into_iter().chain(output.items.values()).chain(side_files);
+            contents.map(|bytes| String::from_utf8_lossy(bytes).into_owned()).chain(output.items.keys().cloned())
         });
-        let output = mask(
-            error.output.trim_end(),
-            secrets.map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect(),
-            &(self.words)(),
-        );
+        let output = mask(error.output.trim_end(), secrets.collect(), &(self.words)());
         let separator = if output.is_empty() { "" } else { ":\n" };
-        Err(format!("for {subject}, `{command}` {error}{separator}{output}"))
+        Err(format!("for {}, `{command}` {error}{separator}{output}", template.place()))
     }
 }
 
@@ -111,56 +152,8 @@ fn judges_all(command: &Command, requests: &[StageRequest], staged: &Staged, cha
     changes.values().all(|staged| staged.as_ref().is_some_and(|staged| judged.contains(staged)))
 }
 
-/// The preview that the checks need, and whether one of them seems to name a new file that it can't show.
-async fn preview(
-    checks: &[ValidatorRun<'_>],
-    requests: &[StageRequest],
-    changes: &Changes,
-) -> Result<(Option<Preview>, bool), String> {
-    let is_alone = |check: &ValidatorRun| changes.values().all(|staged| staged.as_ref() == Some(&check.file));
-    let are_alone = checks.iter().all(is_alone);
-    let commands: HashSet<_> = checks.iter().map(|check| check.command.to_string()).collect();
-    if changes.is_empty() || are_alone && commands.iter().all(|command| command.contains(STAGED)) {
-        return Ok((None, false));
-    }
-    // A bare program is taken to read the variable itself.
-    let ignores_staged = commands.iter().any(|command| !command.contains(STAGED) && command.contains(' '));
-    let texts: Vec<_> =
-        commands.into_iter().map(Into::into).chain(requests.iter().map(|it| it.output.bytes.clone())).collect();
-    let (changes, judged) = (changes.clone(), checks.iter().map(|check| check.file.clone()).collect::<Vec<_>>());
-    let build = move || {
-        let (relative, absolute) = mentions(&texts, &changes);
-        match Preview::namespace(&changes, relative) {
-            Ok(preview) => return Ok((Some(preview), false)),
-            Err(cause) => tracing::debug!("validators get no mount namespace: {cause}"),
-        }
-        let mirror = (!are_alone || relative).then(|| Preview::mirror(&changes, &judged, relative)).transpose();
-        Ok((mirror.map_err(|error| error.to_string())?, ignores_staged || absolute && !are_alone))
-    };
-    blocking(build).await.flatten()
-}
-
-/// Whether any word of `texts` names a changing file, or its folder, or a pattern there: by a path from the working
-/// folder, and by an absolute one.
-fn mentions(texts: &[bytes::Bytes], changes: &Changes) -> (bool, bool) {
-    let working_folder = std::env::current_dir().unwrap_or_default();
-    let named: HashSet<&Path> = changes.keys().flat_map(|path| path.ancestors().take(2)).collect();
-    let (mut relative, mut absolute) = (false, false);
-    for text in texts {
-        let text = String::from_utf8_lossy(text);
-        for word in text.split(|c: char| c.is_whitespace() || "\"';,=".contains(c)).filter(|word| !word.is_empty()) {
-            let path = working_folder.join(word);
-            let is_pattern = word.contains('*') && word.contains(['.', '/']);
-            if named.contains(path.parent().filter(|_| is_pattern).unwrap_or(&path)) {
-                *if word.starts_with('/') { &mut absolute } else { &mut relative } = true;
-            }
-        }
-    }
-    (relative, absolute)
-}
-
 async fn private_copy(request: &StageRequest) -> Result<NamedTempFile, String> {
-    let bytes = request.output.bytes.clone();
+    let bytes = request.made.output.bytes.clone();
     let written = blocking(move || {
         let mut file = NamedTempFile::with_prefix("becalm-")?;
         file.write_all(&bytes).map(|()| file)

@@ -9,8 +9,47 @@ use crate::template::InstanceId;
 
 pub const KEEP_HINT: &str = "--on-missing keep would let them through";
 
+/// How much a listener is told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// All but secrets.
+    Values,
+    /// What has changed or failed, and never what it holds.
+    NamesOnly,
+}
+
+/// One thing that has changed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cause {
+    what: String,
+    /// Reads on from `what`.
+    values: String,
+}
+
+impl Cause {
+    pub fn shown(&self, detail: Detail) -> String {
+        if detail == Detail::Values { self.to_string() } else { self.what.clone() }
+    }
+
+    fn within(self, subject: impl Display) -> Self {
+        Self { what: format!("{subject}: {}", self.what), ..self }
+    }
+}
+
+impl From<String> for Cause {
+    fn from(what: String) -> Self {
+        Self { what, values: String::new() }
+    }
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.what, self.values)
+    }
+}
+
 /// Why one output of a template differs from an earlier one.
-pub fn between(before: &RenderedOutput, after: &RenderedOutput) -> Vec<String> {
+pub fn between(before: &RenderedOutput, after: &RenderedOutput) -> Vec<Cause> {
     let changes = after.answers.changes_since(&before.answers).into_iter();
     let moved = differing(&before.output.picks, &after.output.picks).filter_map(|(list, before, after)| {
         let only_in = |own: &[InstanceId], other: &[InstanceId]| {
@@ -23,15 +62,15 @@ pub fn between(before: &RenderedOutput, after: &RenderedOutput) -> Vec<String> {
             _ => format!("sticky pick of {list}: moved to {joined}, as {left} is no longer listed"),
         })
     });
-    changes.flat_map(|(query, before, after)| describe(query, before, after)).chain(moved).collect()
+    changes.flat_map(|(query, before, after)| describe(query, before, after)).chain(moved.map(Cause::from)).collect()
 }
 
 /// One line for each thing that differs.
-fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<String> {
+fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<Cause> {
     let mut lines = match (before, after) {
         _ if before == after => return Vec::new(),
-        (Answer::Absent, _) => vec!["created".to_owned()],
-        (_, Answer::Absent) => vec!["deleted".to_owned()],
+        (Answer::Absent, _) => vec!["created".to_owned().into()],
+        (_, Answer::Absent) => vec!["deleted".to_owned().into()],
         (Answer::Instances(before), Answer::Instances(after)) => {
             let identity = |instance: &Instance| (instance.id.clone(), instance.node.clone());
             let [before, after] = [before, after].map(|list| list.iter().map(|i| (identity(i), &**i)).collect());
@@ -63,9 +102,9 @@ fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<String> {
         _ => Vec::new(),
     };
     if lines.is_empty() {
-        lines.push("changed".to_owned());
+        lines.push("changed".to_owned().into());
     }
-    lines.into_iter().map(|line| format!("{query}: {line}")).collect()
+    lines.into_iter().map(|line| line.within(query)).collect()
 }
 
 /// The entries that are in only one of two maps, or differ between them, in order.
@@ -96,19 +135,25 @@ pub fn abridge(items: impl IntoIterator<Item = impl Display>, separator: &str) -
     }
 }
 
-fn by_name<K: Ord + Display, V: PartialEq>([before, after]: [BTreeMap<K, V>; 2]) -> Vec<String> {
-    differing(&before, &after).map(|(name, was, is)| format!("{name} {}", verb(was.is_some(), is.is_some()))).collect()
+fn by_name<K: Ord + Display, V: PartialEq>([before, after]: [BTreeMap<K, V>; 2]) -> Vec<Cause> {
+    differing(&before, &after)
+        .map(|(name, was, is)| format!("{name} {}", verb(was.is_some(), is.is_some())).into())
+        .collect()
 }
 
-fn instance(before: Option<&Instance>, after: Option<&Instance>) -> Vec<String> {
+fn instance(before: Option<&Instance>, after: Option<&Instance>) -> Vec<Cause> {
     let (Some(before), Some(after)) = (before, after) else {
         let verb = verb(before.is_some(), after.is_some());
-        return before.or(after).map(|it| format!("{} {verb} ({})", it.id, it.endpoint())).into_iter().collect();
+        return before
+            .or(after)
+            .map(|it| Cause { what: format!("{} {verb}", it.id), values: format!(" ({})", it.endpoint()) })
+            .into_iter()
+            .collect();
     };
     let mut lines = Vec::new();
     let mut field = |name: &str, before: String, after: String| {
         if before != after {
-            lines.push(format!("{name} {before} -> {after}"));
+            lines.push(Cause { what: name.to_owned(), values: format!(" {before} -> {after}") });
         }
     };
     field("address", before.address.to_string(), after.address.to_string());
@@ -120,9 +165,9 @@ fn instance(before: Option<&Instance>, after: Option<&Instance>) -> Vec<String> 
         field(&format!("meta.{name}"), value(&before.meta, name), value(&after.meta, name));
     }
     if lines.is_empty() {
-        lines.push(format!("{} changed", before.origin.differing_part(&after.origin)));
+        lines.push(format!("{} changed", before.origin.differing_part(&after.origin)).into());
     }
-    lines.into_iter().map(|line| format!("{}: {line}", after.id)).collect()
+    lines.into_iter().map(|line| line.within(&after.id)).collect()
 }
 
 #[cfg(test)]
@@ -132,6 +177,10 @@ mod tests {
     use super::*;
     use crate::engine::fixtures::{instance, key, listing, service};
     use crate::model::{Status, vault};
+
+    fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<String> {
+        super::describe(query, before, after).iter().map(ToString::to_string).collect()
+    }
 
     #[test]
     fn an_instance_change_is_told_by_field() {

@@ -184,7 +184,7 @@ impl Engine {
         let owing = self.runners_of(target).filter(|runner| runner.due.is_some()).flat_map(|runner| runner.debts());
         next.add_commands(differing().map(|it| &*it.spec).chain(owing));
 
-        let status = self.target_status(target, now);
+        let status = self.target_status(target, now, cause::Detail::Values);
         let hold = status.hold.iter().map(|hold| match hold.paused_by {
             Some(_) => format!("`becalm resume`, as it is {hold}"),
             None => format!("other output, or `becalm resume` to try the same again, as it is {hold}"),

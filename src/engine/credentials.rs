@@ -12,12 +12,11 @@ use crate::model::{Answer, Query};
 
 impl Engine {
     pub(super) fn review_fallbacks(&mut self) {
-        let secret_files = self.local_files.secrets();
         for target in self.targets.iter_mut().filter(|_| !self.config.once) {
             let mut changed = false;
             for id in &target.group.templates {
                 let Some(template) = self.templates.get_mut(id) else { continue };
-                changed |= template.review_fallback(target.is_held(), &self.watches, &secret_files);
+                changed |= template.review_fallback(target.is_held(), &self.watches);
             }
             if changed {
                 target.output_changed(self.now, &self.templates, &self.config, &mut self.out);

@@ -1,6 +1,6 @@
 //! What goes into the engine, and what comes out.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::output::RenderedOutput;
 use super::render::{RenderRequest, RenderResult};
 use crate::config::{self, Command, Config};
 use crate::model::{Query, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent, Update, Vars, WatchId};
-use crate::template::{Inputs, Output};
+use crate::template::Inputs;
 
 #[derive(Debug)]
 pub enum Event {
@@ -23,7 +23,8 @@ pub enum Event {
     Update(WatchId, Update),
     Rendered(Vec<RenderResult>),
     Staged(TargetId, Result<(), CommitError>),
-    /// For each request, whether its command is owed: its files changed, or an earlier becalm died owing it.
+    /// For each request, whether its command is owed: its files changed, or an earlier becalm died owing it. It is
+    /// `Invalid` if a validator could judge the files only in place, and the old ones are back.
     Published(TargetId, Result<Vec<bool>, CommitError>),
     /// A destination no longer holds what was written to it.
     Tampered(TemplateId),
@@ -55,7 +56,10 @@ impl fmt::Display for CommitError {
 pub struct StageRequest {
     pub template: TemplateId,
     pub spec: Arc<config::Template>,
-    pub output: Output,
+    pub made: RenderedOutput,
+    /// Of the items that the output lacks, only these are removed, as the others may be lacking for a refused lookup.
+    /// Unset: all are.
+    pub removable: Option<BTreeSet<String>>,
 }
 
 /// The outputs of a command's templates.

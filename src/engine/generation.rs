@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nix::sys::signal::Signal;
 
-use super::cause;
+use super::cause::{self, Cause};
 use super::output::RenderedOutput;
 use crate::config;
 use crate::template::Output;
@@ -17,7 +17,7 @@ pub struct Generation {
     /// The first since becalm started.
     pub first: bool,
     /// What changed in the data, by field. They quote no secret.
-    pub causes: Vec<String>,
+    pub causes: Vec<Cause>,
     pub outputs: Vec<OutputChange>,
     pub actions: Vec<Action>,
 }
@@ -58,8 +58,8 @@ impl OutputChange {
         }
     }
 
-    pub fn is_secret(&self) -> bool {
-        self.after.secret || self.before.as_ref().is_some_and(|before| before.secret)
+    pub fn is_public(&self) -> bool {
+        self.after.is_public() && self.before.as_ref().is_none_or(Output::is_public)
     }
 
     pub fn variables<'a>(&'a self) -> Vec<VariableChange<'a>> {

@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::id::TemplateId;
@@ -13,13 +13,13 @@ use super::template::{TemplateState, Templates};
 use super::watch::Reader;
 use super::watches::Watches;
 use crate::config::{Syntax, TemplateSource};
-use crate::model::{Answer, Query, Update, WatchId};
+use crate::model::{Answer, LocalText, Query, Secrecy, Update, WatchId};
 use crate::template::{SideFile, Wait};
 
 #[derive(Default)]
 pub struct LocalFiles {
     real_paths: HashMap<PathBuf, PathBuf>,
-    /// The files that templates read, other than their own text.
+    /// The files that templates read, but for their own texts where those are known to be nobody's output.
     files: BTreeMap<WatchId, LocalFile>,
 }
 
@@ -27,10 +27,9 @@ struct LocalFile {
     query: Query,
     on_disk: Update,
     shown: Option<Update>,
-    secret: bool,
 }
 
-/// What templates see of a file has changed, or whether it is a secret has.
+/// What templates see of a file has changed.
 pub struct FileChange {
     pub id: WatchId,
     pub update: Update,
@@ -46,6 +45,8 @@ struct Writers<'a> {
     unknown: Vec<&'a TemplateState>,
     /// Some template with no output is on its way to one, other than through a file that is withheld.
     progressing: bool,
+    /// The real path of each destination is known.
+    are_located: bool,
 }
 
 impl LocalFiles {
@@ -54,13 +55,8 @@ impl LocalFiles {
     }
 
     pub fn read_from_disk(&mut self, id: WatchId, query: &Query, update: Update) {
-        let file = self.files.remove(&id);
-        let (shown, secret) = file.map_or((None, false), |file| (file.shown, file.secret));
-        self.files.insert(id, LocalFile { query: query.clone(), on_disk: update, shown, secret });
-    }
-
-    pub fn secrets(&self) -> BTreeSet<PathBuf> {
-        self.files.values().filter(|file| file.secret).filter_map(|file| file.query.path().cloned()).collect()
+        let shown = self.files.remove(&id).and_then(|file| file.shown);
+        self.files.insert(id, LocalFile { query: query.clone(), on_disk: update, shown });
     }
 
     /// `together` tells whether two templates are committed as one.
@@ -75,20 +71,38 @@ impl LocalFiles {
             return Vec::new();
         }
         let writers = Writers::new(&self.real_paths, &self.files, templates, watches);
-        let mut changes = Vec::new();
+        let (mut changes, mut plain_texts) = (Vec::new(), Vec::new());
         for (id, file) in &mut self.files {
             let Some(path) = file.query.path().map(|path| real(&self.real_paths, path)) else { continue };
             let readers = watches.get(*id).into_iter().flat_map(|watch| &watch.views).flat_map(|view| &view.readers);
             let readers: Vec<_> = readers.filter_map(Reader::template).collect();
-            let (bytes, secret) = match writers.of(path) {
+            let (mut is_output, mut update) = (false, file.on_disk.clone());
+            match writers.of(path) {
+                // A template's text comes from the disk at once, as only that text tells what the template writes.
+                writer if matches!(file.query, Query::Template(_)) => {
+                    raise(&mut update, writer.map(left_by));
+                    if writer.is_none() && writers.are_located {
+                        plain_texts.push(*id);
+                    }
+                }
                 // One that reads its own file wants what is there now.
                 Some(writer) if readers.contains(&writer.id) => {
-                    (None, writer.reads().any(Query::is_secret) || writer.live().is_some_and(|it| it.output.secret))
+                    let reads_secret = writer.reads().any(Query::is_secret);
+                    let live = writer.live().map(|it| it.output.secrecy);
+                    raise(&mut update, if reads_secret { Some(Secrecy::Secret) } else { live });
                 }
                 Some(writer) if let Some(next) = writer.next() => {
                     let is_near = readers.iter().any(|reader| together(*reader, writer.id));
                     let seen = writer.live().filter(|_| !is_near).unwrap_or(next);
-                    (content(seen, path, &self.real_paths), seen.output.secret)
+                    // A sandbox's refusal stands.
+                    if let (Update::Answer(on_disk), Some(text)) = (&update, content(seen, path, &self.real_paths)) {
+                        let is_private = on_disk.secrecy(&file.query) == Secrecy::Secret;
+                        let secrecy = if is_private { Secrecy::Secret } else { text.secrecy };
+                        update = Update::Answer(Answer::Local(Arc::new(LocalText { secrecy, ..text })));
+                        is_output = true;
+                    } else {
+                        raise(&mut update, Some(left_by(writer)));
+                    }
                 }
                 writer => {
                     let others = writers.unknown.iter().copied().filter(|it| readers != [it.id]);
@@ -96,23 +110,39 @@ impl LocalFiles {
                     if writers.progressing && silent.iter().any(|it| !it.blocker.is_lasting(watches)) {
                         continue;
                     }
-                    // What an earlier run left there may be anything.
-                    (None, !silent.is_empty())
+                    raise(&mut update, silent.into_iter().map(left_by).max());
                 }
-            };
-            let is_output = bytes.is_some();
-            let update = match (&file.on_disk, bytes) {
-                // A sandbox's refusal stands.
-                (Update::Answer(_), Some(bytes)) => Update::Answer(Answer::Text(bytes)),
-                (on_disk, _) => on_disk.clone(),
-            };
-            let reclassified = std::mem::replace(&mut file.secret, secret) != secret;
-            if file.shown.replace(update.clone()).as_ref() != Some(&update) || reclassified {
-                let inconsistent = if is_output || reclassified { readers } else { Vec::new() };
+            }
+            let before = file.shown.replace(update.clone());
+            if before.as_ref() != Some(&update) {
+                let secrecy = |update: &Update| match update {
+                    Update::Answer(answer) => answer.secrecy(&file.query),
+                    _ => Secrecy::Public,
+                };
+                let is_reclassified = before.is_some_and(|before| secrecy(&before) != secrecy(&update));
+                let inconsistent = if is_output || is_reclassified { readers } else { Vec::new() };
                 changes.push(FileChange { id: *id, update, inconsistent });
             }
         }
+        for id in plain_texts {
+            self.files.remove(&id);
+        }
         changes
+    }
+}
+
+/// How secret a file may be that `writer` has left on disk. What an earlier run left there may be anything.
+fn left_by(writer: &TemplateState) -> Secrecy {
+    let outputs = writer.live().into_iter().chain(writer.next());
+    outputs.map(|it| it.output.secrecy).max().unwrap_or(Secrecy::Secret)
+}
+
+/// Makes what was read from disk at least as secret as the output of the template that writes there.
+fn raise(update: &mut Update, secrecy: Option<Secrecy>) {
+    if let (Update::Answer(Answer::Local(text)), Some(secrecy)) = (update, secrecy) {
+        let text = Arc::make_mut(text);
+        text.secrecy = text.secrecy.max(secrecy);
+        text.relays_secret = secrecy == Secrecy::Secret;
     }
 }
 
@@ -123,8 +153,10 @@ impl<'a> Writers<'a> {
         templates: &'a Templates,
         watches: &Watches,
     ) -> Self {
-        let mut writers = Self { known: HashMap::default(), unknown: Vec::new(), progressing: false };
-        let withheld: BTreeSet<_> = files.values().filter(|it| it.shown.is_none()).map(|it| &it.query).collect();
+        let mut writers =
+            Self { known: HashMap::default(), unknown: Vec::new(), progressing: false, are_located: true };
+        let data = files.values().filter(|it| !matches!(it.query, Query::Template(_)));
+        let withheld: BTreeSet<_> = data.filter(|it| it.shown.is_none()).map(|it| &it.query).collect();
         for template in templates.values() {
             let outputs = template.live().into_iter().chain(template.next());
             let side_files = outputs.flat_map(|it| &it.output.side_files).map(|file| &file.path);
@@ -133,8 +165,9 @@ impl<'a> Writers<'a> {
             if template.next().is_some() {
                 continue;
             }
-            if destination.is_some_and(|path| !real_paths.contains_key(path)) || may_write_side_files(template, watches)
-            {
+            let is_located = destination.is_none_or(|path| real_paths.contains_key(path));
+            writers.are_located &= is_located;
+            if !is_located || may_write_side_files(template, watches) {
                 writers.unknown.push(template);
             }
             let is_coming = |wait: &Wait| matches!(wait, Wait::Unanswered(query) if !withheld.contains(query));
@@ -144,8 +177,10 @@ impl<'a> Writers<'a> {
         writers
     }
 
+    /// The template that writes the file, the folder of items that it is in, or the file that it is the backup of.
     fn of(&self, path: &Path) -> Option<&'a TemplateState> {
-        path.ancestors().take(2).find_map(|path| self.known.get(path).copied())
+        let backed_up = (path.extension() == Some("bak".as_ref())).then(|| path.with_extension(""));
+        path.ancestors().take(2).chain(backed_up.as_deref()).find_map(|path| self.known.get(path).copied())
     }
 }
 
@@ -154,24 +189,31 @@ fn real<'a>(real_paths: &'a HashMap<PathBuf, PathBuf>, path: &'a PathBuf) -> &'a
 }
 
 /// All that the file at `path` holds once this output is live, if that is known.
-fn content(rendered: &RenderedOutput, path: &Path, real_paths: &HashMap<PathBuf, PathBuf>) -> Option<Bytes> {
+fn content(rendered: &RenderedOutput, path: &Path, real_paths: &HashMap<PathBuf, PathBuf>) -> Option<LocalText> {
     let output = &rendered.output;
-    if let Some(file) = output.side_files.iter().rfind(|file| real(real_paths, &file.path) == path) {
-        return (!file.append).then(|| file.bytes.clone());
-    }
-    let destination = rendered.spec.destination.as_ref()?;
-    match path.strip_prefix(real(real_paths, &destination.path)).ok()?.to_str()? {
-        "" => (!destination.items).then(|| output.bytes.clone()),
-        name => output.items.get(name).cloned(),
-    }
+    let (bytes, mode) = match output.side_files.iter().rfind(|file| real(real_paths, &file.path) == path) {
+        Some(file) if file.append => return None,
+        Some(file) => (&file.bytes, file.mode),
+        None => {
+            let to = rendered.spec.destination.as_ref()?;
+            match path.strip_prefix(real(real_paths, &to.path)).ok()?.to_str()? {
+                "" if to.items => return None,
+                "" => (&output.bytes, to.mode),
+                name => (output.items.get(name)?, to.mode),
+            }
+        }
+    };
+    let is_private = mode.map_or(rendered.spec.env.is_some(), |mode| mode & 0o004 == 0);
+    let secrecy = if is_private { Secrecy::Secret } else { output.secrecy };
+    Some(LocalText { bytes: bytes.clone(), secrecy, relays_secret: output.is_secret() })
 }
 
 fn may_write_side_files(template: &TemplateState, watches: &Watches) -> bool {
     template.spec.syntax == Syntax::Go
         && match &template.spec.source {
             TemplateSource::Inline { text, .. } => SideFile::may_come_from(text.as_bytes()),
-            TemplateSource::File(path) => match watches.answer_to(&Query::File(path.clone())) {
-                Some(Answer::Text(text)) => SideFile::may_come_from(text),
+            TemplateSource::File(path) => match watches.answer_to(&Query::Template(path.clone())) {
+                Some(Answer::Local(text)) => SideFile::may_come_from(&text.bytes),
                 Some(_) => false,
                 None => true,
             },

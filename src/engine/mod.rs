@@ -60,11 +60,11 @@ use self::target::Target;
 use self::task::Task;
 use self::template::{RenderReason, Repair, Templates};
 use self::time::Alarm;
-use self::watch::{Changes, Reader, Watch, WatchContext};
+use self::watch::{Changes, Reader, WatchContext};
 use self::watches::Watches;
 use crate::config::{self, Config, Damping};
 use crate::model::{Query, Snapshot, Update, WatchId};
-use crate::template::{Inputs, Output, Picks};
+use crate::template::{Output, Picks};
 
 pub struct Setup {
     pub seed: u64,
@@ -161,7 +161,7 @@ impl Engine {
         match event {
             Event::Tick => {}
             Event::Update(id, update) => match self.watches.get(id) {
-                Some(watch) if watch.query.path().is_some() && !self.is_template_text(watch) => {
+                Some(watch) if watch.query.path().is_some() => {
                     self.local_files.read_from_disk(id, &watch.query, update);
                 }
                 _ => self.update(id, update),
@@ -219,7 +219,7 @@ impl Engine {
             .templates
             .values()
             .flat_map(|it| it.live().into_iter().chain(it.next()).map(|made| (&*it.spec, &made.output)));
-        outputs.filter(|(_, output)| output.secret)
+        outputs.filter(|(_, output)| !output.is_public())
     }
 
     /// Looks at the whole state, and starts whatever is due.
@@ -262,11 +262,6 @@ impl Engine {
         self.with_watches(|watches, _, cx| watches.update(id, update, cx));
     }
 
-    fn is_template_text(&self, watch: &Watch) -> bool {
-        let readers = watch.views.iter().flat_map(|view| &view.readers).filter_map(Reader::template);
-        readers.filter_map(|id| self.templates.get(&id)).any(|template| template.spec.is_read_by(&watch.query))
-    }
-
     fn relay_files(&mut self) {
         let together = |a, b| self.target_of.get(&a) == self.target_of.get(&b);
         for change in self.local_files.changes(&self.templates, &self.watches, together) {
@@ -294,9 +289,7 @@ impl Engine {
             }
             let requests = target.begin_render(&mut self.templates, &self.watches, alarm);
             if !requests.is_empty() {
-                let inputs =
-                    Inputs { secret_files: Arc::new(self.local_files.secrets()), ..self.watches.inputs(self.now) };
-                self.out.push(Effect::Render { requests, inputs });
+                self.out.push(Effect::Render { requests, inputs: self.watches.inputs(self.now) });
             }
         }
         for template in self.templates.values_mut() {

@@ -1,5 +1,6 @@
 //! The output of a complete pass, and the answers that it was made from.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -24,6 +25,16 @@ impl RenderedOutput {
         self.output.has_content_of(&other.output)
     }
 
+    /// See [`super::StageRequest::removable`]. An item that goes just as a lookup is first refused may be that lookup's.
+    pub fn removable_items(&self, live: Option<&Self>) -> Option<BTreeSet<String>> {
+        let skipped = &self.output.skipped;
+        if skipped.is_empty() {
+            return None;
+        }
+        let live = live.filter(|live| skipped.is_subset(&live.output.skipped));
+        Some(live.iter().flat_map(|live| live.output.items.keys().cloned()).collect())
+    }
+
     /// Whether it was made from the answers of `other`, but for credentials that expire.
     pub fn is_renewal_of(&self, other: &Self, expires: impl Fn(&Query) -> bool) -> bool {
         let changes = self.answers.changes_since(&other.answers);
@@ -43,7 +54,10 @@ pub struct Answers {
 
 impl Answers {
     pub fn new(queries: Arc<[Query]>, answers: Vec<Option<Answer>>) -> Self {
-        let credentials = (0..answers.len()).filter(|place| queries[*place].is_credential()).collect();
+        let is_credential = |place: &usize| {
+            queries[*place].is_credential() || answers[*place].as_ref().is_some_and(Answer::relays_secret)
+        };
+        let credentials = (0..answers.len()).filter(is_credential).collect();
         Self { queries, answers: answers.into(), credentials }
     }
 

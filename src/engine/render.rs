@@ -67,7 +67,7 @@ impl RenderResult {
             Outcome::Ready(output) => output.side_files.as_slice(),
             _ => &[],
         };
-        let read = self.rendered.reads.iter().filter(|query| !spec.is_read_by(query)).filter_map(|query| query.path());
+        let read = self.rendered.reads.iter().filter_map(|query| query.path());
         read.chain(spec.destination.iter().map(|it| &it.path)).chain(side_files.iter().map(|it| &it.path))
     }
 }

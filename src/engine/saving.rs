@@ -45,12 +45,9 @@ impl Engine {
     }
 
     fn held_answers(&self, target: &Target) -> impl Iterator<Item = (Query, Answer)> {
-        let secret_files = self.local_files.secrets();
         let answers = target.templates(&self.templates).filter_map(|it| it.held()).flat_map(|it| it.answers.iter());
-        let is_kept = move |query: &Query| {
-            !self.watches.is_expiring(query) && query.path().is_none_or(|it| !secret_files.contains(it))
-        };
-        answers.filter(move |(query, _)| is_kept(query)).map(|(query, answer)| (query.clone(), answer.clone()))
+        let lasting = answers.filter(|(query, answer)| !self.watches.is_expiring(query) && !answer.relays_secret());
+        lasting.map(|(query, answer)| (query.clone(), answer.clone()))
     }
 }
 

@@ -11,7 +11,7 @@ use super::task::Task;
 use super::time::Alarm;
 use super::{Engine, Shutdown};
 use crate::config::duration;
-use crate::model::{Query, Server, Update, WatchId};
+use crate::model::{Server, Update, WatchId};
 
 /// How long the exit waits for a commit or a command under way. What is cut short is finished at the next start.
 const LAST_WORK: Duration = Duration::from_secs(1);
@@ -70,7 +70,7 @@ impl Engine {
             return;
         };
         // One that data led to, as in an include that a key names, may show when other targets are being served.
-        let in_its_text = template.reads().all(|query| matches!(query, Query::File(_)));
+        let in_its_text = template.reads().all(|query| query.path().is_some());
         let is_early = in_its_text || !self.targets.iter().any(|target| target.started);
         let at_start = is_early && template.live().is_none() && !template.edited;
         if error.is_mistake() && (at_start || self.config.once) {

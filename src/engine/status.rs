@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
+pub use super::cause::Detail;
 use super::command::CommandState;
 use super::damp::Reason;
 use super::target::{Hold, Target};
@@ -16,7 +17,7 @@ use crate::model::Answer;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     pub version: u32,
-    /// Every target has a generation, and the task, if there is one, is running.
+    /// Every target has a generation, and the task, if there is one, is running and has passed its ready command.
     pub ready: bool,
     pub uptime_seconds: f64,
     pub task: Option<TaskStatus>,
@@ -148,10 +149,10 @@ pub struct Held {
 
 impl Engine {
     pub fn is_ready(&self) -> bool {
-        self.ready && self.ending.is_none() && self.task.as_ref().is_none_or(Task::is_running)
+        self.ready && self.ending.is_none() && self.task.as_ref().is_none_or(Task::is_serving)
     }
 
-    pub fn status(&self, now: Time) -> Status {
+    pub fn status(&self, now: Time, detail: Detail) -> Status {
         let task = self.task.as_ref().map(|task| {
             let summary = task.summary();
             TaskStatus {
@@ -176,7 +177,7 @@ impl Engine {
             ready: self.is_ready(),
             uptime_seconds: seconds(now),
             task,
-            targets: self.targets.iter().map(|target| self.target_status(target, now)).collect(),
+            targets: self.targets.iter().map(|target| self.target_status(target, now, detail)).collect(),
             queries,
             refused: Vec::new(),
             share: None,
@@ -187,7 +188,7 @@ impl Engine {
         self.runners.iter().filter(|runner| runner.target.is_some_and(|place| self.targets[place].id == target.id))
     }
 
-    pub(super) fn target_status(&self, target: &Target, now: Time) -> TargetStatus {
+    pub(super) fn target_status(&self, target: &Target, now: Time, detail: Detail) -> TargetStatus {
         let (templates, runners) = (target.templates(&self.templates), self.runners_of(target));
         let hold = target.hold.as_ref().map(|hold| {
             let (paused_by, since, until) = match hold {
@@ -208,9 +209,16 @@ impl Engine {
         let siblings = self.barriers.get(&target.id).into_iter().flat_map(|barrier| &barrier.templates);
         waiting_for
             .extend(siblings.filter_map(|id| Some(format!("{} to be written", self.templates.get(id)?.spec.place()))));
-        let mut errors: Vec<_> =
-            templates.clone().filter_map(|template| Some(template.blocker.error.as_ref()?.to_string())).collect();
-        errors.extend(target.obstacles.commit_errors().map(ToString::to_string));
+        let mut errors = Vec::new();
+        for error in templates.clone().filter_map(|template| template.blocker.error.as_ref()) {
+            errors.push(if detail == Detail::Values { error.to_string() } else { error.without_values().to_string() });
+        }
+        for error in target.obstacles.commit_errors().map(ToString::to_string) {
+            // What a validator has printed follows the first line.
+            let headline =
+                error.split_once(":\n").filter(|_| detail == Detail::NamesOnly).map(|(first, _)| first.to_owned());
+            errors.push(headline.unwrap_or(error));
+        }
         errors.extend(runners.clone().filter_map(|it| Some(format!("`{}` {}", it.command, it.failure.as_ref()?))));
         errors.extend(self.task.iter().filter(|_| target.group.is_main).filter_map(Task::fault));
         let state = match () {

@@ -63,6 +63,8 @@ pub struct Watch {
     pub since: Time,
     pub views: Vec<View>,
     pub expiries: Expiries,
+    /// See [`crate::model::Update::Spare`].
+    pub spare: Option<Answer>,
     /// Used if this is a list of services.
     pub catalog: Catalog,
     /// An empty answer, and the reading of `clock` at which it will be believed.
@@ -96,6 +98,7 @@ impl Watch {
             since: now,
             views: Vec::with_capacity(1),
             expiries: Expiries::default(),
+            spare: None,
             catalog: Catalog::default(),
             doubted: None,
             clock: Stopwatch::default(),

@@ -177,6 +177,7 @@ impl Watches {
         match update {
             Update::Answer(answer) | Update::AfterUpset(answer) => self.answer(id, server, answer, cx),
             Update::Expires(left) => self.change(id, cx, |watch, cx| watch.expires_in(left, cx.now)),
+            Update::Spare(answer) => self.change(id, cx, |watch, _| watch.spare = Some(answer)),
             Update::Refused(cause) | Update::Invalid(cause) => self.fail(id, WatchFault::Refused(cause), cx),
             Update::Unreachable(cause) | Update::GaveUp(cause) => self.fail(id, WatchFault::Unreachable(cause), cx),
         }
@@ -200,12 +201,14 @@ impl Watches {
 
     /// What a render knows of the watches.
     pub fn inputs(&mut self, now: Time) -> Inputs {
-        let refused = self.refused.iter().filter_map(|id| self.watches.get(id)).flat_map(|watch| &watch.views);
+        let refused = self.refused.iter().filter_map(|id| self.watches.get(id));
+        let refused =
+            refused.flat_map(|watch| watch.views.iter().map(|view| (view.query.clone(), watch.spare.clone())));
         let holding = self.timers.iter().filter_map(|(_, id)| self.watches.get(id));
         let held = holding.flat_map(|watch| watch.views.iter().flat_map(move |view| watch.holds(view, now)));
         let failing = held.filter(|(_, reason, _)| !matches!(reason, Reason::Rising | Reason::Flapping));
         Inputs {
-            refused: Arc::new(refused.map(|view| view.query.clone()).collect()),
+            refused: Arc::new(refused.collect()),
             failing: Arc::new(
                 failing.map(|(instance, ..)| (instance.node.to_string(), instance.id.to_string())).collect(),
             ),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Instance, Query, consul, nomad, vault};
+use super::{Instance, LocalText, Query, Secrecy, consul, nomad, vault};
 
 /// The answers that templates see at one moment.
 pub type Snapshot = foldhash::HashMap<Query, Answer>;
@@ -20,6 +20,7 @@ pub enum Answer {
     Services(Arc<[Listed]>),
     Nodes(Arc<[Arc<consul::Node>]>),
     Text(#[serde(with = "super::binary")] Bytes),
+    Local(Arc<LocalText>),
     Pairs(Arc<[Pair]>),
     Document(Arc<serde_json::Value>),
     Variable(Arc<nomad::Variable>),
@@ -29,6 +30,32 @@ pub enum Answer {
 }
 
 impl Answer {
+    pub fn local(bytes: impl Into<Bytes>, secrecy: Secrecy) -> Self {
+        Self::Local(Arc::new(LocalText::new(bytes, secrecy)))
+    }
+
+    /// The value of a key, or the content of a file.
+    pub fn text(&self) -> Option<&Bytes> {
+        match self {
+            Self::Text(bytes) => Some(bytes),
+            Self::Local(text) => Some(&text.bytes),
+            _ => None,
+        }
+    }
+
+    /// Who may see this answer to `query`.
+    pub fn secrecy(&self, query: &Query) -> Secrecy {
+        match self {
+            Self::Local(text) => text.secrecy,
+            _ if query.is_secret() => Secrecy::Secret,
+            _ => Secrecy::Public,
+        }
+    }
+
+    pub fn relays_secret(&self) -> bool {
+        matches!(self, Self::Local(text) if text.relays_secret)
+    }
+
     /// Like `==`, but immediate for a copy.
     pub fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
@@ -51,7 +78,7 @@ impl Answer {
             Self::Pairs(list) => list.is_empty(),
             Self::Variables(list) => list.is_empty(),
             Self::Names(list) => list.is_empty(),
-            Self::Text(_) | Self::Document(_) | Self::Variable(_) | Self::Secret(_) => false,
+            Self::Text(_) | Self::Local(_) | Self::Document(_) | Self::Variable(_) | Self::Secret(_) => false,
         }
     }
 }
@@ -89,6 +116,8 @@ pub enum Update {
     /// The last answer is a lease or a certificate that ends after this long. Sent right after such an answer, after
     /// each renewal, and after a suspend of the host.
     Expires(std::time::Duration),
+    /// What an earlier run left that can stand in, if the query is refused and a template goes on without it.
+    Spare(Answer),
     /// The server is there, but won't answer this query. The last answer stands.
     Refused(String),
     /// Like `Refused`, where no right and no change in the data could help. It ends a run that renders once.

@@ -8,7 +8,7 @@ use super::Answer;
 
 pub const STAND_IN: &str = "********";
 
-/// For the answer to a secret query. It keeps its shape, so that templates still render.
+/// For an answer that is not public. It keeps its shape, so that templates still render.
 pub fn mask(answer: &mut Answer) {
     match answer {
         Answer::Variable(variable) => {
@@ -26,6 +26,7 @@ pub fn mask(answer: &mut Answer) {
                 STAND_IN.clone_into(&mut secret.lease_id);
             }
         }
+        Answer::Local(text) => Arc::make_mut(text).bytes = STAND_IN.into(),
         // A Connect certificate, of which only the key is not public.
         Answer::Document(document) => {
             let fields = Arc::make_mut(document).as_object_mut().into_iter().flatten();

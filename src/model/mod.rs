@@ -8,6 +8,7 @@ mod labels;
 pub mod mask;
 pub mod nomad;
 mod query;
+mod secrecy;
 mod selection;
 mod task;
 pub mod text;
@@ -17,6 +18,7 @@ pub use answer::{Answer, Listed, Pair, Snapshot, Update};
 pub use instance::{Instance, Origin};
 pub use labels::Labels;
 pub use query::{Query, Server};
+pub use secrecy::{LocalText, Secrecy};
 pub use selection::{Floor, Selection, Status, StatusSet};
 pub use task::{ExternalRun, Moment, Reply, RunState, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent};
 

@@ -17,14 +17,18 @@ pub enum Query {
     Consul(Arc<consul::Query>),
     Nomad(Arc<nomad::Query>),
     Vault(vault::Query),
-    /// A local file: a template, an include, or one read by `file()`. Answered by `Text` or `Absent`.
+    /// A local file that is read as data. This and the other files are answered by `Local` or `Absent`.
     File(PathBuf),
+    /// A template's own text.
+    Template(PathBuf),
+    /// A file that a template includes, imports or extends.
+    Include(PathBuf),
     /// Like `File`, but refused while the path, with its links followed, leads out of the folder `sandbox`.
     SandboxedFile {
         path: PathBuf,
         sandbox: PathBuf,
     },
-    /// What a program prints, given these arguments. Answered by `Text`.
+    /// What a program prints, given these arguments. Answered by `Local`.
     Plugin {
         program: String,
         args: Vec<String>,
@@ -58,7 +62,7 @@ impl Query {
             Self::Consul(_) => Server::Consul,
             Self::Nomad(_) => Server::Nomad,
             Self::Vault(_) => Server::Vault,
-            Self::File(_) | Self::SandboxedFile { .. } | Self::Plugin { .. } => Server::Local,
+            _ => Server::Local,
         }
     }
 
@@ -114,7 +118,17 @@ impl Query {
 
     /// The file that this reads.
     pub fn path(&self) -> Option<&PathBuf> {
-        if let Self::File(path) | Self::SandboxedFile { path, .. } = self { Some(path) } else { None }
+        match self {
+            Self::File(path) | Self::Template(path) | Self::Include(path) | Self::SandboxedFile { path, .. } => {
+                Some(path)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it reads a part of a template's text.
+    pub fn is_template_text(&self) -> bool {
+        matches!(self, Self::Template(_) | Self::Include(_))
     }
 
     /// Whether asking changes something on the server.
@@ -122,13 +136,13 @@ impl Query {
         matches!(self, Self::Vault(vault::Query::Write { .. }))
     }
 
-    /// Whether the answer must stay out of logs, errors and status output.
+    /// Whether every answer to it is a secret. See [`super::Answer::secrecy`].
     pub fn is_secret(&self) -> bool {
         match self {
             Self::Consul(query) => matches!(query.item, consul::Item::ConnectLeaf { .. }),
             Self::Nomad(query) => matches!(query.item, nomad::Item::Variable { .. }),
             Self::Vault(query) => !matches!(query, vault::Query::List { .. }),
-            Self::File(_) | Self::SandboxedFile { .. } | Self::Plugin { .. } => false,
+            _ => false,
         }
     }
 }
@@ -139,7 +153,9 @@ impl fmt::Display for Query {
             Self::Consul(query) => query.fmt(f),
             Self::Nomad(query) => query.fmt(f),
             Self::Vault(query) => query.fmt(f),
-            Self::File(path) | Self::SandboxedFile { path, .. } => write!(f, "file {}", path.display()),
+            Self::File(path) | Self::Template(path) | Self::Include(path) | Self::SandboxedFile { path, .. } => {
+                write!(f, "file {}", path.display())
+            }
             // The arguments may hold anything that the template has read.
             Self::Plugin { program, .. } => write!(f, "plugin {program}"),
         }

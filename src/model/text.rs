@@ -41,6 +41,13 @@ pub fn glob_matches(pattern: &str, name: &str) -> bool {
     glob::Pattern::new(pattern).map_or(pattern == name, |pattern| pattern.matches(name))
 }
 
+/// Whether the name of a flag, a header or a variable suggests that its value is a credential.
+pub fn names_credential(name: &str) -> bool {
+    const LABELS: [&str; 8] = ["token", "secret", "pass", "pwd", "auth", "bearer", "credential", "key"];
+    let name = name.to_ascii_lowercase();
+    LABELS.iter().any(|label| name.contains(label))
+}
+
 /// The line and column of a byte offset, both counted from 1.
 pub fn position(source: &str, offset: usize) -> (usize, usize) {
     let before = &source[..source.floor_char_boundary(offset)];

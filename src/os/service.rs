@@ -15,7 +15,7 @@ pub struct PidFile(PathBuf);
 
 impl PidFile {
     pub fn create(path: &Path) -> Result<Self, String> {
-        match fs::write(path, own_line()) {
+        match super::files::overwrite(path, own_line().as_bytes()) {
             Ok(()) => Ok(Self(path.to_owned())),
             Err(error) => Err(format!("cannot write the pid file {}: {error}", path.display())),
         }

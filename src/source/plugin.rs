@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{BackgroundTask, Sink, Source};
 use crate::config::{Command, Config};
-use crate::model::{Answer, Query, Update, WatchId};
+use crate::model::{Answer, Query, Secrecy, Update, WatchId};
 use crate::os::process::{CommandRunner, OutputMode, Processes};
 use crate::template::MAX_OUTPUT;
 
@@ -31,7 +31,7 @@ impl Source for Plugins {
         let task = BackgroundTask::spawn(async move {
             loop {
                 match runner.run(&command, Vec::new(), OutputMode::Answer { limit: MAX_OUTPUT }).await {
-                    Ok(done) => return sink.send(id, Update::Answer(Answer::Text(done.stdout.into()))),
+                    Ok(done) => return sink.send(id, Update::Answer(Answer::local(done.stdout, Secrecy::Sensitive))),
                     Err(error) => sink.send(id, Update::Refused(format!("it {error}"))),
                 }
                 tokio::time::sleep(RETRY).await;

@@ -32,7 +32,7 @@ enum SourceKind {
 impl SourceKind {
     fn of(query: &Query, config: &Config) -> Self {
         match query {
-            Query::File(_) | Query::SandboxedFile { .. } => Self::Files,
+            Query::File(_) | Query::Template(_) | Query::Include(_) | Query::SandboxedFile { .. } => Self::Files,
             Query::Plugin { .. } => Self::Plugins,
             _ if config.data.is_some() => Self::Data,
             Query::Consul(_) | Query::Nomad(_) if config.share.is_some() => Self::Shared,

@@ -11,41 +11,28 @@ use serde_json::Value;
 use crate::config::{self, TemplateSource};
 use crate::engine::RenderedOutput;
 use crate::model::mask::{STAND_IN, mask};
-use crate::model::{Answer, Query, Server};
+use crate::model::{Answer, Query, Secrecy};
 use crate::template::{Host, Inputs, Outcome, Output, Template};
 
 pub const MASK: &str = "***";
 /// So many bytes of a secret tell something of it.
 pub const TELLING: usize = 4;
 
-/// Local files count as secrets, as does the output of plugins, but for a template's own and those named like it.
-fn is_secret(query: &Query, templates: &[&config::Template]) -> bool {
-    let is_source = |template: &&config::Template| match (query, &template.source) {
-        (Query::File(path), TemplateSource::File(own)) => {
-            path == own || own.extension().is_some_and(|own| path.extension() == Some(own))
-        }
-        _ => false,
-    };
-    query.is_secret() || query.server() == Server::Local && !templates.iter().any(is_source)
-}
-
 /// The output with stand-ins for its secrets, unless the template can't do without them. It may take a while.
 pub fn masked(made: &RenderedOutput, host: &Arc<Host>) -> Option<Output> {
-    if !made.output.secret {
+    if made.output.is_public() {
         return Some(made.output.clone());
     }
     let answers = made.answers.iter().map(|(query, answer)| {
         let mut answer = answer.clone();
-        match (is_secret(query, &[&made.spec]), &mut answer) {
-            (true, Answer::Text(text)) => *text = STAND_IN.into(),
-            (true, answer) => mask(answer),
-            (false, _) => {}
+        if answer.secrecy(query) != Secrecy::Public {
+            mask(&mut answer);
         }
         (query.clone(), answer)
     });
     let inputs = Inputs {
         answers: Arc::new(answers.collect()),
-        refused: Arc::new(made.answers.unanswered().cloned().collect()),
+        refused: Arc::new(made.answers.unanswered().map(|query| (query.clone(), None)).collect()),
         picks: made.output.picks.clone(),
         host: host.clone(),
         ..Inputs::default()
@@ -75,9 +62,13 @@ impl Words {
             let value = match answer {
                 Answer::Secret(secret) => serde_json::to_value((secret.fields(), &secret.auth, &secret.wrap_info)),
                 Answer::Variable(variable) => serde_json::to_value(&variable.items),
+                Answer::Local(text) => Ok(String::from_utf8_lossy(&text.bytes).into()),
                 answer => serde_json::to_value(answer),
             };
-            leaves(value.unwrap_or_default(), if is_secret(query, templates) { &mut secrets } else { &mut public });
+            leaves(
+                value.unwrap_or_default(),
+                if answer.secrecy(query) == Secrecy::Public { &mut public } else { &mut secrets },
+            );
         }
         let public = public.join("\n");
         // An address or a host name is one word too.
@@ -109,6 +100,8 @@ pub struct Redactor {
     /// Those with no stand-in, and those with one.
     lines: HashSet<String>,
     patterns: HashSet<String>,
+    /// The names of items that have a stand-in.
+    name_patterns: Vec<String>,
 }
 
 impl Redactor {
@@ -120,11 +113,33 @@ impl Redactor {
         let lines = texts.flat_map(|text| text.split(|byte| *byte == b'\n'));
         let lines = lines.map(|line| String::from_utf8_lossy(line).into_owned());
         let (patterns, lines) = lines.partition(|line| line.contains(STAND_IN));
-        Self { words: Words::new(&specs, rendered.iter().flat_map(|it| it.answers.iter())), outputs, lines, patterns }
+        let names = outputs.iter().flat_map(|it| it.items.keys());
+        let name_patterns = names.filter(|name| name.contains(STAND_IN)).cloned().collect();
+        Self {
+            name_patterns,
+            words: Words::new(&specs, rendered.iter().flat_map(|it| it.answers.iter())),
+            outputs,
+            lines,
+            patterns,
+        }
     }
 
     pub fn value(&self, name: &str, value: &str) -> String {
         self.show(value, self.outputs.iter().filter_map(|it| it.vars.as_ref()?.get(name)))
+    }
+
+    /// The name of an item.
+    pub fn name(&self, name: &str) -> String {
+        let same = self.outputs.iter().filter_map(|it| Some(it.items.get_key_value(name)?.0));
+        self.show(name, same.chain(&self.name_patterns))
+    }
+
+    /// A line of a unified diff, with its sign and its line break.
+    pub fn diff_line(&self, line: &str) -> String {
+        match line.split_at_checked(1) {
+            Some((sign @ ("+" | "-" | " "), text)) => format!("{sign}{}\n", self.line(text.trim_end_matches('\n'))),
+            _ => line.to_owned(),
+        }
     }
 
     pub fn line(&self, line: &str) -> String {

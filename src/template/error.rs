@@ -62,13 +62,22 @@ impl Error {
         self.0.mistake
     }
 
-    pub(super) fn withhold_detail(&mut self) {
+    /// For a pass that has read something which may not be shown.
+    pub(super) fn without_data(mut self) -> Self {
         if let Some(cause) = self.0.redacted_cause.take() {
             self.0.cause = cause;
         }
         if let Some(detail) = &mut self.0.detail {
-            "details withheld, as the template reads a secret".clone_into(detail);
+            "details withheld, as the template reads a secret or a local file".clone_into(detail);
         }
+        self
+    }
+
+    /// The place and the cause, with nothing that quotes data or the template's text.
+    pub fn without_values(&self) -> Self {
+        let mut error = self.clone().without_data();
+        (error.0.detail, error.0.excerpt) = Default::default();
+        error
     }
 }
 

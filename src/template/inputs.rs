@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::model::{Query, Snapshot, Vars};
+use crate::model::{Answer, Query, Snapshot, Vars};
 
 /// An instance's node and id.
 pub type InstanceId = (String, String);
@@ -23,10 +22,8 @@ pub struct Inputs {
     pub now: jiff::Timestamp,
     /// For functions that pick at random. The same for every pass of one process, so output holds still.
     pub seed: u64,
-    /// Files, and folders of files, whose content is a secret.
-    pub secret_files: Arc<BTreeSet<PathBuf>>,
-    /// The queries that have no answer because their server refuses them.
-    pub refused: Arc<BTreeSet<Query>>,
+    /// The queries that have no answer because their server refuses them, each with its spare answer if it has one.
+    pub refused: Arc<BTreeMap<Query, Option<Answer>>>,
     /// The instances that are listed though they fail or are gone.
     pub failing: Arc<BTreeSet<InstanceId>>,
     /// Tells this becalm from others that run the same template, so that their picks spread.
@@ -35,18 +32,6 @@ pub struct Inputs {
     pub picks: Arc<Picks>,
     /// Once this is set, the pass soon fails. Nobody wants its outcome then.
     pub cancelled: Arc<AtomicBool>,
-}
-
-impl Inputs {
-    /// Whether the answer to `query` is a secret.
-    pub(super) fn is_secret(&self, query: &Query) -> bool {
-        match query {
-            Query::File(path) | Query::SandboxedFile { path, .. } => {
-                path.ancestors().any(|path| self.secret_files.contains(path))
-            }
-            _ => query.is_secret(),
-        }
-    }
 }
 
 /// Facts of the machine, read once at start.

@@ -19,16 +19,6 @@ pub enum Outcome {
     Failed(Error),
 }
 
-impl Outcome {
-    pub fn mark_secret(&mut self) {
-        match self {
-            Self::Ready(output) => output.mark_secret(),
-            Self::Failed(error) => error.withhold_detail(),
-            Self::Waiting(_) => {}
-        }
-    }
-}
-
 /// Why a pass can't give output yet.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Wait {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Picks;
-use crate::model::Vars;
+use crate::model::{Query, Secrecy, Vars};
 
 /// The most that one template may write.
 pub const MAX_OUTPUT: usize = 64 << 20;
@@ -22,8 +22,10 @@ pub struct Output {
     pub vars: Option<Arc<Vars>>,
     /// Names of variables that are known not to be made from a secret.
     pub public_names: Arc<BTreeSet<String>>,
-    /// The pass read a secret, so any part of this may be one.
-    pub secret: bool,
+    /// That of the most secret thing that the pass read, as any part of the output may be made from it.
+    pub secrecy: Secrecy,
+    /// The lookups that the pass went on without, as they are refused. Kept only for a destination that is a folder.
+    pub skipped: Arc<BTreeSet<Query>>,
     pub side_files: Vec<SideFile>,
     /// The files of a destination that is a folder, by name. No name can lead out of the folder.
     pub items: Arc<BTreeMap<String, Bytes>>,
@@ -31,8 +33,6 @@ pub struct Output {
     pub picks: Arc<Picks>,
     /// What looks wrong, but is no reason to fail. They are safe to log.
     pub warnings: Vec<String>,
-    /// What `warnings` become if the output turns out to be secret.
-    pub redacted_warnings: Vec<String>,
 }
 
 /// A file that the template itself asks for. It is committed with the template's output.
@@ -61,19 +61,24 @@ impl Output {
 
     /// Whether the two are the same to whoever reads them.
     pub fn has_content_of(&self, other: &Self) -> bool {
-        let Self { bytes, vars, side_files, items, .. } = self;
+        let Self { bytes, vars, side_files, items, skipped, .. } = self;
         (bytes, vars, side_files, items) == (&other.bytes, &other.vars, &other.side_files, &other.items)
+            // Items that were spared for a refused lookup go when no lookup is refused any more.
+            && skipped.is_empty() == other.skipped.is_empty()
+    }
+
+    /// Whether all of it may be shown.
+    pub fn is_public(&self) -> bool {
+        self.secrecy == Secrecy::Public
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.secrecy == Secrecy::Secret
     }
 
     /// Whether the name of one of the variables may be shown. In a secret's text, any line can read as `NAME=value`.
     pub fn is_public_name(&self, name: &str) -> bool {
-        !self.secret || self.public_names.contains(name)
-    }
-
-    pub(super) fn mark_secret(&mut self) {
-        self.secret = true;
-        self.warnings.clone_from(&self.redacted_warnings);
-        self.warnings.dedup();
+        self.is_public() || self.public_names.contains(name)
     }
 
     pub fn env(bytes: impl Into<Bytes>, vars: Vars) -> Self {
@@ -83,6 +88,6 @@ impl Output {
 
 impl fmt::Debug for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.secret { f.write_str("Output(..)") } else { f.debug_tuple("Output").field(&self.bytes).finish() }
+        if self.is_public() { f.debug_tuple("Output").field(&self.bytes).finish() } else { f.write_str("Output(..)") }
     }
 }

@@ -1,7 +1,7 @@
 //! One pass over a template: everything it may read, and the record of what it did read.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use bytes::Bytes;
 use super::functions::{is_addressable, service_name};
 use super::sticky::Picker;
 use super::{Error, Inputs, MAX_OUTPUT, Outcome, Output, Rendered, Wait};
-use crate::model::{Answer, Instance, Listed, Query};
+use crate::model::text::names_credential;
+use crate::model::{Answer, Instance, Listed, Query, Secrecy};
 
 /// Leaves room for the longer name that a file is staged under.
 const MAX_ITEM_NAME: usize = 200;
@@ -42,7 +43,8 @@ pub struct Pass {
     open_marks: usize,
     effects: Cell<usize>,
     waits: Vec<Wait>,
-    secret: bool,
+    secrecy: Secrecy,
+    skipped: BTreeSet<Query>,
     items: BTreeMap<String, Bytes>,
     item_bytes: usize,
     /// Each in full, and as it reads if the output is secret.
@@ -78,7 +80,7 @@ impl Pass {
             _ => {}
         }
         match &answer {
-            Some(_) => self.secret |= self.inputs.is_secret(&query),
+            Some(answer) => self.secrecy = self.secrecy.max(answer.secrecy(&query)),
             None => self.wait_for(Wait::Unanswered(query.clone())),
         }
         self.record_read(query);
@@ -128,15 +130,30 @@ impl Pass {
         self.different_reads > count
     }
 
-    /// Whether `query` is refused. If so it stays watched, and the pass does not wait for it.
-    pub fn skip_if_refused(&mut self, query: &Query) -> bool {
-        let is_refused = self.inputs.refused.contains(query) && !self.inputs.answers.contains_key(query);
-        if is_refused {
-            let warning = format!("goes on without {query}, which is refused");
-            self.warn(warning.clone(), warning);
-            self.record_read(query.clone());
+    /// For a lookup that the template can do without. If `query` is refused, it stays watched and the pass does not wait
+    /// for it: the result is then `Some`, and holds the query's spare answer if there is one.
+    pub fn skip_if_refused(&mut self, query: &Query) -> Option<Option<Answer>> {
+        if self.inputs.answers.contains_key(query) {
+            return None;
         }
-        is_refused
+        let spare = self.inputs.refused.get(query)?.clone();
+        let warning = match &spare {
+            Some(spare) => {
+                self.secrecy = self.secrecy.max(spare.secrecy(query));
+                format!("goes on with what an earlier run got from {query}, which is refused")
+            }
+            None => {
+                self.skipped.insert(query.clone());
+                format!("goes on without {query}, which is refused")
+            }
+        };
+        self.warn(warning.clone(), warning);
+        self.record_read(query.clone());
+        Some(spare)
+    }
+
+    pub(super) fn take_skipped(&mut self) -> BTreeSet<Query> {
+        std::mem::take(&mut self.skipped)
     }
 
     /// Whether a list of services that the pass has read holds this very name.
@@ -167,8 +184,9 @@ impl Pass {
     /// One of becalm's own variables. The error is advice, if it is unset only because Nomad does not pass it on.
     pub fn env(&mut self, name: &str) -> Result<String, Option<String>> {
         let env = &self.inputs.host.env;
-        if let Some(value) = env.get(name) {
-            return Ok(value.clone());
+        if let Some(value) = env.get(name).cloned() {
+            self.raise_secrecy(secrecy_of_variable(name));
+            return Ok(value);
         }
         if !env.contains_key("NOMAD_ALLOC_ID") || !NOMAD_ONLY.iter().any(|prefix| name.starts_with(prefix)) {
             return Err(None);
@@ -203,7 +221,7 @@ impl Pass {
     /// For a runaway template: its error is to be shown, and nothing but its files watched.
     pub fn abandon(&mut self) {
         self.waits.clear();
-        self.reads.retain(|query| matches!(query, Query::File(_)) && self.inputs.answers.contains_key(query));
+        self.reads.retain(|query| query.is_template_text() && self.inputs.answers.contains_key(query));
     }
 
     /// Adds a file to a destination that is a folder. The name comes from data, so it must be one plain file name.
@@ -233,10 +251,12 @@ impl Pass {
         !self.waits.is_empty()
     }
 
-    /// For a secret that the template has made itself.
-    pub fn mark_secret(&mut self) {
-        self.note_effect();
-        self.secret = true;
+    /// For what comes from no lookup, such as a key that the template has made itself.
+    pub fn raise_secrecy(&mut self, secrecy: Secrecy) {
+        if secrecy > Secrecy::Public {
+            self.note_effect();
+            self.secrecy = self.secrecy.max(secrecy);
+        }
     }
 
     /// `warning` may quote data. `redacted` quotes none, and takes its place if the output is secret.
@@ -256,23 +276,37 @@ impl Pass {
     }
 
     pub fn finish(mut self, result: Result<Output, Error>) -> Rendered {
-        let mut outcome = match result {
+        let is_public = self.secrecy == Secrecy::Public;
+        let outcome = match result {
             _ if self.is_waiting() => {
                 self.waits.sort();
                 self.waits.dedup();
                 Outcome::Waiting(self.waits)
             }
             Ok(output) => {
-                let (warnings, redacted_warnings) = self.warnings.into_iter().unzip();
+                let shown = |(full, redacted)| if is_public { full } else { redacted };
+                let mut warnings: Vec<_> = self.warnings.into_iter().map(shown).collect();
+                warnings.dedup();
                 let (items, picks) = (Arc::new(self.items), Arc::new(self.picker.picks));
-                Outcome::Ready(Output { items, picks, warnings, redacted_warnings, ..output })
+                Outcome::Ready(Output { items, picks, warnings, secrecy: self.secrecy, ..output })
             }
-            Err(error) => Outcome::Failed(error),
+            Err(error) if is_public => Outcome::Failed(error),
+            Err(error) => Outcome::Failed(error.without_data()),
         };
-        if self.secret {
-            outcome.mark_secret();
-        }
         Rendered { reads: self.reads, outcome }
+    }
+}
+
+/// becalm's environment has no modes to go by, only names.
+fn secrecy_of_variable(name: &str) -> Secrecy {
+    const SERVERS: [&str; 4] = ["CONSUL_", "NOMAD_", "VAULT_", "BAO_"];
+    const CREDENTIALS: [&str; 4] = ["_TOKEN", "_AUTH", "_SECRET_ID", "_JWT"];
+    if SERVERS.iter().any(|start| name.starts_with(start)) && CREDENTIALS.iter().any(|end| name.ends_with(end)) {
+        Secrecy::Secret
+    } else if names_credential(name) && !["NOMAD_SECRETS_DIR", "PWD"].contains(&name) {
+        Secrecy::Sensitive
+    } else {
+        Secrecy::Public
     }
 }
 

@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 
-use super::envfile::EnvTemplate;
 use super::{Error, Inputs, Inspection, Output, Pass, Rendered, envconsul, go, jinja};
 use crate::config::{self, Syntax, TemplateSource};
 use crate::model::{Answer, Query};
@@ -47,10 +46,11 @@ impl Template {
     }
 
     fn run(&mut self, pass: &mut Pass) -> Result<Output, Error> {
+        let allowed_names = self.spec.allowed_names.clone();
         let output = match self.program(pass)? {
             Program::Jinja(program) => program.render(pass),
             Program::Go(program) => program.render(pass),
-            Program::Mapping(mapping) => envconsul::render(mapping, pass),
+            Program::Mapping(mapping) => envconsul::render(mapping, &allowed_names, pass),
         }?;
         if pass.is_waiting() {
             return Ok(output);
@@ -65,18 +65,16 @@ impl Template {
             let cause = "the template emits files, so its destination must be a folder: end it with a slash";
             return Err(Error::mistake(self.spec.name(), cause));
         }
-        if self.spec.env.is_none() || output.vars.is_some() {
-            return Ok(output);
+        if is_folder {
+            return Ok(Output { skipped: pass.take_skipped().into(), ..output });
         }
-        let env = EnvTemplate::new(&self.spec, &pass.text);
-        let parsed = env.parse(output.bytes).map_err(|error| env.explain(&error))?;
-        Ok(Output { side_files: output.side_files, ..parsed })
+        Ok(output)
     }
 
     fn program(&mut self, pass: &mut Pass) -> Result<&mut Program, Error> {
         let text = match &self.spec.source {
-            TemplateSource::File(path) => match pass.read(Query::File(path.clone())) {
-                Some(Answer::Text(text)) => text,
+            TemplateSource::File(path) => match pass.read(Query::Template(path.clone())) {
+                Some(Answer::Local(text)) => text.bytes.clone(),
                 _ => return Err(Error::mistake(self.spec.name(), "no such template file")),
             },
             TemplateSource::Inline { text, .. } => Bytes::copy_from_slice(text.as_bytes()),

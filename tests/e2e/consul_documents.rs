@@ -70,7 +70,9 @@ fn peerings_partitions_and_their_services_are_read_in_order() {
 #[test]
 fn a_querys_scope_is_sent_and_its_namespace_wins_over_the_default() {
     let server = Proxy::fake(|request, answer| {
-        if !request.is_blocking() {
+        if request.target.contains("/acl/") {
+            answer.set(401, "ACL support disabled");
+        } else if !request.is_blocking() {
             answer.set(200, "[]").header("x-consul-index", "7");
         }
     });
@@ -78,6 +80,7 @@ fn a_querys_scope_is_sent_and_its_namespace_wins_over_the_default() {
     watching(&server.address, template, &["--consul-namespace", "usual"]).until_file("out", "[][][]");
     let requests = server.requests().into_iter().filter(|request| !request.is_blocking());
     let mut targets: Vec<_> = requests.map(|request| request.target).collect();
+    targets.retain(|target| !target.contains("/acl/"));
     targets.sort();
     let wanted = [
         "/v1/catalog/nodes?stale",

@@ -86,19 +86,15 @@ fn one_dropped_connection_is_mended_without_a_warning() {
 }
 
 #[test]
-fn an_empty_answer_is_not_believed_from_a_server_without_a_leader_or_one_that_filtered_it() {
+fn an_empty_answer_is_not_believed_from_a_server_without_a_leader() {
     let Some(consul) = Consul::start() else { return };
-    for (header, value, cause) in
-        [("x-consul-knownleader", "false", "no leader"), ("x-consul-results-filtered-by-acls", "true", "ACLs hide")]
-    {
-        let (proxy, becalm) = behind_proxy(&consul, "a");
-        proxy.set(Fault::edit(move |_, answer| _ = answer.set(404, "").header(header, value)));
-        consul.put_key("a", "after");
-        becalm.until_logged(cause);
-        assert_eq!(becalm.read("out"), "before");
-        proxy.set(Fault::None);
-        becalm.until_file("out", "after");
-    }
+    let (proxy, becalm) = behind_proxy(&consul, "a");
+    proxy.set(Fault::edit(|_, answer| _ = answer.set(404, "").header("x-consul-knownleader", "false")));
+    consul.put_key("a", "after");
+    becalm.until_logged("no leader");
+    assert_eq!(becalm.read("out"), "before");
+    proxy.set(Fault::None);
+    becalm.until_file("out", "after");
 }
 
 #[test]

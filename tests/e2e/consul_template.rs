@@ -1,6 +1,6 @@
 //! becalm in place of consul-template.
 
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
@@ -101,7 +101,7 @@ fn a_commands_environment_follows_its_exec_block() {
 }
 
 #[test]
-fn a_new_file_is_0644_even_with_a_secret_in_it() {
+fn a_new_file_is_private_if_it_holds_a_secret() {
     let Some(vault) = Vault::start() else { return };
     vault.store("app", serde_json::json!({"pw": "hunter2"}));
     let folder = Folder::new();
@@ -109,8 +109,7 @@ fn a_new_file_is_0644_even_with_a_secret_in_it() {
     let address = format!("http://{}", vault.address);
     let args = ["-vault-addr", &address, "-vault-token", &vault.root_token, "-template", "secret:out", "-once"];
     linked(&folder, &args).finish().expect_status(0);
-    assert_eq!(folder.read("out"), "hunter2");
-    assert_eq!(folder.path("out").metadata().unwrap().permissions().mode() & 0o777, 0o644);
+    assert_eq!((folder.read("out").as_str(), folder.mode("out")), ("hunter2", 0o600));
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn a_prefix_is_a_folder_and_its_names_are_tidied_on_request() {
 }
 
 #[test]
-fn a_service_counts_in_any_health_unless_passing_is_asked_for() {
+fn a_failing_instance_counts_only_while_none_passes_and_passing_is_not_asked_for() {
     let Some(consul) = Consul::start() else { return };
     consul.register("db", "db-1", "10.0.0.1", 1, Some("passing"));
     consul.register("db", "db-2", "10.0.0.2", 2, Some("critical"));
@@ -51,8 +51,10 @@ fn a_service_counts_in_any_health_unless_passing_is_asked_for() {
         let args = format!("-once -pristine -service-query {query} -service-format-address HOST /usr/bin/env");
         environment(linked(&folder, &consul, &args))
     };
-    assert_eq!(seen("db"), ["HOST=10.0.0.2", "db/id=db-2", "db/name=db", "db/port=2", "db/tag="]);
-    assert_eq!(seen("db|passing")[0], "HOST=10.0.0.1");
+    assert_eq!(seen("db"), ["HOST=10.0.0.1", "db/id=db-1", "db/name=db", "db/port=1", "db/tag="]);
+    consul.set_check("db-1", "critical");
+    assert_eq!(seen("db")[0], "HOST=10.0.0.2");
+    assert_eq!(seen("db|passing"), [""; 0]);
 }
 
 #[test]

@@ -205,7 +205,7 @@ fn a_value_that_exec_refuses_leaves_the_task_running() {
 }
 
 #[test]
-fn a_go_template_is_written_as_it_is_and_then_parsed() {
+fn a_go_template_keeps_its_layout_and_its_output_is_parsed() {
     let folder = Folder::new();
     folder.write("env.tmpl", "# note\nexport V_A = {{ key \"value\" }} # why\n").set_value("a b");
     let run = |format| {
@@ -217,7 +217,7 @@ fn a_go_template_is_written_as_it_is_and_then_parsed() {
     assert_eq!(run("dotenv"), "# note\nexport V_A = a b # why\n");
     assert_eq!(run("sh"), "export V_A='a b'\n");
 
-    folder.set_value("it's");
+    folder.write("env.tmpl", "A=1\n{{ key \"value\" }}\n").set_value("B=it's");
     let stderr = folder.becalm(["render", "--data", "data.json", "-e", "env.tmpl"]).finish().expect_status(1).stderr;
     assert!(stderr.contains("env.tmpl: line 2 of the output: a ' is not closed"), "{stderr}");
 }

@@ -44,16 +44,14 @@ fn the_deepest_template_overflows_no_stack_of_the_program() {
 }
 
 #[test]
-fn jinja_under_a_go_name_gets_a_warning_and_only_once() {
+fn jinja_under_a_go_name_is_a_mistake_unless_the_template_has_a_go_action() {
     let folder = Folder::new();
-    let warning = "t.conf: the Jinja tag on line 2 is copied out as text";
-    let becalm = folder.write("t.conf", "a\n{%- if x %}").becalm(["watch", "-t", "t.conf:out"]).start();
-    becalm.until_file("out", "a\n{%- if x %}");
-    folder.replace("t.conf", "b\n{% for x %}");
-    becalm.until_file("out", "b\n{% for x %}");
-    assert_eq!(becalm.stderr().matches(warning).count(), 1);
-
-    let check = |text| folder.write("t.conf", text).becalm(["check", "-t", "t.conf"]).finish().expect_status(0).stderr;
-    assert!(check("\n{% set x = 1 %}").contains(warning));
-    assert_eq!([check("{{/* meant */}}{% set x = 1 %}"), check("LogFormat %{%format}t")], ["", ""]);
+    let run = |command, text| folder.write("t.conf", text).becalm([command, "-t", "t.conf"]).finish();
+    for command in ["render", "check"] {
+        let stderr = run(command, "a\n{%- if x %}").expect_status(2).stderr;
+        assert!(stderr.contains("t.conf:2:1: this Jinja tag would be copied out as text: this is read as"), "{stderr}");
+        assert_eq!(stderr.matches("--syntax jinja").count(), 1, "{stderr}");
+    }
+    assert_eq!(run("render", "{{/* meant */}}{% set x = 1 %}").expect_status(0).stdout, "{% set x = 1 %}");
+    assert_eq!(run("render", "LogFormat %{%format}t").expect_status(0).stdout, "LogFormat %{%format}t");
 }

@@ -11,7 +11,7 @@ fn start() -> Option<Space> {
 }
 
 #[test]
-fn a_default_identity_lists_unfiltered_or_is_refused_until_the_printed_command_is_run() {
+fn a_default_identity_is_refused_or_if_asked_lists_unfiltered_until_the_printed_command_is_run() {
     let Some(space) = start() else { return };
     let (up, down) = (Endpoint::new(), Endpoint::new());
     down.fail(&["/"]);
@@ -19,10 +19,14 @@ fn a_default_identity_lists_unfiltered_or_is_refused_until_the_printed_command_i
         space.run(&idle_job(name, endpoint.port, &service("backend", &check("up", "/")), ""), &[]);
     }
     until("two registrations", || space.get("/v1/service/backend").as_array().unwrap().len() == 2);
-    let lenient = example("sidecar");
-    let strict = lenient
-        .replace("job \"sidecar\"", "job \"strict\"")
-        .replace("\"watch\",", "\"watch\", \"--nomad-require-checks\",");
+    let strict = example("sidecar").replace("job \"sidecar\"", "job \"strict\"");
+    let settings = r#"template {
+        data        = "nomad { require_checks = false }"
+        destination = "local/lenient.hcl"
+      }
+      config {"#;
+    let lenient = example("sidecar").replace("\"watch\",", "\"watch\", \"-c\", \"local/lenient.hcl\",");
+    let lenient = lenient.replacen("config {", settings, 1);
     space.run_becalm(&lenient, &[]);
     space.run_becalm(&strict, &[]);
 

@@ -48,7 +48,7 @@ fn status_and_why_tell_what_is_held_what_was_absorbed_and_what_caused_a_restart(
 
     folder.replace("data.json", data(web(81, "passing"), ""));
     becalm.until_starts(2);
-    let why = ask(&folder, &["why", "2"]);
+    let why = folder.becalm(["why", "2"]).finish().expect_status(0).stdout;
     let chain = [
         "web-1 passes again",
         "web-1: port 80 -> 81",
@@ -126,7 +126,7 @@ fn a_refused_reload_or_data_file_shows_until_it_is_mended() {
         let line = format!("becalm_edit_refused{{file=\"{file}\"}} {value}");
         becalm.until(&line, || http.answers("/metrics", &line));
     };
-    let status = || folder.becalm(["status", "--listen", &port]).finish().expect_status(0).stdout;
+    let status = || folder.becalm(["status"]).finish().expect_status(0).stdout;
     becalm.until_starts(1);
 
     folder.replace("data.json", r#"{"secrets": {"kv/app": {"password": "hush" "#);

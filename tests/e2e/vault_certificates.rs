@@ -183,3 +183,39 @@ fn a_certificate_is_reused_when_its_key_goes_out_through_write_to_file() {
         assert_eq!(vault.issued(), at + 1, "{path}");
     }
 }
+
+#[test]
+fn a_refusal_takes_away_no_certificate_that_is_still_good() {
+    let Some(vault) = Vault::start() else { return };
+    vault.pki();
+    let folder = Folder::new();
+    // No certificate shows this argument, so one on disk is not reused while Vault will issue.
+    let call = r#"secret("pki/issue/web", common_name=host, serial_number="", if_refused=none)"#;
+    let each = |body| {
+        format!(
+            "{{% for host in env('HOSTS') | split %}}{{% set tls = {call} %}}{{% if tls %}}{body}{{% endif %}}{{% endfor %}}"
+        )
+    };
+    folder.write("all.j2", each("{{ tls.certificate }}\n{{ tls.private_key }}\n"));
+    let render = |flag: &str, hosts: &str, token: &str| {
+        vault
+            .becalm(&folder, ["render", "-t", flag])
+            .env("HOSTS", hosts)
+            .env("VAULT_TOKEN", token)
+            .finish()
+            .expect_status(0);
+    };
+    let (good, refused) = (vault.token(json!({})), vault.token(json!({"policies": ["default"]})));
+    render("all.j2:all.pem", "a.test b.test", &good);
+    let issued = folder.read("all.pem");
+    render("all.j2:all.pem", "a.test b.test", &refused);
+    assert_eq!((folder.read("all.pem"), issued.matches("BEGIN").count()), (issued, 4));
+
+    // With no key on disk nothing can stand in, and the items are left alone for as long as a lookup is refused.
+    folder.write("items.j2", each("{{ tls.certificate | emit(host) }}"));
+    render("items.j2:items/", "a.test b.test", &good);
+    render("items.j2:items/", "a.test", &refused);
+    assert_eq!(folder.shell("ls items"), "a.test\nb.test\n");
+    render("items.j2:items/", "a.test", &good);
+    assert_eq!(folder.shell("ls items"), "a.test\n");
+}

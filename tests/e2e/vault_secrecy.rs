@@ -45,7 +45,7 @@ const JINJA_FAULTS: [&str; 13] = [
     "{{ s.word | int }}",
     "{{ s.word | float }}",
     "{{ s.word + 1 }}",
-    "{{ s.word.field }}",
+    "{{ (s.values() | list)[0].field }}",
     "{{ s[s.word] }}",
     "{{ s.missing }}",
     "{{ range(s.word) }}",
@@ -57,6 +57,7 @@ const JINJA_FAULTS: [&str; 13] = [
     "{{ s.word | items | list }}",
 ];
 /// Output that the env parser or the env format refuses. A name in brackets stands for that field.
+const GO_ENV_FAULTS: [&str; 5] = ["(lines)", "(odd)", "A=(nul)", "(odd)=1", "(word)"];
 const ENV_FAULTS: [&str; 6] = ["A=(lines)", "A=(odd)", "A=\"(odd)\"", "A=(nul)", "(odd)=1", "(word)"];
 
 fn fields(word: &str) -> Value {
@@ -89,7 +90,7 @@ fn write_faults(folder: &Folder) -> Vec<[String; 2]> {
     for (go, jinja) in go.into_iter().zip(jinja) {
         templates.extend(GO_FAULTS.map(|fault| ("-t", "tmpl", format!("{go}{fault}"))));
         templates.extend(JINJA_FAULTS.map(|fault| ("-t", "j2", format!("{jinja}{fault}"))));
-        templates.extend(ENV_FAULTS.map(|line| ("-e", "tmpl", go.to_owned() + &in_env(line, "{{ $s.", " }}"))));
+        templates.extend(GO_ENV_FAULTS.map(|line| ("-e", "tmpl", go.to_owned() + &in_env(line, "{{ $s.", " }}"))));
         templates.extend(ENV_FAULTS.map(|line| ("-e", "j2", jinja.to_owned() + &in_env(line, "{{ s.", " | safe }}"))));
         templates.push(("-e", "j2", format!("{jinja}A={{{{ s.nul }}}}")));
         templates.push(("-e", "j2", format!("{jinja}{{{{ s.odd }}}}=1")));

@@ -186,20 +186,13 @@ fn every_request_names_the_namespace_and_no_passing_fault_is_taken_for_an_answer
 }
 
 #[test]
-fn asking_kv_v1_for_a_version_gets_one_warning() {
+fn asking_kv_v1_for_a_version_does_not_give_the_latest() {
     let Some(vault) = Vault::start() else { return };
-    vault.store("app", json!({"password": "kept"}));
     vault.write("plain/app", json!({"password": "one"}));
     let folder = Folder::new();
-    folder
-        .write("t.j2", "{{ secret('plain/app', version=1).password }} {{ secret('secret/app', version=1).password }}");
-    let mut becalm = vault.app(&folder, ["watch", "-t", "t.j2:out"]).args(QUICK).start();
-    becalm.until_file("out", "one kept");
-    vault.write("plain/app", json!({"password": "two"}));
-    becalm.until_file("out", "two kept");
-    becalm.stop();
-    let log = becalm.stderr();
-    assert!(log.matches("WARN").count() == 1 && log.contains("plain/app: KV v1 keeps no versions"), "{log}");
+    folder.write("t.j2", "{{ secret('plain/app', version=1).password }}");
+    let run = vault.app(&folder, ["render", "-t", "t.j2", "--timeout", "2s"]).finish();
+    assert!(run.status != 0 && run.stdout.is_empty() && run.stderr.contains("KV v1 keeps none"), "{}", run.stderr);
 }
 
 #[test]

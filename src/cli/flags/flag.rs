@@ -48,7 +48,7 @@ impl Flag {
     pub fn usual_values(&self) -> &'static [&'static str] {
         match self.name {
             "syntax" => &["jinja", "go"],
-            "env-format" => &["dotenv", "sh", "systemd", "docker", "json"],
+            "env-format" => &["dotenv", "sh", "systemd", "docker", "compose", "json"],
             "on-change" => &["restart", "none", "SIGHUP", "SIGUSR1", "SIGUSR2"],
             "on-missing" => &["freeze", "keep"],
             "restart" => &["never", "on-failure", "always"],

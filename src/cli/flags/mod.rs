@@ -30,8 +30,9 @@ const OUTPUT: &[FlagGroup] = &[
         flag("with-secrets", "", "", &[Mode::Snapshot], "Print secrets instead of masking them"),
     ]},
     FlagGroup { heading: "Files", common: true, flags: &[
-        flag("env-format", "FORMAT", "template.env_format", ANY, "How an env file is written: dotenv, sh, systemd, docker or json [default: dotenv]"),
-        flag("mode", "OCTAL", "template.perms", WRITING, "The mode of each DEST [default: its own; a new one is 0600 for an env file or a secret]"),
+        flag("env-format", "FORMAT", "template.env_format", ANY, "How an env file is written: dotenv, sh, systemd, docker, compose or json [default: dotenv]"),
+        flag("allow-name", "NAME", "allow_name", ANY, "Let a name that comes from data set this LD_ variable. Repeatable"),
+        flag("mode", "OCTAL", "template.perms", WRITING, "The mode of each DEST [default: its own, but closed to others if it holds a secret; a new env file is 0600]"),
         flag("owner", "USER[:GROUP]", "template.owner", WRITING, "The owner of each DEST, by name or number"),
         flag("in-place", "", "template.in_place", WRITING, "Overwrite DEST instead of replacing it, as a bind-mounted file needs. Not atomic"),
         flag("backup", "", "template.backup", WRITING, "Keep the previous content in DEST.bak"),

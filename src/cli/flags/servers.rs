@@ -35,7 +35,7 @@ pub const GROUPS: &[FlagGroup] = &[
         flag("max-connections", "N", "max_connections", ANY, "The most connections to each server [default: 128 for Consul, 64 for Nomad, 8 for Vault]"),
         flag("share", "consul:PREFIX|nomad:PATH", "share", LASTING, "Elect one replica to read Consul and Nomad for all, and keep its answers here"),
         flag("nomad-poll", "D", "nomad.poll", ANY, "How often an allocation's check results are read [default: 1s]"),
-        flag("nomad-require-checks", "", "nomad.require_checks", ANY, "Treat a denial of check results as a failure, instead of listing every instance"),
+        flag("nomad-require-checks", "", "nomad.require_checks", ANY, "Treat a denial of check results as a failure, instead of listing every instance. It is the default, except as consul-template"),
         flag("vault-poll", "D", "vault.poll", ANY, "How often a secret with no lease is reread [default: 1m]"),
     ]},
     connection!("Consul", "consul", "CONSUL", "CONSUL_HTTP"),

@@ -96,10 +96,11 @@ fn translate_block(mode: Mode, block: &str, entries: &mut [Entry], warnings: &mu
 fn translate_value(mode: Mode, path: &str, value: &Value, warn: &mut impl FnMut(String)) -> Option<Value> {
     let number = || if let Value::Number(text) = value { whole(text) } else { None };
     if DURATIONS.iter().any(|end| path.ends_with(end)) {
-        let nanos = number().or_else(|| duration::parse_nanos(value.scalar().ok()?).ok())?;
-        if number().is_some_and(|nanos| (1..1_000_000).contains(&nanos)) {
-            warn(format!("{nanos} has no unit, so it is nanoseconds; for seconds, write \"{nanos}s\""));
-        }
+        let nanos = match number() {
+            // The tools take a bare number for nanoseconds, which is how a program writes JSON. No person means that.
+            Some(seconds @ 1..1_000_000) => seconds * 1_000_000_000,
+            number => number.or_else(|| duration::parse_nanos(value.scalar().ok()?).ok())?,
+        };
         return Some(match nanos {
             0 if path.ends_with(".log_rotate_duration") => Value::Null,
             ..1_000_000 if path.ends_with(".default_lease_duration") => Value::Text("100ms".to_owned()),
@@ -113,11 +114,6 @@ fn translate_value(mode: Mode, path: &str, value: &Value, warn: &mut impl FnMut(
         ("path", _) if mode == Mode::Envconsul => {
             warn("has no effect: name config files with -config".to_owned());
             Some(Value::Null)
-        }
-        ("template.perms", Value::Number(text)) if words::mode(value).is_err() => {
-            let bits = format!("{:04o}", number().filter(|number| *number >= 0)? & 0o777);
-            warn(format!("{text} is decimal, so the mode is {bits}; a mode is written with a leading 0, as in 0644"));
-            Some(Value::Text(bits))
         }
         ("kill_signal" | "reload_signal", _) if words::optional_signal(value).is_ok() => {
             warn(format!("has no effect: {}", words::own_signal(value).err()?));

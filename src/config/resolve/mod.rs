@@ -15,9 +15,10 @@ mod tests;
 use std::time::Duration;
 
 pub use self::request::{ConfigRequest, Mode};
+use super::paths::PathVariables;
 use super::section::{Diagnostics, Section};
 use super::tree::Entry;
-use super::{CommandRules, Config, Damping, Mistakes, words};
+use super::{CommandRules, Config, Damping, Delivery, Mistakes, words};
 use crate::model::Floor;
 
 /// How long `render` and `snapshot` wait for their data.
@@ -25,7 +26,7 @@ const ONE_SHOT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The config and its warnings, or every mistake.
 pub fn resolve(entries: &[Entry], request: &ConfigRequest) -> Result<(Config, Vec<String>), Mistakes> {
-    let report = Diagnostics::default();
+    let report = Diagnostics::new(PathVariables { env: request.env.clone(), may_be_unset: request.check_only });
     let config = Section::read(entries, &report, |top| read(top, request));
     report.finish().map(|warnings| (config, warnings))
 }
@@ -55,6 +56,11 @@ fn read(top: &Section, request: &ConfigRequest) -> Config {
         config.templates.iter_mut().for_each(|template| template.command = None);
     }
     servers::read(top, request, &mut config);
+    if request.delivery != Delivery::Write {
+        // A dry run leaves Vault as it found it.
+        config.vault.renew_token = false;
+        config.vault.revoke_on_exit = true;
+    }
     process::read(top, request, &mut config);
     if request.mode == Mode::ConsulTemplate {
         exported::add_to_children(&mut config);

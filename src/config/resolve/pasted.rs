@@ -13,28 +13,26 @@ const HCL2: [(&str, &str); 4] = [
 ];
 
 pub fn warn_of_hcl2(block: &Section, request: &ConfigRequest) {
-    for key in ["data", "source", "destination"].into_iter().filter(|_| !request.mode.is_older_tool()) {
-        let text = block.value(key, |value| Ok(value.scalar().unwrap_or_default().to_owned())).unwrap_or_default();
-        for (sign, remedy) in HCL2.iter().filter(|(sign, _)| text.contains(sign)) {
-            block.warn_block(&format!("template.{key} holds {sign}, which stays as it is written: {remedy}"));
-        }
+    let text = block.value("data", |value| Ok(value.scalar().unwrap_or_default().to_owned())).unwrap_or_default();
+    for (sign, remedy) in HCL2.iter().filter(|(sign, _)| text.contains(sign) && !request.mode.is_older_tool()) {
+        block.warn_block(&format!("template.data holds {sign}, which stays as it is written: {remedy}"));
     }
 }
 
-/// To Nomad `perms = 400` is octal, while JSON has no way but 420 to write 0644. Few numbers make sense both ways.
-pub fn mode(block: &Section, value: &Value, request: &ConfigRequest) -> Result<u32, String> {
+/// To Nomad `perms = 400` is octal, while JSON has no way but 420 to write 0644. A number is read in the
+/// way that makes sense, and few do both ways.
+pub fn mode(block: &Section, value: &Value) -> Result<u32, String> {
     let decimal = words::mode(value);
     let octal = match value {
-        Value::Number(digits) if !request.mode.is_older_tool() => u32::from_str_radix(digits, 8).ok(),
+        Value::Number(digits) => u32::from_str_radix(digits, 8).ok(),
         _ => None,
     };
     let Some(octal) = octal.filter(|octal| is_plausible(*octal) && decimal != Ok(*octal)) else { return decimal };
-    let is_nomads = ["data", "env", "change_mode"].into_iter().any(|key| block.has(key));
-    if is_nomads && !decimal.as_ref().is_ok_and(|decimal| is_plausible(*decimal)) {
+    if !decimal.as_ref().is_ok_and(|decimal| is_plausible(*decimal)) {
         return Ok(octal);
     }
     let decimal = decimal?;
-    if is_nomads || !is_plausible(decimal) {
+    if ["data", "env", "change_mode"].into_iter().any(|key| block.has(key)) {
         block.warn_block(&format!(
             "template.perms: {octal:o} is decimal here, so 0{decimal:o}; for the mode that Nomad gives it, write 0{octal:o}"
         ));
@@ -74,7 +72,7 @@ mod tests {
             ("data", 755, 0o755, false),
             ("data", 420, 0o644, false),
             ("data", 500, 0o764, true),
-            ("contents", 400, 0o620, true),
+            ("contents", 400, 0o400, false),
             ("contents", 511, 0o777, false),
         ];
         for (key, number, mode, warns) in cases {

@@ -111,7 +111,7 @@ fn log_file(block: &Section, name: &str) -> Option<LogFile> {
         Some(-1) => Some(0),
         most => most.and_then(|most| usize::try_from(most).ok()).filter(|most| *most > 0),
     };
-    let Some(mut path) = block.text("path") else {
+    let Some(mut path) = block.path_text("path") else {
         for key in ["log_rotate_bytes", "log_rotate_duration", "log_rotate_max_files"] {
             block.unused(key, "there is no log file");
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::ConfigRequest;
+use super::{ConfigRequest, Mode};
 use crate::config::section::Section;
 use crate::config::tree::Origin;
 use crate::config::{Config, Connection, Consul, ConsulLogin, Nomad, Retry, Tls, Token, Vault, VaultLogin, words};
@@ -217,7 +217,7 @@ fn nomad(block: &Section, request: &ConfigRequest) -> Nomad {
         region: block.text("region"),
         secrets_dir: block.path("secrets_dir"),
         poll: block.parsed("poll", words::interval).unwrap_or(Nomad::default().poll),
-        require_checks: block.switch("require_checks").unwrap_or(false),
+        require_checks: block.switch("require_checks").unwrap_or(request.mode != Mode::ConsulTemplate),
     }
 }
 

@@ -4,18 +4,18 @@ use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
 
 use crate::config::section::Section;
-use crate::config::{Config, LockPlace, TemplateSource, words};
+use crate::config::{Config, Delivery, LockPlace, TemplateSource, words};
 
 const USUAL_PREFIX: &str = "consul-template/dedup";
 
 pub fn read(top: &Section, config: &Config) -> Option<LockPlace> {
     let (own, older) =
         (top.parsed("share", words::lock_place), top.block("deduplicate", |block| deduplicate(block, config)));
-    if !config.once && config.data.is_none() {
+    if !config.once && config.data.is_none() && config.delivery == Delivery::Write {
         return own.or(older);
     }
     for (key, _) in [("share", own), ("deduplicate", older)].into_iter().filter(|(_, place)| place.is_some()) {
-        top.unused(key, "each instance reads for itself when it renders once or from a data file");
+        top.unused(key, "each instance reads for itself when it renders once, dry or from a data file");
     }
     None
 }

@@ -16,11 +16,12 @@ use crate::config::{
 };
 
 const SYNTAXES: [(&str, Syntax); 2] = [("jinja", Syntax::Jinja), ("go", Syntax::Go)];
-const ENV_FORMATS: [(&str, EnvFormat); 5] = [
+const ENV_FORMATS: [(&str, EnvFormat); 6] = [
     ("dotenv", EnvFormat::Dotenv),
     ("sh", EnvFormat::Sh),
     ("systemd", EnvFormat::Systemd),
     ("docker", EnvFormat::Docker),
+    ("compose", EnvFormat::Compose),
     ("json", EnvFormat::Json),
 ];
 const ON_MISSING: [(&str, OnMissing); 2] = [("freeze", OnMissing::Freeze), ("keep", OnMissing::Keep)];
@@ -82,8 +83,10 @@ pub fn read_all(
         }
     }
     let window = settle(top);
+    let allowed_names = top.list("allow_name", words::variable_name);
     for template in &mut templates {
         template.settle = template.settle.or(window);
+        template.allowed_names.clone_from(&allowed_names);
         if exec.task.is_none() {
             template.on_change = OnChange::Nothing;
         }
@@ -106,7 +109,7 @@ fn share_commands(templates: &mut [Template]) {
 
 fn read(block: &Section, shared: &TemplateDefaults) -> Option<Template> {
     let request = shared.request;
-    let source = source(block, request);
+    let source = source(block);
     pasted::warn_of_hcl2(block, request);
     let mut template = Template::new(source.clone().unwrap_or(TemplateSource::File(PathBuf::new())));
     let usual_syntax = if request.mode.is_older_tool() { Syntax::Go } else { template.syntax };
@@ -118,7 +121,7 @@ fn read(block: &Section, shared: &TemplateDefaults) -> Option<Template> {
     if template.env.is_none() {
         block.refuse("env_format", "needs env = true");
     }
-    template.destination = destination(block, request);
+    template.destination = destination(block);
     template.settle = settle(block);
     template.splay = block.duration("splay");
     let own_error_fatal = block.switch("error_fatal").filter(|_| !shared.error_fatal_is_flag);
@@ -132,8 +135,8 @@ fn read(block: &Section, shared: &TemplateDefaults) -> Option<Template> {
     Some(template)
 }
 
-fn source(block: &Section, request: &ConfigRequest) -> Option<TemplateSource> {
-    let file = block.parsed("source", |path| expand_path(path, request));
+fn source(block: &Section) -> Option<TemplateSource> {
+    let file = block.path_text("source");
     let key = block.latest("contents", "data");
     let inline = |key| block.value(key, |value| value.scalar().map(str::to_owned));
     let text = inline(key).or_else(|| inline("data"));
@@ -155,22 +158,6 @@ fn source(block: &Section, request: &ConfigRequest) -> Option<TemplateSource> {
             None
         }
     }
-}
-
-/// Fills in `${NOMAD_...}`, as Nomad does in the paths of its template block.
-fn expand_path(path: &str, request: &ConfigRequest) -> Result<String, String> {
-    let (mut expanded, mut rest) = (String::new(), path);
-    while let Some(start) = rest.find("${NOMAD_") {
-        let Some((name, tail)) = rest[start + 2..].split_once('}') else { break };
-        expanded.push_str(&rest[..start]);
-        match request.env.get(name) {
-            Some(value) => expanded.push_str(value),
-            None if request.check_only => expanded.push_str(name),
-            None => return Err(format!("the variable {name} is not set")),
-        }
-        rest = tail;
-    }
-    words::plain(&(expanded + rest))
 }
 
 fn go_options(block: &Section, syntax: Syntax, shared: &TemplateDefaults) -> GoOptions {
@@ -196,12 +183,11 @@ fn go_options(block: &Section, syntax: Syntax, shared: &TemplateDefaults) -> GoO
     options
 }
 
-fn destination(block: &Section, request: &ConfigRequest) -> Option<Destination> {
-    let path = block.parsed("destination", |path| expand_path(path, request));
+fn destination(block: &Section) -> Option<Destination> {
+    let path = block.path_text("destination");
     let mut destination = Destination::new(path.as_deref().unwrap_or_default().into());
     // To the older tools a mode of 0 means none.
-    destination.mode = block.value("perms", |value| pasted::mode(block, value, request)).filter(|mode| *mode != 0);
-    destination.new_mode = request.mode.is_older_tool().then_some(0o644);
+    destination.mode = block.value("perms", |value| pasted::mode(block, value)).filter(|mode| *mode != 0);
     let owner = block.text("owner").unwrap_or_default();
     let (user, group) = owner.split_once(':').unwrap_or((&owner, ""));
     let part = |name, number, in_owner: &str| {

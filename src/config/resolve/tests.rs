@@ -81,7 +81,7 @@ fn a_bad_value_names_its_place_key_and_cause() {
         ("exec { command = \"x\" }".to_owned(), "use `becalm run`"),
         ("template { destination = \"b\" }".to_owned(), "needs source or contents"),
         ("template { source = \"a\" }".to_owned(), "a needs a file as its destination"),
-        (template("perms = 644"), "template.perms: 644 is decimal"),
+        (template("perms = 614"), "template.perms: 614 is decimal"),
         (template("contents = \"x\""), "template.contents: can't go with source"),
         (template("change_mode = \"script\""), "needs change_script.command"),
         (template("env_format = \"sh\""), "needs env = true"),

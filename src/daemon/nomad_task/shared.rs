@@ -14,8 +14,9 @@ pub const ENV_PREFIX: &str = "BECALM_ENV_";
 
 /// Why one of these outputs may not be handed over.
 pub fn refusal(task: &NomadTask, requests: &[StageRequest]) -> Option<String> {
-    requests.iter().find_map(|StageRequest { spec, output, .. }| {
-        let cause = if output.secret && !task.shared_secrets {
+    requests.iter().find_map(|StageRequest { spec, made, .. }| {
+        let output = &made.output;
+        let cause = if output.is_secret() && !task.shared_secrets {
             "reads a secret, and the allocation's shared folder is not private; --shared-secrets allows that"
         } else if memchr::memmem::find(&output.bytes, LOADER_DELIMITER.as_bytes()).is_some() {
             "gives text with the delimiter of the block that loads it, which Nomad would run as a template"

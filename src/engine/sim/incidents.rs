@@ -115,16 +115,12 @@ impl Incident {
         let (_, vars) = self.starts().next_back().unwrap();
         let [x, y] = self.keys;
         let is_flowing = x.parse::<u8>().is_ok() || self.keeps && ["", "blank"].contains(&x) && vars["x"] != "crash";
-        let is_rolled_back = self.world.engine.status(self.world.now).targets[0].hold.is_some();
+        let is_rolled_back = self.world.status().targets[0].hold.is_some();
         assert!(
             x.parse::<u8>().is_err() || self.paused.is_some() || self.world.outage || !is_rolled_back,
             "still behind"
         );
-        if is_flowing
-            && !is_rolled_back
-            && !self.world.outage
-            && self.world.engine.status(self.world.now).targets[0].errors.is_empty()
-        {
+        if is_flowing && !is_rolled_back && !self.world.outage && self.world.status().targets[0].errors.is_empty() {
             assert_eq!(vars["y"], y, "a change is stuck");
             assert!(x.parse::<u8>().is_err() || vars["x"] == x, "the task is stale");
         }

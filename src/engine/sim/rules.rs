@@ -62,7 +62,11 @@ fn started(config: Config) -> World {
 
 impl World {
     fn put(&mut self, word: &str, value: &str) {
-        self.set(word, Answer::Text(value.to_owned().into()));
+        let (value, is_file) = (value.to_owned(), word.starts_with("f:"));
+        self.set(
+            word,
+            if is_file { Answer::local(value, crate::model::Secrecy::Sensitive) } else { Answer::Text(value.into()) },
+        );
     }
 
     fn put_then(&mut self, word: &str, value: &str, seconds: f64) {

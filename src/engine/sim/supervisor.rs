@@ -292,7 +292,7 @@ fn play(seed: u64) {
     assert_eq!(RESTART_FILES.map(last), [&node.keys["k:x"]; 2], "the task is stale");
     assert_eq!(last("signal.conf"), node.keys["k:y"], "a signal was lost");
     assert_eq!(node.world.engine.poll_timeout(), None, "a timer at rest");
-    assert!(node.world.engine.status(node.world.now).task.unwrap().current);
+    assert!(node.world.status().task.unwrap().current);
 
     let before = (node.runs.len(), node.signals);
     node.kill_becalm();
@@ -358,7 +358,7 @@ fn an_outage_of_the_supervisor_is_told_once_and_shows_in_the_status() {
     node.run_for(1.0);
     node.put("k:x", 1);
     node.run_for(60.0);
-    assert_eq!(node.world.engine.status(node.world.now).targets[0].errors, ["the agent is away"]);
+    assert_eq!(node.world.status().targets[0].errors, ["the agent is away"]);
     node.away = false;
     node.run_for(10.0);
     assert_eq!((node.saw("restart.conf"), node.logged("the agent is away")), (vec!["0", "1"], 1));

@@ -39,6 +39,7 @@ pub fn show(answer: &Answer) -> String {
         Answer::Instances(list) => list.iter().map(|it| format!("{}:{}", it.id, it.port)).collect::<Vec<_>>().join(","),
         Answer::Services(list) => list.iter().map(|it| it.name.clone()).collect::<Vec<_>>().join(","),
         Answer::Text(text) => String::from_utf8_lossy(text).into_owned(),
+        Answer::Local(text) => String::from_utf8_lossy(&text.bytes).into_owned(),
         _ => String::new(),
     }
 }
@@ -168,6 +169,10 @@ pub struct World {
 }
 
 impl World {
+    pub fn status(&self) -> crate::engine::status::Status {
+        self.engine.status(self.now, crate::engine::status::Detail::Values)
+    }
+
     pub fn new(config: Config, seed: u64, memory: StoredState) -> Self {
         Self {
             engine: Engine::new(config, Setup { seed, variable_budget: 1000, memory }),
@@ -452,5 +457,5 @@ impl Drop for World {
 }
 
 fn text(request: &StageRequest) -> String {
-    String::from_utf8_lossy(&request.output.bytes).into_owned()
+    String::from_utf8_lossy(&request.made.output.bytes).into_owned()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config;
-use crate::engine::cause;
+use crate::engine::cause::{self, Cause};
 use crate::engine::event::{CommitError, Outbox, StageRequest, Topic};
 use crate::engine::generation::OutputChange;
 use crate::engine::id::TemplateId;
@@ -58,7 +58,7 @@ pub struct Changes {
     pub outputs: Vec<OutputChange>,
     /// The templates whose command must run.
     pub owed: Vec<Arc<config::Template>>,
-    pub causes: BTreeSet<String>,
+    pub causes: BTreeSet<Cause>,
     /// Those whose answers have changed.
     pub queries: BTreeSet<Query>,
     /// From the first change in the data to the last that the commit holds.
@@ -81,12 +81,13 @@ impl Commit {
             let unchanged = template.live().filter(|_| template.repair.is_some() || validate.is_some());
             let Some(output) = changed.or(unchanged).cloned() else { continue };
             let differs = changed.is_some();
+            let removable = output.removable_items(template.live());
             let mut request =
-                StageRequest { template: *id, spec: Arc::clone(&template.spec), output: output.output.clone() };
+                StageRequest { template: *id, spec: Arc::clone(&template.spec), made: output.clone(), removable };
             if !differs {
                 // Live output owes nothing, and adds to no file again.
                 request.spec = Arc::new(config::Template { command: None, validate, ..(*template.spec).clone() });
-                request.output.side_files.retain(|file| !file.append);
+                request.made.output.side_files.retain(|file| !file.append);
             }
             entries.push(CommitEntry { template: *id, output, differs, repair: template.repair.take() });
             requests.push(request);

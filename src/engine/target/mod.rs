@@ -17,7 +17,7 @@ use super::grouping::TemplateGroup;
 use super::id::TargetId;
 use super::output::RenderedOutput;
 use super::render::RenderRequest;
-use super::template::{RenderReason, TemplateState, Templates};
+use super::template::{RenderReason, Repair, TemplateState, Templates};
 use super::time::{Alarm, Time};
 use super::variables::{self, EnvError};
 use super::watches::Watches;
@@ -287,12 +287,19 @@ impl Target {
         watches: &Watches,
         out: &mut Outbox,
     ) -> Option<(Generation, Changes)> {
-        self.obstacles.torn = result.is_err();
+        let is_rejected = matches!(result, Err(CommitError::Invalid(_)));
+        self.obstacles.torn = result.is_err() && (self.obstacles.torn || !is_rejected);
         let touched = match result {
             Ok(touched) => touched,
             Err(error) => {
                 self.commit.as_mut()?.progress = CommitProgress::Staging;
                 self.commit_failed(now, error, templates, out);
+                if is_rejected {
+                    // The old files are back, and must be guarded again.
+                    for id in &self.group.templates {
+                        templates.entry(*id).and_modify(|it| it.repair = it.repair.max(Some(Repair::InDoubt)));
+                    }
+                }
                 return None;
             }
         };
@@ -309,11 +316,13 @@ impl Target {
             }
             CommitKind::Fallback => {
                 let number = self.hold.as_ref().and_then(Hold::rolled_back_to).filter(|_| rolls_back);
-                changes.causes.extend(number.map(|number| format!("rolled back to generation {number}")));
+                changes.causes.extend(number.map(|number| format!("rolled back to generation {number}").into()));
                 self.obstacles.fallback_retry = None;
             }
             CommitKind::Newest => {
-                changes.causes.extend(std::mem::take(&mut self.reconfigured).then(|| "the config changed".to_owned()));
+                changes
+                    .causes
+                    .extend(std::mem::take(&mut self.reconfigured).then(|| "the config changed".to_owned().into()));
                 (self.obstacles.retry, self.obstacles.fallback_retry) = (None, None);
             }
         }

@@ -134,6 +134,11 @@ impl Task {
         matches!(self.phase, TaskPhase::Running(..))
     }
 
+    /// It is running, and has passed the ready command if there is one.
+    pub fn is_serving(&self) -> bool {
+        self.is_running() && (self.spec.ready.is_none() || self.readiness.is_ready)
+    }
+
     pub fn newest(&self) -> Option<&Arc<TaskInputs>> {
         self.newest.as_ref()
     }

@@ -64,7 +64,7 @@ impl Kept {
         let fresh: Vec<_> = lost.difference(&self.variables).cloned().collect();
         if let Some(name) = fresh.first() {
             // Keeping the lookup is better than keeping the value, as that may hold a credential that is renewed.
-            let is_blank = |answer: &Answer| answer.is_empty() || *answer == Answer::Text(Default::default());
+            let is_blank = |answer: &Answer| answer.is_empty() || answer.text().is_some_and(|text| text.is_empty());
             let emptied = new.answers.changes_since(&last.answers).into_iter().filter(|(.., after)| is_blank(after));
             let emptied = emptied.map(|(query, ..)| (query, format!("{query}, without which {name} has no value")));
             if self.keep(emptied.collect(), &new.answers, last, out) {
@@ -117,7 +117,7 @@ pub fn carry_variables(required: &[String], new: &mut RenderedOutput, last: &Ren
     // They were written in this format before. If a reload has changed it, the variable stays missing.
     if let Ok(text) = envfile::write(&vars, format) {
         (new.output.bytes, new.output.vars) = (text.into(), Some(Arc::new(vars)));
-        new.output.secret |= last.output.secret;
+        new.output.secrecy = new.output.secrecy.max(last.output.secrecy);
     }
 }
 

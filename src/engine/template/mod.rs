@@ -6,8 +6,7 @@ mod keep;
 mod reads;
 mod schedule;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -154,13 +153,13 @@ impl TemplateState {
         if !self.differs() && !self.is_stale() {
             self.schedule.changed_at = now;
         }
-        self.edited |= matches!(change.query, Query::File(_));
+        self.edited |= change.query.path().is_some();
         self.schedule.invalidate(RenderReason::Changed, now);
     }
 
     /// Sees to it that new credentials get through while it is stuck, or its target `is_held`. Returns whether what
     /// the next generation would hold has changed.
-    pub fn review_fallback(&mut self, is_held: bool, watches: &Watches, secret_files: &BTreeSet<PathBuf>) -> bool {
+    pub fn review_fallback(&mut self, is_held: bool, watches: &Watches) -> bool {
         let TemplateOutputs { newest, live: Some(live), differs, .. } = &self.outputs else { return false };
         // A template that has just got stuck first commits what it had.
         if !is_held && (self.fallback.base.is_some() || !self.blocker.is_set() || newest.is_some() && *differs) {
@@ -168,15 +167,13 @@ impl TemplateState {
             self.fallback = Fallback::default();
             return before.is_some() && self.compare_with(before);
         }
-        let is_relayed = |query: &Query| query.path().is_some_and(|path| secret_files.contains(path));
         let present = |query: &Query| {
-            let expires = is_relayed(query) || watches.of(query)?.expiries.is_expiring();
-            Some(Credential { answer: watches.answer_to(query)?, expires })
+            let answer = watches.answer_to(query)?;
+            Some(Credential { answer, expires: answer.relays_secret() || watches.is_expiring(query) })
         };
         let answers = self.fallback.base.as_ref().unwrap_or(live).answers.clone();
-        let relayed = answers.iter().take_while(|_| !secret_files.is_empty()).filter(|(query, _)| is_relayed(query));
         let before = self.fallback.renewed.clone().filter(|_| newest.is_none());
-        self.fallback.review(answers.credentials().chain(relayed), present);
+        self.fallback.review(answers.credentials(), present);
         before.is_some() && self.fallback.renewed.is_none() && self.compare_with(before)
     }
 
@@ -347,6 +344,10 @@ impl TemplateState {
             if let Some(before) = before.filter(|_| changed) {
                 let changes = newest.answers.changes_since(&before.answers);
                 *undone = changes.into_iter().map(|(query, ..)| query.clone()).collect();
+            }
+            if newest.output.is_secret() && live.as_ref().is_some_and(|live| !live.output.is_secret()) {
+                // Its files may need a tighter mode.
+                self.repair = self.repair.max(Some(Repair::InDoubt));
             }
             // The same bytes may now come from another lease.
             *live = Some(newest.clone());

@@ -15,7 +15,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 use super::error::Error;
-use super::{items, place};
+use super::{items, place, trial};
 use crate::config;
 use crate::os::sync::lock;
 
@@ -47,23 +47,27 @@ impl Drop for Lock {
     }
 }
 
-/// Refuses a destination that another becalm writes, and clears what an earlier one left staged.
+/// Refuses a destination that another becalm writes, and clears what an earlier one left staged or on trial.
 pub fn claim_all<'a>(templates: impl IntoIterator<Item = &'a config::Template>) -> Result<Vec<Claim>, Error> {
     let (mut claims, mut new) = (Vec::new(), Vec::new());
     for destination in templates.into_iter().filter_map(|template| template.destination.as_ref()) {
-        let path = place::resolve(&destination.path);
+        let path = place::for_writing(&destination.path);
         if destination.items {
-            claims.push(take(&items::manifest_path(&path), &destination.path, || place::clear_leftover_items(&path))?);
-        } else if !place::is_stream(&path) {
+            claims.push(take(&items::manifest_path(&path), &destination.path, || {
+                trial::undo_items(&path);
+                place::clear_leftover_items(&path);
+            })?);
+        } else if !place::is_stream_at(&path) {
             claims.push(take(&path, &destination.path, || new.push(path.clone()))?);
         }
     }
+    new.iter().for_each(|path| trial::undo(path));
     place::clear_leftovers(&new, Duration::ZERO);
     Ok(claims)
 }
 
 pub fn claim_file(path: &Path) -> Result<Claim, Error> {
-    let resolved = place::resolve(path);
+    let resolved = place::for_writing(path);
     take(&resolved, path, || place::clear_leftovers([&resolved], Duration::ZERO))
 }
 

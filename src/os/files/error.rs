@@ -1,7 +1,7 @@
 //! The error of a file operation.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// What could not be done, to which file, and why. It quotes no content, and stays the same while the fault does.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -13,6 +13,16 @@ impl Error {
         let cause = cause.to_string();
         let cause = cause.split(" (os error ").next().unwrap_or_default();
         Self(format!("cannot {action} {}: {cause}", path.display()))
+    }
+
+    /// Leaves out the name of the file if it is in one of these folders.
+    pub(super) fn without_names_in(self, folders: &[PathBuf]) -> Self {
+        for start in folders.iter().map(|folder| format!("{}/", folder.display())) {
+            if let (Some((before, _)), Some((_, cause))) = (self.0.split_once(&start), self.0.rsplit_once(": ")) {
+                return Self(format!("{before}{start}***: {cause}"));
+            }
+        }
+        self
     }
 
     pub(super) fn mount_point(path: &Path) -> Self {

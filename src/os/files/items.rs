@@ -1,13 +1,14 @@
 //! The manifest of a folder of items: which of its files are becalm's to remove.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::error::{Doing, Error};
+use super::nofollow;
 use super::place::Naming;
 use super::write::{self, Temporary};
 
@@ -30,8 +31,11 @@ pub fn manifest_path(folder: &Path) -> PathBuf {
 /// The names that becalm has written in `folder`, or `None` if the manifest is damaged.
 pub fn read(folder: &Path) -> Result<Option<Names>, Error> {
     let path = manifest_path(folder);
+    if path.is_symlink() {
+        return Ok(None);
+    }
     let mut bytes = Vec::new();
-    match write::open(&path, File::options().read(true)).and_then(|file| file.take(MAX_SIZE).read_to_end(&mut bytes)) {
+    match nofollow::open(&path, OFlags::RDONLY, 0).and_then(|file| file.take(MAX_SIZE).read_to_end(&mut bytes)) {
         Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             return Ok(Some(Names::new()));
         }

@@ -8,6 +8,8 @@ mod claim;
 mod diff;
 mod error;
 mod items;
+mod nofollow;
+mod opened;
 mod owed;
 mod place;
 mod preview;
@@ -16,18 +18,23 @@ mod stage;
 mod stamp;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod write;
 
+pub use access::UMASK;
 pub use claim::{Claim, claim_all};
 pub use diff::diff;
 pub use error::Error;
+pub use opened::OpenWatch;
 pub use owed::{clear_owed, is_owed};
-pub use place::{is_stream, is_unnamed_pipe, resolve};
-pub use preview::{Changes, Preview};
-pub use publish::Staged;
-pub use stage::stage;
+pub use place::{for_writing, is_stream, is_unnamed_pipe, resolve};
+pub use preview::{PREVIEW_HELPER, Preview, serve_preview};
+pub use publish::{Changes, Published, Staged};
+pub use stage::{CommitPart, stage};
 pub use stamp::Stamps;
+pub use write::open_to_append;
 
 pub(super) use claim::claim_file;
 pub(super) use error::Doing;
-pub(super) use write::{create_folders, replace_private, sync_folder};
+pub(super) use nofollow::rename;
+pub(super) use write::{create_folders, overwrite, replace_private, sync_folder};

@@ -2,14 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::fs::{self, Metadata};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use nix::unistd::geteuid;
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use sha2::{Digest, Sha256};
+
+use super::nofollow;
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
@@ -17,15 +21,33 @@ const MAX_LINKS: usize = 40;
 const MAX_LABEL: usize = 220;
 const RANDOM_LENGTH: usize = 8;
 
-/// The absolute path that a write to `path` would reach, whether or not anything is there yet.
+/// In a user namespace, the host's root may show under another number.
+static ROOT_OWNER: LazyLock<u32> = LazyLock::new(|| fs::metadata("/").map_or(0, |root| root.uid()));
+
+/// The absolute path that `path` leads to, whether or not anything is there yet.
 pub fn resolve(path: &Path) -> PathBuf {
-    let mut resolved = PathBuf::new();
-    let mut links = MAX_LINKS;
-    follow(&mut resolved, &std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), &mut links);
+    follow_all(path, |_| true)
+}
+
+/// Like [`resolve`], but a link that another user could have planted stays in the path, where
+/// [`super::nofollow`] refuses it.
+pub fn for_writing(path: &Path) -> PathBuf {
+    // The owner of a folder can move any link that is in it.
+    follow_all(path, |link| link.ancestors().take(2).all(|it| it.symlink_metadata().is_ok_and(|it| is_trusted(&it))))
+}
+
+/// Whether it belongs to becalm's user or to root.
+pub fn is_trusted(found: &Metadata) -> bool {
+    found.uid() == 0 || found.uid() == geteuid().as_raw() || found.uid() == *ROOT_OWNER
+}
+
+fn follow_all(path: &Path, may_follow: fn(&Path) -> bool) -> PathBuf {
+    let (mut resolved, mut links) = (PathBuf::new(), MAX_LINKS);
+    follow(&mut resolved, &std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), &mut links, may_follow);
     resolved
 }
 
-fn follow(resolved: &mut PathBuf, path: &Path, links: &mut usize) {
+fn follow(resolved: &mut PathBuf, path: &Path, links: &mut usize, may_follow: fn(&Path) -> bool) {
     for component in path.components() {
         match component {
             Component::CurDir => {}
@@ -36,10 +58,13 @@ fn follow(resolved: &mut PathBuf, path: &Path, links: &mut usize) {
                 if *links > 0
                     && descriptor(resolved).is_none()
                     && let Ok(target) = fs::read_link(&*resolved)
+                    && may_follow(resolved)
+                    // Had it been swapped for a trusted one meanwhile, it would now read otherwise.
+                    && fs::read_link(&*resolved).is_ok_and(|again| again == target)
                 {
                     *links -= 1;
                     resolved.pop();
-                    follow(resolved, &target, links);
+                    follow(resolved, &target, links, may_follow);
                 }
             }
         }
@@ -54,7 +79,13 @@ pub fn descriptor(resolved: &Path) -> Option<(u32, u32)> {
 
 /// Whether `path` is a device, a pipe or an open descriptor: something to write to, and never to replace.
 pub fn is_stream(path: &Path) -> bool {
-    descriptor(&resolve(path)).is_some() || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
+    is_stream_at(&for_writing(path))
+}
+
+/// For a path that is resolved already.
+pub fn is_stream_at(resolved: &Path) -> bool {
+    let is_special = |found: Metadata| !found.is_file() && !found.is_dir() && !found.is_symlink();
+    descriptor(resolved).is_some() || resolved.symlink_metadata().is_ok_and(is_special)
 }
 
 /// Such as `/dev/stdin` in a pipeline, or a shell's `<(...)`.
@@ -74,6 +105,11 @@ pub fn folder_of(resolved: &Path) -> &Path {
 
 pub fn backup_of(path: &Path) -> PathBuf {
     path.with_added_extension("bak")
+}
+
+/// A hidden file beside `path`, such as `.NAME.becalm-owed`.
+pub fn hidden(path: &Path, kind: &str) -> PathBuf {
+    path.with_file_name(OsString::from_iter([".".into(), label(path), ".becalm-".into(), kind.into()]))
 }
 
 /// The same in every process and release.
@@ -114,12 +150,6 @@ impl Naming {
         name
     }
 
-    /// A new name for `path` beside its staged file, which is cleared as a leftover when that is.
-    pub fn beside(staged: &Path, path: &Path) -> PathBuf {
-        let is_item = staged.file_name().and_then(|name| Self::Item.label_in(name)).is_some();
-        staged.with_file_name(if is_item { Self::Item } else { Self::File }.fresh(path))
-    }
-
     /// The label in the name of a staged file.
     fn label_in(self, name: &OsStr) -> Option<&OsStr> {
         let (random, rest) = name.as_bytes().strip_prefix(self.prefix().as_bytes())?.split_at_checked(RANDOM_LENGTH)?;
@@ -147,7 +177,7 @@ fn clear(folder: &Path, age: Duration, is_leftover: impl Fn(&OsStr) -> bool) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if is_leftover(&entry.file_name())
             && age_of(&entry).unwrap_or_default() >= age
-            && fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path())).is_ok()
+            && nofollow::remove_file(&entry.path()).is_ok()
         {
             tracing::debug!("removed {}, which an earlier run left behind", entry.path().display());
         }

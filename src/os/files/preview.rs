@@ -1,123 +1,179 @@
-//! The file system as it will be after a commit, for validators to run in.
+//! The file system as it will be after a commit, for validators to run in: a mount namespace, in which the staged files
+//! are mounted at their destinations.
 //!
-//! A mount namespace gives that under the real paths. Where becalm may not mount, a mirror made of symlinks gives it for
-//! relative paths.
+//! Without root that takes a user namespace too, which only a process with one thread can make. So a helper makes the
+//! namespaces, and hands them to becalm. The helper is becalm itself, started as [`PREVIEW_HELPER`].
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{CString, OsString};
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
+use std::ffi::{CString, OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, ptr, thread};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, ptr};
 
 use nix::errno::Errno;
 use nix::libc;
+use nix::unistd::{getegid, geteuid};
+use rustix::fs::OFlags;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
 
-use super::error::{Doing, Error};
-use super::place::{self, Naming};
+use super::publish::Changes;
+use super::{nofollow, place};
 
-/// By resolved destination: the staged file that replaces it, or `None` if it is removed.
-pub type Changes = BTreeMap<PathBuf, Option<PathBuf>>;
+/// The helper's `argv[0]`.
+pub const PREVIEW_HELPER: &str = "becalm-preview";
+const HELPER_TIME: Duration = Duration::from_secs(30);
+/// The mount namespace, the root folder, the working folder, and perhaps the user namespace.
+const MOST_HANDLES: usize = 4;
 
-pub enum Preview {
-    Namespace { namespace: File, root: File, working_folder: File },
-    Mirror { root: PathBuf, working_folder: PathBuf },
+pub struct Preview {
+    mounts: OwnedFd,
+    root: OwnedFd,
+    working_folder: OwnedFd,
+    users: Option<OwnedFd>,
+    changes: Changes,
 }
 
 impl Preview {
-    /// Needs `CAP_SYS_ADMIN`. Without `move_in`, the working folder stays the real one, so what is made there lasts.
-    pub fn namespace(changes: &Changes, move_in: bool) -> io::Result<Self> {
-        // The thread that builds it can never leave it, so that is a thread of its own.
-        let built = thread::scope(|scope| {
-            thread::Builder::new().spawn_scoped(scope, || unshared(changes, move_in)).map(|thread| thread.join())
-        });
-        built?.unwrap_or_else(|_| Err(ErrorKind::Other.into()))
-    }
+    /// `spawn` starts the helper. The error says why the kernel, or a container's rules, allow no preview.
+    pub fn new(changes: &Changes, spawn: impl FnOnce(Command) -> io::Result<()>) -> io::Result<Self> {
+        let (mut socket, theirs) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(HELPER_TIME))?;
+        socket.set_write_timeout(Some(HELPER_TIME))?;
+        let mut helper = Command::new("/proc/self/exe");
+        helper.arg0(PREVIEW_HELPER).env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0);
+        spawn(helper)?;
+        let paths = changes.iter().flat_map(|(path, staged)| [path, staged.as_deref().unwrap_or(Path::new(""))]);
+        socket.write_all(&paths.map(|path| path.as_os_str().as_bytes()).collect::<Vec<_>>().join(&0))?;
+        socket.shutdown(std::net::Shutdown::Write)?;
 
-    /// The mirror is hidden beside a staged file, and holds no content of its own.
-    pub fn mirror(changes: &Changes, judged: &[PathBuf], move_in: bool) -> Result<Self, Error> {
-        let beside = changes.iter().find_map(|(path, staged)| Some(Naming::beside(staged.as_ref()?, path)));
-        let root = beside.unwrap_or_else(|| env::temp_dir().join(Naming::File.fresh(Path::new("preview"))));
-        let real = env::current_dir().doing("examine", Path::new("."))?;
-        DirBuilder::new().mode(0o700).create(&root).doing("create the folder", &root)?;
-        let working_folder = if move_in { below(&root, &real) } else { real };
-        let mirror = Self::Mirror { root: root.clone(), working_folder };
-        let folders: BTreeSet<_> = changes.keys().chain(judged).flat_map(|path| path.ancestors().skip(1)).collect();
-        for folder in &folders {
-            let copy = below(&root, folder);
-            fs::create_dir_all(&copy).doing("create the folder", &copy)?;
-            for (name, source) in entries(folder, changes) {
-                if !folders.contains(&*folder.join(&name)) {
-                    symlink(source, copy.join(&name)).doing("write in", &copy)?;
-                }
-            }
+        let (mut text, mut space) = ([0; 200], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_HANDLES))]);
+        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+        // With a timeout set, any signal interrupts the call, and the helper's own exit sends one.
+        let reply = rustix::io::retry_on_intr(|| {
+            rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(&mut text)], &mut ancillary, RecvFlags::CMSG_CLOEXEC)
+        })?;
+        if let Some(RecvAncillaryMessage::ScmRights(mut handles)) = ancillary.drain().next()
+            && let (Some(mounts), Some(root), Some(working_folder)) = (handles.next(), handles.next(), handles.next())
+        {
+            return Ok(Self { mounts, root, working_folder, users: handles.next(), changes: changes.clone() });
         }
-        Ok(mirror)
+        Err(io::Error::other(String::from_utf8_lossy(&text[..reply.bytes])))
     }
 
-    /// Where a validator must open the new content of `destination` for its neighbours to be new too. `None` if anywhere.
-    pub fn path_of(&self, destination: &Path) -> Option<PathBuf> {
-        if let Self::Mirror { root, .. } = self { Some(below(root, destination)) } else { None }
+    /// In a user namespace, programs such as `sudo` gain no rights.
+    pub fn has_user_namespace(&self) -> bool {
+        self.users.is_some()
     }
 
     /// Has `command` start in the preview, which must outlive the spawn.
     pub fn enter(&self, command: &mut Command) {
-        match self {
-            Self::Mirror { working_folder, .. } => _ = command.current_dir(working_folder),
-            Self::Namespace { namespace, root, working_folder } => {
-                let [namespace, root, working_folder] = [namespace, root, working_folder].map(AsRawFd::as_raw_fd);
-                // SAFETY: the descriptors are open, and the one pointer is to a constant.
-                let enter = move || unsafe {
-                    Errno::result(libc::setns(namespace, libc::CLONE_NEWNS))?;
-                    // Entering a namespace undoes a chroot.
-                    Errno::result(libc::fchdir(root))?;
-                    Errno::result(libc::chroot(c".".as_ptr()))?;
-                    Ok(Errno::result(libc::fchdir(working_folder)).map(drop)?)
-                };
-                // SAFETY: `enter` makes system calls only.
-                unsafe { command.pre_exec(enter) };
+        let [mounts, root, working_folder] = [&self.mounts, &self.root, &self.working_folder].map(AsRawFd::as_raw_fd);
+        let users = self.users.as_ref().map(AsRawFd::as_raw_fd);
+        // SAFETY: the descriptors are open, and the one pointer is to a constant.
+        let enter = move || unsafe {
+            if let Some(users) = users {
+                Errno::result(libc::setns(users, libc::CLONE_NEWUSER))?;
+            }
+            Errno::result(libc::setns(mounts, libc::CLONE_NEWNS))?;
+            // Entering a namespace undoes a chroot.
+            Errno::result(libc::fchdir(root))?;
+            Errno::result(libc::chroot(c".".as_ptr()))?;
+            Ok(Errno::result(libc::fchdir(working_folder)).map(drop)?)
+        };
+        // SAFETY: `enter` makes system calls only.
+        unsafe { command.pre_exec(enter) };
+    }
+}
+
+/// Brings out the files that validators have made in the covered folders, such as their logs.
+impl Drop for Preview {
+    fn drop(&mut self) {
+        let root = PathBuf::from(format!("/proc/self/fd/{}", self.root.as_raw_fd()));
+        for folder in relisted(&self.changes) {
+            let cover = root.join(folder.strip_prefix("/").unwrap_or(folder));
+            for entry in fs::read_dir(&cover).into_iter().flatten().flatten() {
+                let (inside, outside) = (entry.path(), folder.join(entry.file_name()));
+                let made = entry.metadata().ok().filter(|it| it.is_file() && !place::is_mount_point(&inside));
+                let Some(made) = made else { continue };
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+                let from = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&inside);
+                let _ = from.and_then(|mut from| {
+                    io::copy(&mut from, &mut nofollow::open(&outside, flags, made.mode() & 0o777)?)
+                });
             }
         }
     }
 }
 
-impl Drop for Preview {
-    fn drop(&mut self) {
-        if let Self::Mirror { root, .. } = self {
-            // If this fails, the next start clears it.
-            let _ = fs::remove_dir_all(root);
-        }
-    }
+/// All that the helper does: it reads the changes from its stdin, and answers there with handles or with a cause.
+pub fn serve_preview() -> io::Result<()> {
+    let mut request = Vec::new();
+    io::stdin().read_to_end(&mut request)?;
+    let paths: Vec<_> = request.split(|byte| *byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path))).collect();
+    let change = |[path, staged]: &[PathBuf; 2]| (path.clone(), staged.is_absolute().then(|| staged.clone()));
+    let (text, files) = match unshared(&paths.as_chunks().0.iter().map(change).collect()) {
+        Ok(files) => ("done".to_owned(), files),
+        Err(cause) => (cause.to_string(), Vec::new()),
+    };
+    let handles: Vec<_> = files.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_HANDLES))];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    ancillary.push(SendAncillaryMessage::ScmRights(&handles));
+    rustix::net::sendmsg(io::stdin(), &[IoSlice::new(text.as_bytes())], &mut ancillary, SendFlags::NOSIGNAL)?;
+    Ok(())
 }
 
-/// Moves this thread to a new mount namespace, and mounts the staged files there.
-fn unshared(changes: &Changes, move_in: bool) -> io::Result<Preview> {
+/// Moves this process to a new mount namespace, and mounts the staged files there.
+fn unshared(changes: &Changes) -> io::Result<Vec<File>> {
     // SAFETY: the call takes no pointers.
-    Errno::result(unsafe { libc::unshare(libc::CLONE_FS | libc::CLONE_NEWNS) })?;
+    let users = match Errno::result(unsafe { libc::unshare(libc::CLONE_NEWNS) }) {
+        Ok(_) => None,
+        Err(_) => Some(new_user_namespace()?),
+    };
     // From here on no mount reaches any other namespace.
     mount(Path::new(""), Path::new("/"), libc::MS_REC | libc::MS_PRIVATE, "")?;
-    let (namespace, working_path, real) = (File::open("/proc/thread-self/ns/mnt")?, env::current_dir()?, handle(".")?);
+    let (mounts, working_path) = (File::open("/proc/self/ns/mnt")?, env::current_dir()?);
     // Entering needs this capability too.
     std::os::unix::fs::chroot("/")?;
-    let mut relisted = BTreeSet::new();
-    for (path, staged) in changes {
-        match staged {
-            Some(staged) if !path.is_symlink() && path.exists() => mount(staged, path, libc::MS_BIND, "")?,
-            _ => drop(relisted.insert(place::folder_of(path))),
-        }
+    let relisted = relisted(changes);
+    for (path, staged) in changes.iter().filter(|(path, _)| !relisted.contains(place::folder_of(path))) {
+        staged.iter().try_for_each(|staged| mount(staged, path, libc::MS_BIND, ""))?;
     }
     // Deepest first, so that each is carried along when the one above it is covered.
     relisted.into_iter().rev().try_for_each(|folder| cover(folder, changes))?;
-    Ok(Preview::Namespace {
-        namespace,
-        root: handle("/")?,
-        working_folder: if move_in { handle(working_path)? } else { real },
-    })
+    Ok([mounts, handle("/")?, handle(working_path)?].into_iter().chain(users).collect())
+}
+
+/// One in which this process has the ids that it had, and may mount.
+fn new_user_namespace() -> io::Result<File> {
+    if !rustix::thread::capabilities(None)?.effective.is_empty() {
+        return Err(io::Error::other("becalm may not mount, and has rights that a user namespace would take away"));
+    }
+    let (user, group) = (geteuid(), getegid());
+    // SAFETY: the call takes no pointers.
+    Errno::result(unsafe { libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS) })?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+    File::open("/proc/self/ns/user")
+}
+
+/// The folders that gain or lose a name.
+fn relisted(changes: &Changes) -> BTreeSet<&Path> {
+    let is_replaced = |path: &Path| path.symlink_metadata().is_ok_and(|found| found.is_file());
+    let others = changes.iter().filter(|(path, staged)| staged.is_none() || !is_replaced(path));
+    others.map(|(path, _)| place::folder_of(path)).collect()
 }
 
 /// A mount can't add or remove a name, so the folder is covered with an empty one, and each entry is mounted in that.
@@ -174,8 +230,4 @@ fn mount(source: &Path, target: &Path, flags: libc::c_ulong, options: &str) -> i
 
 fn handle(folder: impl AsRef<Path>) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(folder)
-}
-
-fn below(root: &Path, absolute: &Path) -> PathBuf {
-    root.join(absolute.strip_prefix("/").unwrap_or(absolute))
 }

@@ -1,18 +1,22 @@
 //! The second half of a commit: putting staged files in place, in an order that a crash can't spoil.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use rustix::fs::OFlags;
 
-use super::access::Access;
+use super::access::{Access, Ownership};
 use super::error::{Doing, Error};
-use super::preview::Changes;
 use super::stamp::{Stamp, Stamps};
+use super::trial::Trial;
 use super::write::{self, Temporary};
-use super::{owed, place};
+use super::{nofollow, owed, place};
+
+/// By resolved destination: the staged file that replaces it, or `None` if it is removed.
+pub type Changes = BTreeMap<PathBuf, Option<PathBuf>>;
 
 /// A generation's files, ready to go live. Dropping it removes them. An `index` counts the outputs that were staged.
 #[derive(Default)]
@@ -28,6 +32,8 @@ pub struct Staged {
     pub(super) streams: Vec<(PathBuf, Bytes)>,
     /// Files that only the validator reads, and their destinations.
     pub(super) copies: Vec<(Temporary, PathBuf)>,
+    /// Folders whose items may be named after a secret.
+    pub(super) private_folders: Vec<PathBuf>,
     /// Last, so that the files in them are dropped first.
     pub(super) new_folders: NewFolders,
 }
@@ -51,6 +57,8 @@ pub struct Direct {
     pub path: PathBuf,
     pub checked_as: Option<PathBuf>,
     pub access: Access,
+    /// What it had before someone else changed it.
+    pub restored: Option<Ownership>,
     pub how: How,
 }
 
@@ -67,7 +75,7 @@ pub struct NewFolders(pub Vec<PathBuf>);
 impl Drop for NewFolders {
     fn drop(&mut self) {
         for folder in self.0.iter().rev() {
-            let _ = fs::remove_dir(folder);
+            let _ = nofollow::remove_folder(folder);
         }
     }
 }
@@ -94,47 +102,65 @@ impl Staged {
 
     /// The regular files that will be replaced or removed.
     pub fn changes(&self) -> Changes {
-        let replaced = self.renames.iter().chain(self.copies.iter().filter(|(_, path)| !place::is_stream(path)));
+        let replaced = self.renames.iter().chain(self.copies.iter().filter(|(_, path)| !place::is_stream_at(path)));
         let replaced = replaced.map(|(staged, path)| (path.clone(), Some(staged.path().to_owned())));
         replaced.chain(self.removals.iter().map(|path| (path.clone(), None))).collect()
     }
 
     /// After an error some files may be in place. Their commands are then owed, and staging again finishes the set.
-    pub fn publish(mut self) -> Result<Published, Error> {
-        let opened = self.direct.iter().map(Direct::open).collect::<Result<Vec<_>, _>>()?;
-        let mut new_markers = Vec::new();
-        if let Err(error) = self.record_intent(&mut new_markers) {
-            for marker in new_markers {
-                let _ = fs::remove_file(marker);
-            }
-            return Err(error);
-        }
+    pub fn publish(self) -> Result<Published, Error> {
+        let private = self.private_folders.clone();
+        self.put_in_place(None).and_then(InPlace::finish).map_err(|error| error.without_names_in(&private))
+    }
 
-        let mut folders = Folders::default();
-        folders.rename(&mut self.backups)?;
-        for (direct, file) in self.direct.iter().zip(opened) {
-            let stamp = direct.finish(file)?;
-            self.entries[direct.entry].stamps.extend(direct.checked_as.clone().map(|path| (path, stamp)));
+    /// Puts the files in place for a validator that can't be shown them otherwise. Dropping the result takes them back.
+    pub fn try_in_place(self) -> Result<InPlace, Error> {
+        let private = self.private_folders.clone();
+        self.put_in_place(Some(Trial::default())).map_err(|error| error.without_names_in(&private))
+    }
+
+    fn put_in_place(self, trial: Option<Trial>) -> Result<InPlace, Error> {
+        let (folders, overwritten, appends, new_markers) = Default::default();
+        let mut placed = InPlace { trial, overwritten, appends, new_markers, folders, staged: self };
+        let InPlace { trial, overwritten, appends, new_markers, folders, staged } = &mut placed;
+        let direct = std::mem::take(&mut staged.direct);
+        let opened = direct.iter().map(Direct::open).collect::<Result<Vec<_>, _>>()?;
+        staged.record_intent(new_markers, trial.as_mut())?;
+        if trial.is_none() {
+            new_markers.clear();
+            folders.rename(&mut staged.backups)?;
         }
-        folders.rename(&mut self.renames)?;
-        for path in &self.removals {
-            match fs::remove_file(path) {
+        for (direct, file) in direct.into_iter().zip(opened) {
+            if matches!(direct.how, How::Append(_)) {
+                appends.push((direct, file));
+                continue;
+            }
+            if trial.is_some() && matches!(direct.how, How::Overwrite(_)) {
+                overwritten.push(direct.undoing()?);
+            }
+            let stamp = direct.finish(file)?;
+            staged.entries[direct.entry].stamps.extend(direct.checked_as.map(|path| (path, stamp)));
+        }
+        folders.rename(&mut staged.renames)?;
+        for path in &staged.removals {
+            match nofollow::remove_file(path) {
                 Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(Error::new("remove", path, cause)),
                 _ => folders.changed(path),
             }
         }
-        self.new_folders.0.drain(..).for_each(|folder| folders.changed(&folder));
-        folders.sync()?;
-        // Needs no sync: the manifest before it lists the same files, and some that are gone.
-        Folders::default().rename(&mut self.manifests_after)?;
-
-        self.streams.iter().try_for_each(|(path, bytes)| write::stream(path, bytes))?;
-        Ok(Published(self.entries.into_iter().map(|entry| Stamps(entry.stamps.into())).collect()))
+        Ok(placed)
     }
 
     /// Makes durable what the next start must know if becalm dies among the renames.
-    fn record_intent(&mut self, new_markers: &mut Vec<PathBuf>) -> Result<(), Error> {
+    fn record_intent(&mut self, new_markers: &mut Vec<PathBuf>, trial: Option<&mut Trial>) -> Result<(), Error> {
         let mut folders = Folders::default();
+        if let Some(trial) = trial {
+            let renamed = self.manifests_before.iter().chain(&self.renames).map(|(_, path)| path);
+            for path in renamed.chain(&self.removals) {
+                trial.save(path)?;
+                folders.changed(path);
+            }
+        }
         for Marker { path, optional } in &self.markers {
             match owed::set(path) {
                 Ok(is_new) => {
@@ -150,16 +176,71 @@ impl Staged {
     }
 }
 
+/// A generation whose destinations are replaced, and whose commit is not finished yet.
+pub struct InPlace {
+    trial: Option<Trial>,
+    /// For a trial, what undoes each write in place.
+    overwritten: Vec<Direct>,
+    appends: Vec<(Direct, File)>,
+    /// Removed if nothing comes of the commit.
+    new_markers: Vec<PathBuf>,
+    folders: Folders,
+    staged: Staged,
+}
+
+impl InPlace {
+    pub fn finish(mut self) -> Result<Published, Error> {
+        let Self { trial, overwritten, appends, new_markers, folders, staged } = &mut self;
+        overwritten.clear();
+        new_markers.clear();
+        folders.rename(&mut staged.backups)?;
+        if let Some(trial) = trial.take() {
+            trial.pass()?.iter().for_each(|path| folders.changed(path));
+        }
+        for (direct, file) in appends.drain(..) {
+            direct.finish(file)?;
+        }
+        staged.new_folders.0.drain(..).for_each(|folder| folders.changed(&folder));
+        std::mem::take(folders).sync()?;
+        // Needs no sync: the manifest before it lists the same files, and some that are gone.
+        Folders::default().rename(&mut staged.manifests_after)?;
+
+        staged.streams.iter().try_for_each(|(path, bytes)| write::stream(path, bytes))?;
+        Ok(Published(staged.entries.drain(..).map(|entry| Stamps(entry.stamps.into())).collect()))
+    }
+}
+
+impl Drop for InPlace {
+    fn drop(&mut self) {
+        for undoing in &self.overwritten {
+            if let Err(error) = undoing.open().and_then(|file| undoing.finish(file)) {
+                tracing::error!(topic = "commit", "a file that no validator has passed stays in place: {error}");
+            }
+        }
+        self.trial = None;
+        for marker in &self.new_markers {
+            let _ = nofollow::remove_file(marker);
+        }
+    }
+}
+
 impl Direct {
+    /// The write that gives the file its present content back.
+    fn undoing(&self) -> Result<Self, Error> {
+        let mut old = Vec::new();
+        let file = nofollow::open(&self.path, OFlags::RDONLY, 0);
+        file.and_then(|mut file| file.read_to_end(&mut old)).doing("back up", &self.path)?;
+        Ok(Self { path: self.path.clone(), checked_as: None, how: How::Overwrite(old.into()), ..*self })
+    }
+
     /// Does all that can be done without changing the content.
     fn open(&self) -> Result<File, Error> {
-        let mut options = File::options();
-        match self.how {
-            How::AccessOnly => options.read(true),
-            How::Overwrite(_) => options.write(true),
-            How::Append(_) => options.append(true),
+        let flags = match self.how {
+            How::AccessOnly => OFlags::RDONLY,
+            How::Overwrite(_) => OFlags::WRONLY,
+            How::Append(_) => OFlags::WRONLY | OFlags::APPEND,
         };
-        let file = write::open(&self.path, &mut options).doing("write", &self.path)?;
+        let file = nofollow::open(&self.path, flags, 0).doing("write", &self.path)?;
         let old = file.metadata().doing("examine", &self.path)?;
         match &self.how {
             How::AccessOnly => Ok(()),
@@ -167,7 +248,7 @@ impl Direct {
             How::Append(bytes) => write::reserve(&file, old.len() + bytes.len() as u64),
         }
         .doing("write", &self.path)?;
-        self.access.apply(&file, Some(&old), &self.path)?;
+        self.access.apply(&file, self.restored.or(Some(Ownership::of(&old))), &self.path)?;
         Ok(file)
     }
 

@@ -5,13 +5,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::access::Ownership;
+
 /// What an edit, a swap or a change of access alters, and a rename does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     identity: (u64, u64),
     length: u64,
     modified: (i64, i64),
-    access: (u32, u32, u32),
+    pub ownership: Ownership,
 }
 
 impl Stamp {
@@ -20,8 +22,13 @@ impl Stamp {
             identity: (file.dev(), file.ino()),
             length: file.len(),
             modified: (file.mtime(), file.mtime_nsec()),
-            access: (file.mode(), file.uid(), file.gid()),
+            ownership: Ownership::of(file),
         }
+    }
+
+    /// Whether the file has the same content, whatever has become of its mode and owner.
+    pub fn is_unedited(self, file: &Metadata) -> bool {
+        Self { ownership: self.ownership, ..Self::of(file) } == self
     }
 }
 

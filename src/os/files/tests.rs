@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use super::*;
 use crate::config::{Command, Destination, EnvFormat, Template, TemplateSource};
+use crate::engine::RenderedOutput;
+use crate::model::Secrecy;
 use crate::template::{Output, SideFile};
 
 struct Folder(tempfile::TempDir);
@@ -61,6 +63,20 @@ fn side(path: PathBuf, content: &'static str, append: bool) -> SideFile {
     SideFile { path, bytes: content.into(), append, mode: None, user: None, group: None }
 }
 
+fn stage(outputs: &[(Arc<Template>, Output)]) -> Result<Staged, Error> {
+    let part = |(template, output)| CommitPart { template, output, left: Stamps::default(), removable: None };
+    super::stage(&outputs.iter().cloned().map(part).collect::<Vec<_>>())
+}
+
+fn diff(template: &Template, output: &Output) -> String {
+    let (spec, output) = (Arc::new(template.clone()), output.clone());
+    super::diff(
+        &RenderedOutput { spec, output, answers: Default::default(), as_of: Default::default() },
+        None,
+        &Arc::default(),
+    )
+}
+
 fn stage_one(template: &Template, output: Output) -> Result<Staged, Error> {
     stage(&[(Arc::new(template.clone()), output)])
 }
@@ -107,7 +123,7 @@ fn a_new_file_is_private_if_it_is_an_env_file_or_holds_a_secret() {
     let folder = Folder::new();
     commit(&folder.to("plain"), text("x"));
     commit(&Template { env: Some(EnvFormat::Dotenv), ..folder.to("env") }, text("A=1"));
-    commit(&folder.to("secret"), Output { secret: true, ..text("x") });
+    commit(&folder.to("secret"), Output { secrecy: Secrecy::Secret, ..text("x") });
     assert_eq!(["plain", "env", "secret"].map(|name| folder.mode(name)), [0o644, 0o600, 0o600]);
 }
 
@@ -174,7 +190,7 @@ fn a_name_of_the_greatest_length_works() {
 fn a_backup_holds_the_previous_content_and_is_as_private() {
     let folder = Folder::new();
     let template = folder.to_with("app.env", |to| to.backup = true);
-    commit(&template, Output { secret: true, ..text("one") });
+    commit(&template, Output { secrecy: Secrecy::Secret, ..text("one") });
     commit(&template, text("two"));
     assert_eq!((folder.read("app.env.bak"), folder.mode("app.env.bak")), ("one".into(), 0o600));
 }
@@ -198,7 +214,7 @@ fn a_pipe_is_neither_replaced_nor_waited_for() {
     let folder = Folder::new();
     nix::unistd::mkfifo(&folder.path("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
     assert!(refusal(&folder.to("pipe"), text("x")).ends_with("nothing reads from it"));
-    let reader = write::open(&folder.path("pipe"), fs::File::options().read(true)).unwrap();
+    let reader = nofollow::open(&folder.path("pipe"), rustix::fs::OFlags::RDONLY, 0).unwrap();
     commit(&folder.to("pipe"), text("x"));
     let mut received = [0; 8];
     assert_eq!(std::io::Read::read(&mut &reader, &mut received).unwrap(), 1);
@@ -319,7 +335,7 @@ fn writes_to_one_side_file_are_joined_and_an_addition_is_not_repeated() {
     folder.write("log", "0");
     let (key, log) = (folder.path("keys/key"), folder.path("log"));
     let side_files = vec![side(key.clone(), "a", false), side(key, "b", true), side(log, "1", true)];
-    let output = Output { side_files, secret: true, ..text("x") };
+    let output = Output { side_files, secrecy: Secrecy::Secret, ..text("x") };
     assert!(commit(&folder.to("file"), output.clone()));
     assert!(!commit(&folder.to("file"), output));
     assert_eq!(
@@ -338,7 +354,7 @@ fn a_diff_shows_changed_lines_but_no_secret() {
         diff(&template, &text("a\nnew\n")),
         format!("--- {path}\n+++ {path}\n@@ -1,2 +1,2 @@\n a\n-old\n+new\n")
     );
-    let hidden = diff(&template, &Output { secret: true, ..text("a\nhunter2\n") });
+    let hidden = diff(&template, &Output { secrecy: Secrecy::Secret, ..text("a\nhunter2\n") });
     assert!(hidden.contains("not shown") && !hidden.contains("hunter2") && !hidden.contains("old\n"), "{hidden}");
 }
 

@@ -1,20 +1,21 @@
 //! The ways of putting bytes on disk.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
+use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{Resource, getrlimit};
-use rustix::fs::FallocateFlags;
+use rustix::fs::{FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::access::{self, Access};
+use super::access::{self, Access, Ownership};
 use super::error::{Doing, Error};
+use super::nofollow;
 use super::place::{self, Naming};
 
 /// How long a pipe or a device may take nothing, in milliseconds.
@@ -27,10 +28,26 @@ impl Temporary {
     /// Writes the successor of `path` in `folder`. The returned file is still to be synced.
     pub fn write(folder: &Path, naming: Naming, path: &Path, bytes: &[u8]) -> Result<(Self, File), Error> {
         let hidden = folder.join(naming.fresh(path));
-        let mut file =
-            OpenOptions::new().write(true).create_new(true).mode(0o600).open(&hidden).doing("write", path)?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+        let mut file = nofollow::open(&hidden, flags, 0o600).doing("write", path)?;
         let temporary = Self(Some(hidden));
         file.write_all(bytes).doing("write", path)?;
+        Ok((temporary, file))
+    }
+
+    /// Like `write`, with the content, labels, mode and owner of the file at `from`, which is beside `path`.
+    pub fn copy(
+        from: &Path,
+        found: &Metadata,
+        naming: Naming,
+        path: &Path,
+        access: Access,
+    ) -> Result<(Self, File), Error> {
+        let (temporary, mut file) = Self::write(place::folder_of(path), naming, path, &[])?;
+        let content = nofollow::open(from, OFlags::RDONLY, 0);
+        content.and_then(|mut content| io::copy(&mut content, &mut file)).doing("back up", from)?;
+        access::copy_labels(from, &file);
+        access.apply(&file, Some(Ownership::of(found)), path)?;
         Ok((temporary, file))
     }
 
@@ -39,7 +56,7 @@ impl Temporary {
     }
 
     pub fn rename(mut self, to: &Path) -> Result<(), Error> {
-        match fs::rename(self.path(), to) {
+        match nofollow::rename(self.path(), to) {
             Ok(()) => {
                 self.0 = None;
                 Ok(())
@@ -54,17 +71,9 @@ impl Drop for Temporary {
     fn drop(&mut self) {
         if let Some(path) = &self.0 {
             // If this fails, the next start clears it.
-            let _ = fs::remove_file(path);
+            let _ = nofollow::remove_file(path);
         }
     }
-}
-
-/// Gives a staged file the access that it should have as the successor of the file at `old.0`.
-pub fn inherit(file: &File, access: Access, old: Option<(&Path, &Metadata)>, path: &Path) -> Result<(), Error> {
-    if let Some((old_path, _)) = old {
-        access::copy_labels(old_path, file);
-    }
-    access.apply(file, old.map(|(_, found)| found), path)
 }
 
 /// Syncs the files of one commit together.
@@ -135,29 +144,49 @@ pub fn sync_folder(folder: &Path) -> Result<(), Error> {
 
 /// Creates what is missing of the absolute path `folder`, and adds each new folder to `created`, outermost first.
 pub fn create_folders(folder: &Path, mode: u32, created: &mut Vec<PathBuf>) -> Result<(), Error> {
-    let missing: Vec<_> = folder.ancestors().take_while(|path| !path.is_dir()).collect();
+    let missing: Vec<_> = folder.ancestors().take_while(|path| nofollow::open_folder(path).is_err()).collect();
     for path in missing.into_iter().rev() {
-        match DirBuilder::new().mode(mode).create(path) {
+        match nofollow::create_folder(path, mode) {
             Ok(()) => created.push(path.to_owned()),
-            Err(_) if path.is_dir() => {}
-            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
-                return Err(Error::new("create the folder", path, "a file has that name"));
-            }
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => match nofollow::open_folder(path) {
+                Ok(_) => {}
+                Err(cause) if cause.kind() == ErrorKind::NotADirectory => {
+                    return Err(Error::new("create the folder", path, "a file has that name"));
+                }
+                Err(cause) => return Err(Error::new("write in", folder, cause)),
+            },
             Err(cause) => return Err(Error::new("create the folder", path, cause)),
         }
     }
     Ok(())
 }
 
-/// Opens a file without waiting, should it have become a pipe.
-pub fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
-    options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+/// Opens a log, which is made with `mode` if it is new. A named pipe with no reader fails to open, instead of blocking.
+pub fn open_to_append(path: &Path, mode: u32) -> io::Result<File> {
+    let file = open_resolved(&place::for_writing(path), OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE, mode)?;
+    rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
+    Ok(file)
+}
+
+/// For a small file that nobody needs to see whole at all times.
+pub fn overwrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
+    open_resolved(&place::for_writing(path), flags, 0o666)?.write_all(bytes)
+}
+
+/// The link of an open descriptor is the kernel's own, and the only one that is followed.
+fn open_resolved(resolved: &Path, flags: OFlags, mode: u32) -> io::Result<File> {
+    if place::descriptor(resolved).is_none() {
+        return nofollow::open(resolved, flags, mode);
+    }
+    let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(resolved, flags, Mode::empty())?.into())
 }
 
 /// Whether the file holds just `bytes` from `offset` on. One that can't be read does not.
 pub fn holds(path: &Path, offset: u64, bytes: &[u8]) -> bool {
     let compare = || -> io::Result<bool> {
-        let mut file = open(path, File::options().read(true))?;
+        let mut file = nofollow::open(path, OFlags::RDONLY, 0)?;
         io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
         let mut buffer = [0; 16 << 10];
         for expected in bytes.chunks(buffer.len()) {
@@ -187,7 +216,7 @@ pub fn stream(resolved: &Path, bytes: &[u8]) -> Result<(), Error> {
     let file = match own {
         Some((_, 1)) => io::stdout().as_fd().try_clone_to_owned().map(File::from),
         Some((_, 2)) => io::stderr().as_fd().try_clone_to_owned().map(File::from),
-        _ => open(resolved, File::options().append(true)),
+        _ => open_resolved(resolved, OFlags::WRONLY | OFlags::APPEND, 0),
     };
     let mut file = match file {
         Err(cause) if cause.raw_os_error() == Some(libc::ENXIO) => {

@@ -94,6 +94,13 @@ impl Processes {
         self.wake.notify_one();
     }
 
+    /// Starts a program whose end nobody waits for.
+    pub fn spawn_helper(&self, mut command: std::process::Command) -> std::io::Result<()> {
+        // If the exec fails, the spawn reaps the child itself, so the reaper must stay away meanwhile.
+        let _children = self.children();
+        crate::os::signals::with_all_blocked(|| command.spawn()).map(drop)
+    }
+
     pub(super) fn children(&self) -> MutexGuard<'_, ChildTable> {
         lock(&self.children)
     }

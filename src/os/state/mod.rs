@@ -1,6 +1,7 @@
 //! `--state-dir`: the last known answers and the generation counters, for a start while a server is down.
 //! Everything here blocks.
 
+mod migrate;
 #[cfg(test)]
 mod tests;
 
@@ -15,10 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{self, Claim, Doing, Error};
 use crate::config::State;
-use crate::model::{Answer, Query, Server};
+use crate::model::{Answer, Query, Secrecy, Server};
 use crate::template::Picks;
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const FILE: &str = "state.json";
 const MAX_SIZE: u64 = 1 << 30;
 
@@ -73,8 +74,8 @@ pub fn claim(state: &State) -> Result<Claim, Error> {
 
 /// `None` if nothing was saved, or if the file was damaged and has been set aside.
 pub fn load(state: &State) -> Result<Option<Saved>, Error> {
-    let path = state.folder.join(FILE);
-    let found = match fs::metadata(&path) {
+    let path = files::for_writing(&state.folder).join(FILE);
+    let found = match fs::symlink_metadata(&path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
         found => found.doing("read", &path)?,
     };
@@ -90,11 +91,14 @@ pub fn load(state: &State) -> Result<Option<Saved>, Error> {
         let cause = format!("a newer becalm wrote it, in version {version} of the format; this one reads {VERSION}");
         return Err(Error::new("use", &path, cause));
     }
-    let saved = serde_json::from_slice(&bytes).ok().and_then(
-        |Form { saved_at, generations, answers, ends, pauses, picks, .. }| {
-            Some(allowed(state, Saved { answers, saved_at: saved_at.parse().ok()?, generations, ends, pauses, picks }))
-        },
-    );
+    let saved = serde_json::from_slice(&bytes).ok().and_then(|mut form: Form| {
+        if form.version < 2 {
+            form.pauses.values_mut().for_each(|pause| migrate::local_answers(&mut pause.answers));
+        }
+        let Form { saved_at, generations, answers, ends, pauses, picks, .. } = form;
+        Some(Saved { answers, saved_at: saved_at.parse().ok()?, generations, ends, pauses, picks })
+    });
+    let saved = saved.map(|saved| allowed(state, saved));
     if saved.is_none() {
         set_aside(&path);
     }
@@ -112,19 +116,19 @@ pub fn save(state: &State, saved: &Saved) -> Result<(), Error> {
     files::sync_folder(&state.folder)
 }
 
-/// A secret query is left out whole, as the arguments of a write are secret too. Only a pause needs a copy of local
-/// files. The arguments of a plugin may be secret.
+/// What is not public is left out whole, as the arguments of a write or a plugin may be secret too. Only a pause needs a
+/// copy of local files.
 fn allowed(state: &State, mut saved: Saved) -> Saved {
-    let is_allowed = |query: &Query| state.with_secrets || !query.is_secret() && !matches!(query, Query::Plugin { .. });
-    saved.answers.retain(|(query, _)| is_allowed(query) && query.server() != Server::Local);
-    saved.ends.retain(|(query, _)| is_allowed(query));
-    saved.pauses.values_mut().for_each(|pause| pause.answers.retain(|(query, _)| is_allowed(query)));
+    let is_allowed = |(query, answer): &(Query, Answer)| state.with_secrets || answer.secrecy(query) == Secrecy::Public;
+    saved.answers.retain(|entry| is_allowed(entry) && entry.0.server() != Server::Local);
+    saved.ends.retain(|(query, _)| state.with_secrets || !query.is_secret());
+    saved.pauses.values_mut().for_each(|pause| pause.answers.retain(is_allowed));
     saved
 }
 
 /// Returns the file's path, in a folder that exists.
 fn prepare(state: &State) -> Result<PathBuf, Error> {
-    let folder = files::resolve(&state.folder);
+    let folder = files::for_writing(&state.folder);
     let mut created = Vec::new();
     files::create_folders(folder.parent().unwrap_or(&folder), 0o755, &mut created)?;
     files::create_folders(&folder, 0o700, &mut created)?;
@@ -134,7 +138,7 @@ fn prepare(state: &State) -> Result<PathBuf, Error> {
 
 fn set_aside(path: &Path) {
     let aside = path.with_added_extension("damaged");
-    match fs::rename(path, &aside).doing("move", path) {
+    match files::rename(path, &aside).doing("move", path) {
         Ok(()) => {
             tracing::warn!("{} is damaged; it is now {}, and becalm starts afresh", path.display(), aside.display())
         }

@@ -70,7 +70,7 @@ fn a_damaged_file_is_set_aside() {
 
 #[test]
 fn a_newer_file_is_refused_and_left_alone() {
-    let text = r#"{"version": 2, "answers": "of another shape"}"#;
+    let text = r#"{"version": 3, "answers": "of another shape"}"#;
     let (folder, state) = holding(text);
     assert!(load(&state).unwrap_err().to_string().contains("a newer becalm"));
     assert_eq!(fs::read_to_string(folder.path().join(FILE)).unwrap(), text);

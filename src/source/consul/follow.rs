@@ -8,9 +8,10 @@ use tokio::task::JoinSet;
 
 use super::batch::Batcher;
 use super::decode::{self, NodeCache};
+use super::rights::{self, Grounds};
 use super::table::{QueryTable, RowGuard};
-use super::{api, plan, sentinel};
-use crate::client::{Fault, lock};
+use super::{api, sentinel};
+use crate::client::{Fault, Response, lock};
 use crate::model::Answer;
 use crate::model::consul::{Item, Query};
 use crate::source::BackgroundTask;
@@ -32,8 +33,8 @@ struct QueryTask {
     reporter: Reporter,
     /// Set if hints may stand in for it.
     row: Option<RowGuard>,
-    /// ACLs hid something from the last answer.
-    was_filtered: bool,
+    /// The last answer that was not empty.
+    last_full: Option<Answer>,
 }
 
 /// The query counts towards the budget from now, so that hints can start before the first fetches.
@@ -45,7 +46,7 @@ pub fn start(context: Arc<QueryContext>, query: Arc<Query>, reporter: Reporter) 
     };
     let refetch = watch.refetch();
     let row = can_block.then(|| context.table.insert(query.clone(), refetch.clone()));
-    let task = Box::new(QueryTask { context, query: query.clone(), watch, reporter, row, was_filtered: false });
+    let task = Box::new(QueryTask { context, query: query.clone(), watch, reporter, row, last_full: None });
     let task = match query.item {
         Item::Node { name: None } => BackgroundTask::spawn(task.follow_own_node()),
         Item::Datacenters { skip_failing: true } => BackgroundTask::spawn(task.follow_live_datacenters()),
@@ -70,7 +71,11 @@ impl QueryTask {
     async fn take_in(&mut self, reply: Fresh<Reply>, on_answer: impl Fn(&Answer)) -> Result<(), Fault> {
         let index = reply.value.index();
         let read = self.read(reply.value).await;
-        let answer = self.watch.settle(read)?;
+        let Some(answer) = self.watch.settle(read)? else {
+            self.watch.forget();
+            self.watch.refetch().force();
+            return Ok(());
+        };
         on_answer(&answer);
         if let Some(row) = &self.row {
             row.set_last(Some(answer.clone()));
@@ -84,41 +89,27 @@ impl QueryTask {
         Ok(())
     }
 
-    async fn read(&mut self, reply: Reply) -> Result<Answer, Fault> {
-        let last = self.reporter.last();
-        let answer = decode::answer(&self.query.item, &reply.response, last, &mut lock(&self.context.nodes))?;
-        if answer.is_empty() {
-            reply.require_leader()?;
-            // A catalog that lists only Consul itself counts as empty, but a token may be meant to see just that.
-            let lists_consul = matches!(&answer, Answer::Services(list) if !list.is_empty());
-            if reply.is_filtered() && !lists_consul && !self.is_truly_empty().await? {
-                return Err(Fault::Refused("ACLs hide every result from this token".to_owned()));
-            }
+    /// `None` if the reply is out of date already.
+    async fn read(&mut self, reply: Reply) -> Result<Option<Answer>, Fault> {
+        let answer = self.decode(&reply.response)?;
+        if !answer.is_empty() {
+            self.last_full = Some(answer.clone());
+            return Ok(Some(answer));
         }
-        self.was_filtered = reply.is_filtered();
-        Ok(answer)
+        reply.require_leader()?;
+        let (watcher, last_full) = (&self.context.watcher, self.last_full.as_ref());
+        let grounds = rights::establish(watcher, &self.query, &answer, reply.is_filtered(), last_full).await?;
+        // A right that was granted a moment ago wakes no blocking query.
+        if grounds == Grounds::TokenMayRead
+            && !self.decode(&watcher.fetch(&api::request(&self.query)).await?)?.is_empty()
+        {
+            return Ok(None);
+        }
+        Ok(Some(answer))
     }
 
-    /// Whether an empty answer from which ACLs hid something is what the token would see anyway. A narrow token gets
-    /// that mark on every answer, so it shows a lost right only where it is new.
-    async fn is_truly_empty(&self) -> Result<bool, Fault> {
-        let path = match (&self.query.item, self.reporter.last()) {
-            (_, Some(last)) if last.is_empty() => return Ok(true),
-            (_, Some(Answer::Pairs(pairs))) => pairs.first().map(|pair| pair.path.clone()),
-            (Item::Prefix { path }, _) => Some(api::absent_key(&plan::folder(path))),
-            (Item::Key { path }, _) => Some(path.clone()),
-            _ => None,
-        };
-        let Some(path) = path else { return Ok(self.was_filtered) };
-        // Unlike a listing, a read of one key is refused outright if the token lacks the right.
-        let request = api::request(&Query { item: Item::Key { path }, scope: self.query.scope.clone() });
-        let response = self.context.watcher.fetch(&request).await?;
-        let is_marked_anew = response.header("x-consul-results-filtered-by-acls").is_some() && !self.was_filtered;
-        match response.status {
-            200 | 404 => Ok(!is_marked_anew || self.reporter.last().is_none()),
-            403 => Ok(false),
-            _ => Err(Fault::of(&response)),
-        }
+    fn decode(&self, response: &Response) -> Result<Answer, Fault> {
+        decode::answer(&self.query.item, response, self.reporter.last(), &mut lock(&self.context.nodes))
     }
 
     async fn follow_folder(self: Box<Self>) {

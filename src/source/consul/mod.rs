@@ -6,6 +6,7 @@ mod decode;
 mod follow;
 mod hints;
 mod plan;
+mod rights;
 mod sentinel;
 mod table;
 mod warmup;

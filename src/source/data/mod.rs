@@ -50,7 +50,7 @@ pub fn check(path: &Path) -> Result<(), String> {
 
 fn read(path: &Path) -> Result<Bytes, String> {
     match file::read(path) {
-        Reading::Text(bytes) => Ok(bytes),
+        Reading::Text { bytes, .. } => Ok(bytes),
         Reading::Absent => Err(missing(path)),
         Reading::Fault(cause) => Err(unreadable(path, &cause)),
     }
@@ -115,8 +115,9 @@ async fn follow(
 ) {
     while let Some((_, edit)) = edits.recv().await {
         let outcome = match edit {
-            Update::Answer(Answer::Text(bytes)) if bytes == good => Ok(()),
-            Update::Answer(Answer::Text(bytes)) => {
+            Update::Answer(Answer::Local(file)) if file.bytes == good => Ok(()),
+            Update::Answer(Answer::Local(file)) => {
+                let bytes = file.bytes.clone();
                 let (path, text) = (path.clone(), bytes.clone());
                 let Ok(loaded) = tokio::task::spawn_blocking(move || load::load(&path, &text)).await else { return };
                 loaded.map(|store| {

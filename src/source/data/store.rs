@@ -102,9 +102,7 @@ impl Store {
             Query::Consul(query) => Ok(self.consul(section, &query.item)),
             Query::Nomad(query) => Ok(section.nomad(&query.item)),
             Query::Vault(query) => Ok(section.vault(query)),
-            Query::File(_) | Query::SandboxedFile { .. } | Query::Plugin { .. } => {
-                Err("a data file answers only for servers".to_owned())
-            }
+            _ => Err("a data file answers only for servers".to_owned()),
         }
     }
 

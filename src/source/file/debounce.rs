@@ -87,7 +87,7 @@ impl Debounce {
             (Some(delivered), _) if *delivered == found => return None,
             (None, _) => None,
             _ if confirmed => None,
-            (_, Reading::Text(bytes)) if !bytes.is_empty() => (!announced).then_some(CONFIRM),
+            (_, Reading::Text { bytes, .. }) if !bytes.is_empty() => (!announced).then_some(CONFIRM),
             _ => Some(LOSS_DELAY),
         };
         if let Some(delay) = delay {
@@ -105,7 +105,7 @@ mod tests {
     use super::*;
 
     fn text(text: &'static str) -> Reading {
-        Reading::Text(text.into())
+        Reading::Text { bytes: text.into(), is_private: false }
     }
 
     /// A file that has delivered "old".

@@ -6,7 +6,6 @@ mod read;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
@@ -17,10 +16,10 @@ pub use read::{Reading, read};
 
 use super::{BackgroundTask, Sink, Source, lock};
 use crate::config::Config;
-use crate::model::{Answer, Query, Update, WatchId};
+use crate::model::{Query, Update, WatchId};
 use crate::os::inotify::{self, PathWatch, Touch, wait};
 
-/// Answers `Query::File`. Events are only hints that it is time to read again.
+/// Answers the queries for files. Events are only hints that it is time to read again.
 pub struct Files {
     shared: Arc<FileTable>,
     once: bool,
@@ -35,7 +34,7 @@ struct FileTable {
 
 struct WatchedFile {
     events: Arc<PathWatch>,
-    sandbox: Option<PathBuf>,
+    query: Query,
     debounce: Debounce,
 }
 
@@ -43,7 +42,7 @@ struct WatchedFile {
 struct Due {
     id: WatchId,
     events: Arc<PathWatch>,
-    sandbox: Option<PathBuf>,
+    query: Query,
     wants_events: bool,
 }
 
@@ -56,14 +55,10 @@ impl Files {
 
 impl Source for Files {
     fn watch(&mut self, id: WatchId, query: Query) {
-        let (path, sandbox) = match query {
-            Query::File(path) => (path, None),
-            Query::SandboxedFile { path, sandbox } => (path, Some(sandbox)),
-            _ => return,
-        };
+        let Some(path) = query.path().cloned() else { return };
         let events = Arc::new(PathWatch::new(path, self.shared.wake.clone()));
         lock(&self.shared.watches)
-            .insert(id, WatchedFile { events, sandbox, debounce: Debounce::new(Instant::now(), self.once) });
+            .insert(id, WatchedFile { events, query, debounce: Debounce::new(Instant::now(), self.once) });
         self.shared.wake.notify_one();
     }
 
@@ -85,7 +80,7 @@ async fn follow(shared: Arc<FileTable>, sink: Sink) {
         let now = Instant::now();
         let mut due = Vec::new();
         let mut next = None;
-        for (id, WatchedFile { events, sandbox, debounce }) in lock(&shared.watches).iter_mut() {
+        for (id, WatchedFile { events, query, debounce }) in lock(&shared.watches).iter_mut() {
             if let Some(touch) = events.take() {
                 debounce.touched(now, touch);
             }
@@ -93,7 +88,7 @@ async fn follow(shared: Arc<FileTable>, sink: Sink) {
                 Some(at) if at <= now => due.push(Due {
                     id: *id,
                     events: events.clone(),
-                    sandbox: sandbox.clone(),
+                    query: query.clone(),
                     wants_events: debounce.wants_events(),
                 }),
                 at => next = next.into_iter().chain(at).min(),
@@ -107,9 +102,9 @@ async fn follow(shared: Arc<FileTable>, sink: Sink) {
         let now = Instant::now();
         let mut watches = lock(&shared.watches);
         for (id, reading, has_events) in readings {
-            let Some(WatchedFile { events, debounce, .. }) = watches.get_mut(&id) else { continue };
+            let Some(WatchedFile { events, query, debounce }) = watches.get_mut(&id) else { continue };
             if let Some(reading) = debounce.read(now, reading, has_events, events.take()) {
-                sink.send(id, update(reading));
+                sink.send(id, reading.answer(query).map_or_else(Update::Refused, Update::Answer));
             }
         }
     }
@@ -118,19 +113,11 @@ async fn follow(shared: Arc<FileTable>, sink: Sink) {
 /// Each path watch is armed before its file is read, so no write falls between the two unnoticed.
 fn read_all(due: &[Due]) -> Vec<(WatchId, Reading, bool)> {
     let armed: Vec<_> = due.iter().map(|due| due.wants_events && due.events.arm()).collect();
-    let reading = |due: &Due| match &due.sandbox {
-        Some(sandbox) => read::read_inside(due.events.path(), sandbox),
-        None => read(due.events.path()),
+    let reading = |due: &Due| match &due.query {
+        Query::SandboxedFile { sandbox, .. } => read::read_inside(due.events.path(), sandbox),
+        _ => read(due.events.path()),
     };
     let readings = due.iter().zip(armed).map(|(due, armed)| (due.id, reading(due), armed)).collect();
     inotify::flush();
     readings
-}
-
-fn update(reading: Reading) -> Update {
-    match reading {
-        Reading::Text(bytes) => Update::Answer(Answer::Text(bytes)),
-        Reading::Absent => Update::Answer(Answer::Absent),
-        Reading::Fault(cause) => Update::Refused(cause),
-    }
 }

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use crate::model::{Answer, Query, Secrecy};
 use crate::os::files::is_unnamed_pipe;
 
 const MAX_SIZE: u64 = 64 << 20;
@@ -25,10 +26,34 @@ static PIPES: Mutex<BTreeMap<u64, Reading>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reading {
-    Text(Bytes),
+    Text {
+        bytes: Bytes,
+        /// Its mode keeps other users out.
+        is_private: bool,
+    },
     Absent,
     /// Why it can't be read, without its name.
     Fault(String),
+}
+
+impl Reading {
+    /// The answer to `query`, which is for this file, or why there is none.
+    pub fn answer(self, query: &Query) -> Result<Answer, String> {
+        let (bytes, is_private) = match self {
+            Self::Text { bytes, is_private } => (bytes, is_private),
+            Self::Absent => return Ok(Answer::Absent),
+            Self::Fault(cause) => return Err(cause),
+        };
+        let has_tags = || [b"{{", b"{%"].iter().any(|tag| memchr::memmem::find(&bytes, *tag).is_some());
+        let secrecy = match query {
+            // Config management often installs templates as 0640, which says nothing of who should read their output.
+            Query::Template(_) => Secrecy::Public,
+            _ if is_private => Secrecy::Secret,
+            Query::Include(_) if has_tags() => Secrecy::Public,
+            _ => Secrecy::Sensitive,
+        };
+        Ok(Answer::local(bytes, secrecy))
+    }
 }
 
 pub fn read(path: &Path) -> Reading {
@@ -42,7 +67,7 @@ pub fn read(path: &Path) -> Reading {
     } else if is_unnamed_pipe(path) {
         crate::source::lock(&PIPES).entry(found.ino()).or_insert_with(|| reading(read_to_end(path, 0))).clone()
     } else if found.file_type().is_char_device() && found.rdev() == DEV_NULL {
-        Reading::Text(Bytes::new())
+        Reading::Text { bytes: Bytes::new(), is_private: false }
     } else if found.is_dir() {
         fault("it is a folder")
     } else {
@@ -62,27 +87,28 @@ pub fn read_inside(path: &Path, sandbox: &Path) -> Reading {
     found.unwrap_or_else(|| Reading::Fault("it is outside sandbox_path".to_owned()))
 }
 
-fn reading(result: io::Result<Vec<u8>>) -> Reading {
+fn reading(result: io::Result<Reading>) -> Reading {
     match result {
-        Ok(bytes) => Reading::Text(bytes.into()),
+        Ok(reading) => reading,
         Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Reading::Absent,
         Err(cause) => Reading::Fault(cause.to_string().split(" (os error ").next().unwrap_or_default().to_owned()),
     }
 }
 
-fn read_to_end(path: &Path, expected: u64) -> io::Result<Vec<u8>> {
+fn read_to_end(path: &Path, expected: u64) -> io::Result<Reading> {
     let too_large = || io::Error::other(format!("it is larger than the limit of {} MiB", MAX_SIZE >> 20));
     if expected > MAX_SIZE {
         return Err(too_large());
     }
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let is_private = file.metadata()?.mode() & libc::S_IROTH == 0;
     let mut limited = (&file).take(MAX_SIZE + 1);
     let mut bytes = Vec::with_capacity(expected as usize);
     let deadline = Instant::now() + PIPE_TIME;
     loop {
         match limited.read_to_end(&mut bytes) {
             Ok(_) if limited.limit() == 0 => return Err(too_large()),
-            Ok(_) => return Ok(bytes),
+            Ok(_) => return Ok(Reading::Text { bytes: bytes.into(), is_private }),
             Err(cause) if cause.kind() != ErrorKind::WouldBlock => return Err(cause),
             Err(_) => {
                 let Some(left) = deadline.checked_duration_since(Instant::now()) else {

@@ -2,12 +2,13 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::*;
+use crate::model::Answer;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -30,7 +31,7 @@ impl Watched {
 
     async fn next(&mut self) -> String {
         match tokio::time::timeout(PATIENCE, self.updates.recv()).await.unwrap().unwrap().1 {
-            Update::Answer(Answer::Text(bytes)) => String::from_utf8(bytes.to_vec()).unwrap(),
+            Update::Answer(Answer::Local(text)) => String::from_utf8(text.bytes.to_vec()).unwrap(),
             other => format!("{other:?}"),
         }
     }
@@ -160,7 +161,10 @@ fn no_link_leads_out_of_a_sandbox() {
     let found =
         ["box/near", "box/far", "box/../boxed", "box/none"].map(|name| read::read_inside(&at(name), &at("box")));
     let outside = Reading::Fault("it is outside sandbox_path".into());
-    assert_eq!(found, [Reading::Text("in".into()), outside.clone(), outside, Reading::Absent]);
+    assert_eq!(
+        found,
+        [Reading::Text { bytes: "in".into(), is_private: false }, outside.clone(), outside, Reading::Absent]
+    );
 }
 
 #[test]
@@ -168,7 +172,10 @@ fn an_unnamed_pipe_is_read_to_its_end_and_remembered() {
     let (reader, mut writer) = std::io::pipe().unwrap();
     let path = PathBuf::from(format!("/dev/fd/{}", reader.as_raw_fd()));
     std::thread::spawn(move || writer.write_all(&[b'x'; 200_000]).unwrap());
-    assert_eq!([read(&path), read(&path)], [(); 2].map(|()| Reading::Text(vec![b'x'; 200_000].into())));
+    assert_eq!(
+        [read(&path), read(&path)],
+        [(); 2].map(|()| Reading::Text { bytes: vec![b'x'; 200_000].into(), is_private: true })
+    );
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ mod location;
 pub mod policy;
 mod poller;
 mod schedule;
+mod variables;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,7 @@ use self::health::{HealthTracker, PollPolicy};
 use self::hints::NomadHints;
 use self::location::Location;
 use self::poller::HealthInput;
+use self::variables::VariableList;
 use super::budget::most_connections;
 use super::report::Reporter;
 use super::watch::{ReadOptions, Refetch, Reply, Subscription, WatchKind, Watcher};
@@ -96,7 +98,11 @@ impl Source for Nomad {
                 let _ = self.health.send(HealthInput::Watch(id, reporter));
                 BackgroundTask::spawn(follow_registrations(watch, id, scope.region, self.health.clone()))
             }
-            _ => BackgroundTask::spawn(follow(watch, item, reporter)),
+            Item::Variables { prefix } => {
+                let list = VariableList { watcher: self.watcher.clone(), prefix: prefix.clone(), scope };
+                BackgroundTask::spawn(follow(watch, item, Some(list), reporter))
+            }
+            _ => BackgroundTask::spawn(follow(watch, item, None, reporter)),
         };
         self.watches.insert(id, (task, refetch));
     }
@@ -125,10 +131,25 @@ fn request(item: &Item) -> Request {
     }
 }
 
-async fn follow(mut watch: Subscription, item: Item, mut reporter: Reporter) {
+async fn follow(mut watch: Subscription, item: Item, list: Option<VariableList>, mut reporter: Reporter) {
+    let mut last_path = None;
     loop {
-        match watch.next(|reply| answer(&item, reply)).await {
-            Ok(fresh) => reporter.answer(fresh.value, fresh.after_upset),
+        let reply = match watch.reply().await {
+            Ok(reply) => reply,
+            Err(fault) => {
+                reporter.fault(fault);
+                continue;
+            }
+        };
+        let mut read = answer(&item, &reply.value);
+        if let (Ok(Answer::Variables(variables)), Some(list)) = (&read, &list) {
+            match variables.first() {
+                Some(first) => last_path = Some(first.path.clone()),
+                None => read = Box::pin(list.establish_right(last_path.as_deref())).await.and(read),
+            }
+        }
+        match watch.settle(read) {
+            Ok(answer) => reporter.answer(answer, reply.after_upset),
             Err(fault) => reporter.fault(fault),
         }
     }

@@ -10,7 +10,7 @@ use super::error::{VaultError, VaultErrorKind, says};
 use super::lifetime::{Renewable, grant_of, seconds};
 use super::ttl::Grant;
 use crate::client::{self as http, Client, ErrorKind, Method, Request};
-use crate::config::{Config, Token};
+use crate::config::{Config, Delivery, Token};
 use crate::model::Server;
 
 /// Vault takes no request larger than this, so stores no larger secret.
@@ -22,6 +22,7 @@ pub struct VaultApi {
     client: Client,
     namespace: Option<String>,
     may_renew_token: bool,
+    is_dry: bool,
 }
 
 /// A response of any status. It has no `Debug` form, as its body may be secret.
@@ -63,6 +64,7 @@ impl VaultApi {
             client: Client::new(Server::Vault, connection)?,
             namespace,
             may_renew_token: config.vault.renew_token,
+            is_dry: config.delivery != Delivery::Write,
         })
     }
 
@@ -193,7 +195,14 @@ impl VaultApi {
             Renewable::Token(_) => request(Method::PUT, "auth/token/revoke-self"),
         };
         let response = self.send(revocation, token).await?;
-        if response.status == 202 { Ok(()) } else { response.success().map(drop) }
+        match (response.status, what) {
+            (202, _) => Ok(()),
+            // Vault's default policy allows no revocation, but it does allow a renewal for a single second.
+            (403, Renewable::Lease(_)) if self.is_dry => {
+                self.renew(what, Duration::from_secs(1), Duration::ZERO, token).await.map(drop)
+            }
+            _ => response.success().map(drop),
+        }
     }
 }
 

@@ -54,7 +54,7 @@ pub enum VaultCall {
     Renew { what: Renewable, length: Duration, left: Duration },
     /// Answered by `Fetched`.
     Fetch(Query),
-    /// Looks for a certificate that an earlier run left on disk. Answered by `Fetched` or `Nothing`.
+    /// Looks for a certificate that an earlier run left on disk. Answered by `Fetched`, `Spare` or `Nothing`.
     ReuseCert(Query),
 }
 
@@ -72,6 +72,8 @@ pub enum VaultReply {
     /// With the token's creation time, which tells one of a proxy's tokens from the next.
     Lookup(Option<Grant>, u64),
     Fetched(Answer, Lifetime),
+    /// See [`crate::model::Update::Spare`].
+    Spare(Answer),
     Nothing,
 }
 

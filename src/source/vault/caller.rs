@@ -12,7 +12,7 @@ use super::credentials::{Credentials, Login};
 use super::error::{VaultError, VaultErrorKind};
 use super::fetch::Fetcher;
 use crate::client::lock;
-use crate::config::{Config, Token};
+use crate::config::{Config, Delivery, Token};
 
 pub struct Caller {
     pub credentials: Credentials,
@@ -28,7 +28,7 @@ impl Caller {
         Ok(Self {
             api: VaultApi::new(config)?,
             credentials: Credentials::new(config, std::env::home_dir().as_deref())?,
-            fetcher: Fetcher::default(),
+            fetcher: Fetcher::new(config.delivery != Delivery::Write),
             cert_reuse: CertReuse::new(config),
             unwrapped: Mutex::default(),
         })

@@ -60,6 +60,6 @@ fn list(folder: &Path) -> Vec<PathBuf> {
 
 /// What stands between PEM blocks need not be text.
 fn read_text(path: &Path) -> Option<String> {
-    let Reading::Text(bytes) = path.is_file().then(|| read(path))? else { return None };
+    let Reading::Text { bytes, .. } = path.is_file().then(|| read(path))? else { return None };
     Some(text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes)).into_owned())
 }

@@ -50,8 +50,12 @@ impl CertReuse {
             info!("{query}: not reusing the certificate on disk, as {objection}");
             return None;
         }
+        let answer = Answer::Secret(Arc::new(found.secret(&wanted)));
+        if found.is_spare {
+            return Some(VaultReply::Spare(answer));
+        }
         info!("{query}: reusing the certificate on disk, which is good for {}", duration::display(found.grant.left));
-        Some(VaultReply::Fetched(Answer::Secret(Arc::new(found.secret(&wanted))), Lifetime::fixed(found.grant)))
+        Some(VaultReply::Fetched(answer, Lifetime::fixed(found.grant)))
     }
 }
 

@@ -39,6 +39,8 @@ pub struct CertRequest {
     ttl: Option<Duration>,
     pkcs8: bool,
     without_roots: bool,
+    /// It has an argument whose effect a certificate does not show.
+    is_vague: bool,
 }
 
 impl CertRequest {
@@ -48,9 +50,7 @@ impl CertRequest {
         let (front, _role) = path.rsplit_once("/issue/")?;
         let (mount, issuer) = front.rsplit_once("/issuer/").map_or((front, None), |(mount, name)| (mount, Some(name)));
         let text = |name| data.get(name).map(str::trim).filter(|text| !text.is_empty());
-        if !data.iter().all(|(name, _)| KNOWN_ARGUMENTS.contains(&name))
-            || text("format").is_some_and(|format| format != "pem")
-        {
+        if text("format").is_some_and(|format| format != "pem") {
             return None;
         }
         let is = |name| text(name).is_some_and(|text| ["true", "t", "1"].contains(&text.to_lowercase().as_str()));
@@ -69,6 +69,7 @@ impl CertRequest {
             ttl: text("ttl").and_then(vault_duration),
             pkcs8: text("private_key_format") == Some("pkcs8"),
             without_roots: is("remove_roots_from_chain"),
+            is_vague: !data.iter().all(|(name, _)| KNOWN_ARGUMENTS.contains(&name)),
         })
     }
 
@@ -102,6 +103,8 @@ pub struct StoredCert {
     /// Its issuer, and theirs, as far as they are known.
     pub chain: Vec<Certificate>,
     pub grant: Grant,
+    /// It is still good, but a new one is wanted. It serves only if that is refused.
+    pub is_spare: bool,
     key: PemBlock,
     key_type: &'static str,
 }
@@ -138,9 +141,10 @@ impl CertStore {
             renewable: false,
         };
         let is_too_long = wanted.ttl.is_some_and(|ttl| grant.left > ttl.saturating_add(SKEW));
-        if from > now + SKEW || is_too_long || grant.is_nearly_due(lead) {
+        if from > now + SKEW || grant.left.is_zero() {
             return None;
         }
+        let is_spare = wanted.is_vague || is_too_long || grant.is_nearly_due(lead);
         let own = |key: &PemBlock| Some((key.clone(), key.public_key().filter(|(key, _)| certificate.is_for(key))?.1));
         let (key, key_type) = self.keys.iter().find_map(own)?;
         // Ed25519 keys have no other form.
@@ -148,7 +152,7 @@ impl CertStore {
             return None;
         }
         let certificate = self.certificates.remove(at);
-        Some(StoredCert { chain: self.chain_of(&certificate), certificate, grant, key, key_type })
+        Some(StoredCert { chain: self.chain_of(&certificate), certificate, grant, is_spare, key, key_type })
     }
 
     fn chain_of(&self, certificate: &Certificate) -> Vec<Certificate> {
@@ -222,7 +226,7 @@ mod tests {
         let (wanted, now) = (wanted(arguments)?, format!("{day}T00:00:00Z").parse().unwrap());
         let found = stored.claim(&wanted, now, Duration::from_secs(60))?;
         assert!(stored.claim(&wanted, now, Duration::ZERO).is_none(), "claimed twice");
-        Some(found.secret(&wanted))
+        (!found.is_spare).then(|| found.secret(&wanted))
     }
 
     #[test]

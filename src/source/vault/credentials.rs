@@ -140,8 +140,8 @@ fn trimmed(text: &str) -> Option<Token> {
 
 fn read_text(path: &Path) -> Result<Token, String> {
     match read(path) {
-        Reading::Text(bytes) if bytes.len() > LONGEST => Err("it is longer than any credential".to_owned()),
-        Reading::Text(bytes) => {
+        Reading::Text { bytes, .. } if bytes.len() > LONGEST => Err("it is longer than any credential".to_owned()),
+        Reading::Text { bytes, .. } => {
             trimmed(&text::decode(&bytes).map_err(|error| error.to_string())?).ok_or_else(|| "it is empty".to_owned())
         }
         Reading::Absent => Err("there is no such file".to_owned()),

@@ -34,6 +34,8 @@ pub struct SecretEntry {
     fetching_with: Option<TokenId>,
     /// The disk has yet to be searched for a certificate.
     may_reuse: bool,
+    /// What that search found, if the watches have yet to be told.
+    spare: Option<Answer>,
     /// Only a fetch that began at this time or later will do.
     refresh_at: Option<Instant>,
 }
@@ -93,6 +95,7 @@ impl SecretEntry {
             leases_made: 0,
             attempts: Attempts::default(),
             fetching_with: None,
+            spare: None,
             refresh_at: None,
         }
     }
@@ -243,7 +246,12 @@ impl SecretEntry {
                     self.retire(now, *old, is_refresh, session);
                 }
             }
-            Ok(_) => self.attempts = Attempts::default(),
+            Ok(reply) => {
+                self.attempts = Attempts::default();
+                if let VaultReply::Spare(answer) = reply {
+                    self.spare = Some(answer);
+                }
+            }
             Err(fault) => {
                 self.attempts.failed(now, fault, timing);
                 if let Some((_, Life::Leased(lease))) = &self.held {
@@ -279,6 +287,9 @@ impl SecretEntry {
 
     /// Tells each watch what it does not know yet.
     pub fn notify(&mut self, now: Instant, session: &Session, mut send: impl FnMut(WatchId, Update)) {
+        if let Some(spare) = self.spare.take() {
+            self.watches.iter().for_each(|watch| send(watch.id, Update::Spare(spare.clone())));
+        }
         let is_due = self.due_at(session).is_some_and(|at| at <= now);
         if !is_due && self.attempts.fault().is_some() {
             // A renewal has made the replacement needless.

@@ -1,6 +1,5 @@
 //! Reads, writes and lists, on whichever engine holds the path.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,23 +11,28 @@ use super::call::{Outcome, VaultReply};
 use super::error::{VaultError, VaultErrorKind, says};
 use super::lifetime::Lifetime;
 use super::mount::{Mount, MountRoute, SecretsEngine};
+use super::stand_in;
 use crate::client::{Method, lock};
 use crate::config::Token;
 use crate::model::Answer;
+use crate::model::mask::STAND_IN;
 use crate::model::vault::{Query, Secret};
 
 /// Making a large key or a cloud account is slow, and a request that is given up may have made one all the same.
 const MAKING_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Remembers the mounts that it has found.
-#[derive(Default)]
 pub struct Fetcher {
+    /// Nothing in Vault may change.
+    is_dry: bool,
     mounts: Mutex<Vec<Mount>>,
-    /// The paths that have been warned of for having no versions.
-    unversioned: Mutex<BTreeSet<String>>,
 }
 
 impl Fetcher {
+    pub fn new(is_dry: bool) -> Self {
+        Self { is_dry, mounts: Mutex::default() }
+    }
+
     pub async fn fetch(&self, api: &VaultApi, query: &Query, token: Option<&Token>) -> Outcome {
         let (Query::Read { path, .. } | Query::Write { path, .. } | Query::List { path }) = query;
         if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
@@ -42,8 +46,15 @@ impl Fetcher {
         let is_pinned =
             matches!(query, Query::Read { params, .. } if params.get("version").is_some_and(|it| it != "0"));
         let is_plain = mount.as_ref().is_some_and(|mount| mount.engine == SecretsEngine::Plain);
-        if is_pinned && is_plain && lock(&self.unversioned).insert(path.clone()) {
-            tracing::warn!(topic = "source", "secret {path}: KV v1 keeps no versions, so the latest is read");
+        if is_pinned && is_plain {
+            let cause = "a version is asked for, but KV v1 keeps none; leave it out to read the latest";
+            return Err(VaultError::new(VaultErrorKind::Invalid, cause));
+        }
+        if self.is_dry
+            && let Some(secret) = stand_in::of(query, mount.as_ref())?
+        {
+            tracing::warn!(topic = "source", "{query}: a dry run changes nothing in Vault, so {STAND_IN} stands in");
+            return Ok(VaultReply::Fetched(Answer::Secret(Arc::new(secret)), Lifetime::Lasting));
         }
         let attempt = Attempt::make(api, query, path, mount, token).await?;
         // An engine that was upgraded or replaced has its secrets at other paths, under other policies.

@@ -20,6 +20,7 @@ mod mount;
 mod reason;
 mod scheduler;
 mod session;
+mod stand_in;
 mod ttl;
 
 use std::path::PathBuf;

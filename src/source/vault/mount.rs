@@ -16,6 +16,8 @@ pub struct Mount {
     /// With no slash at either end.
     path: String,
     pub engine: SecretsEngine,
+    /// What Vault calls the engine, such as `database`.
+    pub kind: String,
 }
 
 /// Where a request goes.
@@ -40,7 +42,7 @@ impl Mount {
         let tails = std::iter::once(0).chain(starts(named)).map(|at| (0, &named[at..]));
         let mut guesses = tails.chain(starts(path).into_iter().map(|at| (at, named)));
         let (at, name) = guesses.find(|(at, name)| beneath(&path[*at..], name).is_some())?;
-        Some(Self { path: path[..at + name.len()].to_owned(), engine })
+        Some(Self { path: path[..at + name.len()].to_owned(), engine, kind: description["type"].as_str()?.to_owned() })
     }
 
     pub fn holds(&self, path: &str) -> bool {

@@ -2,11 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
-
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::config::LogFile;
 
@@ -15,21 +13,27 @@ const DEFAULT_NAME: &str = "becalm.log";
 /// An old file is `NAME-TIME.EXTENSION`, with the nanoseconds since 1970 in this many digits.
 const TIME_DIGITS: usize = 19;
 
+const MODE: u32 = 0o640;
+
+/// Opens a file for appending, and makes it with this mode if it is new.
+pub type Opener = fn(&Path, u32) -> io::Result<File>;
+
 pub struct RotatingFile {
+    opener: Opener,
     settings: LogFile,
     file: File,
     begun: SystemTime,
 }
 
 impl RotatingFile {
-    pub fn open(settings: &LogFile) -> io::Result<Self> {
+    pub fn open(settings: &LogFile, opener: Opener) -> io::Result<Self> {
         let mut settings = settings.clone();
         if settings.path.is_dir() || settings.path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             settings.path.push(DEFAULT_NAME);
         }
-        let file = append_to(&settings.path)?;
+        let file = opener(&settings.path, MODE)?;
         let begun = file.metadata()?.created().unwrap_or_else(|_| SystemTime::now());
-        Ok(Self { settings, file, begun })
+        Ok(Self { opener, settings, file, begun })
     }
 
     /// The line is written even if the file should have been rotated and could not be.
@@ -55,7 +59,7 @@ impl RotatingFile {
     }
 
     fn begin(&mut self, now: SystemTime) -> io::Result<()> {
-        self.file = append_to(&self.settings.path)?;
+        self.file = (self.opener)(&self.settings.path, MODE)?;
         self.begun = now;
         Ok(())
     }
@@ -100,19 +104,12 @@ impl RotatingFile {
     }
 }
 
-/// A named pipe with no reader fails to open, instead of blocking.
-fn append_to(path: &Path) -> io::Result<File> {
-    let file =
-        File::options().append(true).create(true).mode(0o640).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
-    fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
-    Ok(file)
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::os::files::open_to_append;
 
     fn settings(path: PathBuf) -> LogFile {
         LogFile { path, rotate_bytes: None, rotate_after: None, keep: None }
@@ -130,7 +127,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("app-2.log"), "another's").unwrap();
         let settings = LogFile { rotate_bytes: Some(4), keep: Some(2), ..settings(folder.path().join("app.log")) };
-        let mut file = RotatingFile::open(&settings).unwrap();
+        let mut file = RotatingFile::open(&settings, open_to_append).unwrap();
         for line in ["a\n", "b\n", "c\n", "d\n", "longer\n", "e\n"] {
             file.write(line.as_bytes(), SystemTime::UNIX_EPOCH).unwrap();
         }
@@ -142,7 +139,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let hour = Duration::from_secs(3600);
         let settings = LogFile { rotate_after: Some(2 * hour), ..settings(folder.path().to_owned()) };
-        let mut file = RotatingFile::open(&settings).unwrap();
+        let mut file = RotatingFile::open(&settings, open_to_append).unwrap();
         for (hours, line) in [(0, "a"), (1, "b"), (3, "c"), (4, "d")] {
             file.write(line.as_bytes(), SystemTime::now() + hours * hour).unwrap();
         }
@@ -154,7 +151,7 @@ mod tests {
     fn a_file_that_was_moved_away_is_begun_again() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("app.log");
-        let mut file = RotatingFile::open(&settings(path.clone())).unwrap();
+        let mut file = RotatingFile::open(&settings(path.clone()), open_to_append).unwrap();
         file.write(b"a", SystemTime::now()).unwrap();
         fs::rename(&path, folder.path().join("app.log.1")).unwrap();
         file.write(b"b", SystemTime::now()).unwrap();

@@ -17,7 +17,7 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::config::Log;
-use file::RotatingFile;
+use file::{Opener, RotatingFile};
 use line::Line;
 use queue::Queue;
 use syslog::SyslogSocket;
@@ -36,18 +36,18 @@ struct LogOutputs {
 
 /// Starts logging, or changes its settings. After an error the old settings hold; if there were none, stderr is logged
 /// to. Lines are flushed when the process exits.
-pub fn init(settings: &Log) -> Result<(), String> {
+pub fn init(settings: &Log, opener: Opener) -> Result<(), String> {
     if outputs().is_none() {
-        install(&Log { file: None, syslog: None, ..settings.clone() })?;
+        install(&Log { file: None, syslog: None, ..settings.clone() }, opener)?;
     }
-    install(settings)
+    install(settings, opener)
 }
 
-fn install(settings: &Log) -> Result<(), String> {
+fn install(settings: &Log, opener: Opener) -> Result<(), String> {
     static SUBSCRIBE: Once = Once::new();
     // Held until the lock is free again: a queue that is dropped waits for its last lines.
     let old = outputs();
-    let new = LogOutputs::new(settings, old.as_deref())?;
+    let new = LogOutputs::new(settings, old.as_deref(), opener)?;
     *OUTPUTS.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(new));
     SUBSCRIBE.call_once(|| {
         let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(LineLayer));
@@ -71,7 +71,7 @@ fn outputs() -> Option<Arc<LogOutputs>> {
 
 impl LogOutputs {
     /// Keeps each queue of `old` whose settings are unchanged, so that its lines stay in order.
-    fn new(settings: &Log, old: Option<&Self>) -> Result<Self, String> {
+    fn new(settings: &Log, old: Option<&Self>, opener: Opener) -> Result<Self, String> {
         let stderr = match old {
             Some(old) => old.stderr.clone(),
             None => Queue::new(Line::rendered, write_stderr)?,
@@ -79,7 +79,7 @@ impl LogOutputs {
         let file = match (&settings.file, old) {
             (file, Some(old)) if *file == old.settings.file => old.file.clone(),
             (Some(file), _) => {
-                let mut open = RotatingFile::open(file)
+                let mut open = RotatingFile::open(file, opener)
                     .map_err(|error| format!("cannot open the log file {}: {error}", file.path.display()))?;
                 let name = format!("the log file {}", file.path.display());
                 Some(Queue::new(Line::rendered, reporting(name, move |line| open.write(line, SystemTime::now())))?)

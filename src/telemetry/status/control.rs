@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::GenerationRecord;
 use crate::engine::Plan;
+use crate::engine::status::Detail;
 use crate::template::Host;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,7 +59,7 @@ impl Plans {
     /// It may take a while.
     pub fn new(plans: Vec<Plan>, host: &Arc<Host>) -> Self {
         let record = |plan: Plan| PlanRecord {
-            next: GenerationRecord::new(&plan.next, host),
+            next: GenerationRecord::new(&plan.next, host, Detail::Values),
             waiting_for: plan.waiting_for,
             due_in_seconds: plan.due_in.map(|left| left.as_secs_f64()),
         };

@@ -9,6 +9,7 @@ use tracing::Level;
 
 use super::digest::{Digest, digest};
 use super::record::{Absorbed, GenerationRecord, files};
+use crate::engine::status::Detail;
 use crate::engine::{Generation, Note, RenderedOutput, Topic};
 use crate::template::Host;
 
@@ -80,7 +81,7 @@ impl History {
     /// `live` is all of the target's output, changed or not.
     pub fn generation(&mut self, time: Timestamp, mut generation: Generation, live: Vec<RenderedOutput>) {
         // The answers only serve to mask a secret output.
-        generation.outputs.iter_mut().filter(|it| !it.is_secret()).for_each(|it| it.rendered = Vec::new());
+        generation.outputs.iter_mut().filter(|it| it.is_public()).for_each(|it| it.rendered = Vec::new());
         let digest = digest(live, self.host.clone());
         self.digests.insert(generation.target.clone(), digest.clone());
         let count = self.counts.generations.entry(generation.target.clone()).or_default();
@@ -101,21 +102,21 @@ impl History {
     }
 
     /// Every generation that is remembered, or those with one number. It may take a while.
-    pub fn why(&self, number: Option<u64>) -> Why {
+    pub fn why(&self, number: Option<u64>, detail: Detail) -> Why {
         let wanted = self.entries.iter().filter(|entry| number.is_none_or(|number| entry.generation.number == number));
         let absorbed = self.absorbed.iter().filter(|_| number.is_none()).cloned().collect();
-        Why { version: 1, generations: wanted.map(|entry| entry.record(&self.host)).collect(), absorbed }
+        Why { version: 1, generations: wanted.map(|entry| entry.record(&self.host, detail)).collect(), absorbed }
     }
 }
 
 impl HistoryEntry {
-    fn record(&self, host: &Arc<Host>) -> GenerationRecord {
+    fn record(&self, host: &Arc<Host>, detail: Detail) -> GenerationRecord {
         let (time, digest) = (display(self.time), Some(String::clone(&self.digest)));
         GenerationRecord {
             time,
             digest,
             absorbed: self.absorbed.clone(),
-            ..GenerationRecord::new(&self.generation, host)
+            ..GenerationRecord::new(&self.generation, host, detail)
         }
     }
 }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use similar::TextDiff;
 
+use crate::engine::status::Detail;
 use crate::engine::{Generation, OutputChange};
 use crate::telemetry::redact::{MASK, Redactor};
 use crate::template::{Host, Output};
@@ -55,29 +56,37 @@ pub struct FileDiff {
 
 impl GenerationRecord {
     /// It may take a while.
-    pub fn new(Generation { target, number, causes, outputs, actions, .. }: &Generation, host: &Arc<Host>) -> Self {
+    pub fn new(
+        Generation { target, number, causes, outputs, actions, .. }: &Generation,
+        host: &Arc<Host>,
+        detail: Detail,
+    ) -> Self {
         let mut record = Self {
             target: target.clone(),
             generation: *number,
             time: String::new(),
             digest: None,
             absorbed: Vec::new(),
-            causes: causes.clone(),
+            causes: causes.iter().map(|cause| cause.shown(detail)).collect(),
             variables: Vec::new(),
             files: Vec::new(),
             actions: actions.iter().map(ToString::to_string).collect(),
         };
         for change in outputs {
-            let redactor = change.is_secret().then(|| Redactor::new(&change.rendered, host));
-            record.variables.extend(variables(change, redactor.as_ref()));
-            record.files.extend(diffs(change, redactor.as_ref()));
+            let redactor =
+                (!change.is_public() && detail == Detail::Values).then(|| Redactor::new(&change.rendered, host));
+            record.variables.extend(variables(change, redactor.as_ref(), detail));
+            record.files.extend(diffs(change, redactor.as_ref(), detail));
         }
         record
     }
 }
 
-fn variables(change: &OutputChange, redactor: Option<&Redactor>) -> Vec<VariableDiff> {
+fn variables(change: &OutputChange, redactor: Option<&Redactor>, detail: Detail) -> Vec<VariableDiff> {
     let show = |name, value: &str| {
+        if detail == Detail::NamesOnly {
+            return MASK.to_owned();
+        }
         let value = redactor.map_or_else(|| value.to_owned(), |redactor| redactor.value(name, value));
         if value.len() > MAX_VALUE { format!("{}...", &value[..value.floor_char_boundary(MAX_VALUE)]) } else { value }
     };
@@ -96,7 +105,7 @@ pub fn files(output: &Output) -> BTreeMap<&str, &Bytes> {
     output.items.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([("", &output.bytes)]).collect()
 }
 
-fn diffs(change: &OutputChange, redactor: Option<&Redactor>) -> Vec<FileDiff> {
+fn diffs(change: &OutputChange, redactor: Option<&Redactor>, detail: Detail) -> Vec<FileDiff> {
     let Some(destination) = change.spec.destination.as_ref().filter(|_| change.spec.env.is_none()) else {
         return Vec::new();
     };
@@ -107,8 +116,12 @@ fn diffs(change: &OutputChange, redactor: Option<&Redactor>) -> Vec<FileDiff> {
     let file = |name: &&str| {
         let [old, new] =
             [&before, &after].map(|side| side.get(name).map(|it| String::from_utf8_lossy(it)).unwrap_or_default());
-        let diff = change.before.as_ref().and_then(|_| diff(&old, &new, redactor));
-        let path = if destination.items { destination.path.join(name) } else { destination.path.clone() };
+        let diff = if change.before.is_some() && detail == Detail::Values { diff(&old, &new, redactor) } else { None };
+        let path = match redactor {
+            _ if !destination.items => destination.path.clone(),
+            Some(redactor) => destination.path.join(redactor.name(name)),
+            None => destination.path.join(if detail == Detail::Values { name } else { MASK }),
+        };
         FileDiff { path: path.display().to_string(), diff }
     };
     changed.map(file).collect()
@@ -119,13 +132,10 @@ fn diff(old: &str, new: &str, redactor: Option<&Redactor>) -> Option<String> {
     let whole = whole.unified_diff().context_radius(1).to_string();
     let mut lines = whole.split_inclusive('\n');
     let mut shows_any = redactor.is_none();
-    let show = |line: &str| match redactor.zip(line.split_at_checked(1)) {
-        Some((redactor, (sign @ ("+" | "-" | " "), text))) => {
-            let text = redactor.line(text.trim_end_matches('\n'));
-            shows_any |= text != MASK;
-            format!("{sign}{text}\n")
-        }
-        _ => line.to_owned(),
+    let show = |line: &str| {
+        let shown = redactor.map_or_else(|| line.to_owned(), |redactor| redactor.diff_line(line));
+        shows_any |= shown.strip_prefix(['+', '-', ' ']).is_some_and(|text| text.trim_end_matches('\n') != MASK);
+        shown
     };
     let shown: String = lines.by_ref().take(MAX_DIFF_LINES).map(show).collect();
     shows_any.then(|| match lines.count() {

@@ -15,20 +15,20 @@ use super::history::History;
 use super::listener::{Listener, Request, Response};
 use super::metrics;
 use crate::config::Listen;
-use crate::engine::status::Status;
+use crate::engine::status::{Detail, Status};
 
 const MAX_CALL: usize = 64 << 10;
 
 /// What a listener needs from the loop.
 pub enum Question {
     IsReady(oneshot::Sender<bool>),
-    Everything(oneshot::Sender<(Status, History)>),
+    Everything(Detail, oneshot::Sender<(Status, History)>),
     Call { call: ControlCall, by: String, reply: oneshot::Sender<Result<ControlReply, String>> },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ListenerAccess {
-    /// For anyone who can connect.
+    /// For anyone who can connect, so it shows no values.
     ReadOnly,
     /// Commands too, but for becalm's user and root alone.
     Control,
@@ -50,7 +50,8 @@ async fn respond(request: Request, access: ListenerAccess, ask: impl Fn(Question
             Some(text(StatusCode::FORBIDDEN, "only becalm's user and root may use this socket"))
         }
         (ListenerAccess::Control, Some(peer), &Method::POST, "/control") => call(request, peer, &ask).await,
-        (_, _, &Method::GET | &Method::HEAD, path) => get(path, &ask).await,
+        (ListenerAccess::Control, _, &Method::GET | &Method::HEAD, path) => get(path, Detail::Values, &ask).await,
+        (ListenerAccess::ReadOnly, _, &Method::GET | &Method::HEAD, path) => get(path, Detail::NamesOnly, &ask).await,
         _ => {
             let mut refusal =
                 text(StatusCode::METHOD_NOT_ALLOWED, "this is read-only; commands go to the control socket");
@@ -89,7 +90,7 @@ fn describe(peer: UCred) -> String {
 }
 
 /// `None` if the loop has ended.
-async fn get(path: &str, ask: &impl Fn(Question)) -> Option<Response> {
+async fn get(path: &str, detail: Detail, ask: &impl Fn(Question)) -> Option<Response> {
     let make: Box<dyn FnOnce(Status, History) -> Response + Send> =
         match (path, path.strip_prefix("/why/").map(str::parse)) {
             ("/healthz" | "/readyz", _) => {
@@ -107,8 +108,8 @@ async fn get(path: &str, ask: &impl Fn(Question)) -> Option<Response> {
             ("/metrics", _) => Box::new(|status, history| {
                 response(StatusCode::OK, metrics::CONTENT_TYPE, metrics::page(&status, &history.counts))
             }),
-            ("/why", _) => Box::new(|_, history| json(&history.why(None))),
-            (_, Some(Ok(number))) => Box::new(move |_, history| match history.why(Some(number)) {
+            ("/why", _) => Box::new(move |_, history| json(&history.why(None, detail))),
+            (_, Some(Ok(number))) => Box::new(move |_, history| match history.why(Some(number), detail) {
                 why if why.generations.is_empty() => {
                     text(StatusCode::NOT_FOUND, &format!("generation {number} is not among the recent ones"))
                 }
@@ -117,7 +118,7 @@ async fn get(path: &str, ask: &impl Fn(Question)) -> Option<Response> {
             _ => return Some(text(StatusCode::NOT_FOUND, "try /status, /why, /why/N, /metrics, /healthz or /readyz")),
         };
     let (reply, everything) = oneshot::channel();
-    ask(Question::Everything(reply));
+    ask(Question::Everything(detail, reply));
     let (status, history) = everything.await.ok()?;
     spawn_blocking(move || make(status, history)).await.ok()
 }

@@ -10,9 +10,9 @@ use super::functions::clean_path;
 use super::{Error, Inspection, Output, Pass, envfile};
 use crate::config::EnvFormat;
 use crate::config::mapping::{Keys, Mapping, SERVICE_FIELDS, Service};
-use crate::model::{Answer, Query, Vars, consul, vault};
+use crate::model::{Answer, Instance, Query, Status, StatusSet, Vars, consul, vault};
 
-pub fn render(mapping: &Mapping, pass: &mut Pass) -> Result<Output, Error> {
+pub fn render(mapping: &Mapping, allowed_names: &[String], pass: &mut Pass) -> Result<Output, Error> {
     let mut found = Vec::new();
     mapping.prefixes.iter().for_each(|keys| read_prefix(keys, pass, &mut found));
     mapping.services.iter().for_each(|service| read_service(service, pass, &mut found));
@@ -23,12 +23,15 @@ pub fn render(mapping: &Mapping, pass: &mut Pass) -> Result<Output, Error> {
         let redacted = error.redacted(|name| public_names.contains(name.trim_matches('"')));
         Error::at_run_time(Mapping::NAME, error.to_string()).redacted_as(redacted)
     };
-    for Variable { mut name, value, is_public } in found {
+    for Variable { mut name, value, is_public, is_computed } in found {
         if mapping.sanitize {
             name = sanitize(&name);
         }
         if mapping.upcase {
             name = name.to_uppercase();
+        }
+        if is_computed && !envfile::admit_computed_name(&name, allowed_names, pass) {
+            continue;
         }
         public_names.extend(is_public.then(|| name.clone()));
         let fault = |cause| explain(envfile::Error::Variable { name: format!("{name:?}"), cause }, &public_names);
@@ -58,6 +61,8 @@ struct Variable {
     value: Option<String>,
     /// The name is not that of a secret's field, or the config spells that field out.
     is_public: bool,
+    /// The config does not spell out the name.
+    is_computed: bool,
 }
 
 fn cleaned(query: &Query) -> Query {
@@ -87,14 +92,13 @@ fn read_prefix(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
         let key = pair.path.strip_prefix(path.as_str()).unwrap_or_default().trim_start_matches('/');
         if !key.trim().is_empty() {
             let value = str::from_utf8(&pair.value).ok().map(str::to_owned);
-            found.push(Variable { name: full_name(keys, key), value, is_public: true });
+            found.push(Variable { name: full_name(keys, key), value, is_public: true, is_computed: true });
         }
     }
 }
 
 fn read_service(service: &Service, pass: &mut Pass, found: &mut Vec<Variable>) {
-    let Some(Answer::Instances(instances)) = pass.read(service.query.clone()) else { return };
-    let Some(last) = instances.last() else { return };
+    let Some(last) = healthiest(service, pass) else { return };
     let values = [
         last.id.to_string(),
         last.name.to_string(),
@@ -104,8 +108,25 @@ fn read_service(service: &Service, pass: &mut Pass, found: &mut Vec<Variable>) {
     ];
     for ((field, format), value) in SERVICE_FIELDS.into_iter().zip(&service.formats).zip(values) {
         let name = format.as_ref().map_or_else(|| format!("{}/{field}", last.name), |f| f.apply(field, &last.name));
-        found.push(Variable { name, value: Some(value), is_public: true });
+        found.push(Variable { name, value: Some(value), is_public: true, is_computed: false });
     }
+}
+
+/// The last instance that passes, as damping lists them. If none does, the last of the least sick that the block accepts.
+fn healthiest(service: &Service, pass: &mut Pass) -> Option<Arc<Instance>> {
+    let mut instances = |query| match pass.read(query) {
+        Some(Answer::Instances(instances)) => instances,
+        _ => Arc::default(),
+    };
+    let mut passing = service.query.clone();
+    if let Query::Consul(query) = &mut passing
+        && let consul::Item::Service { select, .. } = &mut Arc::make_mut(query).item
+        && select.statuses.contains(Status::Passing)
+    {
+        select.statuses = StatusSet::PASSING;
+    }
+    let lists = [instances(passing), instances(service.query.clone())];
+    lists.iter().find_map(|list| list.iter().rev().min_by_key(|instance| instance.status)).cloned()
 }
 
 fn read_secret(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
@@ -118,16 +139,18 @@ fn read_secret(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
             names.push(field.clone());
         }
         let is_public = !keys.selected.is_empty();
-        match value.as_str() {
+        let is_scalar = value.is_number() || value.is_boolean();
+        match value.as_str().map(str::to_owned).or_else(|| is_scalar.then(|| value.to_string())) {
             Some(value) => found.extend(names.iter().map(|name| Variable {
                 name: full_name(keys, name),
-                value: Some(value.into()),
+                value: Some(value.clone()),
                 is_public,
+                is_computed: keys.selected.is_empty(),
             })),
             None if names.is_empty() || value.is_null() => {}
             None => {
                 let field = if is_public { format!("the field {field:?}") } else { "a field".to_owned() };
-                let warning = format!("{}: {field} is not text, so it gives no variable", keys.query);
+                let warning = format!("{}: {field} is a list or a map, so it gives no variable", keys.query);
                 pass.warn(warning.clone(), warning);
             }
         }

@@ -64,23 +64,23 @@ fn replace_key_renames_whole_keys_only() {
 #[test]
 fn a_secret_gives_its_text_fields_under_its_path() {
     let answers = [secret("kv/data/app", json!({"pw": "s", "n": 1, "none": null, " ": "blank"}))];
-    assert_eq!(variables("secret { path = \"kv/data/app\" }", &answers), ["kv_data_app_pw=s"]);
+    assert_eq!(variables("secret { path = \"kv/data/app\" }", &answers), ["kv_data_app_n=1", "kv_data_app_pw=s"]);
     assert!(matches!(
         outcome("secret { path = \"kv/data/app\" }", &answers),
-        Outcome::Ready(Output { secret: true, .. })
+        Outcome::Ready(Output { secrecy: crate::model::Secrecy::Secret, .. })
     ));
 }
 
 #[test]
-fn a_wanted_field_that_is_not_text_gets_a_warning_by_name() {
-    let answers = [secret("s", json!({"pw": "s", "pin": 4711, "none": null}))];
+fn a_wanted_field_that_is_a_list_gets_a_warning_by_name() {
+    let answers = [secret("s", json!({"pw": "s", "pin": [4711], "none": null}))];
     let warnings =
         |blocks| if let Outcome::Ready(output) = outcome(blocks, &answers) { output.warnings } else { panic!() };
     assert_eq!(
         warnings(r#"secret { path = "s" key { name = "pin" } }"#),
-        [r#"secret s: the field "pin" is not text, so it gives no variable"#]
+        [r#"secret s: the field "pin" is a list or a map, so it gives no variable"#]
     );
-    assert_eq!(warnings(r#"secret { path = "s" }"#), ["secret s: a field is not text, so it gives no variable"]);
+    assert_eq!(warnings(r#"secret { path = "s" }"#), ["secret s: a field is a list or a map, so it gives no variable"]);
     assert!(warnings(r#"secret { path = "s" key { name = "pw" } }"#).is_empty());
 }
 
@@ -99,7 +99,8 @@ fn a_service_gives_five_variables_of_its_last_instance() {
         let (name, address, tags) = ("db".into(), "10.0.0.1".into(), vec!["a".to_owned(), "b".to_owned()]);
         Arc::new(Instance { id: id.into(), name, address, port, tags, ..Instance::default() })
     };
-    let answers = [(service_query("a.db").unwrap(), Answer::Instances([instance("1", 1), instance("2", 2)].into()))];
+    let answers = ["a.db", "a.db|passing"]
+        .map(|query| (service_query(query).unwrap(), Answer::Instances([instance("1", 1), instance("2", 2)].into())));
     let found = variables("service { query = \"a.db\" format_port = \"{{ service }}_{{ key }}\" }", &answers);
     assert_eq!(found, ["db/address=10.0.0.1", "db/id=2", "db/name=db", "db/tag=a,b", "db_port=2"]);
 }

@@ -9,6 +9,7 @@ mod variables;
 mod write;
 
 pub use error::{Error, Fault};
-pub use read::{Line, Piece, lines, parse};
+pub use read::{Line, Piece, data_as_lines, lines, parse};
 pub(super) use template::EnvTemplate;
+pub(super) use variables::admit_computed_name;
 pub use write::write;

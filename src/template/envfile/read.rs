@@ -2,7 +2,7 @@
 
 use std::iter::Peekable;
 
-use super::variables::{NAME_EXTRAS, check, is_name};
+use super::variables::{LINKER_PREFIX, NAME_EXTRAS, check, is_name};
 use super::{Error, Fault};
 use crate::model::{Vars, text};
 
@@ -15,10 +15,20 @@ pub enum Piece<'a> {
     Data(&'a str),
 }
 
+/// Data that is to be read as lines. What could name a variable of the dynamic linker stays marked as data.
+pub fn data_as_lines(text: &str) -> impl Iterator<Item = Piece<'_>> {
+    text.split_inclusive(LINKER_PREFIX).flat_map(|part| match part.strip_suffix(LINKER_PREFIX) {
+        Some(before) => vec![Piece::Text(before), Piece::Data(LINKER_PREFIX)],
+        None => vec![Piece::Text(part)],
+    })
+}
+
 /// A blank line has neither part.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Line {
     pub variable: Option<(String, String)>,
+    /// Data has had a part in the name.
+    pub is_computed: bool,
     /// What follows the `#`.
     pub comment: Option<String>,
 }
@@ -82,20 +92,21 @@ impl<'a, I: Iterator<Item = Token<'a>>> Reader<I> {
     fn line(&mut self) -> Result<Line, Fault> {
         // A byte order mark may start any line, as files get joined.
         self.skip(|token| is_space(token) || matches!(token, Token::Char('\u{feff}') | Token::Data("")));
-        let variable = match self.0.peek() {
-            None | Some(Token::Char('\n' | '#')) => None,
-            Some(_) => Some((self.name()?, self.value()?)),
-        };
-        let comment = self.next().map(|_| self.comment());
-        Ok(Line { variable, comment })
+        let mut line = Line::default();
+        if !matches!(self.0.peek(), None | Some(Token::Char('\n' | '#'))) {
+            let (name, is_computed) = self.name()?;
+            line = Line { variable: Some((name, self.value()?)), is_computed, comment: None };
+        }
+        line.comment = self.next().map(|_| self.comment());
+        Ok(line)
     }
 
     fn skip(&mut self, unwanted: impl Fn(Token) -> bool) {
         while self.0.next_if(|token| unwanted(*token)).is_some() {}
     }
 
-    /// Reads up to and including the `=`.
-    fn name(&mut self) -> Result<String, Fault> {
+    /// Reads up to and including the `=`. Tells whether the name holds data.
+    fn name(&mut self) -> Result<(String, bool), Fault> {
         let (mut name, mut computed, mut gap, mut exported) = (String::new(), false, false, false);
         loop {
             let token = match self.next() {
@@ -119,7 +130,7 @@ impl<'a, I: Iterator<Item = Token<'a>>> Reader<I> {
             push(&mut name, token);
         }
         match is_name(&name, NAME_EXTRAS) {
-            true => Ok(name),
+            true => Ok((name, computed)),
             false if computed => Err(Fault::ComputedName),
             false => Err(Fault::Name),
         }

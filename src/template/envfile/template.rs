@@ -6,16 +6,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::read::collect;
-use super::variables::{NAME_EXTRAS, is_name};
+use super::variables::{NAME_EXTRAS, admit_computed_name, is_name};
 use super::write::dotenv;
 use super::{Error, Line, parse, write};
 use crate::config::{self, EnvFormat};
-use crate::template::{Error as TemplateError, Output};
+use crate::template::{Error as TemplateError, Output, Pass};
 
 pub struct EnvTemplate {
     name: String,
     format: EnvFormat,
     has_destination: bool,
+    allowed_names: Vec<String>,
     pub public_names: Arc<BTreeSet<String>>,
 }
 
@@ -30,24 +31,28 @@ impl EnvTemplate {
             name: spec.name(),
             format: spec.env.unwrap_or_default(),
             has_destination: spec.destination.is_some(),
+            allowed_names: spec.allowed_names.clone(),
             public_names: Arc::new(words.filter(|word| is_name(word, NAME_EXTRAS)).map(str::to_owned).collect()),
         }
     }
 
-    /// For output that is an env file as it stands.
-    pub fn parse(&self, text: Bytes) -> Result<Output, Error> {
-        let vars = parse(&text)?;
-        let text = if self.format == EnvFormat::Dotenv { text } else { write(&vars, self.format)?.into() };
-        Ok(Output { public_names: self.public_names.clone(), ..Output::env(text, vars) })
-    }
-
     /// For output whose values were kept apart from its text. Dotenv keeps the order and the comments.
-    pub fn write(&self, lines: Vec<Line>) -> Result<Output, Error> {
+    pub fn write(&self, mut lines: Vec<Line>, pass: &mut Pass) -> Result<Output, Error> {
+        lines.retain(|line| match &line.variable {
+            Some((name, _)) if line.is_computed => admit_computed_name(name, &self.allowed_names, pass),
+            _ => true,
+        });
         // With no file to write, the limits of those who read one don't apply.
         let text = (self.format == EnvFormat::Dotenv).then(|| dotenv(&lines, self.has_destination));
         let vars = collect(lines)?;
         let text = text.unwrap_or_else(|| write(&vars, self.format))?;
         Ok(Output { public_names: self.public_names.clone(), ..Output::env(text, vars) })
+    }
+
+    /// Gives `output` the bytes that the template printed, if a reader would take the same variables from those.
+    pub fn as_printed(&self, output: Output, printed: Bytes) -> Output {
+        let is_alike = || parse(&printed).is_ok_and(|vars| Some(&vars) == output.vars.as_deref());
+        if self.format == EnvFormat::Dotenv && is_alike() { Output { bytes: printed, ..output } } else { output }
     }
 
     /// `error` as a fault in the template's output.

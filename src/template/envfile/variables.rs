@@ -2,6 +2,7 @@
 
 use super::Error;
 use crate::model::Vars;
+use crate::template::Pass;
 
 /// The most that Linux passes to a program as one `NAME=value`, with its closing NUL.
 pub const MAX_VARIABLE: usize = 128 << 10;
@@ -34,3 +35,16 @@ pub fn is_name(name: &str, also: &[char]) -> bool {
 
 /// What Nomad allows in a name beyond what a shell does.
 pub const NAME_EXTRAS: &[char] = &['.', '/'];
+
+/// Variables that start so make the dynamic linker load other code.
+pub const LINKER_PREFIX: &str = "LD_";
+
+/// For a name that comes from data. Warns of one that it does not admit.
+pub fn admit_computed_name(name: &str, allowed: &[String], pass: &mut Pass) -> bool {
+    if !name.starts_with(LINKER_PREFIX) || allowed.iter().any(|allowed| allowed == name) {
+        return true;
+    }
+    let warning = |name: &str| format!("{name} is left out, as its name comes from data; --allow-name lets it through");
+    pass.warn(warning(&format!("{:.200}", name.escape_debug().to_string())), warning("an LD_ variable"));
+    false
+}

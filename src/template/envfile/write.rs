@@ -21,6 +21,7 @@ pub fn write(vars: &Vars, format: EnvFormat) -> Result<String, Error> {
         EnvFormat::Sh => sh_line,
         EnvFormat::Systemd => systemd_line,
         EnvFormat::Docker => docker_line,
+        EnvFormat::Compose => compose_line,
     };
     vars.iter().map(|(name, value)| line(name, value).map_err(|cause| Error::variable(name, cause))).collect()
 }
@@ -28,7 +29,7 @@ pub fn write(vars: &Vars, format: EnvFormat) -> Result<String, Error> {
 /// Keeps the order, blank lines and comments. A comment goes above its variable, as readers differ on one beside it.
 pub(super) fn dotenv(lines: &[Line], limit_lines: bool) -> Result<String, Error> {
     let mut text = String::new();
-    for Line { variable, comment } in lines {
+    for Line { variable, comment, .. } in lines {
         if let Some(comment) = comment {
             let comment = comment[..comment.floor_char_boundary(MAX_LINE - 3)].trim_end();
             text.push('#');
@@ -91,6 +92,24 @@ fn docker_line(name: &str, value: &str) -> Written {
     } else {
         Ok(line)
     }
+}
+
+/// Compose expands `$` inside double quotes, and has no way to write a single quote inside single ones.
+fn compose_line(name: &str, value: &str) -> Written {
+    if !is_name(name, &['.', '-']) {
+        return Err("has a name that the compose format can't carry");
+    }
+    let mut line = format!("{name}=\"");
+    for c in value.chars() {
+        match c {
+            '"' | '\\' => line.extend(['\\', c]),
+            '$' => line.push_str("$$"),
+            '\n' => line.push_str("\\n"),
+            '\r' => line.push_str("\\r"),
+            _ => line.push(c),
+        }
+    }
+    Ok(line + "\"\n")
 }
 
 /// The form that Nomad, sh and systemd all read alike.

@@ -1,5 +1,6 @@
 //! Go templates: the language of Go's `text/template` in `lang`, and consul-template's functions in `lib`.
 
+mod env;
 mod inspect;
 mod lang;
 mod lib;

@@ -38,8 +38,8 @@ pub fn spelled(value: &Value) -> Option<f64> {
     }
 }
 
-/// The result, and a warning if it is likely not the one that was meant.
-pub fn compare(left: &Value, operator: &str, right: &Value) -> Result<(bool, Option<&'static str>), Fault> {
+/// Fails where Jinja's result is surely not the one that was meant.
+pub fn compare(left: &Value, operator: &str, right: &Value) -> Result<bool, Fault> {
     if left.as_object().is_some() && right.as_object().is_some() {
         values::check_size(left)?;
     }
@@ -50,21 +50,35 @@ pub fn compare(left: &Value, operator: &str, right: &Value) -> Result<(bool, Opt
     });
     if matches!(operator, "==" | "!=") {
         let misleads = kinds.0 != kinds.1 && number(left).is_some_and(|left| number(right) == Some(left));
-        let warning = "text never equals a number or a boolean, even one that it spells; use | int or | bool";
-        return Ok(((left == right) == (operator == "=="), misleads.then_some(warning)));
+        if misleads {
+            return Err(Fault::new(
+                "text never equals a number or a boolean, even one that it spells; use | int or | bool",
+            ));
+        }
+        return Ok((left == right) == (operator == "=="));
     }
     if kinds.0 != kinds.1 {
         return Err(Fault::new(mismatch(kinds.0, kinds.1)));
     }
     let order = left.cmp(right);
-    let holds = match operator {
+    let holds = |order: std::cmp::Ordering| match operator {
         "<" => order.is_lt(),
         "<=" => order.is_le(),
         ">" => order.is_gt(),
         _ => order.is_ge(),
     };
-    let misleads = spelled(left).zip(spelled(right)).is_some_and(|(left, right)| left.total_cmp(&right) != order);
-    Ok((holds, misleads.then_some("numbers in text are ordered as text, so \"5\" is above \"10\"; use | int")))
+    let by_number = spelled(left).zip(spelled(right)).map(|(left, right)| left.total_cmp(&right));
+    if by_number.is_some_and(|by_number| holds(by_number) != holds(order)) {
+        return Err(Fault::new("numbers in text are ordered as text, so \"5\" is above \"10\"; use | int"));
+    }
+    Ok(holds(order))
+}
+
+/// For a list that is to be put in order.
+pub fn check_ordered(list: &Value) -> Result<(), Fault> {
+    let mut families = list.try_iter().into_iter().flatten().map(|item| family(&item)).filter(|it| *it != "none");
+    let Some(first) = families.next() else { return Ok(()) };
+    families.find(|other| *other != first).map_or(Ok(()), |other| Err(Fault::new(mismatch(first, other))))
 }
 
 pub fn mismatch(left: &str, right: &str) -> String {

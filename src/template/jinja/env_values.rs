@@ -12,7 +12,7 @@ use minijinja::Value;
 
 use super::fault::{Fault, too_large};
 use crate::template::MAX_OUTPUT;
-use crate::template::envfile::Piece;
+use crate::template::envfile::{Piece, data_as_lines};
 
 /// A Unicode noncharacter, on either side of a reference. An env template's own text may not hold it.
 pub const MARK: char = '\u{fdd0}';
@@ -126,9 +126,13 @@ impl EnvValues {
 
     /// The values inside a block stay data.
     pub fn make_safe(&mut self, text: &Value) -> Value {
-        let data = self.block(text).map(|block| block.data.clone());
-        self.opted_out |= data.is_none();
-        self.keep(Marked { text: text.to_string().into(), data: data.unwrap_or_default(), safe: true })
+        let marked = self.block(text).map(Arc::unwrap_or_clone).unwrap_or_else(|| {
+            self.opted_out = true;
+            let mut built = Builder::default();
+            data_as_lines(&text.to_string()).for_each(|piece| built.push(piece));
+            built.finish()
+        });
+        self.keep(Marked { text: text.to_string().into(), safe: true, ..marked })
     }
 
     pub fn resolve(&self, written: &str) -> Result<Marked, Fault> {

@@ -94,29 +94,19 @@ fn add_functions(env: &mut Environment, shared: &Shared) {
     });
 }
 
-fn comparison(shared: &Shared, state: &mut State, args: &[Value]) -> Result<Value, Error> {
-    let [offset, chain @ ..] = args else { return Ok(false.into()) };
+fn comparison(shared: &Shared, _: &mut State, chain: &[Value]) -> Result<Value, Error> {
     for link in chain.windows(3).step_by(2) {
-        if !compared(shared, state, offset.as_usize(), &link[0], link[1].as_str().unwrap_or_default(), &link[2])? {
+        if !compared(shared, &link[0], link[1].as_str().unwrap_or_default(), &link[2])? {
             return Ok(false.into());
         }
     }
     Ok(true.into())
 }
 
-fn compared(
-    shared: &Shared,
-    state: &State,
-    offset: Option<usize>,
-    left: &Value,
-    operator: &str,
-    right: &Value,
-) -> Result<bool, Fault> {
+fn compared(shared: &Shared, left: &Value, operator: &str, right: &Value) -> Result<bool, Fault> {
     match compare::compare(left, operator, right) {
-        Ok((holds, None)) => Ok(holds),
-        Ok((holds, Some(warning))) => shared.warn(state.name(), offset, warning).map(|()| holds),
         Err(_) if has_unknown(shared, &[left.clone(), right.clone()]) => Ok(false),
-        Err(fault) => Err(fault),
+        result => result,
     }
 }
 
@@ -210,7 +200,7 @@ fn add_tests(env: &mut Environment, shared: &Shared) {
                 if left.is_undefined() {
                     return Ok(operator == "!=" || operator.starts_with('<'));
                 }
-                fuel::pay(state, compared(&session, state, None, left, operator, right))
+                fuel::pay(state, compared(&session, left, operator, right))
             });
         }
     }
@@ -228,6 +218,9 @@ fn apply(shared: &Shared, state: &mut State, filter: &Filter, mut args: Vec<Valu
     if filter.takes_positions_only() && split(&args).1.is_some() {
         let rest = filter.signature.by_position(&args[1..])?;
         args.splice(1.., rest);
+    }
+    if matches!(name, "max" | "min" | "sort") && args.len() == 1 {
+        compare::check_ordered(&args[0])?;
     }
     if name == "join" {
         joinable(state, filter, &args)?;

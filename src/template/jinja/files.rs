@@ -56,9 +56,9 @@ impl Files {
     /// Reads an included file through the pass.
     pub fn load(&mut self, name: &str, pass: &mut Pass) -> Result<Loaded, Fault> {
         let path = self.path_of(name)?;
-        let text = match pass.read(Query::File(path.clone())) {
+        let text = match pass.read(Query::Include(path.clone())) {
             None => return Ok(Loaded::Unanswered),
-            Some(Answer::Text(text)) => text,
+            Some(Answer::Local(text)) => text,
             Some(_) => return Ok(Loaded::Absent),
         };
         if let Some(file) = self.files.get(name) {
@@ -67,9 +67,10 @@ impl Files {
         if self.files.len() > MAX_FILES {
             return Err(Fault::new("the template includes over 10,000 files"));
         }
-        let mut file = File::read(path.display().to_string(), &text, self.spec.env.is_some()).map_err(Fault::Placed)?;
+        let mut file =
+            File::read(path.display().to_string(), &text.bytes, self.spec.env.is_some()).map_err(Fault::Placed)?;
         self.version += 1;
-        file.origin = Some((Query::File(path), Answer::Text(text)));
+        file.origin = Some((Query::Include(path), Answer::Local(text)));
         Ok(Loaded::File(self.files.entry(name.to_owned()).or_insert(Arc::new(file)).clone()))
     }
 

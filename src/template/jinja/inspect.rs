@@ -61,6 +61,8 @@ impl Inspector {
         let in_files = self.files.iter().flat_map(|file| {
             let mut found = file.analysis.mistakes.clone();
             found.extend(self.unknown_names(file).take(MAX_MISTAKES));
+            let findings = file.analysis.findings.iter().chain(&file.analysis.advice);
+            found.extend(findings.filter(|it| it.is_mistake).take(MAX_MISTAKES).map(|it| (it.offset, it.text.clone())));
             found.sort();
             found.into_iter().map(|(offset, cause)| file.mistake(offset, cause))
         });
@@ -92,22 +94,19 @@ impl Inspector {
         })
     }
 
-    /// What `check` would find. A render may never come to it, so there it is no error.
+    /// What is likely a mistake, but may be meant.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let each = self.files.iter().flat_map(|file| file.analysis.findings.iter().map(move |finding| (file, finding)));
-        each.take(MAX_WARNINGS).map(|(file, finding)| file.warning(finding.offset, &finding.text))
+        let doubts = each.filter(|(_, finding)| !finding.is_mistake).take(MAX_WARNINGS);
+        doubts.map(|(file, finding)| file.warning(finding.offset, &finding.text))
     }
 
     pub fn inspection(self) -> Inspection {
         let mut inspection = Inspection { mistakes: self.mistakes().collect(), ..Inspection::default() };
         inspection.mistakes.extend(self.missing);
         for file in &self.files {
-            for finding in file.analysis.findings.iter().chain(&file.analysis.advice).take(MAX_MISTAKES) {
-                match finding.is_mistake {
-                    true => inspection.mistakes.push(file.mistake(finding.offset, &finding.text)),
-                    false => inspection.warnings.push(file.warning(finding.offset, &finding.text)),
-                }
-            }
+            let doubts = file.analysis.findings.iter().chain(&file.analysis.advice).filter(|it| !it.is_mistake);
+            inspection.warnings.extend(doubts.take(MAX_MISTAKES).map(|it| file.warning(it.offset, &it.text)));
             inspection.reads.extend(file.origin.iter().map(|(query, _)| query).chain(&file.analysis.reads).cloned());
             let computed =
                 file.analysis.computed.iter().map(|(offset, name)| ((*name).to_owned(), file.line_of(*offset)));

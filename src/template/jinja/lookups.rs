@@ -140,8 +140,13 @@ impl Lookup {
     /// `None` if the pass must wait.
     pub fn read(&self, query: Query, args: &Args, pass: &mut Pass) -> Result<Option<Value>, Fault> {
         fuel::spend(STEPS_PER_LOOKUP)?;
-        if let Some(value) = args.raw("if_refused").filter(|_| pass.skip_if_refused(&query)) {
-            return Ok(Some(value.clone()));
+        if let Some(value) = args.raw("if_refused")
+            && let Some(spare) = pass.skip_if_refused(&query)
+        {
+            return Ok(Some(match spare {
+                Some(Answer::Secret(secret)) => Value::from_object(objects::Secret(secret)),
+                _ => value.clone(),
+            }));
         }
         let advice = Self::go_syntax(&query).map(|advice| (query.clone(), advice));
         let least = args.count("min")?.map(|need| (need, query.clone()));
@@ -183,6 +188,7 @@ impl Lookup {
             Answer::Services(services) => objects::services(&services),
             Answer::Nodes(nodes) => nodes.iter().map(|node| objects::node(node)).collect(),
             Answer::Text(text) => from_bytes(&text),
+            Answer::Local(text) => from_bytes(&text.bytes),
             Answer::Pairs(pairs) => keys(&pairs, &address(args, "path")?, self.signature.name == "tree"),
             Answer::Document(document) => super::convert::from_json(&document),
             Answer::Variable(variable) => Value::from_object(objects::Variable(variable)),

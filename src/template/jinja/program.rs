@@ -78,12 +78,13 @@ impl Program {
         // The output is kept for long, so it should not hold the room that it grew in.
         bytes.shrink_to(bytes.len() + bytes.len() / 16);
         result.map_err(|error| report(&self.shared.files(), &error))?;
-        let Some(env) = session.env.as_ref().filter(|_| !session.pass.is_waiting()) else {
+        let Session { env, env_values, pass, .. } = &mut *session;
+        let Some(env) = env.as_ref().filter(|_| !pass.is_waiting()) else {
             return Ok(Output::text(bytes));
         };
-        let marked = session.env_values.resolve(&String::from_utf8_lossy(&bytes));
+        let marked = env_values.resolve(&String::from_utf8_lossy(&bytes));
         let marked = marked.map_err(|fault| report(&self.shared.files(), &fault.into()))?;
-        let output = envfile::lines(marked.pieces()).and_then(|lines| env.write(lines));
+        let output = envfile::lines(marked.pieces()).and_then(|lines| env.write(lines, pass));
         let output = output.map_err(|error| (env.explain(&error), error));
         drop(session);
         output.map_err(|(unplaced, error)| self.place(&error).unwrap_or(unplaced))

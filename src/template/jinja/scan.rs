@@ -327,7 +327,7 @@ impl Scan<'_> {
         let from = |offset: usize| &tokens[tokens.partition_point(|(_, span)| (span.start_offset as usize) < offset)..];
         // A comparison's span starts at the token before it.
         let offset = from(start(whole) + 1).first().map_or(0, |(_, span)| span.start_offset as usize);
-        self.hook(offset, format!(" {COMPARE_HOOK}({offset},"));
+        self.hook(offset, format!(" {COMPARE_HOOK}("));
         for (index, operand) in operands.iter().enumerate() {
             self.expr(operand);
             let operator = from(end(operand)).iter().find(|(token, _)| !matches!(token, Token::ParenClose));

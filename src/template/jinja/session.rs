@@ -113,7 +113,7 @@ impl Session {
     pub fn emit(&mut self, content: &Value, args: &Args) -> Result<Value, Fault> {
         let name = args.required_text("name")?;
         let bytes = match (&self.env, content.as_bytes()) {
-            (Some(env), _) => self.env_file(env, content).map_err(|error| {
+            (Some(env), _) => Self::env_file(env, &self.env_values, content, &mut self.pass).map_err(|error| {
                 let cause = error.redacted(|name| env.public_names.contains(name));
                 let detail = Some(error.to_string()).filter(|full| *full != cause);
                 Fault::Data { cause: format!("in an emitted file, {cause}"), detail }
@@ -125,12 +125,17 @@ impl Session {
         Ok(Value::from(""))
     }
 
-    fn env_file(&self, env: &EnvTemplate, content: &Value) -> Result<Bytes, envfile::Error> {
-        let lines = match self.env_values.block(content) {
+    fn env_file(
+        env: &EnvTemplate,
+        values: &EnvValues,
+        content: &Value,
+        pass: &mut Pass,
+    ) -> Result<Bytes, envfile::Error> {
+        let lines = match values.block(content) {
             Some(block) => envfile::lines(block.pieces()),
             None => envfile::lines([envfile::Piece::Data(content.as_str().unwrap_or_default())]),
         };
-        Ok(env.write(lines?)?.bytes)
+        Ok(env.write(lines?, pass)?.bytes)
     }
 
     pub fn make_safe(&mut self, value: &Value) -> Result<Value, Fault> {

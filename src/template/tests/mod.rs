@@ -1,5 +1,6 @@
 //! What holds in both languages.
 
+mod go_env;
 mod reuse;
 
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::atomic::Ordering;
 
 use super::{Host, Inputs, Outcome, Output, Template, Wait};
 use crate::config::{self, EnvFormat, Syntax, TemplateSource};
-use crate::model::{Answer, Instance, Listed, Query, vault};
+use crate::model::{Answer, Instance, Listed, Query, Secrecy, vault};
 
 const SYNTAXES: [Syntax; 2] = [Syntax::Go, Syntax::Jinja];
 
@@ -24,22 +25,21 @@ fn ready(outcome: Outcome) -> Output {
     }
 }
 
-/// The outcomes for a file that is known to be secret before the pass, after it, and not at all.
+/// The outcomes for a file that is a secret, one that may be, and one that is known to be public.
 fn with_file(template: &mut Template, content: &'static str) -> [Outcome; 3] {
-    let answers = [(Query::File("dir/pw".into()), Answer::Text(content.into()))];
-    let open = Inputs { answers: Arc::new(answers.into_iter().collect()), ..Inputs::default() };
-    let known = Inputs { secret_files: Arc::new(["dir".into()].into()), ..open.clone() };
-    let mut outcomes = [&known, &open, &open].map(|inputs| template.render(inputs).outcome);
-    outcomes[1].mark_secret();
-    outcomes
+    [Secrecy::Secret, Secrecy::Sensitive, Secrecy::Public].map(|secrecy| {
+        let answers = [(Query::File("dir/pw".into()), Answer::local(content, secrecy))];
+        template.render(&Inputs { answers: Arc::new(answers.into_iter().collect()), ..Inputs::default() }).outcome
+    })
 }
 
-const KEY_FROM_FILE: [&str; 2] = ["export KEY ={{ file \"dir/pw\" }}\n", "export KEY ={{ file('dir/pw') | safe }}\n"];
+const KEY_FROM_FILE: [&str; 2] =
+    ["export KEY =1\n{{ file \"dir/pw\" }}\n", "export KEY =1\n{{ file('dir/pw') | safe }}\n"];
 
 #[test]
 fn a_name_that_a_secret_may_have_made_is_not_public() {
     for (syntax, text) in SYNTAXES.into_iter().zip(KEY_FROM_FILE) {
-        let outputs = with_file(&mut template(syntax, text, Some(EnvFormat::Dotenv)), "one\nZq7==").map(ready);
+        let outputs = with_file(&mut template(syntax, text, Some(EnvFormat::Dotenv)), "Zq7==").map(ready);
         assert!(outputs.iter().all(|output| output.vars.as_ref().unwrap().len() == 2 && output.is_public_name("KEY")));
         assert_eq!(outputs.map(|output| output.is_public_name("Zq7")), [false, false, true]);
     }
@@ -49,10 +49,10 @@ fn a_name_that_a_secret_may_have_made_is_not_public() {
 fn an_error_quotes_no_name_that_a_secret_may_have_made() {
     for (syntax, text) in SYNTAXES.into_iter().zip(KEY_FROM_FILE) {
         let mut template = template(syntax, text, Some(EnvFormat::Sh));
-        let errors = with_file(&mut template, "one\nZq7/x==").map(|outcome| format!("{outcome:?}"));
+        let errors = with_file(&mut template, "Zq7/x==").map(|outcome| format!("{outcome:?}"));
         assert!(errors.iter().all(|error| error.contains("that the sh format can't carry")), "{errors:?}");
         assert_eq!(errors.map(|error| error.contains("Zq7")), [false, false, true]);
-        let errors = with_file(&mut template, r#""\u0000""#).map(|outcome| format!("{outcome:?}"));
+        let errors = with_file(&mut template, r#"KEY="\u0000""#).map(|outcome| format!("{outcome:?}"));
         assert!(errors.iter().all(|error| error.contains("variable KEY holds a NUL")), "{errors:?}");
     }
 }
@@ -176,7 +176,7 @@ fn sticky_waits_on_an_empty_list() {
 fn an_item_whose_lookup_is_refused_can_be_skipped() {
     let text = |more| format!("{{% for p in 'ab' %}}{{{{ secret(p{more}) is none }}}} {{% endfor %}}");
     let refused = Query::Vault(vault::Query::Read { path: "a".into(), params: Default::default() });
-    let inputs = Inputs { refused: Arc::new([refused.clone()].into()), ..Inputs::default() };
+    let inputs = Inputs { refused: Arc::new([(refused.clone(), None)].into()), ..Inputs::default() };
     let answer = |query: &str| (query == "secret b").then(|| Answer::Secret(Arc::default()));
     let mut skipping = template(Syntax::Jinja, &text(", if_refused=none"), None);
 
@@ -236,12 +236,7 @@ fn inside_nomad_an_unset_node_attribute_says_how_to_pass_it_on() {
     let advice = r#"only Nomad's own templates get attr.cpu; give becalm's task env = { "attr.cpu" = "${attr.cpu}" }"#;
     let outcome = |syntax, text: &str, set: &[&str]| {
         let host = Host { env: set.iter().map(|name| (name.to_string(), "1".into())).collect(), ..Host::default() };
-        let mut outcome =
-            template(syntax, text, None).render(&Inputs { host: host.into(), ..Inputs::default() }).outcome;
-        if matches!(outcome, Outcome::Ready(_)) {
-            outcome.mark_secret();
-        }
-        outcome
+        template(syntax, text, None).render(&Inputs { host: host.into(), ..Inputs::default() }).outcome
     };
     let texts = [r#"{{ env "attr.cpu" }}{{ env "other" }}"#, "{{ env('attr.cpu', '') }}{{ env('other', '') }}"];
     for (syntax, text) in SYNTAXES.into_iter().zip(texts) {

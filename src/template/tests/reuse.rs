@@ -150,7 +150,11 @@ impl World {
     }
 
     fn answer(&self, query: &str) -> Option<Answer> {
-        let text = |text: &str| Answer::Text(text.to_owned().into());
+        let secrecy = if query == "file part" && self.tags[3] { Secrecy::Secret } else { Secrecy::Public };
+        let text = |text: &str| match query.starts_with("file ") {
+            true => Answer::local(text.to_owned(), secrecy),
+            false => Answer::Text(text.to_owned().into()),
+        };
         let listed = |which: usize| Listed {
             name: format!("s{which}"),
             tags: Vec::from_iter(self.tags[which].then(|| "t".into())),
@@ -202,8 +206,7 @@ fn check(language: &Language, rounds: usize) {
         for second in 0..14 {
             (0..if second == 0 { 12 } else { 1 }).for_each(|_| world.change(random));
             (inputs.answers, inputs.now) = (Arc::default(), jiff::Timestamp::constant(second, 0));
-            inputs.secret_files = Arc::new(world.tags[3].then(|| "part".into()).into_iter().collect());
-            inputs.refused = Arc::new(world.tags[2].then(|| refusable.clone()).into_iter().collect());
+            inputs.refused = Arc::new(world.tags[2].then(|| (refusable.clone(), None)).into_iter().collect());
             let reused = REUSED.take();
             let fresh = loop {
                 let fresh = running.render(&inputs);
@@ -247,7 +250,7 @@ fn the_benchmarks_templates_run_only_the_turn_of_the_service_that_changed() {
         let (mut world, inputs) = (World { listed: [true; 4], ..World::default() }, Inputs::default());
         let mut render = |world: &World| {
             let answer = |query: &str| match query.strip_prefix("file ") {
-                Some(name) => Some(Answer::Text(read(name).unwrap().into())),
+                Some(name) => Some(Answer::local(read(name).unwrap(), Secrecy::Public)),
                 None => world.answer(query),
             };
             let mut inputs = inputs.clone();

@@ -31,6 +31,9 @@ use super::becalm_recorder::{self, Record};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_becalm");
 
+/// A user who is not the one that runs the tests.
+pub const STRANGER: u32 = 65534;
+
 /// Generous, as the machine may be loaded.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -92,6 +95,30 @@ impl Folder {
 
     pub fn lines(&self, name: &str) -> Vec<String> {
         self.read(name).lines().map(str::to_owned).collect()
+    }
+
+    /// The permission bits.
+    pub fn mode(&self, name: &str) -> u32 {
+        self.path(name).metadata().unwrap().permissions().mode() & 0o7777
+    }
+
+    pub fn set_mode(&self, name: &str, mode: u32) -> &Self {
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(mode)).unwrap();
+        self
+    }
+
+    /// Runs a line of shell in the folder, which must succeed.
+    #[track_caller]
+    pub fn shell(&self, line: &str) -> String {
+        self.program("/bin/sh", ["-ec", line]).finish().expect_status(0).stdout
+    }
+
+    /// Gives the folder to the user [`STRANGER`], and launches becalm as that user. It takes root.
+    pub fn becalm_as_stranger(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Launch {
+        // The built program may lie in a folder that others can't enter.
+        let program = self.root.path().join("becalm");
+        self.shell(&format!("[ -e ../becalm ] || cp '{PROGRAM}' ../becalm; chown -hR {STRANGER}:{STRANGER} .."));
+        self.program(program, args).with(|command| command.uid(STRANGER).gid(STRANGER))
     }
 
     pub fn exists(&self, name: &str) -> bool {

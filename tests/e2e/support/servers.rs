@@ -223,3 +223,12 @@ impl Drop for Daemon {
         }
     }
 }
+
+/// If not, the test is skipped.
+pub fn is_root() -> bool {
+    let is_root = nix::unistd::geteuid().is_root();
+    if !is_root {
+        skip("it takes root to act as another user");
+    }
+    is_root
+}

@@ -109,7 +109,7 @@ fn a_crash_loop_is_warned_of_once_and_shows_its_status_and_next_try() {
     let task = Task { restart: Restart::Always, ..Task::new(vec!["task".into()]) };
     let mut world = world(Config { task: Some(task), ..wrapper("k:x") });
     world.put_then("k:x", "crash", 6.0);
-    let task = world.engine.status(world.now).task.unwrap();
+    let task = world.status().task.unwrap();
     assert_eq!((task.exit_status, task.quick_exits, task.next_start_seconds), (Some(3), 4, Some(1.75)));
     world.run_for(100.0);
     assert_eq!(world.logged("crash loop"), 1);

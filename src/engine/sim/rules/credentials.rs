@@ -79,7 +79,7 @@ fn a_lease_that_cannot_be_renewed_is_warned_of_once_with_a_third_of_its_term_lef
     world.lease_term = None;
     world.tell("l:db", Update::Unreachable("sealed".into()));
     world.run_for(20.0);
-    let left = |world: &World| world.engine.status(world.now).queries.iter().find_map(|it| it.expires_in_seconds);
+    let left = |world: &World| world.status().queries.iter().find_map(|it| it.expires_in_seconds);
     assert_eq!(left(&world), Some(30.0));
     world.run_for(100.0);
     let warned = world.times(
@@ -93,7 +93,7 @@ fn the_end_that_is_shown_is_that_of_the_lease_in_use() {
     let mut world = leased(|_| {});
     world.disk_full = true;
     world.run_for(49.0);
-    assert_eq!(world.engine.status(world.now).queries.iter().find_map(|it| it.expires_in_seconds), Some(1.0));
+    assert_eq!(world.status().queries.iter().find_map(|it| it.expires_in_seconds), Some(1.0));
     assert_eq!(world.logged("ends in 3s, and its replacement has not reached"), 1);
 }
 

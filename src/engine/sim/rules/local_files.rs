@@ -12,7 +12,7 @@ fn relay(writer: &str) -> World {
 }
 
 fn is_secret(world: &World, name: &str) -> bool {
-    world.engine.secret_outputs().any(|(spec, _)| spec.name() == name)
+    world.engine.secret_outputs().any(|(spec, output)| spec.name() == name && output.is_secret())
 }
 
 #[test]

@@ -32,13 +32,10 @@ fn keep_lets_the_rest_go_on_past_a_lookup_or_a_required_variable() {
         world.set("k:x", missing);
         world.run_for(10.0);
         ["1", "2"].into_iter().for_each(|value| world.put_then("k:y", value, 10.0));
-        assert_eq!(world.engine.status(world.now).targets[0].kept.len(), 1);
+        assert_eq!(world.status().targets[0].kept.len(), 1);
         world.put_then("k:x", "3", 10.0);
         assert_eq!([world.saw("x"), world.saw("y")], [["0", "0", "0", "3"], ["0", "1", "2", "2"]]);
-        assert_eq!(
-            (world.logged("keeps the last good value"), world.engine.status(world.now).targets[0].kept.len()),
-            (1, 0)
-        );
+        assert_eq!((world.logged("keeps the last good value"), world.status().targets[0].kept.len()), (1, 0));
     }
 }
 

@@ -13,7 +13,7 @@ fn beside_a_slow_file(words: &str) -> Config {
 fn a_command_waits_for_the_plain_files_of_the_same_change() {
     let mut world = started(beside_a_slow_file("k:x"));
     world.put_then("k:x", "1", 1.0);
-    assert_eq!(world.engine.status(world.now).targets[1].waiting_for, ["plain to be written"]);
+    assert_eq!(world.status().targets[1].waiting_for, ["plain to be written"]);
     world.run_for(10.0);
     assert_eq!(world.runs("reload"), [0.0, 15.0]);
 }

@@ -15,10 +15,7 @@ fn a_task_that_fails_early_goes_back_and_is_tried_again_only_when_the_output_cha
     let mut world = guarded("k:x", |_| {});
     world.put_then("k:x", "crash", 1000.0);
     assert_eq!((world.saw("x"), &*world.files["task.env"]), (vec!["0", "crash", "0"], "0"));
-    assert_eq!(
-        (world.logged("rolling back to generation 1"), &*world.engine.status(world.now).targets[0].state),
-        (1, "behind")
-    );
+    assert_eq!((world.logged("rolling back to generation 1"), &*world.status().targets[0].state), (1, "behind"));
     world.put_then("k:x", "1", 10.0);
     assert_eq!((world.saw("x"), world.exit()), (vec!["0", "crash", "0", "1"], None));
 }

@@ -69,7 +69,7 @@ fn a_refusal_never_counts_as_absent() {
     world.tell("s:web", Update::Refused("permission denied".into()));
     world.run_for(1000.0);
     assert_eq!((world.starts().len(), world.logged("permission denied")), (1, 1));
-    assert!(world.engine.status(world.now).queries.iter().any(|query| query.state == "refused"));
+    assert!(world.status().queries.iter().any(|query| query.state == "refused"));
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn a_slow_render_shows_in_the_status_and_is_dropped_once_its_data_is_outdated() 
     let mut world = started(wrapper("k:x"));
     world.pace.render = secs(100.0);
     world.put_then("k:x", "1", 5.0);
-    assert_eq!(world.engine.status(world.now).targets[0].state, "rendering");
+    assert_eq!(world.status().targets[0].state, "rendering");
     world.pace.render = secs(0.0);
     world.put_then("k:x", "2", 5.0);
     assert_eq!((world.saw("x"), world.starts()), (vec!["0", "2"], vec![0.0, 16.0]));

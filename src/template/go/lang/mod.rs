@@ -12,6 +12,7 @@ mod function;
 pub mod instance;
 pub mod key_cache;
 pub mod limits;
+pub mod origins;
 pub mod run;
 mod scratch;
 pub mod syntax;

@@ -17,7 +17,12 @@ pub fn with_odd_name<T>(
     parse: impl Fn(&str) -> Result<(String, T)>,
 ) -> Result<(String, T)> {
     let walked = context.call_path.items().filter_map(Value::downcast).map(CatalogEntry::name);
-    let odd = walked.filter(|name| !is_plain(name));
+    let mut walked = walked.peekable();
+    // A dot reads as the end of a tag only where the template has written it.
+    let is_odd = |name: &str| !(is_word(name, "-") || is_tagged(name) && context.pass.is_written(text));
+    let unwalked =
+        (walked.peek().is_none() && is_tagged(text) && is_odd(text) && context.pass.is_listed(text)).then_some(text);
+    let odd = walked.filter(|name| is_odd(name)).chain(unwalked);
     let literally = |name: &str| {
         let rest = |(at, _)| parse(&[&text[..at], LITERAL, &text[at + name.len()..]].concat()).ok();
         let (_, rest) = text.match_indices(name).take(8).filter_map(rest).find(|(found, _)| found == LITERAL)?;
@@ -31,9 +36,9 @@ pub fn with_odd_name<T>(
     }
 }
 
-/// Whether `text` has the form `[TAG.]NAME`.
-fn is_plain(text: &str) -> bool {
-    is_word(text, "-") || Parts::new(text, "").service(StatusSet::PASSING).is_ok()
+/// Whether `text` has the form `TAG.NAME`.
+fn is_tagged(text: &str) -> bool {
+    text.contains('.') && Parts::new(text, "").service(StatusSet::PASSING).is_ok()
 }
 
 fn is_word(text: &str, extra: &str) -> bool {

@@ -79,7 +79,7 @@ fn file(context: &mut Context, args: Args) -> Result<Value> {
         }
     };
     Ok(match context.require(query)? {
-        Some(Answer::Text(text)) => text.into(),
+        Some(Answer::Local(text)) => text.bytes.clone().into(),
         _ => Value::Unknown,
     })
 }
@@ -91,7 +91,7 @@ fn plugin(context: &mut Context, args: Args) -> Result<Value> {
     }
     let args: Vec<_> = args.texts(1)?.iter().map(|arg| arg.trim().to_owned()).filter(|arg| !arg.is_empty()).collect();
     Ok(match context.require(Query::Plugin { program, args })? {
-        Some(Answer::Text(text)) => trim_space(&text.into()).into(),
+        Some(Answer::Local(text)) => trim_space(&text.bytes.clone().into()).into(),
         _ => Value::Unknown,
     })
 }

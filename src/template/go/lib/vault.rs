@@ -19,6 +19,8 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("secrets", 1, list).lookup(),
 ];
 
+/// What `vault kv get` takes.
+const READ_OPTIONS: [&str; 3] = ["version", "field", "mount"];
 const NO_SECRET: Value = Value::NilPointer("*dependency.Secret");
 
 /// Reads `PATH[?NAME=VALUE&...]`, in which `%XX` stands for a byte.
@@ -46,7 +48,19 @@ fn data(args: Args) -> Result<Labels> {
         let malformed = || Fault::new(format!("argument {} must have the form NAME=VALUE", index + 2));
         pair.split_once('=').map(|(name, value)| (name.trim(), value.trim())).ok_or_else(malformed)
     });
-    pairs.collect()
+    let data: Labels = pairs.collect::<Result<_>>()?;
+    // Arguments make it a write, which would replace the very secret that was to be read.
+    if !data.is_empty()
+        && data
+            .iter()
+            .all(|(name, _)| READ_OPTIONS.iter().any(|it| it.eq_ignore_ascii_case(name.trim_start_matches(['-', '?']))))
+    {
+        return Err(Fault::new(
+            "with a second argument this would write to Vault, and overwrite the secret; \
+             read a version as \"PATH?version=N\", and a field as .Data.data.NAME",
+        ));
+    }
+    Ok(data)
 }
 
 fn secret(

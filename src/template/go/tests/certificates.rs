@@ -13,7 +13,7 @@ fn each_call_keeps_its_own_key_from_render_to_render_and_is_a_secret() {
     let text = r#"{{ range sprig_list 1 1 }}{{ sprig_genPrivateKey "ecdsa" }},{{ end }}"#;
     let mut compiled = template(text, GoOptions::default());
     let [first, second] = [(); 2].map(|()| output(compiled.render(&Inputs::default())));
-    assert!(first == second && first.secret);
+    assert!(first == second && first.is_secret());
     let keys: Vec<_> = first.bytes.split(|byte| *byte == b',').collect();
     assert_ne!(keys[0], keys[1]);
     assert_ne!(first.bytes, output(render(text)).bytes, "the seed must play no part");
@@ -47,7 +47,7 @@ fn a_key_stays_with_its_item_and_its_place_when_others_come_and_go() {
 fn undoing_a_broken_edit_keeps_the_keys() {
     let mut compiled = Template::new(config::Template::new(TemplateSource::File("t".into())));
     let mut saved_as = |source: &str| {
-        let answers = [(Query::File("t".into()), Answer::Text(source.to_owned().into()))];
+        let answers = [(Query::Template("t".into()), Answer::local(source.to_owned(), crate::model::Secrecy::Public))];
         compiled.render(&Inputs { answers: Arc::new(answers.into_iter().collect()), ..Inputs::default() })
     };
     let first = printed(saved_as(CERTIFICATE));

@@ -111,7 +111,7 @@ fn a_secrets_metadata_hides_none_of_its_fields() {
     let text = "{% set s = secret('kv/a') %}{{ s.metadata }} {{ s.lease }} {{ s.metadata().version }} {{ s.lease().duration }} {{ s | tojson }}";
     let output = bench(text).with("secret kv/a", answer).output();
     assert_eq!(output.bytes, r#"m l 3 60 {"lease":"l","metadata":"m"}"#);
-    assert!(output.secret);
+    assert!(output.is_secret());
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn includes_imports_and_parents_are_read_beside_the_template() {
         .file("part", "old")
         .key("k", "part");
     assert_eq!(bench.text(), "<m1old>");
-    assert!(bench.settle().reads.contains(&Query::File("t/part".into())));
+    assert!(bench.settle().reads.contains(&Query::Include("t/part".into())));
     assert_eq!(bench.file("part", "new").text(), "<m1new>");
 }
 

@@ -46,8 +46,8 @@ fn a_fault_in_the_data_is_placed_in_the_text_as_written() {
     let cases = [
         ("{{ 'a' | upper | lower | fromjson }}", "1:26: the text is not JSON: expected value at line 1 column 1"),
         (
-            "{% set i = service('s')[0] %}{{ i.adress | trim }}",
-            r#"1:44: `i.adress` is undefined; did you mean "address"?"#,
+            "{% set i = [service('s')][0][0] %}{{ i.adress | trim }}",
+            r#"1:49: `i.adress` is undefined; did you mean "address"?"#,
         ),
         ("{% include 'part' %}", "t/part:2:4: the template refuses its data: no"),
     ];
@@ -111,7 +111,7 @@ fn a_runaway_template_ends_in_a_message() {
         (format!("{{% if 0 %}}{}{{% endif %}}", "{% elif 0 %}".repeat(100_000)), "at most 4,000"),
         ("x".repeat(5 << 20), "at most 4 MiB"),
     ] {
-        let error = headline(&bench(&text).error());
+        let error = headline(&bench(&text).file("main.j2", &text).error());
         assert!(error.contains(cause), "{text:.80}: {error}");
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::config::{self, Destination, EnvFormat, TemplateSource};
-use crate::model::{Answer, Instance, Query, Snapshot};
+use crate::model::{Answer, Instance, Query, Secrecy, Snapshot};
 use crate::template::{Error, Host, Inputs, Inspection, Outcome, Output, Pass, Rendered, Template};
 
 /// A template, and a world that answers its queries by their logged names, one pass at a time.
@@ -47,8 +47,8 @@ impl Bench {
     fn new(text: &str, adjust: impl FnOnce(&mut config::Template)) -> Self {
         let mut spec = config::Template::new(TemplateSource::File("t/main.j2".into()));
         adjust(&mut spec);
-        let text = Answer::Text(Bytes::copy_from_slice(text.as_bytes()));
-        let answers = [(Query::File("t/main.j2".into()), text)].into_iter().collect();
+        let text = Answer::local(text.to_owned(), Secrecy::Public);
+        let answers = [(Query::Template("t/main.j2".into()), text)].into_iter().collect();
         Self { template: Template::new(spec), world: Vec::new(), answers, asked: Vec::new() }
     }
 
@@ -63,7 +63,7 @@ impl Bench {
     }
 
     fn file(self, name: &str, text: &str) -> Self {
-        self.with(&format!("file t/{name}"), Answer::Text(Bytes::copy_from_slice(text.as_bytes())))
+        self.with(&format!("file t/{name}"), Answer::local(text.to_owned(), Secrecy::Public))
     }
 
     fn inputs(&self) -> Inputs {

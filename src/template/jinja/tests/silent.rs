@@ -44,26 +44,36 @@ fn values_of_two_kinds_have_no_order() {
         let failure = with_data(bench, &format!("{{{{ {text} }}}}")).failure(false);
         assert!(failure.ends_with("have no order; convert the text with | int or | float"), "{failure}");
     }
-    assert!(with_data(bench, "{{ service('web') > 0 }}").failure(false).ends_with("add | length"));
+    assert!(with_data(bench, "{{ service('web') > 0 }}").failure(true).ends_with("add | length"));
 }
 
 #[test]
 fn a_render_warns_where_the_result_is_likely_not_the_one_meant() {
     for (text, warning) in [
-        ("{{ five == 5 }}", "line 1: text never equals a number"),
-        ("{{ [five] | select('eq', 5) | list }}", "text never equals a number"),
-        ("{% set no = [key('no')][0] %}\n{{ no != false }}", "line 2: text never equals a number or a boolean"),
-        ("{{ five > key('ten') }}", "line 1: numbers in text are ordered as text"),
         ("{% if key('no') %}{% endif %}", "line 1: any text but the empty one is true"),
         ("{% set x = key('no') | trim %}{{ 1 if five and not x }}", "line 1: any text but the empty one is true"),
         ("{{ service('live' ~ '.web') }}", "service live.web gives nothing: a dot is part of the name here"),
-        ("{{ service('web') | selectattr('adress') | list }}", r#"line 1: an instance has no field "adress""#),
     ] {
         let warnings = with_data(bench, text).output().warnings;
         assert!(matches!(&warnings[..], [only] if only.starts_with(warning)), "{text}: {warnings:?}");
     }
     let meant = "{{ five == 6 }}{{ five < '6' }}{{ 1 if key('five') }}{{ service('a.b') | length }}";
     assert_eq!(with_data(bench, meant).with("service a.b", two_instances()).output().warnings, [""; 0]);
+}
+
+#[test]
+fn a_render_fails_where_the_result_is_surely_not_the_one_meant() {
+    for (text, cause) in [
+        ("{{ five == 5 }}", "text never equals a number"),
+        ("{{ [five] | select('eq', 5) | list }}", "text never equals a number"),
+        ("{% set no = [key('no')][0] %}{{ no != false }}", "text never equals a number or a boolean"),
+        ("{{ five > key('ten') }}", "numbers in text are ordered as text"),
+        ("{{ [five, 10] | max }}", "text and a number have no order"),
+        ("{{ service('web') | selectattr('adress') | list }}", r#"an instance has no field "adress""#),
+    ] {
+        let Outcome::Failed(error) = with_data(bench, text).settle().outcome else { panic!("{text}") };
+        assert!(error.to_string().contains(cause), "{text}: {error}");
+    }
 }
 
 #[test]

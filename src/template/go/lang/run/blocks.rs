@@ -5,7 +5,7 @@ use std::mem;
 use super::interpreter::Interpreter;
 use crate::template::MAX_OUTPUT;
 use crate::template::go::lang::syntax::{Arm, Loop, Node, Pipeline};
-use crate::template::go::lang::{Fault, Result, Value, format};
+use crate::template::go::lang::{Fault, Result, Value, format, origins};
 
 /// How a run of nodes ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +58,9 @@ impl Interpreter<'_, '_> {
             Node::Text(text) => self.out.extend_from_slice(text),
             Node::Field { slot, field, pipeline } => {
                 let receiver = slot.map_or(dot, |slot| &self.variables[self.frame + slot]);
-                if !matches!(receiver, Value::Instance(instance) if field.print(instance, &mut self.out)) {
+                if self.origins.is_some()
+                    || !matches!(receiver, Value::Instance(instance) if field.print(instance, &mut self.out))
+                {
                     self.action(pipeline, dot)?;
                 }
             }
@@ -76,7 +78,16 @@ impl Interpreter<'_, '_> {
         let value = self.pipeline(pipeline, dot)?;
         if pipeline.slots.is_empty() {
             self.gaps += usize::from(value.is_unknown());
+            let start = self.out.len();
             format::show(&mut self.out, &value).map_err(|fault| fault.at(pipeline.at))?;
+            let is_constant = matches!(&pipeline.commands[..], [only] if origins::constant(only).is_some());
+            if let Some(origins) = self.origins.as_mut().filter(|_| !is_constant && self.out.len() > start) {
+                if matches!(value, Value::Nil) && !self.context.pass.is_waiting() {
+                    return Err(origins::missing_value().at(pipeline.at));
+                }
+                self.context.budget.reserve(size_of::<origins::Origin>())?;
+                origins.printed.push(start..self.out.len());
+            }
         }
         Ok(())
     }

@@ -123,6 +123,10 @@ impl Interpreter<'_, '_> {
                 Trait::RunsTemplate => this.capture(at, Args::new(values)),
                 _ => (function.run)(this.context, Args::new(values)),
             };
+            let result = result.and_then(|value| match &mut this.origins {
+                Some(origins) => origins.note_call(function.name, args, values, &value).map(|()| value),
+                None => Ok(value),
+            });
             let result = result.and_then(|value| this.context.spend(work).map(|()| value));
             result.map(|value| this.or_unknown(value)).map_err(|fault| fault.in_call(function.name, at))
         })

@@ -3,6 +3,7 @@
 use std::mem;
 
 use crate::config::GoOptions;
+use crate::template::go::lang::origins::Origins;
 use crate::template::go::lang::syntax::{self, Dialect, Tree};
 use crate::template::go::lang::{Args, Context, Fault, Result, Str, Table, Value};
 use crate::template::reuse::TurnCache;
@@ -20,13 +21,23 @@ pub struct Interpreter<'a, 'c> {
     pub maps_unknown: bool,
     /// How often something was left unprinted for lack of data.
     pub gaps: usize,
+    /// Set for an env template.
+    pub origins: Option<&'a mut Origins>,
 }
 
 /// What the template prints. `size` is about how much that will be.
-pub fn run(tree: &Tree, context: &mut Context, turns: &mut TurnCache, dot: Value, size: usize) -> Result<Vec<u8>> {
+pub fn run(
+    tree: &Tree,
+    context: &mut Context,
+    turns: &mut TurnCache,
+    origins: Option<&mut Origins>,
+    dot: Value,
+    size: usize,
+) -> Result<Vec<u8>> {
     let (variables, frame, spare_args, maps_unknown, gaps) = Default::default();
     let out = Vec::with_capacity(size);
-    let mut interpreter = Interpreter { context, tree, turns, out, variables, frame, spare_args, maps_unknown, gaps };
+    let mut interpreter =
+        Interpreter { context, tree, turns, out, variables, frame, spare_args, maps_unknown, gaps, origins };
     interpreter.call_template(0, dot).map(|()| interpreter.out)
 }
 
@@ -36,7 +47,7 @@ pub fn evaluate(context: &mut Context, source: &[u8], functions: &'static Table,
     let options = GoOptions { error_on_missing_key: true, ..GoOptions::default() };
     let tree = syntax::parse(source, Dialect { options: &options, functions });
     // The text may have come from data, and so may any cause that quotes it.
-    tree.and_then(|tree| run(&tree, context, &mut TurnCache::default(), dot, 0)).map(Str::from).map_err(
+    tree.and_then(|tree| run(&tree, context, &mut TurnCache::default(), None, dot, 0)).map(Str::from).map_err(
         |Fault(fault)| {
             let detail = fault.detail.map_or_else(String::new, |detail| format!(": {detail}"));
             Fault::new("its template failed").detail(format_args!("{}{detail}", fault.cause))
@@ -53,9 +64,14 @@ impl Interpreter<'_, '_> {
         let index = index.ok_or_else(|| Fault::new("no such template").detail(format_args!("{name:?}")))?;
         self.context.budget.reserve(self.out.len())?;
         let (outer, gaps) = (mem::take(&mut self.out), self.gaps);
+        let outer_data = self.origins.as_mut().map(|origins| mem::take(&mut origins.printed));
         let result = self.within(at, Value::Nil, |this| this.nested(|this| this.call_template(index, dot)));
         self.context.budget.release(outer.len());
-        let printed = mem::replace(&mut self.out, outer);
+        let printed = Str::from(mem::replace(&mut self.out, outer));
+        if let (Some(origins), Some(outer_data)) = (&mut self.origins, outer_data) {
+            let data = mem::replace(&mut origins.printed, outer_data);
+            origins.note_capture(&printed, &data);
+        }
         result.map(|()| if self.gaps == gaps { printed.into() } else { Value::Unknown })
     }
 

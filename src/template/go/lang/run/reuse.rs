@@ -11,7 +11,8 @@ use crate::template::reuse::{Progress, TurnKey};
 impl Interpreter<'_, '_> {
     /// Runs the body of `range` for `item`, unless the last render did the same.
     pub(super) fn body(&mut self, range: &Loop, item: &Value) -> Result<Flow> {
-        let is_worth_it = range.has_loop || (range.has_call && self.tree.calls_may_loop);
+        // What is kept of a turn does not say which parts are data.
+        let is_worth_it = self.origins.is_none() && (range.has_loop || (range.has_call && self.tree.calls_may_loop));
         let Some(slots) = range.inputs.as_ref().filter(|_| is_worth_it) else { return self.block(&range.nodes, item) };
         let (frames, variables) = (&self.context.call_path.frames, &self.variables[self.frame..]);
         let key = |key: &mut TurnKey| {

@@ -2,7 +2,7 @@
 
 mod blocks;
 mod lex;
-mod literal;
+pub(super) mod literal;
 mod pipelines;
 mod scope;
 mod tree;

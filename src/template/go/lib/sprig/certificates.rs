@@ -8,6 +8,7 @@ use rustls::pki_types::pem::PemObject;
 
 use super::keys::{Kind, Signer};
 use super::x509::{self, Authority, Request};
+use crate::model::Secrecy;
 use crate::template::go::lang::key_cache::{Pair, digest};
 use crate::template::go::lang::value::record;
 use crate::template::go::lang::{Args, Context, Fault, Function, Result, Str, Value};
@@ -101,7 +102,7 @@ fn cached(context: &mut Context, arguments: &[&[u8]], make: impl FnOnce() -> Res
     let call = digest(path.iter().map(|part| &**part).chain(arguments.iter().copied()));
     let now = context.pass.now().as_second();
     let pair = context.keys().get(call, now, make)?;
-    context.pass.mark_secret();
+    context.pass.raise_secrecy(Secrecy::Secret);
     Ok(pair)
 }
 
