@@ -71,18 +71,30 @@ impl Cursor {
     pub fn advance(&mut self, now: Instant, call: Call) {
         // Sending 0 would never block.
         let index = call.index.map(|index| index.max(1));
-        let mut cost = if call.changed { COST } else { FRUITLESS_COST };
+        let mut woke_idle_again = false;
         self.trusted = true;
         if let Some(wait) = call.wait {
             let (idle, early) = (index == self.last, now < call.started + wait);
             self.trusted = !(idle && (early || (call.recheck && wait > SHORT_WAIT)));
-            if std::mem::replace(&mut self.woke_idle, idle && early) && self.woke_idle {
-                cost = HIGHEST_COST;
-            }
+            woke_idle_again = std::mem::replace(&mut self.woke_idle, idle && early) && self.woke_idle;
         }
-        let cost = cost.max(COST_PER_BYTE.saturating_mul(call.bytes.try_into().unwrap_or(u32::MAX))).min(HIGHEST_COST);
-        self.paid_until = Some(self.paid_until.map_or(call.started, |paid| paid.max(call.started)) + cost);
+        if woke_idle_again {
+            self.pay(call.started, HIGHEST_COST);
+        } else {
+            self.pace(call);
+        }
         self.last = index;
+    }
+
+    /// Counts a call towards the pause before the next, and takes no notice of its index.
+    pub fn pace(&mut self, call: Call) {
+        let cost = if call.changed { COST } else { FRUITLESS_COST };
+        let by_size = COST_PER_BYTE.saturating_mul(call.bytes.try_into().unwrap_or(u32::MAX));
+        self.pay(call.started, cost.max(by_size).min(HIGHEST_COST));
+    }
+
+    fn pay(&mut self, started: Instant, cost: Duration) {
+        self.paid_until = Some(self.paid_until.map_or(started, |paid| paid.max(started)) + cost);
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use http::Method;
 use jiff::Timestamp;
 use serde::Deserialize;
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
@@ -29,8 +30,26 @@ static LOGINS: Mutex<Vec<(Connection, Arc<ConsulSession>)>> = Mutex::new(Vec::ne
 pub(super) struct ConsulSession {
     /// Its token is the bearer token, which is never sent as one.
     endpoint: Endpoint,
-    auth_method: String,
+    settings: ConsulLogin,
+    namespace: Option<String>,
     state: tokio::sync::Mutex<LoginState>,
+    /// Of the newest token, if it expires.
+    term: Mutex<Option<Term>>,
+    /// The tokens that have been replaced, and that requests still wait on.
+    retiring: Mutex<Vec<Token>>,
+}
+
+/// A token for one request. Logging out of it would fail that request, so that waits until this is dropped.
+pub(super) struct LentToken {
+    pub token: Token,
+    _user: Option<OwnedRwLockReadGuard<()>>,
+}
+
+#[derive(Clone, Copy)]
+struct Term {
+    /// By the wall clock, which runs through a suspend. Consul renews no token.
+    replace_at: SystemTime,
+    life: Duration,
 }
 
 #[derive(Default)]
@@ -42,8 +61,8 @@ struct LoginState {
 struct HeldLogin {
     token: Token,
     since: Instant,
-    /// By the wall clock, which runs through a suspend. Consul renews no token.
-    replace_at: Option<SystemTime>,
+    term: Option<Term>,
+    users: Arc<RwLock<()>>,
 }
 
 struct LoginFailure {
@@ -67,7 +86,10 @@ pub async fn log_out() {
     let logins = std::mem::take(&mut *lock(&LOGINS));
     for (_, login) in logins {
         let held = login.state.lock().await.held.take();
-        login.delete(held.map(|held| held.token)).await;
+        let retiring = std::mem::take(&mut *lock(&login.retiring));
+        for token in held.map(|held| held.token).into_iter().chain(retiring) {
+            login.delete(token).await;
+        }
     }
 }
 
@@ -84,17 +106,29 @@ impl ConsulSession {
         if let Some((_, login)) = logins.iter().find(|(known, _)| *known == key) {
             return Ok(login.clone());
         }
-        let (endpoint, auth_method) = (Endpoint::new(Server::Consul, &key)?, settings.auth_method.clone());
-        let login = Arc::new(Self { endpoint, auth_method, state: Default::default() });
+        let login = Arc::new(Self {
+            endpoint: Endpoint::new(Server::Consul, &key)?,
+            settings: settings.clone(),
+            namespace: connection.namespace.clone().filter(|name| !name.is_empty()),
+            state: Default::default(),
+            term: Mutex::default(),
+            retiring: Mutex::default(),
+        });
         logins.push((key, login.clone()));
         Ok(login)
     }
 
+    /// How long a blocking query that starts now may wait, so that it ends well before its token does.
+    pub fn longest_wait(&self) -> Option<Duration> {
+        let Term { replace_at, life } = (*lock(&self.term))?;
+        Some(replace_at.duration_since(SystemTime::now()).map_or(life / 3 * 2, |left| left + life / 6))
+    }
+
     /// Logs in if there is no token, if two thirds of its life have passed, or if it is the `unknown` one.
-    pub async fn token(self: &Arc<Self>, unknown: Option<Token>) -> Result<Token, Error> {
+    pub async fn token(self: &Arc<Self>, unknown: Option<Token>) -> Result<LentToken, Error> {
         let state = self.state.lock().await;
         if let Some(held) = state.held.as_ref().filter(|held| held.is_good(unknown.as_ref())) {
-            return Ok(held.token.clone());
+            return Ok(held.lend());
         }
         drop(state);
         // In a task of its own, as a login that is dropped halfway would leave a token behind.
@@ -103,10 +137,10 @@ impl ConsulSession {
         tokio::spawn(async move { login.replace(unknown).await }).await.unwrap_or_else(ended)
     }
 
-    async fn replace(self: Arc<Self>, unknown: Option<Token>) -> Result<Token, Error> {
+    async fn replace(self: Arc<Self>, unknown: Option<Token>) -> Result<LentToken, Error> {
         let mut state = self.state.lock().await;
         if let Some(held) = state.held.as_ref().filter(|held| held.is_good(unknown.as_ref())) {
-            return Ok(held.token.clone());
+            return Ok(held.lend());
         }
         state.held.take_if(|held| Some(&held.token) == unknown.as_ref());
         let bearer = self.endpoint.current_token().await;
@@ -115,11 +149,13 @@ impl ConsulSession {
             Some(failure) if failure.at.elapsed() < failure.pause => failure,
             _ => match self.log_in(bearer.clone()).await {
                 Ok(held) => {
-                    tracing::info!("logged in to Consul by the auth method {}", self.auth_method);
-                    let token = held.token.clone();
-                    let old = state.held.replace(held).map(|old| old.token);
-                    drop(state);
-                    tokio::spawn(async move { self.delete(old).await });
+                    tracing::info!("logged in to Consul by the auth method {}", self.settings.auth_method);
+                    let token = held.lend();
+                    *lock(&self.term) = held.term;
+                    if let Some(old) = state.held.replace(held) {
+                        lock(&self.retiring).push(old.token.clone());
+                        tokio::spawn(self.clone().retire(old));
+                    }
                     return Ok(token);
                 }
                 Err(error) => {
@@ -134,20 +170,25 @@ impl ConsulSession {
             },
         };
         let error = state.failure.insert(failure).error.clone();
-        state.held.as_ref().map(|held| held.token.clone()).ok_or(error)
+        state.held.as_ref().map(HeldLogin::lend).ok_or(error)
     }
 
     async fn log_in(&self, bearer: Result<Option<Token>, Error>) -> Result<HeldLogin, Error> {
         let bearer = bearer?.map_or_else(String::new, |bearer| bearer.expose().to_owned());
-        let body = serde_json::json!({"AuthMethod": self.auth_method, "BearerToken": bearer});
+        let body = serde_json::json!({"AuthMethod": self.settings.auth_method, "BearerToken": bearer});
         let asked = SystemTime::now();
-        let mut response = self.send(Request::new(Method::POST, "/v1/acl/login").json(&body), None).await?;
+        let request = Request::new(Method::POST, "/v1/acl/login").query_if("ns", self.namespace.as_ref());
+        let request = request.query_if("partition", self.settings.partition.as_ref());
+        let mut response = self.send(request.json(&body), None).await?;
         if response.status != 200 {
             // Consul answers 500 for a bearer token that it rejects, and may quote it.
             let is_outage = matches!(response.status, 429 | 502..) || response.says("No cluster leader");
             response.body = String::from_utf8_lossy(&response.body).replace(&bearer, "(token)").into();
             let kind = if is_outage { ErrorKind::Connect } else { ErrorKind::Unsendable };
-            return Err(Error::new(kind, format!("can't log in by {}: {}", self.auth_method, response.complaint())));
+            return Err(Error::new(
+                kind,
+                format!("can't log in by {}: {}", self.settings.auth_method, response.complaint()),
+            ));
         }
         let granted: Granted = response.json()?;
         let time = |text: Option<String>| text?.parse::<Timestamp>().ok();
@@ -163,18 +204,20 @@ impl ConsulSession {
             tokio::time::sleep(REPLICATION_POLL.1).await;
         }
         self.endpoint.trim(0);
-        Ok(HeldLogin {
-            token,
-            since: Instant::now(),
-            replace_at: life.and_then(|life| asked.checked_add(life / 3 * 2)),
-        })
+        let term = life.and_then(|life| Some(Term { replace_at: asked.checked_add(life / 3 * 2)?, life }));
+        Ok(HeldLogin { token, since: Instant::now(), term, users: Arc::default() })
     }
 
-    async fn delete(&self, token: Option<Token>) {
-        if token.is_some() {
-            // If this fails, the token stays until it expires or an operator deletes it.
-            let _ = self.send(Request::new(Method::POST, "/v1/acl/logout"), token).await;
-        }
+    /// Logs out of a replaced token once its last request has ended.
+    async fn retire(self: Arc<Self>, old: HeldLogin) {
+        drop(old.users.write().await);
+        self.delete(old.token.clone()).await;
+        lock(&self.retiring).retain(|token| *token != old.token);
+    }
+
+    /// If this fails, the token stays until it expires or an operator deletes it.
+    async fn delete(&self, token: Token) {
+        let _ = self.send(Request::new(Method::POST, "/v1/acl/logout"), Some(token)).await;
     }
 
     async fn send(&self, request: Request, token: Option<Token>) -> Result<Response, Error> {
@@ -185,6 +228,10 @@ impl ConsulSession {
 impl HeldLogin {
     fn is_good(&self, unknown: Option<&Token>) -> bool {
         let is_dead = unknown == Some(&self.token) && self.since.elapsed() >= YOUNG;
-        !is_dead && self.replace_at.is_none_or(|at| SystemTime::now() < at)
+        !is_dead && self.term.is_none_or(|term| SystemTime::now() < term.replace_at)
+    }
+
+    fn lend(&self) -> LentToken {
+        LentToken { token: self.token.clone(), _user: self.users.clone().try_read_owned().ok() }
     }
 }

@@ -13,6 +13,7 @@ mod login;
 mod message;
 pub mod nomad_task;
 mod redirect;
+mod resolver;
 mod route;
 mod stream;
 mod sync;
@@ -23,6 +24,7 @@ mod token;
 mod transport;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use http::Method;
 
@@ -32,7 +34,7 @@ pub use self::endpoint::check_address;
 pub use self::error::{Error, ErrorKind};
 pub use self::fault::Fault;
 pub use self::login::log_out;
-use self::login::{ConsulSession, is_unknown_token};
+use self::login::{ConsulSession, LentToken, is_unknown_token};
 pub use self::message::{Request, Response};
 pub use self::stream::Stream;
 pub use self::sync::lock;
@@ -73,31 +75,39 @@ impl Client {
         self.endpoint.trim(keep);
     }
 
+    /// How long a blocking query may wait, if the token of a login sets a limit.
+    pub fn longest_wait(&self) -> Option<Duration> {
+        self.login.as_ref()?.longest_wait()
+    }
+
     /// Sends a request and reads the whole answer, whatever its status. Dropping the call hangs up.
     pub async fn send(&self, request: &Request) -> Result<Response, Error> {
         let mut unknown = None;
         loop {
-            let token = self.token_for(request, unknown.clone()).await?;
-            let stream = self.endpoint.stream(request, token.clone()).await?;
-            let response = stream.finish().await?;
-            // The token of a login may have expired, or been deleted or replaced while the request waited.
-            let is_logged_in = self.login.is_some() && request.token.is_none();
-            if !(is_logged_in && unknown.is_none() && is_unknown_token(&response)) {
-                return Ok(response);
+            let lent = self.log_in_for(request, unknown.clone()).await?;
+            let response = self.stream_with(request, lent.as_ref()).await?.finish().await?;
+            // The token of a login may have been deleted, or have expired while the host slept.
+            match lent {
+                Some(lent) if unknown.is_none() && is_unknown_token(&response) => unknown = Some(lent.token),
+                _ => return Ok(response),
             }
-            unknown = token.flatten();
         }
     }
 
     /// Sends a request and waits for the head of its answer.
     pub async fn stream(&self, request: &Request) -> Result<Stream, Error> {
-        self.endpoint.stream(request, self.token_for(request, None).await?).await
+        self.stream_with(request, self.log_in_for(request, None).await?.as_ref()).await
     }
 
-    async fn token_for(&self, request: &Request, unknown: Option<Token>) -> Result<Option<Option<Token>>, Error> {
-        match (&request.token, &self.login) {
-            (None, Some(login)) => Ok(Some(Some(Box::pin(login.token(unknown)).await?))),
-            (token, _) => Ok(token.clone()),
+    async fn stream_with(&self, request: &Request, lent: Option<&LentToken>) -> Result<Stream, Error> {
+        let token = lent.map_or_else(|| request.token.clone(), |lent| Some(Some(lent.token.clone())));
+        self.endpoint.stream(request, token).await
+    }
+
+    async fn log_in_for(&self, request: &Request, unknown: Option<Token>) -> Result<Option<LentToken>, Error> {
+        match &self.login {
+            Some(login) if request.token.is_none() => Ok(Some(Box::pin(login.token(unknown)).await?)),
+            _ => Ok(None),
         }
     }
 }

@@ -1,15 +1,15 @@
 //! How reqwest is set up to reach one address.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::dns::Resolve;
 use reqwest::{ClientBuilder, Proxy};
 
 use super::address::{Address, Place};
 use super::error::{Error, ErrorKind};
-use super::sync::lock;
+use super::resolver::Resolver;
 use super::token::basic;
 
 /// The kernel tries a lost SYN again after 1 s and 3 s, then not until 7 s. A new attempt does better than that.
@@ -25,14 +25,6 @@ pub(super) struct Route {
     resolver: Arc<Resolver>,
 }
 
-/// Looks a name up for each connection, so that a server which moves is followed.
-struct Resolver {
-    /// The host in the URL, and the host that it stands for.
-    alias: (String, String),
-    /// Tried first, so that silent addresses delay only the first connection.
-    last_good: Mutex<Option<IpAddr>>,
-}
-
 impl Route {
     /// `server_name` is the name to ask for in the TLS handshake.
     pub fn new(address: Address, proxy: Option<Address>, server_name: Option<&str>) -> Self {
@@ -44,7 +36,7 @@ impl Route {
             (place, None) => place.to_string(),
         };
         let alias = (alias.unwrap_or_default().to_owned(), address.host().to_owned());
-        let resolver = Arc::new(Resolver { alias, last_good: Mutex::default() });
+        let resolver = Arc::new(Resolver::new(alias));
         Self { origin: format!("{}://{authority}", address.scheme()), address, proxy, resolver }
     }
 
@@ -54,7 +46,7 @@ impl Route {
     }
 
     pub fn prefer(&self, peer: Option<IpAddr>) {
-        *lock(&self.resolver.last_good) = peer;
+        self.resolver.prefer(peer);
     }
 
     /// For a client that keeps one connection until it is dropped, and neither repeats nor redirects a request.
@@ -85,18 +77,6 @@ impl Route {
                     None => proxy,
                 })
             }
-        })
-    }
-}
-
-impl Resolve for Resolver {
-    fn resolve(&self, name: Name) -> Resolving {
-        let host = if name.as_str() == self.alias.0 { &self.alias.1 } else { name.as_str() }.to_owned();
-        let last_good = *lock(&self.last_good);
-        Box::pin(async move {
-            let mut addresses: Vec<_> = tokio::net::lookup_host((host, 0)).await?.collect();
-            addresses.sort_by_key(|address| Some(address.ip()) != last_good);
-            Ok(Box::new(addresses.into_iter()) as Addrs)
         })
     }
 }

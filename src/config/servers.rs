@@ -31,6 +31,8 @@ pub struct ConsulLogin {
     pub auth_method: String,
     /// Reread for each login.
     pub bearer_token_file: PathBuf,
+    /// Where the auth method is. Its namespace is the connection's.
+    pub partition: Option<String>,
 }
 
 /// How a failed request is repeated.

@@ -21,7 +21,7 @@ pub fn inspect(spec: &config::Template) -> Inspection {
         }
         for query in unread {
             let Some(path) = query.path() else { continue };
-            match file::read(path).answer(&query) {
+            match file::read(path).answer(&query, None) {
                 Ok(answer) => Arc::make_mut(&mut answers).insert(query, answer),
                 Err(cause) => {
                     let mistakes = vec![Error::mistake(path.display().to_string(), cause)];

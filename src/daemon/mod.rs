@@ -27,7 +27,7 @@ use self::children::Children;
 use self::commit::{CommitOrder, Commits};
 use self::guard::Guard;
 pub use self::inspect::inspect;
-use self::nomad_task::{NomadSupervisor, shared};
+use self::nomad_task::{NomadSupervisor, TaskApi, shared};
 use self::operator::{Controls, Listeners};
 use self::reload::{Reload, claim, external};
 use self::render::Renderer;
@@ -37,7 +37,7 @@ use crate::config::{Config, Delivery, Fatal, Loaded};
 use crate::engine::status::{Detail, Refused, Status};
 use crate::engine::{CommitError, Effect, Engine, Event, Generation, Note, Setup, StageRequest, Time, Topic};
 use crate::fleet::slot::{self, RestartSlots};
-use crate::model::{Query, SpawnId, TaskEvent, Update, WatchId};
+use crate::model::{Query, SpawnId, TaskEvent, Update, Vars, WatchId};
 use crate::os::files::{self, Claim};
 use crate::os::process::Processes;
 use crate::os::service::{self, PidFile, ServicePhase, Watchdog};
@@ -76,6 +76,8 @@ struct Daemon {
     children: Children,
     /// Set with `--nomad-task`.
     supervisor: Option<NomadSupervisor>,
+    /// The environment as becalm got it. Templates may see another.
+    own_env: Vars,
     saver: Option<StateSaver>,
     slots: RestartSlots,
     listeners: Listeners,
@@ -158,6 +160,7 @@ impl Daemon {
             guard: Guard::new(!config.once && config.delivery == Delivery::Write, reports.clone()),
             children,
             supervisor,
+            own_env,
             saver,
             slots,
             listeners,
@@ -378,6 +381,7 @@ impl Daemon {
         let (old, config) = (&self.loaded.config, effective(&loaded.config));
         let moved = (config.process.pid_file != old.process.pid_file).then_some(config.process.pid_file.as_deref());
         let pid_file = moved.map(|path| path.map(PidFile::create).transpose()).transpose()?;
+        let task_api = external(&config).map(|task| TaskApi::new(&config, task, &self.own_env)).transpose()?;
         log::init(&config.log, files::open_to_append)?;
         if let Err(mistakes) = self.sources.reconfigure(&config, self.engine.watched()) {
             let _ = log::init(&old.log, files::open_to_append);
@@ -386,6 +390,9 @@ impl Daemon {
 
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.slots.reconfigure(slots);
+        if let (Some(supervisor), Some(api)) = (&self.supervisor, task_api) {
+            supervisor.reconfigure(api);
+        }
         self.children.reconfigure(&config);
         self.pid_file = pid_file.unwrap_or_else(|| self.pid_file.take());
         (self.loaded, self.claims) = (loaded, claims);

@@ -1,5 +1,6 @@
 //! What can be asked of Consul, and the parts of its answers that are Consul's alone.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -88,6 +89,9 @@ pub struct Details {
     pub weights: Weights,
     /// By name.
     pub tagged_addresses: Vec<TaggedAddress>,
+    /// Those of a service with several, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub ports: BTreeMap<String, u16>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +105,42 @@ pub struct Check {
     pub kind: CompactString,
     /// The instance's own check, not its node's.
     pub own: bool,
+    pub indexes: CheckIndexes,
+    /// Unset if it has nothing but defaults, as most have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extras: Option<Box<CheckExtras>>,
+}
+
+/// They move with each flap, so they don't count when checks are compared: they show, but cause no render.
+#[derive(Clone, Copy, Debug, Default, Eq, Serialize, Deserialize)]
+pub struct CheckIndexes {
+    pub create: u64,
+    pub modify: u64,
+}
+
+impl PartialEq for CheckIndexes {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CheckExtras {
+    /// As the check has them, if that is not the instance's tags in their sorted order.
+    pub service_tags: Option<Vec<String>>,
+    pub namespace: String,
+    pub partition: String,
+    pub peer: String,
+    pub exposed_port: u16,
+    /// In the API's own JSON.
+    pub definition: serde_json::Map<String, serde_json::Value>,
+}
+
+impl CheckExtras {
+    pub fn unless_default(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| Box::new(self))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -37,6 +37,9 @@ pub struct Details {
     pub allocation: String,
     /// The tags in the order that Nomad stores them, which its choice of instances depends on.
     pub stored_tags: Vec<String>,
+    /// Its server hashes with SHA-256 to choose instances, as Nomad does from 2.0.5, and not with MD5.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ranks_by_sha256: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

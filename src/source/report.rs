@@ -23,10 +23,15 @@ impl Reporter {
         self.answer.as_ref()
     }
 
+    /// Whether `answer` is the last thing that was sent.
+    pub fn is_current(&self, answer: &Answer) -> bool {
+        self.fault.is_none() && self.answer.as_ref() == Some(answer)
+    }
+
     /// Sends an answer if it is new, ends a fault, or follows an upset.
     pub fn answer(&mut self, answer: Answer, after_upset: bool) {
-        if self.fault.take().is_some() || after_upset || self.answer.as_ref() != Some(&answer) {
-            self.answer = Some(answer.clone());
+        if after_upset || !self.is_current(&answer) {
+            (self.answer, self.fault) = (Some(answer.clone()), None);
             self.sink.send(self.id, if after_upset { Update::AfterUpset(answer) } else { Update::Answer(answer) });
         }
     }

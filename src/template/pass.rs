@@ -185,7 +185,7 @@ impl Pass {
     pub fn env(&mut self, name: &str) -> Result<String, Option<String>> {
         let env = &self.inputs.host.env;
         if let Some(value) = env.get(name).cloned() {
-            self.raise_secrecy(secrecy_of_variable(name));
+            self.raise_secrecy(secrecy_of_variable(name, &value));
             return Ok(value);
         }
         if !env.contains_key("NOMAD_ALLOC_ID") || !NOMAD_ONLY.iter().any(|prefix| name.starts_with(prefix)) {
@@ -297,13 +297,13 @@ impl Pass {
     }
 }
 
-/// becalm's environment has no modes to go by, only names.
-fn secrecy_of_variable(name: &str) -> Secrecy {
+/// becalm's environment has no modes to go by, only names, and URLs that hold a password.
+fn secrecy_of_variable(name: &str, value: &str) -> Secrecy {
     const SERVERS: [&str; 4] = ["CONSUL_", "NOMAD_", "VAULT_", "BAO_"];
     const CREDENTIALS: [&str; 4] = ["_TOKEN", "_AUTH", "_SECRET_ID", "_JWT"];
     if SERVERS.iter().any(|start| name.starts_with(start)) && CREDENTIALS.iter().any(|end| name.ends_with(end)) {
         Secrecy::Secret
-    } else if names_credential(name) && !["NOMAD_SECRETS_DIR", "PWD"].contains(&name) {
+    } else if has_password(value) || names_credential(name) && !["NOMAD_SECRETS_DIR", "PWD"].contains(&name) {
         Secrecy::Sensitive
     } else {
         Secrecy::Public
@@ -325,4 +325,10 @@ fn record<T: Eq + Hash>(list: &mut Vec<T>, item: T) -> bool {
     }
     list.push(item);
     is_full
+}
+
+fn has_password(text: &str) -> bool {
+    let user = text.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')).map(|(user, _)| user);
+    let mut settings = text.split(['?', '&', ';', ' ']).filter_map(|setting| setting.split_once('='));
+    user.is_some_and(|user| user.contains(':')) || settings.any(|(name, _)| names_credential(name))
 }

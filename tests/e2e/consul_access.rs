@@ -1,7 +1,9 @@
 //! The ways to reach Consul and to prove who is asking.
 
 use std::fs;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use data_encoding::BASE64URL_NOPAD;
 use serde_json::json;
@@ -209,4 +211,37 @@ fn a_login_is_repeated_before_its_token_expires_and_no_token_is_used_before_it_i
     assert_eq!(paths("token-1")[..3], ["/v1/acl/token/self", "/v1/acl/token/self", "/v1/kv/app/a"]);
     becalm.until("a read with the second", || paths("token-2").len() > 2);
     assert!(paths("identity").is_empty() && !becalm.stderr().contains("WARN"), "{}", becalm.stderr());
+}
+
+#[test]
+fn a_login_names_its_namespace_and_partition_and_its_token_is_kept_until_no_query_waits_on_it() {
+    let (logins, waiting) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let cut_short = Arc::new(AtomicUsize::new(0));
+    let counted = cut_short.clone();
+    let consul = Proxy::fake(move |request, answer| {
+        let token = request.header("x-consul-token").unwrap_or_default().to_owned();
+        if request.target.starts_with("/v1/acl/login?ns=team&partition=west") {
+            let (from, until) = ("2030-01-01T00:00:00Z", "2030-01-01T00:00:03Z");
+            let secret = format!("token-{}", logins.fetch_add(1, Relaxed));
+            answer.set(200, json!({"SecretID": secret, "CreateTime": from, "ExpirationTime": until}));
+            return;
+        }
+        if request.target == "/v1/acl/logout" && waiting.lock().unwrap().contains(&token) {
+            counted.fetch_add(1, Relaxed);
+        }
+        if let Some((_, wait)) = request.target.split_once("wait=").filter(|_| request.target.contains("quiet")) {
+            waiting.lock().unwrap().push(token.clone());
+            std::thread::sleep(Duration::from_millis(wait.trim_end_matches("ms").parse().unwrap()));
+            waiting.lock().unwrap().retain(|other| *other != token);
+        }
+        answer.set(200, json!([{"Key": "a", "Value": "b25l"}])).header("x-consul-index", "1");
+    });
+    let secrets = Folder::new();
+    secrets.write("jwt", "identity");
+    let launch = watching(&consul.address, "{{ key('quiet') }}{{ key('busy') }}");
+    let launch =
+        launch.args(["--consul-auth-method", "jwt", "--consul-namespace", "team", "--consul-partition", "west"]);
+    let becalm = launch.env("CONSUL_LOGIN_BEARER_TOKEN_FILE", secrets.path("jwt")).start();
+    becalm.until("two logouts", || consul.requests().iter().filter(|it| it.target == "/v1/acl/logout").count() >= 2);
+    assert_eq!((cut_short.load(Relaxed), becalm.stderr().contains("WARN")), (0, false));
 }

@@ -91,25 +91,32 @@ fn a_querys_scope_is_sent_and_its_namespace_wins_over_the_default() {
 }
 
 #[test]
-fn a_streamed_answer_needs_no_leader_header_and_an_empty_one_is_confirmed_directly() {
-    let entry = |id: &str| json!([{"Node": {"Node": "n"}, "Service": {"ID": id, "Service": "web"}}]);
-    let calls = std::sync::atomic::AtomicUsize::new(0);
+fn a_heartbeat_of_a_peering_changes_no_file_and_a_service_with_several_ports_has_its_default() {
+    let beats = std::sync::atomic::AtomicUsize::new(10);
     let server = Proxy::fake(move |request, answer| {
-        match (calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed), request.is_blocking()) {
-            (0, false) => answer.set(200, entry("first")).header("x-consul-index", "1"),
-            (1, true) => answer.set(200, entry("second")).header("x-consul-index", "2"),
-            (2, true) => answer.set(200, "[]").header("x-consul-index", "3"),
-            _ => {
-                answer.set(200, "[]").header("x-consul-index", "3").header("x-consul-results-filtered-by-acls", "true")
-            }
+        let beat = format!("2027-01-01T00:00:{}Z", beats.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+        let ports = json!([{"Name": "admin", "Port": 9}, {"Name": "http", "Port": 80, "Default": true}]);
+        let body = match request.target.contains("peerings") {
+            true => json!([{"Name": "far", "StreamStatus": {"LastHeartbeat": beat}}]),
+            false => json!([{"Node": {"Node": "n"}, "Service": {"ID": "a", "Service": "web", "Ports": ports}}]),
         };
-        if request.is_blocking() {
-            answer.header("x-consul-query-backend", "streaming").header("x-consul-knownleader", "false");
+        if !request.is_blocking() {
+            answer.set(200, body).header("x-consul-index", "1");
         }
     });
-    let becalm = watching(&server.address, r#"{{ range service "web" }}{{ .ID }}{{ end }}"#, &[]);
-    becalm.until_logged("ACLs hide");
-    becalm.until_file("out", "second");
+    let folder = Folder::new();
+    folder.write("a.tpl", "{{ peerings | toJSON }}");
+    folder.write("b.j2", "{% set web = service('web')[0] %}{{ web.port }} {{ web.ports.admin }}");
+    let launch = folder.becalm(["watch", "--settle", "0", "-t", "a.tpl:a", "-t", "b.j2:b"]);
+    let becalm = launch.env("CONSUL_HTTP_ADDR", &server.address).start();
+    becalm.until_file("b", "80 9");
+    for _ in 0..2 {
+        let reads = || server.requests().iter().filter(|request| request.target.contains("peerings")).count();
+        let before = reads();
+        folder.becalm(["refresh", "peerings"]).finish().expect_status(0);
+        becalm.until("another read", || reads() > before);
+    }
+    assert!(becalm.read("a").contains("2027-01-01T00:00:1") && !becalm.stderr().contains("generation 2"));
 }
 
 #[test]

@@ -58,6 +58,18 @@ fn a_failing_instance_counts_only_while_none_passes_and_passing_is_not_asked_for
 }
 
 #[test]
+fn a_kv_v2_secret_that_was_copied_to_kv_v1_is_unwrapped() {
+    let (Some(consul), Some(vault)) = (Consul::start(), Vault::start()) else { return };
+    vault.write("plain/app", serde_json::json!({"data": {"pw": "inner"}, "metadata": {"version": 1}}));
+    let args = format!("-once -pristine -vault-addr http://{} -secret plain/app /usr/bin/env", vault.address);
+    let folder = Folder::new();
+    assert_eq!(
+        environment(linked(&folder, &consul, &args).env("VAULT_TOKEN", &vault.root_token)),
+        ["plain_app_pw=inner"]
+    );
+}
+
+#[test]
 fn secrets_win_over_keys_and_stay_out_of_the_log() {
     let (Some(consul), Some(vault)) = (Consul::start(), Vault::start()) else { return };
     consul.put_key("app/pw", "from-consul");

@@ -105,7 +105,8 @@ impl History {
 
     fn start(&self) -> Becalm {
         let becalm = self.launch(&["watch", "--state-dir", "state", "--listen", &self.address]).start();
-        becalm.until("the control socket", || self.folder.becalm(["status"]).finish().stdout.contains("files"));
+        becalm
+            .until("the control socket", || self.folder.becalm(["status", "--all"]).finish().stdout.contains("files"));
         becalm
     }
 

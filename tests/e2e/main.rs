@@ -12,6 +12,7 @@ mod consul_access;
 mod consul_budget;
 mod consul_documents;
 mod consul_faults;
+mod consul_streaming;
 mod consul_template;
 mod control;
 mod data;

@@ -158,3 +158,17 @@ fn the_task_can_read_neither_becalms_memory_nor_its_first_environment() {
     let task = "for file in $PPID/environ $PPID/mem $$/environ; do (: </proc/$file) && echo opened; done";
     assert_eq!(launch.env("VAULT_TOKEN", "hunter2").shell_task(task).finish().stdout, "opened\n");
 }
+
+#[test]
+fn a_file_in_a_closed_folder_is_a_secret_to_a_destination_outside_that_folder() {
+    let folder = folder();
+    folder.write("closed/value", "hush").set_mode("closed", 0o700).write("in", "{{ file `closed/value` }}");
+    for (destination, mode) in [("closed/copy", 0o644), ("copy", 0o600)] {
+        folder.becalm(["render", "-t", &format!("in:{destination}")]).finish().expect_status(0);
+        assert_eq!(folder.mode(destination), mode);
+    }
+    let diff = folder.set_mode("copy", 0o644).becalm(["render", "--diff", "-t", "in:copy"]).finish().stdout;
+    assert!(diff.contains("copy holds a secret, so it will be closed"), "{diff}");
+    let log = folder.becalm(["render", "-t", "in:copy"]).finish().stderr;
+    assert!(log.contains("its mode goes from 0644 to 0600"), "{log}");
+}

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::support::becalm::{Becalm, Folder, until};
 use crate::support::nomad::{Endpoint, Nomad, Options, Space, check, idle_job, in_pool, service};
+use crate::support::proxy::Proxy;
 
 const PORTS: &str = "{% for i in nomad_service('web') | sort(attribute='port') %}{{ i.port }} {% endfor %}";
 
@@ -105,6 +106,38 @@ fn choosing_gives_nomads_own_picks_but_only_among_the_healthy() {
     let picks = (0..12).flat_map(|key| nomads_picks(4, key).into_iter().filter(is_healthy).take(2));
     becalm.until_file("out", &picks.map(|port| format!("{port} ")).collect::<String>());
     assert_eq!(render(&space, "{{ nomad_service('web', tag='a1')[0].port }}"), endpoints[1].port.to_string());
+}
+
+/// Nomad hashes with SHA-256 from 2.0.5.
+#[test]
+fn choosing_follows_a_newer_nomads_hash_in_the_namespace_that_a_go_template_names() {
+    let pick = |key: &str| {
+        let rank = |port: &u64| {
+            let text = format!("alloc-{port}id-{port}team10.0.0.1web{key}");
+            ring::digest::digest(&ring::digest::SHA256, &[&port.to_be_bytes(), text.as_bytes()].concat())
+                .as_ref()
+                .to_vec()
+        };
+        (1..=5_u64).min_by_key(rank).unwrap()
+    };
+    let nomad = Proxy::fake(move |request, answer| {
+        let entry = |port: u64| {
+            json!({"ID": format!("id-{port}"), "ServiceName": "web", "Namespace": "team", "NodeID": "n",
+                   "AllocID": format!("alloc-{port}"), "Address": "10.0.0.1", "Port": port})
+        };
+        let key = request.target.split_once("choose=1%7C").map(|(_, rest)| rest.split('&').next().unwrap());
+        let list: Vec<_> = key.map_or((1..=5).collect(), |key| vec![pick(key)]).into_iter().map(entry).collect();
+        if request.target.contains("namespace=team") && !request.is_blocking() {
+            answer.set(200, json!(list)).header("x-nomad-index", "1");
+        }
+    });
+    let folder = Folder::new();
+    folder.write(
+        "in",
+        r#"{{ range loop 12 }}{{ range nomadService 1 (print .) "web?ns=team|any" }}{{ .Port }}{{ end }}{{ end }}"#,
+    );
+    let run = folder.becalm(["render", "-t", "in"]).env("NOMAD_ADDR", &nomad.address).finish().expect_status(0);
+    assert_eq!(run.stdout, (0..12).map(|key| pick(&key.to_string()).to_string()).collect::<String>());
 }
 
 #[test]

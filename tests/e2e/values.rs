@@ -102,3 +102,15 @@ fn readyz_waits_for_the_ready_command() {
     folder.write("up", "");
     becalm.until("readiness", || status() == 200);
 }
+
+#[test]
+fn a_missing_value_is_no_null_and_a_password_in_a_url_is_not_shown() {
+    let folder = Folder::new();
+    folder.write("missing", "A={{ (parseJSON `{}`).a | toJSON }}").write("url", "{{ env `DATABASE_URL` }}");
+    let run = folder.becalm(["render", "-e", "missing"]).finish();
+    assert!(run.status != 0 && run.stderr.contains("a value is missing here"), "{run:?}");
+    for url in ["postgres://app:hush@db/app", "jdbc:postgresql://db/app?user=app&password=hush"] {
+        let diff = folder.becalm(["render", "--diff", "-t", "url:out"]).env("DATABASE_URL", url).finish().stdout;
+        assert!(diff.contains("+++") && !diff.contains("hush"), "{diff}");
+    }
+}

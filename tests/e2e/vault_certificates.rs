@@ -211,10 +211,19 @@ fn a_refusal_takes_away_no_certificate_that_is_still_good() {
     render("all.j2:all.pem", "a.test b.test", &refused);
     assert_eq!((folder.read("all.pem"), issued.matches("BEGIN").count()), (issued, 4));
 
-    // With no key on disk nothing can stand in, and the items are left alone for as long as a lookup is refused.
+    for format in ["pem", "pem_bundle"] {
+        let call = format!("secret('pki/issue/web', common_name='c.test', format='{format}', if_refused=none)");
+        folder.write("one.j2", format!("{{% set tls = {call} %}}{{{{ tls.certificate if tls else '' }}}}"));
+        render(&format!("one.j2:{format}"), "", &good);
+        let issued = folder.read(format);
+        render(&format!("one.j2:{format}"), "", &refused);
+        assert!(issued.contains("BEGIN") && folder.read(format) == issued, "{format}");
+    }
+
+    // Items are left alone for as long as a lookup is refused, and nothing on disk stands in for it.
     folder.write("items.j2", each("{{ tls.certificate | emit(host) }}"));
     render("items.j2:items/", "a.test b.test", &good);
-    render("items.j2:items/", "a.test", &refused);
+    render("items.j2:items/", "a.test c.test", &refused);
     assert_eq!(folder.shell("ls items"), "a.test\nb.test\n");
     render("items.j2:items/", "a.test", &good);
     assert_eq!(folder.shell("ls items"), "a.test\n");

@@ -193,6 +193,17 @@ fn the_next_task_waits_for_the_whole_group() {
 }
 
 #[test]
+fn a_child_that_began_after_the_stop_signal_gets_it_too() {
+    let folder = folder();
+    let task = "trap 'sleep 600 & exit' TERM; echo $VALUE >>life; sleep 600 & wait";
+    let mut becalm = folder.becalm(RUN).args(["--kill-timeout", "1h"]).shell_task(task).start();
+    becalm.until_file("life", "a\n");
+    folder.set_value("b");
+    becalm.until_file("life", "a\nb\n");
+    becalm.stop();
+}
+
+#[test]
 fn a_zombie_that_nobody_reaps_does_not_hold_up_the_exit() {
     // The inner shell starts a member of the group, then leaves the group and never waits.
     let task = "sh -c 'sleep 600 & exec setsid sh -c \"echo \\$\\$ >escaped; exec sleep 100\"' & wait";

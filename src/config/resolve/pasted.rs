@@ -32,23 +32,17 @@ pub fn mode(block: &Section, value: &Value) -> Result<u32, String> {
         return Ok(octal);
     }
     let decimal = decimal?;
-    if ["data", "env", "change_mode"].into_iter().any(|key| block.has(key)) {
-        block.warn_block(&format!(
-            "template.perms: {octal:o} is decimal here, so 0{decimal:o}; for the mode that Nomad gives it, write 0{octal:o}"
-        ));
-    }
+    block.warn_block(&format!(
+        "template.perms: {octal:o} is read as decimal, so 0{decimal:o}; for octal, write 0{octal:o}"
+    ));
     Ok(decimal)
 }
 
-/// The owner may read, nobody may do more than the class before, and whoever may write may read.
+/// The owner may read, nobody may do more than the class before, and whoever may write may do all the owner may.
 fn is_plausible(mode: u32) -> bool {
     let [owner, group, other] = [mode >> 6, mode >> 3 & 7, mode & 7];
-    let reads_if_writes = |bits: u32| bits & 0o6 != 0o2;
-    (4..8).contains(&owner)
-        && group & !owner == 0
-        && other & !group == 0
-        && reads_if_writes(group)
-        && reads_if_writes(other)
+    let is_sound = |bits: u32| bits & 0o2 == 0 || bits == owner;
+    (4..8).contains(&owner) && group & !owner == 0 && other & !group == 0 && is_sound(group) && is_sound(other)
 }
 
 #[cfg(test)]
@@ -71,9 +65,10 @@ mod tests {
             ("data", 444, 0o444, false),
             ("data", 755, 0o755, false),
             ("data", 420, 0o644, false),
-            ("data", 500, 0o764, true),
+            ("data", 500, 0o500, false),
+            ("data", 511, 0o777, true),
             ("contents", 400, 0o400, false),
-            ("contents", 511, 0o777, false),
+            ("contents", 511, 0o777, true),
         ];
         for (key, number, mode, warns) in cases {
             let (template, warnings) = read(&format!("{key} = \"a\" perms = {number}"));

@@ -189,13 +189,18 @@ fn consul(block: &Section, request: &ConfigRequest, nomad: &Nomad) -> Connection
         address.replace_range(..4, "https");
     }
 
+    let partition = block.text("partition").filter(|name| !name.is_empty());
     let login = block.block("login", |login| {
         let usual = nomad.secrets_dir.as_ref().map_or(KUBERNETES_TOKEN.into(), |folder| folder.join(NOMAD_IDENTITY));
         let (auth_method, bearer_token_file) = (login.text("auth_method"), login.path("bearer_token_file"));
         if auth_method.is_none() && login.has_any() {
             login.refuse_block("a login to Consul needs an auth method");
         }
-        Some(ConsulLogin { auth_method: auth_method?, bearer_token_file: bearer_token_file.unwrap_or(usual) })
+        Some(ConsulLogin {
+            auth_method: auth_method?,
+            bearer_token_file: bearer_token_file.unwrap_or(usual),
+            partition,
+        })
     });
     connection.login = login.filter(|_| rank(block, "login") >= rank(block, "token").max(rank(block, "token_file")));
     if connection.login.is_some() {

@@ -13,10 +13,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use self::api::TaskApi;
+pub use self::api::TaskApi;
 use crate::config::{Config, NomadTask};
 use crate::model::{ExternalRun, Moment, Reply, SpawnId, SupervisorEvent, SupervisorRequest, Vars};
 
@@ -24,10 +25,14 @@ const AFTER_FAULT: Duration = Duration::from_secs(1);
 const BETWEEN_READS: Duration = Duration::from_millis(50);
 
 /// Each request comes with the time at which the engine made it.
-pub struct NomadSupervisor(UnboundedSender<(SupervisorRequest, Timestamp)>);
+pub struct NomadSupervisor {
+    requests: UnboundedSender<(SupervisorRequest, Timestamp)>,
+    link: Arc<Link>,
+}
 
 struct Link {
-    api: TaskApi,
+    /// Replaced by a reload.
+    api: watch::Sender<Arc<TaskApi>>,
     /// The engine's time zero.
     started: Instant,
     report: Box<dyn Fn(SupervisorEvent) + Send + Sync>,
@@ -42,20 +47,30 @@ impl NomadSupervisor {
         started: Instant,
         report: impl Fn(SupervisorEvent) + Send + Sync + 'static,
     ) -> Result<Self, String> {
-        let link = Arc::new(Link { api: TaskApi::new(config, task, env)?, started, report: Box::new(report) });
+        let api = watch::Sender::new(Arc::new(TaskApi::new(config, task, env)?));
+        let link = Arc::new(Link { api, started, report: Box::new(report) });
         let file = env.get("NOMAD_ALLOC_DIR").map(|folder| checkpoint::path(Path::new(folder), &task.name));
         let (requests, received) = mpsc::unbounded_channel();
         tokio::spawn(Arc::clone(&link).follow());
-        tokio::spawn(link.serve(file, received));
-        Ok(Self(requests))
+        tokio::spawn(Arc::clone(&link).serve(file, received));
+        Ok(Self { requests, link })
+    }
+
+    /// A request that is under way ends under the old settings.
+    pub fn reconfigure(&self, api: TaskApi) {
+        self.link.api.send_replace(Arc::new(api));
     }
 
     pub fn request(&self, request: SupervisorRequest) {
-        let _ = self.0.send((request, Timestamp::now()));
+        let _ = self.requests.send((request, Timestamp::now()));
     }
 }
 
 impl Link {
+    fn api(&self) -> Arc<TaskApi> {
+        self.api.borrow().clone()
+    }
+
     /// Nomad stamps a task's events on its node, so by the same wall clock as ours.
     fn moment(&self, time: Timestamp) -> Moment {
         let now = Moment::try_from(self.started.elapsed()).unwrap_or_default();
@@ -64,8 +79,17 @@ impl Link {
 
     async fn follow(self: Arc<Self>) {
         let (mut index, mut has_checked) = (None, false);
+        let mut reloads = self.api.subscribe();
         loop {
-            let (run, next) = match self.api.observe(index).await {
+            let api = reloads.borrow_and_update().clone();
+            let observed = tokio::select! {
+                observed = api.observe(index) => observed,
+                _ = reloads.changed() => {
+                    (index, has_checked) = (None, false);
+                    continue;
+                }
+            };
+            let (run, next) = match observed {
                 Ok(observed) => observed,
                 Err(cause) => {
                     (self.report)(SupervisorEvent::Unavailable(cause));
@@ -81,7 +105,7 @@ impl Link {
                 state: run.state,
             })));
             if !std::mem::replace(&mut has_checked, true)
-                && let Err(cause) = self.api.check_rights().await
+                && let Err(cause) = api.check_rights().await
             {
                 tracing::warn!(topic = "task", "Nomad will refuse to restart or signal the task: {cause}");
             }
@@ -102,12 +126,14 @@ impl Link {
             match request {
                 SupervisorRequest::Admit(files) => self.admit(files, file.clone()).await,
                 SupervisorRequest::Checkpoint(run) => save(file.clone(), Some((run, at))).await,
-                SupervisorRequest::Restart(run) => (self.report)(SupervisorEvent::Replied(self.api.restart(run).await)),
+                SupervisorRequest::Restart(run) => {
+                    (self.report)(SupervisorEvent::Replied(self.api().restart(run).await))
+                }
                 SupervisorRequest::Signal(run, signals) => {
                     let mut reply = Reply::Accepted;
                     for signal in signals {
                         if reply == Reply::Accepted {
-                            reply = self.api.signal(run, signal.as_str()).await;
+                            reply = self.api().signal(run, signal.as_str()).await;
                         }
                     }
                     (self.report)(SupervisorEvent::Replied(reply));

@@ -101,6 +101,12 @@ impl Access {
                 tracing::warn!("{}; it gets becalm's own", Error::new(part, path, cause));
             }
         }
+        if let Some(old) = old.filter(|old| self.mode.is_none() && self.is_secret && old.mode & !mode & 0o044 != 0) {
+            let (path, old) = (path.display(), old.mode);
+            tracing::warn!(
+                "{path} holds a secret, so its mode goes from {old:04o} to {mode:04o}; to keep it open, give it a mode"
+            );
+        }
         // After the owner, whose change clears the set-id bits.
         if mode != now.mode || user.or(group).is_some() {
             file.set_permissions(Permissions::from_mode(mode)).doing("set the mode of", path)?;

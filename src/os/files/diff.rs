@@ -68,6 +68,11 @@ pub fn diff(made: &RenderedOutput, removable: Option<&BTreeSet<String>>, host: &
     for file in stage::side_files(output) {
         compare(&file.path, &file.path, Some(&file.bytes), file.append);
     }
+    if let Some(to) = made.spec.destination.as_ref().filter(|to| output.is_secret() && to.mode.is_none())
+        && to.path.metadata().is_ok_and(|found| found.is_file() && !is_private(&found))
+    {
+        text += &format!("{} holds a secret, so it will be closed to other users.\n", to.path.display());
+    }
     text
 }
 

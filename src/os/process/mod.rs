@@ -7,6 +7,7 @@ mod procfs;
 mod program;
 mod reaper;
 mod runner;
+mod stragglers;
 mod task;
 mod terminal;
 

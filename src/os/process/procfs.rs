@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
+use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -13,6 +15,39 @@ struct Stat {
     group: Pid,
     session: Pid,
     is_zombie: bool,
+    started: Ticks,
+}
+
+/// Hundredths of a second since the host started, which is how /proc gives times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticks(u64);
+
+impl Ticks {
+    pub fn ago(time: Duration) -> Self {
+        let now = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::MAX, Duration::from);
+        Self((now.saturating_sub(time).as_millis() / 10).try_into().unwrap_or(u64::MAX))
+    }
+}
+
+/// The live processes of a group.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Members {
+    /// They were there when the group was signalled, or work for one that was.
+    pub signalled: Vec<Pid>,
+    /// They began later, and no process is left that could stop them.
+    pub late: Vec<Pid>,
+}
+
+pub fn members(group: Pid, signalled_at: Ticks) -> Members {
+    members_among(entries(), group, signalled_at)
+}
+
+fn members_among(mut entries: Vec<Stat>, group: Pid, signalled_at: Ticks) -> Members {
+    entries.retain(|entry| entry.group == group);
+    let signalled = descendants_among(&entries, |entry| entry.started < signalled_at);
+    let live = entries.iter().filter(|entry| !entry.is_zombie).map(|entry| entry.pid);
+    let (signalled, late) = live.partition(|pid| signalled.contains(pid));
+    Members { signalled, late }
 }
 
 /// False when it can't be told.
@@ -23,15 +58,15 @@ pub fn has_only_zombies(group: Pid) -> bool {
 
 /// The live processes of a session, and their descendants in any session.
 pub fn descendants(session: Pid) -> HashSet<Pid> {
-    descendants_among(&entries(), session)
+    descendants_among(&entries(), |entry| entry.session == session)
 }
 
-fn descendants_among(entries: &[Stat], session: Pid) -> HashSet<Pid> {
+fn descendants_among(entries: &[Stat], is_root: impl Fn(&Stat) -> bool) -> HashSet<Pid> {
     let mut found = HashSet::new();
     loop {
         let known = found.len();
         for entry in entries.iter().filter(|entry| !entry.is_zombie) {
-            if entry.session == session || found.contains(&entry.parent) {
+            if is_root(entry) || found.contains(&entry.parent) {
                 found.insert(entry.pid);
             }
         }
@@ -65,6 +100,7 @@ fn parse(stat: &str) -> Option<Stat> {
         session: pid(session)?,
         // A process whose first thread has ended shows as a zombie while its other threads run.
         is_zombie: *state == "Z" && threads == "1",
+        started: Ticks(fields.get(19)?.parse().ok()?),
     })
 }
 
@@ -73,8 +109,10 @@ mod tests {
     use super::*;
 
     fn entry(pid: i32, state: char, parent: i32, session: i32, threads: u32) -> Stat {
-        parse(&format!("{pid} (a) S 9 (b) {state} {parent} {pid} {session} 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0"))
-            .unwrap()
+        parse(&format!(
+            "{pid} (a) S 9 (b) {state} {parent} {pid} {session} 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 {pid}"
+        ))
+        .unwrap()
     }
 
     #[test]
@@ -93,7 +131,18 @@ mod tests {
             entry(12, 'Z', 10, 10, 1),
             entry(40, 'S', 1, 40, 1),
         ];
-        assert_eq!(descendants_among(&entries, Pid::from_raw(10)), [2, 10, 11, 30].map(Pid::from_raw).into());
+        let found = descendants_among(&entries, |entry| entry.session == Pid::from_raw(10));
+        assert_eq!(found, [2, 10, 11, 30].map(Pid::from_raw).into());
+    }
+
+    #[test]
+    fn a_process_that_began_after_the_signal_is_late_unless_one_that_got_the_signal_started_it() {
+        let group = Pid::from_raw(5);
+        let member = |(pid, parent)| Stat { group, ..entry(pid, 'S', parent, 1, 1) };
+        let mut entries = Vec::from([(10, 1), (30, 10), (31, 30), (40, 1), (41, 40)].map(member));
+        entries.push(entry(50, 'S', 1, 1, 1));
+        let (signalled, late) = ([10, 30, 31].map(Pid::from_raw).into(), [40, 41].map(Pid::from_raw).into());
+        assert_eq!(members_among(entries, group, Ticks(20)), Members { signalled, late });
     }
 
     #[test]

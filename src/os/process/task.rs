@@ -16,6 +16,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::kill_guard::KillGuard;
 use super::procfs;
 use super::program::Program;
+use super::stragglers::Stragglers;
 use super::terminal::Terminal;
 use crate::model::{SpawnId, TaskEvent};
 
@@ -53,6 +54,8 @@ struct ProcessGroup {
     /// The signals that becalm has sent to any of the group.
     sent: Vec<Signal>,
     killed_at: Option<Instant>,
+    /// Set once the group has been told to stop.
+    stragglers: Option<Stragglers>,
     _kill_guard: KillGuard,
 }
 
@@ -93,6 +96,7 @@ impl Tasks {
                     leader: Leader::Running,
                     sent: Vec::new(),
                     killed_at: None,
+                    stragglers: None,
                     _kill_guard: kill_guard,
                 });
                 TaskEvent::Spawned { pid: pid.as_raw().cast_unsigned() }
@@ -131,6 +135,7 @@ impl Tasks {
     pub fn signal_group(&mut self, id: SpawnId, signal: Signal) {
         if let Some(group) = self.groups.iter_mut().find(|group| group.id == id) {
             group.note(signal);
+            group.stragglers = Some(Stragglers::new(signal));
             group.signal(signal);
             // A stopped process acts on no signal but SIGKILL.
             if group.leader == Leader::Stopped {
@@ -202,6 +207,11 @@ impl Tasks {
             let ending = group.has_leader().then_some(killed).into_iter().chain([TaskEvent::Gone]);
             ending.for_each(|event| _ = self.events.send((group.id, event)));
             self.terminal.iter_mut().for_each(Terminal::take_back);
+        }
+        for group in self.groups.iter_mut().filter(|group| !group.has_leader()) {
+            if let Some(stragglers) = &mut group.stragglers {
+                stragglers.look(group.pid);
+            }
         }
         if let Some((spawn, _)) = self.postponed.clone() {
             self.spawn(spawn);

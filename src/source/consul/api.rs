@@ -14,12 +14,16 @@ pub const POLL: Duration = Duration::from_secs(10);
 const KEY_HINT_LIMIT: usize = 16 << 20;
 /// Of the names alone.
 const KEY_LIST_LIMIT: usize = 1 << 20;
-/// A name that no key or tag has.
+/// A name that no key, tag or node has.
 const PROBE: &str = "becalm-probe";
 
 /// For a query that can block.
 pub fn subscribe(watcher: &Arc<Watcher>, query: &Arc<Query>) -> Subscription {
-    let (watch, query) = (Subscription::new(watcher, request(query), WatchKind::Plain), query.clone());
+    let (mut watch, query) = (Subscription::new(watcher, request(query), WatchKind::Plain), query.clone());
+    if let Item::Service { near: None, .. } = query.item {
+        // Only a server can sort by distance, and it leaves the order alone for a node that it does not know.
+        watch = watch.with_stream_bypass(|request| request.query("near", PROBE));
+    }
     watch.with_index_probe(move |of| match (of, &query.item) {
         // No instance has this tag, so the server has none to join with their checks and to encode.
         (IndexOf::Query, Item::Service { connect: false, .. }) => Some(request(&query).query("tag", PROBE)),

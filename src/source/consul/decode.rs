@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::plan;
 use crate::client::{Fault, Response};
-use crate::model::consul::{Check, Details, Item, Node, TaggedAddress, Weights};
+use crate::model::consul::{Check, CheckExtras, CheckIndexes, Details, Item, Node, TaggedAddress, Weights};
 use crate::model::{Answer, Instance, Labels, Listed, Origin, Pair, Status};
 
 /// The nodes that answers refer to, each kept once.
@@ -42,6 +42,33 @@ impl NodeCache {
 
 /// `last` is the answer before. Whatever is unchanged since is shared with it.
 pub fn answer(item: &Item, response: &Response, last: Option<&Answer>, nodes: &mut NodeCache) -> Result<Answer, Fault> {
+    let answer = read(item, response, last, nodes)?;
+    Ok(match (&answer, last) {
+        (Answer::Document(new), Some(last @ Answer::Document(old))) if differs_only_in_ticks(old, new) => last.clone(),
+        _ => answer,
+    })
+}
+
+/// Fields that change by themselves. A template sees their values as of the last change to another.
+const TICKING: [&str; 4] = ["LastHeartbeat", "LastReceive", "LastSend", "DaysRemaining"];
+
+fn differs_only_in_ticks(old: &Value, new: &Value) -> bool {
+    match (old, new) {
+        (Value::Array(old), Value::Array(new)) => {
+            old.len() == new.len() && old.iter().zip(new).all(|(old, new)| differs_only_in_ticks(old, new))
+        }
+        (Value::Object(old), Value::Object(new)) => {
+            let is_same = |name: &String, old, new| match name.as_str() {
+                "Meta" => old == new,
+                name => TICKING.contains(&name) || differs_only_in_ticks(old, new),
+            };
+            old.keys().eq(new.keys()) && old.iter().all(|(name, value)| is_same(name, value, &new[name]))
+        }
+        _ => old == new,
+    }
+}
+
+fn read(item: &Item, response: &Response, last: Option<&Answer>, nodes: &mut NodeCache) -> Result<Answer, Fault> {
     Ok(match item {
         Item::Key { .. } if response.status == 404 => Answer::Absent,
         Item::Prefix { .. } if response.status == 404 => Answer::Pairs(Arc::default()),
@@ -127,6 +154,10 @@ fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
+fn labels<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, D::Error> {
+    Option::deserialize(from).map(Labels::as_given)
+}
+
 /// The catalog takes any number, and one bad registration must not cost the whole list.
 fn port<'de, D: Deserializer<'de>>(from: D) -> Result<u16, D::Error> {
     Ok(i64::deserialize(from)?.try_into().unwrap_or(0))
@@ -156,9 +187,9 @@ struct NodeJson {
     address: String,
     #[serde(default)]
     datacenter: String,
-    #[serde(default, deserialize_with = "or_empty")]
+    #[serde(default, deserialize_with = "labels")]
     tagged_addresses: Labels,
-    #[serde(default, deserialize_with = "or_empty")]
+    #[serde(default, deserialize_with = "labels")]
     meta: Labels,
 }
 
@@ -174,11 +205,22 @@ struct ServiceJson {
     address: CompactString,
     #[serde(default, deserialize_with = "port")]
     port: u16,
-    #[serde(default, deserialize_with = "or_empty")]
+    #[serde(default, deserialize_with = "labels")]
     meta: Labels,
     #[serde(default, deserialize_with = "or_empty")]
     tagged_addresses: BTreeMap<String, AddressJson>,
     weights: Option<WeightsJson>,
+    #[serde(default, deserialize_with = "or_empty")]
+    ports: Vec<PortJson>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct PortJson {
+    name: String,
+    #[serde(deserialize_with = "port")]
+    port: u16,
+    default: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -209,6 +251,17 @@ struct CheckJson {
     kind: CompactString,
     #[serde(rename = "ServiceID")]
     service_id: CompactString,
+    #[serde(deserialize_with = "or_empty")]
+    service_tags: Vec<CompactString>,
+    namespace: String,
+    partition: String,
+    peer_name: String,
+    #[serde(deserialize_with = "port")]
+    exposed_port: u16,
+    #[serde(deserialize_with = "or_empty")]
+    definition: serde_json::Map<String, Value>,
+    create_index: u64,
+    modify_index: u64,
 }
 
 #[derive(Deserialize)]
@@ -243,24 +296,33 @@ enum Listing {
 impl EntryJson {
     fn read(self, nodes: &mut NodeCache) -> Instance {
         let (node, service) = (nodes.share(self.node), self.service);
-        let mut checks: Vec<Check> = self.checks.into_iter().map(Check::from).collect();
-        // The server's order, the node's checks first, which a stream does not keep.
-        checks.sort_by(|a, b| (a.own, &a.id).cmp(&(b.own, &b.id)));
+        let tags = sorted(service.tags);
+        let mut checks: Vec<Check> = self.checks.into_iter().map(|check| check.read(&tags)).collect();
+        // The server's order, which a stream does not keep: the node's checks first, and then by id in lower case.
+        checks.sort_by(|a, b| a.own.cmp(&b.own).then_with(|| lowercase(&a.id).cmp(lowercase(&b.id))));
         checks.shrink_to_fit();
         let tagged = |(name, AddressJson { address, port })| TaggedAddress { name, address, port };
         let mut tagged_addresses: Vec<_> = service.tagged_addresses.into_iter().map(tagged).collect();
         tagged_addresses.shrink_to_fit();
         let weights = service.weights.map(|WeightsJson { passing, warning }| Weights { passing, warning });
+        let default_port = service.ports.iter().find(|port| port.default && service.port == 0).map(|port| port.port);
+        let ports = service.ports.into_iter().map(|PortJson { name, port, .. }| (name, port)).collect();
         Instance {
             id: service.id,
             name: service.service,
             node: node.name.as_str().into(),
             address: if service.address.is_empty() { node.address.as_str().into() } else { service.address },
-            port: service.port,
-            tags: sorted(service.tags),
+            port: default_port.unwrap_or(service.port),
+            tags,
             meta: service.meta,
             status: checks.iter().map(status).max().unwrap_or(Status::Passing),
-            origin: Origin::Consul(Details { node, checks, weights: weights.unwrap_or_default(), tagged_addresses }),
+            origin: Origin::Consul(Details {
+                node,
+                checks,
+                weights: weights.unwrap_or_default(),
+                tagged_addresses,
+                ports,
+            }),
         }
     }
 }
@@ -273,9 +335,20 @@ fn status(check: &Check) -> Status {
     Status::parse(&check.status).unwrap_or(Status::Critical)
 }
 
-impl From<CheckJson> for Check {
-    fn from(CheckJson { id, name, status, notes, output, kind, service_id }: CheckJson) -> Self {
-        Self { id, name, status, notes, output, kind, own: !service_id.is_empty() }
+fn lowercase(text: &str) -> impl Iterator<Item = char> {
+    text.chars().flat_map(char::to_lowercase)
+}
+
+impl CheckJson {
+    /// `tags` are its instance's.
+    fn read(self, tags: &[String]) -> Check {
+        let Self { id, name, status, notes, output, kind, namespace, partition, exposed_port, definition, .. } = self;
+        let own = !self.service_id.is_empty();
+        let has_usual_tags = self.service_tags == if own { tags } else { &[] };
+        let service_tags = (!has_usual_tags).then(|| self.service_tags.into_iter().map(String::from).collect());
+        let extras = CheckExtras { service_tags, namespace, partition, peer: self.peer_name, exposed_port, definition };
+        let indexes = CheckIndexes { create: self.create_index, modify: self.modify_index };
+        Check { id, name, status, notes, output, kind, own, indexes, extras: extras.unless_default() }
     }
 }
 

@@ -99,13 +99,14 @@ impl QueryTask {
         reply.require_leader()?;
         let (watcher, last_full) = (&self.context.watcher, self.last_full.as_ref());
         let grounds = rights::establish(watcher, &self.query, &answer, reply.is_filtered(), last_full).await?;
-        // A right that was granted a moment ago wakes no blocking query.
-        if grounds == Grounds::TokenMayRead
-            && !self.decode(&watcher.fetch(&api::request(&self.query)).await?)?.is_empty()
-        {
-            return Ok(None);
+        if grounds == Grounds::NothingIsHidden {
+            return Ok(Some(answer));
         }
-        Ok(Some(answer))
+        self.watch.reread_later();
+        // The right may be newer than the reply, and granting it wakes no blocking query.
+        let is_known = self.reporter.is_current(&answer);
+        let is_empty = is_known || self.decode(&watcher.fetch(&api::request(&self.query)).await?)?.is_empty();
+        Ok(is_empty.then_some(answer))
     }
 
     fn decode(&self, response: &Response) -> Result<Answer, Fault> {

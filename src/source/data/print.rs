@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::model::Labels;
+
 const WIDTH: usize = 116;
 
 pub enum Json {
@@ -37,6 +39,10 @@ impl Json {
 
     pub fn unless_default<T: serde::Serialize + PartialEq + Default>(self, name: &str, value: &T) -> Self {
         self.unless(name, value, &T::default())
+    }
+
+    pub fn labels(self, name: &str, labels: &Labels) -> Self {
+        if labels.is_given() { self.with(name, Self::of(labels)) } else { self }
     }
 
     pub fn unless_empty(self, name: &str, value: Self) -> Self {

@@ -101,7 +101,7 @@ struct Around<'a> {
 
 impl Around<'_> {
     fn consul(&self, service: &str, at: &Node) -> Result<Instance> {
-        let fields = at.fields(&[&INSTANCE[..], &["checks", "weights", "tagged_addresses"]].concat())?;
+        let fields = at.fields(&[&INSTANCE[..], &["checks", "weights", "tagged_addresses", "ports"]].concat())?;
         let address = fields.string("address")?;
         let node = match fields.get("node") {
             Some(inline @ Node { kind: Kind::Map(_), .. }) => Arc::new(node(inline, &address, self.datacenter)?),
@@ -116,17 +116,21 @@ impl Around<'_> {
         tagged_addresses.sort_by(|a, b| a.name.cmp(&b.name));
         let instance = instance(service, at, &fields, node.name.clone(), &node.address)?;
         let (checks, weights) = (fields.each("checks", check)?, fields.or_default("weights", weights)?);
-        Ok(Instance { origin: Origin::Consul(consul::Details { node, checks, weights, tagged_addresses }), ..instance })
+        let ports = fields.entries("ports")?.iter().map(|entry| Ok((entry.name.to_string(), entry.value.whole()?)));
+        let details = consul::Details { node, checks, weights, tagged_addresses, ports: ports.collect::<Result<_>>()? };
+        Ok(Instance { origin: Origin::Consul(details), ..instance })
     }
 
     fn nomad(&self, service: &str, at: &Node) -> Result<Instance> {
-        let fields = at.fields(&[&INSTANCE[..], &["namespace", "datacenter", "job", "allocation"]].concat())?;
+        let fields =
+            at.fields(&[&INSTANCE[..], &["namespace", "datacenter", "job", "allocation", "sha256"]].concat())?;
         let details = nomad::Details {
             namespace: fields.string_or("namespace", self.namespace)?,
             datacenter: fields.string_or("datacenter", self.datacenter)?,
             job: fields.string("job")?,
             allocation: fields.string("allocation")?,
             stored_tags: fields.or_default("tags", Node::strings)?,
+            ranks_by_sha256: fields.or_default("sha256", Node::boolean)?,
         };
         let instance = instance(service, at, &fields, fields.string_or("node", DEFAULT_NODE)?, "")?;
         Ok(Instance { origin: Origin::Nomad(details.into()), ..instance })
@@ -188,7 +192,18 @@ fn node(at: &Node, address: &str, datacenter: &str) -> Result<consul::Node> {
 }
 
 fn check(at: &Node) -> Result<consul::Check> {
-    let fields = at.fields(&["id", "name", "status", "type", "notes", "output", "of_node"])?;
+    let usual = ["id", "name", "status", "type", "notes", "output", "of_node", "create_index", "modify_index"];
+    let rare = ["service_tags", "namespace", "partition", "peer", "exposed_port", "definition"];
+    let fields = at.fields(&[&usual[..], &rare].concat())?;
+    let definition = fields.entries("definition")?.iter().map(|entry| (entry.name.to_string(), entry.value.value()));
+    let extras = consul::CheckExtras {
+        service_tags: fields.optional("service_tags", Node::strings)?,
+        namespace: fields.string("namespace")?,
+        partition: fields.string("partition")?,
+        peer: fields.string("peer")?,
+        exposed_port: fields.or_default("exposed_port", Node::whole)?,
+        definition: definition.collect(),
+    };
     Ok(consul::Check {
         id: fields.string("id")?.into(),
         name: fields.string("name")?.into(),
@@ -197,6 +212,11 @@ fn check(at: &Node) -> Result<consul::Check> {
         output: fields.string("output")?.into(),
         kind: fields.string("type")?.into(),
         own: !fields.or_default("of_node", Node::boolean)?,
+        indexes: consul::CheckIndexes {
+            create: fields.or_default("create_index", Node::whole)?,
+            modify: fields.or_default("modify_index", Node::whole)?,
+        },
+        extras: extras.unless_default(),
     })
 }
 

@@ -161,7 +161,8 @@ impl Node {
     }
 
     pub fn labels(&self) -> Result<Labels> {
-        self.entries()?.iter().map(|entry| Ok((&*entry.name, entry.value.text()?))).collect()
+        let pairs = self.entries()?.iter().map(|entry| Ok((entry.name.to_string(), entry.value.string()?)));
+        Ok(Labels::as_given(Some(pairs.collect::<Result<_>>()?)))
     }
 
     /// A map that may have only these fields, in any letter case and with or without `_` or `-` between words.

@@ -113,15 +113,16 @@ impl Writer<'_> {
             .with("port", Json::of(instance.port))
             .unless_default("status", &instance.status)
             .unless_default("tags", tags)
-            .unless_default("meta", &instance.meta);
+            .labels("meta", &instance.meta);
         match &instance.origin {
             Origin::Nomad(details) => json
                 .unless("node", &*instance.node, DEFAULT_NODE)
                 .unless("namespace", &*details.namespace, self.namespace)
                 .unless("datacenter", &*details.datacenter, self.datacenter)
                 .unless_default("job", &details.job)
-                .unless_default("allocation", &details.allocation),
-            Origin::Consul(consul::Details { node, checks, weights, tagged_addresses }) => {
+                .unless_default("allocation", &details.allocation)
+                .unless_default("sha256", &details.ranks_by_sha256),
+            Origin::Consul(consul::Details { node, checks, weights, tagged_addresses, ports }) => {
                 let tagged = tagged_addresses.iter().map(|tagged| {
                     (&tagged.name, Json::map([("address", Json::of(&tagged.address)), ("port", Json::of(tagged.port))]))
                 });
@@ -132,6 +133,7 @@ impl Writer<'_> {
                 };
                 json.unless_default("weights", weights)
                     .unless_empty("tagged_addresses", Json::map(tagged))
+                    .unless_default("ports", ports)
                     .unless_empty("checks", Json::List(checks.iter().map(check).collect()))
             }
         }
@@ -153,8 +155,8 @@ impl Writer<'_> {
             .unless_default("id", &node.id)
             .unless("address", &*node.address, assumed_address)
             .unless("datacenter", &*node.datacenter, self.datacenter)
-            .unless_default("tagged_addresses", &node.tagged_addresses)
-            .unless_default("meta", &node.meta)
+            .labels("tagged_addresses", &node.tagged_addresses)
+            .labels("meta", &node.meta)
     }
 
     fn variable(&self, variable: &nomad::Variable) -> Json {
@@ -168,6 +170,7 @@ impl Writer<'_> {
 }
 
 fn check(check: &consul::Check) -> Json {
+    let extras = check.extras.clone().unwrap_or_default();
     empty()
         .unless_default("id", &check.id)
         .unless_default("name", &check.name)
@@ -176,6 +179,14 @@ fn check(check: &consul::Check) -> Json {
         .unless_default("notes", &check.notes)
         .unless_default("output", &check.output)
         .unless_default("of_node", &!check.own)
+        .unless_default("create_index", &check.indexes.create)
+        .unless_default("modify_index", &check.indexes.modify)
+        .unless_default("service_tags", &extras.service_tags)
+        .unless_default("namespace", &extras.namespace)
+        .unless_default("partition", &extras.partition)
+        .unless_default("peer", &extras.peer)
+        .unless_default("exposed_port", &extras.exposed_port)
+        .unless_default("definition", &extras.definition)
 }
 
 fn key(pair: &Pair) -> Json {

@@ -105,7 +105,7 @@ mod tests {
     use super::*;
 
     fn text(text: &'static str) -> Reading {
-        Reading::Text { bytes: text.into(), is_private: false }
+        Reading::Text { bytes: text.into(), closed: None }
     }
 
     /// A file that has delivered "old".

@@ -6,6 +6,7 @@ mod read;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
@@ -49,8 +50,21 @@ struct Due {
 impl Files {
     pub fn new(config: &Config, sink: Sink) -> Self {
         let shared = Arc::<FileTable>::default();
-        Self { _task: BackgroundTask::spawn(follow(shared.clone(), sink)), shared, once: config.once }
+        Self {
+            _task: BackgroundTask::spawn(follow(shared.clone(), sink, outputs_folder(config))),
+            shared,
+            once: config.once,
+        }
     }
+}
+
+/// The deepest folder that holds every destination.
+fn outputs_folder(config: &Config) -> Option<PathBuf> {
+    let destinations = config.templates.iter().filter_map(|template| template.destination.as_ref());
+    let paths = destinations.map(|destination| std::path::absolute(&destination.path).unwrap_or_default());
+    // A path that climbs may end anywhere.
+    let paths = paths.map(|path| if path.iter().any(|part| part == "..") { PathBuf::new() } else { path });
+    paths.reduce(|a, b| a.iter().zip(&b).take_while(|(a, b)| a == b).map(|(part, _)| part).collect())
 }
 
 impl Source for Files {
@@ -66,6 +80,10 @@ impl Source for Files {
         lock(&self.shared.watches).remove(&id);
     }
 
+    fn is_outdated(&self, old: &Config, new: &Config) -> bool {
+        outputs_folder(old) != outputs_folder(new)
+    }
+
     fn refresh(&mut self, id: WatchId) {
         if let Some(file) = lock(&self.shared.watches).get_mut(&id) {
             file.debounce.touched(Instant::now(), Touch::Other);
@@ -75,7 +93,7 @@ impl Source for Files {
 }
 
 /// Reads the files that are due in one batch, so that those of one swap are rendered together.
-async fn follow(shared: Arc<FileTable>, sink: Sink) {
+async fn follow(shared: Arc<FileTable>, sink: Sink, outputs: Option<PathBuf>) {
     loop {
         let now = Instant::now();
         let mut due = Vec::new();
@@ -104,7 +122,7 @@ async fn follow(shared: Arc<FileTable>, sink: Sink) {
         for (id, reading, has_events) in readings {
             let Some(WatchedFile { events, query, debounce }) = watches.get_mut(&id) else { continue };
             if let Some(reading) = debounce.read(now, reading, has_events, events.take()) {
-                sink.send(id, reading.answer(query).map_or_else(Update::Refused, Update::Answer));
+                sink.send(id, reading.answer(query, outputs.as_deref()).map_or_else(Update::Refused, Update::Answer));
             }
         }
     }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -28,28 +28,39 @@ static PIPES: Mutex<BTreeMap<u64, Reading>> = Mutex::new(BTreeMap::new());
 pub enum Reading {
     Text {
         bytes: Bytes,
-        /// Its mode keeps other users out.
-        is_private: bool,
+        closed: Option<Closed>,
     },
     Absent,
     /// Why it can't be read, without its name.
     Fault(String),
 }
 
+/// What keeps other users from reading a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Closed {
+    File,
+    /// The nearest one above it that they may not enter.
+    Folder(PathBuf),
+}
+
 impl Reading {
-    /// The answer to `query`, which is for this file, or why there is none.
-    pub fn answer(self, query: &Query) -> Result<Answer, String> {
-        let (bytes, is_private) = match self {
-            Self::Text { bytes, is_private } => (bytes, is_private),
+    /// The answer to `query`, which is for this file, or why there is none. `outputs` is a folder that holds every
+    /// destination, if there is any: within a closed folder, a copy is as hidden as the file.
+    pub fn answer(self, query: &Query, outputs: Option<&Path>) -> Result<Answer, String> {
+        let (bytes, closed) = match self {
+            Self::Text { bytes, closed } => (bytes, closed),
             Self::Absent => return Ok(Answer::Absent),
             Self::Fault(cause) => return Err(cause),
         };
         let has_tags = || [b"{{", b"{%"].iter().any(|tag| memchr::memmem::find(&bytes, *tag).is_some());
-        let secrecy = match query {
+        let secrecy = match (query, closed) {
             // Config management often installs templates as 0640, which says nothing of who should read their output.
-            Query::Template(_) => Secrecy::Public,
-            _ if is_private => Secrecy::Secret,
-            Query::Include(_) if has_tags() => Secrecy::Public,
+            (Query::Template(_), _) => Secrecy::Public,
+            (_, Some(Closed::File)) => Secrecy::Secret,
+            (Query::Include(_), _) if has_tags() => Secrecy::Public,
+            (_, Some(Closed::Folder(folder))) if outputs.is_some_and(|outputs| !outputs.starts_with(&folder)) => {
+                Secrecy::Secret
+            }
             _ => Secrecy::Sensitive,
         };
         Ok(Answer::local(bytes, secrecy))
@@ -67,7 +78,7 @@ pub fn read(path: &Path) -> Reading {
     } else if is_unnamed_pipe(path) {
         crate::source::lock(&PIPES).entry(found.ino()).or_insert_with(|| reading(read_to_end(path, 0))).clone()
     } else if found.file_type().is_char_device() && found.rdev() == DEV_NULL {
-        Reading::Text { bytes: Bytes::new(), is_private: false }
+        Reading::Text { bytes: Bytes::new(), closed: None }
     } else if found.is_dir() {
         fault("it is a folder")
     } else {
@@ -95,20 +106,25 @@ fn reading(result: io::Result<Reading>) -> Reading {
     }
 }
 
+fn closed_folder(path: &Path) -> Option<Closed> {
+    let is_closed = |folder: &&Path| fs::metadata(folder).is_ok_and(|found| found.mode() & libc::S_IXOTH == 0);
+    fs::canonicalize(path).ok()?.ancestors().skip(1).find(is_closed).map(|folder| Closed::Folder(folder.to_owned()))
+}
+
 fn read_to_end(path: &Path, expected: u64) -> io::Result<Reading> {
     let too_large = || io::Error::other(format!("it is larger than the limit of {} MiB", MAX_SIZE >> 20));
     if expected > MAX_SIZE {
         return Err(too_large());
     }
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
-    let is_private = file.metadata()?.mode() & libc::S_IROTH == 0;
+    let closed = if file.metadata()?.mode() & libc::S_IROTH == 0 { Some(Closed::File) } else { closed_folder(path) };
     let mut limited = (&file).take(MAX_SIZE + 1);
     let mut bytes = Vec::with_capacity(expected as usize);
     let deadline = Instant::now() + PIPE_TIME;
     loop {
         match limited.read_to_end(&mut bytes) {
             Ok(_) if limited.limit() == 0 => return Err(too_large()),
-            Ok(_) => return Ok(Reading::Text { bytes: bytes.into(), is_private }),
+            Ok(_) => return Ok(Reading::Text { bytes: bytes.into(), closed }),
             Err(cause) if cause.kind() != ErrorKind::WouldBlock => return Err(cause),
             Err(_) => {
                 let Some(left) = deadline.checked_duration_since(Instant::now()) else {

@@ -161,10 +161,8 @@ fn no_link_leads_out_of_a_sandbox() {
     let found =
         ["box/near", "box/far", "box/../boxed", "box/none"].map(|name| read::read_inside(&at(name), &at("box")));
     let outside = Reading::Fault("it is outside sandbox_path".into());
-    assert_eq!(
-        found,
-        [Reading::Text { bytes: "in".into(), is_private: false }, outside.clone(), outside, Reading::Absent]
-    );
+    assert!(matches!(&found[0], Reading::Text { bytes, .. } if bytes == "in"));
+    assert_eq!(found[1..], [outside.clone(), outside, Reading::Absent]);
 }
 
 #[test]
@@ -174,7 +172,7 @@ fn an_unnamed_pipe_is_read_to_its_end_and_remembered() {
     std::thread::spawn(move || writer.write_all(&[b'x'; 200_000]).unwrap());
     assert_eq!(
         [read(&path), read(&path)],
-        [(); 2].map(|()| Reading::Text { bytes: vec![b'x'; 200_000].into(), is_private: true })
+        [(); 2].map(|()| Reading::Text { bytes: vec![b'x'; 200_000].into(), closed: Some(read::Closed::File) })
     );
 }
 

@@ -47,6 +47,9 @@ pub struct Registration {
     pub create_index: u64,
     #[serde(default)]
     pub modify_index: u64,
+    /// See [`super::ranking`].
+    #[serde(skip)]
+    pub ranks_by_sha256: bool,
 }
 
 impl Registration {
@@ -68,6 +71,7 @@ impl Registration {
                 job: self.job.clone(),
                 allocation: self.allocation.clone(),
                 stored_tags: self.tags.clone(),
+                ranks_by_sha256: self.ranks_by_sha256,
             })),
         }
     }

@@ -11,6 +11,7 @@ mod hints;
 mod location;
 pub mod policy;
 mod poller;
+mod ranking;
 mod schedule;
 mod variables;
 
@@ -20,14 +21,16 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::sync::mpsc;
 
+use self::decode::Registration;
 use self::health::{HealthTracker, PollPolicy};
 use self::hints::NomadHints;
 use self::location::Location;
 use self::poller::HealthInput;
+use self::ranking::Ranking;
 use self::variables::VariableList;
 use super::budget::most_connections;
 use super::report::Reporter;
-use super::watch::{ReadOptions, Refetch, Reply, Subscription, WatchKind, Watcher};
+use super::watch::{Fresh, ReadOptions, Refetch, Reply, Subscription, WatchKind, Watcher};
 use super::{BackgroundTask, Sink, Source};
 use crate::client::{Fault, Request, nomad_task};
 use crate::config::{Config, Mistakes};
@@ -46,6 +49,7 @@ pub struct Nomad {
     usual: Location,
     watches: HashMap<WatchId, (BackgroundTask, Refetch)>,
     hints: NomadHints,
+    ranking: Arc<Ranking>,
     health: mpsc::UnboundedSender<HealthInput>,
     _poller: BackgroundTask,
 }
@@ -70,6 +74,7 @@ impl Nomad {
             usual: Location { namespace, region: config.nomad.region.clone() },
             watches: HashMap::default(),
             hints: NomadHints::new(watcher.clone()),
+            ranking: Ranking::new(watcher.clone()),
             health,
             _poller: BackgroundTask::spawn(poller::run(
                 HealthTracker::new(policy, fastrand::u64(..)),
@@ -94,9 +99,26 @@ impl Source for Nomad {
         self.hints.add(id, scope.clone(), item.clone(), refetch.clone());
         let reporter = Reporter::new(self.sink.clone(), id);
         let task = match &item {
-            Item::Service { select, .. } if !select.statuses.is_any() => {
-                let _ = self.health.send(HealthInput::Watch(id, reporter));
-                BackgroundTask::spawn(follow_registrations(watch, id, scope.region, self.health.clone()))
+            Item::Service { select, .. } if select.statuses.is_any() => {
+                let mut reporter = reporter;
+                let report = move |listed| match listed {
+                    Ok(Fresh::<Vec<_>> { value, after_upset }) => {
+                        reporter.answer(decode::unfiltered(&value), after_upset)
+                    }
+                    Err(fault) => reporter.fault(fault),
+                };
+                BackgroundTask::spawn(follow_registrations(watch, self.ranking.clone(), scope, report))
+            }
+            Item::Service { .. } => {
+                let (health, region) = (self.health.clone(), scope.region.clone());
+                let _ = health.send(HealthInput::Watch(id, reporter));
+                let report = move |listed| {
+                    let _ = health.send(match listed {
+                        Ok(list) => HealthInput::Listed { watch: id, region: region.clone(), list },
+                        Err(fault) => HealthInput::Faulted(id, fault),
+                    });
+                };
+                BackgroundTask::spawn(follow_registrations(watch, self.ranking.clone(), scope, report))
             }
             Item::Variables { prefix } => {
                 let list = VariableList { watcher: self.watcher.clone(), prefix: prefix.clone(), scope };
@@ -145,7 +167,10 @@ async fn follow(mut watch: Subscription, item: Item, list: Option<VariableList>,
         if let (Ok(Answer::Variables(variables)), Some(list)) = (&read, &list) {
             match variables.first() {
                 Some(first) => last_path = Some(first.path.clone()),
-                None => read = Box::pin(list.establish_right(last_path.as_deref())).await.and(read),
+                None => {
+                    read = Box::pin(list.establish_right(last_path.as_deref())).await.and(read);
+                    watch.reread_later();
+                }
             }
         }
         match watch.settle(read) {
@@ -157,26 +182,26 @@ async fn follow(mut watch: Subscription, item: Item, list: Option<VariableList>,
 
 async fn follow_registrations(
     mut watch: Subscription,
-    id: WatchId,
-    region: Option<String>,
-    health: mpsc::UnboundedSender<HealthInput>,
+    ranking: Arc<Ranking>,
+    scope: Location,
+    mut report: impl FnMut(Result<Fresh<Vec<Registration>>, Fault>),
 ) {
     let read = |reply: &Reply| {
         let list = decode::registrations(found(reply)?).map_err(Fault::Unreachable)?;
         if list.is_empty() { reply.require_leader().map(|()| list) } else { Ok(list) }
     };
     loop {
-        let _ = health.send(match watch.next(read).await {
-            Ok(list) => HealthInput::Listed { watch: id, region: region.clone(), list },
-            Err(fault) => HealthInput::Faulted(id, fault),
-        });
+        let mut listed = watch.next(read).await;
+        if let Ok(list) = &mut listed {
+            Box::pin(ranking.mark(&scope, &mut list.value)).await;
+        }
+        report(listed);
     }
 }
 
 fn answer(item: &Item, reply: &Reply) -> Result<Answer, Fault> {
     let answer = match item {
-        Item::Service { .. } => decode::registrations(found(reply)?).map(|list| decode::unfiltered(&list)),
-        Item::Services => decode::services(found(reply)?),
+        Item::Service { .. } | Item::Services => decode::services(found(reply)?),
         Item::Variable { .. } if reply.response.status == 404 => Ok(Answer::Absent),
         Item::Variable { .. } => decode::variable(found(reply)?).map(|variable| Answer::Variable(Arc::new(variable))),
         Item::Variables { .. } => decode::variables(found(reply)?).map(|list| Answer::Variables(list.into())),

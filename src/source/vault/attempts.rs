@@ -15,6 +15,9 @@ const LONGEST_WHEN_REFUSED: Duration = Duration::from_secs(15);
 /// Vault locks a role for every host after five failed logins, and forgets a failure after 15 minutes. Each further
 /// failure doubles this, up to about ten hours.
 const AFTER_BAD_CREDENTIAL: Duration = Duration::from_secs(20 * 60);
+/// A standby that lags rejects a new credential in the same words as a wrong one. So the first rejections are followed
+/// by these pauses, which leaves two of the five failures unspent.
+const WHILE_STANDBY_LAGS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
 const SHORTEST: Duration = Duration::from_millis(100);
 
 /// The settings that timing depends on, and its random numbers.
@@ -56,7 +59,8 @@ pub struct Attempts {
     busy: bool,
     backoff: Option<Backoff>,
     exhausted: bool,
-    bad_credentials: u32,
+    /// How many times in a row Vault has called a credential wrong.
+    bad_credentials: usize,
     not_before: Option<Instant>,
     fault: Option<VaultError>,
 }
@@ -89,15 +93,33 @@ impl Attempts {
         *self = Self { not_before: Some(now + SHORTEST), ..Self::default() };
     }
 
+    /// Ends a request without taking note of its `fault`, if that may only be a standby's lag. Returns true if so.
+    pub fn forgive_lag(&mut self, now: Instant, fault: &VaultError) -> bool {
+        let pause =
+            WHILE_STANDBY_LAGS.get(self.bad_credentials).filter(|_| fault.kind == VaultErrorKind::BadCredential);
+        let Some(pause) = pause else { return false };
+        if self.bad_credentials == 0 {
+            tracing::info!("{}; trying again, as a standby may not know the credential yet", fault.cause);
+        }
+        self.bad_credentials += 1;
+        self.busy = false;
+        self.not_before = Some(now + *pause);
+        true
+    }
+
     pub fn failed(&mut self, now: Instant, fault: VaultError, timing: &mut VaultTiming) {
+        if self.forgive_lag(now, &fault) {
+            return;
+        }
         let is_alike = self.fault.as_ref().is_some_and(|last| last.is_transient() == fault.is_transient());
         let mut backoff =
             self.backoff.take().filter(|_| is_alike).unwrap_or_else(|| timing.backoff(fault.is_transient()));
         let (mut at, mut exhausted) = next_try(now, &mut backoff);
         let mut bad_credentials = self.bad_credentials;
         if fault.kind == VaultErrorKind::BadCredential {
-            at = now + AFTER_BAD_CREDENTIAL * (1 << bad_credentials);
-            (bad_credentials, exhausted) = ((bad_credentials + 1).min(5), timing.retry.attempts.is_some());
+            at = now + AFTER_BAD_CREDENTIAL * (1 << (bad_credentials - WHILE_STANDBY_LAGS.len()).min(5));
+            bad_credentials += 1;
+            exhausted = timing.retry.attempts.is_some();
         }
         let fault = self.fault.take().filter(|last| last.is_like(&fault)).or(Some(fault));
         *self = Self { busy: false, backoff: Some(backoff), exhausted, bad_credentials, not_before: Some(at), fault };
@@ -113,6 +135,12 @@ impl Attempts {
     /// Sets the earliest time of the next try, as when the cause of a failure may have gone.
     pub fn resume_at(&mut self, at: Instant) {
         self.not_before = Some(at);
+    }
+
+    /// There is a new credential. If the last one used up the quick tries, standbys are given time to learn of it.
+    pub fn credential_changed(&mut self, now: Instant) {
+        let has_one_try = self.bad_credentials >= WHILE_STANDBY_LAGS.len();
+        self.resume_at(if has_one_try { now + WHILE_STANDBY_LAGS[0] * 2 } else { now });
     }
 
     /// What failed is no longer wanted.

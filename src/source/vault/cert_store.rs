@@ -38,6 +38,8 @@ pub struct CertRequest {
     excludes_common_name: bool,
     ttl: Option<Duration>,
     pkcs8: bool,
+    /// The field `certificate` is to hold the key and the chain too.
+    is_bundle: bool,
     without_roots: bool,
     /// It has an argument whose effect a certificate does not show.
     is_vague: bool,
@@ -50,7 +52,7 @@ impl CertRequest {
         let (front, _role) = path.rsplit_once("/issue/")?;
         let (mount, issuer) = front.rsplit_once("/issuer/").map_or((front, None), |(mount, name)| (mount, Some(name)));
         let text = |name| data.get(name).map(str::trim).filter(|text| !text.is_empty());
-        if text("format").is_some_and(|format| format != "pem") {
+        if text("format").is_some_and(|format| !["pem", "pem_bundle"].contains(&format)) {
             return None;
         }
         let is = |name| text(name).is_some_and(|text| ["true", "t", "1"].contains(&text.to_lowercase().as_str()));
@@ -68,6 +70,7 @@ impl CertRequest {
             excludes_common_name: is("exclude_cn_from_sans"),
             ttl: text("ttl").and_then(vault_duration),
             pkcs8: text("private_key_format") == Some("pkcs8"),
+            is_bundle: text("format") == Some("pem_bundle"),
             without_roots: is("remove_roots_from_chain"),
             is_vague: !data.iter().all(|(name, _)| KNOWN_ARGUMENTS.contains(&name)),
         })
@@ -105,8 +108,8 @@ pub struct StoredCert {
     pub grant: Grant,
     /// It is still good, but a new one is wanted. It serves only if that is refused.
     pub is_spare: bool,
-    key: PemBlock,
-    key_type: &'static str,
+    /// With its type. A template that writes only the certificate leaves none.
+    key: Option<(PemBlock, &'static str)>,
 }
 
 impl CertStore {
@@ -144,15 +147,15 @@ impl CertStore {
         if from > now + SKEW || grant.left.is_zero() {
             return None;
         }
-        let is_spare = wanted.is_vague || is_too_long || grant.is_nearly_due(lead);
         let own = |key: &PemBlock| Some((key.clone(), key.public_key().filter(|(key, _)| certificate.is_for(key))?.1));
-        let (key, key_type) = self.keys.iter().find_map(own)?;
         // Ed25519 keys have no other form.
-        if wanted.pkcs8 != (key.label == "PRIVATE KEY") && key_type != "ed25519" {
-            return None;
-        }
+        let has_form =
+            |(key, kind): &(PemBlock, &str)| wanted.pkcs8 == (key.label == "PRIVATE KEY") || *kind == "ed25519";
+        let key = self.keys.iter().find_map(own);
+        let is_spare =
+            wanted.is_vague || is_too_long || grant.is_nearly_due(lead) || !key.as_ref().is_some_and(has_form);
         let certificate = self.certificates.remove(at);
-        Some(StoredCert { chain: self.chain_of(&certificate), certificate, grant, is_spare, key, key_type })
+        Some(StoredCert { chain: self.chain_of(&certificate), certificate, grant, is_spare, key })
     }
 
     fn chain_of(&self, certificate: &Certificate) -> Vec<Certificate> {
@@ -168,10 +171,15 @@ impl StoredCert {
     pub fn secret(&self, wanted: &CertRequest) -> Secret {
         let chain = self.chain.iter().filter(|issuer| !(wanted.without_roots && issuer.is_issued_by(issuer)));
         let chain: Vec<_> = chain.map(|issuer| issuer.block.text()).collect();
+        let (mut certificate, key) = (self.certificate.block.text(), self.key.as_ref().map(|(key, _)| key.text()));
+        if wanted.is_bundle {
+            certificate =
+                key.iter().chain([&certificate]).chain(&chain).map(String::as_str).collect::<Vec<_>>().join("\n");
+        }
         let fields: [(&str, Option<Value>); 8] = [
-            ("certificate", Some(self.certificate.block.text().into())),
-            ("private_key", Some(self.key.text().into())),
-            ("private_key_type", Some(self.key_type.into())),
+            ("certificate", Some(certificate.into())),
+            ("private_key", key.map(Value::from)),
+            ("private_key_type", self.key.as_ref().map(|(_, kind)| (*kind).into())),
             ("serial_number", Some(self.certificate.serial_number().into())),
             ("expiration", Some(self.certificate.validity().1.as_secs().into())),
             ("authority_key_id", self.certificate.authority_key_id().map(Value::from)),

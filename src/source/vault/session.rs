@@ -86,7 +86,7 @@ impl Session {
         let in_use = self.current.and_then(|id| self.held.get(&id)).map(|held| held.token.clone());
         if offer == Offer::Login && self.logs_in() {
             // New credentials are no reason to give up a good token, only to try again sooner.
-            return self.attempts.resume_at(now);
+            return self.attempts.credential_changed(now);
         }
         // An agent may remove its file for a moment, and whoever reads one may remove it for good.
         if matches!(offer, Offer::Anonymous | Offer::Missing(_)) && (in_use.is_some() || self.wanted.is_some()) {
@@ -344,7 +344,11 @@ impl Session {
     }
 
     fn acquire_failed(&mut self, now: Instant, call: &VaultCall, fault: Option<VaultError>, timing: &mut VaultTiming) {
-        let fault = match (call, fault.unwrap_or_else(VaultError::garbled)) {
+        let fault = fault.unwrap_or_else(VaultError::garbled);
+        if self.attempts.forgive_lag(now, &fault) {
+            return;
+        }
+        let fault = match (call, fault) {
             (VaultCall::LogIn, fault) if fault.kind == VaultErrorKind::BadCredential => {
                 fault.during("can't log in, and won't try again soon unless the credential changes")
             }

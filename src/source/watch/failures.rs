@@ -27,12 +27,16 @@ pub(super) enum FailureKind {
     Overloaded,
     Silent,
     TooLarge,
+    /// A Consul agent has no stream to answer from, as when its servers have streaming off.
+    Stream,
     Other,
 }
 
 impl FailureKind {
     pub fn of(outcome: &Result<Response, Error>) -> Self {
         match outcome {
+            // Only the stream goes over gRPC, whose errors these are.
+            Ok(response) if response.status == 500 && response.says("rpc error: code =") => Self::Stream,
             Ok(response) if response.status != 429 => Self::Other,
             // Only the body tells the two limits apart.
             Ok(response) if response.says("concurrent connections") => Self::Crowded,

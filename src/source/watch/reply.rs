@@ -18,6 +18,8 @@ pub(super) struct ReplyMeta {
     pub index: Option<u64>,
     /// Equal for replies that would be read alike.
     pub digest: u64,
+    /// Equal for a stream's and a server's reply with the same data.
+    pub content: u64,
     pub bytes: usize,
     pub leaderless: bool,
     /// How long ago the server last heard from its leader.
@@ -47,6 +49,7 @@ impl Reply {
         let meta = ReplyMeta {
             index,
             digest: foldhash::quality::FixedState::default().hash_one(read_alike),
+            content: if server == Server::Consul { unordered_digest(&response.body) } else { 0 },
             bytes: response.body.len(),
             leaderless,
             lag: Duration::from_millis(number(contact).filter(|_| first_hand).unwrap_or(0)),
@@ -72,6 +75,22 @@ impl Reply {
     }
 }
 
+/// A stream puts objects in another order than a server, and has `null` for an empty map. Each object holds the index
+/// of its last change, so the fields alone tell the content.
+fn unordered_digest(body: &[u8]) -> u64 {
+    let (mut sum, mut start) = (0_u64, 0);
+    for end in memchr::memchr_iter(b',', body).chain([body.len()]) {
+        let mut field = &body[start..end];
+        while let [b'[' | b'{', rest @ ..] | [rest @ .., b']' | b'}' | b'[' | b'{' | b'\n'] = field {
+            field = rest;
+        }
+        let field = field.strip_suffix(b"null").unwrap_or(field);
+        sum = sum.wrapping_add(foldhash::quality::FixedState::default().hash_one(field));
+        start = end + 1;
+    }
+    sum
+}
+
 fn is_filtered(response: &Response) -> bool {
     response.header("x-consul-results-filtered-by-acls") == Some("true")
 }
@@ -90,4 +109,20 @@ fn fault_of(response: &Response) -> Fault {
 
 pub(super) fn no_leader() -> Fault {
     Fault::Unreachable("the cluster has no leader".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_content_of_a_reply_is_the_same_in_any_order_and_with_either_kind_of_empty_map() {
+        let digest = |text: &str| unordered_digest(text.as_bytes());
+        let server = digest(r#"[{"ID":"a","Meta":{},"ModifyIndex":5},{"ID":"b","Tags":["x"],"ModifyIndex":7}]"#);
+        let stream = r#"[{"ID":"b","Tags":["x"],"ModifyIndex":7},{"ID":"a","Meta":null,"ModifyIndex":5}]"#;
+        assert_eq!(digest(stream), server);
+        for (old, new) in [("7", "8"), ("null", r#"{"k":"v"}"#), (r#""x""#, r#""x","x""#)] {
+            assert_ne!(digest(&stream.replace(old, new)), server);
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Carries out what the state machine of one query decides: waits for a connection, calls, and reports back.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::clock::{now, sleep_until};
 use super::failures::FailureKind;
@@ -12,6 +12,8 @@ use super::state::{CallPlan, WatchAction, WatchEvent, WatchKind, WatchMachine};
 use super::watcher::Watcher;
 use crate::client::{Fault, Request, lock};
 use crate::source::budget::Use;
+
+const OVERDUE_GRACE: Duration = Duration::from_secs(10);
 
 /// What a changed reply was read as.
 pub struct Fresh<T> {
@@ -35,6 +37,8 @@ pub struct Subscription {
     watcher: Arc<Watcher>,
     request: Request,
     index_probe: Option<Box<IndexProbe>>,
+    /// Makes a request one that the agent does not answer from a stream.
+    without_stream: fn(Request) -> Request,
     machine: WatchMachine,
     refetch: Refetch,
     /// The connection for its blocking queries.
@@ -46,7 +50,14 @@ impl Subscription {
     pub fn new(watcher: &Arc<Watcher>, request: Request, kind: WatchKind) -> Self {
         watcher.count(kind, 1);
         let machine = WatchMachine::new(now(), kind, watcher.options, watcher.retry, fastrand::u64(..));
-        Self { watcher: watcher.clone(), request, index_probe: None, machine, refetch: Refetch::default(), hold: None }
+        let (watcher, refetch) = (watcher.clone(), Refetch::default());
+        Self { watcher, request, index_probe: None, without_stream: |request| request, machine, refetch, hold: None }
+    }
+
+    /// For a request that a Consul agent may answer from a stream. `change` makes it one that a server answers.
+    pub fn with_stream_bypass(mut self, change: fn(Request) -> Request) -> Self {
+        self.without_stream = change;
+        self
     }
 
     pub fn with_index_probe(mut self, probe: impl Fn(IndexOf) -> Option<Request> + Send + Sync + 'static) -> Self {
@@ -69,6 +80,11 @@ impl Subscription {
         self.machine.forget();
     }
 
+    /// The last answer rests on the token's rights, which change with no sign. So it is read again in each wait.
+    pub fn reread_later(&mut self) {
+        self.machine.reread_later(now());
+    }
+
     /// Waits for a reply that differs from the last, and gives it to `read`. After a fault, call again: the pause
     /// is taken then. Dropping the call loses nothing, but hangs up, which costs a connection for a while.
     pub async fn next<T>(&mut self, read: impl FnOnce(&Reply) -> Result<T, Fault>) -> Result<Fresh<T>, Fault> {
@@ -79,7 +95,10 @@ impl Subscription {
     /// The first half of `next`, for a reader that has to wait for something. Call `settle` afterwards.
     pub async fn reply(&mut self) -> Result<Fresh<Reply>, Fault> {
         let (refetch, mut health) = (self.refetch(), self.watcher.health.subscribe());
+        // The time that the owner took over the last reply is no fault of the server's.
+        let least_patience = now() + OVERDUE_GRACE;
         loop {
+            let overdue_at = self.machine.overdue_at().map(|at| at.max(least_patience));
             self.hold.take_if(|hold| hold.held_until.is_some());
             refetch.set_activity(if self.machine.is_retrying() { Activity::Suspended } else { Activity::Waiting });
             let fetch_started = self.machine.fetch_started();
@@ -88,19 +107,21 @@ impl Subscription {
                 // Boxed, so that the many subscriptions that have no call under way stay small.
                 Box::pin(self.call(permit)).await
             };
-            let outcome = tokio::select! {
+            let event = tokio::select! {
                 biased;
-                _ = health.wait_for(|health| fetch_started.is_some() && health.resync_before > fetch_started) => None,
-                () = refetch.until_forced() => None,
-                outcome = call => Some(outcome),
-            };
-            match outcome {
-                Some(Some(outcome)) => {
+                _ = health.wait_for(|health| fetch_started.is_some() && health.resync_before > fetch_started) => {
+                    WatchEvent::Refresh
+                }
+                () = refetch.until_forced() => WatchEvent::Refresh,
+                outcome = call => {
+                    let Some(outcome) = outcome else { continue };
                     refetch.set_activity(Activity::Suspended);
                     return outcome;
                 }
-                Some(None) => {}
-                None => _ = self.step(WatchEvent::Refresh),
+                () = sleep_until(overdue_at) => WatchEvent::Overdue,
+            };
+            if let WatchAction::Report(fault) = self.step(event) {
+                return Err(fault);
             }
         }
     }
@@ -180,7 +201,7 @@ impl Subscription {
     async fn call(&mut self, permit: Option<Permit>) -> Option<Result<Fresh<Reply>, Fault>> {
         let watcher = self.watcher.clone();
         let mut started = watcher.admit().await;
-        let blocks = self.hold.is_some() && self.machine.index().is_some();
+        let blocks = self.hold.is_some() && self.machine.blocking(started).is_some();
         let reported = self.refetch.begin_call(blocks);
         let is_sweep = permit.as_ref().is_some_and(|permit| permit.purpose == Use::Routine);
         if is_sweep
@@ -242,10 +263,11 @@ impl Subscription {
     }
 
     /// With how long it may block.
-    fn next_request(&mut self, started: Instant) -> (Request, Option<std::time::Duration>) {
+    fn next_request(&mut self, started: Instant) -> (Request, Option<Duration>) {
         let request = self.with_consistency(self.request.clone());
-        if let (Some(hold), Some(index)) = (&mut self.hold, self.machine.index()) {
-            let wait = self.watcher.wait(started);
+        if let (Some(hold), Some((index, longest))) = (&mut self.hold, self.machine.blocking(started)) {
+            let request = if self.machine.may_stream(started) { request } else { (self.without_stream)(request) };
+            let wait = self.watcher.wait(started).min(longest);
             hold.held_until = Some(started + wait + wait / 16);
             // A fetch that is under way will leave its own connection idle.
             let leave_reserve = !lock(&self.watcher.permits.budget).is_fetching();

@@ -129,7 +129,8 @@ impl Watcher {
 
     /// How long a blocking query that starts now may wait.
     pub(super) fn wait(&self, now: Instant) -> Duration {
-        lock(&self.permits.budget).wait(now, self.options.wait, self.plain.load(Relaxed))
+        let wait = lock(&self.permits.budget).wait(now, self.options.wait, self.plain.load(Relaxed));
+        self.client.longest_wait().map_or(wait, |longest| longest.min(wait))
     }
 
     /// The next free moment in a queue.

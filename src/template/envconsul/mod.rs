@@ -98,7 +98,10 @@ fn read_prefix(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
 }
 
 fn read_service(service: &Service, pass: &mut Pass, found: &mut Vec<Variable>) {
-    let Some(last) = healthiest(service, pass) else { return };
+    let Some(last) = healthiest(service, pass) else {
+        let warning = format!("{} has no instance, so it gives no variables; --require waits for them", service.query);
+        return pass.warn(warning.clone(), warning);
+    };
     let values = [
         last.id.to_string(),
         last.name.to_string(),
@@ -131,7 +134,10 @@ fn healthiest(service: &Service, pass: &mut Pass) -> Option<Arc<Instance>> {
 
 fn read_secret(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
     let Some(Answer::Secret(secret)) = pass.require(cleaned(&keys.query)) else { return };
-    for (field, value) in secret.fields().iter().filter(|(field, _)| !field.trim().is_empty()) {
+    // envconsul tells KV v2 by its shape, so it also unwraps such a secret that was copied to KV v1.
+    let has_version = secret.data.get("metadata").is_some_and(|metadata| !metadata["version"].is_null());
+    let copied = secret.data.get("data").and_then(|data| data.as_object()).filter(|_| has_version);
+    for (field, value) in copied.unwrap_or(secret.fields()).iter().filter(|(field, _)| !field.trim().is_empty()) {
         let selected = || keys.selected.iter().filter(|(name, _)| name == field);
         let mut names: Vec<String> =
             selected().filter_map(|(_, format)| Some(format.as_ref()?.apply(field, ""))).collect();

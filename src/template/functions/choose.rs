@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use md5::{Digest, Md5};
+use sha2::Sha256;
 
 use crate::model::{Instance, Origin};
 
@@ -14,7 +15,7 @@ pub fn choose(instances: &[Arc<Instance>], count: usize, key: &str) -> Vec<Arc<I
     ranked
 }
 
-fn rank(instance: &Instance, key: &str) -> [u8; 16] {
+fn rank(instance: &Instance, key: &str) -> Vec<u8> {
     let (owner, namespace, tags) = match &instance.origin {
         Origin::Nomad(details) if details.stored_tags.is_empty() => {
             (&*details.allocation, details.namespace.as_str(), &instance.tags)
@@ -22,14 +23,13 @@ fn rank(instance: &Instance, key: &str) -> [u8; 16] {
         Origin::Nomad(details) => (&*details.allocation, details.namespace.as_str(), &details.stored_tags),
         Origin::Consul(_) => (&*instance.node, "", &instance.tags),
     };
-    let mut hash = Md5::new();
-    hash.update(u64::from(instance.port).to_be_bytes());
-    [owner, &instance.id, namespace, &instance.address, &instance.name]
-        .into_iter()
-        .chain(tags.iter().map(String::as_str))
-        .chain([key])
-        .for_each(|part| hash.update(part));
-    hash.finalize().into()
+    let mut hashed = u64::from(instance.port).to_be_bytes().to_vec();
+    let names = [owner, &instance.id, namespace, &instance.address, &instance.name];
+    hashed.extend(names.into_iter().chain(tags.iter().map(String::as_str)).chain([key]).flat_map(str::bytes));
+    match &instance.origin {
+        Origin::Nomad(details) if details.ranks_by_sha256 => Sha256::digest(hashed).to_vec(),
+        _ => Md5::digest(hashed).to_vec(),
+    }
 }
 
 #[cfg(test)]

@@ -205,7 +205,8 @@ impl<'a> Lint<'a> {
                         self.report(place(&op.left), false, text);
                     }
                     (BinOpKind::In, _, Expr::List(list)) if operands.0 == Data && list.items.iter().any(is_number) => {
-                        self.report(place(&op.right), false, "text and a number are never equal");
+                        let text = "text and a number are never equal; convert the text with | int";
+                        self.report(place(&op.right), list.items.iter().all(is_number), text);
                     }
                     _ => {}
                 }

@@ -1,5 +1,6 @@
 //! Answers as a template sees them. Each shares the answer's memory and makes a field's value when it is asked for.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
@@ -10,7 +11,7 @@ use crate::model::{self, Labels, Origin, consul, nomad, vault};
 use crate::template::reuse::TurnKey;
 
 pub const INSTANCE_FIELDS: &[&str] =
-    &["id", "name", "node", "address", "port", "endpoint", "tags", "meta", "status", "datacenter", "weight"];
+    &["id", "name", "node", "address", "port", "endpoint", "tags", "meta", "status", "datacenter", "weight", "ports"];
 
 pub fn is_answer(value: &Value) -> bool {
     value.downcast_object_ref::<Instance>().is_some() || value.downcast_object_ref::<Instances>().is_some()
@@ -84,6 +85,8 @@ impl Object for Instance {
                 _ => details.weights.passing,
             }),
             ("weight", Origin::Nomad(_)) => Value::from(1),
+            ("ports", Origin::Consul(details)) => Value::from(details.ports.clone()),
+            ("ports", Origin::Nomad(_)) => Value::from(BTreeMap::<String, u16>::new()),
             _ => return None,
         })
     }

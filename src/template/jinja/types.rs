@@ -35,6 +35,7 @@ pub const INSTANCE: Record = Record {
         ("status", Text),
         ("datacenter", Text),
         ("weight", Number),
+        ("ports", Map(&Number)),
     ],
 };
 const SERVICE: Record = Record { name: "a listed service", fields: &[("name", Text), ("tags", List(&Text))] };

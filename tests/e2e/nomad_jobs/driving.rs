@@ -272,3 +272,19 @@ fn a_value_that_crashes_the_task_is_rolled_back_until_the_next_one() {
     let log = space.log("app", "becalm-app", "stderr");
     assert_eq!((log.matches("rolling back to generation 1").count(), log.contains("leaving a in app")), (1, true));
 }
+
+#[test]
+fn a_reload_takes_new_nomad_settings_to_the_task() {
+    let nomad = crate::support::proxy::Proxy::fake(|_, answer| _ = answer.set(403, "Permission denied"));
+    let folder = crate::support::becalm::Folder::new();
+    let config = |token: &str| format!("nomad {{ address = {:?}, token = {token:?} }}", nomad.address);
+    folder.write("in", "text").write("c.hcl", config("old"));
+    let launch = folder.becalm(["watch", "--nomad-task", "app", "-c", "c.hcl", "-t", "in:out"]);
+    let becalm = launch.env("NOMAD_ALLOC_ID", "one").env("NOMAD_ALLOC_DIR", folder.path("")).start();
+    let has_used = |token| nomad.requests().iter().any(|request| request.header("x-nomad-token") == Some(token));
+    becalm.until("a read of the allocation", || has_used("old"));
+    becalm.until_file("out", "text");
+    folder.replace("c.hcl", config("new"));
+    becalm.signal(nix::sys::signal::Signal::SIGHUP);
+    becalm.until("a read with the new token", || has_used("new"));
+}

@@ -7,7 +7,6 @@
 //! consul.set_check("redis-1", "critical");
 //! ```
 
-use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -69,12 +68,13 @@ impl Consul {
         let [http, https, server, lan, wan] = [(); 5].map(|()| free_port());
         let mut config = json!({
             "node_name": "dev", "bind_addr": "127.0.0.1", "log_level": "warn", "disable_update_check": true,
+            "data_dir": "data",
             "ports": {"http": http, "server": server, "serf_lan": lan, "serf_wan": wan, "dns": -1, "grpc": -1},
         });
         let mut add =
             |settings: Value| config.as_object_mut().unwrap().extend(settings.as_object().cloned().unwrap_or_default());
         if options.persistent {
-            add(json!({"server": true, "bootstrap": true, "data_dir": "data", "performance": {"raft_multiplier": 1}}));
+            add(json!({"server": true, "bootstrap": true, "performance": {"raft_multiplier": 1}}));
         }
         if options.acl {
             let tokens = json!({"master": ROOT_TOKEN, "agent": ROOT_TOKEN});
@@ -94,7 +94,8 @@ impl Consul {
         if options.tls {
             config["ports"]["https"] = https.into();
         }
-        if has_grpc_tls(command.get_program()) {
+        // From 1.14 a development server also listens on a fixed port for gRPC over TLS. Earlier ones refuse the setting.
+        if version()? >= [1, 14] {
             config["ports"]["grpc_tls"] = (-1).into();
         }
         fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
@@ -120,6 +121,9 @@ impl Consul {
     /// Like `restart`, without the wait for a leader.
     pub fn respawn(&mut self) {
         self.daemon.kill();
+        if self.command.get_args().any(|arg| arg == "-dev") {
+            let _ = fs::remove_dir_all(self.path("data"));
+        }
         self.daemon = Daemon::start(&mut self.command);
     }
 
@@ -220,14 +224,15 @@ fn acl(http: &Http, method: &str, path: &str, body: &str) -> Value {
     serde_json::from_str(&answer).unwrap()
 }
 
-/// From 1.14 a development server also listens on a fixed port for gRPC over TLS. Earlier ones refuse the setting.
-fn has_grpc_tls(program: &OsStr) -> bool {
-    static ANSWER: OnceLock<bool> = OnceLock::new();
-    *ANSWER.get_or_init(|| {
+/// The major and minor version of the Consul that the tests run. Nothing if they must be skipped.
+pub fn version() -> Option<[u32; 2]> {
+    static VERSION: OnceLock<[u32; 2]> = OnceLock::new();
+    let program = servers::program("consul")?;
+    Some(*VERSION.get_or_init(|| {
         let banner = String::from_utf8(Command::new(program).arg("version").output().unwrap().stdout).unwrap();
-        let version = banner.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse::<u32>().ok());
-        version.take(2).ge([1, 14])
-    })
+        let mut numbers = banner.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
+        [(); 2].map(|()| numbers.next().unwrap())
+    }))
 }
 
 /// Writes `ca.pem`, and `server` and `client` as `.pem` and `.key`.

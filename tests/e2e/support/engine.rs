@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs;
+use std::path::PathBuf;
 
 use super::becalm::{Folder, Launch, until};
 use super::vault::Vault;
@@ -21,13 +22,16 @@ pub struct Engine {
     /// The working folder of both programs.
     pub folder: Folder,
     env: Vec<(String, String)>,
+    agent: PathBuf,
 }
 
 impl Engine {
     /// `None`: the test is skipped.
     pub fn start() -> Option<Self> {
         let vault = Vault::start()?;
-        let mut engine = Self { folder: Folder::new(), env: Vec::new(), vault };
+        // OpenBao's agent has another engine, which lacks the functions for Consul and Nomad.
+        let agent = if vault.is_openbao() { super::servers::packaged("vault")? } else { vault.program.clone() };
+        let mut engine = Self { folder: Folder::new(), env: Vec::new(), vault, agent };
         engine.folder.write("token", &engine.vault.root_token);
         engine.set("VAULT_ADDR", &format!("http://{}", engine.vault.address));
         engine.set("VAULT_TOKEN", &engine.vault.root_token.clone());
@@ -102,7 +106,7 @@ impl Engine {
                 write!(config, "\ntemplate {{\n{paths}\nerror_fatal = false\n}}").unwrap();
             }
             self.folder.write("agent.hcl", config);
-            let launch = self.folder.program(&self.vault.program, ["agent", "-config=agent.hcl", "-log-level=warn"]);
+            let launch = self.folder.program(&self.agent, ["agent", "-config=agent.hcl", "-log-level=warn"]);
             let mut agent = self.with_env(launch).start();
             until("the engine to render each template or refuse it", || {
                 let (has_ended, log) = (!agent.is_running(), agent.stderr() + &agent.stdout());

@@ -12,4 +12,5 @@ pub mod postgres;
 pub mod proxy;
 pub mod servers;
 mod servers_http;
+pub mod streaming;
 pub mod vault;

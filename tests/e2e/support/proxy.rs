@@ -46,7 +46,7 @@ impl Fault {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Request {
     pub method: String,
     /// The path and the query.
@@ -78,6 +78,10 @@ impl Answer {
     pub fn set(&mut self, status: u16, body: impl ToString) -> &mut Self {
         (self.status, self.body) = (status, body.to_string().into_bytes());
         self
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|header| header.0 == name).map(|header| header.1.as_str())
     }
 
     /// Replaces the header of this name, which is in lower case.

@@ -48,6 +48,11 @@ pub fn program(name: &str) -> Option<PathBuf> {
     found.inspect_err(|why| skip(&format!("it needs {name}, and {why}"))).ok()
 }
 
+/// Like [`program`], but conda-forge's even if another is on `PATH`.
+pub fn packaged(name: &str) -> Option<PathBuf> {
+    installed(name).inspect_err(|why| skip(&format!("it needs conda-forge's {name}, and {why}"))).ok()
+}
+
 /// Says that the running test can't run here, or fails it if `BECALM_REQUIRE_SERVERS` is set.
 pub fn skip(why: &str) {
     let required = env::var_os("BECALM_REQUIRE_SERVERS").is_some_and(|value| !value.is_empty());

@@ -8,6 +8,7 @@ use serde_json::Value;
 use socket2::{Domain, Socket, Type};
 
 use super::becalm::until;
+use super::proxy::Answer;
 
 #[derive(Clone)]
 pub struct Http {
@@ -29,6 +30,10 @@ impl Http {
 
     /// The status and the body, whatever the status.
     pub fn send(&self, method: &str, path: &str, body: &[u8]) -> io::Result<(u16, Vec<u8>)> {
+        self.exchange(method, path, body).map(|answer| (answer.status, answer.body))
+    }
+
+    pub fn exchange(&self, method: &str, path: &str, body: &[u8]) -> io::Result<Answer> {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         // Servers cap connections by client address, and becalm's share should stay whole.
         socket.bind(&SocketAddr::from(([127, 0, 0, 2], 0)).into())?;
@@ -44,10 +49,15 @@ impl Http {
         stream.read_to_end(&mut answer)?;
         let mut fields = [httparse::EMPTY_HEADER; 64];
         let mut head = httparse::Response::new(&mut fields);
-        match (head.parse(&answer), head.code) {
-            (Ok(httparse::Status::Complete(length)), Some(status)) => Ok((status, answer[length..].to_vec())),
-            _ => Err(io::Error::other("the answer is not HTTP")),
+        let (Ok(httparse::Status::Complete(length)), Some(status)) = (head.parse(&answer), head.code) else {
+            return Err(io::Error::other("the answer is not HTTP"));
+        };
+        let mut parsed = Answer::default();
+        (parsed.status, parsed.body) = (status, answer[length..].to_vec());
+        for field in head.headers {
+            parsed.header(&field.name.to_lowercase(), &String::from_utf8_lossy(field.value));
         }
+        Ok(parsed)
     }
 
     /// The body of an answer that must be a success.

@@ -70,6 +70,10 @@ impl Vault {
     }
 
     /// One of `ca.pem`, `client.pem` and `client.key`.
+    pub fn is_openbao(&self) -> bool {
+        Command::new(&self.program).arg("version").output().unwrap().stdout.starts_with(b"OpenBao")
+    }
+
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

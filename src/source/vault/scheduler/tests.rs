@@ -308,15 +308,28 @@ fn under_random_short_outages_the_last_answer_is_always_alive() {
 }
 
 #[test]
-fn a_wrong_secret_id_is_not_tried_again_until_vault_has_forgotten_it_or_it_changes() {
+fn a_wrong_secret_id_is_tried_three_times_and_then_not_until_vault_has_forgotten_it_or_it_changes() {
     let mut world = World::new(|_| {});
     world.offer(Offer::Login);
     world.watch(1, read("kv"));
     spell(&mut world, 0.0, 86_400.0, |_| Some(VaultErrorKind::BadCredential));
-    assert!(world.calls.len() > 2 && world.calls.windows(2).all(|pair| pair[1].0 - pair[0].0 > 15.0 * 60.0));
+    assert!(world.calls.len() > 4 && world.calls[2].0 < 10.0);
+    assert!(world.calls[2..].windows(2).all(|pair| pair[1].0 - pair[0].0 > 15.0 * 60.0));
     world.offer(Offer::Login);
-    world.run_until(86_401.0);
+    world.run_until(86_403.0);
     assert_eq!(world.story(), "refused, one");
+}
+
+#[test]
+fn a_secret_id_or_a_wrapper_that_a_standby_learns_of_late_leads_to_no_refusal() {
+    for (offer, lag) in [(Offer::Login, 0.5), (Offer::Login, 5.0), (Offer::Wrapped(Token::new("wrapper")), 5.0)] {
+        let mut world = World::new(|_| {});
+        world.offer(offer);
+        world.watch(1, read("kv"));
+        spell(&mut world, 0.0, lag, |_| Some(VaultErrorKind::BadCredential));
+        world.run_until(8.0);
+        assert_eq!(world.story(), "one");
+    }
 }
 
 #[test]

@@ -1,15 +1,18 @@
 //! The decisions of one subscription: when it calls, and what it believes. Pure: events and the time go in, and the
 //! next action comes out.
 
+mod stream;
+
 use std::time::{Duration, Instant};
 
+use self::stream::{AgentStream, StreamVerdict};
 use super::failures::{FailureKind, Failures};
 use super::refetch::{Deferral, RefetchState};
 use super::reply::{ReplyMeta, no_leader};
 use crate::client::Fault;
 use crate::client::backoff::Backoff;
 use crate::client::cursor::{Call, Cursor};
-use crate::config::Retry;
+use crate::config::{Retry, duration};
 use crate::model::Server;
 use crate::source::budget::Use;
 
@@ -23,6 +26,10 @@ const SAME_UPSET: Duration = Duration::from_secs(2);
 const AFTERMATH: Duration = Duration::from_secs(10);
 /// A server that fails on and off must not undo everyone's backoff each time.
 const RECOVERY_GAP: Duration = Duration::from_secs(1);
+/// A wait of zero would ask for the server's default.
+const SHORTEST_WAIT: Duration = Duration::from_millis(10);
+/// What an answer's confirmation may take beyond its waits: a sweep's queue, and the call itself.
+const CONFIRMATION_SLACK: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug)]
 pub struct ReadOptions {
@@ -60,7 +67,7 @@ enum WatchState {
     Fetching {
         leader: bool,
     },
-    /// The last answer was current at `fetched`. The next call blocks if there is a connection for that.
+    /// A server confirmed the answer, or one that a stream has added to, at `fetched`. The next call blocks if there is a connection for that.
     Synced {
         fetched: Instant,
     },
@@ -78,6 +85,7 @@ enum WatchState {
     Retrying {
         failed_at: Instant,
         at: Instant,
+        leader: bool,
     },
 }
 
@@ -95,6 +103,8 @@ pub(super) enum WatchEvent {
     Probed(Option<u64>),
     /// The owner has read the reply.
     Accepted,
+    /// The answer has passed [`WatchMachine::overdue_at`].
+    Overdue,
     /// A call has failed, or the owner can't use its reply.
     Failed(FailureKind, Fault),
 }
@@ -144,10 +154,11 @@ pub(super) struct WatchMachine {
     rng: fastrand::Rng,
     /// Of the last reply that was read. Unset when the next must be read in any case.
     digest: Option<u64>,
-    /// Of the last streamed reply that was set aside for a direct read.
-    set_aside: Option<u64>,
-    /// Of the last reply that was not streamed. A stream numbers the same data differently.
-    direct_index: Option<u64>,
+    /// When to fetch again, and to read the reply even if it is the same.
+    reread_at: Option<Instant>,
+    stream: AgentStream,
+    /// When the last call began that a server in touch with its leader has answered. Unset once a fault is reported.
+    confirmed: Option<Instant>,
     fetch_started: Option<Instant>,
     /// How many replies have been accepted, up to a few.
     replies: u8,
@@ -165,8 +176,9 @@ impl WatchMachine {
             failures: Failures::default(),
             rng: fastrand::Rng::with_seed(seed),
             digest: None,
-            set_aside: None,
-            direct_index: None,
+            reread_at: None,
+            stream: AgentStream::default(),
+            confirmed: None,
             fetch_started: None,
             replies: 0,
         }
@@ -176,6 +188,7 @@ impl WatchMachine {
         match (self.state, event) {
             (_, WatchEvent::Refresh) => {
                 self.fetch_started = None;
+                self.stream.forget();
                 self.refetch(false)
             }
             (_, WatchEvent::FetchStarted) => {
@@ -184,11 +197,16 @@ impl WatchMachine {
             }
             (_, WatchEvent::Replied { started, wait, recheck, reply }) => {
                 let call = Call { started, wait, recheck, index: reply.index, changed: false, bytes: reply.bytes };
-                self.replied(now, call, reply, health)
+                match self.state {
+                    WatchState::Synced { fetched } if reply.streamed => {
+                        self.streamed(now, fetched, call, reply, health)
+                    }
+                    _ => self.replied(now, call, reply, health),
+                }
             }
             (_, WatchEvent::IndexChecked { started, reply }) => {
                 let is_current = !reply.leaderless && reply.lag <= self.options.max_stale;
-                if is_current && reply.index == self.direct_index && reply.index == self.cursor.index() {
+                if is_current && !self.stream.is_unconfirmed() && reply.index == self.cursor.index() {
                     self.succeed(now, started, health)
                 } else {
                     WatchAction::Fetch
@@ -204,7 +222,17 @@ impl WatchMachine {
                 self.digest = Some(digest);
                 self.succeed(now, started, health)
             }
-            (_, WatchEvent::Failed(kind, fault)) => self.failed(now, kind, fault),
+            (_, WatchEvent::Overdue) => {
+                (self.digest, self.confirmed) = (None, None);
+                self.refetch(false);
+                let limit = duration::display(self.confirmation_limit());
+                WatchAction::Report(Fault::Unreachable(format!("no server has confirmed the answer for {limit}")))
+            }
+            (_, WatchEvent::Failed(FailureKind::Stream, _)) if self.may_stream(now) => {
+                self.stream.bypass(now);
+                self.refetch(false)
+            }
+            (_, WatchEvent::Failed(kind, fault)) => self.failed(now, kind, fault, false),
             (_, WatchEvent::Probed(_) | WatchEvent::Accepted) => WatchAction::Call,
         }
     }
@@ -213,7 +241,7 @@ impl WatchMachine {
     pub fn schedule(&self, reported: RefetchState, health: &ServerHealth) -> CallPlan {
         let is_hint = self.kind == WatchKind::Hint;
         match self.state {
-            WatchState::Retrying { failed_at, at } => {
+            WatchState::Retrying { failed_at, at, .. } => {
                 let purpose = if is_hint { Use::Fetch } else { Use::Routine };
                 let queue = |refused| if refused { Pacing::RetryRefused } else { Pacing::Retry };
                 let fetch = match health.recovered_at.filter(|recovered_at| *recovered_at > failed_at) {
@@ -254,20 +282,40 @@ impl WatchMachine {
         self.kind
     }
 
-    /// The index for the next call to block on, if it has a connection to keep.
-    pub fn index(&self) -> Option<u64> {
-        self.cursor.index().filter(|_| matches!(self.state, WatchState::Synced { .. }))
+    /// The index for the next call to block on, if it has a connection to keep, and the longest that it may wait.
+    pub fn blocking(&self, now: Instant) -> Option<(u64, Duration)> {
+        let (WatchState::Synced { fetched }, Some(index)) = (self.state, self.cursor.index()) else { return None };
+        let confirm_at = self.stream.index().map(|_| fetched + self.options.wait);
+        let until_fetch = confirm_at.into_iter().chain(self.reread_at).map(|at| at.saturating_duration_since(now));
+        let wait = until_fetch.chain(self.stream.longest_wait()).fold(self.options.wait, Duration::min);
+        (wait >= SHORTEST_WAIT).then_some((self.stream.index().unwrap_or(index), wait))
+    }
+
+    /// Whether a blocking query may be answered from the agent's stream.
+    pub fn may_stream(&self, now: Instant) -> bool {
+        matches!(self.state, WatchState::Synced { .. }) && !self.stream.is_bypassed(now)
+    }
+
+    /// When the answer stops counting as fresh, unless a server confirms it first.
+    pub fn overdue_at(&self) -> Option<Instant> {
+        self.confirmed.map(|confirmed| confirmed + self.confirmation_limit())
+    }
+
+    /// A blocking query's reply speaks for the time when it began, and the server adds a sixteenth to each wait.
+    fn confirmation_limit(&self) -> Duration {
+        let wait = if let WatchKind::Polled(every) = self.kind { every } else { self.options.wait };
+        wait * 9 / 4 + CONFIRMATION_SLACK
     }
 
     /// Whether an unchanged index may stand for an unchanged answer. An edit of ACLs moves none, so not for long.
     pub fn may_check_index(&self, now: Instant) -> bool {
-        self.index().is_some() && self.fetch_started.is_some_and(|started| now < started + self.options.wait)
+        self.blocking(now).is_some() && self.fetch_started.is_some_and(|started| now < started + self.options.wait)
     }
 
     /// Whether any server may answer the next call.
     pub fn allows_stale(&self) -> bool {
         !self.options.max_stale.is_zero()
-            && self.state != WatchState::Fetching { leader: true }
+            && !matches!(self.state, WatchState::Fetching { leader: true } | WatchState::Retrying { leader: true, .. })
             && !matches!(self.kind, WatchKind::Polled(_))
     }
 
@@ -303,6 +351,11 @@ impl WatchMachine {
         self.digest = None;
     }
 
+    /// The answer rests on more than its reply, so it is read again after one wait.
+    pub fn reread_later(&mut self, now: Instant) {
+        self.reread_at = Some(now + self.options.wait);
+    }
+
     fn refetch(&mut self, leader: bool) -> WatchAction {
         self.cursor.distrust();
         self.state = WatchState::Fetching { leader };
@@ -313,48 +366,56 @@ impl WatchMachine {
         reply.digest ^ reply.index.filter(|_| self.kind == WatchKind::Hint).unwrap_or(0)
     }
 
-    fn replied(&mut self, now: Instant, mut call: Call, reply: ReplyMeta, health: &mut ServerHealth) -> WatchAction {
-        let from_leader = !self.allows_stale() && !reply.streamed;
-        let digest = self.digest_of(reply);
-        call.changed = self.digest != Some(digest);
-        if !from_leader && !self.options.max_stale.is_zero() && reply.lag > self.options.max_stale {
-            return if reply.leaderless {
-                self.failed(now, FailureKind::Other, no_leader())
-            } else {
-                self.refetch(true)
-            };
+    /// A streamed reply confirms nothing, so `confirmed` stays as it is.
+    fn streamed(
+        &mut self,
+        now: Instant,
+        confirmed: Instant,
+        call: Call,
+        reply: ReplyMeta,
+        health: &mut ServerHealth,
+    ) -> WatchAction {
+        let verdict = self.stream.judge(now, reply, self.cursor.last());
+        self.cursor.pace(Call { changed: verdict != StreamVerdict::NoNews, ..call });
+        match verdict {
+            StreamVerdict::NoNews => WatchAction::Call,
+            StreamVerdict::Data if self.allows_stale() => self.believe(now, confirmed, reply, health),
+            StreamVerdict::Data | StreamVerdict::AskServer => self.refetch(false),
         }
+    }
 
-        let order = reply.index.zip(self.cursor.last()).map(|(new, old)| new.max(1).cmp(&old));
-        if reply.streamed && call.wait.is_some() {
-            // At the end of a wait the agent gives its own view, which may be older than the last answer.
-            let is_old = order.is_some_and(|order| order.is_le());
-            if is_old && (!call.changed || self.set_aside == Some(digest)) {
-                self.cursor.advance(now, Call { index: self.cursor.last(), changed: false, ..call });
-                return self.succeed(now, call.started, health);
+    fn replied(&mut self, now: Instant, mut call: Call, reply: ReplyMeta, health: &mut ServerHealth) -> WatchAction {
+        if call.wait.is_some() {
+            self.stream.forget();
+        }
+        if self.reread_at.take_if(|at| call.wait.is_none() && *at < now + SHORTEST_WAIT).is_some() {
+            self.digest = None;
+        }
+        call.changed = self.digest != Some(self.digest_of(reply));
+        let before = self.cursor.last().max(self.stream.index_replaced_by(reply));
+        let went_back = before.filter(|before| reply.index.is_some_and(|index| index.max(1) < *before));
+        if self.allows_stale() {
+            let lags = reply.lag > self.options.max_stale;
+            if lags && reply.leaderless {
+                // A call for the leader that fails has the agent turn to another server.
+                return self.failed(now, FailureKind::Other, no_leader(), true);
             }
-            if is_old || (call.changed && reply.empty_list) {
-                self.set_aside = Some(digest);
+            // This server may only be behind the one that answered before.
+            if lags || went_back.is_some() {
                 return self.refetch(true);
             }
-        } else if self.allows_stale() && order.is_some_and(|order| order.is_lt()) {
-            // This server may only be behind the one that answered before.
-            return self.refetch(true);
         }
 
         let has_other_signs = self.cursor.woke_early() || self.failures.cut || self.failures.upset;
         self.cursor.advance(now, call);
-        if !reply.streamed {
-            let before = std::mem::replace(&mut self.direct_index, reply.index);
-            match before.filter(|before| reply.index.is_some_and(|index| index < *before)) {
-                Some(_) if has_other_signs => self.data_lost(now, health),
-                // Deleting keys or instances can lower the index of one query.
-                Some(before) => {
-                    self.state = WatchState::Probing { started: call.started, reply, before };
-                    return WatchAction::Probe;
-                }
-                None => {}
+        match went_back {
+            Some(_) if has_other_signs => self.data_lost(now, health),
+            // Deleting keys or instances can lower the index of one query.
+            Some(before) => {
+                self.state = WatchState::Probing { started: call.started, reply, before };
+                return WatchAction::Probe;
             }
+            None => {}
         }
         self.believe(now, call.started, reply, health)
     }
@@ -369,6 +430,7 @@ impl WatchMachine {
     fn believe(&mut self, now: Instant, started: Instant, reply: ReplyMeta, health: &mut ServerHealth) -> WatchAction {
         let digest = self.digest_of(reply);
         let changed = self.digest != Some(digest);
+        self.stream.believe(reply);
         let upset = self.failures.upset || (reply.leaderless && changed);
         if upset || (self.failures.cut && changed && self.has_answered()) {
             health.upset_at = Some(now);
@@ -387,28 +449,33 @@ impl WatchMachine {
             health.recovered_at = Some(now);
         }
         self.backoff.succeed();
+        self.confirmed = Some(started);
         (self.state, self.replies) = (WatchState::Synced { fetched: started }, self.replies.saturating_add(1));
         WatchAction::Call
     }
 
-    fn failed(&mut self, now: Instant, kind: FailureKind, fault: Fault) -> WatchAction {
+    /// `leader`: only the leader may answer the next try.
+    fn failed(&mut self, now: Instant, kind: FailureKind, fault: Fault, leader: bool) -> WatchAction {
         if kind == FailureKind::RateLimited {
             // The throttle pauses for all. The server is the same, so the index holds and the call is only repeated.
             return WatchAction::Call;
         }
         self.cursor.distrust();
+        self.stream.forget();
         let (action, pause) = match self.failures.retry_quietly(kind, self.rng.f64()) {
             Some(pause) => (WatchAction::Call, pause),
             None => {
-                self.digest = None;
+                (self.digest, self.confirmed) = (None, None);
                 let (fault, pause) = self.failures.fail(kind, fault, &mut self.backoff);
                 (WatchAction::Report(fault), pause)
             }
         };
-        self.state = WatchState::Retrying { failed_at: now, at: now + pause };
+        self.state = WatchState::Retrying { failed_at: now, at: now + pause, leader };
         action
     }
 }
 
+#[cfg(test)]
+mod histories;
 #[cfg(test)]
 mod tests;

@@ -13,7 +13,7 @@ struct Rig {
 }
 
 fn reply(index: u64, body: u64) -> ReplyMeta {
-    ReplyMeta { index: Some(index), digest: body << 32, ..ReplyMeta::default() }
+    ReplyMeta { index: Some(index), digest: body << 32, content: body, ..ReplyMeta::default() }
 }
 
 fn streamed(index: u64, body: u64) -> ReplyMeta {
@@ -49,7 +49,7 @@ impl Rig {
 
     /// The call blocks if the machine would have it so.
     fn call(&mut self, takes: Duration, reply: ReplyMeta) -> WatchAction {
-        let (started, wait) = (self.now, self.machine.index().map(|_| WAIT));
+        let (started, wait) = (self.now, self.machine.blocking(self.now).map(|(_, wait)| wait));
         if wait.is_none() {
             self.step(WatchEvent::FetchStarted);
         }
@@ -68,8 +68,12 @@ impl Rig {
         self.machine.schedule(reported, &self.health)
     }
 
+    fn index(&self) -> Option<u64> {
+        self.machine.blocking(self.now).map(|(index, _)| index)
+    }
+
     fn asks_leader(&self) -> bool {
-        self.machine.index().is_none() && !self.machine.allows_stale()
+        self.index().is_none() && !self.machine.allows_stale()
     }
 }
 
@@ -80,7 +84,7 @@ fn the_first_call_is_a_fetch_and_the_next_blocks_or_joins_the_sweep() {
     assert_eq!(rig.plan(|_| {}), CallPlan { fetch: Some((start, Use::Fetch, None)), ..CallPlan::default() });
     rig.call(MS, reply(10, 1));
     let plan = rig.plan(|_| {});
-    assert_eq!((plan.hold, rig.machine.index()), (Some((start, Use::Hold)), Some(10)));
+    assert_eq!((plan.hold, rig.index()), (Some((start, Use::Hold)), Some(10)));
     assert_eq!(plan.fetch, Some((start + SWEEP, Use::Routine, Some(Pacing::Sweep))));
     assert_eq!(rig.plan(|told| told.staleness = Staleness::Changed).fetch, Some((start, Use::Fetch, None)));
 }
@@ -121,7 +125,7 @@ fn a_new_body_is_news_whatever_its_index_and_a_new_index_is_news_only_to_a_hint(
 #[test]
 fn the_end_of_a_wait_costs_no_fetch() {
     let mut rig = Rig::synced();
-    assert_eq!((rig.call(WAIT + MS, reply(10, 1)), rig.machine.index()), (WatchAction::Call, Some(10)));
+    assert_eq!((rig.call(WAIT + MS, reply(10, 1)), rig.index()), (WatchAction::Call, Some(10)));
 }
 
 #[test]
@@ -154,23 +158,72 @@ fn an_older_answer_from_another_server_never_replaces_a_newer_one() {
     assert_eq!((rig.call(MS, reply(10, 1)), rig.health), (WatchAction::Call, ServerHealth::default()));
 }
 
-#[test]
-fn an_older_streamed_answer_never_replaces_a_newer_one_and_is_checked_only_once() {
+/// Has read body 2 at index 11, which a stream has given too.
+fn streaming() -> Rig {
     let mut rig = Rig::synced();
-    assert!(rig.call(WAIT, streamed(8, 0)) == WatchAction::Call && rig.asks_leader());
-    assert_eq!(rig.call(MS, reply(10, 1)), WatchAction::Call);
-    assert_eq!((rig.call(WAIT, streamed(8, 0)), rig.machine.index()), (WatchAction::Call, Some(10)));
-    assert_eq!(rig.call(MS, streamed(11, 2)), READ);
-    assert_eq!((rig.call(WAIT, streamed(9, 2)), rig.machine.index()), (WatchAction::Call, Some(11)));
-    assert_eq!(rig.health, ServerHealth::default());
+    assert_eq!((rig.call(MS, streamed(11, 2)), rig.index()), (WatchAction::Call, None));
+    assert_eq!((rig.call(MS, reply(11, 2)), rig.index()), (READ, Some(11)));
+    rig
 }
 
 #[test]
-fn an_empty_streamed_answer_is_confirmed_directly() {
+fn a_stream_that_agreed_with_a_server_is_followed_with_no_other_call() {
+    let mut rig = streaming();
+    assert_eq!([rig.call(MS, streamed(12, 3)), rig.call(MS, streamed(15, 4))], [READ, READ]);
+    assert_eq!(rig.index(), Some(15));
+}
+
+#[test]
+fn a_server_confirms_a_streamed_answer_once_in_each_wait_however_busy_the_stream_is() {
+    let mut rig = streaming();
+    assert_eq!(rig.call(WAIT / 4, streamed(12, 3)), READ);
+    assert_eq!(rig.machine.blocking(rig.now), Some((12, WAIT * 3 / 4 - MS)));
+    assert_eq!((rig.call(WAIT * 3 / 4, streamed(13, 4)), rig.index()), (READ, None));
+    assert_eq!((rig.call(MS, reply(13, 4)), rig.index()), (WatchAction::Call, Some(13)));
+}
+
+#[test]
+fn a_streamed_step_back_or_to_an_empty_list_is_left_to_a_server() {
+    for doubtful in [streamed(9, 0), streamed(11, 3), ReplyMeta { empty_list: true, ..streamed(12, 3) }] {
+        let mut rig = streaming();
+        assert_eq!((rig.call(MS, doubtful), rig.index()), (WatchAction::Call, None));
+    }
+}
+
+#[test]
+fn a_stream_that_does_not_catch_up_with_a_server_is_bypassed_for_a_while() {
     let mut rig = Rig::synced();
-    assert!(rig.call(MS, ReplyMeta { empty_list: true, ..streamed(11, 2) }) == WatchAction::Call && rig.asks_leader());
-    // The two number the same data differently.
-    assert_eq!(rig.call(MS, reply(10, 2)), READ);
+    assert_eq!([rig.call(MS, streamed(500, 0)), rig.call(MS, reply(10, 1))], [WatchAction::Call, WatchAction::Call]);
+    assert_eq!(rig.machine.blocking(rig.now), Some((500, 1000 * MS)));
+    assert_eq!(rig.call(1000 * MS, streamed(500, 0)), WatchAction::Call);
+    assert_eq!((rig.machine.blocking(rig.now), rig.machine.may_stream(rig.now)), (Some((10, WAIT)), false));
+    assert!(rig.machine.may_stream(rig.now + 2 * WAIT));
+}
+
+#[test]
+fn a_stream_that_fails_is_bypassed_with_no_report() {
+    let mut rig = Rig::synced();
+    assert_eq!([rig.fail(FailureKind::Stream), rig.call(MS, reply(10, 1))], [WatchAction::Call, WatchAction::Call]);
+    assert!(!rig.machine.may_stream(rig.now) && matches!(rig.fail(FailureKind::Stream), WatchAction::Report(_)));
+}
+
+#[test]
+fn only_the_leader_takes_streamed_data_back() {
+    let mut rig = streaming();
+    assert_eq!([rig.call(MS, streamed(20, 3)), rig.call(WAIT, streamed(15, 2))], [READ, WatchAction::Call]);
+    assert!(rig.call(MS, reply(15, 2)) == WatchAction::Call && rig.asks_leader());
+    assert_eq!(
+        [rig.call(MS, reply(15, 2)), rig.step(WatchEvent::Probed(Some(15)))],
+        [WatchAction::Probe, READ_AFTER_UPSET]
+    );
+}
+
+#[test]
+fn an_answer_that_no_server_confirms_in_time_is_reported_once_and_then_read_again() {
+    let mut rig = Rig::synced();
+    assert_eq!(rig.machine.overdue_at(), Some(rig.now - MS + Duration::from_secs(150)));
+    assert!(matches!(rig.step(WatchEvent::Overdue), WatchAction::Report(Fault::Unreachable(_))));
+    assert_eq!((rig.machine.overdue_at(), rig.call(MS, reply(10, 1))), (None, READ));
 }
 
 #[test]
@@ -179,14 +232,14 @@ fn one_querys_index_going_back_is_no_loss_of_data_while_the_stores_has_not() {
         let mut rig = Rig::synced();
         assert_eq!([rig.call(WAIT, reply(4, 2)), rig.call(MS, reply(4, 2))], [WatchAction::Call, WatchAction::Probe]);
         assert_eq!(rig.step(WatchEvent::Probed(store)), action);
-        assert_eq!((rig.health.resync_before.is_some(), rig.machine.index()), (action != READ, Some(4)));
+        assert_eq!((rig.health.resync_before.is_some(), rig.index()), (action != READ, Some(4)));
     }
 }
 
 #[test]
 fn a_wake_for_nothing_and_then_a_lower_index_is_a_restored_snapshot() {
     let mut rig = Rig::synced();
-    assert_eq!((rig.call(MS, reply(10, 1)), rig.machine.index()), (WatchAction::Call, None));
+    assert_eq!((rig.call(MS, reply(10, 1)), rig.index()), (WatchAction::Call, None));
     assert_eq!([rig.call(MS, reply(4, 2)), rig.call(MS, reply(4, 2))], [WatchAction::Call, READ_AFTER_UPSET]);
     assert!(rig.health.resync_before < rig.machine.fetch_started() && rig.health.resync_before.is_some());
 }
@@ -202,7 +255,7 @@ fn changes_that_others_find_soon_after_an_upset_are_put_down_to_it() {
 fn one_cut_connection_is_not_reported_but_makes_a_change_suspect() {
     for (body, action) in [(1, WatchAction::Call), (2, READ_AFTER_UPSET)] {
         let mut rig = Rig::synced();
-        assert_eq!((rig.fail(FailureKind::Cut), rig.machine.index()), (WatchAction::Call, None));
+        assert_eq!((rig.fail(FailureKind::Cut), rig.index()), (WatchAction::Call, None));
         assert_eq!(rig.plan(|_| {}).fetch, Some((rig.now, Use::Routine, None)));
         assert_eq!(rig.call(MS, reply(11, body)), action);
     }
@@ -228,7 +281,7 @@ fn a_retry_waits_its_turn_unless_another_subscription_has_recovered_since() {
 #[test]
 fn a_rate_limit_keeps_the_blocking_query_and_is_no_upset() {
     let mut rig = Rig::synced();
-    assert_eq!((rig.fail(FailureKind::RateLimited), rig.machine.index()), (WatchAction::Call, Some(10)));
+    assert_eq!((rig.fail(FailureKind::RateLimited), rig.index()), (WatchAction::Call, Some(10)));
     assert!(matches!(rig.fail(FailureKind::Overloaded), WatchAction::Report(_)));
     assert_eq!(rig.call(MS, reply(11, 2)), READ);
 }
@@ -238,5 +291,5 @@ fn a_refresh_fetches_at_once_even_in_a_pause() {
     let mut rig = Rig::synced();
     rig.fail(FailureKind::Other);
     rig.step(WatchEvent::Refresh);
-    assert!(rig.plan(|_| {}).fetch.is_some_and(|(at, ..)| at <= rig.now) && rig.machine.index().is_none());
+    assert!(rig.plan(|_| {}).fetch.is_some_and(|(at, ..)| at <= rig.now) && rig.index().is_none());
 }

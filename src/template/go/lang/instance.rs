@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::model::consul::{Check, Details};
+use serde_json::Value as Json;
+
+use crate::model::consul::{Check, CheckExtras, Details};
 use crate::model::{Instance, Labels, Origin, Status};
 use crate::template::go::lang::format::push_decimal;
 use crate::template::go::lang::value::{Record, record};
@@ -154,10 +156,11 @@ fn tagged_addresses(details: &Details) -> Value {
     Map::typed("map[string]api.ServiceAddress", address("", 0), entries).or_nil().into()
 }
 
-/// The model keeps no index or definition of a check, so that they can't cause a render; those fields are zero.
 fn check(instance: &Instance, check: &Check) -> Value {
     let own = |text: &str| Value::str(if check.own { text } else { "" });
-    let service_tags = List::strings(instance.tags.iter().filter(|_| check.own));
+    let none = CheckExtras::default();
+    let extras = check.extras.as_deref().unwrap_or(&none);
+    let usual_tags = if check.own { &instance.tags[..] } else { &[] };
     record!("*api.HealthCheck" {
         Node: &*instance.node,
         CheckID: &*check.id,
@@ -167,38 +170,46 @@ fn check(instance: &Instance, check: &Check) -> Value {
         Output: &*check.output,
         ServiceID: own(&instance.id),
         ServiceName: own(&instance.name),
-        ServiceTags: service_tags,
+        ServiceTags: List::strings(extras.service_tags.as_deref().unwrap_or(usual_tags)),
         Type: &*check.kind,
-        Namespace: "",
-        Partition: "",
-        ExposedPort: 0,
-        PeerName: "",
-        Definition: definition(),
-        CreateIndex: Value::uint64(0),
-        ModifyIndex: Value::uint64(0),
+        Namespace: &extras.namespace,
+        Partition: &extras.partition,
+        ExposedPort: Value::int(extras.exposed_port.into()),
+        PeerName: &extras.peer,
+        Definition: definition(&extras.definition),
+        CreateIndex: Value::uint64(check.indexes.create),
+        ModifyIndex: Value::uint64(check.indexes.modify),
     })
     .omit_from_json(&["Namespace", "Partition", "PeerName"])
     .into()
 }
 
-fn definition() -> Record {
+fn definition(fields: &serde_json::Map<String, Json>) -> Record {
+    let text = |name| fields.get(name).and_then(Json::as_str).unwrap_or_default();
+    let duration = |name| fields.get(name).and_then(Json::as_str).unwrap_or("0s");
+    let is_set = |name| fields.get(name) == Some(&Json::Bool(true));
+    let values = |json: &Json| List::strings(json.as_array().into_iter().flatten().filter_map(Json::as_str)).into();
+    let headers = fields.get("Header").and_then(Json::as_object).into_iter().flatten();
+    let headers = headers.map(|(name, json)| (name, values(json)));
     record!("api.HealthCheckDefinition" {
-        Interval: "0s",
-        Timeout: "0s",
-        DeregisterCriticalServiceAfter: "0s",
-        HTTP: "",
-        Header: Map::empty().or_nil(),
-        Method: "",
-        Body: "",
-        TLSServerName: "",
-        TLSSkipVerify: false,
-        TCP: "",
-        TCPUseTLS: false,
-        UDP: "",
-        GRPC: "",
-        OSService: "",
-        GRPCUseTLS: false,
+        Interval: duration("Interval"),
+        Timeout: duration("Timeout"),
+        DeregisterCriticalServiceAfter: duration("DeregisterCriticalServiceAfter"),
+        HTTP: text("HTTP"),
+        Header: Map::typed("map[string][]string", List::nil(List::STRINGS).into(), headers).or_nil(),
+        Method: text("Method"),
+        Body: text("Body"),
+        TLSServerName: text("TLSServerName"),
+        TLSSkipVerify: is_set("TLSSkipVerify"),
+        TCP: text("TCP"),
+        TCPUseTLS: is_set("TCPUseTLS"),
+        UDP: text("UDP"),
+        GRPC: text("GRPC"),
+        OSService: text("OSService"),
+        GRPCUseTLS: is_set("GRPCUseTLS"),
+        SessionName: text("SessionName"),
     })
+    .omit_from_json(&["SessionName"])
 }
 
 pub fn aggregated_status(checks: &List) -> Value {
@@ -214,9 +225,9 @@ pub fn aggregated_status(checks: &List) -> Value {
     worst.map_or("", Status::name).into()
 }
 
-/// Consul sends `null` for most maps that are empty.
 pub fn labels(labels: &Labels) -> Value {
-    Map::strings(labels.iter()).or_nil().into()
+    let map = Map::strings(labels.iter());
+    if labels.is_given() { map } else { map.or_nil() }.into()
 }
 
 pub fn tags(tags: &[String]) -> Value {

@@ -60,14 +60,15 @@ pub struct Origins {
 }
 
 pub fn missing_value() -> Fault {
-    Fault::new("a value is missing here, and would reach the task as <no value>; give it a default with `or`")
+    Fault::new("a value is missing here, and would reach the task as <no value> or null; give it a default with `or`")
 }
 
 impl Origins {
     /// Takes note of a call that gave `result`. `written` are its arguments as the template has them.
     pub fn note_call(&mut self, name: &str, written: &[Command], args: &[Value], result: &Value) -> Result<()> {
         let Value::Str(text) = result else { return Ok(()) };
-        if PRINTING.contains(&name) && args.iter().any(|arg| matches!(arg, Value::Nil)) {
+        let is_json = QUOTING.contains(&name) && !name.ends_with("quote");
+        if (is_json || PRINTING.contains(&name)) && args.iter().any(|arg| matches!(arg, Value::Nil)) {
             return Err(missing_value());
         }
         let is_escape = |text: &Str| text.len() > 1 && text.iter().any(|byte| b"\\'\"".contains(byte));

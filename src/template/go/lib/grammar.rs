@@ -136,6 +136,17 @@ impl<'a> Parts<'a> {
         Ok(scope)
     }
 
+    /// Like [`Parts::scope`], for Nomad, which has only namespaces.
+    pub fn namespace(&mut self) -> Result<Option<String>> {
+        let mut scope = self.scope()?;
+        let namespace = scope.namespace.take();
+        if scope == Scope::default() { Ok(namespace) } else { Err(self.invalid()) }
+    }
+
+    pub fn has_floor(&self) -> bool {
+        self.floor.is_some()
+    }
+
     /// Like [`Parts::scope`], for all that is not a service: peers and sameness groups don't apply to it.
     pub fn local_scope(&mut self) -> Result<Scope> {
         let scope = Scope { peer: None, sameness_group: None, ..self.scope()? };

@@ -27,15 +27,13 @@ fn service(context: &mut Context, args: Args) -> Result<Value> {
         }
     };
     let text = args.text(args.len() - 1)?;
-    let (name, (select, region)) = with_odd_name(context, &text, |text| {
-        let mut parts = Parts::new(text, "[TAG.]NAME[?floor=PERCENT][@REGION][|STATUS]");
+    let (name, (select, namespace, region)) = with_odd_name(context, &text, |text| {
+        let mut parts = Parts::new(text, "[TAG.]NAME[?ns=NAMESPACE&floor=PERCENT][@REGION][|STATUS]");
         let (statuses, region) = (parts.statuses()?, parts.suffix(b'@', ".-")?);
-        if parts.scope()? != Default::default() {
-            return Err(parts.invalid());
-        }
-        parts.service(statuses).map(|(name, select)| (name, (select, region)))
+        let namespace = parts.namespace()?;
+        parts.service(statuses).map(|(name, select)| (name, (select, namespace, region)))
     })?;
-    let query = nomad::Query { item: Item::Service { name, select }, namespace: None, region };
+    let query = nomad::Query { item: Item::Service { name, select }, namespace, region };
     Ok(match (context.read(query.into())?, choice) {
         (Some(Answer::Instances(instances)), Some((count, key))) => {
             context.spend(instances.len() * (16 + key.len() / 16))?;
@@ -49,10 +47,13 @@ fn service(context: &mut Context, args: Args) -> Result<Value> {
 
 fn services(context: &mut Context, args: Args) -> Result<Value> {
     let text = args.texts(0)?.concat();
-    let mut parts = Parts::new(&text, "[@REGION]");
-    let region = parts.suffix(b'@', ".-")?;
+    let mut parts = Parts::new(&text, "[?ns=NAMESPACE][@REGION]");
+    let (region, namespace) = (parts.suffix(b'@', ".-")?, parts.namespace()?);
+    if parts.has_floor() {
+        return Err(parts.invalid());
+    }
     parts.end()?;
-    let answer = context.read(Query::from(nomad::Query { item: Item::Services, namespace: None, region }))?;
+    let answer = context.read(Query::from(nomad::Query { item: Item::Services, namespace, region }))?;
     Ok(answer.map_or(Value::Unknown, |answer| data::catalog(answer, "[]*dependency.NomadServicesSnippet")))
 }
 

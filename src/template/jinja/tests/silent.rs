@@ -103,7 +103,7 @@ fn check_follows_lookups_through_variables_loops_and_filters() {
             "line 1: key is never undefined, so `default` does nothing; for what is absent",
         ),
         ("{{ key('x') or 'y' }}", "line 1: key waits while it is absent, so `or` replaces only an empty one"),
-        ("{{ key('n') in [5, 6] }}", "line 1: text and a number are never equal"),
+        ("{{ key('n') in [5, 6] }}", "!1:16: text and a number are never equal"),
         ("{{ env('X') is defined }}", "line 1: env is never undefined, so `defined` does nothing"),
         ("{{ service('w')[0].adress | default('') }}", "line 1: an instance has no field"),
         ("{{ service('w')[0].port == '80' }}", "line 1: a number and text are never equal"),

@@ -75,12 +75,18 @@ pub fn node(json: &Json) -> Value {
             Service: text(&service["Service"]),
             Tags: tags(&sorted_texts(&service["Tags"])),
             Meta: string_map(&service["Meta"]),
-            Port: int(&service["Port"]),
+            Port: int(port(service)),
             Address: text(&service["Address"]),
             EnableTagOverride: service["EnableTagOverride"] == true,
         })
     });
     record!("*dependency.CatalogNode" { Node: node, Services: services }).into()
+}
+
+/// A service with several ports has one that is the default.
+fn port(service: &Json) -> &Json {
+    let default = service["Ports"].as_array().into_iter().flatten().find(|port| port["Default"] == true);
+    &default.filter(|_| service["Port"].as_i64().unwrap_or(0) == 0).unwrap_or(service)["Port"]
 }
 
 pub fn roots(json: &Json) -> Value {
@@ -90,10 +96,14 @@ pub fn roots(json: &Json) -> Value {
             Name: text(&root["Name"]),
             RootCertPEM: text(&root["RootCert"]),
             Active: root["Active"] == true,
+            NotBefore: optional_time(&root["NotBefore"]),
+            NotAfter: optional_time(&root["NotAfter"]),
+            DaysRemaining: root["DaysRemaining"].as_i64().map_or(Value::NilPointer("*int"), Value::int),
             CreateIndex: index(&root["CreateIndex"]),
             ModifyIndex: index(&root["ModifyIndex"]),
         })
         .rename_in_json(&[("RootCertPEM", "RootCert")])
+        .omit_from_json(&["NotBefore", "NotAfter", "DaysRemaining"])
     });
     roots.into()
 }

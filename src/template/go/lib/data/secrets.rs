@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use super::documents::{int, string_map, strings, text, time};
+use crate::model::mask::STAND_IN;
 use crate::model::vault::Secret;
 use crate::template::Host;
 use crate::template::go::lang::value::record;
@@ -59,6 +60,10 @@ fn value(json: &Json) -> Value {
 /// What `pkiCert` gives.
 pub fn certificate(secret: &Secret) -> Value {
     let field = |name: &str| secret.data.get(name).unwrap_or(&Json::Null);
+    if field("certificate") == STAND_IN {
+        let [cert, key, authority] = [STAND_IN; 3].map(str::to_owned);
+        return Value::object(Certificate { cert, key, chain: vec![authority] });
+    }
     let mut chain: Vec<String> = Vec::new();
     for authority in [field("issuing_ca")].into_iter().chain(field("ca_chain").as_array().into_iter().flatten()) {
         chain.extend(pem_blocks(authority).filter(|block| !chain.contains(block)).collect::<Vec<_>>());
