@@ -137,7 +137,7 @@ def consul(*, capped: bool) -> Iterator[Consul]:
     limits = "" if capped else "limits { http_max_conns_per_client = 100000 }"
     settings = f"disable_update_check = true\n{ports}\n{limits}"
     argv = [program("consul"), "agent", "-dev", "-bind", "127.0.0.1", "-log-level", "err", "-hcl", settings]
-    with started(argv, {}) as process:
+    with tempfile.TemporaryDirectory() as data, started(argv, {"CONSUL_AGENT_DATA_DIR": data}) as process:
         api = Consul(http_port, process)
         api.wait_for("/v1/health/service/consul?passing")
         yield api

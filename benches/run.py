@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+import agent as agent_scenarios
 import growth
 import report
 import rig
@@ -124,13 +125,17 @@ def tenfold(bench: Bench) -> Iterator[str]:
         yield report.markdown([f"{who}'s CPU, ms", "start", "with ten times as many", "change", "with ten times"], rows)
 
 
+def agent(bench: Bench) -> Iterator[str]:
+    yield report.table("The agent", {who: agent_scenarios.measure(binary) for who, binary in bench.binaries.items()})
+
+
 def quick(bench: Bench) -> Iterator[str]:
     yield one_key(bench)
     yield report.table("1,000 services", bench.both(partial(scenarios.changes, services=1000)))
     yield stock_services(bench)
 
 
-PARTS = {part.__name__: part for part in [templates, sizes, churn, stock, idle, small, tenfold]}
+PARTS = {part.__name__: part for part in [templates, sizes, churn, stock, idle, small, tenfold, agent]}
 
 
 def binary(text: str) -> tuple[str, Path]:

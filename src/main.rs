@@ -1,3 +1,4 @@
+mod agent;
 mod cli;
 mod client;
 mod commands;
@@ -37,6 +38,11 @@ fn run() -> Result<u8, Refusal> {
         Invocation::Run(loaded) => {
             let process = loaded.config.process.clone();
             return daemon::run(loaded, host).map_err(|fatal| Refusal::of(fatal, &process));
+        }
+        Invocation::Agent(loaded) => {
+            return agent::run(&loaded, &host.env)
+                .map(|()| 0)
+                .map_err(|fatal| Refusal::of(fatal, &loaded.config.process));
         }
         Invocation::Print(text) => text,
         Invocation::Check(loaded) => check::run(&loaded).map_err(|fatal| Refusal::of(fatal, &loaded.config.process))?,

@@ -8,10 +8,11 @@ use std::fs;
 use regex::Regex;
 
 /// Each may import only those after it.
-const LAYERS: [&str; 12] = [
+const LAYERS: [&str; 13] = [
     "cli",
     "commands",
     "daemon",
+    "agent",
     "source",
     "fleet",
     "os",

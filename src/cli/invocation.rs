@@ -16,6 +16,7 @@ pub enum Invocation {
     /// `run`, `watch`, `render`, `snapshot`, or one of the older tools.
     Run(Loaded),
     Check(Loaded),
+    Agent(Loaded),
     /// Of a running becalm.
     Ask(Ask),
     Nomad(NomadCommand),

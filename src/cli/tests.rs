@@ -116,7 +116,7 @@ fn damping_is_set_by_part_or_switched_off() {
 #[test]
 fn every_flag_changes_the_config() {
     let base = "becalm run -e e:e.out -t t:t.out";
-    for flag in flags::all().filter(|flag| !flag.key.is_empty()) {
+    for flag in flags::all().filter(|flag| !flag.key.is_empty() && flag.modes != [Mode::Agent]) {
         let value = match flag.value {
             "" => "",
             "D" | "MIN[:MAX]" => "7s",

@@ -1,6 +1,6 @@
 //! One server's address and credentials, and what each request to it is given.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use http::{HeaderMap, HeaderValue, Method};
@@ -98,7 +98,8 @@ impl Endpoint {
         let current = self.current_token().await;
         let token = token.map_or(current, Ok)?;
         let target = request.target(&self.0.transport.route.address.prefix)?;
-        let mut outgoing = Outgoing { request, target, headers: self.headers(request, token.as_ref())? };
+        let headers = self.headers(request, token.as_ref())?;
+        let mut outgoing = Outgoing { request, target, headers, upload: Mutex::default() };
         let mut stream = self.0.transport.exchange(&outgoing).await?;
         if redirect::location(&stream).is_some() {
             // Boxed, as is whatever else is rare, so that the many requests that only wait stay small.
@@ -109,7 +110,7 @@ impl Endpoint {
     }
 
     /// Takes up a changed token file or TLS files, off the loop's thread. Calls that come together share one reading.
-    async fn reload(&self) {
+    pub async fn reload(&self) {
         if !(self.0.tokens.has_file() || self.0.transport.tls.has_files()) {
             return;
         }

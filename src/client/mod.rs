@@ -13,6 +13,7 @@ mod login;
 mod message;
 pub mod nomad_task;
 mod redirect;
+mod relay;
 mod resolver;
 mod route;
 mod stream;
@@ -36,7 +37,7 @@ pub use self::fault::Fault;
 pub use self::login::log_out;
 use self::login::{ConsulSession, LentToken, is_unknown_token};
 pub use self::message::{Request, Response};
-pub use self::stream::Stream;
+pub use self::stream::{RelayedBody, Stream};
 pub use self::sync::lock;
 use crate::config::{Connection, Token};
 use crate::model::Server;
@@ -97,6 +98,19 @@ impl Client {
     /// Sends a request and waits for the head of its answer.
     pub async fn stream(&self, request: &Request) -> Result<Stream, Error> {
         self.stream_with(request, self.log_in_for(request, None).await?.as_ref()).await
+    }
+
+    /// Passes on a request that came to the agent, and waits for the head of its answer, however long that takes.
+    pub async fn relay(
+        &self,
+        request: http::Request<hyper::body::Incoming>,
+    ) -> Result<http::Response<RelayedBody>, Error> {
+        relay::relay(&self.endpoint, request).await
+    }
+
+    /// Whether its requests would come to a listener at `own`. Blocks.
+    pub fn leads_to(&self, own: std::net::SocketAddr) -> bool {
+        relay::leads_to(&self.endpoint, own)
     }
 
     async fn stream_with(&self, request: &Request, lent: Option<&LentToken>) -> Result<Stream, Error> {

@@ -1,10 +1,13 @@
 //! The body of an answer.
 
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Version};
+use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, timeout_at};
 
 use super::channel::{Channel, Channels};
@@ -44,6 +47,20 @@ impl Stream {
         })
     }
 
+    /// The answer with its body still to come, which has no time or size limit.
+    pub(super) fn relayed(self) -> http::Response<RelayedBody> {
+        let channels = self.is_reusable().then_some(self.channels);
+        let mut response = http::Response::from(*self.body);
+        *response.headers_mut() = self.headers;
+        response.map(|body| RelayedBody { body, has_ended: false, channel: self.channel, channels })
+    }
+
+    /// Whether its connection can take another request once the body has ended.
+    fn is_reusable(&self) -> bool {
+        let closes = self.headers.get("connection").is_some_and(|word| word.as_bytes().eq_ignore_ascii_case(b"close"));
+        self.body.version() == Version::HTTP_11 && !closes
+    }
+
     /// Reads the rest of the body, within the request's limit.
     pub async fn finish(mut self) -> Result<Response, Error> {
         let (mut body, deadline) = (Vec::new(), Instant::now() + BODY_TIMEOUT);
@@ -59,8 +76,7 @@ impl Stream {
             }
             body.extend_from_slice(&piece);
         }
-        let closes = self.headers.get("connection").is_some_and(|word| word.as_bytes().eq_ignore_ascii_case(b"close"));
-        if self.body.version() == Version::HTTP_11 && !closes {
+        if self.is_reusable() {
             // reqwest frees the connection in a task of its own. A request that came sooner would open a second.
             tokio::task::yield_now().await;
             Channels::put_back(&self.channels, self.channel);
@@ -70,5 +86,39 @@ impl Stream {
             body = String::from_utf8_lossy(&body).replace(token.expose(), "(token)").into();
         }
         Ok(Response { status: self.status, headers: self.headers, body: body.into() })
+    }
+}
+
+/// A body on its way from the server to a caller of the agent.
+pub struct RelayedBody {
+    body: reqwest::Body,
+    has_ended: bool,
+    channel: Arc<Channel>,
+    /// Set if the channel can be used again.
+    channels: Option<Arc<Mutex<Channels>>>,
+}
+
+impl Body for RelayedBody {
+    type Data = Bytes;
+    type Error = reqwest::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<reqwest::Result<Frame<Bytes>>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        self.has_ended = frame.is_none();
+        Poll::Ready(frame)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+impl Drop for RelayedBody {
+    fn drop(&mut self) {
+        if let Some(channels) = &self.channels
+            && (self.has_ended || self.body.is_end_stream())
+        {
+            Channels::put_back(channels, self.channel.clone());
+        }
     }
 }

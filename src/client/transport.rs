@@ -36,6 +36,8 @@ pub(super) struct Outgoing<'a> {
     /// The path and the query.
     pub target: String,
     pub headers: HeaderMap,
+    /// A body that is sent as it arrives, in place of the request's. It can be sent only once.
+    pub upload: Mutex<Option<reqwest::Body>>,
 }
 
 /// Counts a request that is dropped before its answer begins.
@@ -61,7 +63,8 @@ impl Transport {
         }
         // The server may close an idle connection just as it is used. A blocking query is not repeated,
         // as its index may mean nothing to the server that answers next.
-        let repeatable = outgoing.request.method == Method::GET && !outgoing.request.blocking;
+        let repeatable =
+            outgoing.request.method == Method::GET && !outgoing.request.blocking && lock(&outgoing.upload).is_none();
         let mut repeating = false;
         loop {
             let (channel, is_new) = self.channel(outgoing.request.leave_reserve, repeating)?;
@@ -108,9 +111,10 @@ impl Transport {
         channel: &Arc<Channel>,
         outgoing: &Outgoing<'_>,
     ) -> reqwest::Result<Option<reqwest::Response>> {
-        let Outgoing { request, target, headers } = outgoing;
+        let Outgoing { request, target, headers, upload } = outgoing;
+        let body = lock(upload).take().unwrap_or_else(|| request.body.clone().into());
         let builder = channel.client.request(request.method.clone(), format!("{}{target}", self.route.origin));
-        let answer = builder.headers(headers.clone()).body(request.body.clone()).send();
+        let answer = builder.headers(headers.clone()).body(body).send();
         let unanswered = Unanswered(channel);
         let answer = match channel.excess_load().filter(|_| request.blocking) {
             None => answer.await,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::config::duration;
-use crate::engine::status::{QueryStatus, Sharing, Status, TargetStatus, TaskStatus};
+use crate::engine::status::{AgentStatus, QueryStatus, Sharing, Status, TargetStatus, TaskStatus};
 use crate::telemetry::status::{Absorbed, GenerationRecord, PlanRecord, Plans, Why};
 
 /// More targets than this are summed up, where they are current.
@@ -38,6 +38,7 @@ pub fn status(status: &Status, all: bool, style: Style) -> String {
         lines.extend(toned(Tone::Plain, labelled("error", &refused.cause)));
     }
     lines.extend(toned(Tone::Plain, status.share.iter().map(sharing)));
+    lines.extend(status.agent.iter().flat_map(agent));
     lines.extend(status.task.iter().flat_map(task));
 
     let (well, unwell): (Vec<_>, _) = status.targets.iter().partition(|it| target_tone(it) == Tone::Plain);
@@ -119,6 +120,20 @@ fn sharing(share: &Sharing) -> String {
     format!("share {}: {}", share.place, facts.join(", "))
 }
 
+fn agent(agent: &AgentStatus) -> Lines {
+    let AgentStatus { address, connections, callers, guard } = agent;
+    let mut lines = toned(Tone::Plain, [format!("agent at {address}: connections {connections}, tokens {callers}")]);
+    if let Some(guard) = guard {
+        let work = if guard.is_report { "only reporting".to_owned() } else { format!("repeated {}", guard.repeated) };
+        let tone = if guard.fault.is_some() { Tone::Bad } else { Tone::Plain };
+        lines.push((tone, format!("guard: tasks {}, stale {}, {work}", guard.tasks, guard.stale.len())));
+        lines.extend(toned(Tone::Plain, guard.fault.iter().flat_map(|fault| labelled("error", fault))));
+        lines.extend(toned(Tone::Notable, guard.stale.iter().flat_map(|task| labelled("stale", task))));
+        lines.extend(toned(Tone::Notable, guard.unguarded.iter().flat_map(|file| labelled("unguarded", file))));
+    }
+    lines
+}
+
 fn task(task: &TaskStatus) -> Lines {
     let mut facts = vec![task.state.clone()];
     facts.extend(
@@ -192,6 +207,7 @@ fn query(query: &QueryStatus) -> Vec<String> {
             "flapping" => "keeps flapping: kept out",
             "falling" => "is failing: kept in",
             "missing" => "is missing: kept in",
+            "restarting" => "is restarting: kept in",
             "floor" => "is failing, with too few left: kept in",
             _ if query.held.len() > 1 => "was among the last: held",
             _ => "was the last: held",

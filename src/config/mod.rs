@@ -1,5 +1,6 @@
 //! The resolved settings: what flags, the environment and config files come to.
 
+mod agent;
 mod command;
 pub mod duration;
 mod error;
@@ -21,6 +22,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use agent::{Agent, GuardMode};
 pub use command::{Command, CommandRules, Inherit};
 pub use error::{Fatal, Mistakes};
 pub use process::{ControlSocket, Listen, Log, LogFile, LogFormat, Process, State, Syslog};
@@ -59,6 +61,8 @@ pub struct Config {
     pub control: ControlSocket,
     pub log: Log,
     pub process: Process,
+    /// Set for `becalm agent`, which has no templates and no task.
+    pub agent: Option<Agent>,
 }
 
 /// A config, and what it takes to read it again.

@@ -27,8 +27,8 @@ use self::children::Children;
 use self::commit::{CommitOrder, Commits};
 use self::guard::Guard;
 pub use self::inspect::inspect;
-use self::nomad_task::{NomadSupervisor, TaskApi, shared};
-use self::operator::{Controls, Listeners};
+use self::nomad_task::{NomadSupervisor, shared};
+use self::operator::Controls;
 use self::reload::{Reload, claim, external};
 use self::render::Renderer;
 use self::report::{Report, Reports, blocking};
@@ -39,6 +39,7 @@ use crate::engine::{CommitError, Effect, Engine, Event, Generation, Note, Setup,
 use crate::fleet::slot::{self, RestartSlots};
 use crate::model::{Query, SpawnId, TaskEvent, Update, Vars, WatchId};
 use crate::os::files::{self, Claim};
+use crate::os::listeners::Listeners;
 use crate::os::process::Processes;
 use crate::os::service::{self, PidFile, ServicePhase, Watchdog};
 use crate::os::signals::{self, Signals};
@@ -146,7 +147,9 @@ impl Daemon {
         }
         let has_child = config.task.as_ref().is_some_and(|task| task.external.is_none());
         let renderer = Renderer::new(host, has_child, reports.clone());
-        let listeners = Listeners::start(&config, &renderer.host, &own_env, &reports).map_err(failure)?;
+        let asked = reports.clone();
+        let ask = move |question| asked.send(Report::Asked(question));
+        let listeners = Listeners::start(&config, &renderer.host, &own_env, ask).map_err(failure)?;
         let setup = Setup {
             seed: fastrand::u64(..),
             variable_budget: config.task.as_ref().map_or(usize::MAX, children::variable_budget),
@@ -267,11 +270,6 @@ impl Daemon {
         }
     }
 
-    fn note(&mut self, note: &Note) {
-        log_note(note);
-        self.listeners.note(note);
-    }
-
     fn status(&self, detail: Detail) -> Status {
         let faults = [("config", self.reload_fault.clone()), ("data", self.sources.rejected_input())];
         let shown =
@@ -332,12 +330,12 @@ impl Daemon {
                 self.slots.take(move || reports.event(Event::SlotGranted(job)));
             }
             Effect::ReleaseSlot => self.slots.release(),
-            Effect::Note(note) => self.note(&note),
+            Effect::Note(note) => self.listeners.note(&note),
             Effect::Generation(generation) => {
                 let now = self.now();
                 self.saver.iter_mut().for_each(|saver| saver.generation_changed(now));
                 log_generation(&generation, &self.loaded.config);
-                self.listeners.generation(*generation, &self.engine);
+                self.listeners.generation(*generation, |target| self.engine.live_outputs(target));
             }
             Effect::Ready => {
                 self.ready = true;
@@ -368,7 +366,7 @@ impl Daemon {
             None => (Level::INFO, "reloaded the config".to_owned()),
             Some(cause) => (Level::ERROR, format!("keeping the running config: {cause}")),
         };
-        self.note(&Note { level, topic: Topic::Config, message });
+        self.listeners.note(&Note { level, topic: Topic::Config, message });
         if self.ready {
             service::notify(ServicePhase::Ready);
         }
@@ -381,7 +379,7 @@ impl Daemon {
         let (old, config) = (&self.loaded.config, effective(&loaded.config));
         let moved = (config.process.pid_file != old.process.pid_file).then_some(config.process.pid_file.as_deref());
         let pid_file = moved.map(|path| path.map(PidFile::create).transpose()).transpose()?;
-        let task_api = external(&config).map(|task| TaskApi::new(&config, task, &self.own_env)).transpose()?;
+        let task_api = external(&config).map(|task| nomad_task::task_api(&config, task, &self.own_env)).transpose()?;
         log::init(&config.log, files::open_to_append)?;
         if let Err(mistakes) = self.sources.reconfigure(&config, self.engine.watched()) {
             let _ = log::init(&old.log, files::open_to_append);
@@ -450,16 +448,6 @@ fn effective(config: &Config) -> Config {
         config.templates.iter_mut().for_each(|template| (template.command, template.validate) = (None, None));
     }
     config
-}
-
-fn log_note(Note { level, topic, message }: &Note) {
-    let topic = topic.name();
-    match *level {
-        Level::ERROR => tracing::error!(topic, "{message}"),
-        Level::WARN => tracing::warn!(topic, "{message}"),
-        Level::INFO => tracing::info!(topic, "{message}"),
-        _ => tracing::debug!(topic, "{message}"),
-    }
 }
 
 fn log_generation(record: &Generation, config: &Config) {

@@ -1,83 +1,13 @@
-//! What an operator reaches: the listeners, the history behind them, and the commands of the control socket.
+//! The commands of the control socket.
 
-use std::fs;
-use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 use super::children;
-use super::report::{Report, Reports};
-use crate::config::{Config, ControlSocket, Listen};
-use crate::engine::{Control, ControlError, Engine, Generation, Note, Time};
-use crate::model::Vars;
-use crate::os::runtime_dir::{self, SocketPath};
+use crate::config::Config;
+use crate::engine::{Control, ControlError, Engine, Time};
 use crate::source::Sources;
-use crate::telemetry::status::{ControlCall, ControlReply, History, Listener, ListenerAccess, Verb, serve};
+use crate::telemetry::status::{ControlCall, ControlReply, Verb};
 use crate::template::Host;
-
-/// How much old output `why` keeps.
-const HISTORY_BYTES: usize = 1 << 20;
-
-pub struct Listeners {
-    _status: Option<Listener>,
-    _control: Option<(Listener, SocketPath, Option<MadeFolder>)>,
-    pub history: Option<History>,
-}
-
-/// Removed when dropped, unless another becalm's socket is in it.
-struct MadeFolder(PathBuf);
-
-impl Drop for MadeFolder {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
-}
-
-impl Listeners {
-    pub fn start(config: &Config, host: &Arc<Host>, env: &Vars, reports: &Reports) -> Result<Self, String> {
-        let start = |at: &Listen, access| {
-            let reports = reports.clone();
-            serve(at, access, move |question| reports.send(Report::Asked(question)))
-        };
-        let status = config
-            .listen
-            .as_ref()
-            .map(|at| start(at, ListenerAccess::ReadOnly).map_err(|error| format!("cannot listen at {at}: {error}")));
-        let status = status.transpose()?;
-        let control_at = |path: &Path, folder| -> io::Result<_> {
-            let path = SocketPath::new(path)?;
-            Ok((start(&Listen::Unix(path.usable.clone()), ListenerAccess::Control)?, path, folder))
-        };
-        let control = match &config.control {
-            ControlSocket::Off => None,
-            ControlSocket::At(path) => control_at(path, None)
-                .inspect_err(|error| {
-                    tracing::warn!("there is no control socket: cannot listen at {}: {error}", path.display())
-                })
-                .ok(),
-            // Twice, as a becalm that exits may remove the folder meanwhile.
-            ControlSocket::Usual => runtime_dir::folders(env).iter().flat_map(|it| [it, it]).find_map(|folder| {
-                let made = runtime_dir::new_socket(folder)
-                    .and_then(|path| control_at(&path, Some(MadeFolder(folder.clone()))));
-                made.inspect_err(|error| tracing::debug!("no control socket in {}: {error}", folder.display())).ok()
-            }),
-        };
-        let history = (status.is_some() || control.is_some()).then(|| History::new(HISTORY_BYTES, host.clone()));
-        Ok(Self { _status: status, _control: control, history })
-    }
-
-    pub fn note(&mut self, note: &Note) {
-        self.history.iter_mut().for_each(|history| history.note(Timestamp::now(), note));
-    }
-
-    pub fn generation(&mut self, generation: Generation, engine: &Engine) {
-        let Some(history) = &mut self.history else { return };
-        let live = engine.live_outputs(&generation.target);
-        history.generation(Timestamp::now(), generation, live);
-    }
-}
 
 /// What a call can reach.
 pub struct Controls<'a> {

@@ -66,7 +66,7 @@ pub fn between(before: &RenderedOutput, after: &RenderedOutput) -> Vec<Cause> {
 }
 
 /// One line for each thing that differs.
-fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<Cause> {
+pub fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<Cause> {
     let mut lines = match (before, after) {
         _ if before == after => return Vec::new(),
         (Answer::Absent, _) => vec!["created".to_owned().into()],

@@ -17,6 +17,7 @@ mod faults;
 mod generation;
 mod grouping;
 mod id;
+mod lists;
 mod local_files;
 mod output;
 mod reconfigure;
@@ -45,8 +46,9 @@ use foldhash::HashMap;
 
 pub use control::{Control, ControlError, Plan};
 pub use event::{CommandChanges, CommitError, Effect, Event, Note, Purpose, StageRequest, Topic};
-pub use generation::{Generation, OutputChange};
+pub use generation::{Action, Generation, OutputChange};
 pub use id::{JobId, TargetId, TemplateId};
+pub use lists::{Lists, Served, StoredList};
 pub use output::{Answers, RenderedOutput};
 pub use render::{PassKind, RenderRequest, RenderResult};
 pub use stored::{StoredPause, StoredState};

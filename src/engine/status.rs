@@ -28,6 +28,33 @@ pub struct Status {
     /// Set if reads are shared with other replicas, which the engine does not see either.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub share: Option<Sharing>,
+    /// Set for `becalm agent`, which has no task and no targets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AgentStatus {
+    pub address: String,
+    pub connections: usize,
+    /// How many tokens read damped lists.
+    pub callers: usize,
+    pub guard: Option<GuardStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GuardStatus {
+    /// It only reports.
+    pub is_report: bool,
+    /// Why it can't follow the node's tasks.
+    pub fault: Option<String>,
+    /// How many running tasks have a block that restarts or signals them.
+    pub tasks: usize,
+    /// Restarts and signals that it has asked for.
+    pub repeated: u64,
+    /// The tasks that may run on an older file, and the files that it can't follow.
+    pub stale: Vec<String>,
+    pub unguarded: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -142,7 +169,7 @@ pub struct QueryStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Held {
     pub instance: String,
-    /// Kept out as `rising` or `flapping`, or kept in as `falling`, `missing`, `last` or `floor`.
+    /// Kept out as `rising` or `flapping`, or kept in as `falling`, `missing`, `restarting`, `last` or `floor`.
     pub reason: String,
     pub seconds_left: f64,
 }
@@ -181,6 +208,7 @@ impl Engine {
             queries,
             refused: Vec::new(),
             share: None,
+            agent: None,
         }
     }
 
@@ -249,7 +277,7 @@ impl Engine {
     }
 }
 
-fn query_status(watch: &Watch, view: &View, now: Time) -> QueryStatus {
+pub(super) fn query_status(watch: &Watch, view: &View, now: Time) -> QueryStatus {
     let state = match (&watch.fault, &view.answer) {
         (Some(WatchFault::Refused(_)), _) => "refused",
         _ if watch.from_store => "stored",
@@ -265,6 +293,7 @@ fn query_status(watch: &Watch, view: &View, now: Time) -> QueryStatus {
             Reason::Flapping => "flapping",
             Reason::Falling(_) => "falling",
             Reason::Missing => "missing",
+            Reason::Restarting => "restarting",
             Reason::Last => "last",
             Reason::BelowFloor => "floor",
         };

@@ -18,6 +18,8 @@ use crate::model::{Answer, Instance, Query};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reader {
     Template(TemplateId),
+    /// The callers of the agent.
+    Callers,
     /// Live files and the running task, whose leases must last even if no template reads them any more.
     Leases,
 }
@@ -154,11 +156,23 @@ impl Watch {
         self.believe(answer, Trust::Full, cx);
     }
 
+    /// See [`Damper::keep_out`]. The times are from now.
+    pub fn keep_out(&mut self, query: &Query, waits: &[(String, String, Duration)], cx: &mut WatchContext) {
+        let reading = self.clock.read(cx.now);
+        let waits: Vec<_> = waits.iter().map(|(node, id, left)| (node.clone(), id.clone(), reading + *left)).collect();
+        if let Some(View { damper: Some(damper), .. }) = self.views.iter_mut().find(|view| view.query == *query)
+            && let Some(select) = query.selection()
+        {
+            damper.keep_out(reading, Rules { damping: cx.damping, select }, &waits);
+        }
+        self.show(None, cx);
+    }
+
     /// What the next run should have: the answer, but with the instances that damping keeps in as they were.
     pub fn last_known(&self, now: Time) -> Option<Answer> {
         let Some(Answer::Instances(all)) = &self.believed else { return self.believed.clone() };
         let holds = self.views.iter().flat_map(|view| self.holds(view, now));
-        let held = holds.filter(|(_, reason, _)| !matches!(reason, Reason::Rising | Reason::Flapping));
+        let held = holds.filter(|(_, reason, _)| !reason.keeps_out());
         let mut held: BTreeMap<_, _> = held.map(|(it, ..)| ((&it.node, &it.id), Arc::new(it.clone()))).collect();
         if held.is_empty() {
             return self.believed.clone();
@@ -193,6 +207,13 @@ impl Watch {
                 readers.iter().copied().collect(),
             ));
         }
+    }
+
+    /// Drops the answer and its history.
+    pub fn forget(&mut self) {
+        let views = std::mem::take(&mut self.views);
+        *self = Self { fault: self.fault.take(), ..Self::new(self.query.clone(), self.since) };
+        self.views.extend(views.into_iter().map(|view| View { answer: None, damper: None, ..view }));
     }
 
     pub fn stop_clock(&mut self, now: Time) {
@@ -304,6 +325,7 @@ fn tell(query: &Query, news: Decision, out: &mut Outbox) {
                 Reason::Flapping => format!("keeps flapping, and is added once it has passed for {time}"),
                 Reason::Falling(status) => format!("is {status}, and is removed if that lasts {time}"),
                 Reason::Missing => format!("is missing after the server was away, and is removed if that lasts {time}"),
+                Reason::Restarting => format!("left again soon after its return, and is removed if that lasts {time}"),
                 Reason::Last | Reason::BelowFloor => {
                     format!("was the last, and is held for {time} or until an instance is added")
                 }
@@ -314,7 +336,7 @@ fn tell(query: &Query, news: Decision, out: &mut Outbox) {
             let what = match reason {
                 Reason::Rising | Reason::Flapping => "stopped passing before it was added",
                 Reason::Falling(_) | Reason::BelowFloor => "passes again, and was never removed",
-                Reason::Missing | Reason::Last => "is back, and was never removed",
+                Reason::Missing | Reason::Restarting | Reason::Last => "is back, and was never removed",
             };
             out.info(Topic::Absorbed, format!("{query}: {instance} {what}"));
         }

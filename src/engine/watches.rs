@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
-use super::damp::Reason;
 use super::event::{Effect, Topic};
 use super::faults::Faults;
 use super::stored::StoredState;
@@ -206,7 +205,7 @@ impl Watches {
             refused.flat_map(|watch| watch.views.iter().map(|view| (view.query.clone(), watch.spare.clone())));
         let holding = self.timers.iter().filter_map(|(_, id)| self.watches.get(id));
         let held = holding.flat_map(|watch| watch.views.iter().flat_map(move |view| watch.holds(view, now)));
-        let failing = held.filter(|(_, reason, _)| !matches!(reason, Reason::Rising | Reason::Flapping));
+        let failing = held.filter(|(_, reason, _)| !reason.keeps_out());
         Inputs {
             refused: Arc::new(refused.collect()),
             failing: Arc::new(
@@ -232,7 +231,7 @@ impl Watches {
     }
 
     /// Changes a watch, and keeps the timers and the snapshot in step with it.
-    fn change(&mut self, id: WatchId, cx: &mut WatchContext, how: impl FnOnce(&mut Watch, &mut WatchContext)) {
+    pub fn change(&mut self, id: WatchId, cx: &mut WatchContext, how: impl FnOnce(&mut Watch, &mut WatchContext)) {
         let Some(watch) = self.watches.get_mut(&id) else { return };
         if let Some(at) = watch.deadline() {
             self.timers.remove(&(at, id));

@@ -25,6 +25,9 @@ pub struct Scope {
     pub partition: Option<String>,
     pub peer: Option<String>,
     pub sameness_group: Option<String>,
+    /// More parameters for a list of instances or services, such as `filter`, as a caller of the agent gave them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -92,6 +95,31 @@ pub struct Details {
     /// Those of a service with several, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub ports: BTreeMap<String, u16>,
+    /// Kept only for the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entry: Option<Box<Entry>>,
+}
+
+/// An instance as Consul sent it: each field's JSON, by its name.
+#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
+pub struct Entry(pub BTreeMap<String, String>);
+
+impl Entry {
+    pub const CHECKS: &str = "Checks";
+}
+
+/// As with [`CheckIndexes`], a check that has flapped is the same as before.
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        fn without_indexes(json: &str) -> impl Iterator<Item = &str> {
+            json.split("\"ModifyIndex\":").map(|rest| rest.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()))
+        }
+        let is_same = |name: &str, own, other| match name {
+            Self::CHECKS => without_indexes(own).eq(without_indexes(other)),
+            _ => own == other,
+        };
+        self.0.keys().eq(other.0.keys()) && self.0.iter().all(|(name, own)| is_same(name, own, &other.0[name]))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -186,7 +214,7 @@ impl fmt::Display for Query {
             Item::ExportedServices => f.write_str("exported services")?,
             Item::ImportedServices => f.write_str("imported services")?,
         }
-        let Scope { datacenter, namespace, partition, peer, sameness_group } = &self.scope;
+        let Scope { datacenter, namespace, partition, peer, sameness_group, parameters } = &self.scope;
         let scope = [
             ("dc", datacenter),
             ("ns", namespace),
@@ -194,6 +222,8 @@ impl fmt::Display for Query {
             ("peer", peer),
             ("group", sameness_group),
         ];
-        write_qualifiers(f, &scope)
+        write_qualifiers(f, &scope)?;
+        // Their values may be anything.
+        parameters.iter().try_for_each(|(name, _)| write!(f, " {}=...", name.escape_debug()))
     }
 }

@@ -52,8 +52,21 @@ impl Instance {
         let mut instance = Self { status: healthy.status, ..self.clone() };
         if let (Origin::Consul(details), Origin::Consul(before)) = (&mut instance.origin, &healthy.origin) {
             details.checks.clone_from(&before.checks);
+            if let (Some(entry), Some(before)) = (&mut details.entry, &before.entry)
+                && let Some((name, checks)) = before.0.get_key_value(consul::Entry::CHECKS)
+            {
+                entry.0.insert(name.clone(), checks.clone());
+            }
         }
         instance
+    }
+
+    /// What a list is sorted by, unless that is distance.
+    pub fn order(&self) -> (&str, &str) {
+        match self.origin {
+            Origin::Consul(_) => (&self.node, &self.id),
+            Origin::Nomad(_) => (&self.id, &self.node),
+        }
     }
 
     /// Consul compares tags in any letter case; Nomad's are compared exactly.

@@ -3,6 +3,7 @@
 pub mod files;
 pub mod host;
 pub mod inotify;
+pub mod listeners;
 pub mod process;
 pub mod runtime_dir;
 pub mod service;

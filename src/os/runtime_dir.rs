@@ -49,13 +49,19 @@ pub fn folders(env: &Vars) -> Vec<PathBuf> {
     of_user.into_iter().chain(of_root).chain([shared]).collect()
 }
 
+/// Makes the folder if need be, and refuses one that others can use.
+pub fn make_private(folder: &Path) -> io::Result<()> {
+    match DirBuilder::new().mode(0o700).create(folder) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ if !is_private(folder) => Err(io::Error::other("it is not a private folder of this user")),
+        _ => Ok(()),
+    }
+}
+
 /// Makes the folder if need be, and gives a path in it for this process's socket.
 pub fn new_socket(folder: &Path) -> io::Result<PathBuf> {
-    match DirBuilder::new().mode(0o700).create(folder) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-        _ if !is_private(folder) => return Err(io::Error::other("it is not a private folder of this user")),
-        _ => drop(live_sockets(folder)),
-    }
+    make_private(folder)?;
+    drop(live_sockets(folder));
     // Containers that share the folder may each have the same process id.
     Ok(folder.join(format!("{}-{:04x}.sock", std::process::id(), fastrand::u16(..))))
 }

@@ -1,13 +1,17 @@
 //! What a service manager expects: a pid file, and word of each phase.
 
 use std::ffi::OsStr;
+use std::os::fd::{FromRawFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, io, process};
 
+use nix::errno::Errno;
 use nix::libc;
+
+use crate::model::Vars;
 
 /// Removes the file when dropped, unless another process has taken it over.
 #[derive(Debug)]
@@ -65,6 +69,25 @@ impl Watchdog {
         }
         self.due
     }
+}
+
+/// The listening socket of a systemd socket unit, if one was passed. Call it once.
+pub fn passed_socket(env: &Vars) -> io::Result<Option<socket2::Socket>> {
+    const FIRST: RawFd = 3;
+    if env.get("LISTEN_PID").is_none_or(|pid| pid.parse() != Ok(process::id())) {
+        return Ok(None);
+    }
+    if env.get("LISTEN_FDS").is_none_or(|count| count != "1") {
+        return Err(io::Error::other("the socket unit must listen at just one address"));
+    }
+    // SAFETY: this only asks about a descriptor's flags.
+    Errno::result(unsafe { libc::fcntl(FIRST, libc::F_GETFD) })?;
+    // SAFETY: it is open, and the service manager has given it to this process, in which nothing else uses it.
+    let socket = unsafe { socket2::Socket::from_raw_fd(FIRST) };
+    if !socket.is_listener()? {
+        return Err(io::Error::other("it is not listening; the socket unit needs ListenStream and Accept=no"));
+    }
+    Ok(Some(socket))
 }
 
 /// Tells systemd, if it is listening. Never blocks.

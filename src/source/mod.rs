@@ -15,8 +15,9 @@ mod traits;
 mod vault;
 mod watch;
 
+pub use self::consul::{Consul, Rights};
 pub use self::registry::Sources;
 pub use self::sink::Sink;
-use self::task::BackgroundTask;
-use self::traits::Source;
+pub use self::task::BackgroundTask;
+pub use self::traits::Source;
 use crate::client::lock;

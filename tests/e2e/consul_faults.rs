@@ -261,6 +261,7 @@ fn a_query_that_can_never_succeed_is_refused_and_is_no_outage() {
         folder.write("odd.ctmpl", r#"{{ caLeaf "a//b" }}"#).write("in.ctmpl", "{{ caRoots }}");
         folder.becalm(["watch", "-t", &format!("{template}:out")]).env("CONSUL_HTTP_ADDR", &consul.address).start()
     };
-    start("odd.ctmpl").until_logged("a//b: the server takes no name with an empty part");
+    // Older releases redirect such a path, and newer ones take it as it is.
+    start("odd.ctmpl").until_logged("can't read Connect certificate of a//b: ");
     start("in.ctmpl").until_logged("can't read Connect roots: 500");
 }

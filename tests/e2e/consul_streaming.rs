@@ -151,7 +151,8 @@ fn changes_come_with_no_warning_when_the_servers_have_streaming_off() {
     StreamingAgent::each(false, |agent| {
         agent.register("mine", 80);
         let failed = agent.get(ROOT_TOKEN, "/v1/health/service/web?index=1&wait=30000ms");
-        assert!(failed.status == 500 && failed.body.starts_with(b"rpc error: code = Unimplemented"));
+        let said = String::from_utf8_lossy(&failed.body);
+        assert!(failed.status == 500 && said.starts_with("unknown service subscribe."), "{} {said}", failed.status);
         let becalm = watching(agent, ROOT_TOKEN, "5m");
         for port in 80..85 {
             agent.register("mine", port);

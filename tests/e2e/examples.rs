@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::support::becalm::{Folder, Launch, PROGRAM};
 use crate::support::consul::Consul;
+use crate::support::servers;
 
 /// A folder with a copy of `examples`.
 fn checkout() -> Folder {
@@ -52,6 +53,24 @@ fn the_entrypoint_runs_its_arguments_on_the_environment() {
     let launch = shell(&checkout(), "examples/container/entrypoint.sh printenv REDIS_URL");
     let launch = launch.env("APP_ENV_TEMPLATE", "examples/redis/app.env.j2").env("CONSUL_HTTP_ADDR", &consul.address);
     assert_eq!(launch.finish().expect_status(0).stdout, "redis://10.0.0.9:1\n");
+}
+
+#[test]
+fn the_agents_units_are_valid_and_their_command_serves_on_systemds_socket() {
+    let Some(consul) = consul_with_redis() else { return };
+    let Some(activate) = servers::program("systemd-socket-activate") else { return };
+    let (folder, address) = (checkout(), servers::free_address());
+    let unit = folder.read("examples/agent/becalm-agent.service").replace("/usr/local/bin/becalm", PROGRAM);
+    folder.write("examples/agent/becalm-agent.service", &unit);
+    let verified = folder.program("systemd-analyze", ["verify", "examples/agent/becalm-agent.service"]).finish();
+    assert!(!verified.stderr.contains("becalm-agent"), "{}", verified.stderr);
+
+    let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap().replace("/var/lib", ".");
+    let launch =
+        folder.program(activate, ["-l", &address, "-E", "CONSUL_HTTP_ADDR", "-E", "NOMAD_ADDR", "-E", "TMPDIR"]);
+    let agent = launch.args(line.split(' ')).env("CONSUL_HTTP_ADDR", &consul.address).start();
+    agent.until("an answer", || servers::Http::new(&address).answers("/v1/health/service/redis?passing", "10.0.0.9"));
+    agent.until("the state", || folder.read("becalm-agent/agent.json").contains("10.0.0.9"));
 }
 
 #[test]

@@ -3,6 +3,8 @@
 // A failed expectation in a test helper should panic.
 #![allow(clippy::expect_used, clippy::panic, clippy::print_stderr, clippy::unwrap_used)]
 
+mod agent;
+mod agent_node;
 mod cli;
 mod cluster;
 mod commands;

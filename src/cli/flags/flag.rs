@@ -29,6 +29,11 @@ impl Flag {
         self.short().is_some() || ["require", "allow-env", "deny-env", "set-env", "deny-function"].contains(&self.name)
     }
 
+    /// Whether it can stand without its value, and then means `true`.
+    pub fn has_optional_value(&self) -> bool {
+        self.name == "guard"
+    }
+
     pub fn origin(&self) -> Origin {
         Origin::Flag(format!("--{}", self.name))
     }
@@ -76,4 +81,8 @@ pub const ANY: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Render, Mode::Snapshot,
 pub const WRITING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Render, Mode::Check];
 pub const LASTING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Check];
 pub const BESIDE: &[Mode] = &[Mode::Watch, Mode::Check];
+pub const AGENT: &[Mode] = &[Mode::Agent];
+pub const EVERY: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Agent, Mode::Render, Mode::Snapshot, Mode::Check];
+pub const DAEMONS: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Agent, Mode::Check];
+pub const STORING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Agent, Mode::Render, Mode::Check];
 pub const TASK: &[Mode] = &[Mode::Run, Mode::Check];

@@ -1,10 +1,10 @@
-//! Every flag of `run`, `watch`, `render`, `snapshot` and `check`, and the config key that it sets.
+//! Every flag of `run`, `watch`, `agent`, `render`, `snapshot` and `check`, and the config key that it sets.
 
 mod flag;
 mod servers;
 
-pub use self::flag::{ANY, Flag, FlagGroup, TASK};
-use self::flag::{BESIDE, LASTING, WRITING, flag};
+use self::flag::{AGENT, ANY, BESIDE, DAEMONS, LASTING, STORING, WRITING, flag};
+pub use self::flag::{EVERY, Flag, FlagGroup, TASK};
 use crate::config::Mode;
 
 pub fn groups() -> impl Iterator<Item = &'static FlagGroup> {
@@ -17,10 +17,15 @@ pub fn all() -> impl Iterator<Item = &'static Flag> {
 
 #[rustfmt::skip]
 const OUTPUT: &[FlagGroup] = &[
+    FlagGroup { heading: "The agent", common: true, flags: &[
+        flag("bind", "ADDR", "agent.bind", AGENT, "Serve Consul's API at a port on loopback, HOST:PORT or a socket's path [default: the socket that systemd passes]"),
+        flag("guard", "report", "agent.guard", AGENT, "Repeat the restarts and signals that Nomad drops on this node; with =report, only tell of them"),
+        flag("nomad-services", "", "agent.nomad_services", AGENT, "Answer for the datacenter nomad with Nomad's own services, filtered by their checks"),
+    ]},
     FlagGroup { heading: "Templates", common: true, flags: &[
         flag("env", "SRC[:DEST]", "", ANY, "A template whose output is an env file; its variables are the task's. Repeatable; later wins"),
         flag("template", "SRC[:DEST]", "", ANY, "Any other template. Repeatable. A DEST that ends in / is a folder, with a file for each item"),
-        flag("config", "PATH", "", ANY, "HCL or JSON, a file or a folder. Repeatable; later wins, and flags win over all"),
+        flag("config", "PATH", "", EVERY, "HCL or JSON, a file or a folder. Repeatable; later wins, and flags win over all"),
         flag("syntax", "jinja|go", "template.syntax", ANY, "The templates' language [default: Jinja for .j2, .jinja and .jinja2, otherwise Go]"),
         flag("data", "FILE", "data", ANY, "Answer queries from this watched JSON or YAML file, not from servers"),
         flag("require", "VAR", "require", ANY, "No generation without a non-empty VAR. Repeatable"),
@@ -48,11 +53,11 @@ const OUTPUT: &[FlagGroup] = &[
     FlagGroup { heading: "Timing", common: true, flags: &[
         flag("settle", "MIN[:MAX]", "settle", LASTING, "Commit once output has been still for MIN, or has differed for MAX [default: 1s:10s before a restart, else 50ms:1s; MAX: 10 times MIN]"),
         flag("splay", "D", "splay", LASTING, "Put off each restart, signal or command by up to this long, at random"),
-        flag("rise", "D", "damping.rise", LASTING, "How long an instance that appears already passing must keep passing [default: 2s]"),
-        flag("fall", "D", "damping.fall", LASTING, "How long an instance must fail before it is removed [default: 2s]"),
-        flag("hold", "D", "damping.hold", LASTING, "How long a service's last instances stay [default: 1m]"),
-        flag("floor", "PERCENT", "damping.floor", LASTING, "While less than this share of a service passes, remove no instance for failing, for up to --hold [default: 0%]"),
-        flag("no-damping", "", "damping.enabled", ANY, "Pass every change of health straight on"),
+        flag("rise", "D", "damping.rise", DAEMONS, "How long an instance that appears already passing must keep passing [default: 2s]"),
+        flag("fall", "D", "damping.fall", DAEMONS, "How long an instance must fail before it is removed [default: 2s]"),
+        flag("hold", "D", "damping.hold", DAEMONS, "How long a service's last instances stay [default: 1m]"),
+        flag("floor", "PERCENT", "damping.floor", DAEMONS, "While less than this share of a service passes, remove no instance for failing, for up to --hold [default: 0%]"),
+        flag("no-damping", "", "damping.enabled", EVERY, "Pass every change of health straight on"),
     ]},
     FlagGroup { heading: "The task", common: true, flags: &[
         flag("on-change", "restart|none|SIGNAL", "template.on_change", LASTING, "What a change in a --template does to the task; one in --env always restarts it [default: restart]"),
@@ -85,25 +90,25 @@ const OUTPUT: &[FlagGroup] = &[
 #[rustfmt::skip]
 const OPERATION: &[FlagGroup] = &[
     FlagGroup { heading: "Operation", common: true, flags: &[
-        flag("state-dir", "DIR", "state_dir", WRITING, "Keep the last known data here, to start on when a server is down"),
+        flag("state-dir", "DIR", "state_dir", STORING, "Keep the last known data here, to start on when a server is down"),
         flag("state-secrets", "", "state_secrets", WRITING, "Keep secrets there too"),
-        flag("listen", "ADDR", "listen", LASTING, "Serve status and metrics at a socket's path, a port on loopback, or HOST:PORT [env: BECALM_LISTEN]"),
-        flag("control", "PATH|none", "control", LASTING, "Where pause, plan and the other commands reach it [default: a socket in a private runtime folder]"),
+        flag("listen", "ADDR", "listen", DAEMONS, "Serve status and metrics at a socket's path, a port on loopback, or HOST:PORT [env: BECALM_LISTEN]"),
+        flag("control", "PATH|none", "control", DAEMONS, "Where pause, plan and the other commands reach it [default: a socket in a private runtime folder]"),
         flag("reload-signal", "SIGNAL", "reload_signal", LASTING, "Makes becalm read its config again [default: SIGHUP for watch with --config, else none]"),
-        flag("log-level", "LEVEL", "log_level", ANY, "trace, debug, info, warn or error [default: info] [env: BECALM_LOG_LEVEL]"),
-        flag("log-format", "text|json", "log_format", ANY, "The form of each line [default: text] [env: BECALM_LOG_FORMAT]"),
+        flag("log-level", "LEVEL", "log_level", EVERY, "trace, debug, info, warn or error [default: info] [env: BECALM_LOG_LEVEL]"),
+        flag("log-format", "text|json", "log_format", EVERY, "The form of each line [default: text] [env: BECALM_LOG_FORMAT]"),
     ]},
     FlagGroup { heading: "Operation", common: false, flags: &[
         flag("once", "", "once", TASK, "Start the task on the first generation, and follow no change"),
         flag("error-fatal", "", "template_error_fatal", LASTING, "Exit when a template fails, instead of keeping its last good output"),
         flag("stop-signal", "SIGNAL", "kill_signal", LASTING, "Stops becalm, as SIGTERM, SIGINT and SIGQUIT do"),
-        flag("pid-file", "FILE", "pid_file", LASTING, "Keep becalm's process ID here"),
-        flag("log-file", "FILE", "log_file.path", ANY, "Log here as well as to stderr"),
-        flag("log-rotate-bytes", "N", "log_file.log_rotate_bytes", ANY, "Start a new log file past this size"),
-        flag("log-rotate-duration", "D", "log_file.log_rotate_duration", ANY, "Start a new log file past this age [default: 24h]"),
-        flag("log-rotate-max-files", "N", "log_file.log_rotate_max_files", ANY, "How many old log files stay [default: all]"),
-        flag("syslog", "", "syslog.enabled", ANY, "Log to syslog too"),
-        flag("syslog-facility", "NAME", "syslog.facility", ANY, "The facility [default: LOCAL0]"),
-        flag("syslog-name", "NAME", "syslog.name", ANY, "The program's name in syslog [default: becalm]"),
+        flag("pid-file", "FILE", "pid_file", DAEMONS, "Keep becalm's process ID here"),
+        flag("log-file", "FILE", "log_file.path", EVERY, "Log here as well as to stderr"),
+        flag("log-rotate-bytes", "N", "log_file.log_rotate_bytes", EVERY, "Start a new log file past this size"),
+        flag("log-rotate-duration", "D", "log_file.log_rotate_duration", EVERY, "Start a new log file past this age [default: 24h]"),
+        flag("log-rotate-max-files", "N", "log_file.log_rotate_max_files", EVERY, "How many old log files stay [default: all]"),
+        flag("syslog", "", "syslog.enabled", EVERY, "Log to syslog too"),
+        flag("syslog-facility", "NAME", "syslog.facility", EVERY, "The facility [default: LOCAL0]"),
+        flag("syslog-name", "NAME", "syslog.name", EVERY, "The program's name in syslog [default: becalm]"),
     ]},
 ];

@@ -1,23 +1,24 @@
 //! The flags that say how to reach Consul, Nomad and Vault.
 
-use super::flag::{ANY, FlagGroup, LASTING, flag};
+use super::flag::{ANY, EVERY, FlagGroup, LASTING, flag};
 
-/// The flags that all three servers have, by the server's name and the prefix of its variables.
+/// The flags that all three servers have, by the server's name and the prefix of its variables. Then come the
+/// subcommands that reach the server, and those that do so with credentials of their own.
 #[rustfmt::skip]
 macro_rules! connection {
-    ($heading:literal, $server:literal, $tls:literal, $http:literal) => {
+    ($heading:literal, $server:literal, $tls:literal, $http:literal, $reaching:expr, $acting:expr) => {
         FlagGroup { heading: $heading, common: false, flags: &[
-            flag(concat!($server, "-token"), "TOKEN", concat!($server, ".token"), ANY, concat!("The token. Other users can see a flag, so prefer a file or the variable [env: ", $http, "_TOKEN]")),
-            flag(concat!($server, "-token-file"), "FILE", concat!($server, ".token_file"), ANY, "A file with the token, reread when it changes"),
-            flag(concat!($server, "-auth"), "USER[:PASSWORD]", concat!($server, ".auth"), ANY, "HTTP basic authentication"),
-            flag(concat!($server, "-namespace"), "NAME", concat!($server, ".namespace"), ANY, concat!("For queries that name none [env: ", $tls, "_NAMESPACE]")),
-            flag(concat!($server, "-tls"), "", concat!($server, ".ssl.enabled"), ANY, "Use HTTPS for an address with no scheme, as any other TLS flag does"),
-            flag(concat!($server, "-ca-file"), "FILE", concat!($server, ".ssl.ca_cert"), ANY, concat!("The CA to trust [env: ", $tls, "_CACERT]")),
-            flag(concat!($server, "-ca-path"), "DIR", concat!($server, ".ssl.ca_path"), ANY, concat!("A folder of CAs to trust [env: ", $tls, "_CAPATH]")),
-            flag(concat!($server, "-client-cert"), "FILE", concat!($server, ".ssl.cert"), ANY, concat!("The client certificate [env: ", $tls, "_CLIENT_CERT]")),
-            flag(concat!($server, "-client-key"), "FILE", concat!($server, ".ssl.key"), ANY, concat!("Its key [env: ", $tls, "_CLIENT_KEY]")),
-            flag(concat!($server, "-tls-server-name"), "NAME", concat!($server, ".ssl.server_name"), ANY, concat!("The name in the server's certificate [env: ", $tls, "_TLS_SERVER_NAME]")),
-            flag(concat!($server, "-tls-skip-verify"), "", concat!($server, ".ssl.skip_verify"), ANY, "Accept any certificate from the server"),
+            flag(concat!($server, "-token"), "TOKEN", concat!($server, ".token"), $acting, concat!("The token. Other users can see a flag, so prefer a file or the variable [env: ", $http, "_TOKEN]")),
+            flag(concat!($server, "-token-file"), "FILE", concat!($server, ".token_file"), $acting, "A file with the token, reread when it changes"),
+            flag(concat!($server, "-auth"), "USER[:PASSWORD]", concat!($server, ".auth"), $acting, "HTTP basic authentication"),
+            flag(concat!($server, "-namespace"), "NAME", concat!($server, ".namespace"), $acting, concat!("For queries that name none [env: ", $tls, "_NAMESPACE]")),
+            flag(concat!($server, "-tls"), "", concat!($server, ".ssl.enabled"), $reaching, "Use HTTPS for an address with no scheme, as any other TLS flag does"),
+            flag(concat!($server, "-ca-file"), "FILE", concat!($server, ".ssl.ca_cert"), $reaching, concat!("The CA to trust [env: ", $tls, "_CACERT]")),
+            flag(concat!($server, "-ca-path"), "DIR", concat!($server, ".ssl.ca_path"), $reaching, concat!("A folder of CAs to trust [env: ", $tls, "_CAPATH]")),
+            flag(concat!($server, "-client-cert"), "FILE", concat!($server, ".ssl.cert"), $reaching, concat!("The client certificate [env: ", $tls, "_CLIENT_CERT]")),
+            flag(concat!($server, "-client-key"), "FILE", concat!($server, ".ssl.key"), $reaching, concat!("Its key [env: ", $tls, "_CLIENT_KEY]")),
+            flag(concat!($server, "-tls-server-name"), "NAME", concat!($server, ".ssl.server_name"), $reaching, concat!("The name in the server's certificate [env: ", $tls, "_TLS_SERVER_NAME]")),
+            flag(concat!($server, "-tls-skip-verify"), "", concat!($server, ".ssl.skip_verify"), $reaching, "Accept any certificate from the server"),
             flag(concat!($server, "-user-agent"), "TEXT", concat!($server, ".client_user_agent"), ANY, "The User-Agent header [default: becalm and its version]"),
             flag(concat!($server, "-retry-attempts"), "N", concat!($server, ".retry.attempts"), ANY, "Exit after this many failed retries in a row [default: never]"),
             flag(concat!($server, "-retry-backoff"), "D", concat!($server, ".retry.backoff"), ANY, "The first pause before a retry"),
@@ -29,29 +30,29 @@ macro_rules! connection {
 #[rustfmt::skip]
 pub const GROUPS: &[FlagGroup] = &[
     FlagGroup { heading: "Servers", common: true, flags: &[
-        flag("consul-addr", "ADDR", "consul.address", ANY, "HOST:PORT, a URL, or unix://PATH [env: CONSUL_HTTP_ADDR]"),
-        flag("nomad-addr", "ADDR", "nomad.address", ANY, "The same for Nomad [env: NOMAD_ADDR, NOMAD_UNIX_ADDR]"),
+        flag("consul-addr", "ADDR", "consul.address", EVERY, "HOST:PORT, a URL, or unix://PATH [env: CONSUL_HTTP_ADDR]"),
+        flag("nomad-addr", "ADDR", "nomad.address", EVERY, "The same for Nomad [env: NOMAD_ADDR, NOMAD_UNIX_ADDR]"),
         flag("vault-addr", "ADDR", "vault.address", ANY, "The same for Vault [env: VAULT_AGENT_ADDR, VAULT_ADDR]"),
-        flag("max-connections", "N", "max_connections", ANY, "The most connections to each server [default: 128 for Consul, 64 for Nomad, 8 for Vault]"),
+        flag("max-connections", "N", "max_connections", EVERY, "The most connections to each server [default: 128 for Consul, 64 for Nomad, 8 for Vault]"),
         flag("share", "consul:PREFIX|nomad:PATH", "share", LASTING, "Elect one replica to read Consul and Nomad for all, and keep its answers here"),
-        flag("nomad-poll", "D", "nomad.poll", ANY, "How often an allocation's check results are read [default: 1s]"),
+        flag("nomad-poll", "D", "nomad.poll", EVERY, "How often an allocation's check results are read [default: 1s]"),
         flag("nomad-require-checks", "", "nomad.require_checks", ANY, "Treat a denial of check results as a failure, instead of listing every instance. It is the default, except as consul-template"),
         flag("vault-poll", "D", "vault.poll", ANY, "How often a secret with no lease is reread [default: 1m]"),
     ]},
-    connection!("Consul", "consul", "CONSUL", "CONSUL_HTTP"),
+    connection!("Consul", "consul", "CONSUL", "CONSUL_HTTP", EVERY, ANY),
     FlagGroup { heading: "Consul", common: false, flags: &[
         flag("consul-partition", "NAME", "consul.partition", ANY, "For queries that name none [env: CONSUL_PARTITION]"),
         flag("consul-auth-method", "NAME", "consul.login.auth_method", ANY, "Log in by this auth method [env: CONSUL_LOGIN_AUTH_METHOD]"),
         flag("consul-bearer-token-file", "FILE", "consul.login.bearer_token_file", ANY, "The identity to log in with [default: the Nomad task's or the pod's] [env: CONSUL_LOGIN_BEARER_TOKEN_FILE]"),
-        flag("consul-max-stale", "D", "max_stale", ANY, "How far behind the leader an answer may be; 0 always asks the leader [default: 2s]"),
-        flag("consul-wait", "D", "block_query_wait", ANY, "How long the server may hold a blocking query [default: 1m]"),
+        flag("consul-max-stale", "D", "max_stale", EVERY, "How far behind the leader an answer may be; 0 always asks the leader [default: 2s]"),
+        flag("consul-wait", "D", "block_query_wait", EVERY, "How long the server may hold a blocking query [default: 1m]"),
     ]},
-    connection!("Nomad", "nomad", "NOMAD", "NOMAD"),
+    connection!("Nomad", "nomad", "NOMAD", "NOMAD", EVERY, EVERY),
     FlagGroup { heading: "Nomad", common: false, flags: &[
-        flag("nomad-region", "NAME", "nomad.region", ANY, "For queries that name none [env: NOMAD_REGION]"),
+        flag("nomad-region", "NAME", "nomad.region", EVERY, "For queries that name none [env: NOMAD_REGION]"),
         flag("nomad-secrets-dir", "DIR", "nomad.secrets_dir", ANY, "Where the Task API socket and the workload identity are [env: NOMAD_SECRETS_DIR]"),
     ]},
-    connection!("Vault", "vault", "VAULT", "VAULT"),
+    connection!("Vault", "vault", "VAULT", "VAULT", ANY, ANY),
     FlagGroup { heading: "Vault", common: false, flags: &[
         flag("vault-unwrap-token", "", "vault.unwrap_token", ANY, "The token is a wrapper around the real one [env: VAULT_UNWRAP_TOKEN]"),
         flag("vault-no-renew-token", "", "vault.renew_token", ANY, "Leave the token's renewal to something else"),

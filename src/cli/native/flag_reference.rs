@@ -31,7 +31,7 @@ fn the_manual_names_no_other_flag() {
     let pages = glob::glob(&format!("{}/**/*.md", glob::Pattern::escape(docs().to_str().unwrap()))).unwrap();
     for path in pages.map(Result::unwrap).filter(|path| !path.ends_with("benchmark.md")) {
         for rest in fs::read_to_string(&path).unwrap().split("`--").skip(1) {
-            let name = rest.split([' ', '\n', '`']).next().unwrap().replace("SERVER", "nomad");
+            let name = rest.split([' ', '\n', '`', '=', '[']).next().unwrap().replace("SERVER", "nomad");
             assert!(known.contains(&name) || of_others.contains(&&*name), "--{name} in {}", path.display());
         }
     }
@@ -72,7 +72,11 @@ fn row(heading: &'static str, flag: &Flag) -> Option<(&'static str, String)> {
     }
     let short = flag.short().map(|short| format!(", `-{short}`")).unwrap_or_default();
     let key = if key.is_empty() { key } else { format!("`{key}`{} ", if flag.is_negative() { " false" } else { "" }) };
-    let modes = flag.modes.iter().filter(|mode| flag.modes != flags::ANY && **mode != Mode::Check);
-    let modes: String = modes.map(|mode| format!("{} ", mode.name())).collect();
+    let lacking: Vec<_> = flags::EVERY.iter().filter(|mode| !flag.modes.contains(mode)).collect();
+    let modes: String = match lacking[..] {
+        [] => String::new(),
+        [only] => format!("all but {} ", only.name()),
+        _ => flag.modes.iter().filter(|mode| **mode != Mode::Check).map(|mode| format!("{} ", mode.name())).collect(),
+    };
     Some((heading, format!("| `{name}`{short} | {} | {key}| {modes}|\n", cell(flag.help).replace('<', "\\<"))))
 }

@@ -37,7 +37,7 @@ pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
         .max_term_width(120)
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommands(flags::ANY.iter().map(|mode| subcommand(*mode, wanted)))
+        .subcommands(flags::EVERY.iter().map(|mode| subcommand(*mode, wanted)))
         .subcommands(ask::subcommands())
         .subcommands([
             convert::command(),
@@ -64,6 +64,11 @@ fn subcommand(mode: Mode, wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
             "becalm watch -t haproxy.cfg.j2:/etc/haproxy/haproxy.cfg \\\n      \
              --validate 'haproxy -c -f \"$BECALM_STAGED\"' --command 'systemctl reload haproxy'\n  \
              becalm watch --config /etc/becalm.d --listen /run/becalm.sock",
+        ),
+        Mode::Agent => (
+            "Stand between Nomad and Consul, and give every task on the node settled lists",
+            "becalm agent --bind 127.0.0.1:8510 --guard=report\n  \
+             becalm agent --bind 127.0.0.1:8510 --guard --nomad-services --nomad-token-file /etc/becalm/nomad-token",
         ),
         Mode::Render => (
             "Render once and exit; without DEST, to stdout",
@@ -96,6 +101,10 @@ pub fn arg(flag: &Flag) -> Arg {
     if flag.value.is_empty() {
         return arg.action(ArgAction::SetTrue);
     }
+    let arg = match flag.has_optional_value() {
+        true => arg.num_args(0..=1).require_equals(true).default_missing_value("true"),
+        false => arg,
+    };
     let hint = match flag.value {
         "DIR" => ValueHint::DirPath,
         "FILE" | "PATH" | "SRC[:DEST]" => ValueHint::AnyPath,

@@ -90,7 +90,7 @@ fn long_flag_with_one_dash(args: &[OsString]) -> Option<&str> {
 }
 
 fn mode_named(name: &str) -> Option<Mode> {
-    flags::ANY.iter().copied().find(|mode| mode.name() == name)
+    flags::EVERY.iter().copied().find(|mode| mode.name() == name)
 }
 
 /// A flag that was given, and its value unless it is a switch.
@@ -113,7 +113,11 @@ fn settings(mode: Mode, matches: &ArgMatches, env: &Vars) -> Result<Invocation, 
     let mut flags = plain_entries(&given);
     flags.extend(templates(&given).map_err(Refusal::mistake)?);
     let loaded = Layers { request, flags }.load()?;
-    Ok(if mode == Mode::Check { Invocation::Check(loaded) } else { Invocation::Run(loaded) })
+    Ok(match mode {
+        Mode::Check => Invocation::Check(loaded),
+        Mode::Agent => Invocation::Agent(loaded),
+        _ => Invocation::Run(loaded),
+    })
 }
 
 /// For the flags that are not about a template.
@@ -210,6 +214,7 @@ fn explain(error: &clap::Error, args: &[OsString]) -> String {
                 Mode::Check => {
                     "a template goes after --template or --env, a config after --config, and a Nomad job to `becalm nomad convert`"
                 }
+                Mode::Agent => "the address goes after --bind, and the guard's mode after --guard=",
                 Mode::Run => "a template goes after --template or --env, and the task after --",
                 _ => "a template goes after --template or --env, and only `becalm run` takes a task",
             };

@@ -21,7 +21,7 @@ pub fn subcommands() -> String {
 pub fn other_arguments() -> String {
     let mut rows: Vec<(String, String, String)> = Vec::new();
     let leaves = leaves(&grammar::command(), "").into_iter();
-    for (name, leaf) in leaves.filter(|(name, _)| flags::ANY.iter().all(|mode| mode.name() != name)) {
+    for (name, leaf) in leaves.filter(|(name, _)| flags::EVERY.iter().all(|mode| mode.name() != name)) {
         for (arg, help) in leaf.get_arguments().filter_map(|arg| Some((usage(arg), cell(&arg.get_help()?.to_string()))))
         {
             match rows.iter_mut().find(|row| row.0 == arg && row.1 == help) {
@@ -57,6 +57,7 @@ pub fn leaves(command: &Command, prefix: &str) -> Vec<(String, Command)> {
 pub fn usage(arg: &Arg) -> String {
     let value = arg.get_value_names().map(|names| names[0].replace('|', "\\|"));
     match (arg.get_long(), value) {
+        (Some(long), Some(value)) if arg.is_require_equals_set() => format!("--{long}[={value}]"),
         (Some(long), Some(value)) => format!("--{long} {value}"),
         (Some(long), None) => format!("--{long}"),
         (None, value) => {

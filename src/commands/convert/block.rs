@@ -1,6 +1,6 @@
 //! Whether one template block can move to becalm, and what it becomes there.
 
-use std::path::{Component, Path};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -12,6 +12,7 @@ use crate::config::{self, ConfigRequest, Mode, hcl};
 use crate::daemon::inspect;
 use crate::daemon::nomad_task::shared::LOADER_DELIMITER;
 use crate::model::{Server, Vars};
+use crate::source::nomad::task::path_in_allocation;
 
 /// Where a container of becalm's has the other task's folder.
 pub const TASK_MOUNT: &str = "/nomad-task";
@@ -212,22 +213,10 @@ fn reach(block: &Block, place: Option<DestinationPlace>, context: &TaskContext) 
     }
 }
 
-/// Nomad takes any other path, even an absolute one, as within the task's folder.
 fn place(destination: &str, task: &str) -> Option<DestinationPlace> {
-    let folders =
-        [("${NOMAD_ALLOC_DIR}", "../alloc"), ("${NOMAD_TASK_DIR}", "local"), ("${NOMAD_SECRETS_DIR}", "secrets")];
-    let within = |(variable, folder): &(&str, &str)| Some(format!("{folder}{}", destination.strip_prefix(variable)?));
-    let path = folders.iter().find_map(within).unwrap_or_else(|| destination.to_owned());
-    let mut parts = vec![task];
-    for component in Path::new(&path).components() {
-        match component {
-            Component::Normal(part) => parts.push(part.to_str().filter(|part| !part.contains("${"))?),
-            Component::ParentDir => _ = parts.pop()?,
-            _ => {}
-        }
-    }
-    match parts.split_first().filter(|(_, rest)| !rest.is_empty())? {
-        (&"alloc", rest) => Some(DestinationPlace::Shared(rest.join("/"))),
-        (folder, rest) => (*folder == task).then(|| DestinationPlace::Task(rest.join("/"))),
+    let path = path_in_allocation(destination, task)?;
+    match path.to_str()?.split_once('/')? {
+        ("alloc", rest) => Some(DestinationPlace::Shared(rest.to_owned())),
+        (folder, rest) => (folder == task).then(|| DestinationPlace::Task(rest.to_owned())),
     }
 }

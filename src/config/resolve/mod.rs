@@ -1,5 +1,6 @@
 //! Turns entries into a `Config`: every key, its default, and the rules between keys.
 
+mod agent;
 mod exported;
 mod mapping;
 mod pasted;
@@ -32,6 +33,10 @@ pub fn resolve(entries: &[Entry], request: &ConfigRequest) -> Result<(Config, Ve
 }
 
 fn read(top: &Section, request: &ConfigRequest) -> Config {
+    let is_agents = request.mode == Mode::Check && top.origin("agent").is_some();
+    if request.mode == Mode::Agent || is_agents {
+        return agent::read(top, request, top.block("damping", damping));
+    }
     let one_shot = request.mode.is_one_shot();
     let command_timeout = top.parsed("command_timeout", words::limit).unwrap_or(Some(super::Command::DEFAULT_TIMEOUT));
     let exec = task::read(top, request, command_timeout);

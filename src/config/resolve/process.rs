@@ -44,7 +44,7 @@ pub fn read(top: &Section, request: &ConfigRequest, config: &mut Config) {
             ControlSocket::Off
         }
         Some(path) if !mode.is_one_shot() => ControlSocket::At(path),
-        None if matches!(mode, Mode::Run | Mode::Watch) => ControlSocket::Usual,
+        None if matches!(mode, Mode::Run | Mode::Watch | Mode::Agent) => ControlSocket::Usual,
         _ => ControlSocket::Off,
     };
     let with_secrets = top.switch("state_secrets").unwrap_or(false);

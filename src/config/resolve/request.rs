@@ -14,6 +14,7 @@ pub enum Mode {
     Render,
     Snapshot,
     Check,
+    Agent,
     ConsulTemplate,
     Envconsul,
 }
@@ -26,6 +27,7 @@ impl Mode {
             Self::Render => "render",
             Self::Snapshot => "snapshot",
             Self::Check => "check",
+            Self::Agent => "agent",
             Self::ConsulTemplate => "consul-template",
             Self::Envconsul => "envconsul",
         }

@@ -1,7 +1,6 @@
 //! Nomad as the task's supervisor: tells the engine how a task of becalm's own allocation fares, and passes on its
 //! requests.
 
-mod allocation;
 mod api;
 pub mod checkpoint;
 pub mod policy;
@@ -17,9 +16,10 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-pub use self::api::TaskApi;
+pub use self::api::task_api;
 use crate::config::{Config, NomadTask};
 use crate::model::{ExternalRun, Moment, Reply, SpawnId, SupervisorEvent, SupervisorRequest, Vars};
+use crate::source::nomad::task::{TaskApi, id_of};
 
 const AFTER_FAULT: Duration = Duration::from_secs(1);
 const BETWEEN_READS: Duration = Duration::from_millis(50);
@@ -47,7 +47,7 @@ impl NomadSupervisor {
         started: Instant,
         report: impl Fn(SupervisorEvent) + Send + Sync + 'static,
     ) -> Result<Self, String> {
-        let api = watch::Sender::new(Arc::new(TaskApi::new(config, task, env)?));
+        let api = watch::Sender::new(Arc::new(task_api(config, task, env)?));
         let link = Arc::new(Link { api, started, report: Box::new(report) });
         let file = env.get("NOMAD_ALLOC_DIR").map(|folder| checkpoint::path(Path::new(folder), &task.name));
         let (requests, received) = mpsc::unbounded_channel();
@@ -99,7 +99,7 @@ impl Link {
                 }
             };
             (self.report)(SupervisorEvent::Observed(run.map(|run| ExternalRun {
-                id: api::id_of(&run),
+                id: id_of(&run),
                 began: self.moment(run.began),
                 started: self.moment(run.started),
                 state: run.state,

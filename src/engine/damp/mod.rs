@@ -41,6 +41,18 @@ impl Damper {
         }
     }
 
+    /// Takes up the waits of an earlier run: these instances, by node and id, stay out until then.
+    pub fn keep_out(&mut self, now: Time, rules: Rules, waits: &[(String, String, Time)]) {
+        for (node, id, until) in waits {
+            let is_it = |record: &&mut Record| record.instance.node == node && record.instance.id == id;
+            if let Some(record) = self.records.iter_mut().find(is_it).filter(|record| record.phase == Phase::In) {
+                record.phase = Phase::Rising { until: *until, earliest: (now + rules.damping.rise).min(*until) };
+            }
+        }
+        self.shown = Instances::default();
+        self.decide(now, rules, &mut Vec::new());
+    }
+
     pub fn shown(&self) -> &Instances {
         &self.shown
     }
@@ -93,14 +105,18 @@ impl Damper {
         for (place, record) in old.into_iter().enumerate() {
             let Some(mut record) = record else { continue };
             let before = record.hold();
-            record.miss(now, rules, trust);
+            record.miss(now, rules, trust, self.shown.len() > 1);
             record.report(now, before, rules, news);
-            if record.is_worth_keeping(now, trust) {
+            if record.is_worth_keeping(now, rules, trust) {
                 self.records.extend(listed.by_ref().take(place.saturating_sub(self.records.len())));
                 self.records.push(record);
             }
         }
         self.records.extend(listed);
+        // In a list of the usual order they take the places that they will have when they are back.
+        if self.records.len() > instances.len() && instances.is_sorted_by_key(|instance| instance.order()) {
+            self.records.sort_by(|a, b| a.instance.order().cmp(&b.instance.order()));
+        }
         for record in self.records.iter_mut().filter(|_| recovering) {
             // What failed together tends to recover together, so each return gives the others `fall` to follow.
             if let Phase::Falling { until, spared_until: Some(end) } = &mut record.phase {
@@ -129,6 +145,7 @@ impl Damper {
                 }
             }
         }
+        self.records.iter_mut().for_each(|record| record.note_return(now, rules));
         let shown =
             self.records.iter().filter(|record| record.is_shown() && record.instance.has_tags(&rules.select.tags));
         let judged: Instances = shown.map(|record| Arc::clone(&record.instance)).collect();

@@ -12,6 +12,8 @@ use crate::model::{Instance, Status};
 const MAX_PENALTY: Duration = Duration::from_secs(120);
 /// How long an instance must be healthy, or gone, for its failures to be forgotten.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(300);
+/// An instance that leaves again this soon after its return is taken to be restarting because of that return.
+const ECHO_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -45,11 +47,26 @@ pub struct Record {
     /// How often it was removed for failing since it was last forgiven.
     pub falls: u32,
     healthy_since: Time,
+    /// When it was deregistered while it was shown, until it is shown again.
+    left_at: Option<Time>,
+    /// When it last came back from that, and how long it had been away.
+    returned: Option<(Time, Duration)>,
+    /// Until then it is restarting, and stays shown whether it is missing or failing.
+    restarting_until: Time,
 }
 
 impl Record {
     pub fn new(now: Time, instance: &Arc<Instance>, phase: Phase) -> Self {
-        Self { instance: Arc::clone(instance), reported: instance.status, phase, falls: 0, healthy_since: now }
+        Self {
+            instance: Arc::clone(instance),
+            reported: instance.status,
+            phase,
+            falls: 0,
+            healthy_since: now,
+            left_at: None,
+            returned: None,
+            restarting_until: Time::ZERO,
+        }
     }
 
     pub fn is_shown(&self) -> bool {
@@ -71,6 +88,9 @@ impl Record {
 
     pub fn hold(&self) -> Option<(Reason, Time)> {
         match self.phase {
+            Phase::Falling { until, .. } | Phase::Missing { until } if until == self.restarting_until => {
+                Some((Reason::Restarting, until))
+            }
             Phase::Falling { until, .. } => Some((Reason::Falling(self.reported), until)),
             Phase::Missing { until } => Some((Reason::Missing, until)),
             Phase::Rising { until, earliest } if until > earliest => Some((Reason::Flapping, until)),
@@ -95,12 +115,20 @@ impl Record {
             }
             (Phase::Out | Phase::Gone { .. }, true) => Phase::Rising { until: now + penalty, earliest: now },
             (_, false) if instance.status == Status::Maintenance => Phase::Out,
-            (Phase::In | Phase::Missing { .. }, false) => Phase::Falling { until: now + fall, spared_until: None },
+            (Phase::In | Phase::Missing { .. }, false) => {
+                Phase::Falling { until: self.restarting_until.max(now + fall), spared_until: None }
+            }
             (Phase::Falling { .. }, false) => was,
             (Phase::Out | Phase::Rising { .. } | Phase::Gone { .. }, false) => Phase::Out,
         };
         if !matches!(was, Phase::In | Phase::Rising { .. }) {
             self.healthy_since = now;
+        }
+        if matches!(was, Phase::Missing { .. } | Phase::Falling { .. })
+            && self.phase == Phase::In
+            && now < self.restarting_until
+        {
+            self.returned = self.returned.map(|(_, away)| (now, away));
         }
         self.reported = instance.status;
         self.instance = match self.phase {
@@ -109,14 +137,44 @@ impl Record {
         };
     }
 
-    pub fn miss(&mut self, now: Time, rules: Rules, trust: Trust) {
+    /// Members that list their own service restart each other: each restart deregisters one, and each return restarts
+    /// the rest again. So one that has just come back, and leaves again, stays for twice as long as it was away.
+    /// `has_company`: others were shown beside it. The last instance has a hold of its own.
+    pub fn miss(&mut self, now: Time, rules: Rules, trust: Trust, has_company: bool) {
         self.forgive(now);
+        let may_wait = has_company && trust != Trust::Overdue;
+        if let Some((at, away)) = self.returned
+            && self.phase == Phase::In
+            && now < at + ECHO_WITHIN
+            && may_wait
+        {
+            self.restarting_until = now + (2 * away).min(rules.damping.hold);
+        }
+        let was_shown = self.is_shown();
         self.phase = match self.phase {
+            Phase::In | Phase::Falling { .. } if may_wait && now < self.restarting_until => {
+                Phase::Missing { until: self.restarting_until }
+            }
             Phase::In if trust == Trust::Shaken => Phase::Missing { until: now + rules.damping.fall },
             Phase::Missing { .. } if trust != Trust::Overdue => self.phase,
             Phase::Gone { .. } => self.phase,
             _ => Phase::Gone { since: now },
         };
+        if was_shown && !self.is_shown() {
+            self.left_at = Some(now);
+        }
+    }
+
+    /// Call it once its phase is decided.
+    pub fn note_return(&mut self, now: Time, rules: Rules) {
+        if self.phase == Phase::In
+            && let Some(left_at) = self.left_at.take()
+        {
+            let away = now - left_at;
+            if away < rules.damping.hold {
+                self.returned = Some((now, away));
+            }
+        }
     }
 
     fn forgive(&mut self, now: Time) {
@@ -130,8 +188,9 @@ impl Record {
         }
     }
 
-    pub fn is_worth_keeping(&self, now: Time, trust: Trust) -> bool {
+    pub fn is_worth_keeping(&self, now: Time, rules: Rules, trust: Trust) -> bool {
         match self.phase {
+            Phase::Gone { .. } if self.left_at.is_some_and(|at| now < at + rules.damping.hold) => true,
             Phase::Gone { since } => (self.falls > 0 || trust == Trust::Shaken) && now < since + FORGIVEN_AFTER,
             _ => true,
         }
@@ -139,7 +198,10 @@ impl Record {
 
     pub fn expire(&mut self, now: Time) {
         match self.phase {
-            Phase::Missing { until } if until <= now => self.phase = Phase::Gone { since: now },
+            Phase::Missing { until } if until <= now => {
+                self.phase = Phase::Gone { since: now };
+                self.left_at = Some(now);
+            }
             Phase::Rising { until, .. } if until <= now => self.phase = Phase::In,
             _ => {}
         }
@@ -155,7 +217,7 @@ impl Record {
             (_, Some((reason, until))) if until > now && before.is_none_or(|(_, was)| was != until) => {
                 news.push(Decision::Held { instance: instance(), reason, time: until - now });
             }
-            (Some((reason, _)), None) if self.is_shown() != matches!(reason, Reason::Rising | Reason::Flapping) => {
+            (Some((reason, _)), None) if self.is_shown() != reason.keeps_out() => {
                 news.push(Decision::Absorbed { instance: instance(), reason });
             }
             _ => {}

@@ -56,8 +56,16 @@ pub enum Reason {
     Flapping,
     Falling(Status),
     Missing,
+    Restarting,
     Last,
     BelowFloor,
+}
+
+impl Reason {
+    /// Whether it keeps an instance out of the list, and not in it.
+    pub fn keeps_out(self) -> bool {
+        matches!(self, Self::Rising | Self::Flapping)
+    }
 }
 
 /// A decision worth a line in the log.

@@ -257,3 +257,59 @@ fn an_instance_that_passes_is_listed_below_the_floor() {
     scene.set(1.0, "a b! c!");
     assert_eq!(scene.set(10.0, "a b! c"), "a b c");
 }
+
+#[test]
+fn an_instance_that_leaves_again_soon_after_its_return_stays_for_twice_its_absence() {
+    let mut scene = Scene::new("a b");
+    assert_eq!(scene.set(1.0, "a"), "a");
+    scene.set(4.0, "a b");
+    assert_eq!(scene.at(6.0), "a b");
+    // It was away for 5 s. Whatever its checks say as it comes up is a part of the restart.
+    assert_eq!([scene.set(10.0, "a"), scene.set(13.0, "a b!"), scene.set(19.0, "a b")], ["a b", "a b", "a b"]);
+    assert_eq!([scene.set(40.0, "a"), scene.at(49.9), scene.at(50.0)], ["a b", "a b", "a"]);
+
+    scene.set(51.0, "a b");
+    assert_eq!([scene.at(53.0), scene.set(83.0, "a")], ["a b", "a"], "long after its return, it goes at once");
+}
+
+/// Each member restarts a while after its own list has changed. That deregisters it, until it is up again.
+#[test]
+fn members_that_list_their_own_service_come_to_rest() {
+    struct Member {
+        id: char,
+        view: Scene,
+        started_on: String,
+        /// In tenths of a second, as the times below are.
+        restart_at: Option<u32>,
+        up_at: u32,
+    }
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (stop, check, splay) = (rng.u32(1..120), rng.choice([0, 0, 10, 50]).unwrap(), rng.u32(1..50));
+        let new = |id| Member { id, view: Scene::new(""), started_on: String::new(), restart_at: None, up_at: 0 };
+        let mut members: Vec<_> = ('a'..='f').take(rng.usize(1..=6)).map(new).collect();
+        let (mut last_restart, mut registered) = (0, String::new());
+        for now in 0..3000 {
+            let up = members.iter().filter(|it| it.up_at <= now);
+            let listed: String =
+                up.map(|it| format!("{}{} ", it.id, if now < it.up_at + check { "!" } else { "" })).collect();
+            for member in &mut members {
+                let time = f64::from(now) / 10.0;
+                let shown = if listed == registered { member.view.at(time) } else { member.view.set(time, &listed) };
+                let mut shown: Vec<_> = shown.split_whitespace().collect();
+                shown.sort_unstable();
+                if now <= member.up_at {
+                    member.started_on = shown.concat();
+                } else if shown.concat() == member.started_on {
+                    member.restart_at = None;
+                } else if *member.restart_at.get_or_insert_with(|| now + 10 + rng.u32(..splay)) <= now {
+                    (member.restart_at, member.up_at, last_restart) = (None, now + stop, now);
+                }
+            }
+            registered = listed;
+        }
+        let all: String = members.iter().map(|it| it.id).collect();
+        assert!(last_restart < 1500, "seed {seed}: a restart after {last_restart} tenths of a second");
+        assert!(members.iter().all(|it| it.started_on == all), "seed {seed}");
+    }
+}

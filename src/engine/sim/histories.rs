@@ -115,10 +115,11 @@ impl History {
         let key = self.rng.usize(..2);
         match self.rng.u8(..40) {
             0..2 => self.registry.values_mut().for_each(|(status, _)| *status = Status::Critical),
-            2..16 => {
+            2..14 => {
                 let (status, _) = self.registry.entry(id).or_insert((Status::Critical, 1));
                 *status = if *status == Status::Passing { Status::Critical } else { Status::Passing };
             }
+            14..16 => _ = self.registry.entry(id).or_insert((Status::Passing, 1)),
             16..20 => _ = self.registry.remove(&id),
             20 => _ = self.registry.insert(id, (Status::Critical, 1)),
             21 => _ = self.registry.entry(id).and_modify(|it| it.0 = Status::Maintenance),

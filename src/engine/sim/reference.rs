@@ -10,6 +10,7 @@ const FALL: u32 = 20;
 const HOLD: u32 = 600;
 const MAX_PENALTY: u32 = 1200;
 const FORGIVEN: u32 = 3000;
+const ECHO: u32 = 300;
 
 /// Each registered instance's status and port, by id.
 pub type Registry = BTreeMap<String, (Status, u16)>;
@@ -24,12 +25,27 @@ struct History {
     falls: u32,
     /// Once a mass failure has spared it: the steps left of that, and those that it has to follow another's return.
     spared: Option<(u32, u32)>,
+    /// The step at which it was deregistered while shown; then the one at which it was back, and after how many.
+    left_at: Option<u32>,
+    returned: Option<(u32, u32)>,
+    /// The step until which it is taken to be restarting.
+    restarting_until: u32,
+    port: u16,
+}
+
+impl History {
+    /// One that is restarting counts as passing while it is not registered.
+    fn passes(&self) -> bool {
+        self.shown && self.status.is_none_or(|status| status == Status::Passing)
+    }
 }
 
 #[derive(Default)]
 pub struct Reference {
     histories: BTreeMap<String, History>,
-    registry: Registry,
+    now: u32,
+    /// How many are in `shown`.
+    listed: usize,
     /// In percent.
     floor: usize,
     /// Steps since instances were first held because none passes, and because too few do.
@@ -52,19 +68,33 @@ impl Reference {
         for (id, history) in &mut self.histories {
             let status = registry.get(id).map(|(status, _)| *status);
             let kind = |status: Option<Status>| status.map(|status| status == Status::Passing);
+            if status.is_none() && history.status.is_some() && history.shown {
+                if let Some((at, away)) = history.returned
+                    && history.passes()
+                    && self.now < at + ECHO
+                    && self.listed > 1
+                {
+                    history.restarting_until = self.now + HOLD.min(2 * away);
+                }
+                history.shown = self.listed > 1 && self.now < history.restarting_until;
+                history.left_at = if history.shown { history.left_at } else { Some(self.now) };
+            }
             if kind(status) != kind(history.status) {
+                if history.shown && status == Some(Status::Passing) && self.now < history.restarting_until {
+                    history.returned = history.returned.map(|(_, away)| (self.now, away));
+                }
                 (history.age, history.came_passing) = (0, history.status.is_none());
             }
-            history.shown &= status.is_some_and(|status| status != Status::Maintenance);
+            history.shown &= status != Some(Status::Maintenance);
             history.status = status;
+            history.port = registry.get(id).map_or(history.port, |(_, port)| *port);
             if history.spared.take_if(|_| status != Some(Status::Critical)).is_some() {
-                recovering |= history.shown;
+                recovering |= history.shown && status.is_some();
             }
         }
         for (left, grace) in self.histories.values_mut().filter_map(|it| it.spared.as_mut()).filter(|_| recovering) {
             *grace = FALL.min(*left);
         }
-        self.registry.clone_from(registry);
         self.judge();
     }
 
@@ -74,7 +104,9 @@ impl Reference {
         let counters = self.histories.values().map(|history| history.age).chain(self.held_for.into_iter().flatten());
         let steps = counters.map(|count| RISE - count % RISE).fold(most, u32::min);
         let graces = self.histories.values().filter_map(|it| Some(it.spared?.1)).filter(|grace| *grace > 0);
-        let steps = graces.fold(steps, u32::min);
+        let restarts = self.histories.values().map(|it| it.restarting_until.saturating_sub(self.now));
+        let steps = graces.chain(restarts.filter(|left| *left > 0)).fold(steps, u32::min);
+        self.now += steps;
         self.held_for.iter_mut().flatten().for_each(|count| *count += steps);
         for (left, grace) in self.histories.values_mut().filter_map(|it| it.spared.as_mut()) {
             (*left, *grace) = (left.saturating_sub(steps), grace.saturating_sub(steps));
@@ -86,7 +118,11 @@ impl Reference {
 
     fn judge(&mut self) {
         let has_risen = |it: &History| it.status == Some(Status::Passing) && (!it.came_passing || it.age >= RISE);
+        let now = self.now;
         for history in self.histories.values_mut() {
+            if history.shown && history.status.is_none() && now >= history.restarting_until {
+                (history.shown, history.left_at, history.age) = (false, Some(now), 0);
+            }
             let failing = history.status.is_some_and(|status| status != Status::Passing);
             if !failing && history.age >= FORGIVEN {
                 history.falls = 0;
@@ -96,14 +132,15 @@ impl Reference {
         }
         let count =
             |this: &Self, test: &dyn Fn(&History) -> bool| this.histories.values().filter(|it| test(it)).count();
-        let passes = |it: &History| it.shown && it.status == Some(Status::Passing);
+        let passes = History::passes;
         let is_due = |it: &History| {
             it.shown
                 && !passes(it)
                 && it.age >= FALL
+                && now >= it.restarting_until
                 && it.spared.is_none_or(|(left, grace)| grace == 0 || grace == left)
         };
-        let registered = count(self, &|it| it.status.is_some_and(|status| status != Status::Maintenance));
+        let registered = count(self, &|it| it.status.map_or(it.shown, |status| status != Status::Maintenance));
         let floor = (registered * self.floor).div_ceil(100);
         let any_due = count(self, &is_due) > 0;
         if count(self, &|it| it.shown && it.spared.is_none() && !is_due(it)) < floor.max(1)
@@ -122,11 +159,18 @@ impl Reference {
                 (history.shown, history.falls) = (false, history.falls + 1);
             }
         }
+        for history in self.histories.values_mut().filter(|it| it.shown && it.status == Some(Status::Passing)) {
+            if let Some(away) = history.left_at.take().map(|left_at| now - left_at).filter(|away| *away < HOLD) {
+                history.returned = Some((now, away));
+            }
+        }
         if self.histories.values().any(|history| history.shown) {
             let shown = self.histories.iter().filter(|(_, history)| history.shown);
-            self.shown = shown.map(|(id, _)| format!("{id}:{}", self.registry[id].1)).collect::<Vec<_>>().join(",");
+            let shown: Vec<_> = shown.map(|(id, history)| format!("{id}:{}", history.port)).collect();
+            (self.shown, self.listed) = (shown.join(","), shown.len());
         } else if !self.shown.is_empty() && *self.held_for[0].get_or_insert(0) >= HOLD {
             self.shown.clear();
+            self.listed = 0;
         }
     }
 }

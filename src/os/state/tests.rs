@@ -1,3 +1,6 @@
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
 use serde_json::Value;
 
 use super::*;
@@ -7,7 +10,7 @@ const VERSION_1: &str = include_str!("version-1.json");
 
 fn holding(text: &str) -> (tempfile::TempDir, State) {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join(FILE), text).unwrap();
+    fs::write(folder.path().join(FILE.name), text).unwrap();
     let state = State { folder: folder.path().to_owned(), with_secrets: true };
     (folder, state)
 }
@@ -42,7 +45,8 @@ fn what_is_saved_is_private_and_loads_again() {
     assert_eq!(load(&state), Ok(None));
     save(&state, &fixture()).unwrap();
     assert_eq!(load(&state), Ok(Some(fixture())));
-    let modes = [state.folder.clone(), state.folder.join(FILE)].map(|path| path.metadata().unwrap().mode() & 0o777);
+    let modes =
+        [state.folder.clone(), state.folder.join(FILE.name)].map(|path| path.metadata().unwrap().mode() & 0o777);
     assert_eq!((modes, fs::read_dir(&state.folder).unwrap().count()), ([0o700, 0o600], 1));
 }
 
@@ -54,7 +58,7 @@ fn secrets_are_saved_and_loaded_only_on_request() {
     let mut saved = fixture();
     saved.answers.push((Query::Plugin { program: "p".into(), args: vec!["hunter2".into()] }, Answer::Absent));
     save(&state, &saved).unwrap();
-    let text = fs::read_to_string(state.folder.join(FILE)).unwrap();
+    let text = fs::read_to_string(state.folder.join(FILE.name)).unwrap();
     assert!(text.contains("redis-1") && !text.contains("hunter2"), "{text}");
 }
 
@@ -63,7 +67,7 @@ fn a_damaged_file_is_set_aside() {
     for text in ["", &VERSION_1[..200], r#"{"version": 1}"#] {
         let (folder, state) = holding(text);
         assert_eq!(load(&state), Ok(None));
-        assert!(!folder.path().join(FILE).exists());
+        assert!(!folder.path().join(FILE.name).exists());
         assert_eq!(fs::read_to_string(folder.path().join("state.json.damaged")).unwrap(), text);
     }
 }
@@ -73,5 +77,5 @@ fn a_newer_file_is_refused_and_left_alone() {
     let text = r#"{"version": 3, "answers": "of another shape"}"#;
     let (folder, state) = holding(text);
     assert!(load(&state).unwrap_err().to_string().contains("a newer becalm"));
-    assert_eq!(fs::read_to_string(folder.path().join(FILE)).unwrap(), text);
+    assert_eq!(fs::read_to_string(folder.path().join(FILE.name)).unwrap(), text);
 }

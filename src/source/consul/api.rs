@@ -120,7 +120,8 @@ fn keys_from(prefix: &str) -> Request {
 }
 
 fn within(request: Request, scope: &Scope) -> Request {
-    let Scope { datacenter, namespace, partition, peer, sameness_group } = scope;
+    let Scope { datacenter, namespace, partition, peer, sameness_group, parameters } = scope;
+    let request = parameters.iter().fold(request, |request, (name, value)| request.query(name, value));
     [
         ("dc", datacenter),
         ("ns", namespace),

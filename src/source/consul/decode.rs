@@ -10,20 +10,28 @@ use jiff::Timestamp;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::plan;
 use crate::client::{Fault, Response};
-use crate::model::consul::{Check, CheckExtras, CheckIndexes, Details, Item, Node, TaggedAddress, Weights};
+use crate::model::consul::{Check, CheckExtras, CheckIndexes, Details, Entry, Item, Node, TaggedAddress, Weights};
 use crate::model::{Answer, Instance, Labels, Listed, Origin, Pair, Status};
 
-/// The nodes that answers refer to, each kept once.
+/// What decoding keeps from one answer to the next.
 #[derive(Default)]
-pub struct NodeCache {
+pub struct Decoder {
+    /// The nodes that answers refer to, each kept once.
     known: foldhash::HashSet<Arc<Node>>,
     purge_at: usize,
+    /// Each instance keeps its JSON as well.
+    keeps_entries: bool,
 }
 
-impl NodeCache {
+impl Decoder {
+    pub fn new(keeps_entries: bool) -> Self {
+        Self { keeps_entries, ..Self::default() }
+    }
+
     fn share(&mut self, node: NodeJson) -> Arc<Node> {
         let NodeJson { id, node: name, address, datacenter, tagged_addresses, meta } = node;
         let node = Node { id, name, address, datacenter, tagged_addresses, meta };
@@ -41,8 +49,8 @@ impl NodeCache {
 }
 
 /// `last` is the answer before. Whatever is unchanged since is shared with it.
-pub fn answer(item: &Item, response: &Response, last: Option<&Answer>, nodes: &mut NodeCache) -> Result<Answer, Fault> {
-    let answer = read(item, response, last, nodes)?;
+pub fn answer(item: &Item, response: &Response, last: Option<&Answer>, decoder: &mut Decoder) -> Result<Answer, Fault> {
+    let answer = read(item, response, last, decoder)?;
     Ok(match (&answer, last) {
         (Answer::Document(new), Some(last @ Answer::Document(old))) if differs_only_in_ticks(old, new) => last.clone(),
         _ => answer,
@@ -68,14 +76,17 @@ fn differs_only_in_ticks(old: &Value, new: &Value) -> bool {
     }
 }
 
-fn read(item: &Item, response: &Response, last: Option<&Answer>, nodes: &mut NodeCache) -> Result<Answer, Fault> {
+fn read(item: &Item, response: &Response, last: Option<&Answer>, decoder: &mut Decoder) -> Result<Answer, Fault> {
     Ok(match item {
         Item::Key { .. } if response.status == 404 => Answer::Absent,
         Item::Prefix { .. } if response.status == 404 => Answer::Pairs(Arc::default()),
         _ if response.status != 200 => return Err(Fault::of(response)),
         Item::Service { near, .. } => {
             let mut list: Vec<_> =
-                response.json::<Vec<EntryJson>>()?.into_iter().map(|entry| entry.read(nodes)).collect();
+                response.json::<Vec<EntryJson>>()?.into_iter().map(|entry| entry.read(decoder)).collect();
+            if decoder.keeps_entries {
+                keep_entries(&mut list, response)?;
+            }
             if near.is_none() {
                 list.sort_by(|a, b| identity(a).cmp(&identity(b)));
             }
@@ -88,7 +99,7 @@ fn read(item: &Item, response: &Response, last: Option<&Answer>, nodes: &mut Nod
         }
         Item::Nodes { near } => {
             let mut list: Vec<_> =
-                response.json::<Vec<NodeJson>>()?.into_iter().map(|node| nodes.share(node)).collect();
+                response.json::<Vec<NodeJson>>()?.into_iter().map(|node| decoder.share(node)).collect();
             if near.is_none() {
                 list.sort_by(|a, b| (&a.name, &a.address).cmp(&(&b.name, &b.address)));
             }
@@ -118,6 +129,17 @@ fn read(item: &Item, response: &Response, last: Option<&Answer>, nodes: &mut Nod
             Answer::Document(Arc::new(list.into()))
         }
     })
+}
+
+/// `list` is in the order of the `response` that it was read from.
+fn keep_entries(list: &mut [Instance], response: &Response) -> Result<(), Fault> {
+    for (instance, fields) in list.iter_mut().zip(response.json::<Vec<BTreeMap<String, &RawValue>>>()?) {
+        if let Origin::Consul(details) = &mut instance.origin {
+            let fields = fields.into_iter().map(|(name, json)| (name, json.get().to_owned()));
+            details.entry = Some(Box::new(Entry(fields.collect())));
+        }
+    }
+    Ok(())
 }
 
 /// How long a Connect certificate has left.
@@ -294,8 +316,8 @@ enum Listing {
 }
 
 impl EntryJson {
-    fn read(self, nodes: &mut NodeCache) -> Instance {
-        let (node, service) = (nodes.share(self.node), self.service);
+    fn read(self, decoder: &mut Decoder) -> Instance {
+        let (node, service) = (decoder.share(self.node), self.service);
         let tags = sorted(service.tags);
         let mut checks: Vec<Check> = self.checks.into_iter().map(|check| check.read(&tags)).collect();
         // The server's order, which a stream does not keep: the node's checks first, and then by id in lower case.
@@ -322,6 +344,7 @@ impl EntryJson {
                 weights: weights.unwrap_or_default(),
                 tagged_addresses,
                 ports,
+                entry: None,
             }),
         }
     }
@@ -365,18 +388,18 @@ mod tests {
     use super::*;
     use crate::model::Selection;
 
-    fn read(item: &Item, body: &Value, last: Option<&Answer>, nodes: &mut NodeCache) -> Result<Answer, Fault> {
+    fn read(item: &Item, body: &Value, last: Option<&Answer>, decoder: &mut Decoder) -> Result<Answer, Fault> {
         answer(
             item,
             &Response { status: 200, headers: http::HeaderMap::new(), body: body.to_string().into() },
             last,
-            nodes,
+            decoder,
         )
     }
 
-    fn instances(entries: &[Value], last: &[Arc<Instance>], nodes: &mut NodeCache) -> Arc<[Arc<Instance>]> {
+    fn instances(entries: &[Value], last: &[Arc<Instance>], decoder: &mut Decoder) -> Arc<[Arc<Instance>]> {
         let item = Item::Service { name: "web".into(), select: Selection::any(), near: None, connect: false };
-        match read(&item, &entries.into(), Some(&Answer::Instances(last.into())), nodes) {
+        match read(&item, &entries.into(), Some(&Answer::Instances(last.into())), decoder) {
             Ok(Answer::Instances(list)) => list,
             other => panic!("{other:?}"),
         }
@@ -398,13 +421,13 @@ mod tests {
             (&[("a", "critical"), ("_node_maintenance", "critical")], Status::Maintenance),
             (&[("_service_maintenance:x", "critical")], Status::Maintenance),
         ] {
-            assert_eq!(instances(&[entry("n", "x", checks)], &[], &mut NodeCache::default())[0].status, status);
+            assert_eq!(instances(&[entry("n", "x", checks)], &[], &mut Decoder::default())[0].status, status);
         }
     }
 
     #[test]
     fn nodes_and_unchanged_instances_are_shared() {
-        let nodes = &mut NodeCache::default();
+        let nodes = &mut Decoder::default();
         let before = instances(&[entry("n", "b", &[]), entry("n", "a", &[])], &[], nodes);
         let after = instances(&[entry("n", "a", &[]), entry("n", "b", &[("c", "warning")])], &before, nodes);
         assert!(Arc::ptr_eq(&before[0], &after[0]) && before[1] != after[1]);
@@ -422,7 +445,7 @@ mod tests {
 
     #[test]
     fn nodes_that_are_gone_are_forgotten() {
-        let nodes = &mut NodeCache::default();
+        let nodes = &mut Decoder::default();
         for number in 0..1000 {
             instances(&[entry(&number.to_string(), "a", &[])], &[], nodes);
         }
@@ -436,7 +459,7 @@ mod tests {
             [service, Item::Key { path: "a".into() }, Item::Prefix { path: "a".into() }, Item::Nodes { near: None }]
         {
             for body in [json!(null), json!({}), json!([{}]), json!("ok")] {
-                assert!(read(&item, &body, None, &mut NodeCache::default()).is_err(), "{item:?} {body}");
+                assert!(read(&item, &body, None, &mut Decoder::default()).is_err(), "{item:?} {body}");
             }
         }
     }

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::batch::Batcher;
-use super::decode::{self, NodeCache};
+use super::decode::{self, Decoder};
 use super::rights::{self, Grounds};
 use super::table::{QueryTable, RowGuard};
 use super::{api, sentinel};
@@ -23,7 +23,7 @@ pub struct QueryContext {
     pub watcher: Arc<Watcher>,
     pub table: Arc<QueryTable>,
     pub batcher: Arc<Batcher>,
-    pub nodes: Mutex<NodeCache>,
+    pub decoder: Mutex<Decoder>,
 }
 
 struct QueryTask {
@@ -110,7 +110,7 @@ impl QueryTask {
     }
 
     fn decode(&self, response: &Response) -> Result<Answer, Fault> {
-        decode::answer(&self.query.item, response, self.reporter.last(), &mut lock(&self.context.nodes))
+        decode::answer(&self.query.item, response, self.reporter.last(), &mut lock(&self.context.decoder))
     }
 
     async fn follow_folder(self: Box<Self>) {

@@ -15,8 +15,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use self::batch::Batcher;
+use self::decode::Decoder;
 use self::follow::QueryContext;
 use self::hints::ConsulHints;
+pub use self::rights::Rights;
 use self::table::QueryTable;
 use super::budget::most_connections;
 use super::report::Reporter;
@@ -48,8 +50,9 @@ impl Consul {
             BackgroundTask::spawn(batcher.clone().run(table.clone())),
         ];
         helpers.extend((!once).then(|| BackgroundTask::spawn(warmup::run(watcher.clone(), table.clone()))));
+        let decoder = Mutex::new(Decoder::new(config.agent.is_some()));
         let mut source = Self {
-            context: Arc::new(QueryContext { watcher, table, batcher, nodes: Mutex::default() }),
+            context: Arc::new(QueryContext { watcher, table, batcher, decoder }),
             sink,
             namespace: consul.connection.namespace.clone().filter(|name| !name.is_empty()),
             partition: consul.partition.clone().filter(|name| !name.is_empty()),
@@ -58,6 +61,11 @@ impl Consul {
         };
         source.reconfigure(config);
         Ok(source)
+    }
+
+    /// For asking what its token may read.
+    pub fn rights(&self) -> Rights {
+        Rights::new(self.context.watcher.clone())
     }
 }
 

@@ -46,8 +46,10 @@ pub struct Delta {
 /// The hints that these queries need. Prefixes in `current` are kept where they can be, as hanging up is costly.
 pub fn plan<'a>(queries: impl Iterator<Item = &'a Query>, current: &[&Hint]) -> BTreeSet<Hint> {
     let mut scopes: BTreeMap<&Scope, Vec<&Item>> = BTreeMap::new();
-    // The coarse endpoints don't follow a service to its peers.
-    for query in queries.filter(|query| query.scope.peer.is_none() && query.scope.sameness_group.is_none()) {
+    // The coarse endpoints don't follow a service to its peers, and take other parameters.
+    let is_plain =
+        |scope: &Scope| scope.peer.is_none() && scope.sameness_group.is_none() && scope.parameters.is_empty();
+    for query in queries.filter(|query| is_plain(&query.scope)) {
         scopes.entry(&query.scope).or_default().push(&query.item);
     }
     let mut scopes: Vec<_> = scopes.into_iter().collect();

@@ -4,18 +4,22 @@
 //! list could hold, so it is also asked about what the list last held.
 
 use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{api, plan};
-use crate::client::{Fault, Method, Request};
+use crate::client::{Fault, Method, Request, lock};
 use crate::model::Answer;
 use crate::model::consul::{Item, Query, Scope};
 use crate::source::watch::Watcher;
 
 /// Consul takes 64 questions at once.
 const MOST_WITNESSES: usize = 60;
+/// Turning ACLs on takes a restart of Consul, so it need not be asked often.
+const ACLS_STAY_OFF: Duration = Duration::from_secs(10);
 
 /// A kind of resource, and a name. An empty name stands for all.
 type Right = (&'static str, String);
@@ -42,9 +46,9 @@ struct Decision {
     allow: bool,
 }
 
-/// The rights to some of what `answer` holds.
-fn witnesses(answer: &Answer) -> Vec<Right> {
-    let rights: BTreeSet<Right> = match answer {
+/// The rights to what `answer` holds.
+fn witnesses(answer: &Answer) -> BTreeSet<Right> {
+    match answer {
         Answer::Instances(list) => list.iter().map(|it| ("node", it.node.to_string())).collect(),
         Answer::Services(list) => {
             list.iter().filter(|it| it.name != "consul").map(|it| ("service", it.name.clone())).collect()
@@ -52,8 +56,49 @@ fn witnesses(answer: &Answer) -> Vec<Right> {
         Answer::Nodes(list) => list.iter().map(|it| ("node", it.name.clone())).collect(),
         Answer::Pairs(list) => list.iter().map(|it| ("key", it.path.clone())).collect(),
         _ => BTreeSet::new(),
-    };
-    rights.into_iter().take(MOST_WITNESSES).collect()
+    }
+}
+
+/// Asks whether a token may still read an answer that it was given earlier.
+pub struct Rights {
+    watcher: Arc<Watcher>,
+    /// Until when Consul is taken to have no ACLs.
+    unguarded_until: Mutex<Option<Instant>>,
+}
+
+impl Rights {
+    pub(super) fn new(watcher: Arc<Watcher>) -> Self {
+        Self { watcher, unguarded_until: Mutex::default() }
+    }
+
+    /// False only if Consul says so. Where it can't tell, the answer stands as it does in an outage.
+    pub async fn may_read(&self, query: &Query, answer: &Answer) -> bool {
+        if lock(&self.unguarded_until).is_some_and(|until| Instant::now() < until) {
+            return true;
+        }
+        let mut needed = witnesses(answer);
+        if let Answer::Instances(list) = answer {
+            needed.extend(list.iter().map(|instance| ("service", instance.name.to_string())));
+        }
+        // With nothing to ask about, one question still shows whether the token exists.
+        let asked: Vec<_> = needed.iter().cloned().chain([("node", String::new())]).collect();
+        for part in asked.chunks(MOST_WITNESSES) {
+            match ask(&self.watcher, &query.scope, part.to_vec()).await {
+                Ok(Allowed::These(allowed)) if query.scope.peer.is_none() => {
+                    if part.iter().any(|right| needed.contains(right) && !allowed.contains(right)) {
+                        return false;
+                    }
+                }
+                Ok(Allowed::All) => {
+                    *lock(&self.unguarded_until) = Some(Instant::now() + ACLS_STAY_OFF);
+                    break;
+                }
+                Err(Fault::Refused(_)) => return false,
+                _ => break,
+            }
+        }
+        true
+    }
 }
 
 /// For an `empty` answer to `query`. `is_filtered`: Consul has marked it as having something hidden.
@@ -75,7 +120,7 @@ pub async fn establish(
         // A denial of anything else is a 403.
         _ => return Ok(Grounds::NothingIsHidden),
     };
-    let witnesses = last_full.map(witnesses).unwrap_or_default();
+    let witnesses: Vec<_> = last_full.into_iter().flat_map(witnesses).take(MOST_WITNESSES).collect();
     let asked: Vec<_> = needed.iter().chain([&whole]).chain(&witnesses).cloned().collect();
     let allowed = match ask(watcher, &query.scope, asked).await? {
         Allowed::All => return Ok(Grounds::NothingIsHidden),

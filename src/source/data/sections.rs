@@ -86,7 +86,7 @@ fn services(entries: &[Entry], read: impl Fn(&str, &Node) -> Result<Instance>) -
             }
             instances.push(Arc::new(instance));
         }
-        instances.sort_by(|a, b| store::rank(a).cmp(&store::rank(b)));
+        instances.sort_by(|a, b| a.order().cmp(&b.order()));
         Ok((name.to_string(), instances.into()))
     };
     entries.iter().map(service).collect()
@@ -117,7 +117,14 @@ impl Around<'_> {
         let instance = instance(service, at, &fields, node.name.clone(), &node.address)?;
         let (checks, weights) = (fields.each("checks", check)?, fields.or_default("weights", weights)?);
         let ports = fields.entries("ports")?.iter().map(|entry| Ok((entry.name.to_string(), entry.value.whole()?)));
-        let details = consul::Details { node, checks, weights, tagged_addresses, ports: ports.collect::<Result<_>>()? };
+        let details = consul::Details {
+            node,
+            checks,
+            weights,
+            tagged_addresses,
+            ports: ports.collect::<Result<_>>()?,
+            entry: None,
+        };
         Ok(Instance { origin: Origin::Consul(details), ..instance })
     }
 

@@ -61,9 +61,9 @@ fn join(lists: &[&[Arc<Instance>]]) -> Arc<[Arc<Instance>]> {
     let mut waiting = BTreeMap::<_, (&Arc<Instance>, usize, Vec<_>)>::new();
     for list in lists {
         for (index, instance) in list.iter().enumerate() {
-            let (_, before, after) = waiting.entry(store::rank(instance)).or_insert((instance, 0, Vec::new()));
+            let (_, before, after) = waiting.entry(instance.order()).or_insert((instance, 0, Vec::new()));
             *before += usize::from(index > 0);
-            after.extend(list.get(index + 1).map(|next| store::rank(next)));
+            after.extend(list.get(index + 1).map(|next| next.order()));
         }
     }
     let mut ready: BTreeSet<_> =

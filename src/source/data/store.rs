@@ -31,7 +31,7 @@ impl Place {
     pub fn of(query: &Query) -> Self {
         match query {
             Query::Consul(query) => {
-                let consul::Scope { datacenter, namespace, partition, peer, sameness_group } = query.scope.clone();
+                let consul::Scope { datacenter, namespace, partition, peer, sameness_group, .. } = query.scope.clone();
                 Self([datacenter, None, partition, namespace, peer, sameness_group])
             }
             Query::Nomad(query) => Self([None, query.region.clone(), None, query.namespace.clone(), None, None]),
@@ -77,14 +77,6 @@ pub struct Section {
     pub nomad_variables: BTreeMap<String, Arc<nomad::Variable>>,
     /// By path, with `?version=N` after it for a version that is not the newest.
     pub secrets: BTreeMap<String, Arc<vault::Secret>>,
-}
-
-/// What the servers' lists are sorted by.
-pub fn rank(instance: &Instance) -> (&str, &str) {
-    match instance.origin {
-        Origin::Consul(_) => (&instance.node, &instance.id),
-        Origin::Nomad(_) => (&instance.id, &instance.node),
-    }
 }
 
 impl Store {

@@ -122,7 +122,7 @@ impl Writer<'_> {
                 .unless_default("job", &details.job)
                 .unless_default("allocation", &details.allocation)
                 .unless_default("sha256", &details.ranks_by_sha256),
-            Origin::Consul(consul::Details { node, checks, weights, tagged_addresses, ports }) => {
+            Origin::Consul(consul::Details { node, checks, weights, tagged_addresses, ports, .. }) => {
                 let tagged = tagged_addresses.iter().map(|tagged| {
                     (&tagged.name, Json::map([("address", Json::of(&tagged.address)), ("port", Json::of(tagged.port))]))
                 });

@@ -13,6 +13,7 @@ pub mod policy;
 mod poller;
 mod ranking;
 mod schedule;
+pub mod task;
 mod variables;
 
 use std::sync::Arc;

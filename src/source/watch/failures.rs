@@ -12,9 +12,12 @@ const QUIET_PAUSE: Duration = Duration::from_millis(100);
 const TOO_LARGE_PAUSE: Duration = Duration::from_secs(4);
 /// The pause of a watch that has given up and is still asked for more, as a hint is.
 const GIVEN_UP_PAUSE: Duration = Duration::from_secs(60);
-/// After a silence, tries are brief, so that a recovery is not slept through. Every eighth is long, for a slow server.
+/// After a silence, tries are brief, so that a recovery is not slept through. The second, and every eighth after it,
+/// is long: for a slow server, and for a newer Consul, which takes up to 14 s to say that it has no leader.
 const BRIEF_TRY: Duration = Duration::from_secs(4);
 const LONG_TRY: Duration = Duration::from_secs(15);
+/// Only an agent's stream goes over gRPC, whose errors these are. The agent takes the code off some.
+const STREAM_ERRORS: [&str; 2] = ["rpc error: code =", "unknown service subscribe."];
 
 /// How a call failed, as far as that bears on the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +38,7 @@ pub(super) enum FailureKind {
 impl FailureKind {
     pub fn of(outcome: &Result<Response, Error>) -> Self {
         match outcome {
-            // Only the stream goes over gRPC, whose errors these are.
-            Ok(response) if response.status == 500 && response.says("rpc error: code =") => Self::Stream,
+            Ok(response) if response.status == 500 && STREAM_ERRORS.iter().any(|it| response.says(it)) => Self::Stream,
             Ok(response) if response.status != 429 => Self::Other,
             // Only the body tells the two limits apart.
             Ok(response) if response.says("concurrent connections") => Self::Crowded,
@@ -98,7 +100,7 @@ impl Failures {
 
     /// How long to wait for the next answer, if not for the usual time.
     pub fn timeout(&self) -> Option<Duration> {
-        (self.silences > 0).then_some(if self.silences.is_multiple_of(8) { LONG_TRY } else { BRIEF_TRY })
+        (self.silences > 0).then_some(if self.silences % 8 == 2 { LONG_TRY } else { BRIEF_TRY })
     }
 }
 
@@ -128,7 +130,7 @@ mod tests {
             let (_, pause) = failures.fail(FailureKind::Silent, Fault::Unreachable(String::new()), &mut backoff);
             (pause + failures.timeout().unwrap()).as_secs()
         };
-        assert_eq!([(); 9].map(|()| next_try()), [4, 4, 4, 4, 4, 4, 4, 15, 4]);
+        assert_eq!([(); 9].map(|()| next_try()), [4, 15, 4, 4, 4, 4, 4, 4, 4]);
     }
 
     #[test]

@@ -44,7 +44,7 @@ struct HistoryEntry {
     time: Timestamp,
     generation: Generation,
     absorbed: Vec<Absorbed>,
-    digest: Digest,
+    digest: Option<Digest>,
     bytes: usize,
 }
 
@@ -60,6 +60,10 @@ pub struct Why {
 impl History {
     pub fn new(max_bytes: usize, host: Arc<Host>) -> Self {
         Self { max_bytes, host, ..Self::default() }
+    }
+
+    pub fn only_counts(&self) -> Self {
+        Self { counts: self.counts.clone(), ..Self::default() }
     }
 
     /// It may take a while.
@@ -82,8 +86,8 @@ impl History {
     pub fn generation(&mut self, time: Timestamp, mut generation: Generation, live: Vec<RenderedOutput>) {
         // The answers only serve to mask a secret output.
         generation.outputs.iter_mut().filter(|it| it.is_public()).for_each(|it| it.rendered = Vec::new());
-        let digest = digest(live, self.host.clone());
-        self.digests.insert(generation.target.clone(), digest.clone());
+        let digest = (!live.is_empty()).then(|| digest(live, self.host.clone()));
+        self.digests.extend(digest.clone().map(|digest| (generation.target.clone(), digest)));
         let count = self.counts.generations.entry(generation.target.clone()).or_default();
         *count = (count.0 + 1, time);
         let bytes =
@@ -111,7 +115,7 @@ impl History {
 
 impl HistoryEntry {
     fn record(&self, host: &Arc<Host>, detail: Detail) -> GenerationRecord {
-        let (time, digest) = (display(self.time), Some(String::clone(&self.digest)));
+        let (time, digest) = (display(self.time), self.digest.as_ref().map(|digest| String::clone(digest)));
         GenerationRecord {
             time,
             digest,

@@ -1,10 +1,7 @@
 //! An HTTP listener on hyper. It answers one request a connection, and holds few clients, none for long.
 
 use std::convert::Infallible;
-use std::fs;
 use std::io;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -16,17 +13,14 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::resource::{Resource, getrlimit};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::socket::{Connection, Remote, Socket, SocketFile};
 use crate::config::Listen;
 
 const MAX_CLIENTS: u64 = 32;
 const MAX_HEAD: usize = 16 << 10;
-/// Connections wait here without costing becalm a descriptor.
-const BACKLOG: i32 = 1024;
 /// When every place is taken, a client that has sent no request for this long gives its place to the next.
 const EVICT_AFTER: Duration = Duration::from_millis(25);
 const HEAD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -37,18 +31,9 @@ pub type Response = http::Response<Full<Bytes>>;
 
 /// Stops accepting, and removes its socket, when dropped.
 pub struct Listener {
-    path: Option<PathBuf>,
     accepting: JoinHandle<()>,
+    _file: Option<SocketFile>,
 }
-
-enum Socket {
-    Tcp(TcpListener),
-    Unix(UnixListener),
-}
-
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 struct Peer {
     accepted: Instant,
@@ -62,38 +47,15 @@ impl Listener {
     where
         F: Future<Output = Response> + Send + 'static,
     {
-        let (socket, path) = match at {
-            Listen::Tcp(address) => (Socket::Tcp(bind_tcp(address)?), None),
-            Listen::Unix(path) => (Socket::Unix(bind_unix(path)?), Some(path.clone())),
-        };
-        Ok(Self { path, accepting: tokio::spawn(accept(socket, handle)) })
+        let (socket, file) = Socket::bind(at)?;
+        Ok(Self { accepting: tokio::spawn(accept(socket, handle)), _file: file })
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
         self.accepting.abort();
-        self.path.iter().for_each(|path| _ = fs::remove_file(path));
     }
-}
-
-fn bind_tcp(address: &str) -> io::Result<TcpListener> {
-    let listener = std::net::TcpListener::bind(address)?;
-    socket2::SockRef::from(&listener).listen(BACKLOG)?;
-    listener.set_nonblocking(true)?;
-    TcpListener::from_std(listener)
-}
-
-fn bind_unix(path: &Path) -> io::Result<UnixListener> {
-    let is_socket = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
-    let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
-    // One that was killed has left its socket behind.
-    if is_socket && std::os::unix::net::UnixStream::connect(path).is_err_and(refused) {
-        fs::remove_file(path)?;
-    }
-    let listener = UnixListener::bind(path)?;
-    fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
-    Ok(listener)
 }
 
 async fn accept<F>(socket: Socket, handle: impl Fn(Request) -> F + Clone + Send + 'static)
@@ -105,23 +67,12 @@ where
     let mut clients = Vec::new();
     loop {
         make_room(&mut clients, places).await;
-        let accepted: io::Result<(Box<dyn Stream>, _)> = match &socket {
-            Socket::Tcp(socket) => socket.accept().await.map(|(stream, _)| (Box::new(stream) as _, None)),
-            Socket::Unix(socket) => socket.accept().await.map(|(stream, _)| {
-                let peer = stream.peer_cred().ok();
-                (Box::new(stream) as _, peer)
-            }),
-        };
-        let Ok((stream, peer)) = accepted else {
-            // Out of descriptors, most likely.
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let Connection { stream, peer } = socket.accept().await;
         let has_asked = Arc::new(AtomicBool::new(false));
         let (handle, asked) = (handle.clone(), has_asked.clone());
         let service = service_fn(move |mut request: Request| {
             asked.store(true, Ordering::Relaxed);
-            if let Some(peer) = peer {
+            if let Remote::Unix(Some(peer)) = peer {
                 request.extensions_mut().insert(peer);
             }
             let response = handle(request);

@@ -115,6 +115,21 @@ pub fn page(status: &Status, counts: &Counts) -> String {
     let held = status.queries.iter().flat_map(|query| &query.held).map(|it| (labels([("reason", &it.reason)]), 1.0));
     page.gauge("held_instances", "Instances that damping keeps in or out", held);
     page.counter("absorbed", "Flaps and undone changes that cost nothing", [(labels([]), counts.absorbed)]);
+    if let Some(agent) = &status.agent {
+        let one = |count: usize| [(labels([]), count as f64)];
+        page.gauge("agent_connections", "Open connections to the agent", one(agent.connections));
+        page.gauge("agent_callers", "Tokens that read damped lists", one(agent.callers));
+        if let Some(guard) = &agent.guard {
+            page.gauge("guard_failing", "The guard can't follow the node's tasks", one(guard.fault.iter().count()));
+            page.gauge("guard_tasks", "Running tasks that the guard follows", one(guard.tasks));
+            page.gauge("guard_stale_tasks", "Tasks that may run on an older file", one(guard.stale.len()));
+            page.counter(
+                "guard_repeated",
+                "Restarts and signals that the guard asked for",
+                [(labels([]), guard.repeated)],
+            );
+        }
+    }
     // Prometheus sees no increase in a series that begins at 1.
     let none = Topic::OF_ERRORS.map(|topic| (topic.name(), 0));
     let errors: BTreeMap<_, _> = none.into_iter().chain(counts.errors.clone()).collect();

@@ -7,6 +7,7 @@ mod listener;
 mod metrics;
 mod record;
 mod routes;
+pub mod socket;
 
 pub use control::{ControlCall, ControlReply, PlanRecord, Plans, Verb};
 pub use history::{History, Why};

@@ -278,7 +278,7 @@ fn in_consul(args: &Args, item: consul::Item) -> Result<Query, Fault> {
         namespace: qualifier(args, "ns")?,
         partition: qualifier(args, "partition")?,
         peer: qualifier(args, "peer")?,
-        sameness_group: None,
+        ..consul::Scope::default()
     };
     Ok(Query::from(consul::Query { item, scope }))
 }

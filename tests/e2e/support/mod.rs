@@ -4,6 +4,7 @@ pub mod becalm;
 pub mod becalm_recorder;
 pub mod becalm_terminal;
 pub mod consul;
+pub mod docker;
 pub mod engine;
 pub mod nomad;
 pub mod nomad_cluster;

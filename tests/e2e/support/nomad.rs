@@ -43,6 +43,8 @@ pub struct Options {
     pub tls: bool,
     /// The address of a Consul to register services in.
     pub consul: Option<String>,
+    /// More of the agent's config.
+    pub settings: String,
 }
 
 /// One agent's process and files.
@@ -191,6 +193,7 @@ impl Nomad {
             settings +=
                 &format!("client {{\noptions = {{ \"driver.allowlist\" = \"exec\" }}\nchroot_env {{\n{files}}}\n}}\n");
         }
+        settings += &options.settings;
         let flags: &[_] = if options.server_only { &["-server", "-bootstrap-expect", "1"] } else { &["-dev"] };
         Some(Self::through(Agent::start(flags, &settings, options.consul.as_deref())?, options))
     }
@@ -248,6 +251,13 @@ impl Nomad {
         shell.args(["-c", line]).env_clear().env("PATH", programs).env("CHECKPOINT_DISABLE", "1");
         let output = shell.env("NOMAD_ADDR", &self.url).env("NOMAD_TOKEN", ROOT_TOKEN).output().unwrap();
         assert!(output.status.success(), "{line}: {output:?}");
+    }
+
+    /// Runs the commands that the agent's guard prints when it lacks its rights, and gives the token that they make.
+    pub fn token_for_guard(&self, said: &str) -> String {
+        self.shell(said.lines().find(|line| line.contains("acl policy apply")).unwrap());
+        let token = self.http.put("/v1/acl/token", &json!({"Type": "client", "Policies": ["becalm-agent"]}));
+        token["SecretID"].as_str().unwrap().to_owned()
     }
 
     /// How many connections a process has open to the agent.

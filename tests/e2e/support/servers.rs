@@ -84,10 +84,14 @@ fn is_program(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
+pub fn cache_folder() -> Option<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")))
+}
+
 fn installed(name: &str) -> Result<PathBuf, String> {
     static FAILED: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache"))).ok_or("HOME is unset")?;
+    let cache = cache_folder().ok_or("HOME is unset")?;
     // Anything else gets a prefix of its own, so that installing it can't disturb servers that are running.
     let (prefix, packages) = match name {
         "consul" | "nomad" | "vault" => ("hashi-dev-servers".to_owned(), vec!["consul", "nomad", "vault"]),

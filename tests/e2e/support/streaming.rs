@@ -63,7 +63,7 @@ impl StreamingAgent {
             let is_health = request.target.starts_with("/v1/health/service/") && !request.target.contains("near=");
             match is_health && request.is_blocking() {
                 true if servers_stream => stream(&upstream, &shared, request, answer),
-                true => _ = answer.set(500, "rpc error: code = Unimplemented desc = unknown service subscribe."),
+                true => _ = answer.set(500, "unknown service subscribe.StateChangeSubscription"),
                 false => forward(&upstream, request, &request.target, answer),
             }
         });

@@ -75,7 +75,7 @@ fn list(of_nomad: bool) -> impl Strategy<Value = Answer> {
         let mut seen = std::collections::HashSet::new();
         list.retain(|instance| seen.insert((instance.node.clone(), instance.id.clone())));
         if sorted {
-            list.sort_by(|a, b| store::rank(a).cmp(&store::rank(b)));
+            list.sort_by(|a, b| a.order().cmp(&b.order()));
         }
         Answer::Instances(list.into())
     })

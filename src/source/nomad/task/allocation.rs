@@ -14,9 +14,15 @@ const RESTART_GRACE: SignedDuration = SignedDuration::from_secs(30);
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Allocation {
+    #[serde(default, rename = "ID")]
+    pub id: String,
+    #[serde(default)]
+    pub namespace: String,
+    #[serde(default, rename = "JobID")]
+    pub job_id: String,
     desired_status: String,
     client_status: String,
-    task_group: String,
+    pub task_group: String,
     task_states: Option<BTreeMap<String, TaskState>>,
     job: Job,
 }
@@ -36,18 +42,26 @@ struct Group {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Task {
-    name: String,
-    templates: Option<Vec<Template>>,
+pub struct Task {
+    pub name: String,
+    pub env: Option<BTreeMap<String, String>>,
+    pub templates: Option<Vec<Template>>,
     restart_policy: Option<RestartPolicy>,
     kill_timeout: Option<i64>,
     shutdown_delay: Option<i64>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Template {
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Template {
     source_path: String,
+    pub dest_path: String,
+    pub change_mode: String,
+    pub change_signal: String,
+    /// In nanoseconds.
+    pub splay: i64,
+    pub envvars: bool,
+    pub once: bool,
 }
 
 #[derive(Deserialize)]
@@ -58,10 +72,12 @@ struct RestartPolicy {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct TaskState {
+pub struct TaskState {
     state: String,
     started_at: Option<String>,
     last_restart: Option<String>,
+    #[serde(default)]
+    pub restarts: u64,
     /// The last ten.
     events: Option<Vec<Event>>,
 }
@@ -69,12 +85,28 @@ struct TaskState {
 /// Times are in nanoseconds.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-struct Event {
-    r#type: String,
+pub struct Event {
+    pub r#type: String,
+    pub display_message: String,
     time: i64,
     start_delay: i64,
     exit_code: i64,
     signal: i64,
+}
+
+impl Task {
+    /// Whether Nomad renders its blocks anew at each start, and not only at the first.
+    pub fn renders_at_each_start(&self) -> bool {
+        self.restart_policy.as_ref().is_some_and(|policy| policy.render_templates == Some(true))
+    }
+}
+
+impl TaskState {
+    /// Oldest first.
+    pub fn events(&self) -> impl Iterator<Item = (Timestamp, &Event)> + Clone {
+        let events = self.events.iter().flatten();
+        events.filter_map(|event| Some((Timestamp::from_nanosecond(event.time.into()).ok()?, event)))
+    }
 }
 
 /// One start of the task, by the clock of its node.
@@ -89,12 +121,12 @@ pub struct Run {
 impl Allocation {
     /// The task's latest run. The error says why a restart would not give it the files at `destinations`.
     pub fn run(&self, name: &str, destinations: &[PathBuf], now: Timestamp) -> Result<Option<Run>, String> {
-        let tasks = self.job.task_groups.iter().filter(|group| group.name == self.task_group).flat_map(|it| &it.tasks);
+        let tasks = self.tasks();
         let Some(task) = tasks.clone().find(|task| task.name == name) else {
             let names: Vec<_> = tasks.map(|task| format!("{:?}", task.name)).collect();
             return Err(format!("the group has no task {name:?}, only {}", names.join(", ")));
         };
-        let rereads = task.restart_policy.as_ref().is_some_and(|policy| policy.render_templates == Some(true));
+        let rereads = task.renders_at_each_start();
         let mut sources = task.templates.iter().flatten().map(|template| &template.source_path);
         if let Some(source) = sources.find(|source| !rereads && destinations.iter().any(|path| is_at(source, path))) {
             return Err(format!(
@@ -102,15 +134,26 @@ impl Allocation {
                  give that task `restart {{ render_templates = true }}`"
             ));
         }
-        let state = self.task_states.as_ref().and_then(|states| states.get(name));
-        Ok(state.and_then(|state| self.latest(task, state, now)))
+        Ok(self.state_of(task).and_then(|state| self.latest(task, state, now)))
     }
 
-    fn latest(&self, task: &Task, state: &TaskState, now: Timestamp) -> Option<Run> {
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> + Clone {
+        self.job.task_groups.iter().filter(|group| group.name == self.task_group).flat_map(|group| &group.tasks)
+    }
+
+    pub fn state_of(&self, task: &Task) -> Option<&TaskState> {
+        self.task_states.as_ref()?.get(&task.name)
+    }
+
+    /// Whether it has ended, or is meant to.
+    pub fn is_over(&self) -> bool {
+        self.desired_status != "run" || matches!(&*self.client_status, "complete" | "failed" | "lost")
+    }
+
+    pub fn latest(&self, task: &Task, state: &TaskState, now: Timestamp) -> Option<Run> {
         let parse = |time: &Option<String>| time.as_ref()?.parse().ok().filter(|time| *time > Timestamp::UNIX_EPOCH);
         let started: Timestamp = parse(&state.started_at)?;
-        let events = state.events.iter().flatten();
-        let events = events.filter_map(|event| Some((Timestamp::from_nanosecond(event.time.into()).ok()?, event)));
+        let events = state.events();
         let (before, since): (Vec<_>, Vec<_>) = events.partition(|(time, _)| *time <= started);
 
         // Each of these comes before the template blocks are rendered.
@@ -131,8 +174,7 @@ impl Allocation {
             let mut unasked = since.iter().map(|(_, event)| event).take_while(|it| !is_stop(it) && !is_restart(it));
             let exit = unasked.find(|event| event.r#type == "Terminated");
             RunState::Exited { failed: exit.is_some_and(|exit| exit.exit_code != 0 || exit.signal != 0) }
-        } else if self.desired_status != "run"
-            || matches!(&*self.client_status, "complete" | "failed" | "lost")
+        } else if self.is_over()
             || since
                 .iter()
                 .any(|(time, event)| is_stop(event) || is_restart(event) && now.duration_since(*time) < limit)
