@@ -17,10 +17,12 @@ use std::process::ExitCode;
 
 use cli::{Invocation, Refusal};
 use commands::{ask, check, convert, demo};
+use daemon::nomad_task::first_start;
 
 fn main() -> ExitCode {
     ExitCode::from(run().unwrap_or_else(|Refusal { message, status }| {
         let _ = writeln!(std::io::stderr(), "becalm: {message}");
+        first_start::note_refusal(&Vec::from_iter(std::env::args_os()), &os::host::read().env, &message);
         status
     }))
 }

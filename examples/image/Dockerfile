@@ -1,12 +1,10 @@
-# becalm alone, for `becalm nomad convert --image`. From the top of the checkout:
-#   docker build -f examples/image/Dockerfile -t becalm:local .
-FROM rust:1-bookworm AS build
-WORKDIR /src
-COPY . .
-RUN cargo install --locked --path . --root /out
-
-# It keeps a shell, for --ready and --pre-stop, and runs as root, to write in the other task's folder.
-FROM debian:bookworm-slim
-COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /out/bin/becalm /usr/local/bin/
+# becalm alone, for `becalm nomad convert --image`. Put the program and a bundle of CAs beside this file:
+#   cp "$(command -v becalm)" /etc/ssl/certs/ca-certificates.crt .
+#   docker build -t becalm:local .
+# The base needs a C library as new as the one that becalm was built with, and a shell for --ready and --pre-stop.
+ARG BASE=debian:stable-slim
+FROM $BASE
+COPY ca-certificates.crt /etc/ssl/certs/
+COPY becalm /usr/local/bin/
+# It runs as root, to write in the other task's folder.
 ENTRYPOINT ["becalm"]

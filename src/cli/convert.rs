@@ -5,16 +5,13 @@ use std::path::PathBuf;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, ValueHint, value_parser};
 
-use crate::commands::convert::{BecalmProgram, NomadCommand, Options};
-use crate::config::{LockPlace, words};
+use crate::commands::convert::{BecalmProgram, DRIVERS, NomadCommand, Options, WatchFlag};
+use crate::config::words;
 
 const EXAMPLES: &str = "\
 Examples:
   nomad job run -output app.nomad.hcl | becalm nomad convert --binary /usr/local/bin/becalm | nomad job run -json -
   becalm nomad convert app.nomad.hcl --image becalm:0.1 -- --restart-lock consul:locks/app";
-
-/// The drivers that run an image, and no program of the node's.
-const CONTAINERS: [&str; 2] = ["docker", "podman"];
 
 pub fn command() -> Command {
     let file = Arg::new("file").value_name("FILE").value_parser(value_parser!(PathBuf)).value_hint(ValueHint::FilePath);
@@ -38,26 +35,28 @@ pub fn command() -> Command {
 
 /// Those of `convert`.
 #[rustfmt::skip]
-fn flags() -> [Arg; 9] {
+fn flags() -> [Arg; 11] {
     let text = |name, value, help| Arg::new(name).long(name).value_name(value).help(help).value_parser(NonEmptyStringValueParser::new());
     let switch = |name, help| Arg::new(name).long(name).action(ArgAction::SetTrue).help(help);
     [
         text("binary", "PATH", "becalm's path on the nodes"),
         text("artifact", "URL", "Where Nomad downloads becalm from: the program, or an archive of it alone"),
         text("image", "IMAGE", "An image whose entry point is becalm"),
-        text("driver", "NAME", "The driver of becalm's own tasks [default: docker with --image, else exec]"),
+        text("driver", "NAME", "The driver of becalm's own tasks: docker, exec or raw_exec [default: docker with --image, else exec]"),
         text("memory", "MB", "What becalm's task reserves [default: 64]").value_parser(value_parser!(u32).range(16..)),
-        switch("all", "Move every block that reads live data, not only those that read services"),
-        switch("shared-secrets", "Move blocks that read secrets too, although the allocation's shared folder is not private"),
+        text("namespace", "NAME", "The namespace that the job is to run in [default: the job's, else NOMAD_NAMESPACE]"),
+        switch("all", "Convert tasks that read any live data, not only those that read services"),
+        switch("shared-secrets", "Move blocks that read secrets or write to secrets/, although the allocation's shared folder is not private"),
+        switch("strict", "Fail if a block that reads services stays with Nomad"),
         text("var", "NAME=VALUE", "For a job in HCL, as in `nomad job run`. Repeatable").action(ArgAction::Append),
         text("var-file", "FILE", "A file of such variables. Repeatable").action(ArgAction::Append),
     ]
 }
 
-/// `check_flags` finds a mistake in flags for `watch`, or gives the places that they name.
+/// `read_flags` reads the flags for `watch`.
 pub fn parse(
     matches: &ArgMatches,
-    check_flags: impl Fn(&[String]) -> Result<Vec<LockPlace>, String>,
+    read_flags: impl Fn(&[String]) -> Result<Vec<WatchFlag>, String>,
 ) -> Result<NomadCommand, String> {
     let (name, matches) = matches.subcommand().unwrap_or(("", matches));
     let text = |name| matches.get_one::<String>(name).cloned();
@@ -73,25 +72,27 @@ pub fn parse(
     let is_image = matches!(program, BecalmProgram::Image(_));
     let driver = text("driver").unwrap_or_else(|| if is_image { "docker" } else { "exec" }.to_owned());
     let driver = driver.trim().to_ascii_lowercase();
-    if is_image && driver.contains("exec") {
+    if !DRIVERS.contains(&&*driver) {
+        return Err(format!("becalm's own tasks are known to work only under {}", DRIVERS.join(", ")));
+    } else if is_image && driver != "docker" {
         return Err(format!("the {driver} driver runs no image: give it --binary or --artifact"));
-    } else if !is_image && CONTAINERS.contains(&&*driver) {
-        return Err(format!("the {driver} driver needs --image"));
+    } else if !is_image && driver == "docker" {
+        return Err("the docker driver needs --image".to_owned());
     }
-    let watch_flags: Vec<_> = all("flags").collect();
-    let places = check_flags(&watch_flags).map_err(|cause| format!("after --: {cause}"))?;
+    let watch_flags = read_flags(&all("flags").collect::<Vec<_>>()).map_err(|cause| format!("after --: {cause}"))?;
     Ok(NomadCommand::Convert(Options {
         file: matches.get_one::<PathBuf>("file").filter(|file| *file != "-").cloned(),
         variables: ["var-file", "var"]
             .into_iter()
             .flat_map(|flag| all(flag).map(move |it| format!("-{flag}={it}")))
             .collect(),
+        namespace: text("namespace"),
         driver,
         program,
         memory: matches.get_one("memory").copied().unwrap_or(64),
         all: matches.get_flag("all"),
         shared_secrets: matches.get_flag("shared-secrets"),
+        strict: matches.get_flag("strict"),
         watch_flags,
-        places,
     }))
 }

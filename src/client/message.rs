@@ -29,6 +29,8 @@ pub struct Request {
     pub(super) timeout: Duration,
     pub(super) limit: usize,
     pub(super) blocking: bool,
+    /// How long the server is asked to hold it.
+    pub(super) wait: Duration,
     pub(super) leave_reserve: bool,
 }
 
@@ -48,6 +50,7 @@ impl Request {
             timeout: TIMEOUT,
             limit: BODY_LIMIT,
             blocking: false,
+            wait: Duration::ZERO,
             leave_reserve: false,
         }
     }
@@ -115,6 +118,7 @@ impl Request {
     /// Asks the server to answer once its index passes `index`, or after `wait`, to which it adds up to a sixteenth.
     pub fn blocking(mut self, index: u64, wait: Duration) -> Self {
         self.blocking = true;
+        self.wait = wait;
         self.timeout = wait + wait / 16 + Duration::from_secs(3);
         self.query("index", index).query("wait", format_args!("{}ms", wait.as_millis()))
     }

@@ -76,8 +76,11 @@ impl Client {
         self.endpoint.trim(keep);
     }
 
-    /// How long a blocking query may wait, if the token of a login sets a limit.
+    /// How long a blocking query may wait, if the token of a login or a Nomad task's socket sets a limit.
     pub fn longest_wait(&self) -> Option<Duration> {
+        if nomad_task::is_task_socket(&self.endpoint.transport().route.address) {
+            return Some(nomad_task::LONGEST_WAIT);
+        }
         self.login.as_ref()?.longest_wait()
     }
 
@@ -115,6 +118,9 @@ impl Client {
 
     async fn stream_with(&self, request: &Request, lent: Option<&LentToken>) -> Result<Stream, Error> {
         let token = lent.map_or_else(|| request.token.clone(), |lent| Some(Some(lent.token.clone())));
+        if request.blocking && nomad_task::is_task_socket(&self.endpoint.transport().route.address) {
+            nomad_task::admit_query(request.wait).await;
+        }
         self.endpoint.stream(request, token).await
     }
 

@@ -1,12 +1,55 @@
 //! What becalm finds by itself inside a Nomad task.
 
 use std::path::Path;
+use std::sync::Mutex;
+use std::time::Duration;
 
+use tokio::time::Instant;
+
+use super::address::{Address, Place};
+use super::sync::lock;
 use super::token::read_token;
 use crate::config::{Connection, Nomad};
 
 const SOCKET: &str = "api.sock";
 const IDENTITY: &str = "nomad_token";
+
+/// Nomad keeps its end of the task's socket open until a blocking query's wait is over, even if becalm has gone. If it
+/// collects the allocation meanwhile, it can't unmount the secrets folder, and never tries again. So such queries wait
+/// briefly, and becalm outlasts them. That must fit in a task's usual `kill_timeout` of 5 s.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(3);
+
+static QUERIES: Mutex<SocketQueries> = Mutex::new(SocketQueries { held_until: None, is_closed: false });
+
+struct SocketQueries {
+    held_until: Option<Instant>,
+    is_closed: bool,
+}
+
+pub(super) fn is_task_socket(address: &Address) -> bool {
+    matches!(&address.place, Place::Unix(path) if path.ends_with(SOCKET))
+}
+
+/// A blocking query is about to go through the task's socket. Once becalm is ending, this never returns.
+pub(super) async fn admit_query(wait: Duration) {
+    if lock(&QUERIES).is_closed {
+        std::future::pending::<()>().await;
+    }
+    // A longer one follows the allocation itself, and ends when Nomad records that this task has.
+    if wait <= LONGEST_WAIT {
+        let mut queries = lock(&QUERIES);
+        queries.held_until = queries.held_until.max(Some(Instant::now() + wait + wait / 8));
+    }
+}
+
+/// Ends once Nomad holds no blocking query of this process.
+pub async fn outlast_queries() {
+    lock(&QUERIES).is_closed = true;
+    let held_until = lock(&QUERIES).held_until;
+    if let Some(until) = held_until {
+        tokio::time::sleep_until(until).await;
+    }
+}
 
 /// Fills in the Task API socket and the workload identity, where the settings name no address or no token.
 pub fn connection(nomad: &Nomad) -> Connection {

@@ -12,6 +12,7 @@ mod print;
 mod reload;
 mod render;
 mod report;
+mod slots;
 mod state;
 mod validate;
 
@@ -27,17 +28,19 @@ use self::children::Children;
 use self::commit::{CommitOrder, Commits};
 use self::guard::Guard;
 pub use self::inspect::inspect;
+use self::nomad_task::first_start::FirstStart;
 use self::nomad_task::{NomadSupervisor, shared};
 use self::operator::Controls;
 use self::reload::{Reload, claim, external};
 use self::render::Renderer;
 use self::report::{Report, Reports, blocking};
+use self::slots::Slots;
 use self::state::StateSaver;
 use crate::config::{Config, Delivery, Fatal, Loaded};
 use crate::engine::status::{Detail, Refused, Status};
 use crate::engine::{CommitError, Effect, Engine, Event, Generation, Note, Setup, StageRequest, Time, Topic};
 use crate::fleet::slot::{self, RestartSlots};
-use crate::model::{Query, SpawnId, TaskEvent, Update, Vars, WatchId};
+use crate::model::{Query, SpawnId, SupervisorEvent, TaskEvent, Update, Vars, WatchId};
 use crate::os::files::{self, Claim};
 use crate::os::listeners::Listeners;
 use crate::os::process::Processes;
@@ -77,10 +80,11 @@ struct Daemon {
     children: Children,
     /// Set with `--nomad-task`.
     supervisor: Option<NomadSupervisor>,
+    first_start: Option<FirstStart>,
     /// The environment as becalm got it. Templates may see another.
     own_env: Vars,
     saver: Option<StateSaver>,
-    slots: RestartSlots,
+    slots: Slots,
     listeners: Listeners,
     reports: Reports,
     reloads: reload::ReloadQueue,
@@ -150,10 +154,16 @@ impl Daemon {
         let asked = reports.clone();
         let ask = move |question| asked.send(Report::Asked(question));
         let listeners = Listeners::start(&config, &renderer.host, &own_env, ask).map_err(failure)?;
+        let first_start = external(&config).and_then(|task| FirstStart::of(&task.name, &own_env));
+        let mut memory = memory.unwrap_or_default();
+        if first_start.is_some() {
+            // A sticky disk has brought the state from an earlier allocation, perhaps of another version of the job.
+            memory.pauses.clear();
+        }
         let setup = Setup {
             seed: fastrand::u64(..),
             variable_budget: config.task.as_ref().map_or(usize::MAX, children::variable_budget),
-            memory: memory.unwrap_or_default(),
+            memory,
         };
         let daemon = Self {
             started,
@@ -163,9 +173,10 @@ impl Daemon {
             guard: Guard::new(!config.once && config.delivery == Delivery::Write, reports.clone()),
             children,
             supervisor,
+            first_start,
             own_env,
             saver,
-            slots,
+            slots: Slots::new(slots, reports.clone()),
             listeners,
             reports,
             reloads: reload::ReloadQueue::default(),
@@ -187,12 +198,17 @@ impl Daemon {
             let next_feed = watchdog.as_mut().map(|watchdog| watchdog.feed_if_due(self.now()));
             while let Some(effect) = self.engine.poll_effect() {
                 if let Effect::Exit(status) = effect {
+                    if let Some(first) = self.first_start.as_ref().filter(|_| status != 0) {
+                        first.last_error.iter().for_each(|cause| first.fail(cause));
+                    }
                     self.finish().await;
                     return Ok(status);
                 }
                 self.carry_out(effect)?;
             }
-            let wake = [self.engine.poll_timeout(), self.saver.as_ref().and_then(StateSaver::due), next_feed];
+            let next_look = self.look_at_first_start();
+            let wake =
+                [self.engine.poll_timeout(), self.saver.as_ref().and_then(StateSaver::due), next_feed, next_look];
             let wake = wake.into_iter().flatten().min().map(|at| self.started + at);
             if let Some(wake) = wake.filter(|wake| *wake != timer.deadline() || timer.is_elapsed()) {
                 timer.as_mut().reset(wake);
@@ -217,6 +233,16 @@ impl Daemon {
         }
     }
 
+    /// Returns when to call it again.
+    fn look_at_first_start(&mut self) -> Option<Time> {
+        let now = self.now();
+        if self.first_start.as_ref()?.next_look() <= now {
+            let status = self.status(Detail::Values);
+            self.first_start.as_mut()?.look(now, &status);
+        }
+        self.first_start.as_ref().map(FirstStart::next_look)
+    }
+
     fn now(&self) -> Time {
         self.started.elapsed()
     }
@@ -238,7 +264,15 @@ impl Daemon {
 
     fn receive(&mut self, report: Report) {
         match report {
-            Report::Event(event) => self.handle(event),
+            Report::Event(event) => {
+                match event {
+                    Event::SlotGranted(job) => self.slots.granted(job),
+                    Event::Supervisor(SupervisorEvent::Admitted { .. }) => self.first_start = None,
+                    _ => {}
+                }
+                self.handle(event);
+            }
+            Report::ChecksPassed => self.slots.checks_passed(),
             Report::Update(id, update) => {
                 let now = self.now();
                 self.saver.iter_mut().for_each(|saver| saver.answers_changed(now));
@@ -277,7 +311,11 @@ impl Daemon {
         let refused = faults
             .into_iter()
             .filter_map(|(file, cause)| Some(Refused { file: file.to_owned(), cause: shown(cause?) }));
-        Status { refused: refused.collect(), share: self.sources.sharing(), ..self.engine.status(self.now(), detail) }
+        let mut status = self.engine.status(self.now(), detail);
+        if let Some(task) = status.task.as_mut().filter(|_| self.slots.awaits_checks()) {
+            task.restart_slot = "held".to_owned();
+        }
+        Status { refused: refused.collect(), share: self.sources.sharing(), ..status }
     }
 
     fn carry_out(&mut self, effect: Effect) -> Result<(), Fatal> {
@@ -325,12 +363,17 @@ impl Daemon {
             Effect::SignalLeader(id, signal) => self.children.processes().signal_leader(id, signal),
             Effect::SignalGroup(id, signal) => self.children.processes().signal_group(id, signal),
             Effect::Supervisor(request) => self.supervisor.iter().for_each(|it| it.request(request.clone())),
-            Effect::TakeSlot(job) => {
-                let reports = self.reports.clone();
-                self.slots.take(move || reports.event(Event::SlotGranted(job)));
+            Effect::TakeSlot(job) => self.slots.take(job),
+            Effect::ReleaseSlot => {
+                let has_ready = self.loaded.config.task.as_ref().is_some_and(|task| task.ready.is_some());
+                self.slots.release(self.supervisor.as_ref().filter(|_| !has_ready));
             }
-            Effect::ReleaseSlot => self.slots.release(),
-            Effect::Note(note) => self.listeners.note(&note),
+            Effect::Note(note) => {
+                if let Some(first) = self.first_start.as_mut().filter(|_| note.level == Level::ERROR) {
+                    first.last_error = Some(note.message.clone());
+                }
+                self.listeners.note(&note);
+            }
             Effect::Generation(generation) => {
                 let now = self.now();
                 self.saver.iter_mut().for_each(|saver| saver.generation_changed(now));
@@ -379,7 +422,7 @@ impl Daemon {
         let (old, config) = (&self.loaded.config, effective(&loaded.config));
         let moved = (config.process.pid_file != old.process.pid_file).then_some(config.process.pid_file.as_deref());
         let pid_file = moved.map(|path| path.map(PidFile::create).transpose()).transpose()?;
-        let task_api = external(&config).map(|task| nomad_task::task_api(&config, task, &self.own_env)).transpose()?;
+        let reach = external(&config).map(|task| nomad_task::reach(&config, task, &self.own_env)).transpose()?;
         log::init(&config.log, files::open_to_append)?;
         if let Err(mistakes) = self.sources.reconfigure(&config, self.engine.watched()) {
             let _ = log::init(&old.log, files::open_to_append);
@@ -387,9 +430,9 @@ impl Daemon {
         }
 
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        self.slots.reconfigure(slots);
-        if let (Some(supervisor), Some(api)) = (&self.supervisor, task_api) {
-            supervisor.reconfigure(api);
+        self.slots.pool.reconfigure(slots);
+        if let (Some(supervisor), Some(reach)) = (&self.supervisor, reach) {
+            supervisor.reconfigure(reach);
         }
         self.children.reconfigure(&config);
         self.pid_file = pid_file.unwrap_or_else(|| self.pid_file.take());
@@ -433,10 +476,11 @@ impl Daemon {
             }
         };
         let servers = async {
-            tokio::join!(self.slots.close(), self.sources.close());
+            tokio::join!(self.slots.pool.close(), self.sources.close());
             crate::client::log_out().await;
         };
         let _ = tokio::time::timeout(LAST_WRITES, async { tokio::join!(saved, servers, self.commits.close()) }).await;
+        crate::client::nomad_task::outlast_queries().await;
     }
 }
 

@@ -20,6 +20,8 @@ pub enum Report {
         check: u64,
         intact: bool,
     },
+    /// The Nomad task's own checks have passed since its restart.
+    ChecksPassed,
     Asked(Question),
     Reloaded(Result<Box<Reload>, String>),
 }

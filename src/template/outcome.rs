@@ -43,4 +43,6 @@ pub struct Inspection {
     pub reads: Vec<Query>,
     /// Lookups whose arguments are known only at run time: the function, and the line that calls it.
     pub computed: Vec<(String, usize)>,
+    /// Every function that a Go template names.
+    pub functions: std::collections::BTreeSet<&'static str>,
 }

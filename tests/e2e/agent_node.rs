@@ -117,7 +117,7 @@ fn every_task_ends_on_the_latest_values_through_crashes_and_kills_of_the_agent()
         let (folder, address) = (Folder::new(), BIND.to_owned());
         let identity = "task_identity { aud = [\"consul.io\"], ttl = \"1h\" }";
         let token = if is_locked { format!("consul {{ token = {ROOT_TOKEN:?}, {identity} }}") } else { String::new() };
-        let settings = format!("{}{NOMAD_CONFIG}{token}", docker.nomad_settings());
+        let settings = format!("{token}\n{}{NOMAD_CONFIG}", docker.nomad_settings());
         let options = Options { acl: is_locked, consul: Some(address.clone()), settings, ..Options::default() };
         let space = Nomad::with(options).unwrap().into_space();
         let launch = |token: &str| {

@@ -2,6 +2,7 @@
 
 mod convert;
 mod driving;
+mod shapes;
 
 use std::path::Path;
 use std::thread::sleep;
@@ -52,15 +53,6 @@ fn assert_stops_cleanly(space: &Space, job: &str, task: &str) {
     assert!(!log.contains("warn") && !log.contains("error"), "{log}");
 }
 
-/// No container engine is needed, so this shows only that Nomad accepts the job, but for the driver's own settings.
-#[test]
-fn the_docker_example_converts_to_a_valid_job() {
-    let Some(space) = Space::shared() else { return };
-    let (job, said) = space.convert(&example("docker"), &["--image", "becalm:local"]);
-    assert_eq!(said.matches("moved to becalm").count(), 2, "{said}");
-    assert_eq!(space.api("POST", "/v1/validate/job", job)["Error"], "");
-}
-
 #[test]
 fn the_prestart_example_holds_the_task_back_until_it_has_its_variable() {
     let Some(space) = Space::shared().filter(|_| has(&[PYTHON])) else { return };
@@ -91,30 +83,31 @@ fn the_sidecar_example_keeps_its_file_current_and_stops_cleanly() {
 fn the_ingress_example_follows_a_rolling_deploy_without_a_failed_request() {
     let Some(space) = Space::shared().filter(|_| has(&[PYTHON, NGINX])) else { return };
     let port = free_port();
+    let proxy = Http::new(&format!("127.0.0.1:{port}"));
     // A loaded machine may be slow to reload nginx. Without a second try, nginx hides nothing.
     let backend = example("backend").replace("shutdown_delay = \"2s\"", "shutdown_delay = \"5s\"");
     let ingress = example("ingress").replace("proxy_pass ", "proxy_next_upstream off; proxy_pass ");
     space.run(&backend, &[]);
     space.run_becalm(&ingress, &[("port", &port.to_string())]);
     until("the first deployment", || space.get("/v1/job/backend/deployment")["Status"] == "successful");
-    until("the ingress", || page(port).is_some());
+    until("the ingress", || page(&proxy).is_some());
 
     space.run(&backend, &[("version", "v2")]);
     for _ in 0..2 {
         let before = endpoints(&space);
         until("a backend to be replaced", || {
-            assert!(page(port).is_some(), "a request failed");
+            assert!(page(&proxy).is_some(), "a request failed");
             let config = space.read("ingress", "nginx/local/nginx.conf");
             endpoints(&space).iter().any(|new| !before.contains(new) && config.contains(new))
         });
     }
-    until("the new version", || (0..4).all(|_| page(port).unwrap() == "v2"));
+    until("the new version", || (0..4).all(|_| page(&proxy).unwrap() == "v2"));
     assert_stops_cleanly(&space, "ingress", "nginx");
 }
 
 /// The body of a 200.
-fn page(port: u16) -> Option<String> {
-    let (status, body) = Http::new(&format!("127.0.0.1:{port}")).send("GET", "/", b"").ok()?;
+fn page(server: &Http) -> Option<String> {
+    let (status, body) = server.send("GET", "/", b"").ok()?;
     (status == 200).then(|| String::from_utf8(body).unwrap())
 }
 

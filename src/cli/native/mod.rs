@@ -16,8 +16,9 @@ use clap_complete::Shell;
 use super::flags::{self, Flag};
 use super::load::Layers;
 use super::{Invocation, Refusal, convert};
+use crate::commands::convert::WatchFlag;
 use crate::config::tree::{Entry, Origin, Value};
-use crate::config::{self, ConfigRequest, Delivery, LockPlace, Mode};
+use crate::config::{ConfigRequest, Delivery, Mode};
 use crate::model::{Vars, text};
 
 pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
@@ -46,7 +47,7 @@ pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
     }
     match (name, mode_named(name)) {
         (_, Some(mode)) => settings(mode, matches, env),
-        ("nomad", _) => convert::parse(matches, check_watch_flags).map(Invocation::Nomad).map_err(Refusal::mistake),
+        ("nomad", _) => convert::parse(matches, read_watch_flags).map(Invocation::Nomad).map_err(Refusal::mistake),
         ("demo", _) => Ok(Invocation::Demo),
         ("completions", _) => {
             let mut script = Vec::new();
@@ -58,26 +59,22 @@ pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
     }
 }
 
-/// Finds mistakes in flags for a `watch` that will run elsewhere, and gives the places that they name.
-fn check_watch_flags(flags: &[String]) -> Result<Vec<LockPlace>, String> {
+/// For a `watch` that will run elsewhere.
+fn read_watch_flags(flags: &[String]) -> Result<Vec<WatchFlag>, String> {
     let args: Vec<OsString> =
         ["becalm", "watch"].into_iter().chain(flags.iter().map(String::as_str)).map(Into::into).collect();
     if let Some(word) = long_flag_with_one_dash(&args) {
         return Err(unknown_flag(word, Mode::Watch));
     }
     let matches = grammar::command().try_get_matches_from(&args).map_err(|error| explain(&error, &args))?;
-    let mut given = given(matches.subcommand().map_or(&matches, |(_, matches)| matches));
-    let places = given.iter().filter(|(flag, _)| ["restart-lock", "share"].contains(&flag.name));
-    let places = places.filter_map(|(_, value)| config::words::lock_place((*value)?).ok()).collect();
-    // Only Nomad can fill in a variable.
-    given.retain(|(_, value)| !value.is_some_and(|value| value.contains("${")));
-    match config::resolve(&plain_entries(&given), &ConfigRequest::new(Mode::Check, &Vars::new())) {
-        Err(mistakes) if mistakes.in_flag => {
-            let lines: Vec<_> = mistakes.message.lines().filter(|line| line.starts_with("--")).collect();
-            Err(lines.join("\n"))
-        }
-        _ => Ok(places),
-    }
+    let read = |(flag, value): Given| WatchFlag {
+        name: flag.name,
+        value: value.map(str::to_owned),
+        key: flag.key,
+        entry: flag.entry(flag.key, value),
+        is_path: ["FILE", "DIR", "PATH|none"].contains(&flag.value),
+    };
+    Ok(given(matches.subcommand().map_or(&matches, |(_, matches)| matches)).into_iter().map(read).collect())
 }
 
 /// clap would take `-consul-token=X` for `-c`, with the rest as the name of a file.

@@ -1,17 +1,15 @@
-//! Whether one template block can move to becalm, and what it becomes there.
+//! What one template block becomes in becalm.
 
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::environment::Environment;
-use super::job::{Block, Group, Service, Task};
+use super::flags;
+use super::job::{Block, Group, Task};
 use super::options::Options;
-use super::reads::BlockReads;
-use crate::config::{self, ConfigRequest, Mode, hcl};
-use crate::daemon::inspect;
-use crate::daemon::nomad_task::shared::LOADER_DELIMITER;
-use crate::model::{Server, Vars};
+use crate::daemon::nomad_task::reads::BlockReads;
+use crate::model::Vars;
 use crate::source::nomad::task::path_in_allocation;
 
 /// Where a container of becalm's has the other task's folder.
@@ -29,13 +27,6 @@ pub struct TaskContext<'a> {
     pub vault_address: Option<&'a String>,
 }
 
-pub enum BlockPlan {
-    /// It reads no live data, so there is nothing to say.
-    Static,
-    Stays(String),
-    Moves(Box<Move>),
-}
-
 pub struct Move {
     /// Of the template's file in becalm's task.
     pub file_name: String,
@@ -44,8 +35,6 @@ pub struct Move {
     /// The source of the block that stays behind, to load becalm's file at each start. Unset: becalm writes the
     /// destination itself, and no block stays.
     pub loaded_from: Option<String>,
-    /// Its destination is in the task's secrets folder, and becalm's file is not.
-    pub leaves_secrets: bool,
     pub reads: BlockReads,
     pub attributes: Vars,
 }
@@ -57,20 +46,9 @@ enum DestinationPlace {
     Task(String),
 }
 
-/// `index` is the block's place in its task.
-pub fn judge(block: &Block, index: usize, context: &TaskContext) -> BlockPlan {
-    if block.left_delimiter == LOADER_DELIMITER {
-        return BlockPlan::Static;
-    } else if !block.source.is_empty() {
-        return BlockPlan::Stays(format!("its text is not in the job, but in {}", block.source));
-    }
-    let config = settings(block);
-    let reads = match check(block, &config) {
-        Ok(reads) if reads.servers.iter().all(|server| *server == Server::Local) => return BlockPlan::Static,
-        Ok(reads) => reads,
-        Err(cause) => return BlockPlan::Stays(format!("becalm can't take it: {cause}")),
-    };
-    plan(block, index, context, config, reads).map_or_else(BlockPlan::Stays, |it| BlockPlan::Moves(Box::new(it)))
+/// The error is the block's first mistake.
+pub fn reads(block: &Block) -> Result<BlockReads, String> {
+    BlockReads::of(&block.text, &settings(block))
 }
 
 /// In becalm's words, with Nomad's defaults.
@@ -78,7 +56,7 @@ fn settings(block: &Block) -> Value {
     let time = |nanoseconds: u64| format!("{}ms", nanoseconds / 1_000_000);
     let on_change = match block.change_mode.as_deref().unwrap_or("restart") {
         "signal" => block.change_signal.as_deref().unwrap_or("SIGHUP"),
-        "noop" | "script" => "none",
+        "noop" => "none",
         other => other,
     };
     let mut config =
@@ -98,31 +76,9 @@ fn settings(block: &Block) -> Value {
     config
 }
 
-/// Reads the block as becalm will.
-fn check(block: &Block, config: &Value) -> Result<BlockReads, String> {
-    let mut inline = config.clone();
-    inline["contents"] = json!(block.text);
-    let entries = hcl::parse("template", &json!({"template": inline}).to_string())?;
-    let (config, _) =
-        config::resolve(&entries, &ConfigRequest::new(Mode::Check, &Vars::new())).map_err(|it| it.message)?;
-    let inspection = config.templates.first().map(inspect).unwrap_or_default();
-    match inspection.mistakes.first().map(ToString::to_string) {
-        Some(mistake) => Err(mistake.lines().next().unwrap_or_default().replacen("(template:1):", "line ", 1)),
-        None => Ok(BlockReads::of(&inspection)),
-    }
-}
-
-/// The error is why the block stays.
-fn plan(
-    block: &Block,
-    index: usize,
-    context: &TaskContext,
-    mut config: Value,
-    reads: BlockReads,
-) -> Result<Move, String> {
-    if let Some(obstacle) = obstacle(block, context, &reads) {
-        return Err(obstacle);
-    }
+/// `index` is the block's place in its task. The error is why it can't move.
+pub fn plan(block: &Block, index: usize, context: &TaskContext, reads: BlockReads) -> Result<Move, String> {
+    let mut config = settings(block);
     let attributes = context.environment.attributes(&block.text)?;
     let base = block.destination.rsplit('/').next().unwrap_or_default();
     let base: String = base.chars().filter(|c| c.is_ascii_alphanumeric() || "._-".contains(*c)).take(100).collect();
@@ -133,7 +89,19 @@ fn plan(
     let place = place(&block.destination, &context.task.name);
     let is_loaded =
         block.env || config["on_change"] == "restart" && !matches!(place, Some(DestinationPlace::Shared(_)));
-    let leaves_secrets = matches!(&place, Some(DestinationPlace::Task(path)) if Path::new(path).starts_with("secrets"));
+    if block.env && config["on_change"] != "restart" && config["on_change"] != "none" {
+        return Err("is an env file, for which Nomad allows no signal".to_owned());
+    }
+    let is_private = |path: &String| ["secrets", "private"].iter().any(|folder| Path::new(path).starts_with(folder));
+    match &place {
+        None => return Err("has a destination that becalm can't place".to_owned()),
+        Some(DestinationPlace::Task(path)) if is_private(path) && !context.options.shared_secrets => {
+            return Err(
+                "would get a copy in the shared folder, which is not private; --shared-secrets allows that".to_owned()
+            );
+        }
+        Some(_) => {}
+    }
     let shared = format!("becalm/{}/{name}", context.task.name);
     if is_loaded {
         config["destination"] = json!(format!("${{NOMAD_ALLOC_DIR}}/{shared}"));
@@ -144,58 +112,33 @@ fn plan(
             id.filter(|id| *id >= 0).into_iter().for_each(|id| config[key] = json!(id));
         }
     }
+    flags::apply_to_block(context.options, &mut config, is_loaded);
     let loaded_from = is_loaded.then(|| format!("../alloc/{shared}"));
-    Ok(Move { file_name: format!("{name}.tmpl"), config, loaded_from, leaves_secrets, reads, attributes })
-}
-
-fn obstacle(block: &Block, context: &TaskContext, reads: &BlockReads) -> Option<String> {
-    let TaskContext { options, group, task, .. } = context;
-    let is_gated = |service: &&Service| service.provider == "nomad" && !service.checks.is_empty();
-    let own_service = group.services.iter().filter(is_gated).find(|it| reads.checked_services.contains(&it.name));
-    let reads_vault = reads.servers.contains(&Server::Vault);
-    let cause = match () {
-        () if !reads.services && !options.all => "it reads no service; --all moves it",
-        () if block.once => "it is rendered only once",
-        () if block.change_mode.as_deref() == Some("script") => "its change_script runs inside the task",
-        () if block.env && block.change_mode.as_deref() == Some("signal") => "Nomad allows no signal for an env file",
-        () if task.lifecycle.hook == "prestart" => "a prestart task can't be made to wait for becalm",
-        () if task.lifecycle.hook == "poststop" => "a poststop task runs when becalm has ended",
-        () if reads.servers.contains(&Server::Local) || block.text.contains("writeToFile") => {
-            "it uses files or programs of the task's own"
-        }
-        () if reads.secrets && !options.shared_secrets => {
-            "it reads secrets, and the shared folder is not private; --shared-secrets moves it"
-        }
-        () if reads_vault && task.vault.is_none() => "it reads Vault, and its task has no vault block",
-        () if reads_vault && context.vault_address.is_none() && !options.has_flag("--vault-addr") => {
-            "only Nomad knows Vault's address; end the command with `-- --vault-addr ADDR`"
-        }
-        () => {
-            let name = &own_service?.name;
-            return Some(format!(
-                "it reads its own group's service, which becalm lists only once it is healthy; \"{name}|any\" moves it"
-            ));
-        }
-    };
-    Some(cause.to_owned())
+    Ok(Move { file_name: format!("{name}.tmpl"), config, loaded_from, reads, attributes })
 }
 
 /// The destination as becalm's task sees it, for a file that must change while the task runs.
 fn reach(block: &Block, place: Option<DestinationPlace>, context: &TaskContext) -> Result<String, String> {
     let TaskContext { options, group, task, .. } = context;
-    let place = place.ok_or("becalm can't tell where its destination is")?;
+    let place = place.ok_or("has a destination that becalm can't place")?;
     let rivals =
         group.tasks.iter().filter(|other| other.name == task.name || matches!(place, DestinationPlace::Shared(_)));
     let places =
         rivals.flat_map(|task| task.templates.iter().filter_map(|it| self::place(&it.destination, &task.name)));
     if places.filter(|other| *other == place).count() > 1 {
-        return Err("another block has the same destination".to_owned());
+        return Err("has the same destination as another block".to_owned());
+    }
+    let (DestinationPlace::Shared(path) | DestinationPlace::Task(path)) = &place;
+    let mounts = ["volumes", "mount", "mounts"].iter().filter_map(|key| task.config.get(*key)).map(Value::to_string);
+    let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
+    if mounts.into_iter().any(|mounts| [':', '"'].iter().any(|end| mounts.contains(&format!("/{name}{end}")))) {
+        return Err("is mounted by itself, so the container would not see a new file; mount its folder".to_owned());
     }
     let is_root = matches!(&*options.driver, "raw_exec" | "docker");
     // Only a task in a chroot has the shared folder mounted within its own.
-    let has_chroot = !matches!(&*task.driver, "raw_exec" | "docker" | "podman");
+    let has_chroot = task.driver == "exec";
     let mounts = &["secrets", "private", "alloc"][..2 + usize::from(has_chroot)];
-    let live = "it must change while the task runs";
+    let live = "must change while the task runs";
     match (place, &*options.driver) {
         _ if !is_root && block.uid.max(block.gid) >= Some(0) => {
             Err(format!("{live}, and only under --driver raw_exec or docker can becalm set its owner"))

@@ -5,8 +5,6 @@ use std::collections::BTreeSet;
 use super::job::Task;
 use crate::model::Vars;
 
-/// The drivers whose tasks see their folders at the node's own paths.
-const UNCONFINED: [&str; 2] = ["raw_exec", "exec2"];
 /// Each task gets its own.
 const TOKENS: [&str; 4] = ["NOMAD_TOKEN", "VAULT_TOKEN", "CONSUL_TOKEN", "CONSUL_HTTP_TOKEN"];
 const NODE: [&str; 3] = ["attr.", "node.", "meta."];
@@ -45,14 +43,14 @@ impl Environment {
         // Any text in quotes may find its way to `env`.
         for word in text.split(['"', '`']) {
             if self.private.iter().any(|name| word == name || name == "NOMAD_TOKEN" && word.starts_with(name)) {
-                return Err(format!("it uses {word}, which only the task itself can know"));
+                return Err(format!("uses {word}, which only the task itself can know"));
             }
             let name = word.split('%').next().unwrap_or(word);
             let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
             if !is_name || !NODE.iter().any(|start| name.starts_with(start)) {
                 continue;
             } else if name != word || name.ends_with('.') {
-                return Err(format!("it computes the name of a node's attribute, from {word:?}"));
+                return Err(format!("computes the name of a node's attribute, from {word:?}"));
             }
             attributes.insert(name.to_owned(), format!("${{{name}}}"));
         }
@@ -79,7 +77,7 @@ fn from_nomad(task: &Task, driver: &str, private: &mut BTreeSet<String>) -> Vars
     }
     for (variable, folder) in [("ALLOC_DIR", "alloc"), ("TASK_DIR", "local"), ("SECRETS_DIR", "secrets")] {
         let path = match (&*task.driver, driver) {
-            (theirs, _) if !UNCONFINED.contains(&theirs) => Some(format!("/{folder}")),
+            (theirs, _) if theirs != "raw_exec" => Some(format!("/{folder}")),
             ("raw_exec", "raw_exec") if folder == "alloc" => Some("${NOMAD_ALLOC_DIR}".to_owned()),
             ("raw_exec", "raw_exec") => Some(format!("${{NOMAD_ALLOC_DIR}}/../{name}/{folder}")),
             _ => None,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use crate::daemon::nomad_task::first_start::named_task;
 use crate::model::Vars;
 
 #[derive(Default, Deserialize)]
@@ -71,7 +72,6 @@ pub struct Block {
     pub env: bool,
     #[serde(rename = "errmissingkey")]
     pub error_on_missing_key: bool,
-    pub once: bool,
     pub splay: Option<u64>,
     pub wait: Wait,
     pub perms: Option<String>,
@@ -151,6 +151,17 @@ impl Job {
             return Err("it has no TaskGroups with Tasks".to_owned());
         }
         Ok(job)
+    }
+}
+
+impl Task {
+    /// The task that this one is a becalm for, or holds back until that becalm is ready.
+    pub fn driven_task(&self) -> Option<&str> {
+        let args: Vec<_> = self.config.get("args")?.as_array()?.iter().filter_map(Value::as_str).collect();
+        if let ["nomad", "wait", .., task] = args[..] {
+            return Some(task);
+        }
+        named_task(args)
     }
 }
 

@@ -2,24 +2,26 @@
 
 use std::path::PathBuf;
 
-use crate::config::LockPlace;
+use crate::config::tree::Entry;
 
 pub struct Options {
     /// Unset: standard input.
     pub file: Option<PathBuf>,
     /// The flags that give `nomad` the variables of a job in HCL.
     pub variables: Vec<String>,
+    /// In place of the job's own.
+    pub namespace: Option<String>,
     /// Of becalm's own tasks.
     pub driver: String,
     pub program: BecalmProgram,
     /// In MB.
     pub memory: u32,
-    /// Move blocks that read any live data, not only services.
+    /// Convert a task whose blocks read any live data, and not only one that reads services.
     pub all: bool,
     pub shared_secrets: bool,
-    pub watch_flags: Vec<String>,
-    /// Where those keep restart slots or shared reads.
-    pub places: Vec<LockPlace>,
+    /// Fail if a block that reads services stays with Nomad.
+    pub strict: bool,
+    pub watch_flags: Vec<WatchFlag>,
 }
 
 /// How becalm gets to a node.
@@ -29,9 +31,26 @@ pub enum BecalmProgram {
     Image(String),
 }
 
+/// One of the flags after `--`.
+pub struct WatchFlag {
+    pub name: &'static str,
+    /// Unset for a switch.
+    pub value: Option<String>,
+    /// The config key that it sets, and the same as an entry.
+    pub key: &'static str,
+    pub entry: Entry,
+    /// Its value is a path.
+    pub is_path: bool,
+}
+
 impl Options {
-    /// Whether `watch` is given a flag that starts like this.
-    pub fn has_flag(&self, start: &str) -> bool {
-        self.watch_flags.iter().any(|flag| flag.starts_with(start))
+    pub fn has_flag(&self, name: &str) -> bool {
+        self.watch_flags.iter().any(|flag| flag.name == name)
+    }
+
+    /// Whether a restart lock or shared reads are kept in Consul.
+    pub fn coordinates_in_consul(&self) -> bool {
+        let places = self.watch_flags.iter().filter(|flag| ["restart-lock", "share"].contains(&flag.name));
+        places.filter_map(|flag| flag.value.as_ref()).any(|place| place.to_ascii_lowercase().starts_with("consul:"))
     }
 }

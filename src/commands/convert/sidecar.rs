@@ -4,45 +4,47 @@
 use serde_json::{Value, json};
 
 use super::block::{Move, TASK_MOUNT, TaskContext};
+use super::flags;
 use super::job::{Block, entry, get};
 use super::options::{BecalmProgram, Options};
 use crate::daemon::nomad_task::shared::{ENV_PREFIX, LOADER_DELIMITER};
 use crate::model::{Server, Vars};
 
-/// Where a group with a network of its own looks for Consul.
-pub const NODE_CONSUL: &str = "${attr.unique.network.ip-address}:8500";
 const SECOND: u64 = 1_000_000_000;
-
-/// Whether the task looks for Consul at [`NODE_CONSUL`].
-pub fn uses_node_consul(context: &TaskContext, moves: &[(&Block, Move)]) -> bool {
-    let needs_consul =
-        reads(moves, Server::Consul) || context.options.watch_flags.iter().any(|it| it.contains("consul:"));
-    needs_consul && context.group.is_isolated() && !context.options.has_flag("--consul-addr")
-}
+/// Nomad's own. A container that is started while its engine is away fails for good, and takes the allocation with it.
+const RESTART_DELAY: u64 = 15 * SECOND;
 
 pub fn reads(moves: &[(&Block, Move)], server: Server) -> bool {
     moves.iter().any(|(_, it)| it.reads.servers.contains(&server))
 }
 
-/// `original` is the converted task's JSON.
-pub fn watcher(name: &str, context: &TaskContext, original: &Value, moves: &[(&Block, Move)]) -> Value {
+/// `original` is the converted task's JSON, and `config` has becalm's templates.
+pub fn watcher(
+    name: &str,
+    context: &TaskContext,
+    original: &Value,
+    moves: &[(&Block, Move)],
+    mut config: Value,
+) -> Value {
     let TaskContext { options, group, task, environment, .. } = context;
-    let mut config = json!({"template": moves.iter().map(|(_, it)| &it.config).collect::<Vec<_>>()});
     let mut args = vec!["watch", "--nomad-task", &task.name, "--config", "${NOMAD_TASK_DIR}/becalm.json"];
-    let defaults = [
-        ("--state-dir", "${NOMAD_TASK_DIR}/state", true),
-        ("--on-missing", "keep", true),
-        ("--consul-addr", NODE_CONSUL, uses_node_consul(context, moves)),
-        ("--vault-token-file", "${NOMAD_SECRETS_DIR}/vault_token", reads(moves, Server::Vault)),
+    let defaults: [(&[&str], bool); 4] = [
+        (&["--state-dir", "${NOMAD_TASK_DIR}/state"], true),
+        (&["--on-missing", "keep"], true),
+        (&["--vault-token-file", "${NOMAD_SECRETS_DIR}/vault_token"], reads(moves, Server::Vault)),
+        (&["--shared-secrets"], options.shared_secrets),
     ];
-    args.extend(defaults.into_iter().filter(|it| it.2 && !options.has_flag(it.0)).flat_map(|it| [it.0, it.1]));
-    if options.shared_secrets && !options.has_flag("--shared-secrets") {
-        args.push("--shared-secrets");
+    for (words, is_wanted) in defaults {
+        if is_wanted && !options.has_flag(&words[0][2..]) {
+            args.extend(words);
+        }
     }
-    let flags: Vec<_> = options.watch_flags.iter().map(|flag| escape_unknown(flag)).collect();
+    let (flags, mut volumes) = flags::arguments(options);
     args.extend(flags.iter().map(String::as_str));
-
     let mut watcher = base(name, options, &args, options.memory);
+    // In this mode Nomad never gives up, so no crash of becalm fails the allocation.
+    watcher["RestartPolicy"]["Mode"] = json!("delay");
+    watcher["RestartPolicy"]["Attempts"] = json!(4);
     watcher["Lifecycle"]["Sidecar"] = json!(true);
     watcher["Identity"] = json!({"File": true});
     if !environment.meta.is_empty() {
@@ -50,23 +52,28 @@ pub fn watcher(name: &str, context: &TaskContext, original: &Value, moves: &[(&B
     }
     let variables = moves.iter().flat_map(|(_, it)| &it.attributes).chain(&environment.variables);
     let mut env: Vars = variables.map(|(name, value)| (format!("{ENV_PREFIX}{name}"), value.clone())).collect();
-    if group.is_isolated() {
+    if options.driver != "docker" && group.is_isolated() {
         // The agent's own, which some drivers pass on, may be on the node's loopback.
         env.insert("NOMAD_ADDR".to_owned(), String::new());
-    } else if matches!(options.program, BecalmProgram::Image(_)) {
-        watcher["Config"]["network_mode"] = json!("host");
     }
     watcher["Env"] = json!(env);
     if moves.iter().any(|(_, it)| it.config["destination"].as_str().is_some_and(|path| path.starts_with(TASK_MOUNT))) {
-        watcher["Config"]["volumes"] = json!([format!("../{}:{TASK_MOUNT}", task.name)]);
+        volumes.insert(format!("../{}:{TASK_MOUNT}", task.name));
     }
-
+    if !volumes.is_empty() {
+        watcher["Config"]["volumes"] = json!(volumes);
+    }
+    // Under a restart lock, becalm reads the task's checks.
+    let needs = |server| {
+        reads(moves, server)
+            || server == Server::Consul && (options.coordinates_in_consul() || options.has_flag("restart-lock"))
+    };
     let mut identities = Vec::new();
     let servers = [
         (Server::Consul, "consul", task.consul.as_ref().or(group.consul.as_ref())),
         (Server::Vault, "vault", task.vault.as_ref()),
     ];
-    for (server, key, cluster) in servers.into_iter().filter(|(server, ..)| reads(moves, *server)) {
+    for (server, key, cluster) in servers.into_iter().filter(|(server, ..)| needs(*server)) {
         if let Some(cluster) = cluster.filter(|cluster| !cluster.namespace.is_empty()) {
             config[key]["namespace"] = json!(cluster.namespace);
         }
@@ -99,17 +106,7 @@ pub fn watcher(name: &str, context: &TaskContext, original: &Value, moves: &[(&B
     watcher
 }
 
-/// Nomad fails a task whose arguments name a variable that it lacks, so any but its own is left for a command's shell.
-fn escape_unknown(flag: &str) -> String {
-    let mut parts = flag.split("${");
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |text, part| {
-        let is_nomads = ["NOMAD_", "attr.", "node.", "meta.", "env["].iter().any(|start| part.starts_with(start));
-        let escape = if is_nomads || text.ends_with('$') { "" } else { "$" };
-        format!("{text}{escape}${{{part}")
-    })
-}
-
+/// It fails the allocation when it finds for the second time that becalm can't write the first files.
 pub fn gate(name: &str, context: &TaskContext) -> Value {
     base(name, context.options, &["nomad", "wait", "--", &context.task.name], 32)
 }
@@ -127,14 +124,17 @@ fn base(name: &str, options: &Options, args: &[&str], memory: u32) -> Value {
         "Driver": options.driver,
         "Config": {"args": args},
         "Lifecycle": {"Hook": "prestart", "Sidecar": false},
-        // In this mode Nomad never gives up, so no crash of becalm fails the allocation.
-        "RestartPolicy": {"Mode": "delay", "Attempts": 5, "Delay": SECOND, "Interval": 10 * SECOND, "RenderTemplates": false},
+        "RestartPolicy": {"Mode": "fail", "Attempts": 1, "Delay": RESTART_DELAY, "Interval": 4 * RESTART_DELAY, "RenderTemplates": false},
         "Resources": {"CPU": 20, "MemoryMB": memory},
         "LogConfig": {"MaxFiles": 3, "MaxFileSizeMB": 1},
     });
     match &options.program {
         BecalmProgram::Binary(path) => task["Config"]["command"] = json!(path),
-        BecalmProgram::Image(image) => task["Config"]["image"] = json!(image),
+        BecalmProgram::Image(image) => {
+            task["Config"]["image"] = json!(image);
+            // So it reaches the servers where Nomad's own renderer does, even from a group with a bridge.
+            task["Config"]["network_mode"] = json!("host");
+        }
         BecalmProgram::Artifact(url) => {
             task["Artifacts"] = json!([{"GetterSource": url, "GetterMode": "file", "RelativeDest": "local/becalm"}]);
             task["Config"]["command"] = json!("local/becalm");

@@ -1,13 +1,19 @@
-//! How becalm reaches the task beside it.
+//! How becalm reaches the task beside it, and the servers that the task depends on.
 
 use super::policy::Workload;
 use crate::client::{self, Client};
-use crate::config::{Config, NomadTask};
+use crate::config::{Config, Connection, NomadTask};
 use crate::model::{Server, Vars};
 use crate::source::nomad::task::TaskApi;
 
+pub struct Reach {
+    pub api: TaskApi,
+    pub consul: Connection,
+    pub vault: Connection,
+}
+
 /// Contacts nothing. The error is a mistake in the settings.
-pub fn task_api(config: &Config, task: &NomadTask, env: &Vars) -> Result<TaskApi, String> {
+pub fn reach(config: &Config, task: &NomadTask, env: &Vars) -> Result<Reach, String> {
     let connection = client::nomad_task::connection(&config.nomad);
     let variable = |name: &str| env.get(name).map(String::as_str).filter(|value| !value.is_empty());
     let workload = Workload {
@@ -23,12 +29,13 @@ pub fn task_api(config: &Config, task: &NomadTask, env: &Vars) -> Result<TaskApi
         "becalm has no token; give its task `identity { file = true }`".to_owned()
     };
     let destinations = config.templates.iter().filter_map(|it| Some(it.destination.as_ref()?.path.clone()));
-    Ok(TaskApi {
+    let api = TaskApi {
         client: Client::new(Server::Nomad, &connection)?,
         allocation: task.allocation.clone(),
         task: task.name.clone(),
         namespace: connection.namespace,
         destinations: destinations.collect(),
         remedy,
-    })
+    };
+    Ok(Reach { api, consul: config.consul.connection.clone(), vault: config.vault.connection.clone() })
 }

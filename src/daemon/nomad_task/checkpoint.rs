@@ -28,11 +28,16 @@ pub fn read(path: &Path) -> Option<(SpawnId, Timestamp)> {
 
 pub fn write(path: &Path, checkpoint: Option<(SpawnId, Timestamp)>) -> io::Result<()> {
     let (run, at) = checkpoint.map(|(run, at)| (run.0, at.to_string())).unzip();
+    replace(path, &json!({"version": VERSION, "run": run, "at": at}))
+}
+
+/// Writes a file that every task of the allocation can read, and none sees half written.
+pub fn replace(path: &Path, content: &Value) -> io::Result<()> {
     let mut file = tempfile::Builder::new()
         .prefix(".becalm-")
         .permissions(fs::Permissions::from_mode(0o644))
         .tempfile_in(path.parent().unwrap_or(path))?;
-    writeln!(file, "{}", json!({"version": VERSION, "run": run, "at": at}))?;
+    writeln!(file, "{content}")?;
     file.persist(path).map(drop).map_err(|error| error.error)
 }
 

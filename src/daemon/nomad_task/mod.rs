@@ -3,7 +3,11 @@
 
 mod api;
 pub mod checkpoint;
+pub mod first_start;
+mod health;
 pub mod policy;
+pub mod reads;
+mod restartable;
 pub mod shared;
 
 use std::path::{Path, PathBuf};
@@ -16,12 +20,14 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-pub use self::api::task_api;
+use self::api::Reach;
+pub use self::api::reach;
 use crate::config::{Config, NomadTask};
 use crate::model::{ExternalRun, Moment, Reply, SpawnId, SupervisorEvent, SupervisorRequest, Vars};
-use crate::source::nomad::task::{TaskApi, id_of};
+use crate::source::nomad::task::id_of;
 
 const AFTER_FAULT: Duration = Duration::from_secs(1);
+const SLOW_TO_PASS: Duration = Duration::from_secs(10);
 const BETWEEN_READS: Duration = Duration::from_millis(50);
 
 /// Each request comes with the time at which the engine made it.
@@ -32,7 +38,9 @@ pub struct NomadSupervisor {
 
 struct Link {
     /// Replaced by a reload.
-    api: watch::Sender<Arc<TaskApi>>,
+    reach: watch::Sender<Arc<Reach>>,
+    /// The task can be observed and driven.
+    is_followed: watch::Sender<bool>,
     /// The engine's time zero.
     started: Instant,
     report: Box<dyn Fn(SupervisorEvent) + Send + Sync>,
@@ -47,8 +55,8 @@ impl NomadSupervisor {
         started: Instant,
         report: impl Fn(SupervisorEvent) + Send + Sync + 'static,
     ) -> Result<Self, String> {
-        let api = watch::Sender::new(Arc::new(task_api(config, task, env)?));
-        let link = Arc::new(Link { api, started, report: Box::new(report) });
+        let reach = watch::Sender::new(Arc::new(reach(config, task, env)?));
+        let link = Arc::new(Link { reach, is_followed: watch::Sender::new(false), started, report: Box::new(report) });
         let file = env.get("NOMAD_ALLOC_DIR").map(|folder| checkpoint::path(Path::new(folder), &task.name));
         let (requests, received) = mpsc::unbounded_channel();
         tokio::spawn(Arc::clone(&link).follow());
@@ -57,8 +65,22 @@ impl NomadSupervisor {
     }
 
     /// A request that is under way ends under the old settings.
-    pub fn reconfigure(&self, api: TaskApi) {
-        self.link.api.send_replace(Arc::new(api));
+    pub fn reconfigure(&self, reach: Reach) {
+        self.link.reach.send_replace(Arc::new(reach));
+    }
+
+    /// Ends once the task's own checks pass.
+    pub fn until_healthy(&self) -> impl Future<Output = ()> + use<> {
+        let link = self.link.clone();
+        async move {
+            let mut warn_at = Some(Instant::now() + SLOW_TO_PASS);
+            while let Err(cause) = health::check(&link.reach()).await {
+                if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
+                    tracing::warn!(topic = "wait", "the task is not ready, and keeps its restart slot: {cause}");
+                }
+                sleep(AFTER_FAULT).await;
+            }
+        }
     }
 
     pub fn request(&self, request: SupervisorRequest) {
@@ -67,8 +89,8 @@ impl NomadSupervisor {
 }
 
 impl Link {
-    fn api(&self) -> Arc<TaskApi> {
-        self.api.borrow().clone()
+    fn reach(&self) -> Arc<Reach> {
+        self.reach.borrow().clone()
     }
 
     /// Nomad stamps a task's events on its node, so by the same wall clock as ours.
@@ -79,16 +101,22 @@ impl Link {
 
     async fn follow(self: Arc<Self>) {
         let (mut index, mut has_checked) = (None, false);
-        let mut reloads = self.api.subscribe();
+        let mut reloads = self.reach.subscribe();
         loop {
-            let api = reloads.borrow_and_update().clone();
+            let reach = reloads.borrow_and_update().clone();
             let observed = tokio::select! {
-                observed = api.observe(index) => observed,
+                observed = reach.api.observe(index) => observed,
                 _ = reloads.changed() => {
                     (index, has_checked) = (None, false);
                     continue;
                 }
             };
+            let observed = match observed {
+                Ok(observed) if !has_checked => reach.api.check_rights().await.map(|()| observed),
+                observed => observed,
+            };
+            has_checked |= observed.is_ok();
+            self.is_followed.send_replace(observed.is_ok());
             let (run, next) = match observed {
                 Ok(observed) => observed,
                 Err(cause) => {
@@ -104,11 +132,6 @@ impl Link {
                 started: self.moment(run.started),
                 state: run.state,
             })));
-            if !std::mem::replace(&mut has_checked, true)
-                && let Err(cause) = api.check_rights().await
-            {
-                tracing::warn!(topic = "task", "Nomad will refuse to restart or signal the task: {cause}");
-            }
             // After an index that did not rise, the next read is a fresh one: the server may have been restored.
             let has_risen = next > index;
             index = next.filter(|_| has_risen).map(|next| next.max(1));
@@ -127,13 +150,18 @@ impl Link {
                 SupervisorRequest::Admit(files) => self.admit(files, file.clone()).await,
                 SupervisorRequest::Checkpoint(run) => save(file.clone(), Some((run, at))).await,
                 SupervisorRequest::Restart(run) => {
-                    (self.report)(SupervisorEvent::Replied(self.api().restart(run).await))
+                    let reach = self.reach();
+                    let reply = match restartable::check(&reach).await {
+                        Ok(()) => reach.api.restart(run).await,
+                        Err(cause) => Reply::Failed(cause),
+                    };
+                    (self.report)(SupervisorEvent::Replied(reply));
                 }
                 SupervisorRequest::Signal(run, signals) => {
                     let mut reply = Reply::Accepted;
                     for signal in signals {
                         if reply == Reply::Accepted {
-                            reply = self.api().signal(run, signal.as_str()).await;
+                            reply = self.reach().api.signal(run, signal.as_str()).await;
                         }
                     }
                     (self.report)(SupervisorEvent::Replied(reply));
@@ -149,6 +177,10 @@ impl Link {
             (changed.collect::<Vec<_>>(), saved.as_deref().and_then(checkpoint::read))
         });
         let (changed, checkpoint) = read.await.unwrap_or_default();
+        if file.is_some() && checkpoint.is_none() {
+            // A task that started now could not be kept current.
+            let _ = self.is_followed.subscribe().wait_for(|is_followed| *is_followed).await;
+        }
         (self.report)(SupervisorEvent::Admitted {
             changed: changed.into_iter().map(|(at, file)| (file, self.moment(at))).collect(),
             checkpoint: checkpoint.map(|(run, at)| (run, self.moment(at))),

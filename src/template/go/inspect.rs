@@ -1,5 +1,7 @@
 //! What can be told from a template without running it, in every branch.
 
+use std::collections::BTreeSet;
+
 use super::lang::run::check_shape;
 use super::lang::syntax::{Command, Node, Part, Term, Tree, walk};
 use super::lang::{Args, Caches, Context, Fault, Function, Trait, Value};
@@ -14,11 +16,17 @@ pub fn inspect(tree: &Tree, options: &GoOptions, source: &Source) -> Inspection 
     let (mut pass, mut caches) = (Pass::default(), Caches::default());
     let mut context = Context::new(options, &mut caches, &mut pass, 0);
     let (mut faults, mut computed) = (Vec::new(), Vec::new());
+    let mut functions = BTreeSet::new();
     let mut visit = |part| match part {
         Part::Node(Node::Call { at, definition, .. }, _) => {
             faults.extend(tree.definitions[*definition].check(*at).err());
         }
         Part::Command(command, before) => {
+            for term in [&command.head].into_iter().chain(command.args.iter().map(|arg| &arg.head)) {
+                if let Term::Function(function) = term {
+                    functions.insert(function.name);
+                }
+            }
             if let Err(fault) = check_shape(command, before.is_some(), before.is_some_and(|before| !before.is_empty()))
             {
                 faults.push(fault);
@@ -51,7 +59,7 @@ pub fn inspect(tree: &Tree, options: &GoOptions, source: &Source) -> Inspection 
     let mut reads = pass.finish(Ok(Output::default())).reads;
     let mut seen = foldhash::HashSet::default();
     reads.retain(|query| seen.insert(query.clone()));
-    Inspection { mistakes, warnings: Vec::new(), reads, computed: computed.collect() }
+    Inspection { mistakes, warnings: Vec::new(), reads, computed: computed.collect(), functions }
 }
 
 /// A call's arguments, if all that make its query are written out.

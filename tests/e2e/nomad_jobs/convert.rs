@@ -11,7 +11,7 @@ const EXEC: [&str; 2] = ["--binary", "/bin/becalm"];
 fn job(block: Value) -> Value {
     let task = json!({
         "Name": "app", "Driver": "docker", "Config": {"image": "app", "args": ["$${x}"]}, "Templates": [block],
-        "Future": {"Ratio": 0.1, "Big": u64::MAX, "None": null}, "Services": [{"Name": "web"}],
+        "Future": null, "Resources": {"Ratio": 0.1, "Big": u64::MAX}, "Services": [{"Name": "web"}],
     });
     json!({"Job": {"ID": "shop", "Namespace": "prod", "TaskGroups": [{"Name": "web", "Tasks": [task]}]}, "Other": 1})
 }
@@ -45,13 +45,13 @@ fn config(job: &Value) -> Value {
 
 #[test]
 fn only_the_block_and_the_restart_policy_change_and_a_second_pass_changes_nothing() {
-    let before = job(block(json!({"Envvars": true, "Perms": "400", "Wait": {"Min": 2_000_000_000}, "Future": 1})));
+    let before = job(block(json!({"Envvars": true, "Perms": "400", "Wait": {"Min": 2_000_000_000}, "Uid": 1})));
     let (after, said) = convert(&before, &EXEC);
     let mut app = tasks(&after)[0].clone();
     assert_eq!(app.as_object_mut().unwrap().remove("RestartPolicy").unwrap(), json!({"RenderTemplates": true}));
     let loader = std::mem::replace(&mut app["Templates"], tasks(&before)[0]["Templates"].clone());
     assert_eq!((&app, &after["Other"]), (&tasks(&before)[0], &json!(1)));
-    let kept = ["DestPath", "Envvars", "Perms", "Future", "ChangeMode"].map(|key| loader[0][key].clone());
+    let kept = ["DestPath", "Envvars", "Perms", "Uid", "ChangeMode"].map(|key| loader[0][key].clone());
     assert_eq!(json!(kept), json!(["local/app.conf", true, "400", 1, "noop"]));
     let moved = &config(&after)["template"][0];
     assert_eq!(
@@ -66,28 +66,58 @@ fn only_the_block_and_the_restart_policy_change_and_a_second_pass_changes_nothin
 }
 
 #[test]
-fn a_block_that_cannot_move_stays_as_it_is_and_the_reason_is_given() {
-    let text = |more: &str| json!({"EmbeddedTmpl": format!("{SERVICE}{more}")});
+fn a_task_with_anything_unknown_is_left_whole_and_the_reason_is_given() {
+    let text = |more: &str| json!(format!("{SERVICE}{more}"));
+    let second = |more| json!([block(json!({})), block(more)]);
+    let with_other =
+        |other: Value| json!([tasks(&job(block(json!({"EmbeddedTmpl": text(r#"{{ key "a" }}"#)}))))[0], other]);
+    let (group, task, first) = ("/TaskGroups/0", "/TaskGroups/0/Tasks/0", "/TaskGroups/0/Tasks/0/Templates/0");
     let cases = [
-        (json!({"EmbeddedTmpl": r#"{{ key "a" }}"#}), "--all"),
-        (json!({"EmbeddedTmpl": null, "SourcePath": "local/a.tpl"}), "not in the job"),
-        (text(r#"{{ nomadVar "a" }}"#), "--shared-secrets"),
-        (text(r#"{{ if false }}{{ secret (env "P") }}{{ end }}"#), "--shared-secrets"),
-        (text(r#"{{ file "a" }}"#), "files or programs"),
-        (text(r#"{{ env "VAULT_TOKEN" }}"#), "VAULT_TOKEN"),
-        (text(r#"{{ env (printf "meta.%s" "a") }}"#), "computes the name"),
-        (text("{{ servcie }}"), "unknown function"),
-        (json!({"Once": true}), "only once"),
-        (json!({"ChangeMode": "script"}), "change_script"),
-        (json!({"ChangeMode": "signal", "ChangeSignal": "SIGNOPE"}), "not restart, none or a signal"),
-        (json!({"ChangeMode": "signal"}), "can't reach the task's folder"),
-        (json!({"ChangeMode": "noop", "DestPath": "${NOMAD_SECRETS_DIR}/a"}), "mounts only after"),
+        (first, "EmbeddedTmpl", json!(r#"{{ key "a" }}"#), "--all"),
+        (first, "SourcePath", json!("local/a.tpl"), "sets SourcePath"),
+        (first, "EmbeddedTmpl", text(r#"{{ nomadVar "a" }}"#), "--shared-secrets"),
+        (first, "EmbeddedTmpl", text(r#"{{ if false }}{{ secret (env "P") }}{{ end }}"#), "--shared-secrets"),
+        (first, "EmbeddedTmpl", text(r#"{{ file "a" }}"#), "calls file"),
+        (first, "EmbeddedTmpl", text(r#"{{ sockaddr "GetPrivateIP" }}"#), "calls sockaddr"),
+        (first, "EmbeddedTmpl", text(r#"{{ env "VAULT_TOKEN" }}"#), "VAULT_TOKEN"),
+        (first, "EmbeddedTmpl", text(r#"{{ env (printf "meta.%s" "a") }}"#), "computes the name"),
+        (first, "EmbeddedTmpl", text("{{ servcie }}"), "unknown function"),
+        (first, "Once", json!(true), "sets Once"),
+        (first, "ChangeScript", json!({"Command": "a"}), "sets ChangeScript"),
+        (first, "ChangeMode", json!("signal"), "can't reach the task's folder"),
+        (first, "DestPath", json!("${NOMAD_SECRETS_DIR}/a"), "a copy in the shared folder"),
+        (task, "Templates", second(json!({"EmbeddedTmpl": r#"{{ secret "a" }}"#})), "--shared-secrets"),
+        (task, "Templates", second(json!({"EmbeddedTmpl": "{{ print timestamp }}"})), "calls timestamp"),
+        (task, "Future", json!(1), "sets Future"),
+        (task, "Artifacts", json!([{"GetterSource": "a"}]), "sets Artifacts"),
+        (task, "Lifecycle", json!({"Hook": "poststart"}), "sets Lifecycle"),
+        (task, "Driver", json!("qemu"), "the Driver \"qemu\""),
+        (task, "Vault", json!({"Cluster": "other"}), "the Cluster \"other\""),
+        (task, "Services", json!([{"Name": "redis", "Checks": [{}]}]), "its own group's service"),
+        (group, "Services", json!([{"Name": "a", "Connect": {}}]), "sets Connect"),
+        (group, "Networks", json!([{"Mode": "bridge"}]), "does not reach the node's loopback"),
+        (group, "Networks", json!([{"Mode": "bridge", "Hostname": "a"}]), "sets Hostname"),
+        (
+            group,
+            "Tasks",
+            with_other(json!({"Name": "migrate", "Lifecycle": {"Hook": "prestart"}})),
+            "before the task migrate",
+        ),
+        (group, "Tasks", with_other(json!({"Name": "writer"})), "before the task writer"),
+        ("", "Periodic", json!({"Spec": "@daily"}), "sets Periodic"),
     ];
-    for (more, reason) in cases {
-        let before = job(block(more));
+    for (place, key, value, reason) in cases {
+        let mut before = job(block(json!({})));
+        before["Job"].pointer_mut(place).unwrap()[key] = value;
         let (after, said) = convert(&before, &EXEC);
-        assert!(after == before && said.contains("stays with Nomad") && said.contains(reason), "{reason}: {said}");
+        let is_told = ["stays with Nomad", reason, "becalm agent"].iter().all(|text| said.contains(text));
+        assert!(after == before && is_told, "{reason}: {said}");
+        let strict = run(before.to_string(), &[&EXEC[..], &["--strict"]].concat());
+        assert_eq!((strict.status, strict.stdout.is_empty()), if reason == "--all" { (0, false) } else { (1, true) });
     }
+    let mut mounted = job(block(json!({"ChangeMode": "signal"})));
+    mounted["Job"].pointer_mut(task).unwrap()["Config"]["volumes"] = json!(["local/app.conf:/etc/app.conf"]);
+    assert!(convert(&mounted, &RAW).1.contains("mounted by itself"));
 }
 
 #[test]
@@ -135,8 +165,7 @@ fn becalm_gets_the_network_and_the_identities_of_the_task() {
     );
 
     before["Job"]["TaskGroups"][0]["Networks"] = json!([{"Mode": "bridge"}]);
-    let config = tasks(&convert(&before, &flags).0)[1]["Config"].to_string();
-    assert!(config.contains("${attr.unique.network.ip-address}:8500") && !config.contains("network_mode"), "{config}");
+    assert_eq!(tasks(&convert(&before, &flags).0)[1]["Config"]["network_mode"], "host");
 }
 
 #[test]
@@ -169,19 +198,55 @@ fn what_is_no_job_gets_an_error_and_no_output() {
 }
 
 #[test]
-fn a_copy_of_a_file_in_secrets_is_pointed_out() {
-    for (destination, is_said) in [("secrets/app.env", true), ("local/app.env", false)] {
-        let (_, said) = convert(&job(block(json!({"DestPath": destination}))), &EXEC);
-        assert_eq!(said.contains("anyone with read-fs"), is_said, "{said}");
+fn each_flag_for_watch_takes_effect() {
+    let before = job(block(json!({"ChangeMode": "signal", "Wait": {"Min": 1}})));
+    let flags = "--image becalm -- --validate check --in-place --splay 0 --settle 3s --pre-stop %{${A}${NOMAD_JOB_ID} \
+                 --consul-ca-file /etc/consul/ca.pem --listen ${NOMAD_ADDR_status}";
+    let (after, said) = convert(&before, &flags.split(' ').collect::<Vec<_>>());
+    let moved = &config(&after)["template"][0];
+    let settings = ["validate", "in_place", "splay", "settle", "wait"].map(|key| moved[key].clone());
+    assert_eq!(json!(settings), json!(["check", true, "0", "3s", null]));
+    let container = &tasks(&after)[1]["Config"];
+    let words = [
+        "--pre-stop=%%{$${A}${NOMAD_JOB_ID}",
+        "--consul-ca-file=/node/etc/consul/ca.pem",
+        "--listen=${NOMAD_ADDR_status}",
+    ];
+    assert!(container["args"].as_array().unwrap().ends_with(&words.map(Value::from)), "{container}");
+    assert_eq!(container["volumes"], json!(["../app:/nomad-task", "/etc/consul:/node/etc/consul:ro"]));
+    assert!(!said.contains("has a splay") && convert(&before, &RAW).1.contains("has a splay of 5s"));
+}
+
+#[test]
+fn a_flag_that_would_fail_or_do_nothing_is_refused_at_once() {
+    let cases = [
+        ("--settle x", "after --: --settle"),
+        ("--restart-lock foo", "after --: --restart-lock"),
+        ("--max-parallel 2", "needs a restart lock"),
+        ("--listen 9100", "one port for all allocations"),
+        ("--state-dir /var/lib/becalm", "one path for all allocations"),
+        ("--consul-ca-file /opt/ca.pem", "the exec driver does not see"),
+        ("--mode 600", "template blocks decide"),
+        ("--in-place", "would do nothing"),
+        ("--require REDIS", "needs an env template"),
+    ];
+    for (flags, cause) in cases {
+        let flags: Vec<_> = EXEC.into_iter().chain(["--"]).chain(flags.split(' ')).collect();
+        let refused = run(job(block(json!({}))).to_string(), &flags).expect_status(2);
+        assert!(refused.stderr.contains(cause), "{cause}: {}", refused.stderr);
     }
 }
 
 #[test]
-fn a_value_that_watch_would_refuse_is_refused_at_once() {
-    for (flag, value) in [("--settle", "x"), ("--restart-lock", "foo")] {
-        let folder = Folder::new();
-        folder.write("job.json", job(block(json!({}))).to_string());
-        let refused = folder.becalm(["nomad", "convert", "job.json", "--binary", "b", "--", flag, value]).finish();
-        assert!(refused.expect_status(2).stderr.contains(&format!("after --: {flag}")));
-    }
+fn the_policy_is_for_the_namespace_that_the_job_will_land_in() {
+    let mut unplaced = job(block(json!({})));
+    unplaced["Job"]["Namespace"] = Value::Null;
+    let folder = Folder::new();
+    folder.write("job", unplaced.to_string());
+    let run = |flags: &[&str]| {
+        folder.becalm(["nomad", "convert", "job"]).args(EXEC).args(flags).env("NOMAD_NAMESPACE", "shell").finish()
+    };
+    assert!(run(&[]).stderr.contains("-namespace shell -job shop"));
+    let placed = run(&["--namespace", "flag"]);
+    assert!(placed.stderr.contains("-namespace flag -job shop") && placed.stdout.contains(r#""Namespace": "flag""#));
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::becalm::until;
 use crate::support::consul::Consul;
-use crate::support::nomad::{Nomad, Options, Space, idle_job, in_pool, service};
+use crate::support::nomad::{Endpoint, Nomad, Options, Space, check, idle_job, in_pool, service};
 use crate::support::servers::{free_port, skip};
 
 /// Prints `VALUE` at each start, is slow to stop, and is started again soon after a crash.
@@ -40,6 +40,22 @@ fn task(name: &str, text: &str, more: &str) -> String {
 
 fn job(tasks: &str) -> String {
     format!("job \"app\" {{\ngroup \"app\" {{\n{tasks}\n}}\n}}")
+}
+
+/// Nomad waits long before it starts becalm's own tasks again. These tests need not.
+fn submit(space: &Space, converted: &mut Value) {
+    let tasks = converted["Job"]["TaskGroups"][0]["Tasks"].as_array_mut().unwrap();
+    for task in tasks.iter_mut().filter(|task| task["Name"].as_str().unwrap().starts_with("becalm-")) {
+        task["RestartPolicy"]["Delay"] = json!(1_000_000_000);
+        if task["RestartPolicy"]["Mode"] == "delay" {
+            task["RestartPolicy"]["Interval"] = json!(5_000_000_000_u64);
+        }
+    }
+    space.api("POST", "/v1/jobs", converted.clone());
+}
+
+fn run_converted(space: &Space, job: &str, flags: &[&str]) {
+    submit(space, &mut space.convert(job, flags).0);
 }
 
 fn printed(space: &Space, task: &str) -> Vec<String> {
@@ -104,7 +120,7 @@ fn follow_consul(options: Options, driver: &str) {
     change(0);
     let app =
         task("app", r#"{{ range service "up" }}VALUE={{ index .Tags 0 }}{{ end }}"#, "").replace("raw_exec", driver);
-    space.run_converted(&job(&app), &["--driver", driver, "--", "--consul-addr", &consul.address]);
+    run_converted(&space, &job(&app), &["--driver", driver, "--", "--consul-addr", &consul.address]);
     assert_tasks_end_on_the_latest(&space, &["app"], change);
 }
 
@@ -126,11 +142,13 @@ fn with_acls_two_tasks_follow_a_nomad_service_once_the_printed_policy_is_applied
     change(0);
     let text = r#"{{ range nomadService "up" }}VALUE={{ index .Tags 0 }}{{ end }}"#;
     let flags = ["--driver", "raw_exec", "--", "--restart-lock", "nomad:locks/app", "--max-parallel", "2"];
-    let said = space.run_converted(&job(&(task("one", text, "") + &task("two", text, ""))), &flags);
+    let (mut converted, said) = space.convert(&job(&(task("one", text, "") + &task("two", text, ""))), &flags);
+    submit(&space, &mut converted);
     let commands: Vec<_> = said.lines().map(str::trim).filter(|line| line.starts_with("echo ")).collect();
     let log = || space.log("app", "becalm-one", "stderr");
     until("becalm to name the policy too", || log().contains(commands[0]) && log().contains("reading check results"));
     assert!(log().lines().all(|line| line.contains(commands[0]) || !line.contains("policy apply")), "{}", log());
+    assert_eq!(printed(&space, "one"), [""; 0], "a task that can't be kept current has started");
     commands.iter().for_each(|command| space.nomad.shell(command));
     assert_tasks_end_on_the_latest(&space, &["one", "two"], change);
 }
@@ -172,7 +190,7 @@ fn a_task_waits_for_its_files_sees_its_own_env_gets_signals_and_outlives_becalm(
           splay = "0s"
         }}"#
     );
-    space.run_converted(&job(&task("app", r#"VALUE={{ (nomadVar "v").env }}"#, &more)), &FLAGS);
+    run_converted(&space, &job(&task("app", r#"VALUE={{ (nomadVar "v").env }}"#, &more)), &FLAGS);
     until("becalm to wait", || space.log("app", "becalm-app", "stderr").contains("Nomad variable v"));
     until("Nomad's server to hear of the wait", || state(&space, "app")["State"] == "pending");
     space.set_variable("v", json!({"env": "a", "live": "1"}));
@@ -200,7 +218,7 @@ fn a_task_that_is_being_stopped_is_not_restarted() {
     let Some(space) = Space::shared() else { return };
     space.set_variable("v", json!({"env": "a"}));
     let app = task("app", r#"VALUE={{ (nomadVar "v").env }}"#, "shutdown_delay = \"3s\"");
-    space.run_converted(&job(&app), &FLAGS);
+    run_converted(&space, &job(&app), &FLAGS);
     until_printed(&space, "app", "a");
     space.stop("app");
     space.set_variable("v", json!({"env": "b"}));
@@ -215,7 +233,7 @@ fn a_change_that_comes_while_the_agent_is_away_costs_one_restart_when_it_is_back
     let mut node = space.nomad.join_node("away");
     consul.put_key("v", "a");
     let flags = ["--driver", "raw_exec", "--all", "--", "--consul-addr", &consul.address];
-    space.run_converted(&in_pool("away", &job(&task("app", r#"VALUE={{ key "v" }}"#, ""))), &flags);
+    run_converted(&space, &in_pool("away", &job(&task("app", r#"VALUE={{ key "v" }}"#, ""))), &flags);
     until("an allocation", || !space.allocations("app").is_empty());
     let logs = node.path("data/alloc").join(&space.allocations("app")[0]).join("alloc/logs");
     let read = |name| std::fs::read_to_string(logs.join(name)).unwrap_or_default();
@@ -236,7 +254,7 @@ fn a_batch_job_still_ends() {
     let Some(space) = Space::shared() else { return };
     let app = task("app", r#"{{ range nomadService "none" }}VALUE=1{{ end }}"#, "")
         .replace("while :; do sleep 1 & wait; done", "");
-    space.run_converted(&job(&app).replacen('{', "{\ntype = \"batch\"", 1), &FLAGS[..2]);
+    run_converted(&space, &job(&app).replacen('{', "{\ntype = \"batch\"", 1), &FLAGS[..2]);
     until("the job to end", || space.get("/v1/job/app/allocations")[0]["ClientStatus"] == "complete");
     assert_eq!(printed(&space, "app"), [""]);
 }
@@ -257,13 +275,63 @@ fn a_job_that_lacks_render_templates_or_shares_a_secret_unasked_is_told_so() {
 }
 
 #[test]
+fn a_first_start_that_cannot_succeed_fails_the_allocation_and_says_why() {
+    let (away, free) = (crate::support::servers::free_address(), r#"{{ range nomadService "none" }}{{ end }}"#);
+    let cases: [(&str, &[&str], &str); 4] = [
+        (r#"VALUE={{ (index (nomadService "none") 0).Port }}"#, &[], "index"),
+        (r#"VALUE={{ range service "up" }}{{ end }}"#, &["--consul-addr", &away], "can't read service up"),
+        (r#"VALUE={{ (nomadVar "absent").x }}"#, &["--timeout", "1s"], "Nomad variable absent"),
+        (free, &["--log-level", "${NOMAD_TASK_NAME}"], "--log-level"),
+    ];
+    let mut spaces = Vec::new();
+    for (text, flags, _) in cases {
+        let Some(space) = Space::shared() else { return };
+        let app = format!("reschedule {{\nattempts = 0\nunlimited = false\n}}\n{}", task("app", text, ""));
+        // What `convert` would refuse goes in afterwards, as in a job that was written by hand.
+        let (mut converted, _) = space.convert(&job(&app), &FLAGS);
+        converted["Job"]["TaskGroups"][0]["Tasks"][1]["Config"]["args"]
+            .as_array_mut()
+            .unwrap()
+            .extend(flags.iter().map(|it| json!(it)));
+        submit(&space, &mut converted);
+        spaces.push(space);
+    }
+    for (space, (_, _, cause)) in spaces.iter().zip(cases) {
+        until(cause, || space.get("/v1/job/app/allocations")[0]["ClientStatus"] == "failed");
+        let log = space.log("app", "becalm-app-wait", "stderr");
+        assert!(log.lines().last().unwrap().contains(cause) && printed(space, "app").is_empty(), "{cause}: {log}");
+    }
+}
+
+#[test]
+fn under_a_restart_lock_a_replica_keeps_its_slot_until_its_own_check_passes() {
+    let Some(space) = Space::shared() else { return };
+    let endpoint = Endpoint::new();
+    space.set_variable("v", json!({"env": "a"}));
+    let checked = format!("service {{\nname = \"app\"\nprovider = \"nomad\"\nport = \"http\"\n{}}}", check("up", "/"));
+    let network = format!("network {{\nport \"http\" {{ static = {} }}\n}}\n", endpoint.port);
+    let app = network + &task("app", r#"VALUE={{ (nomadVar "v").env }}"#, &checked);
+    run_converted(&space, &job(&app), &[&FLAGS[..], &["--", "--restart-lock", "nomad:locks/app"]].concat());
+    until("the first start", || space.log("app", "becalm-app", "stderr").contains("the task runs on generation 1"));
+    endpoint.fail(&["/"]);
+    space.set_variable("v", json!({"env": "b"}));
+    until("the slot to be kept", || {
+        space.log("app", "becalm-app", "stderr").contains("its check \"up\" has not passed")
+    });
+    let is_held = || space.get("/v1/vars?prefix=locks/").to_string().contains("\"Lock\":{");
+    assert!(is_held() && printed(&space, "app") == ["a", "b"]);
+    endpoint.fail(&[]);
+    until("the slot to be given back", || !is_held());
+}
+
+#[test]
 fn a_value_that_crashes_the_task_is_rolled_back_until_the_next_one() {
     let Some(space) = Space::shared() else { return };
     space.set_variable("v", json!({"env": "a"}));
     let app = task("app", r#"VALUE={{ (nomadVar "v").env }}"#, "")
         .replace("echo $VALUE;", "echo $VALUE; [ $VALUE != bad ] || exit 1;");
     let more = ["--", "--rollback", "5s", "--pre-stop", "echo leaving ${VALUE} in ${NOMAD_GROUP_NAME} >&2"];
-    space.run_converted(&job(&app), &[&FLAGS[..], &more].concat());
+    run_converted(&space, &job(&app), &[&FLAGS[..], &more].concat());
     until("the first start", || space.log("app", "becalm-app", "stderr").contains("the task runs on generation 1"));
     space.set_variable("v", json!({"env": "bad"}));
     until("the old value", || printed(&space, "app").ends_with(&["bad".to_owned(), "a".to_owned()]));

@@ -380,6 +380,6 @@ fn holds_in_time(mut condition: impl FnMut() -> bool) -> bool {
     true
 }
 
-pub(super) fn read(path: &Path) -> String {
+pub fn read(path: &Path) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }

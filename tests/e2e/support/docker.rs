@@ -12,6 +12,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, thread};
 
+use nix::sys::signal::Signal;
+
+use super::becalm::PROGRAM;
 use super::servers::{self, Daemon};
 
 /// The node's address, which exists only in the test's namespace.
@@ -24,6 +27,7 @@ pub struct Docker {
     /// Where Debian's packages are unpacked.
     programs: PathBuf,
     folder: PathBuf,
+    command: Command,
     daemon: Daemon,
 }
 
@@ -60,11 +64,32 @@ impl Docker {
         let mut command = Command::new("dockerd");
         command.args(["--exec-root", "/run/docker", "--pidfile", "/run/docker.pid", "--host"]).arg(host(&folder));
         command.arg("--config-file").arg(folder.join("docker.json")).arg("--data-root").arg(folder.join("docker"));
-        let mut docker = Self { daemon: Daemon::start(&mut command), programs, folder };
+        let mut docker = Self { daemon: Daemon::start(&mut command), programs, folder, command };
         docker.until_up();
         docker.import("busybox", &[], "[]");
         docker.import("pause", &[], r#"["sleep", "2147483647"]"#);
         docker
+    }
+
+    /// Stops the engine and its containers, and starts it again a moment later.
+    pub fn restart(&mut self) {
+        self.daemon.stop(Signal::SIGTERM);
+        thread::sleep(std::time::Duration::from_secs(2));
+        self.daemon = Daemon::start(&mut self.command);
+        self.until_up();
+    }
+
+    /// Builds `becalm:local` from the example, on a base that has the libraries of the program under test.
+    pub fn build_becalm(&self) {
+        self.import("base", &[Path::new(PROGRAM)], "[]");
+        let context = self.folder.join("context");
+        shell(&format!(
+            "mkdir {0}; cd {0}; cp {PROGRAM} {1}/examples/image/Dockerfile .; touch ca-certificates.crt
+             docker -H {2} build -q --build-arg BASE=base:local -t becalm:local .",
+            context.display(),
+            env!("CARGO_MANIFEST_DIR"),
+            host(&self.folder)
+        ));
     }
 
     fn until_up(&mut self) {
@@ -78,17 +103,17 @@ impl Docker {
         command
     }
 
-    /// Makes `name:local` from busybox and these programs of the host, which go in `/usr/local/bin`.
+    /// Makes `name:local` from busybox and these programs of the host, which go in `/usr/bin`.
     pub fn import(&self, name: &str, programs: &[&Path], entry_point: &str) {
         let (root, busybox) = (self.folder.join(format!("image-{name}")), self.programs.join("bin/busybox"));
         let programs: Vec<_> = programs.iter().map(|path| path.to_str().unwrap()).collect();
         shell(&format!(
-            "mkdir {root}; cd {root}; mkdir -p bin etc tmp usr/local/bin; chmod 1777 tmp; cp {busybox} bin
+            "mkdir {root}; cd {root}; mkdir -p bin etc tmp usr/bin; chmod 1777 tmp; cp {busybox} bin
              chroot . /bin/busybox --install -s /bin; echo root:x:0:0::/:/bin/sh >etc/passwd; echo root:x:0: >etc/group
              for program in {programs}; do
-               cp $program usr/local/bin; ldd $program | grep -o '/[^ ]*' | xargs cp --parents -Lt .
+               cp $program usr/bin; ldd $program | grep -o '/[^ ]*' | xargs cp --parents -Lt .
              done
-             tar -c . | docker -H {host} import -c 'ENV PATH=/usr/local/bin:/bin' -c 'ENTRYPOINT {entry_point}' - {name}:local",
+             tar -c . | docker -H {host} import -c 'ENV PATH=/usr/local/bin:/usr/bin:/bin' -c 'ENTRYPOINT {entry_point}' - {name}:local",
             root = root.display(),
             busybox = busybox.display(),
             programs = programs.join(" "),
@@ -109,6 +134,7 @@ impl Docker {
                    endpoint = "{}"
                    infra_image = "pause:local"
                    gc {{ image = false }}
+                   volumes {{ enabled = true }}
                  }}
                }}
             "#,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::model::RunState;
 
@@ -38,6 +39,28 @@ struct Job {
 struct Group {
     name: String,
     tasks: Vec<Task>,
+    networks: Option<Vec<Network>>,
+    services: Option<Vec<Service>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Network {
+    mode: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Service {
+    pub provider: String,
+    pub checks: Option<Vec<Check>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Check {
+    /// In nanoseconds.
+    pub interval: i64,
 }
 
 #[derive(Deserialize)]
@@ -46,6 +69,8 @@ pub struct Task {
     pub name: String,
     pub env: Option<BTreeMap<String, String>>,
     pub templates: Option<Vec<Template>>,
+    services: Option<Vec<Service>>,
+    pub vault: Option<IgnoredAny>,
     restart_policy: Option<RestartPolicy>,
     kill_timeout: Option<i64>,
     shutdown_delay: Option<i64>,
@@ -54,7 +79,10 @@ pub struct Task {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct Template {
-    source_path: String,
+    pub source_path: String,
+    pub embedded_tmpl: String,
+    pub left_delim: String,
+    pub right_delim: String,
     pub dest_path: String,
     pub change_mode: String,
     pub change_signal: String,
@@ -138,7 +166,25 @@ impl Allocation {
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = &Task> + Clone {
-        self.job.task_groups.iter().filter(|group| group.name == self.task_group).flat_map(|group| &group.tasks)
+        self.group().into_iter().flat_map(|group| &group.tasks)
+    }
+
+    /// The task's own, and its group's.
+    pub fn services_of<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = &'a Service> {
+        self.group().into_iter().flat_map(|group| &group.services).chain(&task.services).flatten()
+    }
+
+    /// Whether its tasks have a loopback that is not the node's.
+    pub fn is_isolated(&self) -> bool {
+        self.group()
+            .into_iter()
+            .flat_map(|group| &group.networks)
+            .flatten()
+            .any(|it| !["", "host"].contains(&&*it.mode))
+    }
+
+    fn group(&self) -> Option<&Group> {
+        self.job.task_groups.iter().find(|group| group.name == self.task_group)
     }
 
     pub fn state_of(&self, task: &Task) -> Option<&TaskState> {
@@ -188,7 +234,7 @@ impl Allocation {
 }
 
 /// Whether a template block's source is this file of the shared folder, which each task may see at another path.
-fn is_at(source: &str, destination: &Path) -> bool {
+pub fn is_at(source: &str, destination: &Path) -> bool {
     let shared = ["${NOMAD_ALLOC_DIR}/", "alloc/"].iter().find_map(|folder| source.split_once(folder));
     shared.is_some_and(|(_, rest)| destination.ends_with(rest))
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::allocation::{Allocation, Run};
 use crate::client::{Client, Method, Request, Response};
 use crate::model::{Reply, RunState, SpawnId};
+use crate::source::nomad::checks::{self, Results};
 
 const WAIT: Duration = Duration::from_secs(30);
 /// The answer comes only when the old process is gone.
@@ -32,6 +33,18 @@ pub fn id_of(run: &Run) -> SpawnId {
 impl TaskApi {
     /// The task's latest run, and the index to wait on for the next change.
     pub async fn observe(&self, index: Option<u64>) -> Result<(Option<Run>, Option<u64>), String> {
+        let (allocation, index) = self.allocation(index).await?;
+        Ok((allocation.run(&self.task, &self.destinations, Timestamp::now())?, index))
+    }
+
+    /// The latest results of the checks that Nomad itself runs in the allocation.
+    pub async fn checks(&self) -> Result<Results, String> {
+        let response =
+            self.send(Request::get("/v1/client/allocation").segment(&self.allocation).segment("checks")).await?;
+        if response.status == 200 { checks::results(&response.body) } else { Err(self.explain(&response)) }
+    }
+
+    pub async fn allocation(&self, index: Option<u64>) -> Result<(Allocation, Option<u64>), String> {
         let mut request = Request::get("/v1/allocation").segment(&self.allocation);
         if let Some(index) = index {
             request = request.blocking(index, WAIT);
@@ -43,7 +56,7 @@ impl TaskApi {
         }
         let allocation: Allocation = response.json().map_err(|error| failed(error.to_string()))?;
         let index = response.header("x-nomad-index").and_then(|index| index.parse().ok());
-        Ok((allocation.run(&self.task, &self.destinations, Timestamp::now())?, index))
+        Ok((allocation, index))
     }
 
     pub async fn restart(&self, run: SpawnId) -> Reply {

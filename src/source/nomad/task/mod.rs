@@ -8,3 +8,4 @@ mod node;
 pub use self::api::{TaskApi, id_of};
 pub use self::destination::path_in_allocation;
 pub use self::node::NodeWatch;
+pub use super::checks::CheckStatus;
