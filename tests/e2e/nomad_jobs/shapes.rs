@@ -1,16 +1,18 @@
 //! Jobs of many shapes on a real Docker engine, each as written and converted.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{NGINX, PYTHON, has, page};
+use super::{NGINX, PYTHON, has};
 use crate::support::becalm::{read, until};
 use crate::support::consul::Consul;
 use crate::support::docker::{Docker, NODE_IP};
 use crate::support::nomad::{Nomad, Options, Space, example};
-use crate::support::servers::{Http, nginx_config};
+use crate::support::servers::nginx_config;
 use crate::support::vault::Vault;
 
 const ADDRESS: &str = r#"{{ range service "up" }}{{ .Address }}{{ end }}"#;
@@ -156,7 +158,13 @@ fn a_converted_task_sees_what_it_saw_before_through_a_sealed_vault_and_a_restart
             assert_eq!(seen(&space, &format!("{name}-after")), seen(&space, name), "{name}");
         }
 
+        // Nomad fails a task that it can't signal, so the upstream stays until all are back.
+        let jobs: Vec<_> = shapes.iter().flat_map(|it| [it.name.to_owned(), format!("{}-after", it.name)]).collect();
+        let lines_before: Vec<_> = jobs.iter().map(|job| seen(&space, job).len()).collect();
         docker.restart();
+        for (job, lines) in jobs.iter().zip(lines_before) {
+            until(&format!("{job} to start again"), || seen(&space, job).len() > lines);
+        }
         move_to("10.0.0.3");
         compare("10.0.0.3");
         for Shape { name, .. } in &shapes {
@@ -186,7 +194,11 @@ fn the_docker_example_follows_its_backend_and_leaves_no_mount_behind() {
         space.run(&example("backend"), &[("count", "1")]);
         until("the backend's page through the proxy", || {
             let port = &allocation(&space, "docker")["AllocatedResources"]["Shared"]["Ports"][0]["Value"];
-            port.is_u64() && page(&Http::new(&format!("{NODE_IP}:{port}"))).is_some()
+            // The tests' own client calls from a loopback address, which Docker does not forward.
+            let Ok(mut proxy) = TcpStream::connect(format!("{NODE_IP}:{port}")) else { return false };
+            let mut page = String::new();
+            let _ = proxy.write_all(b"GET / HTTP/1.0\r\n\r\n").and_then(|()| proxy.read_to_string(&mut page));
+            page.starts_with("HTTP/1.1 200")
         });
 
         let id = space.allocations("docker").remove(0);
