@@ -99,6 +99,25 @@ fn a_narrow_token_sees_the_last_of_its_own_things_go() {
 }
 
 #[test]
+fn a_node_keeps_its_services_when_the_token_loses_the_right_to_them() {
+    let Some(consul) = consul() else { return };
+    let folder = Folder::new();
+    folder.write("in.ctmpl", r#"{{ with node "dev" }}{{ range .Services }}{{ .Service }}{{ end }}{{ end }}."#);
+    // Older releases go by an instance's id here.
+    let rights = format!(r#"service_prefix "web" {{ policy = "read" }} {ALL_NODES}"#);
+    folder.write("token", consul.create_token(&rights));
+    let launch = folder.becalm(["watch", "-t", "in.ctmpl:out", "--consul-token-file", "token", "--consul-wait", "1s"]);
+    let becalm = launch.env("CONSUL_HTTP_ADDR", &consul.address).start();
+    becalm.until_file("out", "web.");
+    folder.write("token", consul.create_token(ALL_NODES));
+    becalm.until_logged("lacks `service \"web\"");
+    assert_eq!(folder.read("out"), "web.");
+    consul.deregister("web-1");
+    folder.write("token", consul.create_token(&rights));
+    becalm.until_file("out", ".");
+}
+
+#[test]
 fn a_list_of_nomad_variables_that_the_token_may_not_see_is_refused() {
     let options = nomad::Options { acl: true, server_only: true, ..nomad::Options::default() };
     let Some(space) = Nomad::with(options).map(Nomad::into_space) else { return };

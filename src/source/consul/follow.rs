@@ -92,7 +92,7 @@ impl QueryTask {
     /// `None` if the reply is out of date already.
     async fn read(&mut self, reply: Reply) -> Result<Option<Answer>, Fault> {
         let answer = self.decode(&reply.response)?;
-        if !answer.is_empty() {
+        if !rights::may_be_hidden(&self.query, &answer, self.last_full.as_ref()) {
             self.last_full = Some(answer.clone());
             return Ok(Some(answer));
         }
@@ -105,7 +105,12 @@ impl QueryTask {
         self.watch.reread_later();
         // The right may be newer than the reply, and granting it wakes no blocking query.
         let is_known = self.reporter.is_current(&answer);
-        let is_empty = is_known || self.decode(&watcher.fetch(&api::request(&self.query)).await?)?.is_empty();
+        let is_empty = is_known
+            || rights::may_be_hidden(
+                &self.query,
+                &self.decode(&watcher.fetch(&api::request(&self.query)).await?)?,
+                last_full,
+            );
         Ok(is_empty.then_some(answer))
     }
 

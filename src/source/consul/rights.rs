@@ -55,7 +55,24 @@ fn witnesses(answer: &Answer) -> BTreeSet<Right> {
         }
         Answer::Nodes(list) => list.iter().map(|it| ("node", it.name.clone())).collect(),
         Answer::Pairs(list) => list.iter().map(|it| ("key", it.path.clone())).collect(),
+        Answer::Document(node) => services_on(node).map(|name| ("service", name.to_owned())).collect(),
         _ => BTreeSet::new(),
+    }
+}
+
+/// Consul lists its own service on a server.
+fn services_on(node: &Value) -> impl Iterator<Item = &str> {
+    let services = node["Services"].as_object().into_iter().flat_map(|services| services.values());
+    services.filter_map(|service| service["Service"].as_str()).filter(|name| *name != "consul")
+}
+
+/// Whether a lost right could be why `answer` holds nothing. A node is still shown when its services are hidden.
+pub fn may_be_hidden(query: &Query, answer: &Answer, last_full: Option<&Answer>) -> bool {
+    match (&query.item, answer, last_full) {
+        (Item::Node { .. }, Answer::Document(node), Some(Answer::Document(before))) => {
+            services_on(node).next().is_none() && services_on(before).next().is_some()
+        }
+        _ => answer.is_empty(),
     }
 }
 
