@@ -1,8 +1,9 @@
-//! Finds the loops of a file whose turns are worth reusing, and the names that those may read. It goes by tokens, and errs
-//! towards too many names.
+//! The loops of a file whose turns are worth reusing, and the names that those may read. The walk of the syntax tree tells
+//! this what it meets. It errs towards too many names.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use minijinja::machinery::ast::{ForLoop, Spanned};
 use minijinja::machinery::{Span, Token};
 
 use super::names::{FINISH_TURN_HOOK, START_TURN_HOOK};
@@ -19,7 +20,6 @@ pub struct Loops {
     pub macro_names: BTreeSet<String>,
     /// It has state that no hook sees, or a macro that may read more than it names.
     pub is_opaque: bool,
-    pub hooks: Vec<(usize, String)>,
 }
 
 #[derive(Default)]
@@ -38,191 +38,160 @@ pub struct Assignments {
     pub as_macro: usize,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum BlockKind {
+    Loop,
+    Macro,
+    /// Its text does not go straight to the output.
+    Captured,
+    #[default]
+    Other,
+}
+
 /// A block that is open.
 #[derive(Default)]
-struct Block<'a> {
-    keyword: &'a str,
-    /// Where the opening tag's last token starts.
-    start: usize,
+struct Block {
+    kind: BlockKind,
     body: Body,
-    parameters: Vec<&'a str>,
+    parameters: Vec<String>,
+    /// The offsets of the `continue` keywords.
     continues: Vec<usize>,
     has_loop: bool,
     /// Its turns can't be told apart by their variables, or can end the loop.
     is_unfit: bool,
 }
 
-type Tag<'a> = [(Token<'a>, Span)];
-
-pub fn find(tokens: &Tag) -> Loops {
-    let mut finder = Finder { loops: Loops::default(), open: Vec::new(), calls_may_loop: false };
-    for tag in tokens.split_inclusive(|(token, _)| matches!(token, Token::BlockEnd | Token::VariableEnd)) {
-        let start = tag.iter().position(|(token, _)| !matches!(token, Token::TemplateData(_)));
-        match &tag[start.unwrap_or(0)..] {
-            [(Token::BlockStart, _), (Token::Ident(keyword), span), rest @ ..] => {
-                finder.statement(keyword, span.start_offset as usize, rest);
-            }
-            expression => finder.read(expression),
-        }
-    }
-    finder.loops
-}
-
-struct Finder<'a> {
-    loops: Loops,
-    open: Vec<Block<'a>>,
+#[derive(Default)]
+pub struct LoopFinder {
+    pub found: Loops,
+    pub hooks: Vec<(usize, String)>,
+    open: Vec<Block>,
     /// A macro so far has a loop, or may have been imported.
     calls_may_loop: bool,
 }
 
-/// The words of a tag that are no field or filter.
-fn words<'a>(tag: &Tag<'a>) -> impl Iterator<Item = &'a str> {
-    tag.iter().enumerate().filter_map(|(index, (token, _))| match (tag[..index].last(), token) {
-        (Some((Token::Dot | Token::Pipe, _)), _) => None,
-        (_, Token::Ident(word)) => Some(*word),
-        _ => None,
-    })
-}
-
-/// The parameters of a macro. A word in a default is read from around the macro, even if a parameter has that name.
-fn parameters<'a>(tag: &Tag<'a>) -> Vec<&'a str> {
-    let mut depth = 0;
-    let parameter = |pair: &Tag<'a>| {
-        match pair[0].0 {
-            Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => depth += 1,
-            Token::ParenClose | Token::BracketClose | Token::BraceClose => depth -= 1,
-            _ => {}
+impl LoopFinder {
+    pub fn read(&mut self, name: &str) {
+        let is_local = name == "loop" && self.loops().next().is_some();
+        // Blocks, and a `caller` that is passed on, see variables elsewhere.
+        self.found.is_opaque |= matches!(name, "self" | "super") || name == "loop" && !is_local && self.in_macro();
+        if self.in_macro() && !self.open[0].parameters.iter().any(|parameter| parameter == name) {
+            self.found.macro_names.insert(name.to_owned());
         }
-        match (&pair[0].0, &pair[1].0, depth) {
-            (Token::ParenOpen | Token::Comma, Token::Ident(name), 1) => Some(*name),
-            _ => None,
+        if !is_local {
+            self.found.names.insert(name.to_owned());
         }
-    };
-    let mut counts = BTreeMap::<_, usize>::new();
-    words(tag).for_each(|word| *counts.entry(word).or_default() += 1);
-    tag.windows(2).filter_map(parameter).filter(|name| counts.get(name) == Some(&1)).collect()
-}
-
-impl<'a> Finder<'a> {
-    fn loops(&mut self) -> impl Iterator<Item = &mut Block<'a>> {
-        self.open.iter_mut().rev().filter(|block| block.keyword == "for")
-    }
-
-    /// Macros are only at the top, or the file is opaque.
-    fn open_macro(&self) -> Option<&Block<'a>> {
-        self.open.first().filter(|block| block.keyword == "macro")
-    }
-
-    fn read(&mut self, tag: &Tag<'a>) {
-        // `loop.changed` remembers earlier turns. Blocks, and a `caller` that is passed on, see variables elsewhere.
-        self.loops.is_opaque |= tag.windows(2).any(|pair| match pair[0].0 {
-            Token::Ident("caller") => !matches!(pair[1].0, Token::ParenOpen),
-            Token::Ident(word) => matches!(word, "changed" | "self" | "super"),
-            _ => false,
-        });
-        let calls = self.calls_may_loop && tag.iter().any(|(token, _)| matches!(token, Token::ParenOpen));
-        self.loops().for_each(|block| block.has_loop |= calls);
-        let in_loop = self.loops().next().is_some();
-        for word in words(tag) {
-            if self.open_macro().is_some_and(|block| !block.parameters.contains(&word)) {
-                self.loops.macro_names.insert(word.to_owned());
-            }
-            let is_local = word == "loop" && in_loop;
-            self.loops.is_opaque |= word == "loop" && !in_loop && self.open_macro().is_some();
-            self.loops.names.extend((!is_local).then(|| word.to_owned()));
-            for block in self.loops().take(if is_local { 1 } else { usize::MAX }) {
-                block.body.names.insert(word.to_owned());
-            }
+        for block in self.loops().take(if is_local { 1 } else { usize::MAX }) {
+            block.body.names.insert(name.to_owned());
         }
     }
 
-    fn assign(&mut self, names: &Tag<'a>, as_macro: bool) {
-        let (at_top, in_macro) = (self.open.is_empty(), self.open_macro().is_some());
-        for name in words(names) {
-            let counts = self.loops.assigned.entry(name.to_owned()).or_default();
-            counts.all += 1;
-            counts.outside_macros += usize::from(!in_macro);
-            counts.at_top += usize::from(at_top);
-            counts.as_macro += usize::from(as_macro);
+    pub fn assign(&mut self, name: &str, as_macro: bool) {
+        let (at_top, in_macro) = (self.open.is_empty(), self.in_macro());
+        let counts = self.found.assigned.entry(name.to_owned()).or_default();
+        counts.all += 1;
+        counts.outside_macros += usize::from(!in_macro);
+        counts.at_top += usize::from(at_top);
+        counts.as_macro += usize::from(as_macro);
+    }
+
+    /// From now on the name is the open macro's own.
+    pub fn add_parameter(&mut self, name: &str) {
+        if let Some(block) = self.open.last_mut() {
+            block.parameters.push(name.to_owned());
         }
     }
 
-    /// `at` is the keyword's offset, and `tag` what follows it.
-    fn statement(&mut self, keyword: &'a str, at: usize, tag: &Tag<'a>) {
-        let until = |end: fn(&Token) -> bool| &tag[..tag.iter().position(|(token, _)| end(token)).unwrap_or(0)];
-        let start = tag.last().map_or(0, |(_, span)| span.start_offset as usize);
-        let block = Block { keyword, start, ..Block::default() };
-        if keyword == "macro" {
-            self.loops.is_opaque |= !self.open.is_empty();
-            self.assign(&tag[..1], true);
-            self.open.push(Block { parameters: parameters(tag), ..block });
-            self.assign(&tag[1..], false);
-            return self.read(&tag[1..]);
-        }
-        self.read(tag);
-        match keyword {
-            "for" => {
-                self.calls_may_loop |= self.open_macro().is_some();
-                self.loops().for_each(|outer| outer.has_loop = true);
-                self.loops.is_opaque |= words(tag).any(|word| word == "recursive");
-                self.open.push(block);
-                self.assign(until(|token| matches!(token, Token::Ident("in"))), false);
-            }
-            "set" => {
-                let target = until(|token| matches!(token, Token::Assign | Token::Pipe | Token::BlockEnd));
-                let has_body = !matches!(tag[target.len()].0, Token::Assign);
-                match target.iter().any(|(token, _)| matches!(token, Token::Dot)) {
-                    // The plain way to set a namespace's field has a hook.
-                    true => self.loops.is_opaque |= has_body || target.len() != 3,
-                    false => self.assign(target, false),
-                }
-                self.open.extend(has_body.then_some(block));
-            }
-            "with" | "call" => {
-                // The body of a call sees what earlier turns have set.
-                self.loops().take(1).for_each(|block| block.is_unfit |= keyword == "call");
-                self.open.push(block);
-                if keyword == "with" || matches!(tag[0].0, Token::ParenOpen) {
-                    self.assign(tag, false);
-                }
-            }
-            "if" | "filter" | "autoescape" => self.open.push(block),
-            "block" => {
-                self.loops.is_opaque |= self.open.iter().any(|outer| outer.keyword == "for");
-                self.open.push(block);
-            }
-            "include" | "import" | "from" => {
-                self.loops.is_opaque |= self.open_macro().is_some();
-                if keyword != "include" {
-                    self.calls_may_loop = true;
-                    self.assign(tag, false);
-                }
-                self.loops().for_each(|block| (block.has_loop, block.body.includes) = (true, true));
-            }
-            "continue" => self.loops().take(1).for_each(|block| block.continues.push(at)),
-            "break" => self.loops().take(1).for_each(|block| block.is_unfit = true),
-            "else" if self.open.last().is_some_and(|block| block.keyword == "for") => {
-                self.close(at);
-                self.open.push(block);
-            }
-            _ if keyword.starts_with("end") => self.close(at),
-            _ => {}
+    pub fn call(&mut self) {
+        if self.calls_may_loop {
+            self.loops().for_each(|block| block.has_loop = true);
         }
     }
 
-    fn close(&mut self, at: usize) {
-        let Some(block) = self.open.pop().filter(|block| block.keyword == "for") else { return };
+    /// An include, or with `is_import` an import.
+    pub fn include(&mut self, is_import: bool) {
+        self.found.is_opaque |= self.in_macro();
+        self.calls_may_loop |= is_import;
+        for block in self.loops() {
+            block.has_loop = true;
+            block.body.includes = true;
+        }
+    }
+
+    /// A `{% block %}`, which another file may replace.
+    pub fn named_block(&mut self) {
+        self.found.is_opaque |= self.open.iter().any(|block| block.kind == BlockKind::Loop);
+    }
+
+    /// For a `break`, and for a call block, whose body sees what earlier turns have set.
+    pub fn rule_out_loop(&mut self) {
+        if let Some(block) = self.loops().next() {
+            block.is_unfit = true;
+        }
+    }
+
+    pub fn continue_at(&mut self, offset: usize) {
+        if let Some(block) = self.loops().next() {
+            block.continues.push(offset);
+        }
+    }
+
+    pub fn open(&mut self, kind: BlockKind) {
+        if kind == BlockKind::Loop {
+            self.calls_may_loop |= self.in_macro();
+            self.loops().for_each(|outer| outer.has_loop = true);
+        }
+        self.found.is_opaque |= kind == BlockKind::Macro && !self.open.is_empty();
+        self.open.push(Block { kind, ..Block::default() });
+    }
+
+    pub fn close(&mut self) {
+        self.open.pop();
+    }
+
+    /// `start` is the offset of the `%}` that ends its opening tag, and `end` that of its `else` or `endfor`.
+    pub fn close_loop(&mut self, start: usize, end: usize) {
+        let Some(block) = self.open.pop() else { return };
         // Only what goes straight to the output can be kept.
-        let is_captured = self.open.iter().any(|outer| matches!(outer.keyword, "macro" | "call" | "set" | "filter"));
+        let is_captured = self.open.iter().any(|outer| matches!(outer.kind, BlockKind::Macro | BlockKind::Captured));
         if !block.has_loop || block.is_unfit || is_captured || self.loops().count() >= MAX_DEPTH {
             return;
         }
         // Each hook begins and ends inside a tag, so the tag's own trimming of space stays as it is.
-        let (number, finish) = (self.loops.bodies.len(), format!("set __printed = {FINISH_TURN_HOOK}() %}}{{% "));
-        let start = format!(" %}}{{% set __printed = {START_TURN_HOOK}({number}) %}}");
-        self.loops.hooks.push((block.start, start + "{% if __printed %}{{ __printed }}{% else "));
-        self.loops.hooks.extend(block.continues.iter().map(|at| (*at, finish.clone())));
-        self.loops.hooks.push((at, finish + "endif %}{% "));
-        self.loops.bodies.push(block.body);
+        let (number, finish) = (self.found.bodies.len(), format!("set __printed = {FINISH_TURN_HOOK}() %}}{{% "));
+        let begin = format!(" %}}{{% set __printed = {START_TURN_HOOK}({number}) %}}");
+        self.hooks.push((start, begin + "{% if __printed %}{{ __printed }}{% else "));
+        self.hooks.extend(block.continues.iter().map(|offset| (*offset, finish.clone())));
+        self.hooks.push((end, finish + "endif %}{% "));
+        self.found.bodies.push(block.body);
     }
+
+    /// The innermost first.
+    fn loops(&mut self) -> impl Iterator<Item = &mut Block> {
+        self.open.iter_mut().rev().filter(|block| block.kind == BlockKind::Loop)
+    }
+
+    /// Macros are only at the top, or the file is opaque.
+    fn in_macro(&self) -> bool {
+        self.open.first().is_some_and(|block| block.kind == BlockKind::Macro)
+    }
+}
+
+/// Where a loop's hooks go, which the tree does not say: see [`LoopFinder::close_loop`].
+pub fn loop_tags(for_loop: &Spanned<ForLoop>, tokens: &[(Token, Span)]) -> (usize, usize) {
+    let index_at = |offset: u32| tokens.partition_point(|(_, span)| span.start_offset < offset);
+    let own = &tokens[index_at(for_loop.span().start_offset)..index_at(for_loop.span().end_offset)];
+    let start = own.iter().find(|(token, _)| matches!(token, Token::BlockEnd));
+    // Going back from `endfor`, an `else` that is within no other block is the loop's.
+    let (mut depth, mut end) = (0, own.last());
+    for pair in own.windows(2).rev().skip(1) {
+        match (&pair[0].0, &pair[1].0) {
+            (Token::BlockStart, Token::Ident("endfor" | "endif")) => depth += 1,
+            (Token::BlockStart, Token::Ident("for" | "if")) => depth -= 1,
+            (Token::BlockStart, Token::Ident("else")) if depth == 0 => end = Some(&pair[1]),
+            _ => {}
+        }
+    }
+    let offset = |token: Option<&(Token, Span)>| token.map_or(0, |(_, span)| span.start_offset as usize);
+    (offset(start), offset(end))
 }

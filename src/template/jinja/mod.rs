@@ -1,6 +1,7 @@
 //! Jinja templates, run by minijinja.
 
 mod call;
+mod checks;
 mod compare;
 mod convert;
 mod encode;

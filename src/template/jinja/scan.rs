@@ -1,22 +1,20 @@
-//! One walk over every branch of a file, for its mistakes, its reads, its names and the places for hooks.
+//! One walk over every branch of a file, for its mistakes, its reads, its names, its loops and the places for hooks.
 
 use std::collections::BTreeSet;
 
 use minijinja::Value;
-use minijinja::machinery::ast::{BinOpKind, Call, CallArg, CompareOpKind, Expr, Macro, Spanned, Stmt};
+use minijinja::machinery::ast::{BinOpKind, Call, CallArg, CompareOpKind, Expr, ForLoop, Macro, Spanned, Stmt};
 use minijinja::machinery::{Span, Token};
 use minijinja::value::Kwargs;
 
-use super::call::Signature;
+use super::checks::{check_filter, check_test};
+use super::compare;
 use super::fault::Fault;
-use super::filters::{FILTERS, Filter, tests};
 use super::lint::{Finding, lint};
 use super::lookups::Lookup;
-use super::loops::{self, Loops};
+use super::loops::{BlockKind, LoopFinder, Loops, loop_tags};
 use super::names::{CAPTURE_HOOK, COMPARE_HOOK, CONDITION_HOOK, FILTER_HOOK, FUNCTIONS, STORE_HOOK};
 use super::unknown::Kind;
-use super::{compare, patterns};
-use crate::model::text::suggestion;
 use crate::model::{Query, StatusSet};
 use crate::template::functions::service_name;
 
@@ -57,16 +55,16 @@ impl Include {
 }
 
 pub fn scan(tree: &Stmt, text: &str, tokens: &[(Token, Span)], env: bool) -> Analysis {
-    let (analysis, seen) = Default::default();
-    let mut scan = Scan { text, tokens, env, analysis, seen, conditional: false, can_break: false };
+    let (analysis, loops, seen) = Default::default();
+    let mut scan = Scan { text, tokens, env, analysis, loops, seen, conditional: false, can_break: false };
     scan.statement(tree);
     let (findings, text_conditions) = lint(tree, &scan.analysis.defined);
     scan.analysis.findings = findings;
     text_conditions.into_iter().for_each(|end| scan.hook(end, format!("|{CONDITION_HOOK}({end})")));
     // An env template writes references to its values, which last only for one pass.
     if !env {
-        scan.analysis.loops = loops::find(tokens);
-        scan.analysis.hooks.append(&mut scan.analysis.loops.hooks);
+        scan.analysis.loops = scan.loops.found;
+        scan.analysis.hooks.append(&mut scan.loops.hooks);
     }
     scan.analysis.hooks.sort_by_key(|(offset, _)| *offset);
     scan.analysis
@@ -77,6 +75,7 @@ struct Scan<'a> {
     tokens: &'a [(Token<'a>, Span)],
     env: bool,
     analysis: Analysis,
+    loops: LoopFinder,
     seen: BTreeSet<(String, bool)>,
     conditional: bool,
     /// The innermost scope is a loop's.
@@ -106,6 +105,12 @@ impl Scan<'_> {
         self.can_break = outer;
     }
 
+    fn block(&mut self, kind: BlockKind, body: &[Stmt], can_break: bool) {
+        self.loops.open(kind);
+        self.body(body, can_break);
+        self.loops.close();
+    }
+
     fn conditionally(&mut self, walk: impl FnOnce(&mut Self)) {
         let outer = std::mem::replace(&mut self.conditional, true);
         walk(self);
@@ -117,55 +122,45 @@ impl Scan<'_> {
             Stmt::Template(template) => self.body(&template.children, false),
             Stmt::EmitRaw(_) => {}
             Stmt::EmitExpr(emit) => self.expr(&emit.expr),
-            Stmt::ForLoop(for_loop) => {
-                self.define(&for_loop.target);
-                self.expr(&for_loop.iter);
-                let walk = |scan: &mut Self| {
-                    for_loop.filter_expr.iter().for_each(|filter| scan.expr(filter));
-                    scan.body(&for_loop.body, true);
-                };
-                if for_loop.filter_expr.is_some() {
-                    self.conditionally(walk)
-                } else {
-                    walk(self)
-                }
-                self.conditionally(|scan| scan.body(&for_loop.else_body, scan.can_break));
-            }
+            Stmt::ForLoop(for_loop) => self.for_loop(for_loop),
             Stmt::IfCond(branch) => {
                 self.expr(&branch.expr);
                 self.conditionally(|scan| {
-                    scan.body(&branch.true_body, scan.can_break);
-                    scan.body(&branch.false_body, scan.can_break);
+                    scan.block(BlockKind::Other, &branch.true_body, scan.can_break);
+                    scan.block(BlockKind::Other, &branch.false_body, scan.can_break);
                 });
             }
             Stmt::WithBlock(with) => {
+                self.loops.open(BlockKind::Other);
                 for (target, value) in &with.assignments {
-                    self.define(target);
+                    self.assign(target);
                     self.expr(value);
                 }
                 self.body(&with.body, false);
+                self.loops.close();
             }
             Stmt::Set(set) => {
-                self.define(&set.target);
                 let sign = self.text[end(&set.target)..].find('=').map(|at| end(&set.target) + at + 1);
                 if let (Expr::GetAttr(target), Some(value_start)) = (&set.target, sign)
                     && let Expr::Var(namespace) = &target.expr
                 {
+                    self.expr(&set.target);
                     self.hook(value_start, "(");
                     self.expr(&set.expr);
                     self.hook(set.span().end_offset as usize, format!(")|{STORE_HOOK}({})", namespace.id));
                 } else {
+                    self.assign(&set.target);
                     self.expr(&set.expr);
                 }
             }
             Stmt::SetBlock(set) => {
-                self.define(&set.target);
+                self.assign(&set.target);
                 match &set.filter {
                     Some(filter) => self.expr(filter),
                     None if self.env => self.hook(end(&set.target), format!("|{CAPTURE_HOOK}")),
                     None => {}
                 }
-                self.body(&set.body, false);
+                self.block(BlockKind::Captured, &set.body, false);
             }
             Stmt::AutoEscape(escape) => {
                 if self.env {
@@ -173,37 +168,51 @@ impl Scan<'_> {
                     self.analysis.mistakes.push((start(&escape.enabled), cause.into()));
                 }
                 self.expr(&escape.enabled);
-                self.body(&escape.body, false);
+                self.block(BlockKind::Other, &escape.body, false);
             }
             Stmt::FilterBlock(block) => {
                 self.expr(&block.filter);
-                self.body(&block.body, false);
+                self.block(BlockKind::Captured, &block.body, false);
             }
-            Stmt::Block(block) => self.body(&block.body, false),
+            Stmt::Block(block) => {
+                self.loops.named_block();
+                self.block(BlockKind::Other, &block.body, false);
+            }
             Stmt::Import(import) => {
                 self.include(&import.expr, false);
-                self.define(&import.name);
+                self.loops.include(true);
+                self.assign(&import.name);
             }
             Stmt::FromImport(import) => {
                 self.include(&import.expr, false);
-                import.names.iter().for_each(|(name, alias)| self.define(alias.as_ref().unwrap_or(name)));
+                self.loops.include(true);
+                import.names.iter().for_each(|(name, alias)| self.assign(alias.as_ref().unwrap_or(name)));
             }
             Stmt::Extends(extends) => self.include(&extends.name, false),
             Stmt::Include(include) => {
                 self.analysis.conditional_secret |= self.conditional;
+                self.loops.include(false);
                 self.include(&include.name, include.ignore_missing);
             }
             Stmt::Macro(definition) => {
                 self.analysis.defined.insert(definition.name.to_owned());
-                self.definition(definition);
+                self.loops.assign(definition.name, true);
+                self.definition(BlockKind::Macro, definition);
             }
             Stmt::CallBlock(block) => {
                 self.call(&block.call);
-                self.definition(&block.macro_decl);
+                self.loops.rule_out_loop();
+                self.definition(BlockKind::Captured, &block.macro_decl);
             }
             Stmt::Do(action) => self.call(&action.call),
-            Stmt::Continue(jump) => self.jump(jump.span().start_offset),
-            Stmt::Break(jump) => self.jump(jump.span().start_offset),
+            Stmt::Continue(jump) => {
+                self.loops.continue_at(jump.span().start_offset as usize);
+                self.jump(jump.span().start_offset);
+            }
+            Stmt::Break(jump) => {
+                self.loops.rule_out_loop();
+                self.jump(jump.span().start_offset);
+            }
         }
     }
 
@@ -215,24 +224,60 @@ impl Scan<'_> {
         }
     }
 
-    fn definition(&mut self, definition: &Macro) {
-        definition.args.iter().for_each(|arg| self.define(arg));
-        self.conditionally(|scan| {
-            definition.defaults.iter().for_each(|default| scan.expr(default));
-            scan.body(&definition.body, false);
-        });
+    fn for_loop(&mut self, for_loop: &Spanned<ForLoop>) {
+        self.expr(&for_loop.iter);
+        let was_conditional = self.conditional;
+        self.conditional |= for_loop.filter_expr.is_some();
+        self.loops.found.is_opaque |= for_loop.recursive;
+        self.loops.open(BlockKind::Loop);
+        self.assign(&for_loop.target);
+        self.all(&for_loop.filter_expr);
+        self.body(&for_loop.body, true);
+        let (start, end) = loop_tags(for_loop, self.tokens);
+        self.loops.close_loop(start, end);
+        self.conditional = true;
+        self.block(BlockKind::Other, &for_loop.else_body, self.can_break);
+        self.conditional = was_conditional;
     }
 
-    fn define(&mut self, target: &Expr) {
+    fn definition(&mut self, kind: BlockKind, definition: &Macro) {
+        self.loops.open(kind);
+        // A name in a default is read from around the macro, even if a parameter has that name.
+        self.conditionally(|scan| scan.all(&definition.defaults));
+        for arg in &definition.args {
+            if let Expr::Var(parameter) = arg {
+                self.loops.add_parameter(parameter.id);
+            }
+            self.assign(arg);
+        }
+        self.conditionally(|scan| scan.body(&definition.body, false));
+        self.loops.close();
+    }
+
+    fn assign(&mut self, target: &Expr) {
         match target {
-            Expr::Var(var) => _ = self.analysis.defined.insert(var.id.to_owned()),
-            Expr::List(list) => list.items.iter().for_each(|item| self.define(item)),
-            Expr::Tuple(tuple) => tuple.items.iter().for_each(|item| self.define(item)),
-            other => self.expr(other),
+            Expr::Var(var) => {
+                self.define(var.id);
+                self.loops.assign(var.id, false);
+            }
+            Expr::List(list) => list.items.iter().for_each(|item| self.assign(item)),
+            Expr::Tuple(tuple) => tuple.items.iter().for_each(|item| self.assign(item)),
+            other => {
+                // Only the plain way to set a namespace's field has a hook.
+                self.loops.found.is_opaque = true;
+                self.expr(other);
+            }
         }
     }
 
+    fn define(&mut self, name: &str) {
+        self.analysis.defined.insert(name.to_owned());
+        self.loops.read(name);
+    }
+
     fn use_name(&mut self, offset: usize, name: &str, called: bool) {
+        self.loops.read(name);
+        self.loops.found.is_opaque |= name == "caller" && !called;
         if self.seen.insert((name.to_owned(), called)) {
             self.analysis.used.push((offset, name.to_owned(), called));
         }
@@ -304,7 +349,11 @@ impl Scan<'_> {
                 let args = self.arguments(&test.args);
                 self.note(start(expr), check_test(test.name, args.as_deref()));
             }
-            Expr::GetAttr(get) => self.expr(&get.expr),
+            Expr::GetAttr(get) => {
+                // `loop.changed` remembers earlier turns.
+                self.loops.found.is_opaque |= get.name == "changed";
+                self.expr(&get.expr);
+            }
             Expr::GetItem(get) => self.all([&get.expr, &get.subscript_expr]),
             Expr::Call(call) => {
                 let captures = root(&call.expr).filter(|(_, name)| self.env && Lookup::named(name).is_none());
@@ -341,7 +390,10 @@ impl Scan<'_> {
 
     fn input(&mut self, input: Option<&Expr>, may_be_undefined: bool) {
         match input {
-            Some(var @ Expr::Var(_)) if may_be_undefined => self.define(var),
+            Some(Expr::Var(var)) if may_be_undefined => {
+                self.loops.found.is_opaque |= var.id == "caller";
+                self.define(var.id);
+            }
             _ => self.all(input),
         }
     }
@@ -367,6 +419,7 @@ impl Scan<'_> {
     }
 
     fn call(&mut self, call: &Spanned<Call>) {
+        self.loops.call();
         let Expr::Var(function) = &call.expr else {
             if matches!(&call.expr, Expr::GetAttr(method) if method.name == "cycle") && call.args.is_empty() {
                 self.analysis.mistakes.push((start(&call.expr), "cycle needs values to take turns with".into()));
@@ -416,32 +469,4 @@ fn root<'e>(expr: &'e Expr) -> Option<(usize, &'e str)> {
         Expr::GetItem(get) => root(&get.expr),
         _ => None,
     }
-}
-
-fn check_filter(name: &str, args: Option<&[Value]>) -> Result<(), Fault> {
-    let unknown = || unknown("filter", name, FILTERS.iter().map(|filter| filter.signature));
-    let filter = Filter::named(name).ok_or_else(unknown)?;
-    let Some(args) = args else { return Ok(()) };
-    if !filter.signature.is_open() || args.is_empty() {
-        return check_arguments(filter.signature, args);
-    }
-    let named_at = |index: usize| args.get(index).and_then(Value::as_str).map(|name| (name, &args[index + 1..]));
-    match (name, named_at(usize::from(name.ends_with("attr")))) {
-        ("map", Some((inner, rest))) => check_filter(inner, Some(rest)),
-        ("select" | "reject" | "selectattr" | "rejectattr", Some((test, rest))) => check_test(test, Some(rest)),
-        _ => Ok(()),
-    }
-}
-
-fn check_test(name: &str, args: Option<&[Value]>) -> Result<(), Fault> {
-    let signature = tests().find(|test| test.name == name).ok_or_else(|| unknown("test", name, tests()))?;
-    args.map_or(Ok(()), |args| check_arguments(signature, args))
-}
-
-fn check_arguments(signature: Signature, args: &[Value]) -> Result<(), Fault> {
-    signature.bind(args, true)?.text("pattern")?.map_or(Ok(()), |pattern| patterns::compile(&pattern).map(drop))
-}
-
-fn unknown(what: &str, name: &str, known: impl Iterator<Item = Signature>) -> Fault {
-    Fault::Mistake(format!("unknown {what} \"{name}\"{}", suggestion(name, known.map(|known| known.name))))
 }
