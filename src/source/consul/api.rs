@@ -37,8 +37,10 @@ pub fn subscribe(watcher: &Arc<Watcher>, query: &Arc<Query>) -> Subscription {
     })
 }
 
-pub fn subscribe_hint(watcher: &Arc<Watcher>, hint: &Hint) -> Subscription {
-    let (watch, hint) = (Subscription::new(watcher, hint_request(hint), WatchKind::Hint), hint.clone());
+/// With `index_only`, it wakes for the same changes but need not tell which they are.
+pub fn subscribe_hint(watcher: &Arc<Watcher>, hint: &Hint, index_only: bool) -> Subscription {
+    let request = if index_only { index_request(hint) } else { hint_request(hint) };
+    let (watch, hint) = (Subscription::new(watcher, request, WatchKind::Hint), hint.clone());
     watch.with_index_probe(move |of| match (of, &hint.feed) {
         (IndexOf::Store, Feed::Keys(prefix)) => Some(key_index_probe(prefix, &hint.scope)),
         _ => None,
@@ -82,7 +84,7 @@ fn hint_request(hint: &Hint) -> Request {
 }
 
 /// The least that can be asked for whose index is the hint's.
-pub fn index_request(hint: &Hint) -> Request {
+fn index_request(hint: &Hint) -> Request {
     match &hint.feed {
         Feed::Keys(prefix) => {
             within(Request::get("/v1/kv").path(prefix).flag("keys").limit(KEY_LIST_LIMIT), &hint.scope)

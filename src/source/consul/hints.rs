@@ -1,4 +1,8 @@
-//! Runs hints while there are more queries than connections, and passes on what they report.
+//! Runs the few coarse watches that stand in for many queries, and passes on what they report.
+//!
+//! They are needed while there are more queries than connections. They also spare Consul the queries of a young process,
+//! which may be in a crash loop and so waits only briefly. That lasts until the first change: then the queries block,
+//! each on its own index, and lose nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,7 +18,7 @@ use super::table::QueryTable;
 use super::{api, sentinel};
 use crate::client::{Fault, Response};
 use crate::source::BackgroundTask;
-use crate::source::watch::{Fresh, Subscription, Watcher};
+use crate::source::watch::{Deferral, Fresh, Subscription, Watcher};
 
 /// How often it is asked whether the hints are still needed.
 const REVIEW: Duration = Duration::from_secs(10);
@@ -22,6 +26,18 @@ const REVIEW: Duration = Duration::from_secs(10);
 const REFUSED_PAUSE: Duration = Duration::from_secs(300);
 /// A process that renders once has usually ended by then.
 const ONCE_DELAY: Duration = Duration::from_secs(2);
+
+/// Fewer new queries cost a young process no more than the coarse watches would.
+const FEWEST: usize = 17;
+/// How long their first fetches wait for the coarse watches.
+const START_LIMIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Budget,
+    /// All that matters is whether anything changes.
+    Youth,
+}
 
 /// No delta means that the hint has stopped working.
 type HintReport = (Hint, Option<Delta>);
@@ -45,43 +61,94 @@ impl ConsulHints {
         }
         let mut changes = self.table.changes();
         loop {
-            while !self.watcher.is_over_budget() {
+            if self.watcher.is_over_budget() {
+                tracing::debug!(
+                    "Consul has more queries than connections, so a few coarse watches stand in for the rest"
+                );
+                self.run(Need::Budget).await;
+            } else if !once && self.defer_new_queries() {
+                self.run(Need::Youth).await;
+            } else {
                 tokio::select! {
                     _ = changes.changed() => {}
                     () = self.watcher.squeezed() => {}
                 }
             }
-            tracing::debug!("Consul has more queries than connections, so a few coarse watches stand in for the rest");
-            self.run().await;
-            self.mark_covered(&BTreeMap::new());
         }
     }
 
-    /// Returns once the queries fit in the budget again.
-    async fn run(&self) {
+    /// Returns once the need is over.
+    async fn run(&self, need: Need) {
         let ((sender, mut reports), mut changes) = (mpsc::unbounded_channel(), self.table.changes());
-        let (mut running, mut review) = (BTreeMap::new(), Instant::now() + REVIEW);
-        self.replan(&mut running, &sender);
-        loop {
+        let (mut running, is_young) = (BTreeMap::new(), need == Need::Youth);
+        let mut review = Instant::now() + if is_young { START_LIMIT } else { REVIEW };
+        self.replan(need, &mut running, &sender);
+        while !is_young || !running.is_empty() && !self.watcher.is_over_budget() {
             tokio::select! {
-                _ = changes.changed() => self.replan(&mut running, &sender),
-                Some((hint, delta)) = reports.recv() => self.pass_on(&mut running, &hint, delta),
-                () = sleep_until(review) => {
-                    if !self.watcher.is_over_budget() {
-                        return;
+                _ = changes.changed() => {
+                    if is_young && self.defer_new_queries() {
+                        review = Instant::now() + START_LIMIT;
                     }
-                    review = Instant::now() + REVIEW;
+                    self.replan(need, &mut running, &sender);
+                }
+                () = self.watcher.squeezed(), if is_young => {}
+                Some((hint, delta)) = reports.recv() => {
+                    if is_young && running.get(&hint).is_some_and(|hint| hint.working || delta.is_none()) {
+                        break;
+                    }
+                    self.pass_on(&mut running, &hint, delta);
+                }
+                () = sleep_until(review) => {
+                    let next = match need {
+                        Need::Budget if self.watcher.is_over_budget() => Some(Instant::now() + REVIEW),
+                        Need::Youth if running.values().all(|hint| hint.working) => self.watcher.young_until().map(Into::into),
+                        _ => None,
+                    };
+                    let Some(next) = next else { break };
+                    review = next;
                 }
             }
         }
+        for row in self.table.rows().values() {
+            row.refetch.set_hinted(false);
+            row.refetch.defer(Deferral::None);
+        }
     }
 
-    fn replan(&self, running: &mut BTreeMap<Hint, RunningHint>, reports: &mpsc::UnboundedSender<HintReport>) {
-        let wanted = plan::plan(self.table.rows().values().map(|row| &*row.query), &Vec::from_iter(running.keys()));
+    /// Holds back the first fetches of a young process's new queries, if there are enough. Returns whether it did.
+    fn defer_new_queries(&self) -> bool {
+        if self.watcher.young_until().is_none() {
+            return false;
+        }
+        let rows = self.table.rows();
+        let mut new: Vec<_> = rows.values().filter(|row| row.refetch.is_new()).collect();
+        if new.len() >= FEWEST {
+            let hints = plan::plan(new.iter().map(|row| &*row.query), &[]);
+            let hints = Vec::from_iter(&hints);
+            new.retain(|row| plan::is_covered(&row.query, &hints));
+        }
+        if new.len() < FEWEST {
+            return false;
+        }
+        new.iter().for_each(|row| row.refetch.defer(Deferral::Starting));
+        true
+    }
+
+    fn replan(
+        &self,
+        need: Need,
+        running: &mut BTreeMap<Hint, RunningHint>,
+        reports: &mpsc::UnboundedSender<HintReport>,
+    ) {
+        let wanted = {
+            let rows = self.table.rows();
+            let served = rows.values().filter(|row| need == Need::Budget || row.refetch.is_deferred());
+            plan::plan(served.map(|row| &*row.query), &Vec::from_iter(running.keys()))
+        };
         running.retain(|hint, _| wanted.contains(hint));
         for hint in wanted {
             running.entry(hint).or_insert_with_key(|hint| {
-                let watch = api::subscribe_hint(&self.watcher, hint);
+                let watch = api::subscribe_hint(&self.watcher, hint, need == Need::Youth);
                 let task = BackgroundTask::spawn(self.clone().follow(hint.clone(), watch, reports.clone()));
                 RunningHint { _task: task, working: false }
             });
@@ -92,18 +159,24 @@ impl ConsulHints {
     fn mark_covered(&self, running: &BTreeMap<Hint, RunningHint>) {
         let working: Vec<_> = running.iter().filter(|(_, running)| running.working).map(|(hint, _)| hint).collect();
         for row in self.table.rows().values() {
-            row.refetch.set_hinted(plan::is_covered(&row.query, &working));
+            let is_covered = plan::is_covered(&row.query, &working);
+            row.refetch.set_hinted(is_covered);
+            if is_covered && row.refetch.is_deferred() {
+                row.refetch.defer(Deferral::Active);
+            }
         }
     }
 
     fn pass_on(&self, running: &mut BTreeMap<Hint, RunningHint>, hint: &Hint, delta: Option<Delta>) {
         let Some(RunningHint { working, .. }) = running.get_mut(hint) else { return };
-        if std::mem::replace(working, delta.is_some()) != delta.is_some() {
-            self.mark_covered(running);
+        let has_switched = std::mem::replace(working, delta.is_some()) != delta.is_some();
+        if let Some(delta) = delta.filter(|delta| *delta != Delta::default()) {
+            for row in self.table.rows().values() {
+                row.refetch.raise(plan::staleness(hint, &delta, &row.query, row.last.as_ref()));
+            }
         }
-        let Some(delta) = delta.filter(|delta| *delta != Delta::default()) else { return };
-        for row in self.table.rows().values() {
-            row.refetch.raise(plan::staleness(hint, &delta, &row.query, row.last.as_ref()));
+        if has_switched {
+            self.mark_covered(running);
         }
     }
 
@@ -165,6 +238,9 @@ struct Version {
 fn versions(feed: &Feed, response: &Response) -> Result<BTreeSet<Version>, Fault> {
     if response.status == 404 || *feed == Feed::Services {
         return Ok(BTreeSet::new());
+    }
+    if let (Feed::Keys(_), Ok(names)) = (feed, response.json::<Vec<Box<str>>>()) {
+        return Ok(names.into_iter().map(|name| Version { name, ..Version::default() }).collect());
     }
     let mut versions: Vec<Version> = response.json()?;
     if !matches!(feed, Feed::Keys(_)) {

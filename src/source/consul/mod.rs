@@ -9,7 +9,6 @@ mod plan;
 mod rights;
 mod sentinel;
 mod table;
-mod warmup;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -45,11 +44,10 @@ impl Consul {
         let watcher = Watcher::new(&consul.connection, options, most_connections(config, server))?;
         let (table, batcher) = (Arc::<QueryTable>::default(), Arc::<Batcher>::default());
         let hints = ConsulHints { watcher: watcher.clone(), table: table.clone(), batcher: batcher.clone() };
-        let mut helpers = vec![
+        let helpers = vec![
             BackgroundTask::spawn(hints.supervise(once)),
             BackgroundTask::spawn(batcher.clone().run(table.clone())),
         ];
-        helpers.extend((!once).then(|| BackgroundTask::spawn(warmup::run(watcher.clone(), table.clone()))));
         let decoder = Mutex::new(Decoder::new(config.agent.is_some()));
         let mut source = Self {
             context: Arc::new(QueryContext { watcher, table, batcher, decoder }),

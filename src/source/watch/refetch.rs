@@ -104,9 +104,8 @@ impl Refetch {
         state.calls == 0 && state.deferral == Deferral::None
     }
 
-    /// Whether this is the last handle, so that the subscription has ended.
-    pub fn is_orphaned(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
+    pub fn is_deferred(&self) -> bool {
+        self.get().deferral != Deferral::None
     }
 
     /// Its query has ended, so nothing waits for it to catch up.
