@@ -17,7 +17,7 @@ const IDENTITY: &str = "nomad_token";
 /// Nomad keeps its end of the task's socket open until a blocking query's wait is over, even if becalm has gone. If it
 /// collects the allocation meanwhile, it can't unmount the secrets folder, and never tries again. So such queries wait
 /// briefly, and becalm outlasts them. That must fit in a task's usual `kill_timeout` of 5 s.
-pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(3);
+pub const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
 static QUERIES: Mutex<SocketQueries> = Mutex::new(SocketQueries { held_until: None, is_closed: false });
 
@@ -35,7 +35,7 @@ pub(super) async fn admit_query(wait: Duration) {
     if lock(&QUERIES).is_closed {
         std::future::pending::<()>().await;
     }
-    // A longer one follows the allocation itself, and ends when Nomad records that this task has.
+    // A longer one follows an allocation that has been still, and is woken when that is stopped.
     if wait <= LONGEST_WAIT {
         let mut queries = lock(&QUERIES);
         queries.held_until = queries.held_until.max(Some(Instant::now() + wait + wait / 8));

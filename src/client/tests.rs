@@ -170,7 +170,7 @@ async fn a_token_that_the_server_quotes_is_struck_from_its_complaint() {
 async fn a_token_file_is_reread_and_never_becomes_more_headers() {
     let (server, folder) = (Scripted::start(&[OK; 3]).await, tempfile::tempdir().unwrap());
     let path = folder.path().join("token");
-    let settings = Connection { token: None, token_file: Some(path.clone()), ..server.settings() };
+    let settings = Connection { token_file: Some(path.clone()), ..server.settings() };
     let client = Client::new(Server::Nomad, &settings).unwrap();
     assert!(get(&client).await.unwrap_err().to_string().contains("no such file"));
     for (at, (text, token)) in [("\u{feff}one\r\n", "one"), ("", "one"), (" two\n", "two")].into_iter().enumerate() {
@@ -179,6 +179,9 @@ async fn a_token_file_is_reread_and_never_becomes_more_headers() {
         assert!(server.request(at).1.contains(&format!("x-nomad-token: {token}\r\n")));
     }
     std::fs::write(&path, "one\r\nx-other: two").unwrap();
+    let fresh = Client::new(Server::Nomad, &settings).unwrap();
+    assert!(get(&fresh).await.unwrap_err().to_string().ends_with("token: it has several lines"));
+    std::fs::write(&path, "one\rx-other: two").unwrap();
     assert_eq!(get(&client).await.unwrap_err().to_string(), "the value for x-nomad-token holds a control character");
 }
 

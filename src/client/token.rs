@@ -17,6 +17,8 @@ pub(super) struct Tokens {
 impl Tokens {
     pub fn new(connection: &Connection) -> Self {
         let given = connection.token.as_ref().map(|token| token.expose().trim()).filter(|text| !text.is_empty());
+        // The file wins. A token that it has beaten may have more rights, and is no stand-in for it.
+        let given = if connection.token_file.is_some() { None } else { given };
         Self { file: connection.token_file.clone(), current: Mutex::new(Ok(given.map(Token::new))) }
     }
 
@@ -32,7 +34,10 @@ impl Tokens {
     /// With none to stand in, nothing is sent: without a token, a denial looks like an empty list.
     pub fn reload(&self) {
         let Some(path) = &self.file else { return };
-        let read = read_token(path).map(Some).map_err(|problem| {
+        let is_one_line = |token: Token| {
+            if token.expose().contains('\n') { Err("it has several lines".to_owned()) } else { Ok(Some(token)) }
+        };
+        let read = read_token(path).and_then(is_one_line).map_err(|problem| {
             Error::new(ErrorKind::Unsendable, format!("cannot read the token file {}: {problem}", path.display()))
         });
         let mut current = lock(&self.current);

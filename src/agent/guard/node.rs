@@ -78,6 +78,8 @@ async fn ask(nomad: &Client, request: Request) -> Result<Response, Fault> {
     let response = nomad.send(&request).await?;
     match response.status {
         200 | 404 => Ok(response),
+        // Nomad takes a token that is no UUID for an identity, and fails to parse it.
+        500 if response.says("JWS") => Err(Fault::Refused(format!("the Nomad token is malformed; {}", remedy()))),
         401 | 403 => Err(Fault::Refused(format!("Nomad answers {}; {}", response.complaint(), remedy()))),
         _ => Err(Fault::Unreachable(response.complaint())),
     }

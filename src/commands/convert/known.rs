@@ -86,6 +86,24 @@ pub fn list<'a>(object: &'a Value, name: &str) -> impl Iterator<Item = &'a Value
     get(object, name).as_array().into_iter().flatten()
 }
 
+/// What a key of the job's JSON is called in a job file.
+fn in_hcl(key: &str) -> String {
+    if let Some((_, name)) = [("Artifacts", "artifact"), ("SourcePath", "source")].iter().find(|(json, _)| *json == key)
+    {
+        return (*name).to_owned();
+    }
+    let mut name = String::new();
+    let mut is_in_word = false;
+    for letter in key.chars() {
+        if letter.is_ascii_uppercase() && is_in_word {
+            name.push('_');
+        }
+        is_in_word = letter.is_ascii_lowercase();
+        name.push(letter.to_ascii_lowercase());
+    }
+    name
+}
+
 fn keys(subject: &str, object: &Value, known: &str) -> Result<(), String> {
     for (key, value) in object.as_object().into_iter().flatten() {
         let is_unset = value.is_null()
@@ -94,7 +112,8 @@ fn keys(subject: &str, object: &Value, known: &str) -> Result<(), String> {
             || *value == ""
             || value.as_array().is_some_and(Vec::is_empty);
         if !is_unset && !known.split_whitespace().any(|known| known.eq_ignore_ascii_case(key)) {
-            return Err(format!("{subject} sets {key}, with which a converted task may behave differently"));
+            let key = in_hcl(key);
+            return Err(format!("{subject} sets `{key}`, with which a converted task may behave differently"));
         }
     }
     Ok(())

@@ -4,6 +4,7 @@ use super::block::{self, Move, TaskContext};
 use super::job::{Block, Service};
 use super::known;
 use crate::daemon::nomad_task::reads::BlockReads;
+use crate::daemon::nomad_task::restartable::is_loopback;
 use crate::model::Server;
 
 /// For each of the task's blocks, what it becomes, or nothing for one that reads no live data and stays as it is.
@@ -46,6 +47,10 @@ fn check_live(context: &TaskContext, reads: &BlockReads) -> Result<(), String> {
     };
     // Only a container can have the node's network while its group has another.
     let is_cut_off = group.is_isolated() && options.driver != "docker";
+    let lacks_address = |flag: &str| {
+        let address = options.watch_flags.iter().find(|it| it.name == flag).and_then(|it| it.value.as_deref());
+        address.is_none_or(|address| is_cut_off && is_loopback(address))
+    };
     let cause = if let Some(sibling) = siblings.find(|sibling| waits_for(&sibling.lifecycle.hook)) {
         format!("would be rendered before the task {} has started, and may need what that task does", sibling.name)
     } else if let Some(service) = own_services.find(is_read) {
@@ -54,11 +59,11 @@ fn check_live(context: &TaskContext, reads: &BlockReads) -> Result<(), String> {
         "reads secrets, and the shared folder is not private; --shared-secrets allows that".to_owned()
     } else if reads_vault && task.vault.is_none() {
         "reads Vault, and its task has no vault block".to_owned()
-    } else if reads_vault && (context.vault_address.is_none() || is_cut_off) && !options.has_flag("vault-addr") {
+    } else if reads_vault && (context.vault_address.is_none() || is_cut_off) && lacks_address("vault-addr") {
         "reads Vault, whose address only Nomad knows; end the command with `-- --vault-addr ADDR`".to_owned()
-    } else if needs_consul && is_cut_off && !options.has_flag("consul-addr") {
+    } else if needs_consul && is_cut_off && lacks_address("consul-addr") {
         "needs Consul, and the group's network does not reach the node's loopback; \
-         pass --image, or end the command with `-- --consul-addr ADDR`"
+         pass --image, or end the command with `-- --consul-addr ADDR`, for an address that it does reach"
             .to_owned()
     } else {
         return Ok(());

@@ -190,7 +190,17 @@ fn notes(context: &TaskContext, task: &Value, moves: &[(&Block, Move)], config: 
     if context.options.has_flag("rollback") && get(get(task, "RestartPolicy"), "Attempts") == 0 {
         notes.push("with attempts = 0, Nomad does not start it again after a rollback".to_owned());
     }
-    if sidecar::reads(moves, Server::Consul) && context.task.consul.is_none() && context.group.consul.is_none() {
+    let flags = &context.options.watch_flags;
+    for flag in
+        flags.iter().filter(|it| it.name.ends_with("-token") && it.value.as_ref().is_some_and(|it| !it.contains("${")))
+    {
+        let name = flag.name;
+        notes.push(format!("--{name} is written into the job, for anyone with read-job to see; prefer --{name}-file"));
+    }
+    let has_token = context.task.consul.is_some()
+        || context.group.consul.is_some()
+        || flags.iter().any(|it| it.name.starts_with("consul-token"));
+    if sidecar::reads(moves, Server::Consul) && !has_token {
         notes.push("if Consul has ACLs on, give the task a `consul {}` block, for becalm to have a token".to_owned());
     }
     if sidecar::reads(moves, Server::Vault) {

@@ -7,7 +7,7 @@ pub mod first_start;
 mod health;
 pub mod policy;
 pub mod reads;
-mod restartable;
+pub mod restartable;
 pub mod shared;
 
 use std::path::{Path, PathBuf};
@@ -20,14 +20,15 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use self::api::Reach;
-pub use self::api::reach;
+pub use self::api::{Reach, reach};
+use crate::client::nomad_task::LONGEST_WAIT;
 use crate::config::{Config, NomadTask};
 use crate::model::{ExternalRun, Moment, Reply, SpawnId, SupervisorEvent, SupervisorRequest, Vars};
 use crate::source::nomad::task::id_of;
 
 const AFTER_FAULT: Duration = Duration::from_secs(1);
 const SLOW_TO_PASS: Duration = Duration::from_secs(10);
+const WAIT: Duration = Duration::from_secs(30);
 const BETWEEN_READS: Duration = Duration::from_millis(50);
 
 /// Each request comes with the time at which the engine made it.
@@ -100,7 +101,7 @@ impl Link {
     }
 
     async fn follow(self: Arc<Self>) {
-        let (mut index, mut has_checked) = (None, false);
+        let (mut index, mut last_index, mut has_checked) = (None, None, false);
         let mut reloads = self.reach.subscribe();
         loop {
             let reach = reloads.borrow_and_update().clone();
@@ -133,8 +134,10 @@ impl Link {
                 state: run.state,
             })));
             // After an index that did not rise, the next read is a fresh one: the server may have been restored.
-            let has_risen = next > index;
-            index = next.filter(|_| has_risen).map(|next| next.max(1));
+            let has_risen = next > index.map(|(index, _)| index);
+            // The change may be a purge, after which no query is woken any more.
+            let wait = if std::mem::replace(&mut last_index, next) == next { WAIT } else { LONGEST_WAIT };
+            index = if has_risen { next.map(|next| (next.max(1), wait)) } else { None };
             sleep(if next.is_some() { BETWEEN_READS } else { AFTER_FAULT }).await;
         }
     }

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
 
 use super::api::Reach;
 use super::reads::BlockReads;
 use crate::client::{Client, Request};
 use crate::config::Connection;
-use crate::daemon::report::blocking;
 use crate::model::Server;
 use crate::source::nomad::task::allocation::{Task, is_at};
 
@@ -63,7 +63,7 @@ async fn servers_read(task: &Task, reach: &Reach) -> BTreeSet<Server> {
             .flat_map(|it| it.servers)
             .collect::<Vec<_>>()
     };
-    servers.extend(blocking(read).await.unwrap_or_default());
+    servers.extend(spawn_blocking(read).await.unwrap_or_default());
     servers.retain(|server| matches!(server, Server::Consul | Server::Vault));
     servers
 }
@@ -73,12 +73,9 @@ async fn nomads_connection(reach: &Reach, server: Server, is_isolated: bool) -> 
     let agent: Value = reach.api.client.send(&Request::get("/v1/agent/self")).await.ok()?.json().ok()?;
     let settings = &agent["config"][format!("{server}s")][0];
     let address = settings["Addr"].as_str().filter(|address| !address.is_empty() && !address.starts_with("unix"))?;
-    let is_loopback = ["127.", "localhost", "[::1]"]
-        .iter()
-        .any(|host| address.rsplit("://").next().is_some_and(|it| it.starts_with(host)));
     let needs_certificate =
         ["CertFile", "TLSCertFile"].iter().any(|key| settings[key].as_str().is_some_and(|it| !it.is_empty()));
-    if is_loopback && is_isolated || needs_certificate {
+    if is_loopback(address) && is_isolated || needs_certificate {
         return None;
     }
     let mut connection = Connection { address: Some(address.to_owned()), ..Connection::default() };
@@ -86,6 +83,11 @@ async fn nomads_connection(reach: &Reach, server: Server, is_isolated: bool) -> 
     connection.tls.skip_verify = true;
     connection.tls.enabled = settings["EnableSSL"] == true;
     Some(connection)
+}
+
+pub fn is_loopback(address: &str) -> bool {
+    let host = address.rsplit("://").next().unwrap_or_default();
+    ["127.", "localhost", "[::1]"].iter().any(|start| host.starts_with(start))
 }
 
 async fn probe(server: Server, connection: Connection) -> Result<(), String> {

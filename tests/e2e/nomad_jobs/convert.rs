@@ -74,7 +74,7 @@ fn a_task_with_anything_unknown_is_left_whole_and_the_reason_is_given() {
     let (group, task, first) = ("/TaskGroups/0", "/TaskGroups/0/Tasks/0", "/TaskGroups/0/Tasks/0/Templates/0");
     let cases = [
         (first, "EmbeddedTmpl", json!(r#"{{ key "a" }}"#), "--all"),
-        (first, "SourcePath", json!("local/a.tpl"), "sets SourcePath"),
+        (first, "SourcePath", json!("local/a.tpl"), "sets `source`"),
         (first, "EmbeddedTmpl", text(r#"{{ nomadVar "a" }}"#), "--shared-secrets"),
         (first, "EmbeddedTmpl", text(r#"{{ if false }}{{ secret (env "P") }}{{ end }}"#), "--shared-secrets"),
         (first, "EmbeddedTmpl", text(r#"{{ file "a" }}"#), "calls file"),
@@ -82,21 +82,21 @@ fn a_task_with_anything_unknown_is_left_whole_and_the_reason_is_given() {
         (first, "EmbeddedTmpl", text(r#"{{ env "VAULT_TOKEN" }}"#), "VAULT_TOKEN"),
         (first, "EmbeddedTmpl", text(r#"{{ env (printf "meta.%s" "a") }}"#), "computes the name"),
         (first, "EmbeddedTmpl", text("{{ servcie }}"), "unknown function"),
-        (first, "Once", json!(true), "sets Once"),
-        (first, "ChangeScript", json!({"Command": "a"}), "sets ChangeScript"),
+        (first, "Once", json!(true), "sets `once`"),
+        (first, "ChangeScript", json!({"Command": "a"}), "sets `change_script`"),
         (first, "ChangeMode", json!("signal"), "can't reach the task's folder"),
         (first, "DestPath", json!("${NOMAD_SECRETS_DIR}/a"), "a copy in the shared folder"),
         (task, "Templates", second(json!({"EmbeddedTmpl": r#"{{ secret "a" }}"#})), "--shared-secrets"),
         (task, "Templates", second(json!({"EmbeddedTmpl": "{{ print timestamp }}"})), "calls timestamp"),
-        (task, "Future", json!(1), "sets Future"),
-        (task, "Artifacts", json!([{"GetterSource": "a"}]), "sets Artifacts"),
-        (task, "Lifecycle", json!({"Hook": "poststart"}), "sets Lifecycle"),
+        (task, "Future", json!(1), "sets `future`"),
+        (task, "Artifacts", json!([{"GetterSource": "a"}]), "sets `artifact`"),
+        (task, "Lifecycle", json!({"Hook": "poststart"}), "sets `lifecycle`"),
         (task, "Driver", json!("qemu"), "the Driver \"qemu\""),
         (task, "Vault", json!({"Cluster": "other"}), "the Cluster \"other\""),
         (task, "Services", json!([{"Name": "redis", "Checks": [{}]}]), "its own group's service"),
-        (group, "Services", json!([{"Name": "a", "Connect": {}}]), "sets Connect"),
+        (group, "Services", json!([{"Name": "a", "Connect": {}}]), "sets `connect`"),
         (group, "Networks", json!([{"Mode": "bridge"}]), "does not reach the node's loopback"),
-        (group, "Networks", json!([{"Mode": "bridge", "Hostname": "a"}]), "sets Hostname"),
+        (group, "Networks", json!([{"Mode": "bridge", "Hostname": "a"}]), "sets `hostname`"),
         (
             group,
             "Tasks",
@@ -104,7 +104,7 @@ fn a_task_with_anything_unknown_is_left_whole_and_the_reason_is_given() {
             "before the task migrate",
         ),
         (group, "Tasks", with_other(json!({"Name": "writer"})), "before the task writer"),
-        ("", "Periodic", json!({"Spec": "@daily"}), "sets Periodic"),
+        ("", "Periodic", json!({"Spec": "@daily"}), "sets `periodic`"),
     ];
     for (place, key, value, reason) in cases {
         let mut before = job(block(json!({})));

@@ -11,7 +11,6 @@ use crate::client::{Client, Method, Request, Response};
 use crate::model::{Reply, RunState, SpawnId};
 use crate::source::nomad::checks::{self, Results};
 
-const WAIT: Duration = Duration::from_secs(30);
 /// The answer comes only when the old process is gone.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -31,8 +30,8 @@ pub fn id_of(run: &Run) -> SpawnId {
 }
 
 impl TaskApi {
-    /// The task's latest run, and the index to wait on for the next change.
-    pub async fn observe(&self, index: Option<u64>) -> Result<(Option<Run>, Option<u64>), String> {
+    /// The task's latest run, and the index to wait on for the next change. Given an index, it waits at most that long.
+    pub async fn observe(&self, index: Option<(u64, Duration)>) -> Result<(Option<Run>, Option<u64>), String> {
         let (allocation, index) = self.allocation(index).await?;
         Ok((allocation.run(&self.task, &self.destinations, Timestamp::now())?, index))
     }
@@ -44,10 +43,10 @@ impl TaskApi {
         if response.status == 200 { checks::results(&response.body) } else { Err(self.explain(&response)) }
     }
 
-    pub async fn allocation(&self, index: Option<u64>) -> Result<(Allocation, Option<u64>), String> {
+    pub async fn allocation(&self, index: Option<(u64, Duration)>) -> Result<(Allocation, Option<u64>), String> {
         let mut request = Request::get("/v1/allocation").segment(&self.allocation);
-        if let Some(index) = index {
-            request = request.blocking(index, WAIT);
+        if let Some((index, wait)) = index {
+            request = request.blocking(index, wait);
         }
         let failed = |cause| format!("cannot read the allocation from Nomad: {cause}");
         let response = self.send(request).await.map_err(failed)?;
