@@ -133,7 +133,7 @@ impl Callers {
             let rights = consul.rights();
             (Box::new(consul), Some(rights))
         };
-        let lists = Lists::new(self.config.damping, self.clock.epoch);
+        let lists = Lists::new(self.config.damping, crate::model::Server::Consul, self.clock.epoch);
         let feed = Arc::new(Feed::new(lists, source, rights, self.clock, self.news.clone()));
         Ok((feed.clone(), BackgroundTask::spawn(feed.run(updates))))
     }

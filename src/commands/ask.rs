@@ -1,10 +1,11 @@
 //! The subcommands that ask a running becalm, or tell it what to do.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write as _};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use http::Method;
 use serde::de::DeserializeOwned;
@@ -12,11 +13,13 @@ use serde::de::DeserializeOwned;
 use super::text::{self, Style};
 use crate::client::{Client, Request, Response};
 use crate::config::{Connection, Listen};
-use crate::engine::status::Status;
+use crate::engine::status::{HoldStatus, Status};
 use crate::model::{Server, Vars};
 use crate::os::runtime_dir::{self, SocketPath};
 use crate::telemetry::status::{ControlCall, Verb};
 
+const SILENT_WAIT: Duration = Duration::from_secs(2);
+const ROLLBACK_LIMIT: Duration = Duration::from_secs(120);
 const MAX_RESPONSE: usize = 256 << 20;
 /// They describe the shell that `exec` is typed in, or becalm's own standing with its service manager.
 const NOT_PASSED_ON: [&str; 7] = ["TERM", "PWD", "OLDPWD", "SHLVL", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"];
@@ -73,15 +76,54 @@ pub fn run(Ask { at, subject, json }: Ask, env: &Vars) -> Result<String, AskErro
         Subject::Call(call) => post(call),
         Subject::Exec { target, .. } => post(&ControlCall { command: Verb::Exec, target: target.clone() }),
     };
+    let asked = Instant::now();
     let response = send(&at, request)?;
     let shown = match subject {
         Subject::Status { all } => text::status(&read(&at, &response)?, all, style),
         Subject::Why(_) => text::why(&read(&at, &response)?, style),
         Subject::Call(ControlCall { command: Verb::Plan, .. }) => text::plans(&read(&at, &response)?, style),
+        Subject::Call(ControlCall { command: Verb::Rollback(_), .. }) => {
+            let sentences = text::sentences(read(&at, &response)?);
+            crate::os::stdout::write(sentences.as_bytes()).map_err(AskError::Failed)?;
+            return await_rollback(&at, asked).map(|()| String::new());
+        }
         Subject::Call(_) => text::sentences(read(&at, &response)?),
         Subject::Exec { argv, .. } => return Err(exec(&argv, read(&at, &response)?)),
     };
     Ok(if json { String::from_utf8_lossy(&response.body).into_owned() } else { shown })
+}
+
+/// Returns once the files, the commands and the task have followed the rollback that was `asked` for at that time.
+fn await_rollback(at: &Listen, asked: Instant) -> Result<(), AskError> {
+    let mut has_told = false;
+    loop {
+        let status: Status = read(at, &send(at, Request::get("/status"))?)?;
+        let waited = asked.elapsed();
+        let is_unfinished = |hold: &HoldStatus| hold.age_seconds <= waited.as_secs_f64() && hold.progress != "done";
+        let unfinished =
+            status.targets.iter().find_map(|it| Some((it, it.hold.as_ref().filter(|hold| is_unfinished(hold))?)));
+        let Some((target, hold)) = unfinished else { return Ok(()) };
+        let name = &target.name;
+        if hold.progress == "failed" {
+            let cause = text::sentences(target.errors.last().cloned().into_iter().collect());
+            return Err(AskError::Failed(format!(
+                "the rollback of {name} has failed, and is tried again: {}",
+                cause.trim_end()
+            )));
+        }
+        if waited > ROLLBACK_LIMIT {
+            return Err(AskError::Failed(format!(
+                "the rollback of {name} is still under way; `becalm status` says why"
+            )));
+        }
+        if waited > SILENT_WAIT && !std::mem::replace(&mut has_told, true) {
+            let _ = writeln!(
+                io::stderr(),
+                "becalm: waiting for {name} to follow; Ctrl-C ends the wait, and not the rollback"
+            );
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }
 
 fn exec(argv: &[OsString], variables: Vec<(OsString, OsString)>) -> AskError {

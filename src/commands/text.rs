@@ -28,7 +28,12 @@ type Lines = Vec<(Tone, String)>;
 
 /// What is wrong comes first. Without `all`, what is well is summed up.
 pub fn status(status: &Status, all: bool, style: Style) -> String {
-    let mut lines: Lines = status.targets.iter().filter_map(hold).map(|line| (Tone::Notable, line)).collect();
+    let mut lines: Lines = status
+        .targets
+        .iter()
+        .flat_map(|it| hold(it).into_iter().chain(pins(it)))
+        .map(|line| (Tone::Notable, line))
+        .collect();
     let ended = status.queries.iter().filter(|it| has_ended(it));
     lines.extend(ended.map(|it| (Tone::Bad, format!("the credential in use from {} has ended", it.query))));
     let (tone, readiness) = if status.ready { (Tone::Good, "ready") } else { (Tone::Bad, "not ready") };
@@ -109,6 +114,20 @@ fn hold(target: &TargetStatus) -> Option<String> {
         (None, None) => String::new(),
     };
     Some(format!("{} was {hold} {} ago{end}", target.name, time(hold.age_seconds)))
+}
+
+fn pins(target: &TargetStatus) -> impl Iterator<Item = String> {
+    target.pins.iter().map(|pin| {
+        let value = pin.generation.map(|number| format!(" at its value in generation {number}")).unwrap_or_default();
+        let end = pin.seconds_left.map_or("until `becalm unpin`".to_owned(), |left| format!("for {} more", time(left)));
+        format!(
+            "{} was pinned for {}{value} by {} {} ago, {end}",
+            pin.query,
+            target.name,
+            pin.by,
+            time(pin.age_seconds)
+        )
+    })
 }
 
 fn sharing(share: &Sharing) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use nix::sys::signal::{SigSet, Signal};
 use tempfile::TempPath;
@@ -55,6 +55,16 @@ impl Children {
 
     pub fn spawn(&self, id: SpawnId, task: &config::Task, vars: &Vars, generation: u64) {
         self.processes().spawn_task(id, &task.argv, environment(Some(task), vars, generation), self.heeded);
+    }
+
+    /// Answered by `Event::Ran`.
+    pub fn check_spawn(&self, job: JobId, task: Arc<config::Task>, vars: &Vars) {
+        let (processes, reports, env) =
+            (self.processes().clone(), self.reports.clone(), environment(Some(&task), vars, 0));
+        tokio::spawn(async move {
+            let result = blocking(move || processes.check_spawn(&task.argv, env)).await.flatten();
+            reports.event(Event::Ran(job, result));
+        });
     }
 
     pub fn run(&mut self, job: JobId, command: Command, purpose: Purpose, vars: &Vars, generation: u64) {

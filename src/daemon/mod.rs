@@ -10,6 +10,7 @@ pub mod nomad_task;
 mod operator;
 mod print;
 mod reload;
+mod reloading;
 mod render;
 mod report;
 mod slots;
@@ -31,14 +32,14 @@ pub use self::inspect::inspect;
 use self::nomad_task::first_start::FirstStart;
 use self::nomad_task::{NomadSupervisor, shared};
 use self::operator::Controls;
-use self::reload::{Reload, claim, external};
+use self::reload::{claim, effective, external};
 use self::render::Renderer;
-use self::report::{Report, Reports, blocking};
+use self::report::{Report, Reports};
 use self::slots::Slots;
 use self::state::StateSaver;
 use crate::config::{Config, Delivery, Fatal, Loaded};
 use crate::engine::status::{Detail, Refused, Status};
-use crate::engine::{CommitError, Effect, Engine, Event, Generation, Note, Setup, StageRequest, Time, Topic};
+use crate::engine::{CommitError, Effect, Engine, Event, Generation, PinReason, Setup, StageRequest, Time};
 use crate::fleet::slot::{self, RestartSlots};
 use crate::model::{Query, SpawnId, SupervisorEvent, TaskEvent, Update, Vars, WatchId};
 use crate::os::files::{self, Claim};
@@ -132,7 +133,7 @@ impl Daemon {
 
         let claims = claim(&config).map_err(failure)?;
         let pid_file = config.process.pid_file.as_deref().map(PidFile::create).transpose().map_err(failure)?;
-        let (saver, memory) = config.state.as_ref().map(StateSaver::open).transpose().map_err(failure)?.unzip();
+        let (saver, memory) = StateSaver::open(&config, &host.env).map_err(failure)?.unzip();
         let (sink, updates) = Sink::channel();
         let sources = Sources::new(&config, sink, processes.clone())?;
         let slots = RestartSlots::start(slot::Settings::new(&config).map_err(Fatal::Mistake)?);
@@ -158,7 +159,7 @@ impl Daemon {
         let mut memory = memory.unwrap_or_default();
         if first_start.is_some() {
             // A sticky disk has brought the state from an earlier allocation, perhaps of another version of the job.
-            memory.pauses.clear();
+            memory.pins.retain(|pin| matches!(pin.reason, PinReason::Kept { .. }));
         }
         let setup = Setup {
             seed: fastrand::u64(..),
@@ -229,7 +230,9 @@ impl Daemon {
                 self.receive(Report::Update(id, update));
             }
             let now = self.now();
-            self.saver.iter_mut().for_each(|saver| saver.save_if_due(now, &self.engine));
+            if let Some(saver) = &mut self.saver {
+                saver.save_if_due(now, &self.engine);
+            }
         }
     }
 
@@ -275,7 +278,9 @@ impl Daemon {
             Report::ChecksPassed => self.slots.checks_passed(),
             Report::Update(id, update) => {
                 let now = self.now();
-                self.saver.iter_mut().for_each(|saver| saver.answers_changed(now));
+                if let Some(saver) = &mut self.saver {
+                    saver.answers_changed(now);
+                }
                 self.handle(Event::Update(id, update));
             }
             Report::Stamped(stamps) => self.guard.stamped(stamps),
@@ -356,13 +361,14 @@ impl Daemon {
             }
             Effect::Cancel(job) => self.children.cancel(job),
             Effect::Spawn { id, task, vars, generation } => self.children.spawn(id, &task, &vars, generation),
-            Effect::CheckSpawn { job, task, vars } => {
-                let env = children::environment(Some(&task), &vars, 0);
-                self.handle(Event::Ran(job, self.children.processes().check_spawn(&task.argv, env)));
-            }
+            Effect::CheckSpawn { job, task, vars } => self.children.check_spawn(job, task, &vars),
             Effect::SignalLeader(id, signal) => self.children.processes().signal_leader(id, signal),
             Effect::SignalGroup(id, signal) => self.children.processes().signal_group(id, signal),
-            Effect::Supervisor(request) => self.supervisor.iter().for_each(|it| it.request(request.clone())),
+            Effect::Supervisor(request) => {
+                if let Some(supervisor) = &self.supervisor {
+                    supervisor.request(request);
+                }
+            }
             Effect::TakeSlot(job) => self.slots.take(job),
             Effect::ReleaseSlot => {
                 let has_ready = self.loaded.config.task.as_ref().is_some_and(|task| task.ready.is_some());
@@ -376,7 +382,9 @@ impl Daemon {
             }
             Effect::Generation(generation) => {
                 let now = self.now();
-                self.saver.iter_mut().for_each(|saver| saver.generation_changed(now));
+                if let Some(saver) = &mut self.saver {
+                    saver.generation_changed(now);
+                }
                 log_generation(&generation, &self.loaded.config);
                 self.listeners.generation(*generation, |target| self.engine.live_outputs(target));
             }
@@ -386,62 +394,6 @@ impl Daemon {
             }
             Effect::Exit(_) => {}
         }
-        Ok(())
-    }
-
-    fn reload(&mut self) {
-        self.reloads.again = std::mem::replace(&mut self.reloads.reading, true);
-        if self.reloads.again {
-            return;
-        }
-        if self.ready {
-            service::notify(ServicePhase::Reloading);
-        }
-        let (running, reports) = (self.loaded.clone(), self.reports.clone());
-        tokio::spawn(async move {
-            reports.send(Report::Reloaded(blocking(move || reload::read(&running)).await.flatten()))
-        });
-    }
-
-    fn reloaded(&mut self, result: Result<Box<Reload>, String>) {
-        self.reload_fault = result.and_then(|reload| self.adopt(*reload)).err();
-        let (level, message) = match &self.reload_fault {
-            None => (Level::INFO, "reloaded the config".to_owned()),
-            Some(cause) => (Level::ERROR, format!("keeping the running config: {cause}")),
-        };
-        self.listeners.note(&Note { level, topic: Topic::Config, message });
-        if self.ready {
-            service::notify(ServicePhase::Ready);
-        }
-        if std::mem::take(&mut self.reloads).again {
-            self.reload();
-        }
-    }
-
-    fn adopt(&mut self, Reload { loaded, claims, slots }: Reload) -> Result<(), String> {
-        let (old, config) = (&self.loaded.config, effective(&loaded.config));
-        let moved = (config.process.pid_file != old.process.pid_file).then_some(config.process.pid_file.as_deref());
-        let pid_file = moved.map(|path| path.map(PidFile::create).transpose()).transpose()?;
-        let reach = external(&config).map(|task| nomad_task::reach(&config, task, &self.own_env)).transpose()?;
-        log::init(&config.log, files::open_to_append)?;
-        if let Err(mistakes) = self.sources.reconfigure(&config, self.engine.watched()) {
-            let _ = log::init(&old.log, files::open_to_append);
-            return Err(mistakes.message);
-        }
-
-        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        self.slots.pool.reconfigure(slots);
-        if let (Some(supervisor), Some(reach)) = (&self.supervisor, reach) {
-            supervisor.reconfigure(reach);
-        }
-        self.children.reconfigure(&config);
-        self.pid_file = pid_file.unwrap_or_else(|| self.pid_file.take());
-        (self.loaded, self.claims) = (loaded, claims);
-        if config.process.reload_reads_secrets {
-            let watches = self.engine.refreshable(None, None).unwrap_or_default();
-            watches.iter().filter(|(_, query)| query.is_secret()).for_each(|(id, _)| self.sources.refresh(*id));
-        }
-        self.handle(Event::Reconfigured(Box::new(config)));
         Ok(())
     }
 
@@ -482,16 +434,6 @@ impl Daemon {
         let _ = tokio::time::timeout(LAST_WRITES, async { tokio::join!(saved, servers, self.commits.close()) }).await;
         crate::client::nomad_task::outlast_queries().await;
     }
-}
-
-/// The config that the engine is given. Where output is only shown, nothing is validated or run.
-fn effective(config: &Config) -> Config {
-    let mut config = config.clone();
-    if config.delivery != Delivery::Write {
-        (config.task, config.state) = (None, None);
-        config.templates.iter_mut().for_each(|template| (template.command, template.validate) = (None, None));
-    }
-    config
 }
 
 fn log_generation(record: &Generation, config: &Config) {

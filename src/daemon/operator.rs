@@ -26,6 +26,8 @@ impl Controls<'_> {
             Verb::Pause(time) => Control::Pause(time),
             Verb::Resume => Control::Resume,
             Verb::Rollback(number) => Control::Rollback(number),
+            Verb::Pin { query, generation, time } => Control::Pin { query, generation, time },
+            Verb::Unpin(query) => Control::Unpin(query),
             Verb::Plan => {
                 let plans = engine.plan(*now, target).map_err(refusal)?;
                 tracing::info!(topic = "control", "showing the plan, as {by} asked");

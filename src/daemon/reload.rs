@@ -6,14 +6,22 @@ use std::path::Path;
 use nix::unistd::{AccessFlags, access};
 
 use super::inspect::inspect;
+use super::nomad_task::{self, Reach};
 use crate::config::{Config, Delivery, Loaded, NomadTask};
 use crate::fleet::slot;
+use crate::model::Vars;
 use crate::os::files::{self, Claim};
+use crate::os::service::PidFile;
+use crate::telemetry::log::{self, LogOutputs};
 
 pub struct Reload {
     pub loaded: Loaded,
     pub claims: Vec<Claim>,
     pub slots: slot::Settings,
+    pub log: LogOutputs,
+    pub reach: Option<Reach>,
+    /// Set if its path has changed.
+    pub pid_file: Option<Option<PidFile>>,
 }
 
 /// One reload is read at a time. A signal that comes meanwhile may be for a later edit, and gets one more.
@@ -24,7 +32,7 @@ pub struct ReloadQueue {
 }
 
 /// Blocks.
-pub fn read(running: &Loaded) -> Result<Box<Reload>, String> {
+pub fn read(running: &Loaded, env: &Vars) -> Result<Box<Reload>, String> {
     let loaded = (running.reload)().map_err(|mistakes| mistakes.message)?;
     let (old, new) = (&running.config, &loaded.config);
     if let Some(what) = fixed_difference(old, new) {
@@ -38,7 +46,13 @@ pub fn read(running: &Loaded) -> Result<Box<Reload>, String> {
     if let Some(program) = after.filter(|program| before != after && !is_installed(program)) {
         return Err(format!("there is no program {}", program.display()));
     }
-    Ok(Box::new(Reload { slots: slot::Settings::new(new)?, claims: claim(new)?, loaded }))
+    let (slots, claims) = (slot::Settings::new(new)?, claim(new)?);
+    let reach = external(new).map(|task| nomad_task::reach(new, task, env)).transpose()?;
+    let log = log::open(&new.log, files::open_to_append)?;
+    let path = new.process.pid_file.as_deref();
+    let pid_file =
+        if path == old.process.pid_file.as_deref() { None } else { Some(path.map(PidFile::create).transpose()?) };
+    Ok(Box::new(Reload { loaded, claims, slots, log, reach, pid_file }))
 }
 
 fn is_installed(program: &OsStr) -> bool {
@@ -69,4 +83,14 @@ pub fn external(config: &Config) -> Option<&NomadTask> {
 pub fn claim(config: &Config) -> Result<Vec<Claim>, String> {
     let written = config.templates.iter().filter(|_| config.delivery == Delivery::Write);
     files::claim_all(written).map_err(|error| error.to_string())
+}
+
+/// The config that the engine is given. Where output is only shown, nothing is validated or run.
+pub fn effective(config: &Config) -> Config {
+    let mut config = config.clone();
+    if config.delivery != Delivery::Write {
+        (config.task, config.state) = (None, None);
+        config.templates.iter_mut().for_each(|template| (template.command, template.validate) = (None, None));
+    }
+    config
 }

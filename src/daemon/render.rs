@@ -13,7 +13,7 @@ use crate::os::files;
 use crate::template::{Error, Host, Inputs, Outcome, Rendered, Template};
 
 pub struct Renderer {
-    /// The engine renders a template once at a time, so no lock is ever waited for.
+    /// Only workers take these locks.
     compiled: HashMap<TemplateId, Arc<Mutex<Compiled>>>,
     /// Each ends the newest pass of its template.
     cancels: HashMap<TemplateId, Arc<AtomicBool>>,
@@ -51,9 +51,13 @@ impl Renderer {
                 template: Template::new((*request.spec).clone()),
                 located: HashSet::new(),
             };
-            let compiled = self.compiled.entry(request.template).or_insert_with(|| Arc::new(Mutex::new(new())));
             let cancelled = Arc::default();
-            if request.kind == PassKind::Newest {
+            if request.kind != PassKind::Candidate && !self.compiled.contains_key(&request.template) {
+                // A pin may hold the output of a template that has left the config.
+                return (Arc::new(Mutex::new(new())), request, cancelled);
+            }
+            let compiled = self.compiled.entry(request.template).or_insert_with(|| Arc::new(Mutex::new(new())));
+            if request.kind == PassKind::Candidate {
                 self.cancels.insert(request.template, Arc::clone(&cancelled));
             }
             (Arc::clone(compiled), request, cancelled)

@@ -65,6 +65,17 @@ pub fn between(before: &RenderedOutput, after: &RenderedOutput) -> Vec<Cause> {
     changes.flat_map(|(query, before, after)| describe(query, before, after)).chain(moved.map(Cause::from)).collect()
 }
 
+/// Whether instances have only come, gone or changed their health.
+pub fn is_health_only(before: &Answer, after: &Answer) -> bool {
+    let (Answer::Instances(before), Answer::Instances(after)) = (before, after) else { return false };
+    let before: foldhash::HashMap<_, _> = before.iter().map(|it| ((&it.node, &it.id), it)).collect();
+    after.iter().all(|new| {
+        before.get(&(&new.node, &new.id)).is_none_or(|old| {
+            (&old.address, old.port, &old.tags, &old.meta) == (&new.address, new.port, &new.tags, &new.meta)
+        })
+    })
+}
+
 /// One line for each thing that differs.
 pub fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<Cause> {
     let mut lines = match (before, after) {

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
+
 use super::event::{CommandChanges, Effect, Outbox, Purpose, Topic};
 use super::id::JobId;
 use super::output::RenderedOutput;
 use super::target::Target;
+use super::targets::Targets;
 use super::template::Templates;
 use super::time::{Alarm, ExponentialDelay, Time};
 use crate::config::{self, Command, duration};
@@ -14,9 +17,46 @@ use crate::config::{self, Command, duration};
 const AFTER_FAILURE: ExponentialDelay =
     ExponentialDelay { first: Duration::from_millis(500), most: Duration::from_secs(30) };
 
+/// In the order of the config, with those that a reload has dropped and that still run at the end.
+#[derive(Default)]
+pub struct Commands(pub Vec<CommandState>);
+
+impl Commands {
+    /// Fits them to the templates, after those or their targets have changed.
+    pub fn configure(&mut self, templates: &Templates, targets: &Targets, now: Time) {
+        let mut old: HashMap<_, _> = self.0.drain(..).map(|it| (it.command.clone(), it)).collect();
+        let mut indices = HashMap::default();
+        let with_commands = || templates.in_order().filter_map(|it| Some((it, it.spec.command.as_ref()?)));
+        for (template, command) in with_commands() {
+            indices.entry(command).or_insert_with(|| {
+                let state = old.remove(command).unwrap_or_else(|| CommandState::new(command.clone()));
+                self.0.push(CommandState { target: targets.index_of(template.id), ..state });
+                self.0.len() - 1
+            });
+        }
+        let unpaid = old.values_mut().filter(|it| !it.is_idle()).flat_map(|it| std::mem::take(&mut it.debts));
+        let unpaid: HashSet<_> = unpaid.map(|spec| spec.place()).collect();
+        // The new command may be the correction of one that kept failing.
+        for (template, command) in with_commands().filter(|(it, _)| unpaid.contains(&it.spec.place())) {
+            self.0[indices[command]].owe(template.spec.clone(), now);
+        }
+        self.0
+            .extend(old.into_values().filter(|it| it.running.is_some()).map(|it| CommandState { target: None, ..it }));
+    }
+
+    /// Those of the target with this index.
+    pub fn of(&self, target: usize) -> impl Iterator<Item = &CommandState> + Clone {
+        self.0.iter().filter(move |command| command.target == Some(target))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.0.iter().any(|command| command.running.is_some())
+    }
+}
+
 pub struct CommandState {
     pub command: Command,
-    /// The place of the target that holds its templates. Unset once a reload has dropped it.
+    /// The index of the target that holds its templates. Unset once a reload has dropped it.
     pub target: Option<usize>,
     /// Set while files have changed since the last successful run began.
     pub due: Option<Time>,
@@ -56,11 +96,6 @@ impl CommandState {
         }
     }
 
-    /// The command is no longer in the config. Returns the templates that it was still owed for.
-    pub fn give_up(&mut self) -> Vec<Arc<config::Template>> {
-        if self.is_idle() { Vec::new() } else { std::mem::take(&mut self.debts) }
-    }
-
     pub fn debts(&self) -> impl Iterator<Item = &config::Template> {
         self.debts.iter().map(|spec| &**spec)
     }
@@ -91,7 +126,9 @@ impl CommandState {
             self.due.zip(interval).map(|(due, interval)| self.last_ended.map_or(due, |end| due.max(end + interval)));
         if target.is_whole() && due.is_some_and(|due| alarm.rung(due)) {
             let (job, generation) = (JobId(out.next_id()), target.generation);
-            (self.applying, self.running, self.due) = ((generation, live()), Some(job), None);
+            self.applying = (generation, live());
+            self.running = Some(job);
+            self.due = None;
             let purpose = Purpose::AfterCommit(CommandChanges {
                 before: self.applied.clone().map(|(_, outputs)| outputs),
                 after: self.applying.1.clone(),
@@ -108,7 +145,8 @@ impl CommandState {
     }
 
     pub fn ran(&mut self, now: Time, result: Result<(), String>, will_retry: bool, out: &mut Outbox) {
-        (self.running, self.last_ended) = (None, Some(now));
+        self.running = None;
+        self.last_ended = Some(now);
         let Err(cause) = result else {
             self.applied = Some(std::mem::take(&mut self.applying));
             if self.failure.take().is_some() {

@@ -1,25 +1,32 @@
 //! What an operator can ask of a running engine.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::event::Topic;
-use super::generation::{Generation, OutputChange};
-use super::output::RenderedOutput;
-use super::target::{Hold, Pause, Target};
-use super::template::TemplateState;
-use super::time::Time;
-use super::{Engine, cause};
+use super::cause;
+use super::event::{Outbox, Topic};
+use super::pin::{Pin, PinReason, PinnedAnswer};
+use super::state::EngineState;
+use super::target::{SAME_CHANGE, Target};
 use crate::config::duration;
-use crate::model::{Query, Vars, WatchId, text};
+use crate::model::{Query, Secrecy, Vars, WatchId, text};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Control {
     /// For this long, or until `Resume`.
     Pause(Option<Duration>),
     Resume,
-    /// To this generation, or the one before.
+    /// To this generation, or to before the latest change.
     Rollback(Option<u64>),
+    /// The query that has these words, at its answer in that generation.
+    Pin {
+        query: String,
+        generation: Option<u64>,
+        time: Option<Duration>,
+    },
+    /// The queries that have these words, or all.
+    Unpin(Option<String>),
 }
 
 /// Why nothing was done.
@@ -30,173 +37,230 @@ pub enum ControlError {
     #[error("nothing is watched that is called {name:?}{hint}")]
     UnknownQuery { name: String, hint: String },
     #[error("{0}")]
-    NoSuchGeneration(String),
+    Impossible(String),
 }
 
-/// What a target has not done yet.
-#[derive(Debug)]
-pub struct Plan {
-    /// As it would be if it were committed now. It has no outputs if the live one is the newest.
-    pub next: Generation,
-    pub waiting_for: Vec<String>,
-    /// If it only waits to settle.
-    pub due_in: Option<Duration>,
+/// For each target, what was done or why not.
+type Outcomes = Vec<Result<String, String>>;
+
+pub fn carry_out(
+    state: &mut EngineState,
+    control: Control,
+    name: Option<&str>,
+    by: &str,
+    out: &mut Outbox,
+) -> Result<Vec<String>, ControlError> {
+    let indices = targets_called(state, name)?;
+    let (outcomes, failure) = match control {
+        Control::Pause(time) => (indices.into_iter().map(|index| Ok(pause(state, index, time, by))).collect(), ""),
+        Control::Resume => (indices.into_iter().map(|index| Ok(resume(state, index))).collect(), ""),
+        Control::Rollback(number) => (roll_back(state, &indices, number, by, out), "can't go back: "),
+        Control::Pin { query, generation, time } => {
+            let query = one_query(state, &indices, &query)?;
+            let pin = |index| pin(state, index, (&query, generation), time, by);
+            (indices.into_iter().filter_map(pin).collect(), "can't pin: ")
+        }
+        Control::Unpin(words) => (unpin(state, &indices, words.as_deref()), ""),
+    };
+    let (done, refusals): (Outcomes, Outcomes) = outcomes.into_iter().partition(Result::is_ok);
+    let refusals = refusals.into_iter().filter_map(Result::err);
+    if done.is_empty() {
+        return Err(ControlError::Impossible(format!("{failure}{}", cause::abridge(refusals, "; "))));
+    }
+    done.iter().flatten().for_each(|line| out.warn(Topic::Control, format!("{line}, as {by} asked")));
+    Ok(done.into_iter().flatten().chain(refusals).collect())
 }
 
-impl Engine {
-    /// For the target called `name`, or for all. Returns a sentence for each, which is also logged with who asked.
-    pub fn control(
-        &mut self,
-        now: Time,
-        control: Control,
-        name: Option<&str>,
-        by: &str,
-    ) -> Result<Vec<String>, ControlError> {
-        (self.now, self.undecided) = (now, true);
-        let (mut done, mut refusals) = (Vec::new(), Vec::new());
-        for place in self.targets_called(name)? {
-            let target = &mut self.targets[place];
-            let (name, rolled_back_to) =
-                (target.group.name.clone(), target.hold.as_ref().and_then(Hold::rolled_back_to));
-            let mut pause = Pause { by: by.to_owned(), since: now, rolled_back_to, ..Pause::default() };
-            match control {
-                Control::Pause(time) => {
-                    pause.until = time.map(|time| now.saturating_add(time));
-                    target.set_hold(Some(Hold::Paused(pause)), now);
-                    let end =
-                        time.map_or("until it is resumed".to_owned(), |it| format!("for {}", duration::display(it)));
-                    done.push(format!("paused {name} {end}"));
-                }
-                Control::Resume if target.hold.is_none() => done.push(format!("{name} was not paused")),
-                Control::Resume => {
-                    target.set_hold(None, now);
-                    done.push(format!("resumed {name}"));
-                }
-                Control::Rollback(asked) => {
-                    let number = asked.or_else(|| target.earlier.before(rolled_back_to.unwrap_or(target.generation)));
-                    let Some((number, outputs)) = number.and_then(|it| Some((it, target.earlier.get(it)?.to_vec())))
-                    else {
-                        refusals.push(match target.earlier.oldest() {
-                            Some(oldest) if oldest < target.generation => {
-                                let unfit = asked.map_or(", and no earlier one differs and has not failed", |_| "");
-                                format!("{name} keeps generations {oldest} to {}{unfit}", target.generation)
-                            }
-                            _ => format!("{name} has had no earlier generation since becalm started"),
-                        });
-                        continue;
-                    };
-                    pause.rolled_back_to = Some(number);
-                    self.task.iter_mut().for_each(|task| task.probation.blamed = None);
-                    target.roll_back(&outputs, Hold::Paused(pause), &mut self.templates, now);
-                    target.output_changed(now, &self.templates, &self.config, &mut self.out);
-                    done.push(format!("rolling {name} back to generation {number}, and pausing there"));
-                }
-            }
-        }
-        if done.is_empty() {
-            return Err(ControlError::NoSuchGeneration(format!("can't go back: {}", cause::abridge(refusals, "; "))));
-        }
-        done.iter().for_each(|line| self.out.warn(Topic::Control, format!("{line}, as {by} asked")));
-        Ok(done.into_iter().chain(refusals).collect())
-    }
+fn pause(state: &mut EngineState, index: usize, time: Option<Duration>, by: &str) -> String {
+    let target = &mut state.targets[index];
+    target.pause(by, time.map(|time| state.now.saturating_add(time)), state.now, &mut state.templates);
+    format!("paused {} {}", target.group.name, how_long(time, "resumed"))
+}
 
-    pub fn plan(&self, now: Time, name: Option<&str>) -> Result<Vec<Plan>, ControlError> {
-        Ok(self.targets_called(name)?.into_iter().map(|place| self.plan_of(&self.targets[place], now)).collect())
-    }
+fn resume(state: &mut EngineState, index: usize) -> String {
+    let target = &mut state.targets[index];
+    let was_held = target.resume(state.now, &mut state.templates);
+    let name = &target.group.name;
+    let pinned = cause::abridge(target.pins.pinned_by_operators(), ", ");
+    let rest = if pinned.is_empty() { pinned } else { format!(", and keeps its pin on {pinned}") };
+    if was_held { format!("resumed {name}{rest}") } else { format!("{name} was not paused{rest}") }
+}
 
-    /// The watches to read again for the target called `name`, or for all: those whose query has the words of `wanted`,
-    /// or else all that are not leases or certificates.
-    pub fn refreshable(&self, wanted: Option<&str>, name: Option<&str>) -> Result<Vec<(WatchId, Query)>, ControlError> {
-        let targets = self.targets_called(name)?.into_iter().map(|place| &self.targets[place]);
-        let mut reads: Vec<_> =
-            targets.flat_map(|it| it.templates(&self.templates)).flat_map(|it| it.reads()).collect();
-        let names: Vec<_> = reads.iter().map(ToString::to_string).collect();
-        let has_words = |name: &str, wanted: &str| {
-            wanted
-                .split_whitespace()
-                .all(|word| name.split(' ').any(|it| it == word || it.split_once('=').is_some_and(|it| it.1 == word)))
-        };
-        let mut each_name = names.iter();
-        reads.retain(|query| match (each_name.next(), wanted) {
-            (Some(name), Some(wanted)) => has_words(name, wanted),
-            _ => !query.is_write() && !self.watches.is_expiring(query),
+fn roll_back(state: &mut EngineState, indices: &[usize], asked: Option<u64>, by: &str, out: &mut Outbox) -> Outcomes {
+    let mut steps: Vec<_> = indices.iter().map(|index| (*index, asked)).collect();
+    if asked.is_none() {
+        let changes = indices.iter().filter_map(|index| {
+            let target = &state.targets[*index];
+            let from = target.pins.hold().and_then(|pin| pin.generation).unwrap_or(target.generation);
+            Some((*index, target.history.latest_change(from)?))
         });
-        if let Some(wanted) = wanted.filter(|_| reads.is_empty()) {
-            let hint = text::suggestion(wanted, names.iter().flat_map(|name| name.split(' ').chain([name.as_str()])));
-            return Err(ControlError::UnknownQuery { name: wanted.to_owned(), hint });
+        // The targets that the latest change has touched, and no others.
+        if let Some((kind, began)) = changes.clone().map(|(_, (change, _))| (change.kind, change.span.0)).max() {
+            let touched =
+                changes.filter(|(_, (change, _))| change.kind >= kind && change.span.1 + SAME_CHANGE >= began);
+            steps = touched.map(|(index, (_, before))| (index, Some(before.number()))).collect();
         }
-        let mut watches: Vec<_> =
-            reads.into_iter().filter_map(|it| Some((self.watches.id_of(it)?, it.clone()))).collect();
-        watches.sort();
-        watches.dedup_by_key(|(id, _)| *id);
-        Ok(watches)
     }
-
-    /// The rendered variables that the task has now and their generation, or with no task up, the live ones.
-    pub fn variables(&self, name: Option<&str>) -> Result<(Arc<Vars>, u64), ControlError> {
-        let targets: Vec<_> = self.targets_called(name)?.into_iter().map(|place| &self.targets[place]).collect();
-        let task = self.task.as_ref().filter(|_| targets.iter().any(|target| target.group.is_main));
-        if let Some(inputs) = task.and_then(|task| task.running_inputs().or(task.newest())) {
-            return Ok((Arc::clone(&inputs.vars), inputs.generation));
-        }
-        let mut live: Vec<_> = targets.iter().flat_map(|it| it.templates(&self.templates)).collect();
-        live.sort_by_key(|template| self.order.iter().position(|id| *id == template.id));
-        let vars = super::variables::merge(live.into_iter().filter_map(|it| Some(&it.live()?.output)));
-        Ok((Arc::new(vars), targets.iter().map(|target| target.generation).max().unwrap_or(0)))
-    }
-
-    /// In the order of the config.
-    pub fn live_outputs(&self, target: &str) -> Vec<RenderedOutput> {
-        let targets = self.targets.iter().filter(|it| it.group.name == target);
-        targets.flat_map(|it| it.templates(&self.templates)).filter_map(|it| it.live().cloned()).collect()
-    }
-
-    fn targets_called(&self, name: Option<&str>) -> Result<Vec<usize>, ControlError> {
-        let is_called = |target: &Target, name: &str| {
-            target.group.name.replace('`', "") == name.replace('`', "")
-                || target.group.places.iter().any(|it| it == name)
+    let mut outcomes = Vec::new();
+    for (index, number) in steps {
+        let target = &mut state.targets[index];
+        let Some((number, contents)) = number.and_then(|it| Some((it, target.history.get(it)?.contents.clone())))
+        else {
+            let unfit = if asked.is_none() { ", and no earlier one differs and has not failed" } else { "" };
+            outcomes.push(Err(out_of_reach(target, unfit)));
+            continue;
         };
-        let places = self.targets.iter().enumerate().filter(|(_, it)| name.is_none_or(|name| is_called(it, name)));
-        let places: Vec<_> = places.map(|(place, _)| place).collect();
-        match name.filter(|_| places.is_empty()) {
-            Some(name) => {
-                let known = cause::abridge(self.targets.iter().map(|it| &it.group.name), ", ");
-                Err(ControlError::UnknownTarget { name: name.to_owned(), known })
-            }
-            None => Ok(places),
+        let pin = Pin { generation: Some(number), ..Pin::new(PinReason::Paused { by: by.to_owned() }, state.now) };
+        target.go_back(pin, contents, state.now, &mut state.templates, out);
+        target.refuse_present_secrets();
+        if let Some(task) = &mut state.task {
+            task.probation.blamed = None;
+        }
+        outcomes.push(Ok(format!("rolling {} back to generation {number}, and pausing there", target.group.name)));
+    }
+    outcomes
+}
+
+fn out_of_reach(target: &Target, more: &str) -> String {
+    match target.history.newest_first().count() {
+        0 | 1 => format!("{} has had no earlier generation since becalm started", target.group.name),
+        _ => format!("{} keeps generations {}{more}", target.group.name, target.history.describe()),
+    }
+}
+
+/// Nothing if the target does not read the query. With no generation, it is the last that had another answer than the
+/// present one. A list of instances changes all the time, and is pinned as it is.
+fn pin(
+    state: &mut EngineState,
+    index: usize,
+    (query, asked): (&Query, Option<u64>),
+    time: Option<Duration>,
+    by: &str,
+) -> Option<Result<String, String>> {
+    let target = &mut state.targets[index];
+    target.templates(&state.templates).flat_map(|it| it.reads()).find(|read| *read == query)?;
+    let present = state.watches.answer_to(query);
+    let mut good = target.history.newest_first().filter(|it| !it.has_failed && query.selection().is_none());
+    let other = good.find(|it| it.contents.answer_to(query).is_some_and(|answer| Some(answer) != present));
+    let number = asked.or(other.map(|it| it.number())).unwrap_or(target.generation);
+    let Some(earlier) = target.history.get(number) else { return Some(Err(out_of_reach(target, ""))) };
+    let name = target.group.name.clone();
+    let Some(answer) = earlier.contents.answer_to(query).cloned() else {
+        return Some(Err(format!("generation {number} of {name} has no answer to {query}")));
+    };
+    let is_stored =
+        answer.secrecy(query) == Secrecy::Public || state.config.state.as_ref().is_some_and(|it| it.with_secrets);
+    target.pins.single.retain(|pin| pin.reason.by().is_none() || pin.query() != Some(query));
+    target.pins.single.push(Pin {
+        until: time.map(|time| state.now.saturating_add(time)),
+        generation: Some(number),
+        answers: vec![PinnedAnswer { place: None, query: query.clone(), answer }],
+        ..Pin::new(PinReason::Pinned { by: by.to_owned() }, state.now)
+    });
+    target.invalidate(state.now, &mut state.templates);
+    let end = how_long(time, if is_stored { "unpinned" } else { "unpinned or becalm is restarted" });
+    let paused = if target.pins.is_paused() { "; the target stays paused" } else { "" };
+    Some(Ok(format!("pinned {query} for {name} at its value in generation {number}, {end}{paused}")))
+}
+
+fn unpin(state: &mut EngineState, indices: &[usize], words: Option<&str>) -> Outcomes {
+    let mut outcomes = Vec::new();
+    let is_named = |query: &Query| words.is_none_or(|words| has_words(&query.to_string(), words));
+    for index in indices {
+        let target = &mut state.targets[*index];
+        let lifted =
+            target.pins.single.extract_if(.., |pin| pin.reason.by().is_some() && pin.query().is_some_and(is_named));
+        for pin in lifted.collect::<Vec<_>>() {
+            outcomes.extend(pin.query().map(|query| Ok(format!("unpinned {query} for {}", target.group.name))));
+            target.invalidate(state.now, &mut state.templates);
         }
     }
-
-    fn plan_of(&self, target: &Target, now: Time) -> Plan {
-        let number = target.generation + 1;
-        let mut next =
-            Generation { target: target.group.name.clone(), number, first: !target.started, ..Generation::default() };
-        let differing = || target.templates(&self.templates).filter(|it| it.differs());
-        for (template, output) in differing().filter_map(|it| Some((it, it.next()?))) {
-            next.causes.extend(template.live().iter().flat_map(|live| cause::between(live, output)));
-            next.outputs.push(OutputChange::new(&template.spec, template.live(), output));
-        }
-        next.causes.sort();
-        next.causes.dedup();
-        if let Some((task, inputs)) = self.task.as_ref().zip(self.task_inputs(target, number, TemplateState::next)) {
-            next.actions = task.actions_for(&inputs);
-        }
-        let owing = self.runners_of(target).filter(|runner| runner.due.is_some()).flat_map(|runner| runner.debts());
-        next.add_commands(differing().map(|it| &*it.spec).chain(owing));
-
-        let status = self.target_status(target, now, cause::Detail::Values);
-        let hold = status.hold.iter().map(|hold| match hold.paused_by {
-            Some(_) => format!("`becalm resume`, as it is {hold}"),
-            None => format!("other output, or `becalm resume` to try the same again, as it is {hold}"),
-        });
-        let errors = status.errors.into_iter().map(|error| format!("an end to this error: {error}"));
-        let waiting_for = hold.chain(status.waiting_for).chain(errors);
-        if next.outputs.is_empty() && target.started {
-            // What is left to do is the live one's.
-            next.number = target.generation;
-        }
-        let task = self.task.iter().filter(|_| target.group.is_main).filter_map(|task| task.waits_for(now));
-        let due_in = target.settles_at().map(|at| at.saturating_sub(now));
-        Plan { next, waiting_for: waiting_for.chain(task).collect(), due_in }
+    if outcomes.is_empty() {
+        outcomes.push(Err(
+            words.map_or("nothing is pinned".to_owned(), |it| format!("nothing is pinned that is called {it:?}"))
+        ));
     }
+    outcomes
+}
+
+fn how_long(time: Option<Duration>, undone: &str) -> String {
+    time.map_or_else(|| format!("until it is {undone}"), |time| format!("for {}", duration::display(time)))
+}
+
+/// The one query that `words` name, if it can be pinned.
+fn one_query(state: &EngineState, indices: &[usize], words: &str) -> Result<Query, ControlError> {
+    let mut found = queries_called(state, indices, Some(words))?;
+    if let Some(exact) = found.iter().position(|query| query.to_string() == words) {
+        found = vec![found[exact]];
+    }
+    match found[..] {
+        [query] if !state.watches.is_expiring(query) => Ok(query.clone()),
+        [query] => Err(ControlError::Impossible(format!("can't pin {query}, as its answer will expire"))),
+        _ => Err(ControlError::Impossible(format!("name one of these: {}", cause::abridge(found, ", ")))),
+    }
+}
+
+fn queries_called<'a>(
+    state: &'a EngineState,
+    indices: &[usize],
+    words: Option<&str>,
+) -> Result<Vec<&'a Query>, ControlError> {
+    let templates = indices.iter().flat_map(|index| state.targets[*index].templates(&state.templates));
+    let reads: BTreeSet<_> = templates.flat_map(|template| template.reads()).collect();
+    let Some(words) = words else { return Ok(Vec::from_iter(reads)) };
+    let names: Vec<_> = reads.iter().map(ToString::to_string).collect();
+    let found: Vec<_> =
+        reads.iter().zip(&names).filter(|(_, name)| has_words(name, words)).map(|(query, _)| *query).collect();
+    if found.is_empty() {
+        let hint = text::suggestion(words, names.iter().flat_map(|name| name.split(' ').chain([name.as_str()])));
+        return Err(ControlError::UnknownQuery { name: words.to_owned(), hint });
+    }
+    Ok(found)
+}
+
+fn has_words(name: &str, words: &str) -> bool {
+    let has = |word| name.split(' ').any(|it| it == word || it.split_once('=').is_some_and(|it| it.1 == word));
+    words.split_whitespace().all(has)
+}
+
+pub fn refreshable(
+    state: &EngineState,
+    words: Option<&str>,
+    name: Option<&str>,
+) -> Result<Vec<(WatchId, Query)>, ControlError> {
+    let mut queries = queries_called(state, &targets_called(state, name)?, words)?;
+    queries.retain(|query| words.is_some() || !query.is_write() && !state.watches.is_expiring(query));
+    let mut watches: Vec<_> =
+        queries.into_iter().filter_map(|it| Some((state.watches.id_of(it)?, it.clone()))).collect();
+    watches.sort();
+    watches.dedup_by_key(|(id, _)| *id);
+    Ok(watches)
+}
+
+pub fn variables(state: &EngineState, name: Option<&str>) -> Result<(Arc<Vars>, u64), ControlError> {
+    let indices = targets_called(state, name)?;
+    if indices.iter().any(|index| state.targets[*index].group.is_main)
+        && let Some(inputs) = state.task.as_ref().and_then(|task| task.running_inputs().or(task.newest()))
+    {
+        return Ok((Arc::clone(&inputs.vars), inputs.generation));
+    }
+    let own =
+        state.templates.in_order().filter(|it| state.targets.index_of(it.id).is_some_and(|at| indices.contains(&at)));
+    let vars = super::variables::merge(own.filter_map(|template| Some(&template.live()?.output)));
+    Ok((Arc::new(vars), indices.iter().map(|index| state.targets[*index].generation).max().unwrap_or(0)))
+}
+
+/// The indices of the target with this name or destination, or of all.
+pub fn targets_called(state: &EngineState, name: Option<&str>) -> Result<Vec<usize>, ControlError> {
+    let Some(name) = name else { return Ok((0..state.targets.len()).collect()) };
+    let is_called = |index: &usize| {
+        let group = &state.targets[*index].group;
+        group.name.replace('`', "") == name.replace('`', "") || group.places.iter().any(|place| place == name)
+    };
+    let indices: Vec<_> = (0..state.targets.len()).filter(is_called).collect();
+    if indices.is_empty() {
+        let known = cause::abridge(state.targets.iter().map(|it| &it.group.name), ", ");
+        return Err(ControlError::UnknownTarget { name: name.to_owned(), known });
+    }
+    Ok(indices)
 }

@@ -23,7 +23,9 @@ pub struct Faults {
 impl Faults {
     /// One watch of `server` has gone from one fault, or none, to another.
     pub fn replace(&mut self, server: Server, old: Option<&WatchFault>, new: Option<&WatchFault>) {
-        new.into_iter().for_each(|fault| *self.counts.entry((server, fault.clone())).or_default() += 1);
+        if let Some(fault) = new {
+            *self.counts.entry((server, fault.clone())).or_default() += 1;
+        }
         if let Some(key) = old.map(|fault| (server, fault.clone()))
             && let Some(count @ 2..) = self.counts.remove(&key)
         {

@@ -12,8 +12,6 @@ use crate::model::Query;
 pub struct TemplateGroup {
     /// No two are alike, and none holds a credential.
     pub name: String,
-    /// What it is called with no `name` and its whole command, as a counter may be stored under that. Never shown.
-    pub former_name: String,
     /// In the order of the config.
     pub templates: Vec<TemplateId>,
     /// Their destinations, by which a reload knows the target again.
@@ -35,8 +33,8 @@ enum Tie<'a> {
     Nobody,
 }
 
-pub fn group(config: &Config, order: &[TemplateId], templates: &Templates) -> Vec<TemplateGroup> {
-    let templates: Vec<_> = order.iter().filter_map(|id| templates.get(id)).collect();
+pub fn group(config: &Config, templates: &Templates) -> Vec<TemplateGroup> {
+    let templates: Vec<_> = templates.in_order().collect();
     // A union-find over places in the config. Each set's root is its first template.
     let mut parents: Vec<usize> = (0..templates.len()).collect();
     let mut first_with = HashMap::default();
@@ -88,15 +86,14 @@ fn ties<'a>(config: &Config, template: &'a TemplateState) -> Vec<Tie<'a>> {
 fn describe(config: &Config, templates: &[&TemplateState], is_main: bool) -> TemplateGroup {
     let specs = || templates.iter().map(|template| &template.spec);
     let command = specs().find_map(|spec| spec.command.as_ref());
-    let usual_name = |show: fn(&Command) -> String| match command {
+    let usual_name = || match command {
         _ if is_main && config.task.is_some() => "task".to_owned(),
         _ if is_main && !config.once => "variables".to_owned(),
-        Some(command) if !is_main => format!("`{}`", show(command)),
+        Some(command) if !is_main => format!("`{command}`"),
         _ => "files".to_owned(),
     };
     TemplateGroup {
-        name: specs().find_map(|spec| spec.target.clone()).unwrap_or_else(|| usual_name(Command::to_string)),
-        former_name: usual_name(Command::line),
+        name: specs().find_map(|spec| spec.target.clone()).unwrap_or_else(usual_name),
         templates: templates.iter().map(|template| template.id).collect(),
         places: specs().map(|spec| spec.place()).collect(),
         is_main,

@@ -7,6 +7,6 @@ pub struct TemplateId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TargetId(pub u64);
 
-/// Names one run of a command, or one request for a restart slot.
+/// Names one run of a command, one request for a restart slot, or one renewal of a pinned output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct JobId(pub u64);

@@ -1,15 +1,16 @@
-//! When becalm ends, and with what status.
+//! When becalm is ready, when it ends, and with what status.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use tracing::Level;
 
-use super::event::{Effect, Topic};
+use super::event::{Effect, Outbox, Topic};
 use super::id::TemplateId;
-use super::task::Task;
-use super::time::Alarm;
-use super::{Engine, Shutdown};
+use super::state::EngineState;
+use super::task::ManagedTask;
+use super::time::{Alarm, Time};
 use crate::config::duration;
 use crate::model::{Server, Update, WatchId};
 
@@ -21,42 +22,88 @@ const LAST_WORK: Duration = Duration::from_secs(1);
 const SLOW_START: Duration = Duration::from_secs(30);
 const SLOW_QUIET_START: Duration = Duration::from_secs(4);
 
-impl Engine {
-    pub(super) fn signalled(&mut self, signal: Signal) {
-        let process = &self.config.process;
+#[derive(Default)]
+pub struct Lifecycle {
+    /// Every target has had its first generation, and the task has started.
+    pub is_ready: bool,
+    told_of_slow_start: bool,
+    /// In a run that renders once, the watches that can never have an answer.
+    invalid: BTreeSet<WatchId>,
+    ending: Option<Shutdown>,
+}
+
+struct Shutdown {
+    /// Unset: the task's.
+    status: Option<u8>,
+    /// For a task that never ran.
+    fallback: u8,
+    since: Time,
+    exited: bool,
+}
+
+impl Lifecycle {
+    pub fn is_ending(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.ending.as_ref().is_some_and(|ending| ending.exited)
+    }
+
+    /// Says when becalm has become ready, and when it is done.
+    pub fn advance(&mut self, state: &mut EngineState, alarm: &mut Alarm, out: &mut Outbox) {
+        if !self.is_ready && state.is_complete() && state.task.as_ref().is_none_or(|task| task.starts > 0) {
+            self.is_ready = true;
+            state.watches.mark_started();
+            if state.config.once && state.task.is_some() {
+                // Only its leases are still of use to the task.
+                state.with_watches(out, |watches, templates, cx| {
+                    templates.values_mut().for_each(|it| it.stop_reading(watches, cx))
+                });
+            }
+            out.push(Effect::Ready);
+            alarm.again = true;
+        }
+        self.exit_if_done(state, alarm, out);
+    }
+
+    pub fn signalled(&mut self, state: &mut EngineState, signal: Signal, out: &mut Outbox) {
+        let process = &state.config.process;
         // Where SIGTERM is the task's to handle, it must not be lost for want of a task.
-        let unheard = signal == Signal::SIGTERM && !self.task.as_ref().is_some_and(Task::is_running);
+        let unheard = signal == Signal::SIGTERM && !state.task.as_ref().is_some_and(ManagedTask::is_running);
         if !unheard && !process.stop_signals.contains(&signal) {
-            return self.task.iter().for_each(|task| task.forward(signal, &mut self.out));
+            if let Some(task) = &state.task {
+                task.forward(signal, out);
+            }
+            return;
         }
         if self.ending.is_none() {
-            self.out.info(Topic::Task, format!("stopping on {signal}"));
+            out.info(Topic::Task, format!("stopping on {signal}"));
         }
         // Being stopped is how a watcher's work ends. For anything else it is an interruption.
-        let has_child = self.task.as_ref().is_some_and(|task| task.spec.external.is_none());
-        let fallback = if has_child || self.config.once { 128 + signal as u8 } else { 0 };
+        let has_child = state.task.as_ref().is_some_and(|task| task.spec.external.is_none());
+        let fallback = if has_child || state.config.once { 128 + signal as u8 } else { 0 };
         let passed = (process.pass_stop_signal && signal != Signal::SIGTERM).then_some(signal);
-        self.end(process.stopped_status, fallback, passed);
+        self.end(state, process.stopped_status, fallback, passed, out);
     }
 
     /// Some faults can't be waited out.
-    pub(super) fn end_if_hopeless(&mut self, id: WatchId, update: &Update) {
-        let Some(query) = self.watches.get(id).map(|watch| watch.name()).filter(|_| self.ending.is_none()) else {
-            return;
-        };
+    pub fn end_if_hopeless(&mut self, state: &mut EngineState, id: WatchId, update: &Update, out: &mut Outbox) {
+        let (Some(watch), None) = (state.watches.get(id), &self.ending) else { return };
+        let query = watch.name();
         match update {
             Update::GaveUp(cause) => {
                 let message = format!("giving up on {query}, as the retries are used up: {cause}");
-                self.out.error(Topic::Source, message);
-                self.fail(self.config.process.failure_status);
+                out.error(Topic::Source, message);
+                self.fail(state, state.config.process.failure_status, out);
             }
-            Update::Invalid(_) if self.config.once && !self.ready => _ = self.invalid.insert(id),
-            Update::Refused(_) if query.server() == Server::Local && !self.ready => {
-                if self.templates.values().any(|template| template.live().is_none() && template.spec.is_read_by(query))
+            Update::Invalid(_) if state.config.once && !self.is_ready => _ = self.invalid.insert(id),
+            Update::Refused(_) if query.server() == Server::Local && !self.is_ready => {
+                if state.templates.values().any(|template| template.live().is_none() && template.spec.is_read_by(query))
                 {
-                    self.fail(self.config.process.mistake_status);
-                } else if self.config.once {
-                    self.fail(self.config.process.failure_status);
+                    self.fail(state, state.config.process.mistake_status, out);
+                } else if state.config.once {
+                    self.fail(state, state.config.process.failure_status, out);
                 }
             }
             _ => {}
@@ -64,114 +111,119 @@ impl Engine {
     }
 
     /// A mistake that was there at start ends becalm. One that came with an edit does not.
-    pub(super) fn end_if_broken(&mut self, id: TemplateId) {
-        let Some((template, error)) = self.templates.get(&id).and_then(|it| Some((it, it.blocker.error.as_ref()?)))
+    pub fn end_if_broken(&mut self, state: &mut EngineState, id: TemplateId, out: &mut Outbox) {
+        let Some((template, error)) = state.templates.get(&id).and_then(|it| Some((it, it.blocker.error.as_ref()?)))
         else {
             return;
         };
         // One that data led to, as in an include that a key names, may show when other targets are being served.
         let in_its_text = template.reads().all(|query| query.path().is_some());
-        let is_early = in_its_text || !self.targets.iter().any(|target| target.started);
+        let is_early = in_its_text || !state.targets.iter().any(|target| target.started);
         let at_start = is_early && template.live().is_none() && !template.edited;
-        if error.is_mistake() && (at_start || self.config.once) {
-            self.fail(self.config.process.mistake_status);
+        if error.is_mistake() && (at_start || state.config.once) {
+            self.fail(state, state.config.process.mistake_status, out);
         } else if template.spec.error_fatal
-            || self.config.once
+            || state.config.once
             || at_start && template.reads().all(|it| template.spec.is_read_by(it))
         {
             // In the last case it has read no data that could change.
-            self.fail(self.config.process.failure_status);
+            self.fail(state, state.config.process.failure_status, out);
         }
     }
 
-    pub(super) fn end_if_due(&mut self, alarm: &mut Alarm) {
+    pub fn end_if_due(&mut self, state: &mut EngineState, alarm: &mut Alarm, out: &mut Outbox) {
         if self.ending.is_some() {
             return;
         }
-        let failed = self.targets.iter().any(|target| target.obstacles.commit_errors().next().is_some())
-            || self.task.is_none() && self.runners.iter().any(|runner| runner.failure.is_some());
+        let failed = state.targets.iter().any(|target| target.commit_error().is_some())
+            || state.task.is_none() && state.commands.0.iter().any(|runner| runner.failure.is_some());
         let waiting =
-            !self.ready && self.targets.iter().any(|it| !it.is_complete(&self.templates) && !it.is_committing());
-        let slow = match self.config.log.level < Level::INFO {
-            true => Some(SLOW_QUIET_START),
-            false => self.config.timeout.is_none().then_some(SLOW_START),
-        };
-        if self.config.once && failed {
-            self.fail(self.config.process.failure_status);
-        } else if let Some(message) = self.hopeless_wait() {
-            self.out.error(Topic::Source, message);
-            self.fail(self.config.process.failure_status);
-        } else if let Some(timeout) = self.config.timeout.filter(|timeout| waiting && alarm.rung(*timeout)) {
-            let missing = self.missing();
-            self.out
-                .error(Topic::Wait, format!("giving up after {}; still missing:{missing}", duration::display(timeout)));
-            self.fail(self.config.process.failure_status);
+            !self.is_ready && state.targets.iter().any(|it| !it.is_complete(&state.templates) && !it.is_committing());
+        let is_quiet = state.config.log.level < Level::INFO;
+        let slow = if is_quiet { Some(SLOW_QUIET_START) } else { state.config.timeout.is_none().then_some(SLOW_START) };
+        if state.config.once && failed {
+            self.fail(state, state.config.process.failure_status, out);
+        } else if let Some(message) = self.hopeless_wait(state) {
+            out.error(Topic::Source, message);
+            self.fail(state, state.config.process.failure_status, out);
+        } else if let Some(timeout) = state.config.timeout.filter(|timeout| waiting && alarm.rung(*timeout)) {
+            let missing = Self::missing(state);
+            out.error(Topic::Wait, format!("giving up after {}; still missing:{missing}", duration::display(timeout)));
+            self.fail(state, state.config.process.failure_status, out);
         } else if let Some(slow) = slow.filter(|slow| waiting && !self.told_of_slow_start && alarm.rung(*slow)) {
             self.told_of_slow_start = true;
-            let (time, missing) = (duration::display(slow), self.missing());
-            self.out.warn(Topic::Wait, format!("not started after {time}; still missing:{missing}"));
+            let (time, missing) = (duration::display(slow), Self::missing(state));
+            out.warn(Topic::Wait, format!("not started after {time}; still missing:{missing}"));
         }
     }
 
     /// A query that can never succeed, and that a template which knows so can't do without.
-    fn hopeless_wait(&self) -> Option<String> {
-        let templates = self.templates.values().take_while(|_| !self.invalid.is_empty() && !self.ready);
-        let current = templates.filter(|it| it.schedule.staleness().is_none());
+    fn hopeless_wait(&self, state: &EngineState) -> Option<String> {
+        if self.invalid.is_empty() || self.is_ready {
+            return None;
+        }
+        let current = state.templates.values().filter(|it| it.schedule.staleness().is_none());
         current.flat_map(|it| &it.blocker.waits).find_map(|wait| {
-            let watch = self.watches.get(self.watches.id_of(wait.query()).filter(|id| self.invalid.contains(id))?)?;
+            let watch = state.watches.get(state.watches.id_of(wait.query()).filter(|id| self.invalid.contains(id))?)?;
             Some(format!("{} can never be read: {}", watch.name(), watch.fault.as_ref()?.cause()))
         })
     }
 
-    pub(super) fn exit_if_done(&mut self, alarm: &mut Alarm) {
-        let task_status = match &self.task {
+    fn exit_if_done(&mut self, state: &mut EngineState, alarm: &mut Alarm, out: &mut Outbox) {
+        let task_status = match &state.task {
             Some(task) => task.end(),
-            None if self.config.once && self.ready && self.runners.iter().all(|runner| runner.is_idle()) => {
+            None if state.config.once && self.is_ready && state.commands.0.iter().all(|runner| runner.is_idle()) => {
                 Some(Some(0))
             }
             None => self.ending.as_ref().map(|_| None),
         };
         let Some(task_status) = task_status else { return };
         if self.ending.is_none() {
-            self.end(None, 0, None);
+            self.end(state, None, 0, None, out);
         }
-        let busy = self.targets.iter().any(|target| target.is_publishing())
-            || self.runners.iter().any(|runner| runner.running.is_some());
+        let busy = state.targets.iter().any(|target| target.is_publishing()) || state.commands.is_running();
         if let Some(ending) =
             self.ending.as_mut().filter(|it| !it.exited && (!busy || alarm.rung(it.since + LAST_WORK)))
         {
             ending.exited = true;
-            self.out.push(Effect::Exit(ending.status.or(task_status).unwrap_or(ending.fallback)));
+            out.push(Effect::Exit(ending.status.or(task_status).unwrap_or(ending.fallback)));
         }
     }
 
     /// All that keeps the first generation from coming, each on a new line.
-    fn missing(&self) -> String {
+    fn missing(state: &EngineState) -> String {
         let mut lines = Vec::new();
-        for target in self.targets.iter().filter(|target| !target.is_complete(&self.templates)) {
-            for template in target.templates(&self.templates) {
+        for target in state.targets.iter().filter(|target| !target.is_complete(&state.templates)) {
+            for template in target.templates(&state.templates) {
                 let name = template.spec.name();
-                lines.extend(template.blocker.lacks(&self.watches).map(|lack| format!("{name}: {lack}")));
+                lines.extend(template.blocker.lacks(&state.watches).map(|lack| format!("{name}: {lack}")));
                 lines.extend(template.blocker.error.iter().map(ToString::to_string));
             }
-            lines.extend(target.obstacles.env_error.iter().map(ToString::to_string));
-            lines.extend(target.obstacles.commit_errors().map(ToString::to_string));
+            lines.extend(target.env_error.iter().map(ToString::to_string));
+            lines.extend(target.commit_error().map(ToString::to_string));
         }
         lines.iter().map(|line| format!("\n{line}")).collect()
     }
 
-    fn fail(&mut self, status: u8) {
+    fn fail(&mut self, state: &mut EngineState, status: u8, out: &mut Outbox) {
         if self.ending.is_none() {
-            self.end(Some(status), status, None);
+            self.end(state, Some(status), status, None, out);
         }
     }
 
     /// `signal` stops the task in place of its kill signal.
-    fn end(&mut self, status: Option<u8>, fallback: u8, signal: Option<Signal>) {
-        self.ending.get_or_insert(Shutdown { status, fallback, since: self.now, exited: false });
-        self.targets.iter_mut().for_each(|target| target.abandon(&mut self.templates));
-        if let Some(task) = &mut self.task {
-            task.stop(self.now, signal.unwrap_or(task.spec.kill_signal), &mut self.out);
+    fn end(
+        &mut self,
+        state: &mut EngineState,
+        status: Option<u8>,
+        fallback: u8,
+        signal: Option<Signal>,
+        out: &mut Outbox,
+    ) {
+        self.ending.get_or_insert(Shutdown { status, fallback, since: state.now, exited: false });
+        state.targets.iter_mut().for_each(|target| target.abandon(&mut state.templates));
+        if let Some(task) = &mut state.task {
+            task.stop(state.now, signal.unwrap_or(task.spec.kill_signal), out);
         }
     }
 }

@@ -21,6 +21,8 @@ pub struct LocalFiles {
     real_paths: HashMap<PathBuf, PathBuf>,
     /// The files that templates read, but for their own texts where those are known to be nobody's output.
     files: BTreeMap<WatchId, LocalFile>,
+    /// For each of those that is shown as a template's output, that template.
+    writers: HashMap<Query, TemplateId>,
 }
 
 struct LocalFile {
@@ -35,6 +37,8 @@ pub struct FileChange {
     pub update: Update,
     /// The readers whose output is at odds with the writer's until they are rendered again.
     pub inconsistent: Vec<TemplateId>,
+    /// Its writer has read a credential that expires.
+    pub relays_lease: bool,
 }
 
 /// Who writes which file, at one moment.
@@ -59,6 +63,17 @@ impl LocalFiles {
         self.files.insert(id, LocalFile { query: query.clone(), on_disk: update, shown });
     }
 
+    pub fn writer_of(&self, query: &Query) -> Option<TemplateId> {
+        self.writers.get(query).copied()
+    }
+
+    /// The answer `old` to `query`, with the text that the file has when `written` is live.
+    pub fn relayed(&self, query: &Query, old: &Answer, written: &RenderedOutput) -> Option<Answer> {
+        let Answer::Local(old) = old else { return None };
+        let bytes = content(written, real(&self.real_paths, query.path()?), &self.real_paths)?.bytes;
+        Some(Answer::Local(Arc::new(LocalText { bytes, ..(**old).clone() })))
+    }
+
     /// `together` tells whether two templates are committed as one.
     pub fn changes(
         &mut self,
@@ -67,6 +82,7 @@ impl LocalFiles {
         together: impl Fn(TemplateId, TemplateId) -> bool,
     ) -> Vec<FileChange> {
         self.files.retain(|id, _| watches.get(*id).is_some());
+        self.writers.clear();
         if self.files.is_empty() {
             return Vec::new();
         }
@@ -76,7 +92,7 @@ impl LocalFiles {
             let Some(path) = file.query.path().map(|path| real(&self.real_paths, path)) else { continue };
             let readers = watches.get(*id).into_iter().flat_map(|watch| &watch.views).flat_map(|view| &view.readers);
             let readers: Vec<_> = readers.filter_map(Reader::template).collect();
-            let (mut is_output, mut update) = (false, file.on_disk.clone());
+            let (mut output, mut update) = (None, file.on_disk.clone());
             match writers.of(path) {
                 // A template's text comes from the disk at once, as only that text tells what the template writes.
                 writer if matches!(file.query, Query::Template(_)) => {
@@ -93,13 +109,14 @@ impl LocalFiles {
                 }
                 Some(writer) if let Some(next) = writer.next() => {
                     let is_near = readers.iter().any(|reader| together(*reader, writer.id));
-                    let seen = writer.live().filter(|_| !is_near).unwrap_or(next);
+                    let seen = if is_near { next } else { writer.live().unwrap_or(next) };
                     // A sandbox's refusal stands.
                     if let (Update::Answer(on_disk), Some(text)) = (&update, content(seen, path, &self.real_paths)) {
                         let is_private = on_disk.secrecy(&file.query) == Secrecy::Secret;
                         let secrecy = if is_private { Secrecy::Secret } else { text.secrecy };
                         update = Update::Answer(Answer::Local(Arc::new(LocalText { secrecy, ..text })));
-                        is_output = true;
+                        output = Some(seen);
+                        self.writers.insert(file.query.clone(), writer.id);
                     } else {
                         raise(&mut update, Some(left_by(writer)));
                     }
@@ -120,8 +137,9 @@ impl LocalFiles {
                     _ => Secrecy::Public,
                 };
                 let is_reclassified = before.is_some_and(|before| secrecy(&before) != secrecy(&update));
-                let inconsistent = if is_output || is_reclassified { readers } else { Vec::new() };
-                changes.push(FileChange { id: *id, update, inconsistent });
+                let inconsistent = if output.is_some() || is_reclassified { readers } else { Vec::new() };
+                let relays_lease = output.is_some_and(|it| it.answers.has_expiring());
+                changes.push(FileChange { id: *id, update, inconsistent, relays_lease });
             }
         }
         for id in plain_texts {

@@ -4,12 +4,10 @@
 //! and send a `Tick` at [`Engine::poll_timeout`]. Events that are handled before polling are rendered together.
 
 mod actions;
-mod barrier;
 mod catalog;
 mod cause;
 mod command;
 mod control;
-mod credentials;
 mod damp;
 mod event;
 mod expiry;
@@ -17,16 +15,21 @@ mod faults;
 mod generation;
 mod grouping;
 mod id;
+mod leases;
+mod lifecycle;
 mod lists;
 mod local_files;
 mod output;
-mod reconfigure;
+mod pin;
+mod plan;
 mod render;
+mod report;
 mod saving;
-mod shutdown;
+mod state;
 pub mod status;
 mod stored;
 mod target;
+mod targets;
 mod task;
 mod template;
 mod time;
@@ -39,34 +42,36 @@ mod fixtures;
 #[cfg(test)]
 mod sim;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
-pub use control::{Control, ControlError, Plan};
+pub use control::{Control, ControlError};
 pub use event::{CommandChanges, CommitError, Effect, Event, Note, Purpose, StageRequest, Topic};
 pub use generation::{Action, Generation, OutputChange};
 pub use id::{JobId, TargetId, TemplateId};
 pub use lists::{Lists, Served, StoredList};
 pub use output::{Answers, RenderedOutput};
+pub use pin::{PinReason, PinnedAnswer};
+pub use plan::Plan;
 pub use render::{PassKind, RenderRequest, RenderResult};
-pub use stored::{StoredPause, StoredState};
+pub use stored::{StoredPin, StoredState};
 pub use time::Time;
 
-use self::barrier::Barrier;
-use self::command::CommandState;
+use self::command::Commands;
 use self::event::Outbox;
+use self::leases::Leases;
+use self::lifecycle::Lifecycle;
 use self::local_files::LocalFiles;
+use self::state::EngineState;
+use self::status::{Detail, Status};
 use self::target::Target;
-use self::task::Task;
-use self::template::{RenderReason, Repair, Templates};
+use self::targets::Targets;
+use self::task::ManagedTask;
+use self::template::{Repair, Templates};
 use self::time::Alarm;
-use self::watch::{Changes, Reader, WatchContext};
 use self::watches::Watches;
-use crate::config::{self, Config, Damping};
-use crate::model::{Query, Snapshot, Update, WatchId};
-use crate::template::{Output, Picks};
+use crate::config::{self, Config};
+use crate::model::{Query, Snapshot, Vars, WatchId};
+use crate::template::Output;
 
 pub struct Setup {
     pub seed: u64,
@@ -75,123 +80,93 @@ pub struct Setup {
     pub memory: StoredState,
 }
 
-/// becalm is ending.
-struct Shutdown {
-    /// Unset: the task's.
-    status: Option<u8>,
-    /// For a task that never ran.
-    fallback: u8,
-    since: Time,
-    exited: bool,
-}
-
 pub struct Engine {
-    config: Config,
-    variable_budget: usize,
-    watches: Watches,
-    local_files: LocalFiles,
-    templates: Templates,
-    /// The templates, in the order of the config.
-    order: Vec<TemplateId>,
-    targets: Vec<Target>,
-    /// The place in `targets` of each template.
-    target_of: HashMap<TemplateId, usize>,
-    runners: Vec<CommandState>,
-    /// What the actions of a target wait for.
-    barriers: BTreeMap<TargetId, Barrier>,
-    task: Option<Task>,
-    /// The queries of [`Reader::Leases`].
-    leases: BTreeSet<Query>,
-    /// The last generation of targets that are not among `targets`.
-    generations: BTreeMap<String, u64>,
-    /// Those of an earlier run, until the targets are made.
-    pauses: BTreeMap<String, StoredPause>,
-    picks: BTreeMap<String, Picks>,
+    state: EngineState,
+    lifecycle: Lifecycle,
+    leases: Leases,
     /// A new config, and new groups, take effect once no files are being put in place.
     next_config: Option<Box<Config>>,
-    next_groups: bool,
-    ready: bool,
-    told_of_slow_start: bool,
-    /// In a run that renders once, the watches that can never have an answer.
-    invalid: BTreeSet<WatchId>,
-    waits_for_lease: bool,
-    ending: Option<Shutdown>,
-
-    now: Time,
+    may_need_regrouping: bool,
     /// An event has come since decisions were last made.
     undecided: bool,
     wake: Option<Time>,
-    changes: Changes,
     out: Outbox,
 }
 
 impl Engine {
-    pub fn new(config: Config, mut setup: Setup) -> Self {
+    pub fn new(config: Config, Setup { seed, variable_budget, mut memory }: Setup) -> Self {
         Self {
-            variable_budget: setup.variable_budget,
-            watches: Watches::new(&mut setup.memory, config.once),
-            local_files: LocalFiles::default(),
-            templates: Templates::new(),
-            order: Vec::new(),
-            targets: Vec::new(),
-            target_of: HashMap::default(),
-            runners: Vec::new(),
-            barriers: BTreeMap::new(),
-            task: config.task.clone().map(Task::new),
-            leases: BTreeSet::new(),
-            generations: setup.memory.generations,
-            pauses: setup.memory.pauses,
-            picks: setup.memory.picks,
             next_config: Some(Box::new(config.clone())),
-            next_groups: false,
-            ready: false,
-            told_of_slow_start: false,
-            invalid: BTreeSet::new(),
-            waits_for_lease: false,
-            ending: None,
-            now: Time::ZERO,
+            state: EngineState {
+                now: Time::ZERO,
+                watches: Watches::new(&mut memory, config.once),
+                local_files: LocalFiles::default(),
+                templates: Templates::new(memory.picks),
+                targets: Targets::new(memory.generations, memory.pins, variable_budget),
+                commands: Commands::default(),
+                task: config.task.clone().map(ManagedTask::new),
+                config,
+            },
+            lifecycle: Lifecycle::default(),
+            leases: Leases::default(),
+            may_need_regrouping: false,
             undecided: true,
             wake: None,
-            changes: Changes::new(),
-            out: Outbox::new(setup.seed),
-            config,
+            out: Outbox::new(seed),
         }
     }
 
     pub fn handle(&mut self, now: Time, event: Event) {
-        (self.now, self.undecided) = (now, true);
-        match event {
-            Event::Tick => {}
-            Event::Update(id, update) => match self.watches.get(id) {
+        self.wake_up(now);
+        let Self { state, lifecycle, out, .. } = self;
+        match (event, &mut state.task) {
+            (Event::Update(id, update), _) => match state.watches.get(id) {
                 Some(watch) if watch.query.path().is_some() => {
-                    self.local_files.read_from_disk(id, &watch.query, update);
+                    state.local_files.read_from_disk(id, &watch.query, update)
                 }
-                _ => self.update(id, update),
-            },
-            Event::Rendered(passes) => self.rendered(passes),
-            Event::Staged(id, result) => match self.targets.iter_mut().find(|target| target.id == id) {
-                Some(target) => target.staged(now, result, &mut self.templates, &mut self.out),
-                None => self.out.push(Effect::Discard(id)),
-            },
-            Event::Published(id, result) => self.published(id, result),
-            Event::Tampered(id) => _ = self.templates.entry(id).and_modify(|it| it.repair = Some(Repair::Tampered)),
-            Event::Task(id, event) => {
-                self.task.iter_mut().for_each(|task| task.handle(now, id, event.clone(), &mut self.out))
-            }
-            Event::Supervisor(event) => {
-                self.task.iter_mut().for_each(|task| task.supervisor_event(now, event.clone(), &mut self.out))
-            }
-            Event::Ran(job, result) => match self.runners.iter_mut().find(|runner| runner.running == Some(job)) {
-                Some(runner) => {
-                    let will_retry = self.ending.is_none() && (!self.config.once || self.task.is_some());
-                    runner.ran(now, result, will_retry, &mut self.out);
+                _ => {
+                    lifecycle.end_if_hopeless(state, id, &update, out);
+                    state.with_watches(out, |watches, _, cx| watches.update(id, update, cx));
                 }
-                None => self.task.iter_mut().for_each(|task| task.ran(now, job, &result, &mut self.out)),
             },
-            Event::SlotGranted(job) => self.task.iter_mut().for_each(|task| task.slot_granted(job)),
-            Event::Signal(signal) => self.signalled(signal),
-            Event::Reconfigured(config) => self.next_config = Some(config),
+            (Event::Rendered(results), _) => {
+                let ids: Vec<_> = results.iter().map(|result| result.template).collect();
+                self.may_need_regrouping |= state.rendered(results, out);
+                ids.into_iter().for_each(|id| lifecycle.end_if_broken(state, id, out));
+            }
+            (Event::Staged(id, result), _) => match state.targets.iter_mut().find(|target| target.id == id) {
+                Some(target) => target.staged(now, result, &mut state.templates, out),
+                None => out.push(Effect::Discard(id)),
+            },
+            (Event::Published(id, result), _) => actions::published(state, id, result, out),
+            (Event::Tampered(id), _) => state.templates.change(&[id], |it| it.repair = Some(Repair::Tampered)),
+            (Event::Ran(job, result), task) => {
+                if let Some(command) = state.commands.0.iter_mut().find(|command| command.running == Some(job)) {
+                    let will_retry = !lifecycle.is_ending() && (!state.config.once || task.is_some());
+                    command.ran(now, result, will_retry, out);
+                } else if let Some(task) = task {
+                    task.ran(now, job, &result, out);
+                }
+            }
+            (Event::Task(id, event), Some(task)) => task.handle(now, id, event, out),
+            (Event::Supervisor(event), Some(task)) => task.supervisor_event(now, event, out),
+            (Event::SlotGranted(job), Some(task)) => task.slot_granted(job),
+            (Event::Signal(signal), _) => lifecycle.signalled(state, signal, out),
+            (Event::Reconfigured(config), _) => self.next_config = Some(config),
+            (Event::Tick | Event::Task(..) | Event::Supervisor(_) | Event::SlotGranted(_), _) => {}
         }
+    }
+
+    /// For the target called `name`, or for all. Returns a sentence for each, which is also logged with who asked.
+    pub fn control(
+        &mut self,
+        now: Time,
+        control: Control,
+        name: Option<&str>,
+        by: &str,
+    ) -> Result<Vec<String>, ControlError> {
+        self.wake_up(now);
+        control::carry_out(&mut self.state, control, name, by, &mut self.out)
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {
@@ -205,135 +180,122 @@ impl Engine {
         self.wake
     }
 
+    pub fn is_ready(&self) -> bool {
+        let is_serving = self.state.task.as_ref().is_none_or(ManagedTask::is_serving);
+        self.lifecycle.is_ready && !self.lifecycle.is_ending() && is_serving
+    }
+
+    pub fn status(&self, now: Time, detail: Detail) -> Status {
+        report::status(&self.state, self.is_ready(), now, detail)
+    }
+
+    pub fn plan(&self, now: Time, name: Option<&str>) -> Result<Vec<Plan>, ControlError> {
+        Ok(control::targets_called(&self.state, name)?
+            .into_iter()
+            .map(|index| plan::of(&self.state, index, now))
+            .collect())
+    }
+
+    /// The watches to read again for the target called `name`, or for all: those whose query has the words of `wanted`,
+    /// or else all that are not leases or certificates.
+    pub fn refreshable(&self, wanted: Option<&str>, name: Option<&str>) -> Result<Vec<(WatchId, Query)>, ControlError> {
+        control::refreshable(&self.state, wanted, name)
+    }
+
+    /// The rendered variables that the task has now and their generation, or with no task up, the live ones.
+    pub fn variables(&self, name: Option<&str>) -> Result<(Arc<Vars>, u64), ControlError> {
+        control::variables(&self.state, name)
+    }
+
+    /// What the next run should have.
+    pub fn memory(&self, now: Time) -> StoredState {
+        saving::memory(&self.state, now)
+    }
+
+    /// The part of that which an operator has asked for.
+    pub fn operators_pins(&self, now: Time) -> StoredState {
+        let mut pins = saving::pins(&self.state, now);
+        pins.retain(|pin| pin.reason.by().is_some());
+        StoredState { pins, generations: self.state.targets.counters(), ..StoredState::default() }
+    }
+
     /// Every watch that is open, for a source that has to start anew.
     pub fn watched(&self) -> impl Iterator<Item = (WatchId, &Query)> {
-        self.watches.iter().map(|(id, watch)| (id, &watch.query))
+        self.state.watches.iter().map(|(id, watch)| (id, &watch.query))
     }
 
     /// What the templates see.
     pub fn snapshot(&mut self) -> Arc<Snapshot> {
-        self.watches.snapshot()
+        self.state.watches.snapshot()
+    }
+
+    /// In the order of the config.
+    pub fn live_outputs(&self, target: &str) -> Vec<RenderedOutput> {
+        let targets = self.state.targets.iter().filter(|it| it.group.name == target);
+        targets.flat_map(|it| it.templates(&self.state.templates)).filter_map(|it| it.live().cloned()).collect()
     }
 
     /// The outputs, live or next, that may hold a secret.
     pub fn secret_outputs(&self) -> impl Iterator<Item = (&config::Template, &Output)> {
-        let outputs = self
-            .templates
-            .values()
-            .flat_map(|it| it.live().into_iter().chain(it.next()).map(|made| (&*it.spec, &made.output)));
+        let outputs = self.state.templates.values().flat_map(|template| {
+            [template.live(), template.next()].into_iter().flatten().map(|made| (&*template.spec, &made.output))
+        });
         outputs.filter(|(_, output)| !output.is_public())
+    }
+
+    fn wake_up(&mut self, now: Time) {
+        self.state.now = now;
+        self.undecided = true;
     }
 
     /// Looks at the whole state, and starts whatever is due.
     fn decide(&mut self) {
-        let mut alarm = Alarm { now: self.now, next: None, again: false };
-        let may_start = !self.would_start_on_ended_lease();
-        if self.ending.is_none() {
-            self.reconfigure_if_due();
-            self.with_watches(|watches, _, cx| watches.tick(&mut alarm, cx));
-            self.relay_files();
-            self.review_holds(&mut alarm);
-            self.review_fallbacks();
-            self.advance_targets(may_start, &mut alarm);
-        }
-        self.end_if_due(&mut alarm);
-        self.apply(may_start, &mut alarm);
-        self.keep_leases();
-        self.warn_of_expiries(&mut alarm);
-        if !self.ready && self.is_started() && self.task.as_ref().is_none_or(|task| task.starts > 0) {
-            self.ready = true;
-            self.watches.mark_started();
-            if self.config.once && self.task.is_some() {
-                // Only its leases are still of use to the task.
-                self.with_watches(|watches, templates, cx| {
-                    templates.values_mut().for_each(|it| it.stop_reading(watches, cx))
-                });
+        let mut alarm = Alarm { now: self.state.now, next: None, again: false };
+        let is_reconfiguring = !self.lifecycle.is_ending() && self.reconfigure_if_due();
+        let Self { state, lifecycle, leases, out, .. } = self;
+        let may_start = lifecycle.is_ready || !leases.holds_up_start(state, out);
+        if !lifecycle.is_ending() {
+            state.with_watches(out, |watches, _, cx| watches.tick(&mut alarm, cx));
+            actions::roll_back_if_failed(state, out);
+            state.review_pins(&mut alarm, out);
+            for (id, update) in state.relay_files(out) {
+                lifecycle.end_if_hopeless(state, id, &update, out);
+                alarm.again = true;
             }
-            self.out.push(Effect::Ready);
-        }
-        self.exit_if_done(&mut alarm);
-        (self.wake, self.undecided) = (alarm.next, alarm.again);
-    }
-
-    fn is_started(&self) -> bool {
-        self.targets.iter().all(|target| target.is_complete(&self.templates))
-    }
-
-    fn update(&mut self, id: WatchId, update: Update) {
-        self.end_if_hopeless(id, &update);
-        self.with_watches(|watches, _, cx| watches.update(id, update, cx));
-    }
-
-    fn relay_files(&mut self) {
-        let together = |a, b| self.target_of.get(&a) == self.target_of.get(&b);
-        for change in self.local_files.changes(&self.templates, &self.watches, together) {
-            self.update(change.id, change.update);
-            for id in change.inconsistent {
-                self.templates.entry(id).and_modify(|it| it.schedule.invalidate(RenderReason::Inconsistent, self.now));
-            }
-        }
-    }
-
-    fn review_holds(&mut self, alarm: &mut Alarm) {
-        self.targets
-            .iter_mut()
-            .for_each(|target| target.review_hold(&self.templates, &self.watches, alarm, &mut self.out));
-    }
-
-    fn advance_targets(&mut self, may_start: bool, alarm: &mut Alarm) {
-        let reconfiguring = self.next_config.is_some() || self.next_groups;
-        for target in &mut self.targets {
-            if self.config.once && (target.started || target.is_committing()) {
-                continue;
-            }
-            if !reconfiguring && !self.barriers.contains_key(&target.id) && (may_start || target.started) {
-                target.settle(&mut self.templates, &self.config, alarm, &mut self.out);
-            }
-            let requests = target.begin_render(&mut self.templates, &self.watches, alarm);
-            if !requests.is_empty() {
-                self.out.push(Effect::Render { requests, inputs: self.watches.inputs(self.now) });
-            }
-        }
-        for template in self.templates.values_mut() {
-            template.log_waits(self.ready, &self.watches, alarm, &mut self.out);
-            if template.schedule.should_cancel(alarm) {
-                self.out.push(Effect::CancelRender(template.id));
-            }
-        }
-    }
-
-    /// Lets `act` change the watches, then tells each template of the changes in what it reads.
-    fn with_watches<T>(&mut self, act: impl FnOnce(&mut Watches, &mut Templates, &mut WatchContext) -> T) -> T {
-        let damping = if self.config.once { Damping::OFF } else { self.config.damping };
-        let mut cx = WatchContext { now: self.now, damping, changes: &mut self.changes, out: &mut self.out };
-        let result = act(&mut self.watches, &mut self.templates, &mut cx);
-        for (change, readers) in self.changes.drain(..) {
-            for reader in readers {
-                if let Reader::Template(id) = reader {
-                    self.templates.entry(id).and_modify(|template| template.notice(&change, self.now));
+            state.advance_targets(|target| !is_reconfiguring && (may_start || target.started), &mut alarm, out);
+            for template in state.templates.values_mut() {
+                template.log_waits(lifecycle.is_ready, &state.watches, &mut alarm, out);
+                if template.schedule.should_cancel(&mut alarm) {
+                    out.push(Effect::CancelRender(template.id));
                 }
             }
         }
-        result
+        lifecycle.end_if_due(state, &mut alarm, out);
+        state.targets.review_barriers(&state.templates, &state.watches, &mut alarm);
+        actions::advance_commands(state, !lifecycle.is_ending(), &mut alarm, out);
+        // At first the task waits for every file, since it may read those whose changes don't concern it.
+        actions::advance_task(state, lifecycle.is_ready || may_start && state.is_complete(), &mut alarm, out);
+        leases.keep_watched(state, out);
+        leases::warn_of_expiries(state, &mut alarm, out);
+        lifecycle.advance(state, &mut alarm, out);
+        self.wake = alarm.next;
+        self.undecided = alarm.again && !self.lifecycle.has_exited();
     }
 
-    fn rendered(&mut self, results: Vec<RenderResult>) {
-        let (mut changed, required) = (BTreeSet::new(), self.config.require.clone());
-        for mut result in results {
-            let id = result.template;
-            if let Some(place) = self.target_of.get(&id).filter(|_| result.kind == PassKind::Fallback) {
-                self.targets[*place].fallback_changed();
-            }
-            self.local_files.locate(std::mem::take(&mut result.real_paths));
-            self.next_groups |= result.rendered.reads.iter().any(Query::is_write);
-            let differs = self.with_watches(|watches, templates, cx| {
-                templates.get_mut(&id).is_some_and(|template| template.end_render(result, &required, watches, cx))
-            });
-            changed.extend(self.target_of.get(&id).filter(|_| differs).copied());
-            self.end_if_broken(id);
+    /// Returns whether a new config or new groups still wait.
+    fn reconfigure_if_due(&mut self) -> bool {
+        let state = &mut self.state;
+        self.may_need_regrouping =
+            self.may_need_regrouping && state.targets.needs_regrouping(&state.config, &state.templates);
+        if state.targets.iter().any(Target::is_publishing) {
+            return self.next_config.is_some() || self.may_need_regrouping;
         }
-        for place in changed {
-            self.targets[place].output_changed(self.now, &self.templates, &self.config, &mut self.out);
+        if let Some(config) = self.next_config.take() {
+            state.configure(*config, &mut self.out);
+        } else if self.may_need_regrouping {
+            state.regroup(&mut self.out);
         }
+        self.may_need_regrouping = false;
+        false
     }
 }

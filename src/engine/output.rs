@@ -1,4 +1,4 @@
-//! The output of a complete pass, and the answers that it was made from.
+//! The output of a complete pass, the answers that it was made from, and the outputs that make up a generation.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -35,10 +35,65 @@ impl RenderedOutput {
         Some(live.iter().flat_map(|live| live.output.items.keys().cloned()).collect())
     }
 
-    /// Whether it was made from the answers of `other`, but for credentials that expire.
-    pub fn is_renewal_of(&self, other: &Self, expires: impl Fn(&Query) -> bool) -> bool {
+    /// Whether the two are copies of one result. Unlike a comparison of content, this costs nothing.
+    pub fn is_same_pass(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.answers.answers, &other.answers.answers)
+    }
+
+    /// Whether it differs from `other` in nothing but credentials that expire.
+    pub fn is_renewal_of(&self, other: &Self) -> bool {
+        if self.has_content_of(other) {
+            return true;
+        }
         let changes = self.answers.changes_since(&other.answers);
-        !changes.is_empty() && changes.iter().all(|(query, ..)| expires(query))
+        self.spec.source == other.spec.source
+            && !changes.is_empty()
+            && changes.iter().all(|(query, ..)| self.answers.expires(query))
+    }
+}
+
+/// What a generation consists of.
+#[derive(Clone, Default)]
+pub struct Contents {
+    /// Set for the task's target.
+    pub program: Option<Arc<config::Task>>,
+    /// Where two set one variable, the later wins.
+    pub outputs: Vec<RenderedOutput>,
+}
+
+impl Contents {
+    pub fn by_place(&self) -> HashMap<String, &RenderedOutput> {
+        self.outputs.iter().map(|output| (output.spec.place(), output)).collect()
+    }
+
+    /// The same program with `outputs`. A task also keeps the outputs that have no counterpart among them.
+    pub fn with(&self, outputs: Vec<RenderedOutput>) -> Self {
+        let places: BTreeSet<_> = outputs.iter().map(|output| output.spec.place()).collect();
+        let others = self.outputs.iter().filter(|it| self.program.is_some() && !places.contains(&it.spec.place()));
+        Self { program: self.program.clone(), outputs: others.cloned().chain(outputs).collect() }
+    }
+
+    /// Whether both have the same program and destinations, and each pair of outputs `is_alike`.
+    pub fn matches(&self, other: &Self, is_alike: impl Fn(&RenderedOutput, &RenderedOutput) -> bool) -> bool {
+        let [own_program, program] =
+            [self, other].map(|it| it.program.as_ref().map(|task| (&task.argv, &task.inherit)));
+        if own_program != program || self.outputs.len() != other.outputs.len() {
+            return false;
+        }
+        let mut pairs = self.outputs.iter().zip(&other.outputs);
+        if pairs.clone().all(|(own, other)| own.spec.has_place_of(&other.spec)) {
+            return pairs.all(|(own, other)| is_alike(own, other));
+        }
+        let others = other.by_place();
+        self.outputs.iter().all(|own| others.get(&own.spec.place()).is_some_and(|other| is_alike(own, other)))
+    }
+
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        self.matches(other, RenderedOutput::has_content_of)
+    }
+
+    pub fn answer_to(&self, query: &Query) -> Option<&Answer> {
+        self.outputs.iter().find_map(|output| output.answers.get(query))
     }
 }
 
@@ -50,15 +105,30 @@ pub struct Answers {
     answers: Arc<[Option<Answer>]>,
     /// The places of the credentials.
     credentials: Arc<[usize]>,
+    /// The credentials that stop working some time after they are replaced.
+    expiring: Arc<BTreeSet<Query>>,
 }
 
 impl Answers {
-    pub fn new(queries: Arc<[Query]>, answers: Vec<Option<Answer>>) -> Self {
+    pub fn new(queries: Arc<[Query]>, answers: Vec<Option<Answer>>, expires: impl Fn(&Query) -> bool) -> Self {
         let is_credential = |place: &usize| {
             queries[*place].is_credential() || answers[*place].as_ref().is_some_and(Answer::relays_secret)
         };
-        let credentials = (0..answers.len()).filter(is_credential).collect();
-        Self { queries, answers: answers.into(), credentials }
+        let credentials: Arc<[usize]> = (0..answers.len()).filter(is_credential).collect();
+        let expiring = credentials.iter().map(|place| &queries[*place]).filter(|query| expires(query)).cloned();
+        Self { expiring: Arc::new(expiring.collect()), queries, answers: answers.into(), credentials }
+    }
+
+    pub fn expires(&self, query: &Query) -> bool {
+        self.expiring.contains(query)
+    }
+
+    pub fn has_expiring(&self) -> bool {
+        !self.expiring.is_empty()
+    }
+
+    pub fn get(&self, query: &Query) -> Option<&Answer> {
+        self.iter().find(|(own, _)| *own == query).map(|(_, answer)| answer)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Query, &Answer)> {

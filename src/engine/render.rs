@@ -4,23 +4,23 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::id::TemplateId;
+use super::id::{JobId, TemplateId};
 use crate::config;
 use crate::model::{Answer, Query};
 use crate::template::{Inputs, Outcome, Picks, Rendered};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PassKind {
-    Newest,
-    /// For the output that stands in while the newest is held back.
-    Fallback,
+    Candidate,
+    /// Puts new credentials into an output that a pin has fixed.
+    Renewal(JobId),
 }
 
 #[derive(Debug)]
 pub struct RenderRequest {
     pub template: TemplateId,
     pub kind: PassKind,
-    /// For a fallback, it may be the one from before a reload.
+    /// For a renewal, it may be the one from before a reload.
     pub spec: Arc<config::Template>,
     /// Seen in place of the present answers. Later wins.
     pub overrides: Vec<(Query, Answer)>,

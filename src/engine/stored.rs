@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use super::pin::reason::{PinReason, PinnedAnswer};
 use crate::model::{Answer, Query};
 use crate::template::Picks;
-
-/// Who is said to have paused a target that was rolled back as its task failed.
-pub const BY_ROLLBACK: &str = "--rollback";
 
 #[derive(Clone, Debug, Default)]
 pub struct StoredState {
@@ -19,16 +19,23 @@ pub struct StoredState {
     pub lifetimes: Vec<(Query, Duration)>,
     /// By the name of the target.
     pub generations: BTreeMap<String, u64>,
-    pub pauses: BTreeMap<String, StoredPause>,
+    pub pins: Vec<StoredPin>,
     /// What `sticky` has picked, by the template's destination.
     pub picks: BTreeMap<String, Picks>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct StoredPause {
-    pub by: String,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredPin {
+    /// Its target is known again by one of these destinations, or else by its name.
+    pub places: Vec<String>,
+    pub target: String,
+    pub reason: PinReason,
+    /// How much longer it lasts.
+    #[serde(skip)]
     pub left: Option<Duration>,
-    pub rolled_back_to: Option<u64>,
-    /// What the output that it is paused on was made from, but for credentials that expire.
-    pub answers: Vec<(Query, Answer)>,
+    pub generation: Option<u64>,
+    /// No credential that expires is among them.
+    pub answers: Vec<PinnedAnswer>,
+    /// The values of secrets that it keeps out. `Absent` stands for whichever is seen first.
+    pub refused: Vec<(Query, Answer)>,
 }

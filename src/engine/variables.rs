@@ -1,5 +1,6 @@
 //! The variables of a generation, and what can keep them from the task.
 
+use super::output::RenderedOutput;
 use crate::model::{Vars, text};
 use crate::template::Output;
 
@@ -7,6 +8,10 @@ use crate::template::Output;
 pub fn merge<'a>(outputs: impl IntoIterator<Item = &'a Output>) -> Vars {
     let each = outputs.into_iter().filter_map(|output| output.vars.as_deref()).flatten();
     each.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+pub fn has_value(output: &Output, name: &str) -> bool {
+    output.vars.as_ref().and_then(|vars| vars.get(name)).is_some_and(|value| !value.is_empty())
 }
 
 /// Why these variables can't make a generation.
@@ -19,8 +24,22 @@ pub enum EnvError {
     },
 }
 
-/// `budget` is how many bytes of environment the task can be started with.
-pub fn env_error(outputs: &[&Output], require: &[String], budget: usize) -> Option<EnvError> {
+/// What the variables of the main target must meet.
+pub struct Requirements {
+    /// Those that must have a value.
+    pub names: Vec<String>,
+    /// How many bytes of environment the task can be started with.
+    pub budget: usize,
+}
+
+impl Requirements {
+    pub fn check<'a>(&self, outputs: impl IntoIterator<Item = &'a RenderedOutput>) -> Option<EnvError> {
+        let outputs: Vec<_> = outputs.into_iter().map(|it| &it.output).collect();
+        env_error(&outputs, &self.names, self.budget)
+    }
+}
+
+fn env_error(outputs: &[&Output], require: &[String], budget: usize) -> Option<EnvError> {
     let vars = merge(outputs.iter().copied());
     let is_public = |name: &str| {
         outputs.iter().any(|it| it.vars.as_ref().is_some_and(|vars| vars.contains_key(name)) && it.is_public_name(name))

@@ -20,7 +20,7 @@ pub enum Reader {
     Template(TemplateId),
     /// The callers of the agent.
     Callers,
-    /// Live files and the running task, whose leases must last even if no template reads them any more.
+    /// Live files, pins and the running task, whose leases must last even if no template reads them any more.
     Leases,
 }
 
@@ -60,11 +60,15 @@ pub struct Watch {
     pub believed: Option<Answer>,
     /// `believed` is from an earlier run, and the server has not answered yet.
     pub from_store: bool,
+    /// That run was holding instances, and would have for this much longer.
+    pub stored_hold: Option<Duration>,
     pub fault: Option<WatchFault>,
     /// When the answer or the fault last changed.
     pub since: Time,
     pub views: Vec<View>,
     pub expiries: Expiries,
+    /// It is a file that another template has made from a credential that expires.
+    pub relays_lease: bool,
     /// See [`crate::model::Update::Spare`].
     pub spare: Option<Answer>,
     /// Used if this is a list of services.
@@ -96,10 +100,12 @@ impl Watch {
             query,
             believed: None,
             from_store: false,
+            stored_hold: None,
             fault: None,
             since: now,
             views: Vec::with_capacity(1),
             expiries: Expiries::default(),
+            relays_lease: false,
             spare: None,
             catalog: Catalog::default(),
             doubted: None,
@@ -125,7 +131,8 @@ impl Watch {
     pub fn answer(&mut self, answer: Answer, distrust: Duration, cx: &mut WatchContext) {
         self.clock.resume(cx.now);
         // A server that was down when becalm started may have come back with nothing.
-        let distrust = if std::mem::take(&mut self.from_store) { cx.damping.hold } else { distrust };
+        let resumed = self.stored_hold.take();
+        let distrust = if std::mem::take(&mut self.from_store) { resumed.unwrap_or(cx.damping.hold) } else { distrust };
         self.since = cx.now;
         if answer.is_empty() && self.believed.as_ref().is_some_and(|believed| !believed.is_empty()) {
             if let Some((doubted, _)) = &mut self.doubted {
@@ -134,10 +141,12 @@ impl Watch {
             }
             if !distrust.is_zero() {
                 let (server, time) = (self.query.server(), duration::display(distrust));
-                let message = format!(
-                    "{}: empty after {server} was away or lost data; the last answer stays for {time}",
-                    self.name()
-                );
+                let why = if resumed.is_some() {
+                    "still empty".to_owned()
+                } else {
+                    format!("empty after {server} was away or lost data")
+                };
+                let message = format!("{}: {why}; the last answer stays for {time}", self.name());
                 cx.out.warn(Topic::Damping, message);
                 self.doubted = Some((answer, self.clock.read(cx.now) + distrust));
                 return;
@@ -196,10 +205,12 @@ impl Watch {
     }
 
     pub fn expires_in(&mut self, left: Duration, now: Time) {
-        self.believed.iter().for_each(|answer| self.expiries.set(answer, left, now));
+        if let Some(answer) = &self.believed {
+            self.expiries.set(answer, left, now);
+        }
     }
 
-    /// Tells the readers of a watch with no answer that it is refused, as a template may go on without it.
+    /// Tells the readers of a watch with no answer that it has a fault, as a template may go on without it.
     pub fn refuse(&self, cx: &mut WatchContext) {
         for View { query, readers, .. } in &self.views {
             cx.changes.push((
@@ -261,6 +272,14 @@ impl Watch {
             .into_iter()
             .map(|(id, reason, until)| (id, reason, until.saturating_sub(reading)))
             .collect()
+    }
+
+    /// How much longer an empty answer, or the loss of the last instances, is kept from its readers.
+    pub fn hold_left(&self, now: Time) -> Option<Duration> {
+        let holds = self.views.iter().flat_map(|view| self.holds(view, now));
+        let last = holds.filter(|(_, reason, _)| *reason == Reason::Last).map(|(.., left)| left);
+        let doubted = self.doubted.as_ref().map(|(_, until)| until.saturating_sub(self.clock.read(now)));
+        last.chain(doubted).chain(self.stored_hold).max()
     }
 
     pub fn shows_damped_instances(&self) -> bool {

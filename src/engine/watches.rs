@@ -17,6 +17,8 @@ use crate::template::Inputs;
 
 /// How long a server has to answer before its answers from an earlier run stand in.
 const USE_STORED_AFTER: Duration = Duration::from_secs(3);
+/// How long a server has to come up at start, before templates that can do without it do so.
+const GO_ON_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Watches {
@@ -30,8 +32,12 @@ pub struct Watches {
     /// Renders share it, so changes gather beside it until the next one starts. `None` removes an entry.
     snapshot: Arc<Snapshot>,
     unshared: HashMap<Query, Option<Answer>>,
-    /// Watches that have been refused, and have had no answer.
+    /// Watches that have had no answer, and that a template may go on without.
     refused: BTreeSet<WatchId>,
+    /// Until this time an outage is waited out, and from then on it counts as a refusal. Unset: it is always waited out.
+    patience: Option<Time>,
+    /// Watches that have met an outage before that time, and have had no answer.
+    unreachable: BTreeSet<WatchId>,
     /// Catalogs that keep a service which has left them.
     keeping: BTreeSet<WatchId>,
     /// Answers from an earlier run, until the first generation.
@@ -62,7 +68,13 @@ impl Watches {
             silent: BTreeSet::new(),
             resumes_holds: !once,
         };
-        Self { memory: (!stored.answers.is_empty()).then_some(stored), stored_age: memory.age, ..Self::default() }
+        Self {
+            memory: (!stored.answers.is_empty()).then_some(stored),
+            stored_age: memory.age,
+            // A single render would never make up for what it left out.
+            patience: (!once).then_some(GO_ON_AFTER),
+            ..Self::default()
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (WatchId, &Watch)> {
@@ -86,7 +98,7 @@ impl Watches {
     }
 
     pub fn is_expiring(&self, query: &Query) -> bool {
-        query.is_credential() && self.of(query).is_some_and(|watch| watch.expiries.is_expiring())
+        self.of(query).is_some_and(|watch| watch.relays_lease || watch.expiries.is_expiring())
     }
 
     /// What templates see of a query.
@@ -125,6 +137,7 @@ impl Watches {
     /// Every target has its first generation.
     pub fn mark_started(&mut self) {
         self.memory = None;
+        self.patience = self.patience.and(Some(Time::ZERO));
     }
 
     /// Returns whether the query has an answer or a refusal already.
@@ -187,6 +200,11 @@ impl Watches {
             self.change(id, cx, Watch::tick);
         }
         self.use_stored(alarm, cx);
+        if !self.unreachable.is_empty() && self.patience.is_some_and(|until| alarm.rung(until)) {
+            for id in std::mem::take(&mut self.unreachable) {
+                self.refuse_if_unanswered(id, cx);
+            }
+        }
         for id in self.keeping.clone() {
             self.prune_catalog(id, cx);
         }
@@ -254,17 +272,18 @@ impl Watches {
             memory.silent.remove(&server);
         }
         self.refused.remove(&id);
-        let ended = self.set_fault(id, None);
-        self.watches
-            .get(&id)
-            .into_iter()
-            .zip(ended)
-            .for_each(|(watch, fault)| self.faults.tell_end(watch, &fault, cx.out));
+        if let Some(fault) = self.set_fault(id, None)
+            && let Some(watch) = self.watches.get(&id)
+        {
+            self.faults.tell_end(watch, &fault, cx.out);
+        }
         let distrust = self.distrust_until.get(&server).map_or(Duration::ZERO, |until| until.saturating_sub(cx.now));
         let memory = self.memory.as_ref().filter(|it| it.resumes_holds && self.stored_age + cx.now < cx.damping.hold);
         let recent = memory.and_then(|memory| memory.answers.get(&self.get(id)?.query).cloned());
         self.change(id, cx, |watch, cx| {
-            recent.iter().for_each(|recent| watch.resume(recent, &answer, cx));
+            if let Some(recent) = &recent {
+                watch.resume(recent, &answer, cx);
+            }
             watch.answer(answer, distrust, cx);
         });
     }
@@ -277,11 +296,22 @@ impl Watches {
             watch.since = cx.now;
         }
         self.faults.tell_start(watch, &fault, cx.now, cx.out);
-        if watch.believed.is_none() && matches!(fault, WatchFault::Refused(_)) && self.refused.insert(id) {
-            watch.refuse(cx);
+        if matches!(fault, WatchFault::Refused(_)) {
+            self.refuse_if_unanswered(id, cx);
+        } else if watch.believed.is_none() && self.patience.is_some() {
+            self.unreachable.insert(id);
         }
         self.set_fault(id, Some(fault));
         self.change(id, cx, |watch, cx| watch.stop_clock(cx.now));
+    }
+
+    fn refuse_if_unanswered(&mut self, id: WatchId, cx: &mut WatchContext) {
+        if let Some(watch) = self.watches.get(&id)
+            && watch.believed.is_none()
+            && self.refused.insert(id)
+        {
+            watch.refuse(cx);
+        }
     }
 
     /// Returns the fault that the watch had.
@@ -311,7 +341,9 @@ impl Watches {
             }
             self.change(id, cx, |watch, cx| {
                 watch.use_stored(answer, cx);
-                left.into_iter().for_each(|left| watch.expires_in(left, cx.now));
+                if let Some(left) = left {
+                    watch.expires_in(left, cx.now);
+                }
             });
         }
         self.memory = Some(memory);

@@ -34,15 +34,6 @@ impl Answer {
         Self::Local(Arc::new(LocalText::new(bytes, secrecy)))
     }
 
-    /// The value of a key, or the content of a file.
-    pub fn text(&self) -> Option<&Bytes> {
-        match self {
-            Self::Text(bytes) => Some(bytes),
-            Self::Local(text) => Some(&text.bytes),
-            _ => None,
-        }
-    }
-
     /// Who may see this answer to `query`.
     pub fn secrecy(&self, query: &Query) -> Secrecy {
         match self {

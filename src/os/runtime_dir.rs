@@ -89,7 +89,7 @@ fn connect(path: &Path) -> io::Result<UnixStream> {
     socket.connect(&socket2::SockAddr::unix(path)?).map(|()| socket.into())
 }
 
-fn is_private(folder: &Path) -> bool {
+pub fn is_private(folder: &Path) -> bool {
     let found = folder.symlink_metadata();
     found.is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0)
 }

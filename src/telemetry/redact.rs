@@ -196,7 +196,7 @@ mod tests {
         else {
             panic!("{text} does not render");
         };
-        let answers = Answers::new([query].into(), vec![Some(answer)]);
+        let answers = Answers::new([query].into(), vec![Some(answer)], |_| false);
         let made = [RenderedOutput { spec: spec.into(), output, answers, as_of: Duration::ZERO }];
         let (redactor, real) = (Redactor::new(&made, &host), String::from_utf8_lossy(&made[0].output.bytes));
         (real.lines().map(|line| redactor.line(line)).collect(), masked(&made[0], &host))

@@ -130,7 +130,7 @@ impl Pass {
         self.different_reads > count
     }
 
-    /// For a lookup that the template can do without. If `query` is refused, it stays watched and the pass does not wait
+    /// For a lookup that the template can do without. If `query` is refused or its server is away, it stays watched and the pass does not wait
     /// for it: the result is then `Some`, and holds the query's spare answer if there is one.
     pub fn skip_if_refused(&mut self, query: &Query) -> Option<Option<Answer>> {
         if self.inputs.answers.contains_key(query) {
@@ -140,11 +140,11 @@ impl Pass {
         let warning = match &spare {
             Some(spare) => {
                 self.secrecy = self.secrecy.max(spare.secrecy(query));
-                format!("goes on with what an earlier run got from {query}, which is refused")
+                format!("goes on with what an earlier run got from {query}, which can't be read")
             }
             None => {
                 self.skipped.insert(query.clone());
-                format!("goes on without {query}, which is refused")
+                format!("goes on without {query}, which can't be read")
             }
         };
         self.warn(warning.clone(), warning);

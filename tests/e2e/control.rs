@@ -91,6 +91,58 @@ fn a_rollback_goes_back_and_outlasts_a_kill() {
 }
 
 #[test]
+fn a_pin_and_a_rollback_outlast_a_kill_with_no_flag_and_leave_nothing_once_they_end() {
+    let folder = Folder::new();
+    let set = |a: &str, b: &str| _ = folder.write("data.json", json!({"keys": {"a": a, "b": b}}).to_string());
+    let watch = || {
+        folder
+            .becalm(["watch", "--data", "data.json", "-t", "in.j2:out", "--command", "sleep 0.3; cp out applied"])
+            .start()
+    };
+    let stored = || {
+        fs::read_dir(folder.path("tmp")).unwrap().flatten().flat_map(|it| fs::read_dir(it.path())).flatten().flatten()
+    };
+    let is_stored = || stored().any(|entry| entry.file_name().to_string_lossy().starts_with("pins-"));
+    folder.write("in.j2", "{{ key('a') }} {{ key('b') }}");
+    set("good", "1");
+    let mut becalm = watch();
+    becalm.until_file("applied", "good 1");
+    set("bad", "1");
+    becalm.until_file("applied", "bad 1");
+    assert!(folder.becalm(["pin", "key"]).finish().expect_status(1).stderr.contains("name one of these: key a, key b"));
+    assert!(!is_stored() && ask(&folder, &["pin", "key", "a"]).contains("at its value in generation 1"));
+    becalm.until_file("applied", "good 1");
+    becalm.kill();
+
+    set("bad", "2");
+    let mut becalm = watch();
+    becalm.until_file("applied", "good 2");
+    assert!(ask(&folder, &["status"]).starts_with("key a was pinned for "));
+    ask(&folder, &["unpin"]);
+    becalm.until_file("applied", "bad 2");
+    ask(&folder, &["rollback"]);
+    assert_eq!(folder.read("applied"), "good 2", "a rollback returns when it is done");
+    becalm.kill();
+
+    let becalm = watch();
+    becalm.until_logged("generation");
+    assert_eq!(folder.read("out"), "good 2");
+    ask(&folder, &["resume"]);
+    becalm.until_file("out", "bad 2");
+    assert!(!is_stored());
+}
+
+#[test]
+fn a_rollback_that_cannot_be_done_says_why() {
+    let folder = folder();
+    let becalm = started(run(&folder, &["-t", "env.j2:out", "--validate", "test ! -e refuse"]));
+    folder.set_value("b");
+    becalm.until_starts(2);
+    folder.write("refuse", "");
+    assert!(folder.becalm(["rollback"]).finish().expect_status(1).stderr.contains("the rollback of task has failed"));
+}
+
+#[test]
 fn one_target_can_be_paused_for_a_time() {
     let folder = folder();
     let block =
@@ -131,7 +183,7 @@ fn the_socket_lies_in_a_nomad_tasks_secrets_however_long_their_path() {
     fs::create_dir(&secrets).unwrap();
     let mut becalm = started(run(&folder, &[]).env("NOMAD_SECRETS_DIR", &secrets));
     assert_eq!(secrets.join("becalm").metadata().unwrap().mode() & 0o777, 0o700);
-    folder.becalm(["pause"]).env("NOMAD_SECRETS_DIR", &secrets).finish().expect_status(0);
+    folder.becalm(["status"]).env("NOMAD_SECRETS_DIR", &secrets).finish().expect_status(0);
     becalm.stop();
     assert_eq!(secrets.read_dir().unwrap().count(), 0);
 }

@@ -172,7 +172,8 @@ fn secrets_change(launch: &dyn Fn(&Folder, &[&str]) -> Launch, vault: &Vault, sp
         assert_clean(question[0], &(done.stdout + &done.stderr));
     }
     let ask = |words: &[&str]| {
-        let done = folder.becalm(words).finish().expect_status(0);
+        // A rollback reports the command that fails.
+        let done = folder.becalm(words).finish().expect_status((words[0] == "rollback").into());
         assert_clean(words[0], &format!("{}{}", done.stdout, done.stderr));
         done.stdout
     };

@@ -12,24 +12,30 @@ use crate::model::Vars;
 use crate::telemetry::status::{ControlCall, Verb};
 
 /// Those that the subcommands have beside `--control` and `--listen`.
-fn flags() -> [Arg; 4] {
+fn flags() -> [Arg; 5] {
     let switch = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
     [
         switch("json").help("Print JSON"),
         switch("all").help("Also list the queries, targets and templates that are well"),
         Arg::new("target").long("target").value_name("NAME").help("Only this target, by its name or a destination"),
-        Arg::new("for").long("for").value_name("D").help("Resume after this long"),
+        Arg::new("for").long("for").value_name("D").help("End it after this long"),
+        Arg::new("to")
+            .long("to")
+            .value_name("GENERATION")
+            .value_parser(value_parser!(u64))
+            .help("Take the value of this generation [default: the last with another value, else the live one]"),
     ]
 }
 
 pub fn subcommands() -> impl Iterator<Item = Command> {
-    let [json, all, target, time] = flags();
+    let [json, all, target, time, to] = flags();
     let control = Arg::new("control").long("control").value_name("PATH").value_parser(value_parser!(PathBuf));
     let control = control.help("Its control socket [default: that of the one becalm that this user runs]");
     let listen = Arg::new("listen").long("listen").value_name("ADDR").conflicts_with("control");
     let listen = listen.help("Ask where it was given as --listen [env: BECALM_LISTEN]");
     let generation = |help| Arg::new("generation").value_name("GENERATION").value_parser(value_parser!(u64)).help(help);
     let query = Arg::new("query").value_name("QUERY").num_args(1..);
+    let pinned = query.clone().help("Words of a query as status names it, such as `key app/level`");
     let query = query.help("Words of a query as status names it. Only a named lease or certificate is issued anew");
     let argv = Arg::new("argv").value_name("CMD").num_args(1..).required(true).trailing_var_arg(true);
     let argv = argv.value_parser(value_parser!(OsString)).help("The program and its arguments");
@@ -41,13 +47,19 @@ pub fn subcommands() -> impl Iterator<Item = Command> {
             vec![generation("Only this generation"), listen, json.clone()],
         ),
         ("plan", "Show what it has yet to commit or do, and what that waits for", vec![target.clone(), json]),
-        ("pause", "Hold its commits and actions, except for credentials", vec![time, target.clone()]),
+        ("pause", "Hold its commits and actions, except for credentials", vec![time.clone(), target.clone()]),
         ("resume", "End a pause or a rollback", vec![target.clone()]),
         (
             "rollback",
             "Go back to an earlier output, and pause there",
-            vec![generation("The one to go back to [default: the one before]"), target.clone()],
+            vec![generation("The one to go back to [default: the one before the latest change]"), target.clone()],
         ),
+        (
+            "pin",
+            "Keep one query at an earlier value, while all else goes on",
+            vec![pinned.clone().required(true), to, time, target.clone()],
+        ),
+        ("unpin", "End the pin on a query, or every pin", vec![pinned, target.clone()]),
         ("refresh", "Have it read its data again now", vec![query, target.clone()]),
         ("exec", "Run CMD here, with the variables that its task has now", vec![argv, target]),
     ];
@@ -60,19 +72,23 @@ pub fn parse(name: &str, matches: &ArgMatches, env: &Vars) -> Result<Option<Ask>
     let is_on = |id: &str| matches.try_get_one::<bool>(id).ok().flatten() == Some(&true);
     let target = text("target").cloned();
     let call = |command| Subject::Call(ControlCall { command, target: target.clone() });
+    let time = text("for").map(|time| duration::parse(time).map_err(|cause| format!("--for: {cause}"))).transpose();
+    let query =
+        matches.try_get_many("query").ok().flatten().map(|words| words.cloned().collect::<Vec<String>>().join(" "));
     let subject = match name {
         "status" => Subject::Status { all: is_on("all") },
         "why" => Subject::Why(matches.get_one("generation").copied()),
         "plan" => call(Verb::Plan),
-        "pause" => {
-            let time = text("for").map(|time| duration::parse(time).map_err(|cause| format!("--for: {cause}")));
-            call(Verb::Pause(time.transpose()?))
-        }
+        "pause" => call(Verb::Pause(time?)),
         "resume" => call(Verb::Resume),
         "rollback" => call(Verb::Rollback(matches.get_one("generation").copied())),
-        "refresh" => call(Verb::Refresh(
-            matches.get_many("query").map(|words| words.cloned().collect::<Vec<String>>().join(" ")),
-        )),
+        "pin" => call(Verb::Pin {
+            query: query.unwrap_or_default(),
+            generation: matches.get_one("to").copied(),
+            time: time?,
+        }),
+        "unpin" => call(Verb::Unpin(query)),
+        "refresh" => call(Verb::Refresh(query)),
         "exec" => Subject::Exec { target, argv: matches.get_many("argv").into_iter().flatten().cloned().collect() },
         _ => return Ok(None),
     };

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::cause;
 use super::event::{Effect, Outbox};
 use super::generation::Generation;
-use super::status::{QueryStatus, query_status};
+use super::report::query_status;
+use super::status::QueryStatus;
 use super::time::{Alarm, Time};
 use super::watch::{Changes, Reader, WatchContext, WatchFault};
 use super::watches::Watches;
@@ -26,6 +27,8 @@ const LINGER_UNANSWERED: Duration = Duration::from_secs(5);
 pub struct Lists {
     watches: Watches,
     damping: Damping,
+    /// The one that is read with the caller's token.
+    callers_server: Server,
     lists: BTreeMap<Query, List>,
     /// The index that stands for the time zero. An index is a time in milliseconds, so that it rises across restarts.
     epoch: u64,
@@ -63,13 +66,16 @@ pub struct StoredList {
     answer: Answer,
     /// The instances that are kept out, by node and id, and for how much longer.
     kept_out: Vec<(String, String, Duration)>,
+    /// Set if the server's list is empty, and `answer` is being held.
+    hold_left: Option<Duration>,
 }
 
 impl Lists {
-    pub fn new(damping: Damping, epoch: u64) -> Self {
+    pub fn new(damping: Damping, callers_server: Server, epoch: u64) -> Self {
         Self {
             watches: Watches::default(),
             damping,
+            callers_server,
             lists: BTreeMap::new(),
             epoch,
             outdated: BTreeSet::new(),
@@ -117,11 +123,13 @@ impl Lists {
             self.close(now, query);
         }
         self.act(now, |watches, cx| {
-            for StoredList { query, answer, kept_out } in stored {
+            for StoredList { query, answer, kept_out, hold_left } in stored {
                 let Some(id) = watches.id_of(&query) else { continue };
                 watches.change(id, cx, |watch, cx| {
                     if watch.believed.is_none() {
                         watch.use_stored(answer, cx);
+                        // With no time at all, the hold would begin anew.
+                        watch.stored_hold = hold_left.map(|left| left.max(Duration::from_millis(1)));
                     }
                     watch.keep_out(&query, &kept_out, cx);
                 });
@@ -130,9 +138,9 @@ impl Lists {
     }
 
     pub fn update(&mut self, now: Time, id: WatchId, update: Update) {
-        // Nomad is read with the agent's own token, so its refusal says nothing of a caller's rights.
-        let is_consuls = self.watches.get(id).is_some_and(|watch| watch.query.server() == Server::Consul);
-        let is_lost = is_consuls && matches!(update, Update::Refused(_) | Update::Invalid(_));
+        // Another server's refusal says nothing of a caller's rights.
+        let is_callers = self.watches.get(id).is_some_and(|watch| watch.query.server() == self.callers_server);
+        let is_lost = is_callers && matches!(update, Update::Refused(_) | Update::Invalid(_));
         self.outdated.extend(self.queries_of(id));
         self.act(now, |watches, cx| {
             if is_lost {
@@ -199,7 +207,12 @@ impl Lists {
                     Some(shown @ Answer::Services(_)) => shown.clone(),
                     _ => known.clone(),
                 };
-                stored.push(StoredList { query: view.query.clone(), answer, kept_out });
+                stored.push(StoredList {
+                    query: view.query.clone(),
+                    answer,
+                    kept_out,
+                    hold_left: watch.hold_left(now),
+                });
             }
         }
         stored

@@ -14,7 +14,7 @@ struct Scene {
 
 impl Scene {
     fn new(epoch: u64, stored: Vec<StoredList>) -> Self {
-        let mut lists = Lists::new(Damping::default(), epoch);
+        let mut lists = Lists::new(Damping::default(), Server::Consul, epoch);
         lists.restore(Time::ZERO, stored);
         lists.open(Time::ZERO, &service("web"));
         let mut scene = Self { lists, watch: None, served: None, now: Time::ZERO };
@@ -110,6 +110,18 @@ fn a_list_ends_a_minute_after_its_last_request() {
     scene.lists.close(scene.now, &service("web"));
     assert!(is_watched_after(&mut scene, 59.0));
     assert!(!is_watched_after(&mut scene, 1.0) && scene.served.is_none() && scene.lists.is_empty());
+}
+
+#[test]
+fn a_hold_goes_on_through_restarts_and_ends_on_time() {
+    let mut scene = Scene::new(EPOCH, Vec::new());
+    scene.set("a").set("");
+    let quarter = Damping::default().hold / 4;
+    for _ in 0..3 {
+        scene = scene.wait(quarter).restart();
+        assert_eq!(scene.set("").shown().unwrap(), "a");
+    }
+    assert_eq!(scene.wait(quarter).shown().unwrap(), "");
 }
 
 /// A restart may lengthen a hold, but changes no answer, and no index goes back.

@@ -6,5 +6,6 @@ mod promises;
 mod reference;
 mod rules;
 mod seeds;
+mod shape;
 mod supervisor;
 mod world;

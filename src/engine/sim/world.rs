@@ -133,6 +133,8 @@ enum Due {
 pub struct World {
     pub engine: Engine,
     pub now: Time,
+    /// When the present engine was made, which is its time zero.
+    born: Time,
     pub pace: Pace,
     pub diary: Vec<(Time, Seen)>,
     pub files: Files,
@@ -146,6 +148,7 @@ pub struct World {
     /// When each lease of `l:db` ends, by its number. The outage is not its server's.
     pub leases: Vec<Time>,
     pub lease_term: Option<Duration>,
+    has_lease: bool,
     /// Queries that get no first answer until they are set again.
     pub slow: Vec<Query>,
     /// A validator, and how long it takes.
@@ -170,13 +173,14 @@ pub struct World {
 
 impl World {
     pub fn status(&self) -> crate::engine::status::Status {
-        self.engine.status(self.now, crate::engine::status::Detail::Values)
+        self.engine.status(self.now - self.born, crate::engine::status::Detail::Values)
     }
 
     pub fn new(config: Config, seed: u64, memory: StoredState) -> Self {
         Self {
             engine: Engine::new(config, Setup { seed, variable_budget: 1000, memory }),
             now: Time::ZERO,
+            born: Time::ZERO,
             pace: Pace::default(),
             diary: Vec::new(),
             files: Files::new(),
@@ -187,6 +191,7 @@ impl World {
             outage: false,
             leases: Vec::new(),
             lease_term: None,
+            has_lease: false,
             slow: Vec::new(),
             slow_validator: None,
             slot: None,
@@ -206,11 +211,29 @@ impl World {
     }
 
     pub fn send(&mut self, event: Event) {
-        self.engine.handle(self.now, event);
+        self.engine.handle(self.now - self.born, event);
     }
 
     pub fn control(&mut self, control: Control) -> bool {
-        self.engine.control(self.now, control, None, "ops").is_ok()
+        self.control_of(None, control)
+    }
+
+    pub fn control_of(&mut self, target: Option<&str>, control: Control) -> bool {
+        self.engine.control(self.now - self.born, control, target, "ops").is_ok()
+    }
+
+    /// becalm and its task end at once, and a new becalm starts on what was stored.
+    pub fn restart(&mut self, config: Config) {
+        let memory = self.engine.memory(self.now - self.born);
+        self.engine = Engine::new(config, Setup { seed: self.rng.u64(..), variable_budget: 1000, memory });
+        self.born = self.now;
+        (self.task, self.dead, self.slot) = (None, None, None);
+        self.see(Seen::Gone);
+        self.agenda.clear();
+        self.watched.clear();
+        self.staged.clear();
+        self.jobs.clear();
+        self.has_lease = false;
     }
 
     pub fn set(&mut self, word: &str, answer: Answer) {
@@ -250,7 +273,7 @@ impl World {
                 self.carry_out(effect);
             }
             let due = self.agenda.first_key_value().map(|((at, _), _)| *at);
-            let wake = self.engine.poll_timeout();
+            let wake = self.engine.poll_timeout().map(|wake| wake + self.born);
             assert!(wake.is_none_or(|wake| wake > self.now), "a wake-up in the past");
             let Some(next) = due.into_iter().chain(wake).min().filter(|next| *next <= end && !self.exited) else {
                 self.now = end;
@@ -285,13 +308,13 @@ impl World {
     fn answer(&mut self, id: WatchId) {
         let Some(query) = self.watched.get(&id).filter(|query| !self.slow.contains(query)) else { return };
         if self.lease_term.is_some() && *query == self::query("l:db") {
-            if self.leases.is_empty() {
+            if !std::mem::replace(&mut self.has_lease, true) {
                 self.issue(id);
             }
             return;
         }
         let update = match self.data.get(query) {
-            _ if self.outage => Update::Unreachable("connection refused".into()),
+            _ if self.outage && query.path().is_none() => Update::Unreachable("connection refused".into()),
             Some(answer) => Update::Answer(answer.clone()),
             None if query.selection().is_some() => Update::Answer(Answer::Instances([].into())),
             None => Update::Answer(Answer::Absent),
@@ -327,7 +350,7 @@ impl World {
                 self.after(self.pace.render, Due::Event(Event::Rendered(passes)));
             }
             Effect::CancelRender(id) => {
-                let is_it = |result: &RenderResult| result.template == id && result.kind == PassKind::Newest;
+                let is_it = |result: &RenderResult| result.template == id && result.kind == PassKind::Candidate;
                 let under_way = self
                     .agenda
                     .extract_if(.., |_, due| matches!(due, Due::Event(Event::Rendered(all)) if all.iter().any(is_it)))
@@ -354,7 +377,10 @@ impl World {
                 self.after(self.pace.command, Due::Ran(job));
             }
             Effect::Cancel(job) => _ = self.jobs.remove(&job),
-            Effect::Spawn { id, vars, generation, .. } => {
+            Effect::Spawn { id, task, mut vars, generation } => {
+                if task.argv != ["task"] {
+                    std::sync::Arc::make_mut(&mut vars).insert("program".into(), task.argv[0].to_string_lossy().into());
+                }
                 assert_eq!(self.task.replace(id), None, "two tasks at once");
                 if vars.values().any(|value| value == "crash") {
                     self.at(self.now + secs(1.0), Due::Exit(id, 3));
@@ -370,7 +396,7 @@ impl World {
             Effect::Supervisor(request) => self.requests.push(request),
             Effect::CheckSpawn { job, .. } => {
                 let result = if self.host_is_full { Err("no room".to_owned()) } else { Ok(()) };
-                self.engine.handle(self.now, Event::Ran(job, result));
+                self.send(Event::Ran(job, result));
             }
             Effect::TakeSlot(job) => {
                 self.slot = Some(job);

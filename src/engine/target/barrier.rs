@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use super::id::TemplateId;
-use super::target::{Changes, FOR_FIRST_ANSWERS, Target};
-use super::template::{TemplateState, Templates};
-use super::time::{Alarm, Time};
-use super::watches::Watches;
+use super::commit::Changes;
+use super::timing::FOR_FIRST_ANSWERS;
+use crate::engine::id::TemplateId;
+use crate::engine::template::{TemplateState, Templates};
+use crate::engine::time::{Alarm, Time};
+use crate::engine::watches::Watches;
 
 /// Answers that come this close together are taken for one change, as those of a transaction are.
-const SAME_CHANGE: Duration = Duration::from_millis(100);
+pub const SAME_CHANGE: Duration = Duration::from_millis(100);
 
 pub struct Barrier {
     /// Those that are waited for.
@@ -24,8 +25,7 @@ impl Barrier {
     pub fn new<'a>(
         changes: &Changes,
         is_first: bool,
-        others: impl Iterator<Item = &'a Target>,
-        templates: &Templates,
+        others: impl Iterator<Item = &'a TemplateState>,
         now: Time,
     ) -> Option<Self> {
         let (first, as_of) = changes.span?;
@@ -34,9 +34,7 @@ impl Barrier {
                 || it.schedule.changed_at.abs_diff(first) <= SAME_CHANGE
                 || it.reads().any(|query| changes.queries.contains(query))
         };
-        // A validator may take any time.
-        let quick = others.filter(|it| it.templates(templates).all(|template| template.spec.validate.is_none()));
-        let behind = quick.flat_map(|it| it.templates(templates)).filter(|it| !it.has_caught_up(as_of));
+        let behind = others.filter(|it| !it.has_caught_up(as_of));
         Some(Self { templates: behind.filter(is_touched).map(|it| it.id).collect(), as_of, since: now })
     }
 

@@ -4,43 +4,38 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::history::ChangeKind;
 use crate::config;
 use crate::engine::cause::{self, Cause};
 use crate::engine::event::{CommitError, Outbox, StageRequest, Topic};
 use crate::engine::generation::OutputChange;
 use crate::engine::id::TemplateId;
-use crate::engine::output::RenderedOutput;
+use crate::engine::output::{Contents, RenderedOutput};
 use crate::engine::template::{Repair, Templates};
 use crate::engine::time::{ExponentialDelay, Time};
 use crate::model::Query;
 
+pub const CONFIG_CHANGED: &str = "the config changed";
+
 const AFTER_DISK_FAULT: ExponentialDelay =
     ExponentialDelay { first: Duration::from_millis(500), most: Duration::from_secs(5) };
 /// A validator may fail for a reason that is not in the files, such as a name that does not resolve yet.
-const AFTER_REJECTION: ExponentialDelay =
+pub const AFTER_REJECTION: ExponentialDelay =
     ExponentialDelay { first: Duration::from_secs(10), most: Duration::from_secs(300) };
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum CommitKind {
-    Newest,
-    /// A rollback, or new credentials in output that is otherwise held back.
-    Fallback,
-    /// It only restores files, and is no generation.
-    Repair,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CommitProgress {
     Staging,
-    /// The output has changed since it was staged.
-    Outdated,
     /// It is discarded once it is staged.
     Cancelled,
     Publishing,
 }
 
 pub struct Commit {
-    pub kind: CommitKind,
+    /// The effective outputs when it began.
+    pub contents: Contents,
+    /// It only restores files, and is no generation.
+    pub is_repair: bool,
     pub progress: CommitProgress,
     entries: Vec<CommitEntry>,
 }
@@ -63,22 +58,51 @@ pub struct Changes {
     pub queries: BTreeSet<Query>,
     /// From the first change in the data to the last that the commit holds.
     pub span: Option<(Time, Time)>,
+    pub kind: ChangeKind,
+    pub has_credential: bool,
+}
+
+impl Changes {
+    fn add(&mut self, live: &RenderedOutput, new: &RenderedOutput) {
+        self.causes.extend(cause::between(live, new));
+        let changes = new.answers.changes_since(&live.answers);
+        if live.spec != new.spec {
+            self.add_other(CONFIG_CHANGED.to_owned());
+        } else if changes.is_empty() {
+            self.kind = ChangeKind::Other;
+        }
+        for (query, before, after) in changes {
+            self.queries.insert(query.clone());
+            self.has_credential |= query.is_credential() || after.relays_secret();
+            if !new.answers.expires(query) {
+                let kind = if cause::is_health_only(before, after) { ChangeKind::Health } else { ChangeKind::Other };
+                self.kind = self.kind.max(kind);
+            }
+        }
+    }
+
+    /// A cause that is not in the data.
+    pub fn add_other(&mut self, cause: String) {
+        self.causes.insert(cause.into());
+        self.kind = ChangeKind::Other;
+    }
 }
 
 impl Commit {
-    pub fn new(kind: CommitKind, ids: &[TemplateId], templates: &mut Templates) -> (Self, Vec<StageRequest>) {
+    pub fn new(
+        contents: Contents,
+        is_repair: bool,
+        ids: &[TemplateId],
+        templates: &mut Templates,
+    ) -> (Self, Vec<StageRequest>) {
         let (mut entries, mut requests) = (Vec::new(), Vec::new());
         for id in ids {
             let Some(template) = templates.get_mut(id) else { continue };
             template.take_undone();
-            let changed = match kind {
-                CommitKind::Newest if template.differs() => template.next(),
-                CommitKind::Fallback if template.held_differs() => template.held(),
-                _ => None,
-            };
+            let changed = if template.differs() && !is_repair { template.effective() } else { None };
             // A file that has not changed may include one that has.
-            let validate = template.spec.validate.clone().filter(|_| kind != CommitKind::Repair);
-            let unchanged = template.live().filter(|_| template.repair.is_some() || validate.is_some());
+            let validate = if is_repair { None } else { template.spec.validate.clone() };
+            let unchanged = if template.repair.is_some() || validate.is_some() { template.live() } else { None };
             let Some(output) = changed.or(unchanged).cloned() else { continue };
             let differs = changed.is_some();
             let removable = output.removable_items(template.live());
@@ -92,19 +116,19 @@ impl Commit {
             entries.push(CommitEntry { template: *id, output, differs, repair: template.repair.take() });
             requests.push(request);
         }
-        (Self { kind, progress: CommitProgress::Staging, entries }, requests)
+        (Self { contents, is_repair, progress: CommitProgress::Staging, entries }, requests)
     }
 
     /// With `torn`, some of its files may have been replaced.
-    pub fn abandon(self, torn: bool, templates: &mut Templates) {
-        for entry in self.entries {
+    pub fn abandon(&self, torn: bool, templates: &mut Templates) {
+        for entry in &self.entries {
             let Some(template) = templates.get_mut(&entry.template) else { continue };
             template.repair = template.repair.max(entry.repair).max(torn.then_some(Repair::InDoubt));
         }
     }
 
     /// `touched` is as in `Event::Published`.
-    pub fn finish(self, touched: Vec<bool>, templates: &mut Templates, out: &mut Outbox) -> Changes {
+    pub fn finish(self, touched: Vec<bool>, templates: &mut Templates, out: &mut Outbox) -> (Contents, Changes) {
         let mut changes = Changes::default();
         for (CommitEntry { template, output, differs, repair }, touched) in self.entries.into_iter().zip(touched) {
             let Some(template) = templates.get_mut(&template) else { continue };
@@ -118,39 +142,44 @@ impl Commit {
             if template.spec.command.is_some() && (touched || template.live().is_some()) {
                 changes.owed.push(Arc::clone(&template.spec));
             }
-            if let Some(live) = template.live() {
-                changes.causes.extend(cause::between(live, &output));
-                changes
-                    .queries
-                    .extend(output.answers.changes_since(&live.answers).into_iter().map(|(query, ..)| query.clone()));
+            match template.live() {
+                Some(live) => changes.add(live, &output),
+                None => changes.kind = ChangeKind::Other,
             }
             let (first, last) = changes.span.unwrap_or((Time::MAX, Time::ZERO));
             changes.span = Some((first.min(template.schedule.changed_at), last.max(output.as_of)));
             changes.outputs.push(OutputChange::new(&template.spec, template.live(), &output));
             template.went_live(output);
         }
-        changes
+        (self.contents, changes)
     }
 }
 
+/// A commit that has failed.
 pub struct CommitRetry {
     pub error: CommitError,
-    /// Unset once there is other output to try.
-    pub at: Option<Time>,
+    pub contents: Contents,
+    /// When the same contents are tried again. Others need not wait.
+    pub at: Time,
     pub failures: u32,
+    /// The effective outputs are still those that failed.
+    pub is_current: bool,
 }
 
 impl CommitRetry {
-    /// Without `is_outdated`, the output that failed is still the one to commit.
-    pub fn after(error: CommitError, earlier: Option<Self>, is_outdated: bool, now: Time) -> Self {
-        let (pause, is_repeat) = match (&error, &earlier) {
-            (CommitError::Invalid(_), earlier) => {
-                (AFTER_REJECTION, earlier.as_ref().is_some_and(|it| it.is_rejection() && it.at.is_some()))
-            }
-            (CommitError::Disk(_), earlier) => (AFTER_DISK_FAULT, earlier.as_ref().is_some_and(|it| it.error == error)),
+    pub fn after(error: CommitError, contents: Contents, earlier: Option<Self>, now: Time) -> Self {
+        let (pause, is_repeat) = match &error {
+            CommitError::Invalid(_) => (
+                AFTER_REJECTION,
+                earlier.as_ref().is_some_and(|it| it.is_rejection() && it.contents.has_content_of(&contents)),
+            ),
+            CommitError::Disk(_) => (AFTER_DISK_FAULT, earlier.as_ref().is_some_and(|it| it.error == error)),
         };
-        let failures = earlier.filter(|_| is_repeat).map_or(1, |retry| retry.failures.saturating_add(1));
-        Self { error, at: (!is_outdated).then(|| now + pause.after(failures)), failures }
+        let failures = match earlier {
+            Some(earlier) if is_repeat => earlier.failures.saturating_add(1),
+            _ => 1,
+        };
+        Self { error, contents, at: now + pause.after(failures), failures, is_current: true }
     }
 
     pub fn is_rejection(&self) -> bool {

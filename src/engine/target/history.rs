@@ -1,90 +1,103 @@
-//! Why a target's newest output is not committed, and the earlier generations that it can go back to.
+//! The earlier generations that a target can go back to.
 
-use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use crate::engine::output::RenderedOutput;
+use crate::engine::output::{Contents, RenderedOutput};
 use crate::engine::time::Time;
-use crate::model::{Answer, Query};
 
 const MAX_GENERATIONS: usize = 10;
-/// For all but the live generation and the one before.
+/// For all but the last three, which may be the good one, the bad one and a change of health since.
 const MAX_BYTES: usize = 1 << 20;
 
-pub enum Hold {
-    Paused(Pause),
-    /// The task failed on `rejected`. It lasts until the output changes.
-    Crashed {
-        rolled_back_to: u64,
-        since: Time,
-        rejected: Vec<RenderedOutput>,
-    },
+/// What set a generation apart from the one before, from the least to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ChangeKind {
+    /// Credentials that expire.
+    #[default]
+    Renewal,
+    /// Instances that came, went or changed their health.
+    Health,
+    Other,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Pause {
-    /// Who asked for it.
-    pub by: String,
-    pub since: Time,
-    pub until: Option<Time>,
-    pub rolled_back_to: Option<u64>,
-    /// After a restart of becalm, what the output that it is paused on was made from, until that is live again.
-    pub pinned: Vec<(Query, Answer)>,
+/// Oldest first. Generations that differ only in credentials that expire count as one.
+#[derive(Default)]
+pub struct History(Vec<Earlier>);
+
+pub struct Earlier {
+    numbers: RangeInclusive<u64>,
+    pub contents: Contents,
+    pub kind: ChangeKind,
+    /// From the first change in the data to the last that it holds.
+    pub span: (Time, Time),
+    pub has_failed: bool,
 }
 
-impl Hold {
-    pub fn rolled_back_to(&self) -> Option<u64> {
-        match self {
-            Self::Paused(pause) => pause.rolled_back_to,
-            Self::Crashed { rolled_back_to, .. } => Some(*rolled_back_to),
-        }
+impl Earlier {
+    pub fn number(&self) -> u64 {
+        *self.numbers.end()
     }
 }
 
-/// Recent generations, oldest first. Those that differ only in expiring credentials count as one.
-#[derive(Default)]
-pub struct Generations(VecDeque<Earlier>);
-
-struct Earlier {
-    numbers: RangeInclusive<u64>,
-    outputs: Vec<RenderedOutput>,
-    has_failed: bool,
-}
-
-impl Generations {
-    pub fn push(&mut self, number: u64, outputs: Vec<RenderedOutput>, is_renewal: bool) {
-        let first = self.0.pop_back_if(|_| is_renewal).map_or(number, |renewed| *renewed.numbers.start());
-        self.0.push_back(Earlier { numbers: first..=number, outputs, has_failed: false });
+impl History {
+    pub fn push(&mut self, number: u64, contents: Contents, kind: ChangeKind, span: (Time, Time)) {
+        match self.0.last_mut() {
+            Some(last) if kind == ChangeKind::Renewal => {
+                last.numbers = *last.numbers.start()..=number;
+                last.contents = contents;
+            }
+            _ => self.0.push(Earlier { numbers: number..=number, contents, kind, span, has_failed: false }),
+        }
         let size =
             |it: &RenderedOutput| it.output.items.values().chain([&it.output.bytes]).map(|it| it.len()).sum::<usize>();
         while self.0.len() > MAX_GENERATIONS
-            || self.0.iter().rev().skip(2).flat_map(|it| &it.outputs).map(size).sum::<usize>() > MAX_BYTES
+            || self.0.iter().rev().skip(3).flat_map(|it| &it.contents.outputs).map(size).sum::<usize>() > MAX_BYTES
         {
-            self.0.pop_front();
+            // A change of health that another has followed is missed the least.
+            let passing = self.0.windows(2).position(|pair| pair.iter().all(|it| it.kind == ChangeKind::Health));
+            self.0.remove(passing.unwrap_or(0));
         }
     }
 
-    pub fn get(&self, number: u64) -> Option<&[RenderedOutput]> {
-        self.0.iter().find(|it| it.numbers.contains(&number)).map(|it| it.outputs.as_slice())
+    pub fn get(&self, number: u64) -> Option<&Earlier> {
+        self.0.iter().find(|it| it.numbers.contains(&number))
+    }
+
+    pub fn newest_first(&self) -> impl Iterator<Item = &Earlier> {
+        self.0.iter().rev()
     }
 
     /// The task has failed on it.
     pub fn blame(&mut self, number: u64) {
-        self.0.iter_mut().for_each(|it| it.has_failed |= it.numbers.contains(&number));
+        for earlier in &mut self.0 {
+            earlier.has_failed |= earlier.numbers.contains(&number);
+        }
     }
 
-    /// The last one before `number` that has other output, and that the task has not failed on.
-    pub fn before(&self, number: u64) -> Option<u64> {
-        let is_same = |a: &[RenderedOutput], b: &[RenderedOutput]| {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.has_content_of(b))
+    /// The latest change up to generation `number`, and the generation that undoes it. Changes of health count only if
+    /// there is no other.
+    pub fn latest_change(&self, number: u64) -> Option<(&Earlier, &Earlier)> {
+        let present = self.get(number)?;
+        let undo = |change: &Earlier| {
+            let unwanted: Vec<_> = self.0.iter().filter(|it| it.has_failed).chain([change, present]).collect();
+            let is_wanted = |it: &&Earlier| !unwanted.iter().any(|other| other.contents.has_content_of(&it.contents));
+            self.newest_first().filter(|it| it.number() < change.number()).find(is_wanted)
         };
-        let failed = self.0.iter().filter(|it| it.has_failed).map(|it| it.outputs.as_slice());
-        let unwanted: Vec<_> = failed.chain(self.get(number)).collect();
-        let others = self.0.iter().filter(|it| !unwanted.iter().any(|outputs| is_same(outputs, &it.outputs)));
-        others.map(|it| *it.numbers.end()).rfind(|last| *last < number)
+        let other = self.newest_first().find(|it| it.number() <= present.number() && it.kind == ChangeKind::Other);
+        other.into_iter().chain([present]).find_map(|change| Some((change, undo(change)?)))
     }
 
-    pub fn oldest(&self) -> Option<u64> {
-        self.0.front().map(|it| *it.numbers.start())
+    /// Its numbers, such as "1, 4 to 6".
+    pub fn describe(&self) -> String {
+        let mut runs: Vec<(u64, u64)> = Vec::new();
+        for Earlier { numbers, .. } in &self.0 {
+            match runs.last_mut() {
+                Some((_, last)) if *last + 1 == *numbers.start() => *last = *numbers.end(),
+                _ => runs.push((*numbers.start(), *numbers.end())),
+            }
+        }
+        let show =
+            |(first, last): (u64, u64)| if first == last { first.to_string() } else { format!("{first} to {last}") };
+        runs.into_iter().map(show).collect::<Vec<_>>().join(", ")
     }
 }

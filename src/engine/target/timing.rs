@@ -22,8 +22,6 @@ pub struct TargetTiming {
     pub differs_since: Option<Time>,
     /// When it will have settled, if it holds still.
     pub due: Time,
-    /// The same for the output that stands in while the target is held.
-    pub fallback_due: Option<Time>,
     repair_after: Time,
     /// The time that the renders so far would have taken at the steady pace.
     paced_until: Time,
@@ -47,22 +45,24 @@ impl TargetTiming {
         may
     }
 
-    /// With `is_first`, the target has had no generation.
+    /// With `is_first`, the target has had no generation. With `is_held`, the passes for candidates do not count.
     pub fn has_settled<'a>(
         &mut self,
         mut templates: impl Iterator<Item = &'a TemplateState> + Clone,
-        is_first: bool,
+        (is_first, is_held): (bool, bool),
         config: &Config,
         alarm: &mut Alarm,
     ) -> bool {
         let inconsistent = templates.clone().any(|it| it.schedule.staleness() == Some(RenderReason::Inconsistent));
-        if is_first && !inconsistent && templates.clone().all(|it| it.next().is_some()) {
+        if is_first && !inconsistent && templates.clone().all(|it| it.effective().is_some()) {
             return true;
         }
         let since = *self.differs_since.get_or_insert(alarm.now);
         let Window { min, max } = window(templates.clone().filter(|it| it.differs()), config);
         let expecting = || templates.clone().filter(|it| it.expects_answers());
-        self.due = if inconsistent || expecting().any(|it| is_first || it.live().is_some()) {
+        self.due = if is_held {
+            (self.changed_at + min).min(since + max)
+        } else if inconsistent || expecting().any(|it| is_first || it.live().is_some()) {
             since + max.max(FOR_FIRST_ANSWERS)
         } else if !min.is_zero() && templates.any(TemplateState::is_stale) {
             // Output that is still only because its render is yet to come has not settled.
@@ -75,7 +75,7 @@ impl TargetTiming {
 }
 
 /// The longest of the templates' settle windows.
-pub fn window<'a>(templates: impl Iterator<Item = &'a TemplateState>, config: &Config) -> Window {
+fn window<'a>(templates: impl Iterator<Item = &'a TemplateState>, config: &Config) -> Window {
     let windows = templates.map(|template| match template.spec.settle {
         Some(window) => window,
         None if config.task.is_some() && template.spec.on_change == OnChange::Restart => Window::BEFORE_RESTART,

@@ -2,27 +2,17 @@
 
 use std::time::Duration;
 
-use super::Task;
+use super::ManagedTask;
+use super::driver::OwnExit;
 use super::inputs::TaskInputs;
 use super::phase::{Next, Run};
 use crate::config::{Restart, duration};
-use crate::engine::event::{Outbox, Topic};
-use crate::engine::time::{Alarm, ExponentialDelay, Time};
+use crate::engine::event::Outbox;
+use crate::engine::time::{Alarm, Time};
 
-const AFTER_EXIT: ExponentialDelay =
-    ExponentialDelay { first: Duration::from_millis(250), most: Duration::from_secs(30) };
-/// A task that stayed up this long was not crashing in a loop.
-const STABLE_AFTER: Duration = Duration::from_secs(10);
-
-/// This many quick exits in a row are a crash loop.
-const CRASH_LOOP: u32 = 3;
-
-impl Task {
+impl ManagedTask {
     /// Returns whether the run is past the time in which a failure would be blamed on its generation.
     pub(super) fn follow_probation(&mut self, life: &Run, newest: &TaskInputs, alarm: &mut Alarm) -> bool {
-        if self.quick_exits > 0 && alarm.rung(life.since + STABLE_AFTER) {
-            self.quick_exits = 0;
-        }
         let Some(limit) = self.spec.rollback else { return true };
         let is_over = alarm.rung(life.since + limit);
         if is_over && !life.is_stale {
@@ -40,6 +30,11 @@ impl Task {
         is_over
     }
 
+    /// Whether it may yet fail on the newest generation, and be rolled back.
+    pub fn is_on_trial(&self) -> bool {
+        self.spec.rollback.is_some() && self.newest.as_ref().is_some_and(|newest| self.probation.is_unproven(newest))
+    }
+
     pub(super) fn after_own_exit(&mut self, life: &Run, now: Time, succeeded: bool, out: &mut Outbox) -> Next {
         let lived = now.saturating_sub(life.since);
         let is_early = !succeeded
@@ -52,37 +47,20 @@ impl Task {
         {
             return Next::Spawn { pause: Duration::ZERO };
         }
-        let again = match self.spec.restart {
-            _ if self.supervisor.is_some() => true,
+        if self.ending.is_some() {
+            return Next::End;
+        }
+        let keeps_slot = self.slot.is_awaiting_ready();
+        let wants_start = match self.spec.restart {
             // Exiting would free the slot, and the bad value would go on to the next replica.
-            _ if self.slot.is_awaiting_ready() && !succeeded && !self.probation.is_behind => true,
+            _ if keeps_slot && !succeeded && !self.probation.is_behind => true,
             Restart::Never => false,
             Restart::OnFailure => !succeeded,
             Restart::Always => true,
         };
-        if !again || self.ending.is_some() {
-            return Next::End;
-        }
-        if !self.slot.is_awaiting_ready() {
+        if !keeps_slot {
             self.slot.release(out);
         }
-        if self.supervisor.is_some() {
-            return Next::Spawn { pause: Duration::ZERO };
-        }
-        self.quick_exits = if lived < STABLE_AFTER { self.quick_exits.saturating_add(1) } else { 1 };
-        let pause = AFTER_EXIT.after(self.quick_exits);
-        let keeping =
-            if self.slot.is_awaiting_ready() { ", and keeping the restart slot until it is ready" } else { "" };
-        if self.quick_exits == CRASH_LOOP {
-            let status = self.status.unwrap_or_default();
-            out.warn(
-                Topic::Task,
-                format!(
-                    "the task is in a crash loop: it has exited {CRASH_LOOP} times in a row, last with status {status}"
-                ),
-            );
-        }
-        out.info(Topic::Task, format!("starting the task again in {}{keeping}", duration::display(pause)));
-        Next::Spawn { pause }
+        self.driver.after_exit(OwnExit { lived, status: self.status, wants_start, keeps_slot }, out)
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use crate::config::{self, OnChange};
-use crate::engine::output::RenderedOutput;
+use crate::engine::output::{Contents, RenderedOutput};
 use crate::engine::variables;
 use crate::model::Vars;
 use crate::template::Output;
@@ -17,50 +17,41 @@ use crate::template::Output;
 pub struct TaskInputs {
     pub generation: u64,
     pub task: Arc<config::Task>,
+    pub contents: Contents,
     /// Those that reach the task.
     pub vars: Arc<Vars>,
-    parts: Vec<TemplateInput>,
-    /// The place in `parts` of each destination.
+    /// That of templates which set none. Unset: there is no splay at all.
+    splay: Option<Duration>,
+    /// The index among the outputs of each destination.
     places: foldhash::HashMap<String, usize>,
 }
 
-#[derive(Clone)]
-pub struct TemplateInput {
-    pub spec: Arc<config::Template>,
-    pub made: RenderedOutput,
-    pub splay: Duration,
-}
-
 impl TaskInputs {
-    pub fn new(generation: u64, task: Arc<config::Task>, parts: Vec<TemplateInput>) -> Self {
-        let mut vars = variables::merge(parts.iter().map(|part| &part.made.output));
+    /// `spec` has the task's present settings, and `contents` may have another program.
+    pub fn new(generation: u64, contents: Contents, spec: &Arc<config::Task>, splay: Option<Duration>) -> Self {
+        let task = Arc::clone(contents.program.as_ref().unwrap_or(spec));
+        let mut vars = variables::merge(contents.outputs.iter().map(|made| &made.output));
         vars.retain(|name, _| task.inherit.admits(name));
-        let places = parts.iter().enumerate().rev().map(|(index, part)| (part.spec.place(), index)).collect();
-        Self { generation, task, vars: Arc::new(vars), parts, places }
-    }
-
-    /// The next generation, with `parts` in place of their counterparts, and all else as it is.
-    pub fn with_parts(&self, generation: u64, parts: Vec<TemplateInput>) -> Self {
-        let places: foldhash::HashSet<_> = parts.iter().map(|part| part.spec.place()).collect();
-        let kept = self.parts.iter().filter(|part| !places.contains(&part.spec.place())).cloned();
-        Self::new(generation, Arc::clone(&self.task), kept.chain(parts).collect())
+        let places =
+            contents.outputs.iter().enumerate().rev().map(|(index, made)| (made.spec.place(), index)).collect();
+        Self { generation, task, contents, vars: Arc::new(vars), splay, places }
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &RenderedOutput> {
-        self.parts.iter().map(|part| &part.made)
+        self.contents.outputs.iter()
     }
 
     /// Each file that it is written to, and what a change in that calls for.
     pub fn files(&self) -> impl Iterator<Item = (&PathBuf, OnChange)> {
-        self.parts.iter().flat_map(|part| {
-            let side_files = part.made.output.side_files.iter().map(|file| &file.path);
-            part.spec.destination.iter().map(|it| &it.path).chain(side_files).map(|path| (path, part.spec.on_change))
+        self.outputs().flat_map(|made| {
+            let side_files = made.output.side_files.iter().map(|file| &file.path);
+            made.spec.destination.iter().map(|it| &it.path).chain(side_files).map(|path| (path, made.spec.on_change))
         })
     }
 
-    /// The longest of those of the templates that call for `on_change`.
-    pub fn splay(&self, on_change: OnChange) -> Duration {
-        self.parts.iter().filter(|it| it.spec.on_change == on_change).map(|it| it.splay).max().unwrap_or_default()
+    /// The longest of those of the templates that call for a restart.
+    pub fn restart_splay(&self) -> Duration {
+        self.outputs().filter(restarts).map(|made| self.splay_of(made)).max().unwrap_or_default()
     }
 
     /// If a task that was started from `running` must restart to match, the most that this may be put off.
@@ -68,12 +59,22 @@ impl TaskInputs {
         if std::ptr::eq(self, running) {
             return None;
         }
-        let restarts = |part: &&TemplateInput| part.spec.on_change == OnChange::Restart;
-        let changed_var = |part: &TemplateInput| part.names().any(|name| self.vars.get(name) != running.vars.get(name));
-        let changed = self.parts.iter().filter(restarts).filter(|part| changed_var(part) || part.files_differ(running));
-        let dropped = running.parts.iter().filter(restarts).filter(|part| changed_var(part));
+        let has_changed_variable = |made: &&RenderedOutput| {
+            made.output
+                .vars
+                .iter()
+                .flat_map(|vars| vars.keys())
+                .any(|name| self.vars.get(name) != running.vars.get(name))
+        };
+        let changed = self.outputs().filter(|made| has_changed_variable(made) || running.has_other_files_for(made));
+        let dropped = running.outputs().filter(has_changed_variable);
         let program = self.task.argv != running.task.argv || self.task.inherit != running.task.inherit;
-        changed.chain(dropped).map(|part| part.splay).chain(program.then_some(Duration::ZERO)).max()
+        changed
+            .chain(dropped)
+            .filter(restarts)
+            .map(|made| self.splay_of(made))
+            .chain(program.then_some(Duration::ZERO))
+            .max()
     }
 
     /// The signals that a task which has read the files of `read` needs, and the most that they may be put off.
@@ -81,36 +82,34 @@ impl TaskInputs {
         if std::ptr::eq(self, read) {
             return None;
         }
-        let due = self.parts.iter().filter_map(|part| match part.spec.on_change {
-            OnChange::Signal(signal) if part.files_differ(read) || part.vars_differ(read) => Some((signal, part.splay)),
-            _ => None,
+        let due = self.outputs().filter_map(|made| {
+            let OnChange::Signal(signal) = made.spec.on_change else { return None };
+            let vars_differ = read.counterpart(made).and_then(|it| it.vars.as_ref()) != made.output.vars.as_ref();
+            (vars_differ || read.has_other_files_for(made)).then(|| (signal, self.splay_of(made)))
         });
         let (signals, splays): (BTreeSet<_>, Vec<_>) = due.unzip();
         Some((signals, splays.into_iter().max()?))
     }
-}
 
-impl TemplateInput {
-    fn names(&self) -> impl Iterator<Item = &String> {
-        self.made.output.vars.iter().flat_map(|vars| vars.keys())
+    fn splay_of(&self, made: &RenderedOutput) -> Duration {
+        self.splay.map_or(Duration::ZERO, |usual| made.spec.splay.unwrap_or(usual))
     }
 
-    /// What `other` has for the same destination, or for the same template if there is none.
-    fn counterpart<'a>(&self, other: &'a TaskInputs) -> Option<&'a Output> {
-        other.places.get(&self.spec.place()).map(|index| &other.parts[*index].made.output)
-    }
-
-    fn vars_differ(&self, other: &TaskInputs) -> bool {
-        self.counterpart(other).and_then(|output| output.vars.as_ref()) != self.made.output.vars.as_ref()
+    /// What it has for the same destination, or for the same template if there is none.
+    fn counterpart(&self, made: &RenderedOutput) -> Option<&Output> {
+        self.places.get(&made.spec.place()).map(|index| &self.contents.outputs[*index].output)
     }
 
     /// An env file counts by its variables alone, so that a comment costs nothing.
-    fn files_differ(&self, other: &TaskInputs) -> bool {
-        let output = &self.made.output;
-        match self.counterpart(other) {
-            Some(other) if output.vars.is_some() => other.side_files != output.side_files,
-            Some(other) => !other.has_content_of(output),
-            None => output.vars.is_none(),
+    fn has_other_files_for(&self, made: &RenderedOutput) -> bool {
+        match self.counterpart(made) {
+            Some(own) if made.output.vars.is_some() => own.side_files != made.output.side_files,
+            Some(own) => !own.has_content_of(&made.output),
+            None => made.output.vars.is_none(),
         }
     }
+}
+
+fn restarts(made: &&RenderedOutput) -> bool {
+    made.spec.on_change == OnChange::Restart
 }

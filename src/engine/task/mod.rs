@@ -1,8 +1,11 @@
 //! The task's life. It queues no requests: it compares what the task was spawned with to the newest generation.
 //!
-//! The task is a child, or is run by an external supervisor. Either way each run passes through `started`, becomes
-//! ready by `Readiness`, and if it ends unasked passes through `after_own_exit`.
+//! The task is a child, or is run by an external supervisor, and a `Driver` does what differs between the two. Either
+//! way each run passes through `started`, becomes ready by `Readiness`, and if it ends unasked passes through
+//! `after_own_exit`.
 
+mod child;
+mod driver;
 mod failure;
 mod inputs;
 mod phase;
@@ -13,19 +16,19 @@ mod slot;
 mod summary;
 mod supervisor;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-pub use inputs::{TaskInputs, TemplateInput};
+use child::Child;
+use driver::{Driver, News};
+pub use inputs::TaskInputs;
 use phase::{Next, Run, SplayEnds, TaskPhase};
-use preflight::Preflight;
 use probation::Probation;
 use readiness::Readiness;
 use slot::Slot;
-use supervisor::{NewRun, Supervisor};
+use supervisor::Supervisor;
 
 use super::event::{Effect, Outbox, Purpose, Topic};
 use super::generation::Action;
@@ -33,7 +36,7 @@ use super::id::JobId;
 use super::output::RenderedOutput;
 use super::time::{Alarm, Time};
 use crate::config::{self, duration};
-use crate::model::{SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent};
+use crate::model::{SpawnId, SupervisorEvent, TaskEvent};
 
 /// A task that has just started may not have set up its handlers, and would die of a reload signal.
 const BEFORE_SIGNALS: Duration = Duration::from_secs(1);
@@ -45,49 +48,46 @@ pub enum Gate {
     Closed,
     /// A running task is left alone for now.
     StartOnly,
+    /// The same, for so long that its turn to restart should go to another replica.
+    Paused,
     Open,
 }
 
-pub struct Task {
+pub struct ManagedTask {
     pub spec: Arc<config::Task>,
     newest: Option<Arc<TaskInputs>>,
     phase: TaskPhase,
     slot: Slot,
-    preflight: Preflight,
     readiness: Readiness,
     pub probation: Probation,
-    /// Unset for a child.
-    supervisor: Option<Supervisor>,
+    driver: Box<dyn Driver>,
     /// Set once becalm is ending: the signal that stops the task.
     ending: Option<Signal>,
     /// How the task last exited.
     status: Option<u8>,
-    quick_exits: u32,
     pub starts: u64,
 }
 
-impl Task {
+impl ManagedTask {
     pub fn new(spec: config::Task) -> Self {
         Self {
-            supervisor: spec.external.as_ref().map(|_| Supervisor::default()),
+            driver: if spec.external.is_some() { Box::new(Supervisor::default()) } else { Box::new(Child::default()) },
             spec: Arc::new(spec),
             newest: None,
             phase: TaskPhase::Down { until: Time::ZERO },
             slot: Slot::Free,
-            preflight: Preflight::default(),
             readiness: Readiness::default(),
             probation: Probation::default(),
             ending: None,
             status: None,
-            quick_exits: 0,
             starts: 0,
         }
     }
 
     /// Takes a new generation, and returns what that calls for.
     pub fn offer(&mut self, inputs: TaskInputs) -> Vec<Action> {
-        if let Some((supervisor, before)) = self.supervisor.as_mut().zip(self.newest.as_ref()) {
-            supervisor.files_changed(before, &inputs);
+        if let Some(before) = &self.newest {
+            self.driver.files_changed(before, Some(&inputs));
         }
         let actions = self.actions_for(&inputs);
         self.newest = Some(Arc::new(inputs));
@@ -100,8 +100,7 @@ impl Task {
 
     pub fn actions_for(&self, newest: &TaskInputs) -> Vec<Action> {
         match &self.phase {
-            TaskPhase::Down { .. } if self.supervisor.is_some() => Vec::new(),
-            TaskPhase::Down { .. } => vec![Action::Start],
+            TaskPhase::Down { .. } if self.driver.owns_task() => vec![Action::Start],
             TaskPhase::Spawning(life) | TaskPhase::Running(life, _) => match life.restart_for(newest) {
                 Some(_) => vec![Action::Restart],
                 None => {
@@ -109,25 +108,29 @@ impl Task {
                 }
             },
             TaskPhase::Draining(..) | TaskPhase::Stopping { .. } => vec![Action::Restart],
-            TaskPhase::Ended => Vec::new(),
+            TaskPhase::Down { .. } | TaskPhase::Ended => Vec::new(),
         }
     }
 
     /// A commit has failed part-way.
     pub fn files_torn(&mut self) {
-        if let Some((supervisor, newest)) = self.supervisor.as_mut().zip(self.newest.as_ref()) {
-            supervisor.files_torn(newest);
+        if let Some(newest) = &self.newest {
+            self.driver.files_changed(newest, None);
         }
     }
 
     /// Why it can't be brought up to date.
     pub fn fault(&self) -> Option<String> {
-        self.preflight.failure.clone().or_else(|| self.supervisor.as_ref()?.fault().cloned())
+        self.driver.fault().cloned()
     }
 
     /// Once it is gone for good: its last exit status, if it ever ran.
     pub fn end(&self) -> Option<Option<u8>> {
         matches!(self.phase, TaskPhase::Ended).then_some(self.status)
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.ending.is_some()
     }
 
     pub fn is_running(&self) -> bool {
@@ -165,16 +168,22 @@ impl Task {
     }
 
     pub fn advance(&mut self, gate: Gate, alarm: &mut Alarm, out: &mut Outbox) {
-        let may_act = self.follow_supervisor(gate != Gate::Closed, alarm, out);
+        self.take_news(gate != Gate::Closed, alarm.now, out);
+        let may_act = gate != Gate::Closed && self.driver.is_open(alarm);
         self.phase = match (self.take_phase(), self.newest.clone()) {
             (TaskPhase::Down { .. }, _) if self.ending.is_some() => TaskPhase::Ended,
-            (TaskPhase::Down { until }, Some(newest)) if self.supervisor.is_none() && may_act && alarm.rung(until) => {
+            (TaskPhase::Down { until }, Some(newest)) if self.driver.owns_task() && may_act && alarm.rung(until) => {
                 self.spawn(newest, alarm.now, out)
             }
             (TaskPhase::Running(life, _), _) if self.ending.is_some() => self.drain(life, alarm.now, out),
-            (TaskPhase::Running(life, pending), Some(newest)) => {
-                self.attend(life, pending, &newest, may_act && gate == Gate::Open, alarm, out)
-            }
+            (TaskPhase::Running(life, pending), Some(newest)) => self.attend(
+                life,
+                pending,
+                &newest,
+                if may_act || gate == Gate::Paused { gate } else { Gate::Closed },
+                alarm,
+                out,
+            ),
             (phase, _) => phase,
         };
         match &mut self.phase {
@@ -184,9 +193,7 @@ impl Task {
                 out.push(Effect::SignalGroup(life.id, Signal::SIGKILL));
                 *kill_at = None;
             }
-            TaskPhase::Stopping { life, .. } if may_act => {
-                self.supervisor.iter_mut().for_each(|it| it.ask(SupervisorRequest::Restart(life.id), out));
-            }
+            TaskPhase::Stopping { life, .. } if may_act => self.driver.insist(life.id, out),
             TaskPhase::Ended => self.slot.release(out),
             _ => {}
         }
@@ -197,7 +204,7 @@ impl Task {
         let repeated = self.ending.replace(signal).is_some();
         self.phase = match self.take_phase() {
             // A task that is not becalm's own runs on.
-            phase if self.supervisor.is_some() => {
+            phase if !self.driver.owns_task() => {
                 self.abandon(&phase, out);
                 TaskPhase::Ended
             }
@@ -216,8 +223,11 @@ impl Task {
     }
 
     pub fn forward(&self, signal: Signal, out: &mut Outbox) {
-        let child = self.life().filter(|_| self.supervisor.is_none());
-        child.into_iter().for_each(|life| out.push(Effect::SignalLeader(life.id, signal)));
+        if let Some(life) = self.life()
+            && self.driver.owns_task()
+        {
+            out.push(Effect::SignalLeader(life.id, signal));
+        }
     }
 
     pub fn slot_granted(&mut self, job: JobId) {
@@ -226,7 +236,7 @@ impl Task {
 
     pub fn ran(&mut self, now: Time, job: JobId, result: &Result<(), String>, out: &mut Outbox) {
         self.readiness.ran(now, job, result);
-        self.preflight.ran(now, job, result, out);
+        self.driver.ran(now, job, result, out);
         self.phase = match self.take_phase() {
             TaskPhase::Draining(life, drain) if drain == job => {
                 if let Err(cause) = result {
@@ -278,7 +288,7 @@ impl Task {
     }
 
     pub fn supervisor_event(&mut self, now: Time, event: SupervisorEvent, out: &mut Outbox) {
-        let undelivered = self.supervisor.as_mut().and_then(|it| it.handle(now, event, self.newest.as_deref(), out));
+        let undelivered = self.driver.handle(now, event, self.newest.as_deref(), out);
         if let (Some((id, signals)), TaskPhase::Running(life, pending)) = (undelivered, &mut self.phase)
             && id == life.id
         {
@@ -287,30 +297,21 @@ impl Task {
         }
     }
 
-    /// Takes up what an external supervisor has done. Returns whether the task may be acted on now.
-    fn follow_supervisor(&mut self, whole: bool, alarm: &mut Alarm, out: &mut Outbox) -> bool {
-        let Some(supervisor) = &mut self.supervisor else { return whole };
-        let newest = self.newest.clone().filter(|_| whole && self.ending.is_none());
-        let can_judge = supervisor.track(alarm.now, newest.as_deref(), out);
-        let Some(newest) = newest.filter(|_| can_judge) else { return false };
-        self.notice_exit(alarm.now, out);
-        if let Some(NewRun { run, needs_restart, signals }) = self.supervisor.as_mut().and_then(Supervisor::adopt) {
-            let since = Time::try_from(run.started).unwrap_or_default().min(alarm.now);
-            let life = Run { is_stale: needs_restart, owed: signals, ..Run::new(run.id, since, newest) };
-            self.phase = self.started(life, out);
-            self.notice_exit(alarm.now, out);
-        }
-        self.supervisor.as_ref().is_some_and(|supervisor| supervisor.is_open(alarm))
-    }
-
-    fn notice_exit(&mut self, now: Time, out: &mut Outbox) {
-        let exit = self.life().zip(self.supervisor.as_ref()).and_then(|(life, it)| it.has_exited(life.id));
-        let Some(failed) = exit else { return };
-        let phase = std::mem::replace(&mut self.phase, TaskPhase::Down { until: now });
-        self.abandon(&phase, out);
-        if let TaskPhase::Running(life, _) = phase {
-            out.info(Topic::Task, if failed { "the task has failed" } else { "the task has ended" }.to_owned());
-            self.after_own_exit(&life, now, !failed, out);
+    /// Takes up what has happened without becalm's doing. That can be judged only while the files are whole.
+    fn take_news(&mut self, is_whole: bool, now: Time, out: &mut Outbox) {
+        let whole = if is_whole && self.ending.is_none() { self.newest.clone() } else { None };
+        while let Some(news) = self.driver.news(self.life().map(|life| life.id), whole.as_ref(), now, out) {
+            match news {
+                News::Began(life) => self.phase = self.started(life, out),
+                News::Exited { has_failed } => {
+                    let phase = std::mem::replace(&mut self.phase, TaskPhase::Down { until: now });
+                    self.abandon(&phase, out);
+                    if let TaskPhase::Running(life, _) = phase {
+                        out.info(Topic::Task, format!("the task has {}", if has_failed { "failed" } else { "ended" }));
+                        self.after_own_exit(&life, now, !has_failed, out);
+                    }
+                }
+            }
         }
     }
 
@@ -362,14 +363,22 @@ impl Task {
         mut life: Run,
         pending: SplayEnds,
         newest: &Arc<TaskInputs>,
-        may_act: bool,
+        gate: Gate,
         alarm: &mut Alarm,
         out: &mut Outbox,
     ) -> TaskPhase {
         let is_proven = self.follow_probation(&life, newest, alarm);
-        if let Some(splay) = life.restart_for(newest) {
+        let restart = life.restart_for(newest);
+        if restart.is_none() || gate == Gate::Paused {
+            let cost = if self.slot.is_awaiting_ready() { "keeps its restart slot" } else { "gets no reload signal" };
+            self.readiness.advance(self.spec.ready.as_ref(), &life.spawned_with, life.since, cost, alarm, out);
+            let is_ready = self.readiness.is_ready && is_proven && !self.probation.is_behind;
+            self.slot.attend(self.spec.lock.is_some(), is_ready, out);
+            self.driver.attend(&life, false, alarm, out);
+        }
+        if let Some(splay) = restart {
             let at = pending.restart.unwrap_or_else(|| put_off("the restart", splay, alarm.now, out));
-            if may_act && alarm.rung(at) && self.may_restart(newest, alarm, out) {
+            if gate == Gate::Open && alarm.rung(at) && self.may_restart(newest, alarm, out) {
                 if !life.is_stale && (self.spec.ready.is_none() || self.readiness.is_ready) {
                     self.probation.cut_short(&life.has_read);
                 }
@@ -377,17 +386,9 @@ impl Task {
             }
             return TaskPhase::Running(life, SplayEnds { restart: Some(at), signal: None });
         }
-        self.preflight = Preflight::default();
         if pending.restart.is_some() {
             out.info(Topic::Absorbed, "the newest generation matches the running task; no restart".to_owned());
         }
-        let cost = if self.slot.is_awaiting_ready() { "keeps its restart slot" } else { "gets no reload signal" };
-        self.readiness.advance(self.spec.ready.as_ref(), &life.spawned_with, life.since, cost, alarm, out);
-        self.slot.attend(
-            self.spec.lock.is_some(),
-            self.readiness.is_ready && is_proven && !self.probation.is_behind,
-            out,
-        );
         let (mut signals, splay) = newest.signals_from(&life.has_read).unwrap_or_default();
         signals.extend(&life.owed);
         let is_starting = self.spec.ready.is_some() && !self.readiness.is_ready;
@@ -396,16 +397,14 @@ impl Task {
         }
         if !signals.is_empty() {
             let at = pending.signal.unwrap_or_else(|| put_off("the signal", splay, alarm.now, out));
-            if !may_act || is_starting || !alarm.rung(at.max(life.since + BEFORE_SIGNALS)) {
+            if gate != Gate::Open || is_starting || !alarm.rung(at.max(life.since + BEFORE_SIGNALS)) {
                 return TaskPhase::Running(life, SplayEnds { restart: None, signal: Some(at) });
             }
-            match &mut self.supervisor {
-                Some(supervisor) => supervisor.ask(SupervisorRequest::Signal(life.id, signals), out),
-                None => signals.into_iter().for_each(|signal| out.push(Effect::SignalLeader(life.id, signal))),
-            }
+            self.driver.signal(life.id, signals, out);
         }
-        self.supervisor.iter_mut().for_each(|supervisor| supervisor.checkpoint(life.id, alarm, out));
-        (life.has_read, life.owed) = (Arc::clone(newest), BTreeSet::new());
+        self.driver.attend(&life, true, alarm, out);
+        life.has_read = Arc::clone(newest);
+        life.owed.clear();
         TaskPhase::Running(life, SplayEnds::default())
     }
 
@@ -413,10 +412,10 @@ impl Task {
     fn may_restart(&mut self, newest: &TaskInputs, alarm: &mut Alarm, out: &mut Outbox) -> bool {
         let needs_slot = self.spec.lock.is_some();
         let is_queued = needs_slot && matches!(self.slot, Slot::Asked(_));
-        if is_queued || self.supervisor.is_some() || self.preflight.take_pass(newest, alarm, out) {
+        if is_queued || self.driver.can_replace(newest, alarm, out) {
             return self.slot.take(needs_slot, out);
         }
-        if self.preflight.failure.is_some() && self.slot == Slot::Granted {
+        if self.driver.fault().is_some() && self.slot == Slot::Granted {
             self.slot.release(out);
         }
         false
@@ -435,12 +434,8 @@ impl Task {
 
     fn signal_stop(&mut self, life: Run, now: Time, then: Next, out: &mut Outbox) -> TaskPhase {
         self.readiness.reset(out);
-        if self.supervisor.is_some() {
-            out.info(Topic::Task, "asking for a restart of the task".to_owned());
-            return TaskPhase::Stopping { life, kill_at: None, then };
-        }
-        out.push(Effect::SignalGroup(life.id, self.ending.unwrap_or(self.spec.kill_signal)));
-        TaskPhase::Stopping { life, kill_at: Some(now + self.spec.kill_timeout), then }
+        let may_kill = self.driver.stop(life.id, self.ending.unwrap_or(self.spec.kill_signal), out);
+        TaskPhase::Stopping { life, kill_at: may_kill.then(|| now + self.spec.kill_timeout), then }
     }
 }
 

@@ -7,7 +7,6 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::inputs::TaskInputs;
-use crate::config::OnChange;
 use crate::engine::id::JobId;
 use crate::engine::time::Time;
 use crate::model::SpawnId;
@@ -58,7 +57,7 @@ impl Run {
 
     /// If it must restart to match `newest`, the most that this may be put off.
     pub fn restart_for(&self, newest: &TaskInputs) -> Option<Duration> {
-        newest.restart_from(&self.spawned_with).or_else(|| self.is_stale.then(|| newest.splay(OnChange::Restart)))
+        newest.restart_from(&self.spawned_with).or_else(|| self.is_stale.then(|| newest.restart_splay()))
     }
 }
 

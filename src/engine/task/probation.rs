@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::inputs::TaskInputs;
+use crate::engine::output::RenderedOutput;
 
 #[derive(Default)]
 pub struct Probation {
@@ -38,10 +39,21 @@ impl Probation {
         if newest.restart_from(inputs).is_some() {
             return true;
         }
-        if self.is_behind || self.blamed.replace(inputs.generation) == Some(inputs.generation) {
+        if self.blamed.replace(inputs.generation) == Some(inputs.generation) {
             return false;
+        }
+        // An old lease is nothing to go back to, but the task gets one more try.
+        if !self.is_unproven(inputs) {
+            return !self.is_behind;
         }
         self.failure = Some(EarlyFailure { bad: Arc::clone(inputs), good: Arc::clone(good), how });
         true
+    }
+
+    /// Whether `inputs` differ from the generation that has stayed up in more than credentials that expire.
+    pub fn is_unproven(&self, inputs: &Arc<TaskInputs>) -> bool {
+        self.good.as_ref().is_some_and(|good| {
+            !Arc::ptr_eq(good, inputs) && !inputs.contents.matches(&good.contents, RenderedOutput::is_renewal_of)
+        })
     }
 }

@@ -60,13 +60,18 @@ impl Readiness {
         }
         match result {
             Ok(()) => *self = Self { is_ready: true, ..Self::default() },
-            Err(cause) => (self.next_probe, self.failure) = (now + BETWEEN_PROBES, Some(cause.clone())),
+            Err(cause) => {
+                self.next_probe = now + BETWEEN_PROBES;
+                self.failure = Some(cause.clone());
+            }
         }
     }
 
     /// The task that this was about is on its way out.
     pub fn reset(&mut self, out: &mut Outbox) {
         self.is_ready = false;
-        self.probe.take().into_iter().for_each(|job| out.push(Effect::Cancel(job)));
+        if let Some(job) = self.probe.take() {
+            out.push(Effect::Cancel(job));
+        }
     }
 }

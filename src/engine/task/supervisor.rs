@@ -1,12 +1,15 @@
-//! An external supervisor, which starts the task whenever it sees fit and may drop a request. So nothing is taken for
+//! The driver for an external supervisor, which starts the task whenever it sees fit and may drop a request. So nothing is taken for
 //! done: a run has the newest files only if it began after they were in place.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
+use super::driver::{Driver, News, OwnExit};
 use super::inputs::TaskInputs;
+use super::phase::{Next, Run};
 use crate::config::OnChange;
 use crate::engine::event::{Effect, Outbox, Topic};
 use crate::engine::time::{Alarm, ExponentialDelay, Time};
@@ -51,32 +54,83 @@ enum Admission {
     Open,
 }
 
-/// A run that was not known before, and what it takes to bring it to the newest generation.
-pub struct NewRun {
-    pub run: ExternalRun,
-    pub needs_restart: bool,
-    pub signals: BTreeSet<Signal>,
-}
+impl Driver for Supervisor {
+    fn owns_task(&self) -> bool {
+        false
+    }
 
-impl Supervisor {
-    /// Why the task can't be kept current just now.
-    pub fn fault(&self) -> Option<&String> {
+    fn fault(&self) -> Option<&String> {
         self.unavailable.as_ref().or(self.failure.as_ref())
     }
 
-    pub fn files_changed(&mut self, before: &TaskInputs, after: &TaskInputs) {
-        let signals = after.signals_from(before).into_iter().flat_map(|(signals, _)| signals).map(Some);
-        let restart = after.restart_from(before).map(|_| None);
-        self.changes.extend(signals.chain(restart).map(|action| (action, Moment::MAX)));
+    fn can_replace(&mut self, _newest: &TaskInputs, _alarm: &mut Alarm, _out: &mut Outbox) -> bool {
+        true
     }
 
-    /// Any of the files may hold anything.
-    pub fn files_torn(&mut self, inputs: &TaskInputs) {
-        self.changes.extend(inputs.files().filter_map(|(_, on_change)| Some((action(on_change)?, Moment::MAX))));
+    /// The request itself goes out with `insist`.
+    fn stop(&mut self, _run: SpawnId, _signal: Signal, out: &mut Outbox) -> bool {
+        out.info(Topic::Task, "asking for a restart of the task".to_owned());
+        false
     }
 
-    /// Returns the signals that were not delivered, and the run that they were for.
-    pub fn handle(
+    fn insist(&mut self, run: SpawnId, out: &mut Outbox) {
+        self.ask(SupervisorRequest::Restart(run), out);
+    }
+
+    fn signal(&mut self, run: SpawnId, signals: BTreeSet<Signal>, out: &mut Outbox) {
+        self.ask(SupervisorRequest::Signal(run, signals), out);
+    }
+
+    /// It is for the supervisor to say whether and when.
+    fn after_exit(&mut self, _exit: OwnExit, _out: &mut Outbox) -> Next {
+        Next::Spawn { pause: Duration::ZERO }
+    }
+
+    /// Leaves word for a later becalm that the run needs nothing for the files as they are.
+    fn attend(&mut self, run: &Run, is_current: bool, alarm: &mut Alarm, out: &mut Outbox) {
+        let is_due = is_current && self.checkpointed != Some(run.id) && self.request.is_none();
+        if self.whole_since.is_some_and(|since| is_due && alarm.rung(since + BEFORE_CHECKPOINT)) {
+            self.checkpointed = Some(run.id);
+            out.push(Effect::Supervisor(SupervisorRequest::Checkpoint(run.id)));
+        }
+    }
+
+    fn files_changed(&mut self, before: &TaskInputs, after: Option<&TaskInputs>) {
+        let actions: Vec<_> = match after {
+            Some(after) => {
+                let signals = after.signals_from(before).into_iter().flat_map(|(signals, _)| signals);
+                signals.map(Some).chain(after.restart_from(before).map(|_| None)).collect()
+            }
+            None => before.files().filter_map(|(_, on_change)| action(on_change)).collect(),
+        };
+        self.changes.extend(actions.into_iter().map(|action| (action, Moment::MAX)));
+    }
+
+    fn news(
+        &mut self,
+        run: Option<SpawnId>,
+        whole: Option<&Arc<TaskInputs>>,
+        now: Time,
+        out: &mut Outbox,
+    ) -> Option<News> {
+        self.track(now, whole.map(|inputs| &**inputs), out);
+        let (Some(latest), Some(newest), Admission::Open) = (self.latest, whole, &self.admission) else { return None };
+        match (run, latest.state) {
+            (Some(id), _) if id != latest.id => Some(News::Exited { has_failed: false }),
+            (Some(_), RunState::Exited { failed }) => Some(News::Exited { has_failed: failed }),
+            _ if self.adopted == Some(latest.id) => None,
+            _ => Some(News::Began(self.adopt(latest, Arc::clone(newest), now))),
+        }
+    }
+
+    /// None goes out for a task that is being stopped.
+    fn is_open(&self, alarm: &mut Alarm) -> bool {
+        let is_running = self.latest.is_some_and(|run| run.state == RunState::Running);
+        let is_known = self.admission == Admission::Open && self.whole_since.is_some() && self.unavailable.is_none();
+        is_running && is_known && self.request.is_none() && alarm.rung(self.next_request)
+    }
+
+    fn handle(
         &mut self,
         now: Time,
         event: SupervisorEvent,
@@ -111,7 +165,9 @@ impl Supervisor {
         }
         None
     }
+}
 
+impl Supervisor {
     fn replied(&mut self, now: Time, reply: Reply, out: &mut Outbox) -> Option<(SpawnId, BTreeSet<Signal>)> {
         let request = self.request.take()?;
         if let Reply::Failed(cause) = &reply {
@@ -137,11 +193,12 @@ impl Supervisor {
         }
     }
 
-    /// Notes the state of the files, which hold `whole` if it is set. Returns whether runs can be judged against them.
-    pub fn track(&mut self, now: Time, whole: Option<&TaskInputs>, out: &mut Outbox) -> bool {
+    /// Notes the state of the files, which hold `whole` if it is set.
+    fn track(&mut self, now: Time, whole: Option<&TaskInputs>, out: &mut Outbox) {
         let Some(inputs) = whole else {
-            (self.whole_since, self.checkpointed) = (None, None);
-            return false;
+            self.whole_since = None;
+            self.checkpointed = None;
+            return;
         };
         self.whole_since.get_or_insert(now);
         let now = Moment::try_from(now).unwrap_or(Moment::MAX);
@@ -151,48 +208,27 @@ impl Supervisor {
             let files = inputs.files().map(|(path, _)| path.clone()).collect();
             out.push(Effect::Supervisor(SupervisorRequest::Admit(files)));
         }
-        self.admission == Admission::Open
     }
 
-    /// If the run is over, whether it is known to have failed.
-    pub fn has_exited(&self, id: SpawnId) -> Option<bool> {
-        match self.latest? {
-            run if run.id != id => Some(false),
-            ExternalRun { state: RunState::Exited { failed }, .. } => Some(failed),
-            _ => None,
-        }
-    }
-
-    pub fn adopt(&mut self) -> Option<NewRun> {
-        let run = self.latest.filter(|run| self.adopted != Some(run.id))?;
-        (self.adopted, self.next_request, self.failures, self.failure) = (Some(run.id), Time::ZERO, 0, None);
+    /// Takes up a run that was not known before, with what it needs in order to match `newest`.
+    fn adopt(&mut self, run: ExternalRun, newest: Arc<TaskInputs>, now: Time) -> Run {
+        self.adopted = Some(run.id);
+        self.next_request = Time::ZERO;
+        self.failures = 0;
+        self.failure = None;
         self.is_restarting = false;
         let checkpoint = self.inherited.filter(|(id, _)| *id == run.id).map_or(run.began, |(_, at)| at.max(run.began));
         let missed = || self.changes.iter().filter(|(_, at)| **at > checkpoint).map(|(action, _)| *action);
-        Some(NewRun {
-            run,
-            needs_restart: missed().any(|action| action.is_none()),
-            signals: missed().flatten().collect(),
-        })
-    }
-
-    /// Whether a request may go out now. None does for a task that is being stopped.
-    pub fn is_open(&self, alarm: &mut Alarm) -> bool {
-        let is_running = self.latest.is_some_and(|run| run.state == RunState::Running);
-        is_running && self.unavailable.is_none() && self.request.is_none() && alarm.rung(self.next_request)
-    }
-
-    pub fn ask(&mut self, request: SupervisorRequest, out: &mut Outbox) {
-        out.push(Effect::Supervisor(self.request.insert(request).clone()));
-    }
-
-    /// The run needs nothing for the files as they are.
-    pub fn checkpoint(&mut self, id: SpawnId, alarm: &mut Alarm, out: &mut Outbox) {
-        let is_due = self.checkpointed != Some(id) && self.request.is_none();
-        if self.whole_since.is_some_and(|since| is_due && alarm.rung(since + BEFORE_CHECKPOINT)) {
-            self.checkpointed = Some(id);
-            out.push(Effect::Supervisor(SupervisorRequest::Checkpoint(id)));
+        let since = Time::try_from(run.started).unwrap_or_default().min(now);
+        Run {
+            is_stale: missed().any(|action| action.is_none()),
+            owed: missed().flatten().collect(),
+            ..Run::new(run.id, since, newest)
         }
+    }
+
+    fn ask(&mut self, request: SupervisorRequest, out: &mut Outbox) {
+        out.push(Effect::Supervisor(self.request.insert(request).clone()));
     }
 }
 

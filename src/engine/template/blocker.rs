@@ -39,11 +39,7 @@ impl Blocker {
 
     /// Whether it will take more than answers that are on their way.
     pub fn is_lasting(&self, watches: &Watches) -> bool {
-        let lasts = |wait: &Wait| match wait {
-            Wait::Unanswered(query) => watches.of(query).is_some_and(|it| it.fault.is_some() && it.believed.is_none()),
-            _ => true,
-        };
-        if self.waits.is_empty() { self.error.is_some() } else { self.waits.iter().any(lasts) }
+        if self.waits.is_empty() { self.error.is_some() } else { self.waits.iter().any(|it| is_lasting(it, watches)) }
     }
 
     pub fn was_logged(&self) -> bool {
@@ -96,11 +92,19 @@ impl Blocker {
 
     /// Each thing that the last pass lacked, and why.
     pub fn lacks<'a>(&'a self, watches: &'a Watches) -> impl Iterator<Item = String> + 'a {
-        self.waits.iter().filter(|wait| !is_met(wait, watches)).map(|wait| describe(wait, watches))
+        self.waits.iter().filter(|wait| !is_met(wait, watches)).map(|wait| describe_wait(wait, watches))
     }
 }
 
-pub fn describe(wait: &Wait, watches: &Watches) -> String {
+/// Whether it will take more than an answer that is on its way.
+pub fn is_lasting(wait: &Wait, watches: &Watches) -> bool {
+    match wait {
+        Wait::Unanswered(query) => watches.of(query).is_some_and(|it| it.fault.is_some() && it.believed.is_none()),
+        _ => true,
+    }
+}
+
+pub fn describe_wait(wait: &Wait, watches: &Watches) -> String {
     match wait {
         Wait::Absent(query) => format!("{query}, which does not exist"),
         Wait::TooFew { query, have, need } => {

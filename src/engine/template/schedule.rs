@@ -27,7 +27,6 @@ pub enum RenderReason {
 pub struct Schedule {
     /// When its data last began to differ from what the live output was made from.
     pub changed_at: Time,
-    pub fallback_is_running: bool,
     /// Why it needs a pass, and since when.
     due: Option<(RenderReason, Time)>,
     /// Why the pass under way was needed, and when it began.

@@ -1,8 +1,9 @@
-//! `--state-dir`: the last known answers and the generation counters, for a start while a server is down.
+//! `--state-dir`: the last known answers for a start while a server is down, the generation counters and the pins.
 //! Everything here blocks.
 
 mod file;
 mod migrate;
+pub mod pin_folder;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use self::file::StateFile;
 use super::files::{Claim, Error};
 use crate::config::State;
+use crate::engine::StoredPin;
 use crate::model::{Answer, Query, Secrecy, Server};
 use crate::template::Picks;
 
@@ -28,19 +30,17 @@ pub struct Saved {
     pub generations: BTreeMap<String, u64>,
     /// When the answers that are leases or certificates end, in seconds since the Unix epoch.
     pub ends: Vec<(Query, i64)>,
-    pub pauses: BTreeMap<String, SavedPause>,
+    pub pins: Vec<SavedPin>,
     /// What `sticky` has picked, by the template's destination.
     pub picks: BTreeMap<String, Picks>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SavedPause {
-    pub by: String,
+pub struct SavedPin {
+    #[serde(flatten)]
+    pub pin: StoredPin,
     /// In seconds since the Unix epoch.
     pub until: Option<i64>,
-    pub rolled_back_to: Option<u64>,
-    /// What the paused output was made from.
-    pub answers: Vec<(Query, Answer)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,8 +51,11 @@ struct Form {
     answers: Vec<(Query, Answer)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     ends: Vec<(Query, i64)>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pauses: BTreeMap<String, SavedPause>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pins: Vec<SavedPin>,
+    /// Only version 1 has them.
+    #[serde(default, skip_serializing)]
+    pauses: BTreeMap<String, migrate::Pause>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     picks: BTreeMap<String, Picks>,
 }
@@ -64,29 +67,42 @@ pub fn claim(state: &State) -> Result<Claim, Error> {
 
 /// `None` if nothing was saved, or if the file was damaged and has been set aside.
 pub fn load(state: &State) -> Result<Option<Saved>, Error> {
-    FILE.load(&state.folder, |mut form: Form| {
-        if form.version < 2 {
-            form.pauses.values_mut().for_each(|pause| migrate::local_answers(&mut pause.answers));
+    FILE.load(&state.folder, |form: Form| {
+        let Form { version, saved_at, generations, answers, ends, pins, pauses, picks } = form;
+        let mut saved = Saved { answers, saved_at: saved_at.parse().ok()?, generations, ends, pins, picks };
+        if version == 1 {
+            migrate::from_version_1(&mut saved.generations, &saved.answers, &mut saved.ends, saved.saved_at);
+            saved.pins.extend(pauses.into_iter().map(migrate::pin).map(|(pin, until)| SavedPin { pin, until }));
         }
-        let Form { saved_at, generations, answers, ends, pauses, picks, .. } = form;
-        Some(allowed(state, Saved { answers, saved_at: saved_at.parse().ok()?, generations, ends, pauses, picks }))
+        Some(allowed(state, saved))
     })
 }
 
 pub fn save(state: &State, saved: &Saved) -> Result<(), Error> {
-    let Saved { mut answers, saved_at, generations, ends, pauses, picks } = allowed(state, saved.clone());
+    let Saved { mut answers, saved_at, generations, ends, pins, picks } = allowed(state, saved.clone());
     answers.sort_by(|(a, _), (b, _)| a.cmp(b));
-    let form =
-        Form { version: FILE.version, saved_at: saved_at.to_string(), generations, answers, ends, pauses, picks };
-    FILE.save(&state.folder, &form)
+    let (version, saved_at, pauses) = (FILE.version, saved_at.to_string(), BTreeMap::new());
+    FILE.save(&state.folder, &Form { version, saved_at, generations, answers, ends, pins, pauses, picks })
 }
 
-/// What is not public is left out whole, as the arguments of a write or a plugin may be secret too. Only a pause needs a
+/// Takes away the file and its folder.
+pub fn remove(state: &State, claim: Claim) {
+    let _ = std::fs::remove_file(state.folder.join(FILE.name));
+    drop(claim);
+    let _ = std::fs::remove_dir(&state.folder);
+}
+
+/// What is not public is left out whole, as the arguments of a write or a plugin may be secret too. Only a pin needs a
 /// copy of local files.
 fn allowed(state: &State, mut saved: Saved) -> Saved {
-    let is_allowed = |(query, answer): &(Query, Answer)| state.with_secrets || answer.secrecy(query) == Secrecy::Public;
-    saved.answers.retain(|entry| is_allowed(entry) && entry.0.server() != Server::Local);
+    let is_allowed = |query: &Query, answer: &Answer| state.with_secrets || answer.secrecy(query) == Secrecy::Public;
+    saved.answers.retain(|(query, answer)| is_allowed(query, answer) && query.server() != Server::Local);
     saved.ends.retain(|(query, _)| state.with_secrets || !query.is_secret());
-    saved.pauses.values_mut().for_each(|pause| pause.answers.retain(is_allowed));
+    for saved in &mut saved.pins {
+        saved.pin.answers.retain(|pinned| is_allowed(&pinned.query, &pinned.answer));
+        if !state.with_secrets {
+            saved.pin.refused.clear();
+        }
+    }
     saved
 }

@@ -79,3 +79,29 @@ fn a_newer_file_is_refused_and_left_alone() {
     assert!(load(&state).unwrap_err().to_string().contains("a newer becalm"));
     assert_eq!(fs::read_to_string(folder.path().join(FILE.name)).unwrap(), text);
 }
+
+#[test]
+fn version_1_gains_short_names_for_its_counters_ends_for_its_leases_and_pins_for_its_pauses() {
+    let mut old: Value = serde_json::from_str(VERSION_1).unwrap();
+    old["generations"]["`curl -H 'X-Token: abc' lb`"] = 9.into();
+    let lease = old["answers"].as_array_mut().unwrap().iter_mut().find_map(|entry| entry[1].get_mut("secret")).unwrap();
+    (lease["lease_id"], lease["lease_duration"]) = ("db/1".into(), 60.into());
+    let answers = old["answers"].clone();
+    old["pauses"] = serde_json::json!({
+        "task": {"by": "--rollback", "until": null, "rolled_back_to": 6, "answers": answers},
+        "files": {"by": "root", "until": 1_900_000_000, "rolled_back_to": null, "answers": []},
+    });
+    let (_folder, state) = holding(&old.to_string());
+    let saved = load(&state).unwrap().unwrap();
+    assert_eq!(saved.generations, [("`curl -H ...`".to_owned(), 9), ("task".to_owned(), 7)].into());
+    assert_eq!(saved.ends[0].1, saved.saved_at.as_second() + 60);
+    let [paused, crashed] = &saved.pins[..] else { panic!("{:?}", saved.pins) };
+    assert_eq!(
+        (paused.pin.reason.by(), &*paused.pin.target, paused.until),
+        (Some("root"), "files", Some(1_900_000_000))
+    );
+    assert_eq!((&crashed.pin.reason, crashed.pin.generation), (&crate::engine::PinReason::Crashed, Some(6)));
+    assert!(crashed.pin.answers.len() == saved.answers.len() && !crashed.pin.refused.is_empty());
+    save(&state, &saved).unwrap();
+    assert_eq!(load(&state).unwrap().unwrap().pins, saved.pins);
+}

@@ -27,27 +27,26 @@ const LAST_FLUSH: Duration = Duration::from_secs(2);
 
 static OUTPUTS: RwLock<Option<Arc<LogOutputs>>> = RwLock::new(None);
 
-struct LogOutputs {
+pub struct LogOutputs {
     settings: Log,
     stderr: Arc<Queue>,
     file: Option<Arc<Queue>>,
     syslog: Option<Arc<Queue>>,
 }
 
-/// Starts logging, or changes its settings. After an error the old settings hold; if there were none, stderr is logged
-/// to. Lines are flushed when the process exits.
+/// Starts logging. After an error, stderr is logged to. Lines are flushed when the process exits.
 pub fn init(settings: &Log, opener: Opener) -> Result<(), String> {
-    if outputs().is_none() {
-        install(&Log { file: None, syslog: None, ..settings.clone() }, opener)?;
-    }
-    install(settings, opener)
+    install(open(&Log { file: None, syslog: None, ..settings.clone() }, opener)?);
+    open(settings, opener).map(install)
 }
 
-fn install(settings: &Log, opener: Opener) -> Result<(), String> {
+/// Opens what these settings need beyond the present ones. Blocks.
+pub fn open(settings: &Log, opener: Opener) -> Result<LogOutputs, String> {
+    LogOutputs::new(settings, outputs().as_deref(), opener)
+}
+
+pub fn install(new: LogOutputs) {
     static SUBSCRIBE: Once = Once::new();
-    // Held until the lock is free again: a queue that is dropped waits for its last lines.
-    let old = outputs();
-    let new = LogOutputs::new(settings, old.as_deref(), opener)?;
     *OUTPUTS.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(new));
     SUBSCRIBE.call_once(|| {
         let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(LineLayer));
@@ -55,7 +54,6 @@ fn install(settings: &Log, opener: Opener) -> Result<(), String> {
         unsafe { libc::atexit(flush) };
     });
     tracing::callsite::rebuild_interest_cache();
-    Ok(())
 }
 
 extern "C" fn flush() {

@@ -25,6 +25,8 @@ pub enum Verb {
     Pause(Option<Duration>),
     Resume,
     Rollback(Option<u64>),
+    Pin { query: String, generation: Option<u64>, time: Option<Duration> },
+    Unpin(Option<String>),
     Refresh(Option<String>),
     Plan,
     Exec,

@@ -71,6 +71,7 @@ pub fn page(status: &Status, counts: &Counts) -> String {
         "It is on an earlier output",
         holds().map(|(of, it)| (of, flag(it.is_some_and(is_rolled_back)))),
     );
+    page.gauge("pins", "Queries that an operator has pinned", targets().map(|(of, it)| (of, it.pins.len() as f64)));
     page.gauge(
         "kept_values",
         "Lookups and variables that are missing and kept",

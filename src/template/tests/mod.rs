@@ -181,7 +181,10 @@ fn an_item_whose_lookup_is_refused_can_be_skipped() {
     let mut skipping = template(Syntax::Jinja, &text(", if_refused=none"), None);
 
     let output = ready(settle(&mut skipping, inputs.clone(), answer));
-    assert_eq!((printed(&output), &*output.warnings[0]), ("True False ", "goes on without secret a, which is refused"));
+    assert_eq!(
+        (printed(&output), &*output.warnings[0]),
+        ("True False ", "goes on without secret a, which can't be read")
+    );
     assert!(skipping.render(&inputs).reads.contains(&refused));
     let waiting = Outcome::Waiting(vec![Wait::Unanswered(refused)]);
     assert_eq!(settle(&mut skipping, Inputs::default(), answer), waiting);

@@ -128,3 +128,54 @@ fn a_target_that_a_reload_adds_joins_a_pause_of_them_all() {
     world.run_for(10.0);
     assert_eq!([&world.files["a.conf"], &world.files["b.conf"]], ["1"; 2]);
 }
+
+fn pin(query: &str, generation: Option<u64>, seconds: Option<f64>) -> Control {
+    Control::Pin { query: query.into(), generation, time: seconds.map(secs) }
+}
+
+#[test]
+fn a_pin_keeps_one_key_at_its_old_value_while_the_rest_goes_on() {
+    let mut world = started(wrapper("k:x k:y"));
+    world.put_then("k:x", "1", 10.0);
+    assert!(!world.control(pin("key", None, None)) && !world.control(pin("x", Some(9), None)));
+    assert!(world.control(pin("x", None, Some(60.0))));
+    world.run_for(10.0);
+    world.put_then("k:y", "1", 10.0);
+    assert_eq!(world.status().targets[0].pins[0].seconds_left, Some(40.0));
+    world.run_for(50.0);
+    assert_eq!([world.saw("x"), world.saw("y")], [["0", "1", "0", "0", "1"], ["0", "0", "0", "1", "1"]]);
+}
+
+#[test]
+fn a_lease_cannot_be_pinned() {
+    let mut world = world(wrapper("l:db"));
+    world.lease_term = Some(secs(60.0));
+    world.run_for(10.0);
+    assert!(!world.control(pin("db", None, None)));
+}
+
+#[test]
+fn a_bare_rollback_takes_every_target_that_the_latest_change_touched_and_no_other() {
+    let mut world = started(watcher(&[("a", "k:x", Some("a")), ("b", "k:x", Some("b")), ("c", "k:y", Some("c"))]));
+    world.put_then("k:y", "1", 10.0);
+    world.put_then("k:x", "1", 10.0);
+    world.control(Control::Rollback(None));
+    assert_eq!(world.status().targets[0].hold.as_ref().unwrap().progress, "pending");
+    world.run_for(10.0);
+    assert_eq!(Vec::from_iter(world.files.values()), ["0", "0", "1"]);
+    assert_eq!(world.status().targets[0].hold.as_ref().unwrap().progress, "done");
+}
+
+#[test]
+fn a_pause_renews_the_lease_of_a_template_that_a_reload_has_removed() {
+    let mut config = wrapper("k:x");
+    config.templates.push(template("more.env", "l:db"));
+    let mut world = world(config);
+    world.lease_term = Some(secs(60.0));
+    world.run_for(10.0);
+    world.control(Control::Pause(None));
+    world.run_for(1.0);
+    world.send(Event::Reconfigured(Box::new(wrapper("k:x"))));
+    world.run_for(60.0);
+    assert_eq!(world.saw("db"), ["0", "1", "2"]);
+}

@@ -104,3 +104,29 @@ fn one_render_fails_at_once_on_an_invalid_query_unless_it_can_go_on_without() {
         assert_eq!(world.logged("key z can never be read: no such"), usize::from(status.is_some()));
     }
 }
+
+#[test]
+fn a_template_goes_on_without_a_server_that_is_away_at_start_but_not_in_a_single_render() {
+    for (once, starts) in [(false, vec![5.0]), (true, vec![])] {
+        let mut world = world(Config { once, ..jinja_wrapper("Z={{ key('z', if_refused='none') }}") });
+        world.outage = true;
+        world.run_for(60.0);
+        assert_eq!(world.starts(), starts);
+    }
+}
+
+#[test]
+fn keep_pins_the_answer_that_leads_to_a_lookup_which_fails_and_lets_go_when_that_works() {
+    let mut config =
+        jinja_wrapper("X={{ key('x') }}\nY={{ key('y') }}{% if key('x') == '1' %}{{ key('z') }}{% endif %}");
+    config.templates[0].on_missing = OnMissing::Keep;
+    let mut world = started(config);
+    world.slow = vec![super::super::world::query("k:z")];
+    world.put("k:y", "1");
+    world.put_then("k:x", "1", 0.1);
+    world.tell("k:z", Update::Unreachable("away".into()));
+    world.run_for(10.0);
+    world.put_then("k:y", "2", 10.0);
+    world.put_then("k:z", "!", 10.0);
+    assert_eq!([world.saw("X"), world.saw("Y")], [["0", "0", "0", "1"], ["0", "1", "2", "2!"]]);
+}

@@ -21,10 +21,15 @@ fn a_task_that_fails_early_goes_back_and_is_tried_again_only_when_the_output_cha
 }
 
 #[test]
-fn the_bad_answers_are_not_stored_as_last_known() {
+fn a_rollback_is_stored_with_its_target_and_apart_from_the_last_known_answers() {
     let mut world = guarded("k:x", |_| {});
     world.put_then("k:x", "crash", 10.0);
-    assert_eq!(world.engine.memory(world.now).answers, [(query("k:x"), Answer::Text("0".into()))]);
+    let stored = world.engine.memory(world.now);
+    assert_eq!(stored.answers, [(query("k:x"), Answer::Text("crash".into()))]);
+    assert_eq!(
+        (&stored.pins[0].places[..], &stored.pins[0].answers[0].answer),
+        (&["task.env".to_owned()][..], &Answer::Text("0".into()))
+    );
 }
 
 #[test]

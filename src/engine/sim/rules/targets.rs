@@ -24,14 +24,6 @@ fn targets_have_distinct_names_that_hold_no_token() {
 }
 
 #[test]
-fn a_counter_that_was_stored_under_the_whole_command_goes_on_under_the_new_name() {
-    let stored = StoredState { generations: [(format!("`{WITH_TOKEN}`"), 7)].into(), ..StoredState::default() };
-    let mut world = World::new(watcher(&[("a", "k:x", Some(WITH_TOKEN))]), 1, stored);
-    world.put_then("k:x", "0", 5.0);
-    assert_eq!(generations(&world), [("`curl -H ...`".to_owned(), 8)]);
-}
-
-#[test]
 fn a_target_keeps_its_counter_when_a_reload_edits_its_command() {
     let mut world = started(watcher(&[("a", "k:x", Some("old"))]));
     world.send(Event::Reconfigured(Box::new(watcher(&[("a", "k:x", Some("new"))]))));

@@ -1,0 +1,66 @@
+//! The loop's part in a reload: asking for it, and taking over what has been read.
+
+use tracing::Level;
+
+use super::Daemon;
+use super::reload::{self, Reload, effective};
+use super::report::{Report, blocking};
+use crate::engine::{Event, Note, Topic};
+use crate::os::service::{self, ServicePhase};
+use crate::telemetry::log;
+
+impl Daemon {
+    pub(super) fn reload(&mut self) {
+        self.reloads.again = std::mem::replace(&mut self.reloads.reading, true);
+        if self.reloads.again {
+            return;
+        }
+        if self.ready {
+            service::notify(ServicePhase::Reloading);
+        }
+        let (running, env, reports) = (self.loaded.clone(), self.own_env.clone(), self.reports.clone());
+        tokio::spawn(async move {
+            reports.send(Report::Reloaded(blocking(move || reload::read(&running, &env)).await.flatten()))
+        });
+    }
+
+    pub(super) fn reloaded(&mut self, result: Result<Box<Reload>, String>) {
+        self.reload_fault = result.and_then(|reload| self.adopt(*reload)).err();
+        let (level, message) = match &self.reload_fault {
+            None => (Level::INFO, "reloaded the config".to_owned()),
+            Some(cause) => (Level::ERROR, format!("keeping the running config: {cause}")),
+        };
+        self.listeners.note(&Note { level, topic: Topic::Config, message });
+        if self.ready {
+            service::notify(ServicePhase::Ready);
+        }
+        if std::mem::take(&mut self.reloads).again {
+            self.reload();
+        }
+    }
+
+    fn adopt(&mut self, Reload { loaded, claims, slots, log, reach, pid_file }: Reload) -> Result<(), String> {
+        let config = effective(&loaded.config);
+        self.sources.reconfigure(&config, self.engine.watched()).map_err(|mistakes| mistakes.message)?;
+        log::install(log);
+        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        self.slots.pool.reconfigure(slots);
+        if let (Some(supervisor), Some(reach)) = (&self.supervisor, reach) {
+            supervisor.reconfigure(reach);
+        }
+        self.children.reconfigure(&config);
+        self.loaded = loaded;
+        // Dropping these removes files.
+        let old = (
+            std::mem::replace(&mut self.claims, claims),
+            pid_file.map(|new| std::mem::replace(&mut self.pid_file, new)),
+        );
+        tokio::task::spawn_blocking(move || drop(old));
+        if config.process.reload_reads_secrets {
+            let watches = self.engine.refreshable(None, None).unwrap_or_default();
+            watches.iter().filter(|(_, query)| query.is_secret()).for_each(|(id, _)| self.sources.refresh(*id));
+        }
+        self.handle(Event::Reconfigured(Box::new(config)));
+        Ok(())
+    }
+}

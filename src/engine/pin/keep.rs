@@ -1,0 +1,211 @@
+//! `on_missing = "keep"`: pins the live answers that a template can't do without, and no others.
+//!
+//! A lookup that is absent names itself. A required variable that has gone, or a new lookup that fails, does not. Then
+//! all the answers that have changed are pinned, and each is lifted for one pass to see whether it was the cause.
+
+use foldhash::HashMap;
+
+use super::{KeptState, Pin, PinReason, PinnedAnswer, Pins};
+use crate::engine::event::{Outbox, Topic};
+use crate::engine::output::Answers;
+use crate::engine::template::{TemplateState, describe_wait, is_lasting};
+use crate::engine::time::Time;
+use crate::engine::variables::has_value;
+use crate::engine::watches::Watches;
+use crate::model::{Answer, Query};
+use crate::template::{Outcome, Output};
+
+/// A pass for a candidate that has just ended.
+pub struct KeptPass<'a> {
+    pub template: &'a TemplateState,
+    pub seen: &'a Answers,
+    pub outcome: &'a Outcome,
+    /// The required variables that no other template sets.
+    pub required: Vec<&'a String>,
+}
+
+/// Lifts the kept answers that `should_lapse`, given their conditions. Returns the destinations of their templates.
+pub fn lapse_kept(
+    pins: &mut Pins,
+    should_lapse: impl Fn(&PinnedAnswer, &[(Query, Option<Answer>)]) -> bool,
+) -> Vec<String> {
+    let mut places = Vec::new();
+    for pin in &mut pins.single {
+        if let (PinReason::Kept { state, conditions, .. }, [pinned]) = (&mut pin.reason, &pin.answers[..])
+            && *state != KeptState::Lapsed
+            && should_lapse(pinned, conditions)
+        {
+            *state = KeptState::Lapsed;
+            places.extend(pinned.place.clone());
+        }
+    }
+    places
+}
+
+/// Adds, lifts and drops the template's pins. Returns whether it needs another pass, and whether this one counts.
+pub fn review_kept_pass(
+    pins: &mut Pins,
+    pass: KeptPass,
+    watches: &Watches,
+    now: Time,
+    out: &mut Outbox,
+) -> (bool, bool) {
+    let place = pass.template.spec.place();
+    let overridden: Vec<_> = pins.overrides(&place).into_iter().map(|(query, _)| query).collect();
+    let is_own = |pin: &mut Pin| pin.answers.iter().any(|pinned| pinned.place.as_ref() == Some(&place));
+    let mut kept = KeptAnswers { pins: pins.single.extract_if(.., is_own).collect(), place: place.clone() };
+    let verdict = kept.review(&pass, &overridden, watches, now, out);
+    // An operator's pins come last, and so win.
+    pins.single.splice(..0, kept.pins);
+    verdict
+}
+
+/// The pins of one template.
+struct KeptAnswers {
+    pins: Vec<Pin>,
+    place: String,
+}
+
+/// What is wrong with a pass.
+#[derive(Default)]
+struct Lack<'a> {
+    variable: Option<&'a String>,
+    /// Each lookup that it waits for in vain, and why.
+    lookups: Vec<(&'a Query, String)>,
+}
+
+impl KeptAnswers {
+    fn review(
+        &mut self,
+        pass: &KeptPass,
+        overridden: &[Query],
+        watches: &Watches,
+        now: Time,
+        out: &mut Outbox,
+    ) -> (bool, bool) {
+        let mut lack = Lack::default();
+        match pass.outcome {
+            Outcome::Ready(output) => lack.variable = self.lost_variable(pass, output),
+            Outcome::Waiting(waits) => {
+                let lasting = waits.iter().filter(|wait| is_lasting(wait, watches));
+                lack.lookups = lasting.map(|wait| (wait.query(), describe_wait(wait, watches))).collect();
+            }
+            Outcome::Failed(_) => {}
+        }
+        let is_lacking = lack.variable.is_some() || !lack.lookups.is_empty();
+        let on_trial = self.find(KeptState::OnTrial);
+        let seen: HashMap<_, _> =
+            if is_lacking || on_trial.is_some() { pass.seen.iter().collect() } else { HashMap::default() };
+        let conditions = |query: &Query| {
+            let all = lack.lookups.iter().map(|(query, _)| *query).chain([query]);
+            let own = all.filter(|query| !overridden.contains(query));
+            own.map(|query| (query.clone(), seen.get(query).copied().cloned())).collect::<Vec<_>>()
+        };
+        match (pass.outcome, on_trial) {
+            (Outcome::Ready(_), _) if !is_lacking => {
+                self.pins.retain(|pin| pin.reason.is_in_force());
+                (self.begin_trial(), true)
+            }
+            (Outcome::Waiting(_), _) if !is_lacking => (false, true),
+            (_, Some(index)) => {
+                let conditions = self.pins[index].query().map(conditions).unwrap_or_default();
+                self.hold(index, KeptState::Needed, &lack, conditions, pass.template, out);
+                self.begin_trial();
+                (true, false)
+            }
+            (Outcome::Failed(_), None) => (false, true),
+            (_, None) => {
+                let mut changed = self.good_answers(pass.template);
+                changed.retain(|(query, good)| {
+                    !overridden.contains(query)
+                        && !pass.seen.expires(query)
+                        && seen.get(query).is_some_and(|it| *it != good)
+                });
+                let is_named = |(query, _): &(Query, Answer)| lack.lookups.iter().any(|(named, _)| *named == query);
+                let state = if changed.iter().any(is_named) { KeptState::Needed } else { KeptState::Suspected };
+                changed.retain(|change| state == KeptState::Suspected || is_named(change));
+                for (query, answer) in &changed {
+                    let index = self.add(query, answer, now);
+                    self.hold(index, state, &lack, conditions(query), pass.template, out);
+                }
+                (!changed.is_empty(), changed.is_empty())
+            }
+        }
+    }
+
+    /// A required variable that the template has set before, and that `output` lacks.
+    fn lost_variable<'a>(&self, pass: &KeptPass<'a>, output: &Output) -> Option<&'a String> {
+        let was_set = |name: &String| match pass.template.live() {
+            Some(live) => has_value(&live.output, name),
+            None => self
+                .pins
+                .iter()
+                .any(|pin| matches!(&pin.reason, PinReason::Kept { variable: Some(own), .. } if own == name)),
+        };
+        pass.required.iter().copied().find(|name| !has_value(output, name) && was_set(name))
+    }
+
+    /// Those of the live output, or before there is one, those that an earlier becalm kept.
+    fn good_answers(&self, template: &TemplateState) -> Vec<(Query, Answer)> {
+        let answers: std::collections::BTreeMap<_, _> = match template.live() {
+            Some(live) => live.answers.iter().collect(),
+            None => self.pins.iter().flat_map(|pin| &pin.answers).map(|it| (&it.query, &it.answer)).collect(),
+        };
+        answers.into_iter().map(|(query, answer)| (query.clone(), answer.clone())).collect()
+    }
+
+    fn find(&self, state: KeptState) -> Option<usize> {
+        self.pins.iter().position(|pin| pin.reason.kept_state() == Some(state))
+    }
+
+    /// Returns whether there was a pin to try.
+    fn begin_trial(&mut self) -> bool {
+        let Some(index) = self.find(KeptState::Suspected) else { return false };
+        if let PinReason::Kept { state, .. } = &mut self.pins[index].reason {
+            *state = KeptState::OnTrial;
+        }
+        true
+    }
+
+    /// Returns the index of the pin, which may be one that had lapsed.
+    fn add(&mut self, query: &Query, answer: &Answer, now: Time) -> usize {
+        let index = self.pins.iter().position(|pin| pin.query() == Some(query)).unwrap_or_else(|| {
+            self.pins.push(Pin::new(PinReason::lapsed(None), now));
+            self.pins.len() - 1
+        });
+        let pinned = PinnedAnswer { place: Some(self.place.clone()), query: query.clone(), answer: answer.clone() };
+        self.pins[index].answers = vec![pinned];
+        index
+    }
+
+    fn hold(
+        &mut self,
+        index: usize,
+        state: KeptState,
+        lack: &Lack,
+        conditions: Vec<(Query, Option<Answer>)>,
+        template: &TemplateState,
+        out: &mut Outbox,
+    ) {
+        let pin = &mut self.pins[index];
+        let (Some(query), PinReason::Kept { description: before, variable, .. }) = (pin.query(), &pin.reason) else {
+            return;
+        };
+        let mut description = before.clone();
+        if state == KeptState::Needed {
+            let own = lack.lookups.iter().find(|(lookup, _)| *lookup == query);
+            let text = match (own, lack.variable, lack.lookups.first()) {
+                (Some((_, why)), ..) => why.clone(),
+                (_, Some(name), _) => format!("{query}, without which {name} has no value"),
+                (_, _, Some((_, why))) => format!("{query}, as its new value leads to {why}"),
+                _ => format!("{query}, as the template fails on its new value"),
+            };
+            if before.is_none() {
+                out.warn(Topic::Wait, format!("{} keeps the last good value of {text}", template.spec.name()));
+            }
+            description = Some(text);
+        }
+        pin.reason =
+            PinReason::Kept { variable: lack.variable.or(variable.as_ref()).cloned(), state, conditions, description };
+    }
+}
