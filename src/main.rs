@@ -48,6 +48,9 @@ fn run() -> Result<u8, Refusal> {
         }
         Invocation::Print(text) => text,
         Invocation::Check(loaded) => check::run(&loaded).map_err(|fatal| Refusal::of(fatal, &loaded.config.process))?,
+        Invocation::Policy(loaded, servers) => {
+            check::policies(&loaded, &servers).map_err(|fatal| Refusal::of(fatal, &loaded.config.process))?
+        }
         Invocation::Nomad(command) => {
             convert::run(&command, &host.env).map_err(|fatal| Refusal::of(fatal, &config::Process::default()))?
         }

@@ -2,13 +2,15 @@
 
 use crate::commands::ask::Ask;
 use crate::commands::convert::NomadCommand;
-use crate::config::{Fatal, Loaded, Process};
+use crate::config::{Fatal, Loaded, Mode, Process};
+use crate::model::Server;
 
 /// The exit status for a mistake in flags or config.
 const MISTAKE: u8 = 2;
 /// The older tools' exit statuses for the same.
-pub const BAD_FLAG: u8 = 13;
-pub const BAD_CONFIG: u8 = 15;
+const BAD_FLAG: u8 = 13;
+const BAD_CONFIG: u8 = 15;
+const VAULT_AGENT_FAILED: u8 = 1;
 
 pub enum Invocation {
     /// Text for stdout, with its final newline: help, the version, completions or the man page.
@@ -16,6 +18,8 @@ pub enum Invocation {
     /// `run`, `watch`, `render`, `snapshot`, or one of the older tools.
     Run(Loaded),
     Check(Loaded),
+    /// `check --policy`, for these servers.
+    Policy(Loaded, Vec<Server>),
     Agent(Loaded),
     /// Of a running becalm.
     Ask(Ask),
@@ -36,6 +40,17 @@ impl Refusal {
             Fatal::Mistake(message) => Self { message, status: process.mistake_status },
             Fatal::Failure(message) => Self { message, status: process.failure_status },
         }
+    }
+
+    /// For a mistake in a flag, or else in the config, with the status that `mode` gives for it.
+    pub(super) fn in_mode(mode: Mode, in_flag: bool, message: String) -> Self {
+        let status = match mode {
+            Mode::VaultAgent => VAULT_AGENT_FAILED,
+            _ if !mode.is_older_tool() => MISTAKE,
+            _ if in_flag => BAD_FLAG,
+            _ => BAD_CONFIG,
+        };
+        Self { message, status }
     }
 
     pub(super) fn mistake(message: impl Into<String>) -> Self {

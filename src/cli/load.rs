@@ -6,8 +6,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::invocation::{BAD_CONFIG, BAD_FLAG, Refusal};
-use super::older::values;
+use super::invocation::Refusal;
+use super::older::{values, vault_agent};
 use super::{paths, variables};
 use crate::commands::convert::advice_for_job;
 use crate::config::tree::Entry;
@@ -27,7 +27,7 @@ pub(super) struct Layers {
 impl Layers {
     pub fn load(self) -> Result<Loaded, Refusal> {
         let layers = Arc::new(self);
-        layers.read().map_err(|mistakes| layers.refusal(mistakes))
+        layers.read().map_err(|Mistakes { message, in_flag }| Refusal::in_mode(layers.request.mode, in_flag, message))
     }
 
     fn read(self: &Arc<Self>) -> Result<Loaded, Mistakes> {
@@ -44,20 +44,11 @@ impl Layers {
         }
     }
 
-    fn refusal(&self, Mistakes { message, in_flag }: Mistakes) -> Refusal {
-        match (self.request.mode.is_older_tool(), in_flag) {
-            (false, _) => Refusal::mistake(message),
-            (true, true) => Refusal { message, status: BAD_FLAG },
-            (true, false) => Refusal { message, status: BAD_CONFIG },
-        }
-    }
-
     fn resolve(&self) -> Result<(Config, Vec<String>), Mistakes> {
-        let mode = self.request.mode;
-        let mut entries = variables::entries(mode, &self.request.env);
-        let mut files = Vec::new();
-        for path in &self.request.config_paths {
-            find_files(path, mode, &mut files)?;
+        let mut request = self.request.clone();
+        let (mut files, mut written) = (Vec::new(), Vec::new());
+        for path in &request.config_paths {
+            find_files(path, request.mode, &mut files)?;
         }
         for file in &files {
             let name = file.display().to_string();
@@ -69,11 +60,25 @@ impl Layers {
             if !is_config && let Some(advice) = advice_for_job(&text) {
                 return Err(format!("{name}: {advice}").into());
             }
-            entries.extend(parsed?);
+            written.extend(parsed?);
         }
+        if let Some(sign) = vault_agent::sign_in(&written).filter(|_| request.mode != Mode::VaultAgent) {
+            if request.mode != Mode::Check {
+                let advice = "belongs to Vault Agent's config, which `becalm vault-agent -config` takes";
+                return Err(format!("{}: {} {advice}", sign.origin, sign.key).into());
+            }
+            request.mode = Mode::VaultAgent;
+        }
+        let variables = variables::entries(request.mode, &request.env);
+        let (mut entries, mut translated) = if request.mode == Mode::VaultAgent {
+            let (entries, warnings) = vault_agent::translate(&written, &self.flags)?;
+            ([entries, variables].concat(), warnings)
+        } else {
+            ([variables, written].concat(), Vec::new())
+        };
         entries.extend(self.flags.iter().cloned());
-        let translated = values::translate(mode, &mut entries);
-        let (config, warnings) = config::resolve(&entries, &self.request)?;
+        translated.extend(values::translate(request.mode, &mut entries));
+        let (config, warnings) = config::resolve(&entries, &request)?;
         paths::check(&config, &files)?;
         Ok((config, [translated, warnings].concat()))
     }
@@ -103,12 +108,15 @@ fn walk(folder: &Path, mode: Mode, depth: usize, files: &mut Vec<PathBuf>) -> Re
     listed.sort_by_key(fs::DirEntry::file_name);
     for entry in listed {
         let (path, name) = (entry.path(), entry.file_name().to_string_lossy().to_ascii_lowercase());
-        // The older tools read every file, whatever it is called.
-        let is_config = mode.is_older_tool() || name.ends_with(".hcl") || name.ends_with(".json");
+        // These two read every file, whatever it is called.
+        let is_config =
+            matches!(mode, Mode::ConsulTemplate | Mode::Envconsul) || name.ends_with(".hcl") || name.ends_with(".json");
         if name.starts_with('.') || name.ends_with('~') {
             continue;
         } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            walk(&path, mode, depth + 1, files)?;
+            if mode != Mode::VaultAgent {
+                walk(&path, mode, depth + 1, files)?;
+            }
         } else if is_config && (path.is_file() || !path.exists()) {
             files.push(path);
         }

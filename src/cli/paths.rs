@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use crate::config::{Config, Delivery, TemplateSource};
+use crate::config::{Config, Delivery, LoginMethod, Removal, TemplateSource};
 use crate::os::files::{is_stream, resolve};
 
 pub fn check(config: &Config, config_files: &[PathBuf]) -> Result<(), String> {
@@ -16,6 +16,7 @@ pub fn check(config: &Config, config_files: &[PathBuf]) -> Result<(), String> {
         .chain(config.data.iter().map(|path| (path, "the data file")))
         .chain(config_files.iter().map(|path| (path, "a config file")))
         .chain(connections.iter().filter_map(|server| server.token_file.as_ref()).map(|path| (path, "a token file")))
+        .chain(login_files(config).map(|path| (path, "removed whenever the login to Vault has read it")))
         .chain(config.process.pid_file.iter().map(|path| (path, "the pid file")))
         .chain(config.log.file.iter().map(|file| (&file.path, "the log file")))
         .map(|(path, role)| (resolve(path), role))
@@ -46,4 +47,13 @@ pub fn check(config: &Config, config_files: &[PathBuf]) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+fn login_files(config: &Config) -> impl Iterator<Item = &PathBuf> {
+    // A template may well keep a secret ID or a JWT fresh for the next login, unless becalm would then remove it.
+    let credential = match config.vault.login.as_ref().map(|login| &login.method) {
+        Some(LoginMethod::AppRole { secret_id: credential, .. } | LoginMethod::Jwt(credential)) => Some(credential),
+        _ => None,
+    };
+    credential.filter(|credential| credential.removal != Removal::Keep).into_iter().flat_map(|it| &it.file)
 }

@@ -9,8 +9,7 @@ use nix::sys::signal::Signal;
 use super::*;
 use crate::commands::ask::{Ask, Subject};
 use crate::config::{
-    Command, Config, ControlSocket, Damping, Delivery, EnvFormat, Listen, Loaded, OnChange, Syntax, Token, VaultLogin,
-    Window, fuzz,
+    Command, Config, ControlSocket, Damping, Delivery, EnvFormat, Listen, Loaded, OnChange, Syntax, Token, Window, fuzz,
 };
 
 /// `line` is split at spaces, and `_+` stands for a space within a word. Words such as `A=b` before it are variables.
@@ -125,6 +124,8 @@ fn every_flag_changes_the_config() {
             "SIGNAL" | "restart|none|SIGNAL" => "USR1",
             "FORMAT" | "text|json" => "json",
             "jinja|go" => "jinja",
+            "gce|iam" => "iam",
+            _ if flag.name == "vault-aws-region" => "eu-west-1",
             "WHEN" => "always",
             "LEVEL" => "debug",
             "NAME" => "mail",
@@ -138,6 +139,12 @@ fn every_flag_changes_the_config() {
             "consul-bearer-token-file" => "--consul-auth-method x".to_owned(),
             name if name.starts_with("vault-cert") => "--vault-client-cert x".to_owned(),
             "vault-secret-id-file" | "vault-approle-mount" | "vault-unwrap-secret-id" => "--vault-role-id x".to_owned(),
+            name if let ["vault", method @ ("kubernetes" | "aws" | "gcp" | "azure"), key, ..] =
+                name.split('-').collect::<Vec<_>>()[..]
+                && key != "role" =>
+            {
+                format!("--vault-{method}-role x")
+            }
             name if name.starts_with("log-rotate") => "--log-file x".to_owned(),
             name if name.ends_with("client-key") => format!("--{} x", name.replace("key", "cert")),
             "vault-tls" | "nomad-require-checks" | "nomad-task" | "shared-secrets" => continue,
@@ -293,7 +300,7 @@ fn the_task_is_not_given_a_credential_that_becalm_uses_up() {
 #[test]
 fn a_login_wins_over_a_token_unless_the_token_comes_from_a_higher_place() {
     let vault = config("VAULT_TOKEN=t VAULT_ROLE_ID=r becalm render -t a").vault;
-    assert!(matches!(vault.login, Some(VaultLogin::AppRole { .. })) && vault.connection.token.is_none());
+    assert!(vault.login.is_some_and(|login| login.mount == "approle") && vault.connection.token.is_none());
     assert_eq!(config("VAULT_ROLE_ID=r becalm render -t a --vault-token t").vault.login, None);
 }
 

@@ -1,4 +1,4 @@
-//! The environment variables that set a key. They lie beneath config files and flags.
+//! The environment variables that set a key. They lie beneath flags, and beneath any config but Vault Agent's.
 
 use crate::config::Mode;
 use crate::config::tree::{Entry, Origin, Value};
@@ -74,6 +74,7 @@ const NATIVE: Table = &[
     ("CONSUL_LOGIN_AUTH_METHOD", "consul.login.auth_method"),
     ("CONSUL_LOGIN_BEARER_TOKEN_FILE", "consul.login.bearer_token_file"),
     ("VAULT_ROLE_ID", "vault.approle.role_id"),
+    ("VAULT_ROLE_ID_FILE", "vault.approle.role_id_file"),
     ("VAULT_SECRET_ID", "vault.approle.secret_id"),
     ("VAULT_SECRET_ID_FILE", "vault.approle.secret_id_file"),
     ("VAULT_UNWRAP_SECRET_ID", "vault.approle.unwrap_secret_id"),
@@ -96,11 +97,19 @@ const CONSUL_TEMPLATE: Table =
 
 const ENVCONSUL: Table = &[("ENVCONSUL_LOG", "log_level"), ("CT_LOG", "log_level")];
 
+const VAULT_AGENT: Table = &[
+    ("BAO_LOG_LEVEL", "log_level"),
+    ("BAO_LOG_FORMAT", "log_format"),
+    ("VAULT_LOG_LEVEL", "log_level"),
+    ("VAULT_LOG_FORMAT", "log_format"),
+];
+
 /// Each variable that `mode` reads, and its key.
 pub fn table(mode: Mode) -> impl Iterator<Item = &'static (&'static str, &'static str)> {
     let own: &[Table] = match mode {
         Mode::ConsulTemplate => &[OLDER_TOOLS, CONSUL_TEMPLATE],
         Mode::Envconsul => &[OLDER_TOOLS, ENVCONSUL],
+        Mode::VaultAgent => &[VAULT_AGENT],
         _ => &[NATIVE],
     };
     EVERY_MODE.iter().chain(own.iter().copied().flatten())
@@ -108,6 +117,11 @@ pub fn table(mode: Mode) -> impl Iterator<Item = &'static (&'static str, &'stati
 
 /// An empty variable counts as unset.
 pub fn entries(mode: Mode, env: &Vars) -> Vec<Entry> {
+    let mut env = env.clone();
+    if mode == Mode::VaultAgent {
+        // That address would be its own.
+        env.retain(|name, _| !name.ends_with("_AGENT_ADDR"));
+    }
     let entry = |&(name, key): &(&'static str, &str)| {
         let text = env.get(name).filter(|text| !text.trim().is_empty())?;
         Some(Entry::nested(key, Value::Text(text.clone()), Origin::Variable(name)))

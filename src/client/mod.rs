@@ -3,6 +3,7 @@
 mod address;
 pub mod backoff;
 mod channel;
+pub mod cloud;
 mod crypto;
 pub mod cursor;
 mod endpoint;

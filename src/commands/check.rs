@@ -6,25 +6,51 @@ use std::io::{self, Write as _};
 use std::{fs, thread};
 
 use super::convert::advice_for_job;
+use super::policy;
 use crate::client::check_address;
 use crate::config::{Config, Fatal, Loaded, Template, TemplateSource};
 use crate::daemon::inspect;
 use crate::model::{Query, Server, text};
 use crate::source::data;
-use crate::template::STACK_SIZE;
+use crate::template::{Inspection, STACK_SIZE};
 
 /// The report for stdout, or every mistake.
 pub fn run(loaded: &Loaded) -> Result<String, Fatal> {
+    let mut report = String::new();
+    for (template, inspection) in inspect_all(loaded)? {
+        let reads: BTreeSet<_> = inspection.reads.iter().filter(|it| !template.is_read_by(it)).map(describe).collect();
+        let computed =
+            inspection.computed.iter().map(|(name, line)| format!("{name}(...) on line {line}, known at run time"));
+        let lines: Vec<_> = reads.into_iter().chain(computed).collect();
+        let _ = writeln!(report, "{} reads{}", template.name(), if lines.is_empty() { " nothing" } else { ":" });
+        lines.iter().for_each(|line| _ = writeln!(report, "  {line}"));
+    }
+    Ok(report)
+}
+
+/// The ACL policies of these servers for stdout, or every mistake.
+pub fn policies(loaded: &Loaded, servers: &[Server]) -> Result<String, Fatal> {
+    let mut reads = Vec::new();
+    for (template, inspection) in inspect_all(loaded)? {
+        for (name, line) in &inspection.computed {
+            warn(&format!("{}:{line}: no rule covers {name}(...), as it is known only at run time", template.name()));
+        }
+        reads.extend(inspection.reads);
+    }
+    Ok(policy::write(&loaded.config, &reads, servers))
+}
+
+fn inspect_all(loaded: &Loaded) -> Result<Vec<(&Template, Inspection)>, Fatal> {
     loaded.warnings.iter().for_each(|warning| warn(warning));
     let checked = thread::scope(|scope| {
-        let checker = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || report(&loaded.config));
+        let checker = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || check(&loaded.config));
         checker.ok()?.join().ok()
     });
     checked.unwrap_or_else(|| Err(Fatal::Failure("cannot start a thread to check on".to_owned())))
 }
 
-fn report(config: &Config) -> Result<String, Fatal> {
-    let (mut report, mut mistakes) = (String::new(), Vec::new());
+fn check(config: &Config) -> Result<Vec<(&Template, Inspection)>, Fatal> {
+    let (mut inspections, mut mistakes) = (Vec::new(), Vec::new());
     mistakes.extend(config.data.iter().filter_map(|path| data::check(path).err()));
     let servers = [
         (Server::Consul, &config.consul.connection),
@@ -37,14 +63,9 @@ fn report(config: &Config) -> Result<String, Fatal> {
         inspection.warnings.iter().for_each(|warning| warn(&format!("{}: {warning}", template.name())));
         job_advice(template).into_iter().for_each(|advice| warn(&format!("{}: {advice}", template.name())));
         mistakes.extend(inspection.mistakes.iter().map(ToString::to_string));
-        let reads: BTreeSet<_> = inspection.reads.iter().filter(|it| !template.is_read_by(it)).map(describe).collect();
-        let computed =
-            inspection.computed.iter().map(|(name, line)| format!("{name}(...) on line {line}, known at run time"));
-        let lines: Vec<_> = reads.into_iter().chain(computed).collect();
-        let _ = writeln!(report, "{} reads{}", template.name(), if lines.is_empty() { " nothing" } else { ":" });
-        lines.iter().for_each(|line| _ = writeln!(report, "  {line}"));
+        inspections.push((template, inspection));
     }
-    if mistakes.is_empty() { Ok(report) } else { Err(Fatal::Mistake(mistakes.join("\n"))) }
+    if mistakes.is_empty() { Ok(inspections) } else { Err(Fatal::Mistake(mistakes.join("\n"))) }
 }
 
 /// A template may well make a job, so this is no mistake.

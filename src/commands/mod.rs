@@ -4,4 +4,5 @@ pub mod ask;
 pub mod check;
 pub mod convert;
 pub mod demo;
+mod policy;
 mod text;

@@ -27,7 +27,10 @@ pub use command::{Command, CommandRules, Inherit};
 pub use error::{Fatal, Mistakes};
 pub use process::{ControlSocket, Listen, Log, LogFile, LogFormat, Process, State, Syslog};
 pub use resolve::{ConfigRequest, Mode, resolve};
-pub use servers::{Connection, Consul, ConsulLogin, Nomad, Retry, Tls, Token, Vault, VaultLogin};
+pub use servers::{
+    CloudIdentity, Connection, Consul, ConsulLogin, Credential, LoginMethod, Nomad, Removal, Retry, Tls, Token, Vault,
+    VaultLogin,
+};
 pub use task::{LockPlace, NomadTask, Restart, RestartLock, Task};
 pub use template::{Destination, EnvFormat, GoOptions, OnChange, OnMissing, Syntax, Template, TemplateSource, Window};
 

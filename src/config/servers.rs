@@ -127,6 +127,8 @@ pub struct Vault {
     pub unwrap_token: bool,
     pub renew_token: bool,
     pub login: Option<VaultLogin>,
+    /// For getting a token. Unset: the connection's.
+    pub login_retry: Option<Retry>,
     pub revoke_on_exit: bool,
 }
 
@@ -139,30 +141,74 @@ impl Default for Vault {
             unwrap_token: false,
             renew_token: true,
             login: None,
+            login_retry: None,
             revoke_on_exit: false,
         }
     }
 }
 
-/// How becalm gets a token of its own. `mount` is the auth method's path.
+/// How becalm gets a token of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum VaultLogin {
+pub struct VaultLogin {
+    /// The auth method's path, without `auth/`.
+    pub mount: String,
+    pub role: Option<String>,
+    pub method: LoginMethod,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LoginMethod {
     AppRole {
-        mount: String,
-        role_id: Token,
-        secret_id: Option<Token>,
-        secret_id_file: Option<PathBuf>,
+        role_id: Credential,
+        secret_id: Credential,
         is_wrapped: bool,
+        /// Where the secret ID's wrapper must have been made.
+        wrapping_path: Option<String>,
     },
-    Jwt {
-        mount: String,
-        role: Option<String>,
-        jwt: Option<Token>,
-        jwt_file: Option<PathBuf>,
-    },
+    /// Kubernetes' login takes the same request.
+    Jwt(Credential),
     /// By the connection's client certificate.
-    Cert {
-        mount: String,
-        role: Option<String>,
+    Cert,
+    Cloud(CloudIdentity),
+}
+
+/// Given as text or in a file, or not at all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Credential {
+    pub given: Option<Token>,
+    pub file: Option<PathBuf>,
+    pub removal: Removal,
+}
+
+/// What becomes of a credential's file once it has been read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Removal {
+    #[default]
+    Keep,
+    /// If it is a symlink, only the link goes.
+    Remove,
+    RemoveTarget,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CloudIdentity {
+    Aws {
+        region: String,
+        /// For the header `X-Vault-AWS-IAM-Server-ID`.
+        header_value: Option<String>,
+        /// An access key's ID and its secret. Unset: they are sought where AWS's own tools seek them.
+        keys: Option<(Token, Token)>,
+        session_token: Option<Token>,
+    },
+    /// The instance's own identity.
+    Gce { service_account: Option<String> },
+    /// A service account, for which Google signs a JWT. `credentials` is a key file's JSON.
+    GcpIam { service_account: Option<String>, credentials: Option<Token> },
+    Azure {
+        resource: String,
+        client_id: Option<String>,
+        object_id: Option<String>,
+        /// Set if the `AZURE_` variables come before the managed identity: the scope to ask for.
+        environment_scope: Option<String>,
     },
 }

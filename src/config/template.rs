@@ -17,6 +17,8 @@ pub struct Template {
     pub target: Option<String>,
     /// Set if the output is an env file: how it is written.
     pub env: Option<EnvFormat>,
+    /// Set if the whole output is the value of this one variable. `env` is then set too.
+    pub variable: Option<String>,
     /// The variables of the dynamic linker that a name from data may set.
     pub allowed_names: Vec<String>,
     pub destination: Option<Destination>,
@@ -47,6 +49,7 @@ impl Template {
             syntax,
             target: None,
             env: None,
+            variable: None,
             allowed_names: Vec::new(),
             destination: None,
             on_change: OnChange::Restart,
@@ -142,6 +145,8 @@ pub struct Destination {
     pub backup: bool,
     /// Overwrite the file instead of replacing it. Readers may see it half written, but a bind mount follows.
     pub in_place: bool,
+    /// Without `mode`, a file that holds a secret is closed to other users.
+    pub closes_secrets: bool,
 }
 
 impl Destination {
@@ -155,6 +160,7 @@ impl Destination {
             create_folders: true,
             backup: false,
             in_place: false,
+            closes_secrets: true,
         }
     }
 }

@@ -36,6 +36,7 @@ impl Controls<'_> {
             Verb::Refresh(query) => {
                 let watches = engine.refreshable(query.as_deref(), target).map_err(refusal)?;
                 watches.iter().for_each(|(id, _)| self.sources.refresh(*id));
+                self.sources.check_leases();
                 let what = match &watches[..] {
                     [(_, only)] => only.to_string(),
                     all => format!("{} queries", all.len()),

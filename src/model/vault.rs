@@ -7,6 +7,9 @@ use serde_json::{Map, Value};
 
 use super::Labels;
 
+/// A path that Vault does not have. Reading it gives the token that becalm uses, in the field `id`.
+pub const OWN_TOKEN: &str = "auth/token/self";
+
 /// Paths have no slash at either end.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -63,6 +66,34 @@ impl fmt::Debug for Secret {
 const COMMON_NAME: &str = "common_name";
 
 impl Query {
+    pub fn path(&self) -> &str {
+        let (Self::Read { path, .. } | Self::Write { path, .. } | Self::List { path }) = self;
+        path
+    }
+
+    /// Whether the answer is about the token that asks.
+    pub fn reads_own_token(&self) -> bool {
+        matches!(self, Self::Read { path, .. } if [OWN_TOKEN, "auth/token/lookup-self"].contains(&path.as_str()))
+    }
+
+    /// Whether becalm has the answer without asking Vault.
+    pub fn needs_no_request(&self) -> bool {
+        matches!(self, Self::Read { path, params } if path == OWN_TOKEN && params.get("wrap_ttl").is_none())
+    }
+
+    pub fn issues_certificate(&self) -> bool {
+        matches!(self, Self::Write { path, .. } if path.contains("/issue/"))
+    }
+
+    /// What a policy must allow on its path.
+    pub fn capabilities(&self) -> &'static [&'static str] {
+        match self {
+            Self::Read { .. } => &["read"],
+            Self::Write { .. } => &["create", "update"],
+            Self::List { .. } => &["list"],
+        }
+    }
+
     /// The values that go with the path, less those that its `Display` form shows.
     pub fn private_values(&self) -> Vec<&str> {
         let (values, shown) = match self {

@@ -88,6 +88,10 @@ impl Sources {
         self.built.values_mut().for_each(|source| source.refresh(id));
     }
 
+    pub fn check_leases(&mut self) {
+        self.built.values_mut().for_each(|source| source.check_leases());
+    }
+
     /// Why the data file as it now is can't be used.
     pub fn rejected_input(&self) -> Option<String> {
         self.built.values().find_map(|source| source.rejected_input())

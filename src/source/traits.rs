@@ -17,6 +17,9 @@ pub trait Source {
     /// Reads a watch again now, or has its lease or certificate issued anew. Does nothing for one that is not its own.
     fn refresh(&mut self, _id: WatchId) {}
 
+    /// Asks now whether any of its leases has been revoked, and replaces those that have.
+    fn check_leases(&mut self) {}
+
     /// Whether a reload has changed settings that it can't adopt, so that a new source must take its watches.
     fn is_outdated(&self, _old: &Config, _new: &Config) -> bool {
         false

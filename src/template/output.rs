@@ -27,6 +27,8 @@ pub struct Output {
     /// The lookups that the pass went on without, as they are refused. Kept only for a destination that is a folder.
     pub skipped: Arc<BTreeSet<Query>>,
     pub side_files: Vec<SideFile>,
+    /// The paths at which the certificates that it read were issued.
+    pub issue_paths: BTreeSet<String>,
     /// The files of a destination that is a folder, by name. No name can lead out of the folder.
     pub items: Arc<BTreeMap<String, Bytes>>,
     /// For the `Inputs` of this template's next pass.

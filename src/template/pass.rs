@@ -288,7 +288,12 @@ impl Pass {
                 let mut warnings: Vec<_> = self.warnings.into_iter().map(shown).collect();
                 warnings.dedup();
                 let (items, picks) = (Arc::new(self.items), Arc::new(self.picker.picks));
-                Outcome::Ready(Output { items, picks, warnings, secrecy: self.secrecy, ..output })
+                let issue_paths = self.reads.iter().filter_map(|query| match query {
+                    Query::Vault(query) if query.issues_certificate() => Some(query.path().to_owned()),
+                    _ => None,
+                });
+                let issue_paths = issue_paths.collect();
+                Outcome::Ready(Output { items, picks, issue_paths, warnings, secrecy: self.secrecy, ..output })
             }
             Err(error) if is_public => Outcome::Failed(error),
             Err(error) => Outcome::Failed(error.without_data()),

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Error, Inputs, Inspection, Output, Pass, Rendered, envconsul, go, jinja};
+use super::{Error, Inputs, Inspection, Output, Pass, Rendered, envconsul, envfile, go, jinja};
 use crate::config::{self, Syntax, TemplateSource};
 use crate::model::{Answer, Query};
 
@@ -54,6 +54,9 @@ impl Template {
         }?;
         if pass.is_waiting() {
             return Ok(output);
+        }
+        if let Some(name) = &self.spec.variable {
+            return envfile::one_variable(&self.spec, name, output);
         }
         let is_folder = self.spec.destination.as_ref().is_some_and(|destination| destination.items);
         if is_folder && !output.bytes.trim_ascii().is_empty() {
@@ -109,6 +112,8 @@ fn compile(spec: &config::Template, text: &[u8]) -> Result<Program, Error> {
     if let TemplateSource::Mapping(mapping) = &spec.source {
         return Ok(Program::Mapping(mapping.clone()));
     }
+    // The value of one variable is rendered as plain text.
+    let spec = &config::Template { env: spec.env.filter(|_| spec.variable.is_none()), ..spec.clone() };
     Ok(match spec.syntax {
         Syntax::Jinja => Program::Jinja(Box::new(jinja::Program::compile(spec, text)?)),
         Syntax::Go => {

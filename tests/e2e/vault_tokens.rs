@@ -127,7 +127,7 @@ fn a_jwt_login_uses_the_workload_identity_that_nomad_last_wrote() {
 }
 
 #[test]
-fn a_stale_secret_id_is_tried_once_and_a_wrapped_one_that_replaces_it_is_opened_once() {
+fn a_stale_secret_id_is_tried_three_times_and_a_wrapped_one_that_replaces_it_is_opened_once() {
     let Some((vault, folder)) = scene() else { return };
     let (role_id, _) = vault.approle(json!({}));
     let proxy = Proxy::to(&vault.address);
@@ -135,9 +135,8 @@ fn a_stale_secret_id_is_tried_once_and_a_wrapped_one_that_replaces_it_is_opened_
     folder.write("id", "stale");
     let launch = run(&vault, &folder).env("VAULT_ADDR", format!("http://{}", proxy.address));
     let becalm = launch.args(["--vault-role-id", &role_id, "--vault-secret-id-file", "id"]).start();
-    becalm.until_logged("the secret ID is wrong");
-    sleep(Duration::from_secs(1));
-    assert_eq!(logins(), 1);
+    becalm.until_logged("won't try again soon");
+    assert_eq!(logins(), 3);
     let wrapper = || vault.wrapped("auth/approle/role/app/secret-id", json!({}));
     folder.replace("id", wrapper().to_string());
     becalm.until_starts(1);

@@ -26,12 +26,13 @@ impl Flag {
     }
 
     pub fn repeats(&self) -> bool {
-        self.short().is_some() || ["require", "allow-env", "deny-env", "set-env", "deny-function"].contains(&self.name)
+        self.short().is_some()
+            || ["require", "allow-env", "deny-env", "set-env", "deny-function", "vault-token-sink"].contains(&self.name)
     }
 
     /// Whether it can stand without its value, and then means `true`.
     pub fn has_optional_value(&self) -> bool {
-        self.name == "guard"
+        ["guard", "policy"].contains(&self.name)
     }
 
     pub fn origin(&self) -> Origin {
@@ -58,6 +59,7 @@ impl Flag {
             "on-missing" => &["freeze", "keep"],
             "restart" => &["never", "on-failure", "always"],
             "log-level" => &["trace", "debug", "info", "warn", "error"],
+            "policy" => &["consul", "nomad", "vault"],
             "log-format" => &["text", "json"],
             "kill-signal" | "stop-signal" => &["SIGTERM", "SIGINT", "SIGQUIT"],
             "reload-signal" => &["SIGHUP", "SIGUSR1", "SIGUSR2"],

@@ -32,6 +32,7 @@ const OUTPUT: &[FlagGroup] = &[
         flag("on-missing", "freeze|keep", "on_missing", LASTING, "When a lookup or a required variable goes missing, keep all of the last output, or only that value [default: freeze]"),
         flag("timeout", "D", "timeout", ANY, "Give up if there is no first generation by then; 0 is never [default: 30s for render and snapshot, else never]"),
         flag("diff", "", "", &[Mode::Render], "Show how each DEST would change, and write nothing"),
+        flag("policy", "SERVER", "", &[Mode::Check], "Print the ACL policies for what the templates read; with =consul, =nomad or =vault, only that one"),
         flag("with-secrets", "", "", &[Mode::Snapshot], "Print secrets instead of masking them"),
     ]},
     FlagGroup { heading: "Files", common: true, flags: &[
@@ -91,7 +92,7 @@ const OUTPUT: &[FlagGroup] = &[
 const OPERATION: &[FlagGroup] = &[
     FlagGroup { heading: "Operation", common: true, flags: &[
         flag("state-dir", "DIR", "state_dir", STORING, "Keep the last known data here, to start on when a server is down"),
-        flag("state-secrets", "", "state_secrets", WRITING, "Keep secrets there too"),
+        flag("state-secrets", "", "state_secrets", WRITING, "Keep secrets there too, so that Vault's leases and the login outlast a restart"),
         flag("listen", "ADDR", "listen", DAEMONS, "Serve status and metrics at a socket's path, a port on loopback, or HOST:PORT [env: BECALM_LISTEN]"),
         flag("control", "PATH|none", "control", DAEMONS, "Where pause, plan and the other commands reach it [default: a socket in a private runtime folder]"),
         flag("reload-signal", "SIGNAL", "reload_signal", LASTING, "Makes becalm read its config again [default: SIGHUP for watch with --config, else none]"),

@@ -1,6 +1,6 @@
 //! The flags that say how to reach Consul, Nomad and Vault.
 
-use super::flag::{ANY, EVERY, FlagGroup, LASTING, flag};
+use super::flag::{ANY, EVERY, FlagGroup, LASTING, WRITING, flag};
 
 /// The flags that all three servers have, by the server's name and the prefix of its variables. Then come the
 /// subcommands that reach the server, and those that do so with credentials of their own.
@@ -57,7 +57,9 @@ pub const GROUPS: &[FlagGroup] = &[
         flag("vault-unwrap-token", "", "vault.unwrap_token", ANY, "The token is a wrapper around the real one [env: VAULT_UNWRAP_TOKEN]"),
         flag("vault-no-renew-token", "", "vault.renew_token", ANY, "Leave the token's renewal to something else"),
         flag("vault-revoke-on-exit", "", "vault.revoke_on_exit", ANY, "Revoke the leases, and the token of a login, once the task has stopped"),
+        flag("vault-token-sink", "FILE", "vault.sink.path", WRITING, "Keep the token that becalm uses in this file, for other programs. Repeatable"),
         flag("vault-role-id", "ID", "vault.approle.role_id", ANY, "Log in by AppRole, with $VAULT_SECRET_ID or a file [env: VAULT_ROLE_ID]"),
+        flag("vault-role-id-file", "FILE", "vault.approle.role_id_file", ANY, "The same, with the role ID in a file [env: VAULT_ROLE_ID_FILE]"),
         flag("vault-secret-id-file", "FILE", "vault.approle.secret_id_file", ANY, "A file with the secret ID [env: VAULT_SECRET_ID_FILE]"),
         flag("vault-unwrap-secret-id", "", "vault.approle.unwrap_secret_id", ANY, "The secret ID is a wrapper around the real one [env: VAULT_UNWRAP_SECRET_ID]"),
         flag("vault-approle-mount", "PATH", "vault.approle.mount", ANY, "Where AppRole is mounted [default: approle]"),
@@ -67,5 +69,20 @@ pub const GROUPS: &[FlagGroup] = &[
         flag("vault-cert-login", "", "vault.cert.enabled", ANY, "Log in by the client certificate"),
         flag("vault-cert-role", "ROLE", "vault.cert.role", ANY, "The same, as this role"),
         flag("vault-cert-mount", "PATH", "vault.cert.mount", ANY, "Where the certificate method is mounted [default: cert]"),
+        flag("vault-kubernetes-role", "ROLE", "vault.kubernetes.role", ANY, "Log in by the pod's service account"),
+        flag("vault-kubernetes-token-file", "FILE", "vault.kubernetes.token_file", ANY, "The service account's token [default: where Kubernetes mounts it]"),
+        flag("vault-kubernetes-mount", "PATH", "vault.kubernetes.mount", ANY, "Where the Kubernetes method is mounted [default: kubernetes]"),
+        flag("vault-aws-role", "ROLE", "vault.aws.role", ANY, "Log in by AWS IAM, with the credentials that AWS's own tools would find"),
+        flag("vault-aws-region", "NAME", "vault.aws.region", ANY, "The region of the STS endpoint that Vault asks [default: us-east-1]"),
+        flag("vault-aws-header-value", "TEXT", "vault.aws.header_value", ANY, "The server ID, if the AWS method demands one"),
+        flag("vault-aws-mount", "PATH", "vault.aws.mount", ANY, "Where the AWS method is mounted [default: aws]"),
+        flag("vault-gcp-role", "ROLE", "vault.gcp.role", ANY, "Log in by a Google Cloud identity"),
+        flag("vault-gcp-type", "gce|iam", "vault.gcp.type", ANY, "The role's type: an instance, or a service account [default: gce]"),
+        flag("vault-gcp-service-account", "EMAIL", "vault.gcp.service_account", ANY, "The service account [default: that of the instance or the key file]"),
+        flag("vault-gcp-mount", "PATH", "vault.gcp.mount", ANY, "Where the GCP method is mounted [default: gcp]"),
+        flag("vault-azure-role", "ROLE", "vault.azure.role", ANY, "Log in by an Azure managed identity"),
+        flag("vault-azure-resource", "URL", "vault.azure.resource", ANY, "The resource that the Azure method is set up with [default: https://management.azure.com/]"),
+        flag("vault-azure-client-id", "ID", "vault.azure.client_id", ANY, "Which identity, if the machine has several"),
+        flag("vault-azure-mount", "PATH", "vault.azure.mount", ANY, "Where the Azure method is mounted [default: azure]"),
     ]},
 ];

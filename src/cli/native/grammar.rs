@@ -44,6 +44,8 @@ pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
             Command::new("demo").about("Play a flapping service through becalm, with no server"),
             older(Mode::ConsulTemplate).about("Take consul-template's flags, as a link of that name does"),
             older(Mode::Envconsul).about("Take envconsul's flags, as a link of that name does"),
+            older(Mode::VaultAgent)
+                .about("Take Vault Agent's flags and config, as a link called vault or bao does for `agent`"),
             Command::new("completions")
                 .about("Print a shell's completions")
                 .arg(shell.value_parser(value_parser!(Shell))),
@@ -81,7 +83,8 @@ fn subcommand(mode: Mode, wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
         }
         _ => (
             "Find mistakes in config and templates, with no network",
-            "becalm check --config becalm.hcl\n  becalm check --env app.env.j2 -t nginx.conf.ctmpl",
+            "becalm check --config becalm.hcl\n  becalm check --env app.env.j2 -t nginx.conf.ctmpl\n  \
+             becalm check --config becalm.hcl --policy=vault | vault policy write app -",
         ),
     };
     let args = flags::groups().flat_map(|group| {

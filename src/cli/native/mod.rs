@@ -19,7 +19,7 @@ use super::{Invocation, Refusal, convert};
 use crate::commands::convert::WatchFlag;
 use crate::config::tree::{Entry, Origin, Value};
 use crate::config::{ConfigRequest, Delivery, Mode};
-use crate::model::{Vars, text};
+use crate::model::{Server, Vars, text};
 
 pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
     if let Some(mode) = args.get(1).and_then(|name| mode_named(name.to_str()?))
@@ -111,6 +111,16 @@ fn settings(mode: Mode, matches: &ArgMatches, env: &Vars) -> Result<Invocation, 
     flags.extend(templates(&given).map_err(Refusal::mistake)?);
     let loaded = Layers { request, flags }.load()?;
     Ok(match mode {
+        Mode::Check if let Some((flag, name)) = given.iter().find(|(flag, _)| flag.name == "policy") => {
+            let mut servers = vec![Server::Consul, Server::Nomad, Server::Vault];
+            servers.retain(|server| {
+                name.is_none_or(|name| name == "true" || name.eq_ignore_ascii_case(&server.to_string()))
+            });
+            if servers.is_empty() {
+                return Err(Refusal::mistake(format!("{}: the server is consul, nomad or vault", flag.origin())));
+            }
+            Invocation::Policy(loaded, servers)
+        }
         Mode::Check => Invocation::Check(loaded),
         Mode::Agent => Invocation::Agent(loaded),
         _ => Invocation::Run(loaded),

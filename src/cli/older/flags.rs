@@ -129,6 +129,27 @@ const ENVCONSUL: Keyed = &[
     ("ssl-cert", "FILE", "consul.ssl.cert vault.ssl.cert"),
 ];
 
+const NAMED_IN_VAULT_AGENT: Named = &[("config", "PATH", "HCL or JSON, a file or a folder; repeatable")];
+
+const VAULT_AGENT: Keyed = &[
+    ("exit-after-auth", "", "once"),
+    ("address", "ADDR", "vault.address"),
+    ("namespace", "NAME", "vault.namespace"),
+    ("ns", "NAME", "vault.namespace"),
+    ("ca-cert", "FILE", "vault.ssl.ca_cert"),
+    ("ca-path", "DIR", "vault.ssl.ca_path"),
+    ("client-cert", "FILE", "vault.ssl.cert"),
+    ("client-key", "FILE", "vault.ssl.key"),
+    ("tls-server-name", "NAME", "vault.ssl.server_name"),
+    ("tls-skip-verify", "", "vault.ssl.skip_verify"),
+    ("log-level", "LEVEL", "log_level"),
+    ("log-format", "standard|json", "log_format"),
+    ("log-file", "FILE", "log_file.path"),
+    ("log-rotate-bytes", "N", "log_file.log_rotate_bytes"),
+    ("log-rotate-duration", "D", "log_file.log_rotate_duration"),
+    ("log-rotate-max-files", "N", "log_file.log_rotate_max_files"),
+];
+
 pub const RETRY_KEYS: &str =
     "consul.retry.backoff consul.retry.max_backoff vault.retry.backoff vault.retry.max_backoff";
 
@@ -136,16 +157,19 @@ pub const RETRY_KEYS: &str =
 pub fn own(mode: Mode) -> Vec<OlderFlag> {
     let (named, keyed) = match mode {
         Mode::Envconsul => (NAMED_IN_ENVCONSUL, ENVCONSUL),
+        Mode::VaultAgent => (NAMED_IN_VAULT_AGENT, VAULT_AGENT),
         _ => (NAMED_IN_CONSUL_TEMPLATE, CONSUL_TEMPLATE),
     };
     let flag = |name: &str, value, keys: &str, help| {
         let keys = keys.split_whitespace().map(str::to_owned).collect();
         OlderFlag { name: name.to_owned(), value, keys, help, negative: false }
     };
-    let named = named.iter().chain(NAMED_IN_BOTH).map(|(name, value, help)| flag(name, *value, "", *help));
-    let keyed = BOTH.iter().chain(keyed).map(|(name, value, keys)| flag(name, *value, keys, ""));
+    let (named_in_both, both, each_server): (Named, Keyed, Keyed) =
+        if mode == Mode::VaultAgent { (&[], &[], &[]) } else { (NAMED_IN_BOTH, BOTH, EACH_SERVER) };
+    let named = named.iter().chain(named_in_both).map(|(name, value, help)| flag(name, *value, "", *help));
+    let keyed = both.iter().chain(keyed).map(|(name, value, keys)| flag(name, *value, keys, ""));
     let of_servers = ["consul", "vault"].into_iter().flat_map(|server| {
-        let each = EACH_SERVER.iter();
+        let each = each_server.iter();
         each.map(move |(name, value, key)| flag(&format!("{server}-{name}"), *value, &format!("{server}.{key}"), ""))
     });
     named.chain(keyed).chain(of_servers).collect()

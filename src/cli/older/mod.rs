@@ -1,15 +1,16 @@
-//! The command lines of consul-template and envconsul, which follow Go's `flag` package.
+//! The command lines of consul-template, envconsul and Vault Agent, which follow Go's `flag` package.
 
 pub(super) mod flags;
 #[cfg(test)]
 mod tests;
 pub(super) mod values;
+pub(super) mod vault_agent;
 
 use std::ffi::OsString;
 use std::fmt::Write;
 
 use self::flags::OlderFlag;
-use super::invocation::{BAD_FLAG, Invocation, Refusal};
+use super::invocation::{Invocation, Refusal};
 use super::load::Layers;
 use crate::config::tree::{Entry, Origin, Value};
 use crate::config::{ConfigRequest, Delivery, Mode, hcl, words};
@@ -29,7 +30,7 @@ enum ParsedLine<'a> {
 
 /// `args` follows the tool's name.
 pub fn parse(mode: Mode, args: &[OsString], env: &Vars) -> Result<Invocation, Refusal> {
-    let bad_flag = |message| Refusal { message, status: BAD_FLAG };
+    let bad_flag = |message| Refusal::in_mode(mode, true, message);
     let args: Option<Vec<&str>> = args.iter().map(|arg| arg.to_str()).collect();
     let args = args.ok_or_else(|| bad_flag("an argument is not UTF-8 text".to_owned()))?;
     let known = flags::all(mode);
@@ -122,7 +123,11 @@ fn layers(mode: Mode, given: &[Given], rest: &[&str], env: &Vars) -> Result<Laye
             _ => entries.extend(flag.keys.iter().map(|key| entry(key, value))),
         }
     }
-    if !rest.is_empty() {
+    if mode == Mode::VaultAgent && !rest.is_empty() {
+        return Err("a word belongs to no flag: a switch takes its value after =, and a file goes after -config".into());
+    } else if mode == Mode::VaultAgent && request.config_paths.is_empty() {
+        return Err("no config is given: name it with -config".to_owned());
+    } else if !rest.is_empty() {
         if mode == Mode::ConsulTemplate || last("exec").is_some() {
             let after = given.last().map_or_else(String::new, |(flag, _)| format!(" after -{}", flag.name));
             return Err(format!(
@@ -141,6 +146,7 @@ fn help(mode: Mode) -> String {
     let name = mode.name();
     let (operands, example) = match mode {
         Mode::Envconsul => (" COMMAND [ARG...]", "-upcase -sanitize -prefix shop/config ./server"),
+        Mode::VaultAgent => ("", "-config /etc/vault.d/agent.hcl"),
         _ => ("", "-template 'nginx.ctmpl:/etc/nginx/nginx.conf:nginx -s reload'"),
     };
     let mut help = format!(

@@ -115,6 +115,9 @@ fn translate_value(mode: Mode, path: &str, value: &Value, warn: &mut impl FnMut(
             warn("has no effect: name config files with -config".to_owned());
             Some(Value::Null)
         }
+        ("log_format", Value::Text(text)) if text.trim().eq_ignore_ascii_case("standard") => {
+            Some(Value::Text("text".to_owned()))
+        }
         ("kill_signal" | "reload_signal", _) if words::optional_signal(value).is_ok() => {
             warn(format!("has no effect: {}", words::own_signal(value).err()?));
             Some(Value::Text(String::new()))

@@ -2,11 +2,13 @@
 
 use crate::config::{Config, Inherit, Tls};
 
-pub fn add_to_children(config: &mut Config) {
+/// Vault Agent tells only its commands.
+pub fn add_to_children(config: &mut Config, tells_task: bool) {
     let exported = variables(config);
     let commands = config.templates.iter_mut().filter_map(|template| template.command.as_mut());
-    for inherit in
-        commands.map(|command| &mut command.inherit).chain(config.task.as_mut().map(|task| &mut task.inherit))
+    for inherit in commands
+        .map(|command| &mut command.inherit)
+        .chain(config.task.as_mut().filter(|_| tells_task).map(|task| &mut task.inherit))
     {
         let denials = Inherit { deny: inherit.deny.clone(), ..Inherit::default() };
         inherit.custom.splice(..0, exported.iter().filter(|(name, _)| denials.admits(name)).cloned());

@@ -2,12 +2,14 @@
 
 mod agent;
 mod exported;
+mod logins;
 mod mapping;
 mod pasted;
 mod process;
 mod request;
 mod servers;
 mod share;
+mod sinks;
 mod task;
 mod template;
 #[cfg(test)]
@@ -46,7 +48,7 @@ fn read(top: &Section, request: &ConfigRequest) -> Config {
         templates: template::read_all(top, request, &exec, command_timeout),
         task: exec.task,
         commands: CommandRules {
-            serial: request.mode == Mode::ConsulTemplate,
+            serial: matches!(request.mode, Mode::ConsulTemplate | Mode::VaultAgent),
             at_start: top.switch("command_at_start").unwrap_or(false),
             interval: top.duration("command_interval").unwrap_or_default(),
         },
@@ -67,8 +69,8 @@ fn read(top: &Section, request: &ConfigRequest) -> Config {
         config.vault.revoke_on_exit = true;
     }
     process::read(top, request, &mut config);
-    if request.mode == Mode::ConsulTemplate {
-        exported::add_to_children(&mut config);
+    if matches!(request.mode, Mode::ConsulTemplate | Mode::VaultAgent) {
+        exported::add_to_children(&mut config, request.mode == Mode::ConsulTemplate);
     }
     if config.templates.is_empty() {
         top.refuse_block("no template is given: name one with --template or --env, or in a file given to --config");

@@ -67,7 +67,13 @@ pub fn read(top: &Section, request: &ConfigRequest, config: &mut Config) {
 fn process(top: &Section, request: &ConfigRequest, has_task: bool) -> Process {
     let mut process = Process { pid_file: top.path("pid_file"), ..Process::default() };
     let (kill, reload) = (top.value("kill_signal", words::own_signal), top.value("reload_signal", words::own_signal));
-    if request.mode.is_older_tool() {
+    if request.mode == Mode::VaultAgent {
+        process.pass_stop_signal = false;
+        process.stopped_status = Some(0);
+        if !request.check_only {
+            process.mistake_status = process.failure_status;
+        }
+    } else if request.mode.is_older_tool() {
         // They pass SIGTERM to the task, and exit when it does. With no task it would do nothing at all.
         process.stop_signals = kill.unwrap_or(Some(Signal::SIGINT)).into_iter().collect();
         process.stop_signals.extend((!has_task).then_some(Signal::SIGTERM));
@@ -91,7 +97,11 @@ fn process(top: &Section, request: &ConfigRequest, has_task: bool) -> Process {
 }
 
 fn log(top: &Section, mode: Mode) -> Log {
-    let (name, usual_level) = if mode.is_older_tool() { (mode.name(), Level::WARN) } else { ("becalm", Level::INFO) };
+    let (name, usual_level) = match mode {
+        Mode::VaultAgent => ("agent", Level::INFO),
+        Mode::ConsulTemplate | Mode::Envconsul => (mode.name(), Level::WARN),
+        _ => ("becalm", Level::INFO),
+    };
     Log {
         level: top.parsed("log_level", words::one_of(&LEVELS)).unwrap_or(usual_level),
         format: top.parsed("log_format", words::one_of(&FORMATS)).unwrap_or(LogFormat::Text),

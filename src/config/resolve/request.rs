@@ -17,6 +17,7 @@ pub enum Mode {
     Agent,
     ConsulTemplate,
     Envconsul,
+    VaultAgent,
 }
 
 impl Mode {
@@ -30,11 +31,12 @@ impl Mode {
             Self::Agent => "agent",
             Self::ConsulTemplate => "consul-template",
             Self::Envconsul => "envconsul",
+            Self::VaultAgent => "vault-agent",
         }
     }
 
     pub fn is_older_tool(self) -> bool {
-        matches!(self, Self::ConsulTemplate | Self::Envconsul)
+        matches!(self, Self::ConsulTemplate | Self::Envconsul | Self::VaultAgent)
     }
 
     pub(super) fn is_one_shot(self) -> bool {

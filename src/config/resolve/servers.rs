@@ -3,19 +3,22 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{ConfigRequest, Mode};
+use super::logins::{self, KUBERNETES_TOKEN};
+use super::{ConfigRequest, Mode, sinks};
 use crate::config::section::Section;
 use crate::config::tree::Origin;
-use crate::config::{Config, Connection, Consul, ConsulLogin, Nomad, Retry, Tls, Token, Vault, VaultLogin, words};
+use crate::config::{
+    Config, Connection, Consul, ConsulLogin, Delivery, LoginMethod, Nomad, Retry, Tls, Token, Vault, words,
+};
 
 const MAX_CONNECTIONS: i64 = 100_000;
 /// Stands for a backoff with no upper limit.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(24 * 3600);
-const KUBERNETES_TOKEN: &str = "/run/secrets/kubernetes.io/serviceaccount/token";
 /// What Nomad calls a task's identity for Consul, in its secrets folder.
 const NOMAD_IDENTITY: &str = "nomad_consul_default.jwt";
-const LOGIN_VARIABLES: [&str; 7] = [
+const LOGIN_VARIABLES: [&str; 8] = [
     "VAULT_ROLE_ID",
+    "VAULT_ROLE_ID_FILE",
     "VAULT_SECRET_ID",
     "VAULT_SECRET_ID_FILE",
     "VAULT_JWT",
@@ -43,7 +46,12 @@ pub fn read(top: &Section, request: &ConfigRequest, config: &mut Config) {
         if config.once && config.task.is_none() && std::mem::take(&mut vault.revoke_on_exit) {
             block.unused("revoke_on_exit", "what is rendered once is for use after becalm exits");
         }
-        if vault.login.is_some() {
+        let sinks = sinks::read(block);
+        if request.delivery == Delivery::Write && config.data.is_none() {
+            config.templates.extend(sinks);
+        }
+        // Vault Agent reads none of these, so they are the task's own.
+        if vault.login.is_some() && request.mode != Mode::VaultAgent {
             withheld.extend(LOGIN_VARIABLES.into_iter().filter(|name| request.env.contains_key(*name)));
         } else if let (true, Some(Origin::Variable(name))) = (vault.unwrap_token, block.origin("token")) {
             withheld.push(name);
@@ -238,23 +246,8 @@ fn vault(block: &Section, request: &ConfigRequest) -> Vault {
 
     let token_rank = ["token", "token_file", "vault_agent_token_file"].map(|key| rank(block, key)).into_iter().max();
     let token_rank = token_rank.flatten();
-    let kubernetes = kubernetes(block, token_rank.is_some());
-    let logins = [("approle", approle as fn(&Section) -> _), ("jwt", jwt), ("cert", cert)];
-    let mut logins: Vec<_> =
-        logins.into_iter().filter_map(|(key, read)| Some((key, block.block(key, read)?))).collect();
-    logins.sort_by_key(|(key, _)| rank(block, key));
-    let login = match logins.as_slice() {
-        [.., (first, _), (second, _)] if rank(block, first) == rank(block, second) => {
-            block.refuse(
-                second,
-                &format!("can't go with a login by {}", if *first == "jwt" { "JWT" } else { "AppRole" }),
-            );
-            None
-        }
-        [.., (key, login)] if rank(block, key) >= token_rank => Some(login.clone()),
-        _ => kubernetes,
-    };
-    if matches!(login, Some(VaultLogin::Cert { .. })) && connection.tls.cert_file.is_none() {
+    let login = logins::read(block, token_rank);
+    if login.as_ref().is_some_and(|login| login.method == LoginMethod::Cert) && connection.tls.cert_file.is_none() {
         block.refuse("cert", "a login by certificate needs a client certificate");
     }
     if login.is_some() {
@@ -266,49 +259,7 @@ fn vault(block: &Section, request: &ConfigRequest) -> Vault {
     let poll = block.parsed(block.latest("poll", "default_lease_duration"), words::interval);
     let unwrap_token = block.switch("unwrap_token").unwrap_or(false) && login.is_none();
     let revoke_on_exit = block.switch("revoke_on_exit").unwrap_or(false);
-    Vault { connection, poll: poll.unwrap_or(Vault::default().poll), unwrap_token, renew_token, login, revoke_on_exit }
-}
-
-fn mount(block: &Section, key: &'static str, usual: &str) -> String {
-    let path = block.text(key).unwrap_or_else(|| usual.to_owned());
-    let path = path.trim_matches('/');
-    path.strip_prefix("auth/").unwrap_or(path).to_owned()
-}
-
-fn approle(block: &Section) -> Option<VaultLogin> {
-    let mount = mount(block, "mount", "approle");
-    let (secret_id, secret_id_file) = given_or_filed(block, "secret_id", "secret_id_file");
-    let (role_id, is_wrapped) = (block.token("role_id"), block.switch("unwrap_secret_id").unwrap_or(false));
-    if role_id.is_none() && block.has_any() {
-        block.refuse_block("a login by AppRole needs a role ID");
-    }
-    Some(VaultLogin::AppRole { mount, role_id: role_id?, secret_id, secret_id_file, is_wrapped })
-}
-
-fn cert(block: &Section) -> Option<VaultLogin> {
-    let (mount, role) = (mount(block, "mount", "cert"), block.text("role"));
-    block.switch("enabled").unwrap_or(block.start().is_some()).then_some(VaultLogin::Cert { mount, role })
-}
-
-fn jwt(block: &Section) -> Option<VaultLogin> {
-    let (mount, role) = (mount(block, "mount", "jwt"), block.text("role"));
-    let (jwt, jwt_file) = given_or_filed(block, "token", "token_file");
-    block.start().map(|_| VaultLogin::Jwt { mount, role, jwt, jwt_file })
-}
-
-/// Kubernetes' login takes the same request as JWT's. To the older tools, any token wins over it.
-fn kubernetes(block: &Section, has_token: bool) -> Option<VaultLogin> {
-    let mount = mount(block, "k8s_service_mount_path", "kubernetes");
-    let (jwt, path) = (block.token("k8s_service_account_token"), block.path("k8s_service_account_token_path"));
-    let jwt_file = jwt.is_none().then(|| path.unwrap_or_else(|| KUBERNETES_TOKEN.into()));
-    let role = block.text("k8s_auth_role_name")?;
-    if has_token {
-        block.unused("k8s_auth_role_name", "a token is set");
-        return None;
-    }
-    Some(VaultLogin::Jwt { mount, role: Some(role), jwt, jwt_file })
-}
-
-fn given_or_filed(block: &Section, given: &'static str, filed: &'static str) -> (Option<Token>, Option<PathBuf>) {
-    if block.latest(given, filed) == filed { (None, block.path(filed)) } else { (block.token(given), None) }
+    let login_retry = block.block("login_retry", |block| Some(retry(block)).filter(|_| block.start().is_some()));
+    let poll = poll.unwrap_or(Vault::default().poll);
+    Vault { connection, poll, unwrap_token, renew_token, login, login_retry, revoke_on_exit }
 }

@@ -64,7 +64,7 @@ fn read_block(block: &Section, request: &ConfigRequest, command_timeout: Option<
     let written = block.value("command", task_argv).filter(|_| block.switch("enabled") != Some(false));
     let argv = if request.task.is_empty() { written.unwrap_or_default() } else { request.task.clone() };
     let mut task = Task::new(argv);
-    if request.mode.is_older_tool() {
+    if matches!(request.mode, Mode::ConsulTemplate | Mode::Envconsul) {
         task.kill_signal = Signal::SIGINT;
     }
     // With no signal to ask it by, the older tools kill the task outright.
@@ -107,7 +107,7 @@ fn nomad_task(block: &Section, request: &ConfigRequest, has_program: bool) -> Op
     let allocation = variable("NOMAD_ALLOC_ID").cloned();
     let mistake = match request.mode {
         _ if has_program => Some("can't go with a task of becalm's own"),
-        Mode::Run | Mode::ConsulTemplate | Mode::Envconsul => Some("applies only to `becalm watch`"),
+        Mode::Run | Mode::ConsulTemplate | Mode::Envconsul | Mode::VaultAgent => Some("applies only to `becalm watch`"),
         Mode::Watch if allocation.is_none() => Some("works only inside a Nomad task, and NOMAD_ALLOC_ID is not set"),
         Mode::Watch if variable("NOMAD_TASK_NAME") == Some(&name) => Some("names the task that becalm itself runs as"),
         _ => None,

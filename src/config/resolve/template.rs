@@ -71,7 +71,7 @@ pub fn read_all(
     };
     let mut templates = top.blocks("template", |block| read(block, &shared));
     // The older tools run with nothing to read, as when their config folder is still empty.
-    let always = request.mode.is_older_tool() && templates.is_empty();
+    let always = matches!(request.mode, Mode::ConsulTemplate | Mode::Envconsul) && templates.is_empty();
     if let Some(mut mapped) = mapping::read(top, request, always) {
         mapped.on_missing = shared.on_missing;
         mapped.error_fatal = shared.error_fatal.unwrap_or(false);
@@ -117,11 +117,15 @@ fn read(block: &Section, shared: &TemplateDefaults) -> Option<Template> {
     template.target = block.parsed("name", words::target_name);
     template.go = go_options(block, template.syntax, shared);
     let format = block.parsed("env_format", words::one_of(&ENV_FORMATS));
-    template.env = block.switch("env").unwrap_or(false).then(|| format.unwrap_or_default());
+    template.variable = block.parsed("variable", words::variable_name);
+    let is_env = block.switch("env").unwrap_or(false) || template.variable.is_some();
+    template.env = is_env.then(|| format.unwrap_or_default());
     if template.env.is_none() {
         block.refuse("env_format", "needs env = true");
     }
-    template.destination = destination(block);
+    // Whatever Vault Agent writes is a secret, and is often there for another user to read.
+    let closes_secrets = request.mode != Mode::VaultAgent;
+    template.destination = destination(block).map(|destination| Destination { closes_secrets, ..destination });
     template.settle = settle(block);
     template.splay = block.duration("splay");
     let own_error_fatal = block.switch("error_fatal").filter(|_| !shared.error_fatal_is_flag);

@@ -4,7 +4,8 @@ use nix::sys::signal::Signal;
 
 use super::*;
 use crate::config::{
-    Command, EnvFormat, LockPlace, OnChange, Syntax, TemplateSource, Token, VaultLogin, Window, fuzz, hcl,
+    Command, Credential, EnvFormat, LockPlace, LoginMethod, OnChange, Syntax, TemplateSource, Token, VaultLogin,
+    Window, fuzz, hcl,
 };
 use crate::model::Vars;
 
@@ -36,7 +37,8 @@ fn seconds(min: u64, max: u64) -> Option<Window> {
 
 /// The path of every key, blocks among them.
 fn all_keys() -> Vec<String> {
-    let entries = hcl::parse("a.hcl", "template {} prefix { key {} } secret { key {} } service {}").unwrap();
+    let entries =
+        hcl::parse("a.hcl", "template {} prefix { key {} } secret { key {} } service {} vault { sink {} }").unwrap();
     let report = Diagnostics::default();
     Section::read(&entries, &report, |top| read(top, &ConfigRequest::new(Mode::Run, &Vars::new())));
     report.asked.into_inner().into_iter().collect()
@@ -239,8 +241,8 @@ fn the_token_in_an_agents_file_is_left_for_the_agent_to_renew() {
 #[test]
 fn kubernetes_login_is_a_login_by_jwt() {
     let login = watched("vault { k8s_auth_role_name = \"web\" k8s_service_account_token = \"j\" }").vault.login;
-    let (role, jwt) = (Some("web".to_owned()), Some(Token::new("j")));
-    assert_eq!(login, Some(VaultLogin::Jwt { mount: "kubernetes".to_owned(), role, jwt, jwt_file: None }));
+    let method = LoginMethod::Jwt(Credential { given: Some(Token::new("j")), ..Credential::default() });
+    assert_eq!(login, Some(VaultLogin { mount: "kubernetes".to_owned(), role: Some("web".to_owned()), method }));
 }
 
 #[test]
@@ -299,7 +301,8 @@ fn no_settings_cause_a_panic_or_show_a_token() {
         let mut text = String::new();
         for _ in 0..random.usize(1..5) {
             let key = random.choice(&keys).unwrap();
-            let is_credential = ["token", "password", "auth", "_id"].iter().any(|end| key.ends_with(end));
+            let is_credential =
+                ["token", "password", "auth", "_id", "_key", "credentials"].iter().any(|end| key.ends_with(end));
             let value =
                 *random.choice(if is_credential { &["\"hunter2\"", "[\"hunter2\"]"][..] } else { &values }).unwrap();
             let base = if key.starts_with("template.") { "{ source = \"s\" " } else { "{ " };

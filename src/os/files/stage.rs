@@ -17,7 +17,7 @@ use super::place::{self, Naming};
 use super::publish::{Direct, Entry, How, Marker, Staged};
 use super::stamp::{Stamp, Stamps};
 use super::write::{self, Syncs, Temporary};
-use super::{items, nofollow, owed};
+use super::{issued, items, nofollow, owed};
 use crate::config::{self, Destination};
 use crate::template::{Output, SideFile};
 
@@ -47,6 +47,7 @@ pub fn stage(parts: &[CommitPart]) -> Result<Staged, Error> {
         stager.left = left.0.iter().cloned().collect();
         if let Some(destination) = &template.destination {
             stager.destination(destination, part)?;
+            stager.staged.manifests_after.extend(issued::stage(destination, &output.issue_paths));
         }
         for file in side_files(output) {
             stager.side_file(&file, output.is_secret(), &destinations)?;
@@ -128,9 +129,10 @@ impl Stager {
             }
             tracing::warn!("replacing {}, a symlink that another user could have planted", path.display());
         }
-        let new_mode = usual_mode(template.env.is_some() || output.is_secret());
+        let is_secret = output.is_secret() && to.closes_secrets;
+        let new_mode = usual_mode(template.env.is_some() || is_secret);
         let mut access = Access::new(&to.path, to.mode, [to.user.as_deref(), to.group.as_deref()], new_mode)?;
-        access.is_secret = output.is_secret();
+        access.is_secret = is_secret;
         let wanted = Wanted {
             path: &path,
             checked_as: Some(to.path.clone()),

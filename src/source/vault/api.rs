@@ -1,11 +1,12 @@
 //! Vault's HTTP API: tokens and leases, and the one way that any request is sent.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tracing::trace;
 
-use super::call::{Outcome, VaultReply};
+use super::call::{Outcome, TokenFacts, VaultReply};
 use super::error::{VaultError, VaultErrorKind, says};
 use super::lifetime::{Renewable, grant_of, seconds};
 use super::ttl::Grant;
@@ -17,6 +18,8 @@ use crate::model::Server;
 const BODY_LIMIT: usize = 32 << 20;
 /// A renewal that is lost on the way should leave time for another, within these bounds.
 const RENEWAL_TIMEOUT: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10));
+/// The fields of a login that no message may quote.
+const SECRET_FIELDS: [&str; 4] = ["role_id", "secret_id", "jwt", "iam_request_headers"];
 
 pub struct VaultApi {
     client: Client,
@@ -84,8 +87,7 @@ impl VaultApi {
         let path = format!("auth/{mount}/login");
         let response = self.send(unique(request(Method::PUT, &path).json(credentials)), None).await?;
         if response.status == 400 {
-            let sent = credentials.as_object().into_iter().flatten().filter(|(name, _)| *name != "role");
-            let sent: Vec<_> = sent.filter_map(|(_, value)| value.as_str()).collect();
+            let sent: Vec<_> = SECRET_FIELDS.iter().filter_map(|name| credentials[name].as_str()).collect();
             return Err(VaultError::explained(response.status, &response.body, &sent));
         }
         let body = response.success()?;
@@ -95,21 +97,27 @@ impl VaultApi {
     }
 
     /// Vault Agent wraps a token as data, where Vault itself wraps the response that made it.
-    pub async fn unwrap_token(&self, wrapper: Option<&Token>) -> Outcome {
+    pub async fn unwrap_token(&self, wrapper: &Token) -> Result<Token, VaultError> {
         let body = self.unwrap(wrapper).await?;
-        let as_data = || Some(VaultReply::Token(Token::new(body["data"]["token"].as_str()?), None));
         let other = || VaultError::new(VaultErrorKind::Rejected, "the wrapper holds something other than a token");
-        token_in(&body).or_else(as_data).ok_or_else(other)
+        body["auth"]["client_token"].as_str().or(body["data"]["token"].as_str()).map(Token::new).ok_or_else(other)
     }
 
-    pub async fn unwrap_secret_id(&self, wrapper: &Token) -> Result<Token, VaultError> {
-        let other =
-            || VaultError::new(VaultErrorKind::BadCredential, "the wrapper holds something other than a secret ID");
-        self.unwrap(Some(wrapper)).await?["data"]["secret_id"].as_str().map(Token::new).ok_or_else(other)
+    /// A wrapper that was not made at `made_at` may be a forgery, put in the place of one that was stolen.
+    pub async fn unwrap_secret_id(&self, wrapper: &Token, made_at: Option<&str>) -> Result<Token, VaultError> {
+        let wrong = |cause: String| VaultError::new(VaultErrorKind::BadCredential, cause);
+        if let Some(path) = made_at {
+            let lookup = request(Method::PUT, "sys/wrapping/lookup").json(&json!({"token": wrapper.expose()}));
+            if self.send(lookup, None).await?.success()?["data"]["creation_path"] != path {
+                return Err(wrong(format!("the secret ID's wrapper was not made at {path}")));
+            }
+        }
+        let other = || wrong("the wrapper holds something other than a secret ID".to_owned());
+        self.unwrap(wrapper).await?["data"]["secret_id"].as_str().map(Token::new).ok_or_else(other)
     }
 
-    async fn unwrap(&self, wrapper: Option<&Token>) -> Result<Value, VaultError> {
-        self.send(request(Method::PUT, "sys/wrapping/unwrap"), wrapper).await?.success()
+    async fn unwrap(&self, wrapper: &Token) -> Result<Value, VaultError> {
+        self.send(request(Method::PUT, "sys/wrapping/unwrap"), Some(wrapper)).await?.success()
     }
 
     pub async fn look_up(&self, token: Option<&Token>) -> Outcome {
@@ -125,7 +133,40 @@ impl VaultApi {
         let length = seconds(data, "period").or_else(|| seconds(data, "creation_ttl"));
         let renewable = body["data"]["renewable"] == true;
         let grant = left.map(|left| Grant { left, length: length.unwrap_or(left), renewable });
-        Ok(VaultReply::Lookup(grant, body["data"]["creation_time"].as_u64().unwrap_or_default()))
+        Ok(VaultReply::Lookup(facts_of(&body["data"], grant)))
+    }
+
+    /// OpenBao and older Vaults deny an unknown token in the same words as one that lacks a right. This needs none.
+    pub async fn probe(&self, token: Option<&Token>) -> Outcome {
+        let response = self.send(request(Method::GET, "sys/internal/ui/mounts"), token).await?;
+        let is_unknown = response.status == 403 && says(&response.body, "errors", "permission denied");
+        match response.success() {
+            _ if is_unknown => Err(VaultError::bad_token()),
+            Err(error) if error.kind == VaultErrorKind::Down => Err(error),
+            _ => Ok(VaultReply::Nothing),
+        }
+    }
+
+    pub async fn look_up_lease(&self, id: &Token, token: Option<&Token>) -> Outcome {
+        let left = self.time_left(&Renewable::Lease(id.clone()), token).await?;
+        Ok(VaultReply::Grant(Some(Grant::new(Duration::from_secs(left), false))))
+    }
+
+    /// In seconds.
+    async fn time_left(&self, what: &Renewable, token: Option<&Token>) -> Result<u64, VaultError> {
+        let lookup = match what {
+            Renewable::Lease(id) => request(Method::PUT, "sys/leases/lookup").json(&json!({"lease_id": id.expose()})),
+            Renewable::Token(_) => request(Method::GET, "auth/token/lookup-self"),
+        };
+        let ttl = self.send(lookup, token).await?.success()?["data"]["ttl"].as_i64().ok_or_else(VaultError::garbled)?;
+        Ok(ttl.try_into().unwrap_or(0))
+    }
+
+    /// The token in a wrapper, as JSON in the form of Vault Agent's sinks.
+    pub async fn wrap_token(&self, token: &Token, ttl: &str) -> Result<String, VaultError> {
+        let wrap = request(Method::PUT, "sys/wrapping/wrap").json(&json!({"token": token.expose()}));
+        let body = self.send(wrap.header("x-vault-wrap-ttl", ttl), Some(token)).await?.success()?;
+        body["wrap_info"].is_object().then(|| body["wrap_info"].to_string()).ok_or_else(VaultError::garbled)
     }
 
     async fn look_up_denied(&self, token: &Token, denial: VaultError) -> Outcome {
@@ -137,14 +178,7 @@ impl VaultApi {
                 return renewal;
             }
         }
-        // OpenBao and older Vaults deny an unknown token in the same words as one that lacks a right. This needs none.
-        let probe = self.send(request(Method::GET, "sys/internal/ui/mounts"), Some(token)).await?;
-        let is_unknown = probe.status == 403 && says(&probe.body, "errors", "permission denied");
-        Err(match probe.success() {
-            _ if is_unknown => VaultError::bad_token(),
-            Err(error) if error.kind == VaultErrorKind::Down => error,
-            _ => denial,
-        })
+        self.probe(Some(token)).await.and(Err(denial))
     }
 
     pub async fn renew(&self, what: &Renewable, length: Duration, left: Duration, token: Option<&Token>) -> Outcome {
@@ -176,12 +210,7 @@ impl VaultApi {
     ) -> Outcome {
         let asked = Instant::now();
         self.send(renewal.header("x-vault-wrap-ttl", "1"), token).await?.success()?;
-        let lookup = match what {
-            Renewable::Lease(id) => request(Method::PUT, "sys/leases/lookup").json(&json!({"lease_id": id.expose()})),
-            Renewable::Token(_) => request(Method::GET, "auth/token/lookup-self"),
-        };
-        let left =
-            self.send(lookup, token).await?.success()?["data"]["ttl"].as_u64().ok_or_else(VaultError::garbled)?;
+        let left = self.time_left(what, token).await?;
         let granted = Duration::from_secs(left.saturating_add(asked.elapsed().as_secs_f64().round() as u64));
         Ok(VaultReply::Grant(Some(Grant::new(if length.is_zero() { granted } else { granted.min(length) }, true))))
     }
@@ -208,7 +237,31 @@ impl VaultApi {
 
 fn token_in(body: &Value) -> Option<VaultReply> {
     let token = body["auth"]["client_token"].as_str().filter(|token| !token.is_empty())?;
-    Some(VaultReply::Token(Token::new(token), grant_of(body["auth"].as_object()?)))
+    Some(VaultReply::Token(Token::new(token), facts_of(&body["auth"], grant_of(body["auth"].as_object()?))))
+}
+
+/// From the `auth` of a login, or the `data` of a lookup.
+fn facts_of(fields: &Value, grant: Option<Grant>) -> TokenFacts {
+    const MOST_POLICIES: usize = 10;
+    let shown = |name: &Value| Some(format!("{:.60}", name.as_str()?.escape_debug().to_string()));
+    let roles = ["metadata", "meta"].into_iter().flat_map(|part| ["role_name", "role"].map(|key| &fields[part][key]));
+    let role = roles.chain([&fields["role"]]).find_map(shown).filter(|role| !role.is_empty());
+    let name = role
+        .map(|role| format!("of the role {role}"))
+        .or_else(|| shown(&fields["display_name"]).map(|name| format!("\"{name}\"")));
+    let policies = ["policies", "identity_policies"].into_iter().filter_map(|key| fields[key].as_array()).flatten();
+    let policies: BTreeSet<_> = policies.filter_map(shown).take(MOST_POLICIES).collect();
+    let holder = fields["policies"].is_array().then(|| {
+        let name = name.map(|name| format!(" {name}")).unwrap_or_default();
+        format!("the token{name}, whose policies are [{}]", Vec::from_iter(policies).join(", "))
+    });
+    TokenFacts {
+        grant,
+        // The request that spends the last use is told -1.
+        uses: fields["num_uses"].as_i64().filter(|uses| *uses != 0).map(|uses| uses.try_into().unwrap_or(0)),
+        created: fields["creation_time"].as_u64().unwrap_or_default(),
+        holder,
+    }
 }
 
 fn fault_of(error: http::Error) -> VaultError {

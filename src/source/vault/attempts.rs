@@ -25,6 +25,7 @@ pub struct VaultTiming {
     pub poll: Duration,
     pub lead: Duration,
     retry: Retry,
+    login_retry: Retry,
     rng: fastrand::Rng,
 }
 
@@ -34,6 +35,7 @@ impl VaultTiming {
             poll: config.vault.poll.clamp(SHORTEST, ttl::LONGEST),
             lead: ttl::lead(config),
             retry: config.vault.connection.retry,
+            login_retry: config.vault.login_retry.unwrap_or(config.vault.connection.retry),
             rng: fastrand::Rng::with_seed(seed),
         }
     }
@@ -42,14 +44,14 @@ impl VaultTiming {
         Ttl::new(asked, grant, self.lead, &mut self.rng)
     }
 
-    pub fn backoff(&mut self, is_transient: bool) -> Backoff {
+    fn backoff(&mut self, retry: Retry, is_transient: bool) -> Backoff {
         let longest = if is_transient { LONGEST_IN_OUTAGE } else { LONGEST_WHEN_REFUSED };
-        Backoff::with_defaults(self.retry, FIRST_PAUSE, longest.min(self.poll), self.rng.u64(..))
+        Backoff::with_defaults(retry, FIRST_PAUSE, longest.min(self.poll), self.rng.u64(..))
     }
 }
 
 /// Counts a failure, and gives the time of the next try and whether the retries are used up.
-pub fn next_try(now: Instant, backoff: &mut Backoff) -> (Instant, bool) {
+fn next_try(now: Instant, backoff: &mut Backoff) -> (Instant, bool) {
     let pause = backoff.fail();
     (now + pause.unwrap_or(LONGEST_IN_OUTAGE).clamp(SHORTEST, ttl::LONGEST), pause.is_none())
 }
@@ -108,18 +110,32 @@ impl Attempts {
     }
 
     pub fn failed(&mut self, now: Instant, fault: VaultError, timing: &mut VaultTiming) {
+        self.fail(now, fault, timing.retry, timing);
+    }
+
+    /// Like `failed`, for a step towards a token.
+    pub fn login_failed(&mut self, now: Instant, fault: VaultError, timing: &mut VaultTiming) {
+        self.fail(now, fault, timing.login_retry, timing);
+    }
+
+    /// The request worked, but did not help. It is not counted against the retries.
+    pub fn put_off(&mut self, fault: VaultError, until: Instant) {
+        *self = Self { not_before: Some(until), fault: Some(fault), ..Self::default() };
+    }
+
+    fn fail(&mut self, now: Instant, fault: VaultError, retry: Retry, timing: &mut VaultTiming) {
         if self.forgive_lag(now, &fault) {
             return;
         }
         let is_alike = self.fault.as_ref().is_some_and(|last| last.is_transient() == fault.is_transient());
         let mut backoff =
-            self.backoff.take().filter(|_| is_alike).unwrap_or_else(|| timing.backoff(fault.is_transient()));
+            self.backoff.take().filter(|_| is_alike).unwrap_or_else(|| timing.backoff(retry, fault.is_transient()));
         let (mut at, mut exhausted) = next_try(now, &mut backoff);
         let mut bad_credentials = self.bad_credentials;
         if fault.kind == VaultErrorKind::BadCredential {
             at = now + AFTER_BAD_CREDENTIAL * (1 << (bad_credentials - WHILE_STANDBY_LAGS.len()).min(5));
             bad_credentials += 1;
-            exhausted = timing.retry.attempts.is_some();
+            exhausted = retry.attempts.is_some();
         }
         let fault = self.fault.take().filter(|last| last.is_like(&fault)).or(Some(fault));
         *self = Self { busy: false, backoff: Some(backoff), exhausted, bad_credentials, not_before: Some(at), fault };

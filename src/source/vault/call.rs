@@ -50,6 +50,10 @@ pub enum VaultCall {
     Unwrap,
     /// Asks about the token that is sent. Answered by `Lookup` or `Grant`.
     LookUp,
+    /// Asks only whether Vault knows the token that is sent, which spends none of its uses. Answered by `Nothing`.
+    Probe,
+    /// Asks about the lease with this ID. Answered by `Grant`.
+    LookUpLease(Token),
     /// Answered by `Grant`.
     Renew { what: Renewable, length: Duration, left: Duration },
     /// Answered by `Fetched`.
@@ -58,19 +62,42 @@ pub enum VaultCall {
     ReuseCert(Query),
 }
 
+impl VaultJob {
+    /// The token of becalm's that this costs one use of.
+    pub fn spends(&self) -> Option<TokenId> {
+        match (&self.call, &self.owner) {
+            (VaultCall::Probe, _) | (_, Owner::NextToken { .. }) => None,
+            (VaultCall::Fetch(query), _) if query.needs_no_request() => None,
+            (_, Owner::Token(id)) => Some(*id),
+            (_, Owner::Secret { token, .. } | Owner::Lease { token, .. }) => *token,
+        }
+    }
+}
+
 pub struct Revocation {
     pub what: Renewable,
     /// The token to send.
     pub token: Option<Token>,
 }
 
-/// A token with no grant does not expire.
+/// What Vault says of a token.
+#[derive(Clone, Debug, Default)]
+pub struct TokenFacts {
+    /// Unset if it does not expire.
+    pub grant: Option<Grant>,
+    /// How many more requests it may make, if that is limited. The last one revokes it, and its leases.
+    pub uses: Option<u64>,
+    /// When it was made, which tells one of a proxy's tokens from the next.
+    pub created: u64,
+    /// Whose it is, in words.
+    pub holder: Option<String>,
+}
+
 #[derive(Clone, Debug)]
 pub enum VaultReply {
-    Token(Token, Option<Grant>),
+    Token(Token, TokenFacts),
     Grant(Option<Grant>),
-    /// With the token's creation time, which tells one of a proxy's tokens from the next.
-    Lookup(Option<Grant>, u64),
+    Lookup(TokenFacts),
     Fetched(Answer, Lifetime),
     /// See [`crate::model::Update::Spare`].
     Spare(Answer),

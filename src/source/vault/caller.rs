@@ -1,26 +1,26 @@
 //! Carries out the scheduler's calls.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::api::VaultApi;
-use super::call::{Outcome, Revocation, VaultCall, VaultJob, VaultReply};
+use super::call::{Outcome, Revocation, TokenFacts, VaultCall, VaultJob, VaultReply};
 use super::cert_reuse::CertReuse;
+use super::cloud;
 use super::credentials::{Credentials, Login};
 use super::error::{VaultError, VaultErrorKind};
 use super::fetch::Fetcher;
-use crate::client::lock;
-use crate::config::{Config, Delivery, Token};
+use crate::config::{Config, Delivery, LoginMethod, Token, VaultLogin};
 
 pub struct Caller {
     pub credentials: Credentials,
     api: VaultApi,
     fetcher: Fetcher,
     cert_reuse: CertReuse,
-    /// The last wrapper of a secret ID, which opens only once, and what it held.
-    unwrapped: Mutex<Option<(Token, Token)>>,
+    /// Held while a wrapper is opened, as each opens only once.
+    opening: tokio::sync::Mutex<()>,
 }
 
 impl Caller {
@@ -30,7 +30,7 @@ impl Caller {
             credentials: Credentials::new(config, std::env::home_dir().as_deref())?,
             fetcher: Fetcher::new(config.delivery != Delivery::Write),
             cert_reuse: CertReuse::new(config),
-            unwrapped: Mutex::default(),
+            opening: tokio::sync::Mutex::default(),
         })
     }
 
@@ -44,7 +44,12 @@ impl Caller {
         let (api, token) = (&self.api, job.token.as_ref());
         match &job.call {
             VaultCall::LogIn => self.log_in().await,
-            VaultCall::Unwrap => api.unwrap_token(token).await,
+            VaultCall::Unwrap => {
+                let wrapper = token.ok_or_else(VaultError::bad_token)?;
+                Ok(VaultReply::Token(self.open_once(wrapper, api.unwrap_token(wrapper)).await?, TokenFacts::default()))
+            }
+            VaultCall::Probe => api.probe(token).await,
+            VaultCall::LookUpLease(id) => api.look_up_lease(id, token).await,
             VaultCall::LookUp => api.look_up(token).await,
             VaultCall::Renew { what, length, left } => api.renew(what, *length, *left, token).await,
             VaultCall::Fetch(query) => self.fetcher.fetch(api, query, token).await,
@@ -86,18 +91,46 @@ impl Caller {
         }
     }
 
-    async fn log_in(self: &Arc<Self>) -> Outcome {
-        let login = self.read(Credentials::login).await.ok_or_else(VaultError::garbled)?;
-        let Login { mount, mut body, wrapped_secret_id } = login?;
-        if let Some(wrapper) = wrapped_secret_id {
-            let known = lock(&self.unwrapped).clone().filter(|(opened, _)| *opened == wrapper);
-            let secret_id = match known {
-                Some((_, secret_id)) => secret_id,
-                None => self.api.unwrap_secret_id(&wrapper).await?,
-            };
-            body["secret_id"] = secret_id.expose().into();
-            *lock(&self.unwrapped) = Some((wrapper, secret_id));
+    /// Opens the wrapper of a new secret ID now, as it would expire before the next login. That reports any failure.
+    pub async fn open_secret_id(self: Arc<Self>) {
+        if let Some(Ok(login)) = self.read(Credentials::login).await {
+            let _ = self.secret_id(&login).await;
         }
-        self.api.log_in(&mount, &body).await
+    }
+
+    async fn log_in(self: &Arc<Self>) -> Outcome {
+        let mut login = self.read(Credentials::login).await.ok_or_else(VaultError::garbled)??;
+        if let Some(secret_id) = self.secret_id(&login).await? {
+            login.body["secret_id"] = secret_id.expose().into();
+        }
+        let VaultLogin { mount, role, method } = &login.settings;
+        if let (LoginMethod::Cloud(identity), Some(role)) = (method, role) {
+            let proof = Box::pin(cloud::proof(identity, role)).await;
+            login.body = proof.map_err(|cause| VaultError::new(VaultErrorKind::Failed, cause))?;
+            login.body["role"] = role.as_str().into();
+        }
+        self.api.log_in(mount, &login.body).await
+    }
+
+    /// What the login's wrapper holds, if it has one.
+    async fn secret_id(&self, login: &Login) -> Result<Option<Token>, VaultError> {
+        let (Some(wrapper), LoginMethod::AppRole { wrapping_path, .. }) =
+            (&login.wrapped_secret_id, &login.settings.method)
+        else {
+            return Ok(None);
+        };
+        self.open_once(wrapper, self.api.unwrap_secret_id(wrapper, wrapping_path.as_deref())).await.map(Some)
+    }
+
+    async fn open_once(
+        &self,
+        wrapper: &Token,
+        open: impl Future<Output = Result<Token, VaultError>>,
+    ) -> Result<Token, VaultError> {
+        let _turn = self.opening.lock().await;
+        if let Some(content) = self.credentials.unwrapped(wrapper) {
+            return Ok(content);
+        }
+        open.await.inspect(|content| self.credentials.note_unwrapped(wrapper.clone(), content.clone()))
     }
 }

@@ -4,9 +4,13 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
+
 use super::cert_store::CertStore;
+use super::certificate::PemBlock;
 use crate::config::{Syntax, Template, TemplateSource};
 use crate::model::text;
+use crate::os::files::issue_paths;
 use crate::source::file::{Reading, read};
 use crate::template::SideFile;
 
@@ -18,24 +22,25 @@ const MOST_FILES: usize = 10_000;
 /// certificate first. So a file that the template's text names is read, and a key, which proves that it belongs to its
 /// certificate, is also sought in the folders of those paths and of the destination.
 pub fn read_all(templates: &[Template]) -> CertStore {
-    let (mut files, mut folders) = (BTreeSet::new(), BTreeSet::new());
+    let (mut store, mut folders) = (CertStore::default(), BTreeSet::new());
     for template in templates {
         let destination = template.destination.as_ref();
-        files.extend(
-            destination.into_iter().flat_map(|to| if to.items { list(&to.path) } else { vec![to.path.clone()] }),
-        );
+        let mut files: BTreeSet<_> = destination
+            .into_iter()
+            .flat_map(|to| if to.items { list(&to.path) } else { vec![to.path.clone()] })
+            .collect();
         if let Some(named) = side_file_paths(template) {
             for path in named.iter().chain(destination.map(|to| &to.path)) {
                 folders.extend([path.clone(), Path::new(".").join(path.parent().unwrap_or(path))]);
             }
             files.extend(named);
         }
+        let paths = destination.and_then(issue_paths);
+        files.iter().for_each(|path| store.add(read_blocks(path), paths.as_ref()));
     }
-    let mut store = CertStore::default();
-    files.iter().filter_map(|path| read_text(path)).for_each(|text| store.add(&text));
     let is_small = |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.len() <= LARGEST_KEY_FILE);
     for path in folders.iter().flat_map(|folder| list(folder)).take(MOST_FILES).filter(is_small) {
-        store.add_own_keys(&read_text(&path).unwrap_or_default());
+        store.add_own_keys(read_blocks(&path));
     }
     store
 }
@@ -43,7 +48,7 @@ pub fn read_all(templates: &[Template]) -> CertStore {
 /// The strings in a template that uses `writeToFile`, and the values of the variables that they name, as paths.
 fn side_file_paths(template: &Template) -> Option<Vec<PathBuf>> {
     let text = match &template.source {
-        TemplateSource::File(path) if template.syntax == Syntax::Go => read_text(path)?,
+        TemplateSource::File(path) if template.syntax == Syntax::Go => to_text(&read_bytes(path)?),
         TemplateSource::Inline { text, .. } => text.clone(),
         _ => return None,
     };
@@ -58,8 +63,17 @@ fn list(folder: &Path) -> Vec<PathBuf> {
     entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")).map(|entry| entry.path()).collect()
 }
 
-/// What stands between PEM blocks need not be text.
-fn read_text(path: &Path) -> Option<String> {
+fn read_blocks(path: &Path) -> Vec<PemBlock> {
+    let bytes = read_bytes(path).unwrap_or_default();
+    PemBlock::of_der(&bytes).map_or_else(|| PemBlock::find(&to_text(&bytes)), |block| vec![block])
+}
+
+fn read_bytes(path: &Path) -> Option<Bytes> {
     let Reading::Text { bytes, .. } = path.is_file().then(|| read(path))? else { return None };
-    Some(text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes)).into_owned())
+    Some(bytes)
+}
+
+/// What stands between PEM blocks need not be text.
+fn to_text(bytes: &[u8]) -> String {
+    text::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes)).into_owned()
 }

@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::certificate::{Certificate, Name, PemBlock};
-use super::ttl::Grant;
-use crate::config::duration;
+use super::ttl::{self, Grant};
 use crate::model::vault::{Query, Secret};
 
 /// The arguments whose effect a certificate shows. With any other, there is no telling whether one suits.
@@ -29,6 +28,7 @@ const LONGEST_CHAIN: usize = 10;
 
 /// What a query asks of a certificate.
 pub struct CertRequest {
+    path: String,
     /// Where the PKI engine is.
     pub mount: String,
     /// The issuer that the path names.
@@ -40,6 +40,7 @@ pub struct CertRequest {
     pkcs8: bool,
     /// The field `certificate` is to hold the key and the chain too.
     is_bundle: bool,
+    is_der: bool,
     without_roots: bool,
     /// It has an argument whose effect a certificate does not show.
     is_vague: bool,
@@ -52,7 +53,7 @@ impl CertRequest {
         let (front, _role) = path.rsplit_once("/issue/")?;
         let (mount, issuer) = front.rsplit_once("/issuer/").map_or((front, None), |(mount, name)| (mount, Some(name)));
         let text = |name| data.get(name).map(str::trim).filter(|text| !text.is_empty());
-        if text("format").is_some_and(|format| !["pem", "pem_bundle"].contains(&format)) {
+        if text("format").is_some_and(|format| !["pem", "pem_bundle", "der"].contains(&format)) {
             return None;
         }
         let is = |name| text(name).is_some_and(|text| ["true", "t", "1"].contains(&text.to_lowercase().as_str()));
@@ -63,14 +64,16 @@ impl CertRequest {
             names.insert(Name::Address(address.parse().ok()?));
         }
         Some(Self {
+            path: path.clone(),
             mount: mount.to_owned(),
             issuer: issuer.map(str::to_owned),
             common_name: text("common_name").map(str::to_lowercase),
             names,
             excludes_common_name: is("exclude_cn_from_sans"),
-            ttl: text("ttl").and_then(vault_duration),
+            ttl: text("ttl").and_then(ttl::parse_duration),
             pkcs8: text("private_key_format") == Some("pkcs8"),
             is_bundle: text("format") == Some("pem_bundle"),
+            is_der: text("format") == Some("der"),
             without_roots: is("remove_roots_from_chain"),
             is_vague: !data.iter().all(|(name, _)| KNOWN_ARGUMENTS.contains(&name)),
         })
@@ -87,16 +90,11 @@ impl CertRequest {
     }
 }
 
-/// Seconds, days, or one of Go's durations. Zero asks for the default.
-fn vault_duration(text: &str) -> Option<Duration> {
-    let (number, unit) = text.strip_suffix('d').map_or((text, 1), |days| (days, 86_400));
-    let whole = number.parse::<u64>().ok().map(|count| Duration::from_secs(count.saturating_mul(unit)));
-    whole.or_else(|| duration::parse(text).ok()).filter(|ttl| !ttl.is_zero())
-}
-
 #[derive(Default)]
 pub struct CertStore {
     certificates: Vec<Certificate>,
+    /// For each certificate whose file has such a note, the paths at which that file's certificates were issued.
+    issue_paths: Vec<(Certificate, BTreeSet<String>)>,
     keys: Vec<PemBlock>,
 }
 
@@ -113,29 +111,34 @@ pub struct StoredCert {
 }
 
 impl CertStore {
-    pub fn add(&mut self, text: &str) {
-        for block in PemBlock::find(text) {
+    pub fn add(&mut self, blocks: Vec<PemBlock>, issue_paths: Option<&BTreeSet<String>>) {
+        for block in blocks {
             if block.label.ends_with("PRIVATE KEY") {
                 self.keys.push(block);
-            } else {
-                self.certificates.extend(Certificate::of(block).filter(|found| !self.certificates.contains(found)));
+            } else if let Some(found) = Certificate::of(block) {
+                self.issue_paths.extend(issue_paths.map(|paths| (found.clone(), paths.clone())));
+                if !self.certificates.contains(&found) {
+                    self.certificates.push(found);
+                }
             }
         }
     }
 
     /// Takes only the keys of certificates that are here.
-    pub fn add_own_keys(&mut self, text: &str) {
+    pub fn add_own_keys(&mut self, blocks: Vec<PemBlock>) {
         let is_own =
             |key: &PemBlock| key.public_key().is_some_and(|(key, _)| self.certificates.iter().any(|c| c.is_for(&key)));
-        let own: Vec<_> = PemBlock::find(text).into_iter().filter(is_own).collect();
+        let own: Vec<_> = blocks.into_iter().filter(is_own).collect();
         self.keys.extend(own);
     }
 
     /// Each certificate goes to one request at most, as each query has its own. If several suit, they came from queries
-    /// that differ in a way that they don't show, such as the role, and none is taken.
+    /// that differ in a way that they don't show, and none is taken. One from another role is only a spare.
     pub fn claim(&mut self, wanted: &CertRequest, now: Timestamp, lead: Duration) -> Option<StoredCert> {
-        let mut suitable = self.certificates.iter().enumerate().filter(|(_, certificate)| wanted.is_for(certificate));
-        let (at, certificate) = suitable.next().filter(|_| suitable.next().is_none())?;
+        let suitable = self.certificates.iter().enumerate().filter(|(_, certificate)| wanted.is_for(certificate));
+        let (own, foreign): (Vec<_>, Vec<_>) = suitable.partition(|(_, found)| self.may_come_from(found, &wanted.path));
+        let is_foreign = own.is_empty();
+        let [(at, certificate)] = (if is_foreign { foreign } else { own })[..] else { return None };
         let (now, (from, until)) = (now.as_duration().unsigned_abs(), certificate.validity());
         let length = Certificate::term_of_span(until.saturating_sub(from));
         let grant = Grant {
@@ -152,10 +155,18 @@ impl CertStore {
         let has_form =
             |(key, kind): &(PemBlock, &str)| wanted.pkcs8 == (key.label == "PRIVATE KEY") || *kind == "ed25519";
         let key = self.keys.iter().find_map(own);
-        let is_spare =
-            wanted.is_vague || is_too_long || grant.is_nearly_due(lead) || !key.as_ref().is_some_and(has_form);
-        let certificate = self.certificates.remove(at);
+        let is_spare = is_foreign
+            || wanted.is_vague
+            || is_too_long
+            || grant.is_nearly_due(lead)
+            || !key.as_ref().is_some_and(has_form);
+        let certificate = if is_foreign { certificate.clone() } else { self.certificates.remove(at) };
         Some(StoredCert { chain: self.chain_of(&certificate), certificate, grant, is_spare, key })
+    }
+
+    fn may_come_from(&self, certificate: &Certificate, path: &str) -> bool {
+        let mut notes = self.issue_paths.iter().filter(|(noted, _)| noted == certificate).peekable();
+        notes.peek().is_none() || notes.any(|(_, paths)| paths.contains(path))
     }
 
     fn chain_of(&self, certificate: &Certificate) -> Vec<Certificate> {
@@ -169,9 +180,10 @@ impl CertStore {
 impl StoredCert {
     /// What Vault answered when it issued this.
     pub fn secret(&self, wanted: &CertRequest) -> Secret {
+        let text = if wanted.is_der { PemBlock::base64 } else { PemBlock::text };
         let chain = self.chain.iter().filter(|issuer| !(wanted.without_roots && issuer.is_issued_by(issuer)));
-        let chain: Vec<_> = chain.map(|issuer| issuer.block.text()).collect();
-        let (mut certificate, key) = (self.certificate.block.text(), self.key.as_ref().map(|(key, _)| key.text()));
+        let chain: Vec<_> = chain.map(|issuer| text(&issuer.block)).collect();
+        let (mut certificate, key) = (text(&self.certificate.block), self.key.as_ref().map(|(key, _)| text(key)));
         if wanted.is_bundle {
             certificate =
                 key.iter().chain([&certificate]).chain(&chain).map(String::as_str).collect::<Vec<_>>().join("\n");
@@ -183,7 +195,7 @@ impl StoredCert {
             ("serial_number", Some(self.certificate.serial_number().into())),
             ("expiration", Some(self.certificate.validity().1.as_secs().into())),
             ("authority_key_id", self.certificate.authority_key_id().map(Value::from)),
-            ("issuing_ca", self.chain.first().map(|issuer| issuer.block.text().into())),
+            ("issuing_ca", self.chain.first().map(|issuer| text(&issuer.block).into())),
             ("ca_chain", (!chain.is_empty()).then(|| chain.into())),
         ];
         let data: Map<_, _> = fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
@@ -230,7 +242,7 @@ mod tests {
 
     fn claim(files: &[&str], arguments: &[(&str, &str)], day: &str) -> Option<Secret> {
         let mut stored = CertStore::default();
-        files.iter().for_each(|text| stored.add(text));
+        files.iter().for_each(|text| stored.add(PemBlock::find(text), None));
         let (wanted, now) = (wanted(arguments)?, format!("{day}T00:00:00Z").parse().unwrap());
         let found = stored.claim(&wanted, now, Duration::from_secs(60))?;
         assert!(stored.claim(&wanted, now, Duration::ZERO).is_none(), "claimed twice");
@@ -245,6 +257,31 @@ mod tests {
         let data = claim(&[&indented, &quoted, &certificate], &[], "2030-01-10").unwrap().data;
         assert_eq!([&data["certificate"], &data["private_key"], &data["issuing_ca"]], [&certificate, &key, &authority]);
         assert_eq!((&data["serial_number"], &data["ca_chain"]), (&"80:0f".into(), &vec![authority].into()));
+    }
+
+    #[test]
+    fn one_in_der_or_in_base64_is_recovered_in_the_form_that_is_asked_for() {
+        let Issued { certificate, key, .. } = issue(&["web.test"]);
+        let der = |pem: &str| pem.lines().filter(|line| !line.starts_with('-')).collect::<String>();
+        let file = format!("CERT={}\nKEY=\"{}\"\n", der(&certificate), der(&key));
+        let data = claim(&[&file], &[("format", "der")], "2030-01-10").unwrap().data;
+        assert_eq!([&data["certificate"], &data["private_key"]], [&der(&certificate), &der(&key)]);
+        let encoded =
+            [&certificate, &key].map(|pem| format!("tls: {}\n", data_encoding::BASE64.encode(pem.as_bytes())));
+        assert_eq!(claim(&[&encoded.concat()], &[], "2030-01-10").unwrap().data["private_key"], key);
+    }
+
+    #[test]
+    fn one_that_was_issued_for_another_role_is_only_a_spare() {
+        let (web, other) = (issue(&["web.test"]), issue(&["web.test"]));
+        let (wanted, now) = (wanted(&[]).unwrap(), "2030-01-10T00:00:00Z".parse().unwrap());
+        let mut stored = CertStore::default();
+        for (issued, path, is_spare) in [(&other, "pki/issue/other", true), (&web, "pki/issue/web", false)] {
+            let blocks = PemBlock::find(&format!("{}\n{}", issued.certificate, issued.key));
+            stored.add(blocks, Some(&[path.to_owned()].into()));
+            let found = stored.claim(&wanted, now, Duration::ZERO).unwrap();
+            assert_eq!((found.certificate.block.text(), found.is_spare), (issued.certificate.clone(), is_spare));
+        }
     }
 
     #[test]
@@ -272,7 +309,6 @@ mod tests {
             ("uri_sans", "spiffe://web"),
             ("exclude_cn_from_sans", "true"),
             ("ttl", "24h"),
-            ("format", "der"),
             ("private_key_format", ""),
             ("other_sans", "1.2.3;UTF8:x"),
         ];

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use data_encoding::BASE64;
+use data_encoding::{BASE64, BASE64_NOPAD};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use x509_cert::der::{Decode, Encode};
@@ -24,8 +24,39 @@ pub struct PemBlock {
 }
 
 impl PemBlock {
-    /// Finds blocks that are indented, or quoted as in an env or JSON file, too.
+    /// Finds blocks in PEM, or in DER or PEM that is encoded in Base64.
     pub fn find(text: &str) -> Vec<Self> {
+        /// The Base64 of an Ed25519 key, which is the shortest of all.
+        const SHORTEST: usize = 64;
+        // Each part but the first begins inside a block.
+        let outside = text.split("-----BEGIN ").enumerate().map(|(index, part)| match index {
+            0 => part,
+            _ => part.split_once("-----END ").map_or("", |(_, after)| after),
+        });
+        let words = outside.flat_map(|part| part.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c)));
+        let decoded =
+            words.filter(|word| word.len() >= SHORTEST).filter_map(|word| BASE64_NOPAD.decode(word.as_bytes()).ok());
+        let encoded = decoded.flat_map(|bytes| match str::from_utf8(&bytes) {
+            Ok(text) => Self::find_pem(text),
+            Err(_) => Vec::from_iter(Self::of_der(&bytes)),
+        });
+        Self::find_pem(text).into_iter().chain(encoded).collect()
+    }
+
+    /// `None` unless it is a certificate or a private key.
+    pub fn of_der(der: &[u8]) -> Option<Self> {
+        let label = match PrivateKeyDer::try_from(der) {
+            _ if x509_cert::Certificate::from_der(der).is_ok() => "CERTIFICATE",
+            Ok(PrivateKeyDer::Pkcs1(_)) => "RSA PRIVATE KEY",
+            Ok(PrivateKeyDer::Sec1(_)) => "EC PRIVATE KEY",
+            Ok(PrivateKeyDer::Pkcs8(_)) => "PRIVATE KEY",
+            _ => return None,
+        };
+        Some(Self { label: label.to_owned(), der: der.to_vec() })
+    }
+
+    /// Finds blocks that are indented, or quoted as in an env or JSON file, too.
+    fn find_pem(text: &str) -> Vec<Self> {
         let read = |rest: &str| {
             let (label, rest) = rest.split_once("-----")?;
             let (body, _) = rest.split_once("-----END ")?;
@@ -45,6 +76,11 @@ impl PemBlock {
             _ => "ec",
         };
         Some((key.public_key()?.to_vec(), name))
+    }
+
+    /// As Vault writes it under `format=der`.
+    pub fn base64(&self) -> String {
+        BASE64.encode(&self.der)
     }
 
     /// As Vault writes it: in lines of 64, with no final newline.

@@ -1,14 +1,15 @@
 //! Where becalm's token comes from: the settings, a file, or a login.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
 use super::error::{VaultError, VaultErrorKind};
 use super::session::Offer;
 use crate::client::lock;
-use crate::config::{Config, Token, VaultLogin};
+use crate::config::{Config, Credential, Delivery, LoginMethod, Removal, Token, VaultLogin};
 use crate::model::text;
 use crate::source::file::{Reading, read};
 
@@ -17,22 +18,39 @@ const NOMAD_VAULT_TOKEN: &str = "vault_token";
 const NOMAD_IDENTITIES: [&str; 2] = ["nomad_vault_default.jwt", "nomad_token"];
 const LONGEST: usize = 64 << 10;
 
-/// A credential, given as text or in a file. Its methods read the file, so they may block.
+/// What was in the files that have been removed, by their paths. A reload may replace the source that read them.
+static REMOVED: Mutex<BTreeMap<PathBuf, Arc<Mutex<Remembered>>>> = Mutex::new(BTreeMap::new());
+
+/// Its methods read files, so they may block.
 pub struct Credentials {
-    purpose: CredentialPurpose,
-    file: Option<PathBuf>,
+    login: Option<VaultLogin>,
+    /// The token, the secret ID or the JWT.
+    secret: CredentialReader,
+    role_id: CredentialReader,
+    is_wrapped: bool,
+    /// Without a token, requests go without one.
+    is_optional: bool,
+}
+
+/// What can't be had a second time.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Remembered {
     /// What the file last held, or else what was given. It stands in while the file is missing.
-    last: Mutex<Option<Token>>,
+    pub last: Option<Token>,
+    /// The last wrapper that was opened, and what it held.
+    pub unwrapped: Option<(Token, Token)>,
 }
 
-enum CredentialPurpose {
-    Token { is_wrapped: bool, is_optional: bool },
-    Login { mount: String, field: &'static str, others: Value, is_wrapped: bool },
+#[derive(Default)]
+struct CredentialReader {
+    file: Option<PathBuf>,
+    removal: Removal,
+    remembered: Arc<Mutex<Remembered>>,
 }
 
-/// What to send to an auth method.
+/// What to send to an auth method, less the proof of a cloud identity.
 pub struct Login {
-    pub mount: String,
+    pub settings: VaultLogin,
     pub body: Value,
     /// To be opened, and added to the body.
     pub wrapped_secret_id: Option<Token>,
@@ -42,86 +60,139 @@ impl Credentials {
     pub fn new(config: &Config, home: Option<&Path>) -> Result<Self, String> {
         let of_nomad =
             |name: &str| config.nomad.secrets_dir.as_ref().map(|dir| dir.join(name)).filter(|file| file.is_file());
-        let is_wrapped = matches!(config.vault.login, Some(VaultLogin::AppRole { is_wrapped: true, .. }));
-        let login = |mount: &String, field, others| CredentialPurpose::Login {
-            mount: mount.clone(),
-            field,
-            others,
-            is_wrapped,
-        };
-        let token = |is_optional| CredentialPurpose::Token { is_wrapped: config.vault.unwrap_token, is_optional };
-        let connection = &config.vault.connection;
-        let (purpose, given, file) = match &config.vault.login {
-            Some(VaultLogin::AppRole { mount, role_id, secret_id, secret_id_file, .. }) => {
-                let others = json!({"role_id": role_id.expose().trim()});
-                (login(mount, "secret_id", others), tidy(secret_id), secret_id_file.clone())
+        let (mut role_id, mut is_wrapped, mut is_optional) = (Credential::default(), false, false);
+        let mut secret = match config.vault.login.as_ref().map(|login| &login.method) {
+            Some(LoginMethod::AppRole { role_id: own, secret_id, is_wrapped: wraps, .. }) => {
+                (role_id, is_wrapped) = (own.clone(), *wraps);
+                secret_id.clone()
             }
-            Some(VaultLogin::Jwt { mount, role, jwt, jwt_file }) => {
-                let given = tidy(jwt);
-                let file = jwt_file
-                    .clone()
+            Some(LoginMethod::Jwt(jwt)) => {
+                let given = tidy(&jwt.given);
+                let file = (jwt.file.clone())
                     .or_else(|| NOMAD_IDENTITIES.iter().find_map(|name| follow(&given, of_nomad(name)?)));
                 if given.is_none() && file.is_none() {
                     return Err("the Vault login needs a JWT: name its file, or give the Nomad task an identity \
                                 with file = true"
                         .to_owned());
                 }
-                (login(mount, "jwt", role.as_ref().map_or(json!({}), |role| json!({"role": role}))), given, file)
+                Credential { given, file, removal: jwt.removal }
             }
-            Some(VaultLogin::Cert { mount, role }) => {
-                (login(mount, "", role.as_ref().map_or(json!({}), |role| json!({"name": role}))), None, None)
-            }
+            Some(LoginMethod::Cert | LoginMethod::Cloud(_)) => Credential::default(),
             None => {
-                let given = tidy(&connection.token);
-                match connection.token_file.clone().or_else(|| follow(&given, of_nomad(NOMAD_VAULT_TOKEN)?)) {
-                    Some(file) => (token(false), given, Some(file)),
-                    None if given.is_some() => (token(false), given, None),
-                    None => (token(true), None, home.map(|home| home.join(".vault-token"))),
-                }
+                let given = tidy(&config.vault.connection.token);
+                let file = config.vault.connection.token_file.clone();
+                let file = file.or_else(|| follow(&given, of_nomad(NOMAD_VAULT_TOKEN)?));
+                (is_wrapped, is_optional) = (config.vault.unwrap_token, file.is_none() && given.is_none());
+                let file = if is_optional { home.map(|home| home.join(".vault-token")) } else { file };
+                Credential { given, file, removal: Removal::Keep }
             }
         };
-        Ok(Self { purpose, file, last: Mutex::new(given) })
+        if config.delivery != Delivery::Write {
+            secret.removal = Removal::Keep;
+        }
+        let (secret, role_id) = (CredentialReader::new(secret), CredentialReader::new(role_id));
+        Ok(Self { login: config.vault.login.clone(), secret, role_id, is_wrapped, is_optional })
     }
 
-    pub fn file(&self) -> Option<&Path> {
-        self.file.as_deref()
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.secret.file.iter().chain(&self.role_id.file)
     }
 
-    /// What there is now, and the credential behind it, by which a change can be told.
-    pub fn offer(&self) -> (Offer, Option<Token>) {
-        let credential = self.read();
-        let offer = match (&self.purpose, credential.clone()) {
-            (CredentialPurpose::Login { .. }, _) => Offer::Login,
-            (CredentialPurpose::Token { is_wrapped, .. }, Ok(Some(text))) => parse_token(text, *is_wrapped),
-            (CredentialPurpose::Token { is_optional: false, .. }, Err(cause)) => Offer::Missing(cause),
-            (CredentialPurpose::Token { .. }, _) => Offer::Anonymous,
+    /// What there is now, and the credentials behind it, by which a change can be told.
+    pub fn offer(&self) -> (Offer, [Option<Token>; 2]) {
+        let credential = self.secret.read();
+        let offer = match credential.clone() {
+            _ if self.login.is_some() => Offer::Login,
+            Ok(Some(text)) => parse_token(text, self.is_wrapped),
+            Err(cause) if !self.is_optional => Offer::Missing(cause),
+            _ => Offer::Anonymous,
         };
-        (offer, credential.ok().flatten())
+        (offer, [credential, self.role_id.read()].map(|read| read.ok().flatten()))
+    }
+
+    /// Whom a login is for: its mount, and its role or role ID.
+    pub fn identity(&self) -> Value {
+        let role_id = self.role_id.read().ok().flatten();
+        json!(self.login.as_ref().map(|login| (&login.mount, &login.role, role_id.as_ref().map(Token::expose))))
     }
 
     pub fn login(&self) -> Result<Login, VaultError> {
-        let CredentialPurpose::Login { mount, field, others, is_wrapped } = &self.purpose else {
-            return Err(VaultError::new(VaultErrorKind::Rejected, "no login is set up"));
-        };
-        let mut login = Login { mount: mount.clone(), body: others.clone(), wrapped_secret_id: None };
-        if let Some(credential) = self.read().map_err(|cause| VaultError::new(VaultErrorKind::Rejected, cause))? {
-            match wrapper_in(&credential).filter(|_| *field == "secret_id") {
-                None if !is_wrapped => login.body[field] = credential.expose().into(),
-                wrapper => login.wrapped_secret_id = wrapper.or(Some(credential)),
-            }
+        let rejected = |cause| VaultError::new(VaultErrorKind::Rejected, cause);
+        let settings = self.login.clone().ok_or_else(|| rejected("no login is set up".to_owned()))?;
+        let (mut body, mut wrapped_secret_id) = (json!({}), None);
+        if let Some(role) = &settings.role {
+            body[if settings.method == LoginMethod::Cert { "name" } else { "role" }] = role.as_str().into();
         }
-        Ok(login)
+        if let Some(role_id) = self.role_id.read().map_err(rejected)? {
+            body["role_id"] = role_id.expose().into();
+        }
+        match (self.secret.read().map_err(rejected)?, &settings.method) {
+            (Some(jwt), LoginMethod::Jwt(_)) => body["jwt"] = jwt.expose().into(),
+            (Some(secret_id), _) => match wrapper_in(&secret_id) {
+                None if !self.is_wrapped => body["secret_id"] = secret_id.expose().into(),
+                wrapper => wrapped_secret_id = wrapper.or(Some(secret_id)),
+            },
+            (None, _) => {}
+        }
+        Ok(Login { settings, body, wrapped_secret_id })
+    }
+
+    /// What `wrapper` held, if it has been opened.
+    pub fn unwrapped(&self, wrapper: &Token) -> Option<Token> {
+        let (opened, content) = lock(&self.secret.remembered).unwrapped.clone()?;
+        (opened == *wrapper).then_some(content)
+    }
+
+    pub fn note_unwrapped(&self, wrapper: Token, content: Token) {
+        lock(&self.secret.remembered).unwrapped = Some((wrapper, content));
+    }
+
+    /// What the next run could not find by itself.
+    pub fn remembered(&self) -> Remembered {
+        let Remembered { last, unwrapped } = lock(&self.secret.remembered).clone();
+        Remembered { last: last.filter(|_| self.secret.removal != Removal::Keep), unwrapped }
+    }
+
+    pub fn restore(&self, stored: Remembered) {
+        let Remembered { last, unwrapped } = &mut *lock(&self.secret.remembered);
+        *last = last.take().or(stored.last.filter(|_| self.secret.removal != Removal::Keep));
+        *unwrapped = unwrapped.take().or(stored.unwrapped);
+    }
+}
+
+impl CredentialReader {
+    fn new(Credential { given, file, removal }: Credential) -> Self {
+        let remembered = match file.clone().filter(|_| removal != Removal::Keep) {
+            Some(path) => lock(&REMOVED).entry(path).or_default().clone(),
+            None => Arc::new(Mutex::new(Remembered { last: tidy(&given), unwrapped: None })),
+        };
+        Self { file, removal, remembered }
     }
 
     fn read(&self) -> Result<Option<Token>, String> {
-        let mut last = lock(&self.last);
-        let Some(path) = &self.file else { return Ok(last.clone()) };
+        let Some(path) = &self.file else { return Ok(lock(&self.remembered).last.clone()) };
         match read_text(path) {
-            Ok(text) => *last = Some(text),
-            Err(cause) if last.is_none() => return Err(format!("can't read {}: {cause}", path.display())),
-            Err(_) => {}
+            Ok(text) => {
+                lock(&self.remembered).last = Some(text.clone());
+                self.remove(path);
+                Ok(Some(text))
+            }
+            Err(cause) => {
+                let last = lock(&self.remembered).last.clone();
+                last.map(Some).ok_or_else(|| format!("can't read {}: {cause}", path.display()))
+            }
         }
-        Ok(last.clone())
+    }
+
+    fn remove(&self, path: &Path) {
+        let removed = match self.removal {
+            Removal::Keep => return,
+            Removal::Remove => std::fs::remove_file(path),
+            Removal::RemoveTarget => path.canonicalize().and_then(std::fs::remove_file),
+        };
+        if let Some(error) = removed.err().filter(|error| error.kind() != std::io::ErrorKind::NotFound) {
+            tracing::warn!("can't remove {} now that it has been read: {}", path.display(), error.kind());
+        }
     }
 }
 
@@ -205,6 +276,25 @@ mod tests {
         for content in ["second", ""] {
             fs::write(folder.path().join(NOMAD_VAULT_TOKEN), content).unwrap();
             assert_eq!(credentials.offer().0, plain("second"));
+        }
+    }
+
+    #[test]
+    fn a_removed_secret_id_outlasts_the_source_that_read_it_and_a_dry_run_removes_none() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("secret-id");
+        fs::write(&file, "hunter2\n").unwrap();
+        let method = LoginMethod::AppRole {
+            role_id: Credential { given: Some(Token::new("role")), ..Credential::default() },
+            secret_id: Credential { given: None, file: Some(file.clone()), removal: Removal::Remove },
+            is_wrapped: false,
+            wrapping_path: None,
+        };
+        let mut config = Config::default();
+        config.vault.login = Some(VaultLogin { mount: "approle".into(), role: None, method });
+        for (delivery, stays) in [(Delivery::Dry, true), (Delivery::Write, false), (Delivery::Write, false)] {
+            let login = Credentials::new(&Config { delivery, ..config.clone() }, None).unwrap().login().unwrap();
+            assert_eq!((login.body, file.exists()), (json!({"role_id": "role", "secret_id": "hunter2"}), stays));
         }
     }
 

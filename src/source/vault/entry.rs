@@ -2,23 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use tracing::{debug, info};
+use tracing::{debug, info, warn};
 
 use super::attempts::{Attempts, VaultTiming};
 use super::call::{Outcome, Owner, Revocation, TokenId, VaultCall, VaultJob, VaultReply};
 use super::cert_store::CertRequest;
 use super::error::{VaultError, VaultErrorKind};
-use super::lifetime::{self, Lifetime, Renewable};
+use super::handover::{HandedLease, HandedTerm};
+use super::lease::Lease;
+use super::lifetime::{self, Lifetime};
+use super::poll::{LONGEST_LAG, Poll, Reading};
 use super::session::Session;
-use super::ttl::Ttl;
 use crate::config::duration;
 use crate::model::vault::Query;
 use crate::model::{Answer, Update, WatchId};
 
 /// How many replaced leases of one query are kept alive.
 const MOST_REPLACED: usize = 8;
-/// The shortest pause between reads of something that is expected any moment.
-const EAGER: Duration = Duration::from_millis(500);
 
 pub struct SecretEntry {
     query: Query,
@@ -49,38 +49,9 @@ struct LastUpdate {
 }
 
 enum Life {
-    /// `expected`: since when a change has been looked for, as when the secret is absent or its rotation is late.
-    Polled {
-        next: Instant,
-        expected: Option<Instant>,
-        rotates: Option<Instant>,
-    },
+    Polled(Poll),
     Leased(Box<Lease>),
     Lasting,
-}
-
-struct Lease {
-    serial: u64,
-    term: Ttl,
-    renew: Option<Renewable>,
-    /// The token that it dies with.
-    token: Option<TokenId>,
-    attempts: Attempts,
-}
-
-impl Lease {
-    fn renew_at(&self) -> Option<Instant> {
-        self.renew.as_ref()?;
-        self.attempts.allow(self.term.renew_at()?).filter(|at| *at < self.term.ends())
-    }
-
-    fn is_alive(&self, now: Instant, session: &Session) -> bool {
-        now < self.term.ends() && self.token.is_none_or(|token| session.is_alive(token))
-    }
-
-    fn has_lost_token(&self, session: &Session) -> bool {
-        self.token.is_some() && self.token != session.current()
-    }
 }
 
 impl SecretEntry {
@@ -115,22 +86,43 @@ impl SecretEntry {
         self.attempts.resume_at(now);
     }
 
+    /// Asks now whether its lease has been revoked.
+    pub fn check(&mut self, now: Instant) {
+        if let Some((_, Life::Leased(lease))) = &mut self.held {
+            lease.check_by(now);
+        }
+    }
+
     /// Whoever was told how long is left may have counted on a clock that stood still.
     pub fn resumed(&mut self) {
         self.watches.iter_mut().for_each(|watch| watch.ends = None);
     }
 
     pub fn revocations(&self, now: Instant, session: &Session) -> impl Iterator<Item = Revocation> {
-        let alive =
-            self.current_lease().into_iter().chain(&self.replaced).filter(move |lease| lease.is_alive(now, session));
-        alive.filter_map(|lease| {
-            let what = lease.renew.clone()?;
-            let token = match &what {
-                Renewable::Lease(_) => lease.token.and_then(|id| session.token(id)),
-                Renewable::Token(own) => Some(own.clone()),
-            };
-            Some(Revocation { what, token })
+        let leases = self.current_lease().into_iter().chain(&self.replaced);
+        leases.filter(move |lease| lease.is_alive(now, session)).filter_map(|lease| lease.revocation(session))
+    }
+
+    /// Its lease, if the next run could go on with it. A certificate is found on disk instead.
+    pub fn hand_over(&self, now: Instant, session: &Session) -> Option<HandedLease> {
+        let (Answer::Secret(secret), Life::Leased(lease)) = self.held.as_ref()? else { return None };
+        let is_usable = lease.is_alive(now, session) && lease.token.is_none_or(|id| Some(id) == session.current());
+        (is_usable && !self.query.issues_certificate()).then_some(())?;
+        Some(HandedLease {
+            query: self.query.clone(),
+            secret: secret.clone(),
+            renew: lease.renew.clone()?,
+            dies_with_token: lease.token.is_some(),
+            term: HandedTerm::of(&lease.term),
         })
+    }
+
+    /// Takes up a lease that an earlier run got with the token `token`.
+    pub fn inherit(&mut self, now: Instant, handed: HandedLease, token: TokenId, timing: &mut VaultTiming) {
+        self.leases_made += 1;
+        let (term, token) = (timing.term(now, handed.term.grant(now)), handed.dies_with_token.then_some(token));
+        let lease = Lease::new(self.leases_made, now, term, Some(handed.renew), token, timing.poll).inherited(now);
+        self.held = Some((Answer::Secret(handed.secret), Life::Leased(Box::new(lease))));
     }
 
     /// Whether it is only a remembered result.
@@ -148,8 +140,8 @@ impl SecretEntry {
         self.replaced.retain(|lease| lease.is_alive(now, session));
         if !self.is_watched() {
             self.held.take_if(|(_, life)| match life {
-                Life::Polled { .. } => true,
-                Life::Leased(lease) => lease.has_lost_token(session) || lease.term.replace_at() <= now,
+                Life::Polled(_) => true,
+                Life::Leased(lease) => lease.has_lost_token(session) || lease.replace_at(session) <= now,
                 Life::Lasting => false,
             });
         }
@@ -167,31 +159,49 @@ impl SecretEntry {
         }
     }
 
+    /// What is read with a dead token is no longer fresh, and its watches should hear so now.
+    pub fn token_died(&mut self, now: Instant) {
+        if let Some((_, Life::Polled(poll))) = &mut self.held {
+            poll.next = now;
+        }
+    }
+
+    /// Vault knows the token after all, so a refusal may have come from a node that did not yet.
+    pub fn token_proven(&mut self) {
+        if self.attempts.fault().is_some_and(VaultError::blames_token) {
+            self.attempts.reset();
+        }
+    }
+
     pub fn retime(&mut self, now: Instant, timing: &VaultTiming) {
         match &mut self.held {
-            Some((_, Life::Polled { next, .. })) => *next = (*next).min(now + timing.poll),
-            Some((_, Life::Leased(lease))) => lease.term.set_lead(timing.lead),
+            Some((_, Life::Polled(poll))) => poll.next = poll.next.min(now + timing.poll),
+            Some((_, Life::Leased(lease))) => {
+                lease.term.set_lead(timing.lead);
+                lease.check_by(now + timing.poll);
+            }
             _ => {}
         }
     }
 
     /// Every time at which a job comes due.
     pub fn times(&self, session: &Session) -> impl Iterator<Item = Instant> {
-        self.leases().filter_map(Lease::renew_at).chain(self.fetch_at(session))
+        self.leases().filter_map(|lease| lease.upkeep_at(session)).chain(self.fetch_at(session))
     }
 
     pub fn fetch_at(&self, session: &Session) -> Option<Instant> {
         self.attempts.allow(self.due_at(session)?)
     }
 
-    pub fn may_reuse(&self) -> bool {
-        self.may_reuse
+    /// Whether its next fetch can go with what the session has.
+    pub fn may_fetch(&self, now: Instant, session: &Session) -> bool {
+        self.may_reuse || (session.usable(now).is_some() && (session.may_fetch() || self.query.needs_no_request()))
     }
 
     /// The first job for a certificate is to search the disk, which needs no token.
-    pub fn fetch(&mut self, now: Instant, session: &Session, token: Option<TokenId>) -> VaultJob {
+    pub fn fetch(&mut self, now: Instant, session: &Session) -> VaultJob {
         let query = self.query.clone();
-        let token = token.filter(|_| !self.may_reuse);
+        let token = session.usable(now).filter(|_| !self.may_reuse);
         let call = if std::mem::take(&mut self.may_reuse) {
             VaultCall::ReuseCert(query.clone())
         } else {
@@ -207,19 +217,27 @@ impl SecretEntry {
         }
     }
 
-    pub fn next_renewal(&mut self, now: Instant, session: &Session) -> Option<VaultJob> {
-        let is_due = |lease: &Lease| lease.renew_at().is_some_and(|at| at <= now) && lease.is_alive(now, session);
+    /// A renewal or a check of a lease, if one is due.
+    pub fn next_upkeep(&mut self, now: Instant, session: &Session) -> Option<VaultJob> {
+        let is_due =
+            |lease: &Lease| lease.upkeep_at(session).is_some_and(|at| at <= now) && lease.is_alive(now, session);
         let serial = self.leases().find(|lease| is_due(lease))?.serial;
         let query = self.query.clone();
-        let lease = self.lease_mut(serial)?;
-        let what = lease.renew.clone()?;
-        lease.attempts.start();
-        let (id, token) = match &what {
-            Renewable::Lease(_) => (lease.token, lease.token.and_then(|id| session.token(id))),
-            Renewable::Token(own) => (None, Some(own.clone())),
-        };
-        let call = VaultCall::Renew { what, length: lease.term.length(), left: lease.term.left(now) };
-        Some(VaultJob { owner: Owner::Lease { query, serial, token: id }, call, token, asked: now })
+        Some(self.lease_mut(serial)?.upkeep(now, &query, session))
+    }
+
+    pub fn upkeep_finished(
+        &mut self,
+        now: Instant,
+        job: &VaultJob,
+        serial: u64,
+        outcome: Outcome,
+        timing: &mut VaultTiming,
+    ) {
+        let query = self.query.clone();
+        if let Some(lease) = self.lease_mut(serial) {
+            lease.upkeep_finished(now, &query, job, outcome, timing);
+        }
     }
 
     pub fn fetched(
@@ -235,14 +253,21 @@ impl SecretEntry {
             Ok(VaultReply::Fetched(answer, lifetime)) => {
                 self.attempts.succeeded(now);
                 let is_refresh = self.refresh_at.take_if(|at| *at <= job.asked).is_some();
-                let answer = match (&self.held, answer) {
-                    (Some((Answer::Secret(old), Life::Polled { .. })), Answer::Secret(new)) => {
-                        Answer::Secret(if lifetime::is_same(old, &new, &lifetime) { old.clone() } else { new })
+                let held = match lifetime {
+                    Lifetime::Expiring { grant, renew, dies_with_token } => {
+                        self.leases_made += 1;
+                        let (term, token) = (timing.term(job.asked, grant), token.filter(|_| dies_with_token));
+                        let lease = Lease::new(self.leases_made, now, term, renew, token, timing.poll);
+                        if !is_refresh && self.keeps_lease_over(&lease, now, session, timing.poll) {
+                            return;
+                        }
+                        (answer, Life::Leased(Box::new(lease)))
                     }
-                    (_, answer) => answer,
+                    Lifetime::Lasting => (answer, Life::Lasting),
+                    _ if self.keeps_version_over(&answer, now, timing.poll) => return,
+                    _ => self.polled(answer, &lifetime, [job.asked, now], timing.poll),
                 };
-                let life = self.life(now, job.asked, &answer, lifetime, token, timing);
-                if let Some((_, Life::Leased(old))) = self.held.replace((answer, life)) {
+                if let Some((_, Life::Leased(old))) = self.held.replace(held) {
                     self.retire(now, *old, is_refresh, session);
                 }
             }
@@ -261,28 +286,54 @@ impl SecretEntry {
         }
     }
 
-    pub fn renewed(&mut self, now: Instant, job: &VaultJob, serial: u64, outcome: Outcome, timing: &mut VaultTiming) {
-        let query = self.query.clone();
-        let Some(lease) = self.lease_mut(serial) else { return };
-        match outcome {
-            Ok(reply) => {
-                let granted = if let VaultReply::Grant(Some(grant)) = reply { grant.left } else { Duration::ZERO };
-                debug!("{query}: renewed a lease for {}", duration::display(granted));
-                lease.term.renewed(job.asked, granted);
-                lease.attempts.succeeded(now);
-            }
-            Err(fault) => {
-                debug!("{query}: could not renew a lease: {}", fault.cause);
-                lease.term.renewal_failed(&fault);
-                if matches!(fault.kind, VaultErrorKind::Gone | VaultErrorKind::BadToken) {
-                    lease.term.observe(job.asked, Duration::ZERO);
-                } else if !fault.is_transient() {
-                    info!("{query}: its lease will be replaced, as it can't be renewed: {}", fault.cause);
-                }
-                lease.attempts.failed(now, fault.during("can't renew its lease"), timing);
-                lease.attempts.hurry(now, &lease.term);
-            }
+    /// A replacement that ends no later is not worth a restart. Each further try makes another, so they are few.
+    fn keeps_lease_over(&mut self, new: &Lease, now: Instant, session: &Session, poll: Duration) -> bool {
+        let Some(old) = self.current_lease().filter(|old| old.is_alive(now, session) && !old.is_unconfirmed) else {
+            return false;
+        };
+        let is_vain = !new.term.is_renewable() && new.token == old.token && !new.term.outlasts(&old.term);
+        if is_vain {
+            let cause = if self.query.issues_certificate() {
+                "a new certificate ends no later than the one in use, as when its CA ends then"
+            } else {
+                "a new one ends no later than the one in use"
+            };
+            let until = (now + (old.term.left(now) / 2).max(poll)).min(old.term.ends());
+            self.attempts.put_off(VaultError::new(VaultErrorKind::Rejected, cause), until);
         }
+        is_vain
+    }
+
+    fn keeps_version_over(&mut self, new: &Answer, now: Instant, interval: Duration) -> bool {
+        let (Some((Answer::Secret(old), Life::Polled(poll))), Answer::Secret(new)) = (&mut self.held, new) else {
+            return false;
+        };
+        if !lifetime::is_older(new, old) {
+            return false;
+        }
+        let is_lag = poll.put_down_to_lag(now, interval);
+        if is_lag {
+            debug!("{}: passing over an older version, as a node may lag", self.query);
+        } else {
+            let time = duration::display(LONGEST_LAG);
+            warn!(topic = "source", "{}: going back to an older version, as Vault has given it for {time}", self.query);
+        }
+        is_lag
+    }
+
+    fn polled(&self, answer: Answer, lifetime: &Lifetime, times: [Instant; 2], interval: Duration) -> (Answer, Life) {
+        let (old, last) = match &self.held {
+            Some((old, Life::Polled(poll))) => (Some(old), Some(poll)),
+            _ => (None, None),
+        };
+        let (answer, reading) = match (old, answer) {
+            (_, Answer::Absent) => (Answer::Absent, Reading::Absent),
+            (Some(Answer::Secret(old)), Answer::Secret(new)) if lifetime::is_same(old, &new, lifetime) => {
+                (Answer::Secret(old.clone()), Reading::Same)
+            }
+            (_, answer) => (answer, Reading::New),
+        };
+        (answer, Life::Polled(Poll::after(last, reading, lifetime, times, interval)))
     }
 
     /// Tells each watch what it does not know yet.
@@ -295,25 +346,12 @@ impl SecretEntry {
             // A renewal has made the replacement needless.
             self.attempts.reset();
         }
-        let lacks_token = is_due && !self.may_reuse && !self.attempts.is_busy() && session.usable(now).is_none();
-        let fetching = [lacks_token.then(|| session.attempts()), Some(&self.attempts)];
-        let fetching =
-            fetching.into_iter().flatten().find_map(|attempts| Some((attempts.fault()?, attempts.is_exhausted())));
-        let renewing =
-            self.current_lease().and_then(|lease| lease.attempts.fault()).filter(|fault| fault.is_transient());
-        let news = match (fetching.or(renewing.map(|fault| (fault, false))), &self.held) {
-            (Some((fault, true)), _) => Some(Update::GaveUp(fault.cause.clone())),
-            (Some((fault, _)), _) => Some(report(fault)),
-            // What is about to be replaced is no sign that a fault has passed, and what has ended is no answer.
-            (None, Some((_, Life::Leased(lease))))
-                if is_due
-                    && (!lease.is_alive(now, session) || self.watches.iter().all(|watch| watch.update.is_some())) =>
-            {
-                None
-            }
-            (None, held) => held.as_ref().map(|(answer, _)| Update::Answer(answer.clone())),
+        let news = self.news(now, is_due, session);
+        let ends = match &self.held {
+            Some((_, Life::Leased(lease))) => lease.ends(now, session),
+            Some((_, Life::Polled(poll))) => poll.rotates,
+            _ => None,
         };
-        let ends = self.ends(now, session);
         for watch in &mut self.watches {
             if let Some(news) = news.as_ref().filter(|news| watch.update.as_ref() != Some(news)) {
                 if let Update::Answer(answer) = news {
@@ -330,16 +368,34 @@ impl SecretEntry {
         }
     }
 
-    /// When the answer stops working, unless it is renewed.
-    fn ends(&self, now: Instant, session: &Session) -> Option<Instant> {
-        match &self.held.as_ref()?.1 {
-            Life::Leased(lease) if !lease.is_alive(now, session) => Some(now),
-            Life::Leased(lease) => {
-                lease.token.and_then(|id| session.end_of(id)).into_iter().chain([lease.term.ends()]).min()
-            }
-            Life::Polled { rotates, .. } => *rotates,
-            Life::Lasting => None,
+    /// What the watches should know, or `None` to leave them with what they were last told.
+    fn news(&self, now: Instant, is_due: bool, session: &Session) -> Option<Update> {
+        let lacks_token = is_due && !self.attempts.is_busy() && !self.may_fetch(now, session);
+        if let Some((fault, is_exhausted)) = lacks_token.then(|| session.obstacle()).flatten() {
+            return Some(report(fault, is_exhausted));
         }
+        if let Some(mut fault) = self.attempts.fault().cloned() {
+            if fault.blames_token() && session.is_in_doubt() {
+                return None;
+            }
+            let holder = session.current_token().and_then(|held| held.holder.as_ref());
+            if let Some(holder) = holder.filter(|_| fault.kind == VaultErrorKind::Denied) {
+                fault.cause += &format!("; the request was made with {holder}");
+            }
+            return Some(report(fault, self.attempts.is_exhausted()));
+        }
+        let (answer, life) = self.held.as_ref()?;
+        if let Life::Leased(lease) = life {
+            if let Some(fault) = lease.attempts.fault().filter(|fault| fault.is_transient()) {
+                return Some(report(fault.clone(), false));
+            }
+            // What is about to be replaced is no sign that a fault has passed, and what has ended is no answer.
+            let is_told = self.watches.iter().all(|watch| watch.update.is_some());
+            if lease.is_unconfirmed || (is_due && (!lease.is_alive(now, session) || is_told)) {
+                return None;
+            }
+        }
+        Some(Update::Answer(answer.clone()))
     }
 
     fn due_at(&self, session: &Session) -> Option<Instant> {
@@ -347,59 +403,27 @@ impl SecretEntry {
             _ if !self.is_watched() => None,
             None => Some(self.touched),
             _ if self.refresh_at.is_some() => self.refresh_at,
-            Some(Life::Polled { next, .. }) => Some(*next),
-            // The old token may be revoked at any moment, by whoever replaced it.
+            Some(Life::Polled(poll)) => Some(poll.next),
             Some(Life::Leased(lease)) if lease.has_lost_token(session) => Some(self.touched),
-            Some(Life::Leased(lease)) => Some(lease.term.replace_at()),
+            // Whoever reads a sink needs a token with uses to spare.
+            Some(Life::Leased(lease)) if self.query.needs_no_request() && lease.token != session.current() => {
+                Some(self.touched)
+            }
+            Some(Life::Leased(lease)) => Some(lease.replace_at(session)),
             Some(Life::Lasting) => None,
         }
     }
 
-    fn life(
-        &mut self,
-        now: Instant,
-        asked: Instant,
-        answer: &Answer,
-        lifetime: Lifetime,
-        token: Option<TokenId>,
-        timing: &mut VaultTiming,
-    ) -> Life {
-        let poll = timing.poll;
-        let rotates = if let Lifetime::Rotating(left) = lifetime { asked.checked_add(left) } else { None };
-        let within = |time: Duration| Life::Polled { next: now + time.min(poll), expected: None, rotates };
-        match lifetime {
-            _ if *answer == Answer::Absent || lifetime == Lifetime::Rotating(Duration::ZERO) => {
-                let since = match &self.held {
-                    Some((_, Life::Polled { expected: Some(since), .. })) => *since,
-                    _ => now,
-                };
-                Life::Polled { next: now + ((now - since) / 4).max(EAGER).min(poll), expected: Some(since), rotates }
-            }
-            Lifetime::Static { advised } => within(advised.unwrap_or(poll)),
-            Lifetime::Rotating(left) => within(left),
-            Lifetime::Lasting => Life::Lasting,
-            Lifetime::Expiring { grant, renew, dies_with_token } => {
-                self.leases_made += 1;
-                let (term, token) = (timing.term(asked, grant), token.filter(|_| dies_with_token));
-                Life::Leased(Box::new(Lease {
-                    serial: self.leases_made,
-                    term,
-                    renew,
-                    token,
-                    attempts: Attempts::default(),
-                }))
-            }
-        }
-    }
-
-    fn retire(&mut self, now: Instant, old: Lease, is_refresh: bool, session: &Session) {
-        let why = match old.term.left(now) {
+    fn retire(&mut self, now: Instant, mut old: Lease, is_refresh: bool, session: &Session) {
+        let why = match old.ends(now, session).map(|end| end.saturating_duration_since(now)) {
             _ if is_refresh => "a refresh was asked for".to_owned(),
+            _ if self.query.reads_own_token() => "there is a new token".to_owned(),
             _ if old.has_lost_token(session) => "the token that held its lease was replaced".to_owned(),
-            Duration::ZERO => "the last one has expired or was revoked".to_owned(),
-            left => format!("the last one ends in {}", duration::display(left)),
+            None | Some(Duration::ZERO) => "the last one has expired or was revoked".to_owned(),
+            Some(left) => format!("the last one ends in {}", duration::display(left)),
         };
         info!("{}: fetched anew, as {why}", self.query);
+        old.stop_checks();
         self.replaced.push(old);
         if self.replaced.len() > MOST_REPLACED {
             self.replaced.remove(0);
@@ -421,10 +445,11 @@ impl SecretEntry {
     }
 }
 
-fn report(fault: &VaultError) -> Update {
-    match fault.kind {
-        VaultErrorKind::Down | VaultErrorKind::Failed => Update::Unreachable(fault.cause.clone()),
-        VaultErrorKind::Invalid => Update::Invalid(fault.cause.clone()),
-        _ => Update::Refused(fault.cause.clone()),
+fn report(VaultError { kind, cause }: VaultError, is_exhausted: bool) -> Update {
+    match kind {
+        _ if is_exhausted => Update::GaveUp(cause),
+        VaultErrorKind::Down | VaultErrorKind::Failed => Update::Unreachable(cause),
+        VaultErrorKind::Invalid => Update::Invalid(cause),
+        _ => Update::Refused(cause),
     }
 }

@@ -87,7 +87,7 @@ impl VaultError {
             502..=504 => (VaultErrorKind::Down, format!("Vault is unavailable (HTTP {status})")),
             401 | 403 if says("invalid token") => return Self::bad_token(),
             401 | 403 => (VaultErrorKind::Denied, "permission denied".to_owned()),
-            400 if says("lease not found") || says("lease expired") => {
+            400 if ["lease not found", "lease expired", "invalid lease"].into_iter().any(says) => {
                 (VaultErrorKind::Gone, "the lease is gone".to_owned())
             }
             400 if says("Upgrading from non-versioned") => {
@@ -138,6 +138,11 @@ impl VaultError {
 
     pub fn bad_token() -> Self {
         Self::new(VaultErrorKind::BadToken, "the token is unknown, expired or revoked")
+    }
+
+    /// Whether the token may be the cause.
+    pub fn blames_token(&self) -> bool {
+        matches!(self.kind, VaultErrorKind::Denied | VaultErrorKind::BadToken)
     }
 
     /// Whether the same request may well succeed in a moment.

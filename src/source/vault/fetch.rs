@@ -9,14 +9,14 @@ use serde_json::{Map, Value, json};
 use super::api::{VaultApi, VaultResponse, request, unique};
 use super::call::{Outcome, VaultReply};
 use super::error::{VaultError, VaultErrorKind, says};
-use super::lifetime::Lifetime;
+use super::lifetime::{self, Lifetime};
 use super::mount::{Mount, MountRoute, SecretsEngine};
 use super::stand_in;
 use crate::client::{Method, lock};
-use crate::config::Token;
+use crate::config::{Token, duration};
 use crate::model::Answer;
 use crate::model::mask::STAND_IN;
-use crate::model::vault::{Query, Secret};
+use crate::model::vault::{OWN_TOKEN, Query, Secret};
 
 /// Making a large key or a cloud account is slow, and a request that is given up may have made one all the same.
 const MAKING_TIMEOUT: Duration = Duration::from_secs(60);
@@ -34,7 +34,12 @@ impl Fetcher {
     }
 
     pub async fn fetch(&self, api: &VaultApi, query: &Query, token: Option<&Token>) -> Outcome {
-        let (Query::Read { path, .. } | Query::Write { path, .. } | Query::List { path }) = query;
+        let path = query.path();
+        if let Query::Read { params, .. } = query
+            && path == OWN_TOKEN
+        {
+            return self.own_token(api, token, params.get("wrap_ttl")).await;
+        }
         if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
             return Err(VaultError::new(VaultErrorKind::Invalid, "no part of a path may be empty, \".\" or \"..\""));
         }
@@ -67,6 +72,17 @@ impl Fetcher {
         attempt.read(query)
     }
 
+    async fn own_token(&self, api: &VaultApi, token: Option<&Token>, wrap_ttl: Option<&str>) -> Outcome {
+        let token = token.ok_or_else(|| VaultError::new(VaultErrorKind::Rejected, "becalm has no token of its own"))?;
+        let id = match wrap_ttl {
+            Some(_) if self.is_dry => STAND_IN.to_owned(),
+            Some(ttl) => api.wrap_token(token, ttl).await?,
+            None => token.expose().to_owned(),
+        };
+        let secret = Secret { data: Map::from_iter([("id".to_owned(), id.into())]), ..Secret::default() };
+        Ok(VaultReply::Fetched(Answer::Secret(Arc::new(secret)), Lifetime::OF_OWN_TOKEN))
+    }
+
     /// `None` if Vault won't say, which is not remembered: the token may be given the right, or the engine mounted.
     async fn detect(&self, api: &VaultApi, path: &str, token: Option<&Token>) -> Result<Option<Mount>, VaultError> {
         let response = api.send(request(Method::GET, "sys/internal/ui/mounts").path(path), token).await?;
@@ -84,6 +100,8 @@ impl Fetcher {
 }
 
 struct Attempt {
+    /// Where the request went, which is what a policy must name.
+    path: String,
     engine: Option<SecretsEngine>,
     versioned: bool,
     response: VaultResponse,
@@ -113,7 +131,7 @@ impl Attempt {
         if !matches!(engine, Some(SecretsEngine::Plain | SecretsEngine::Versioned)) {
             request = request.timeout(MAKING_TIMEOUT);
         }
-        Ok(Self { engine, versioned, response: api.send(unique(request), token).await? })
+        Ok(Self { path, engine, versioned, response: api.send(unique(request), token).await? })
     }
 
     fn read(self, query: &Query) -> Outcome {
@@ -130,11 +148,26 @@ impl Attempt {
         let answer = match query {
             Query::List { .. } if is_absent => Answer::Names(Arc::default()),
             Query::Read { .. } if is_absent || *status == 204 => Answer::Absent,
-            _ if *status >= 300 => return Err(VaultError::of_query(*status, body, &query.private_values())),
+            _ if *status >= 300 => return Err(self.refusal(query)),
             Query::List { .. } => Answer::Names(names(&self.response.success()?)?),
             _ => return self.secret(query),
         };
         Ok(VaultReply::Fetched(answer, Lifetime::STATIC))
+    }
+
+    fn refusal(&self, query: &Query) -> VaultError {
+        let mut error = VaultError::of_query(self.response.status, &self.response.body, &query.private_values());
+        if error.kind == VaultErrorKind::Denied {
+            let (is_list, capabilities) = (matches!(query, Query::List { .. }), query.capabilities());
+            let (slash, part) = if is_list { ("/", "metadata") } else { ("", "data") };
+            let path = format!("{}{slash}", self.path);
+            error.cause += &format!(": the policy needs path {path:?} {{ capabilities = {capabilities:?} }}");
+            // Vault says what is mounted only to a token with some right there.
+            if self.engine.is_none() && !path.contains(&format!("/{part}/")) {
+                error.cause += &format!(", with {part}/ after the mount if that is KV v2");
+            }
+        }
+        error
     }
 
     fn secret(self, query: &Query) -> Outcome {
@@ -167,7 +200,14 @@ impl Attempt {
         let is_stored =
             secret.versioned || matches!(self.engine, Some(SecretsEngine::Plain | SecretsEngine::Versioned));
         let lifetime = Lifetime::of(query, &secret, is_stored, Timestamp::now());
-        if is_replay && matches!(lifetime, Lifetime::Expiring { .. }) {
+        if let (true, Lifetime::Expiring { grant, .. }) = (lifetime::ends_with_issuer(&secret), &lifetime) {
+            let left = duration::display(grant.left);
+            tracing::warn!(
+                topic = "source",
+                "{query}: the certificate ends with its CA, in {left}; rotate the CA before then"
+            );
+        }
+        if is_replay && matches!(lifetime, Lifetime::Expiring { .. }) && !query.reads_own_token() {
             return Err(VaultError::new(VaultErrorKind::Failed, "a cache before Vault answers with an old credential"));
         }
         Ok(VaultReply::Fetched(Answer::Secret(Arc::new(secret)), lifetime))

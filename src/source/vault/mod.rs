@@ -11,16 +11,22 @@ mod cert_reuse;
 mod cert_store;
 mod certificate;
 mod clock;
+mod cloud;
 mod credentials;
 mod entry;
 mod error;
 mod fetch;
+mod handover;
+mod lease;
 mod lifetime;
 mod mount;
+mod poll;
 mod reason;
 mod scheduler;
 mod session;
 mod stand_in;
+mod store;
+mod token;
 mod ttl;
 
 use std::path::PathBuf;
@@ -34,7 +40,10 @@ use self::call::VaultJob;
 use self::caller::Caller;
 use self::clock::Clock;
 use self::credentials::Credentials;
+use self::handover::Handover;
 use self::scheduler::Scheduler;
+use self::session::Offer;
+use self::store::{StorePlace, Stored};
 use super::budget::most_connections;
 use super::{BackgroundTask, Sink, Source};
 use crate::config::{self, Config, Connection, Mistakes};
@@ -46,6 +55,7 @@ use crate::os::inotify::Hints;
 pub struct Vault {
     orders: mpsc::UnboundedSender<VaultRequest>,
     revoke_on_exit: bool,
+    has_store: bool,
     _task: BackgroundTask,
 }
 
@@ -53,19 +63,28 @@ enum VaultRequest {
     Watch(WatchId, Query),
     Unwatch(WatchId),
     Refresh(WatchId),
+    CheckLeases,
     Retime(VaultTiming),
     /// The last order. The sender is dropped when it is done.
-    Revoke(oneshot::Sender<()>),
+    Close {
+        revoke: bool,
+        _done: oneshot::Sender<()>,
+    },
 }
 
 impl Vault {
     pub fn new(config: &Config, sink: Sink) -> Result<Self, Mistakes> {
         let caller = Arc::new(Caller::new(config)?);
         let (orders, received) = mpsc::unbounded_channel();
-        let followed = caller.credentials.file().filter(|_| !config.once || config.task.is_some()).map(PathBuf::from);
+        let followed = caller.credentials.files().cloned();
+        // A run that renders once waits for a login's files, but takes a token as it finds it.
+        let followed =
+            followed.filter(|_| !config.once || config.task.is_some() || config.vault.login.is_some()).collect();
+        let store = StorePlace::of(config);
+        let has_store = store.is_some();
         let scheduler = Scheduler::new(config, most_connections(config, Server::Vault), fastrand::u64(..));
-        let task = BackgroundTask::spawn(drive(scheduler, caller, followed, received, sink));
-        Ok(Self { orders, revoke_on_exit: config.vault.revoke_on_exit, _task: task })
+        let task = BackgroundTask::spawn(drive(scheduler, caller, followed, store, received, sink));
+        Ok(Self { orders, revoke_on_exit: config.vault.revoke_on_exit, has_store, _task: task })
     }
 }
 
@@ -84,16 +103,21 @@ impl Source for Vault {
         let _ = self.orders.send(VaultRequest::Refresh(id));
     }
 
+    fn check_leases(&mut self) {
+        let _ = self.orders.send(VaultRequest::CheckLeases);
+    }
+
     fn close(&mut self) -> Option<JoinHandle<()>> {
-        let (done, finished) = self.revoke_on_exit.then(oneshot::channel)?;
-        let _ = self.orders.send(VaultRequest::Revoke(done));
+        let (_done, finished) = (self.revoke_on_exit || self.has_store).then(oneshot::channel)?;
+        let _ = self.orders.send(VaultRequest::Close { revoke: self.revoke_on_exit, _done });
         Some(tokio::spawn(async { _ = finished.await }))
     }
 
     fn is_outdated(&self, old: &Config, new: &Config) -> bool {
         let (old, new) = (&old.vault, &new.vault);
         let connection = Connection { retry: new.connection.retry, ..old.connection.clone() };
-        *new != config::Vault { connection, poll: new.poll, revoke_on_exit: new.revoke_on_exit, ..old.clone() }
+        let config::Vault { poll, login_retry, revoke_on_exit, .. } = *new;
+        *new != config::Vault { connection, poll, login_retry, revoke_on_exit, ..old.clone() }
     }
 
     /// Takes the poll, the retries and the lead from a reloaded config, and keeps its token and leases.
@@ -106,18 +130,31 @@ impl Source for Vault {
 async fn drive(
     mut scheduler: Scheduler,
     caller: Arc<Caller>,
-    followed: Option<PathBuf>,
+    followed: Vec<PathBuf>,
+    place: Option<StorePlace>,
     mut orders: mpsc::UnboundedReceiver<VaultRequest>,
     sink: Sink,
 ) {
     let mut clock = Clock::new();
     let (mut hints, mut touched) = Hints::new();
-    if let Some(file) = followed {
-        hints.watch(file);
+    followed.iter().for_each(|file| hints.watch(file));
+    let (mut store, mut is_resuming) = (None, false);
+    if let Some(place) = place
+        && let Some(identity) = caller.read(Credentials::identity).await
+        && let Some((opened, stored)) = place.open(identity, clock.now()).await
+    {
+        caller.credentials.restore(stored.remembered);
+        is_resuming = stored.handover.token.is_some();
+        scheduler.inherit(clock.now(), stored.handover);
+        store = Some(opened);
     }
     let Some(mut offered) = caller.read(Credentials::offer).await else { return };
     scheduler.offer(clock.now(), offered.0.clone());
     let mut calls = JoinSet::new();
+    let mut openings = JoinSet::new();
+    if is_resuming && offered.0 == Offer::Login {
+        openings.spawn(caller.clone().open_secret_id());
+    }
     let mut batch = Vec::new();
     loop {
         let start = |job: VaultJob| {
@@ -125,6 +162,10 @@ async fn drive(
             calls.spawn(async move { (caller.call(&job).await, job) });
         };
         let wake = scheduler.advance(clock.now(), start, |id, update| sink.send(id, update));
+        if let Some(store) = &mut store {
+            let handover = scheduler.handover(clock.now());
+            store.save(clock.now(), Stored { handover, remembered: caller.credentials.remembered() });
+        }
         tokio::select! {
             1.. = orders.recv_many(&mut batch, usize::MAX) => {
                 for order in std::mem::take(&mut batch) {
@@ -133,17 +174,31 @@ async fn drive(
                         VaultRequest::Unwatch(id) => scheduler.unwatch(clock.now(), id),
                         VaultRequest::Retime(timing) => scheduler.retime(clock.now(), timing),
                         VaultRequest::Refresh(id) => scheduler.refresh(clock.now(), id),
-                        VaultRequest::Revoke(_done) => {
+                        VaultRequest::CheckLeases => scheduler.check_leases(clock.now()),
+                        VaultRequest::Close { revoke, _done } => {
                             calls.abort_all();
-                            return caller.revoke(scheduler.revocations(clock.now()), scheduler.most_requests).await;
+                            if revoke {
+                                let remembered = caller.credentials.remembered();
+                                let stored = Stored { handover: Handover::default(), remembered };
+                                store.iter_mut().for_each(|store| store.save(clock.now(), stored.clone()));
+                                caller.revoke(scheduler.revocations(clock.now()), scheduler.most_requests).await;
+                            }
+                            if let Some(store) = store {
+                                store.close().await;
+                            }
+                            return;
                         }
                     }
                 }
             }
             Some(Ok((outcome, job))) = calls.join_next() => scheduler.finish(clock.now(), job, outcome),
+            Some(_) = openings.join_next() => {}
             Some(_) = touched.recv() => {
                 if let Some(offer) = caller.read(Credentials::offer).await.filter(|offer| *offer != offered) {
                     scheduler.offer(clock.now(), offer.0.clone());
+                    if offer.0 == Offer::Login && scheduler.has_token() {
+                        openings.spawn(caller.clone().open_secret_id());
+                    }
                     offered = offer;
                 }
             }

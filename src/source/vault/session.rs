@@ -5,18 +5,17 @@ use std::time::{Duration, Instant};
 
 use tracing::{debug, info, warn};
 
-use super::attempts::{Attempts, VaultTiming, next_try};
-use super::call::{Outcome, Owner, Revocation, TokenId, VaultCall, VaultJob, VaultReply};
+use super::attempts::{Attempts, VaultTiming};
+use super::call::{Outcome, Owner, Revocation, TokenFacts, TokenId, VaultCall, VaultJob, VaultReply};
 use super::error::{VaultError, VaultErrorKind};
 use super::lifetime::Renewable;
-use super::ttl::{Grant, Ttl};
-use crate::client::backoff::Backoff;
-use crate::config::{Token, duration};
+use super::token::HeldToken;
+use super::ttl::Grant;
+use crate::config::{Config, Token, duration};
 
-/// The least time between two lookups of a token.
-const LOOKUP_GAP: Duration = Duration::from_secs(1);
-/// Tokens that keep dying younger than this are replaced ever more slowly.
-const YOUNG: Duration = Duration::from_secs(60);
+/// For this long a new token that Vault does not know is put down to a node that lags. It doubles, up to the second,
+/// while one token after another dies young.
+const LAG: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
 
 /// What the settings, or a file that they name, give for a token.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +32,8 @@ pub enum Offer {
 
 pub struct Session {
     renew: bool,
+    /// The run ends as soon as it has rendered, so the term of a token is not worth one of its uses.
+    is_brief: bool,
     /// Where the next token comes from.
     offer: Option<Offer>,
     /// Counts offers, so that a late answer about an earlier one is known.
@@ -46,29 +47,18 @@ pub struct Session {
     taken: u64,
     /// The last current token that was found dead.
     last_dead: Option<Token>,
-    /// Set while tokens keep dying young.
-    deaths: Option<Backoff>,
-}
-
-struct HeldToken {
-    token: Option<Token>,
-    since: Instant,
-    term: Option<Ttl>,
-    attempts: Attempts,
-    looked_up: Instant,
-    /// Something hints that it is dead.
-    suspect: bool,
-    /// A lookup has worked, so a denial of one means death. Older Vaults say no more than that.
-    may_look_up: bool,
-    end_announced: bool,
-    /// When Vault made it, for a token that a proxy adds.
-    created: Option<u64>,
+    /// See [`LAG`].
+    lag: Duration,
+    /// The token of an earlier run's login, which is tried before a new login.
+    inherited: Option<(Token, Option<Grant>)>,
 }
 
 impl Session {
-    pub fn new(renew: bool) -> Self {
+    pub fn new(config: &Config) -> Self {
+        let is_stored = config.state.as_ref().is_some_and(|state| state.with_secrets);
         Self {
-            renew,
+            renew: config.vault.renew_token,
+            is_brief: config.once && config.task.is_none() && !is_stored,
             offer: None,
             offers: 0,
             wanted: None,
@@ -77,8 +67,13 @@ impl Session {
             held: BTreeMap::new(),
             taken: 0,
             last_dead: None,
-            deaths: None,
+            lag: LAG.0,
+            inherited: None,
         }
+    }
+
+    pub fn inherit(&mut self, token: Token, grant: Option<Grant>) {
+        self.inherited = Some((token, grant));
     }
 
     /// The token in use stays so until the offered one has proved good.
@@ -95,11 +90,15 @@ impl Session {
         (self.offers, self.attempts, self.wanted) = (self.offers + 1, Attempts::default(), None);
         match &offer {
             Offer::Plain(token) if in_use == Some(Some(token.clone())) => {}
+            Offer::Plain(token) if self.is_brief && self.taken == 0 => {
+                let held = self.take(now, now, Some(token.clone()), TokenFacts::default(), timing);
+                (held.is_unproven, held.look_up_from) = (true, now);
+            }
             Offer::Login | Offer::Plain(_) | Offer::Wrapped(_) => self.wanted = Some(now),
             // A proxy may add a token of its own, whose end is the end of the leases too.
-            Offer::Anonymous => self.take(now, now, None, None, timing).suspect = true,
+            Offer::Anonymous => self.take(now, now, None, TokenFacts::default(), timing).suspect = true,
             Offer::Missing(cause) => {
-                self.attempts.failed(now, VaultError::new(VaultErrorKind::Rejected, cause), timing)
+                self.attempts.login_failed(now, VaultError::new(VaultErrorKind::Rejected, cause), timing)
             }
         }
         self.offer = Some(offer);
@@ -116,6 +115,59 @@ impl Session {
         let is_awaited = self.attempts.fault().is_none()
             && (self.attempts.is_busy() || self.next_token_at().is_some_and(|at| at <= now));
         self.current.filter(|_| !has_ended && !is_awaited)
+    }
+
+    /// Whether a fetch may spend a use of the current token.
+    pub fn may_fetch(&self) -> bool {
+        self.current_token().is_none_or(HeldToken::may_fetch)
+    }
+
+    /// A fetch is due that the current token has no use for.
+    pub fn want_uses(&mut self, now: Instant) {
+        if self.logs_in() {
+            self.wanted = self.wanted.or(Some(now));
+        }
+    }
+
+    /// Counts a request against the token's uses.
+    pub fn spend(&mut self, id: TokenId) {
+        if let Some(held) = self.held.get_mut(&id) {
+            (held.uses, held.may_use_up) = (held.uses.map(|uses| uses.saturating_sub(1)), false);
+        }
+    }
+
+    /// The request did not reach Vault.
+    pub fn refund(&mut self, id: TokenId) {
+        if let Some(uses) = self.held.get_mut(&id).and_then(|held| held.uses.as_mut()) {
+            *uses += 1;
+        }
+    }
+
+    pub fn held(&self, id: TokenId) -> Option<&HeldToken> {
+        self.held.get(&id)
+    }
+
+    pub fn current_token(&self) -> Option<&HeldToken> {
+        self.held.get(&self.current?)
+    }
+
+    /// Whether it is the token of a login, and has no use to spare. Its leases stay until it nears its end.
+    pub fn is_parked(&self, id: TokenId) -> bool {
+        self.logs_in() && self.held.get(&id).is_some_and(HeldToken::is_spent)
+    }
+
+    /// Whether Vault is being asked if it knows the current token. Until it has said, a refusal means little.
+    pub fn is_in_doubt(&self) -> bool {
+        self.current_token().is_some_and(|held| held.is_unproven && held.suspect)
+    }
+
+    /// Why a fetch that is due has no token, and whether the retries are used up.
+    pub fn obstacle(&self) -> Option<(VaultError, bool)> {
+        if !self.may_fetch() && !self.logs_in() {
+            let cause = "the token has no use to spare, as its last one would revoke it and its leases";
+            return Some((VaultError::new(VaultErrorKind::Rejected, cause), false));
+        }
+        Some((self.attempts.fault()?.clone(), self.attempts.is_exhausted()))
     }
 
     pub fn token(&self, id: TokenId) -> Option<Token> {
@@ -137,14 +189,13 @@ impl Session {
         own.map(|token| Revocation { what: Renewable::Token(token.clone()), token: Some(token) }).collect()
     }
 
-    /// How the search for a token is going.
-    pub fn attempts(&self) -> &Attempts {
-        &self.attempts
-    }
-
     /// Lets go of the earlier tokens that are not needed.
     pub fn retain(&mut self, is_needed: impl Fn(TokenId) -> bool) {
         self.held.retain(|id, _| self.current == Some(*id) || is_needed(*id));
+        let logs_in = self.logs_in();
+        for (id, held) in self.held.iter_mut().filter(|(_, held)| held.is_spent() && !logs_in) {
+            held.may_use_up = !is_needed(*id);
+        }
     }
 
     pub fn retime(&mut self, timing: &VaultTiming) {
@@ -160,21 +211,15 @@ impl Session {
     pub fn next_job(&mut self, now: Instant) -> Option<VaultJob> {
         let current = self.current;
         for (id, held) in &mut self.held {
-            if let Some((_, call)) = held.next(current == Some(*id)).filter(|(at, _)| *at <= now) {
+            if let Some((_, upkeep)) = held.next(current == Some(*id)).filter(|(at, _)| *at <= now) {
                 held.attempts.start();
-                let call = match (call, &held.term, &held.token) {
-                    (Upkeep::Renew, Some(term), Some(token)) => VaultCall::Renew {
-                        what: Renewable::Token(token.clone()),
-                        length: term.length(),
-                        left: term.left(now),
-                    },
-                    _ => VaultCall::LookUp,
-                };
+                let call = held.call(now, upkeep);
                 return Some(VaultJob { owner: Owner::Token(*id), call, token: held.token.clone(), asked: now });
             }
         }
         self.next_token_at().filter(|at| *at <= now)?;
         let (call, token) = match self.offer.as_ref()? {
+            Offer::Login if let Some((token, _)) = &self.inherited => (VaultCall::LookUp, Some(token.clone())),
             Offer::Login => (VaultCall::LogIn, None),
             Offer::Plain(token) => (VaultCall::LookUp, Some(token.clone())),
             Offer::Wrapped(token) => (VaultCall::Unwrap, Some(token.clone())),
@@ -196,34 +241,47 @@ impl Session {
         if offers != self.offers {
             return;
         }
-        let (token, grant, looked_up) = match (&job.call, outcome) {
+        let inherited = self.inherited.clone().filter(|_| self.logs_in());
+        let (token, facts, looked_up) = match (&job.call, outcome) {
             // A wrapper opens once, so from here on the offer is what it held.
             (VaultCall::Unwrap, Ok(VaultReply::Token(token, _))) => {
                 return self.offer(now, Offer::Plain(token), timing);
             }
-            (VaultCall::LogIn, Ok(VaultReply::Token(token, grant))) => (Some(token), grant, false),
-            (VaultCall::LookUp, Ok(VaultReply::Grant(grant) | VaultReply::Lookup(grant, _))) => {
-                (job.token, grant, true)
+            (VaultCall::LogIn, Ok(VaultReply::Token(token, facts))) => (Some(token), facts, false),
+            (VaultCall::LookUp, Ok(VaultReply::Lookup(facts))) => (job.token, facts, true),
+            (VaultCall::LookUp, Ok(VaultReply::Grant(grant))) => {
+                (job.token, TokenFacts { grant, ..TokenFacts::default() }, true)
             }
             // A token need not have the right to look itself up.
             (VaultCall::LookUp, Err(fault)) if fault.kind == VaultErrorKind::Denied && job.token != self.last_dead => {
                 debug!("the Vault token may not look itself up, so it is taken to last");
-                (job.token, None, false)
+                let grant = inherited.as_ref().and_then(|(_, grant)| *grant);
+                (job.token, TokenFacts { grant, ..TokenFacts::default() }, false)
+            }
+            (VaultCall::LookUp, Err(fault)) if inherited.is_some() && !fault.is_transient() => {
+                info!("the stored Vault token has expired or was revoked");
+                (self.inherited, self.attempts) = (None, Attempts::default());
+                return;
             }
             (_, outcome) => return self.acquire_failed(now, &job.call, outcome.err(), timing),
         };
-        let is_first = self.taken == 0;
-        let held = self.take(now, job.asked, token, grant, timing);
-        (held.may_look_up, held.suspect) = (looked_up, job.call == VaultCall::LogIn);
-        let life = grant.map_or_else(
+        let (is_first, is_login) = (self.taken == 0, job.call == VaultCall::LogIn);
+        let was_spent = self.current_token().is_some_and(HeldToken::is_spent);
+        let life = facts.grant.map_or_else(
             || "has no known end".to_owned(),
             |grant| format!("is good for {}", duration::display(grant.left)),
         );
+        let is_worth_a_lookup = facts.uses.is_none() && !self.is_brief;
+        let held = self.take(now, job.asked, token, facts, timing);
+        (held.may_look_up, held.is_unproven, held.suspect) = (looked_up, is_login, is_login && is_worth_a_lookup);
+        held.may_use_up = is_login && held.uses == Some(1);
         match job.call {
             VaultCall::LogIn if is_first => info!("logged in to Vault; the token {life}"),
+            VaultCall::LogIn if was_spent => debug!("logged in to Vault again, as the token has no use to spare"),
             VaultCall::LogIn => {
                 info!("logged in to Vault again, as the token was near or past its end; the new one {life}")
             }
+            _ if inherited.is_some() => info!("going on with the stored Vault token, which {life}"),
             _ if is_first => debug!("the Vault token {life}"),
             _ => info!("using a new Vault token, which {life}"),
         }
@@ -240,38 +298,50 @@ impl Session {
     ) {
         let is_replaceable = self.logs_in() || self.current != Some(id);
         let Some(held) = self.held.get_mut(&id) else { return };
-        let is_lookup = job.call == VaultCall::LookUp;
+        let is_lookup = matches!(job.call, VaultCall::LookUp | VaultCall::Probe);
         if is_lookup {
-            held.looked_up = now;
+            held.looked_up(now);
         }
+        held.is_unproven = false;
         let is_proxys = held.token.is_none();
         match outcome {
-            Ok(VaultReply::Lookup(grant, created)) if is_proxys && held.created != Some(created) => {
+            Ok(VaultReply::Lookup(TokenFacts { grant, created, holder, .. }))
+                if is_proxys && held.created != Some(created) =>
+            {
                 held.attempts.succeeded(now);
                 held.suspect = false;
                 if held.created.is_none() {
+                    held.holder = holder;
                     (held.created, held.term) =
                         (Some(created), grant.map(|grant| timing.term(job.asked, grant.fixed())));
                 } else if self.current == Some(id) {
                     info!("the proxy before Vault has a new token");
-                    self.take(now, job.asked, None, grant.map(Grant::fixed), timing).created = Some(created);
+                    let facts = TokenFacts { grant: grant.map(Grant::fixed), holder, ..TokenFacts::default() };
+                    self.take(now, job.asked, None, facts, timing).created = Some(created);
                 }
                 return;
             }
             Ok(reply) => {
-                let left = match reply {
-                    VaultReply::Grant(Some(grant)) | VaultReply::Lookup(Some(grant), _) => grant.left,
-                    _ => Duration::ZERO,
+                let grant = match reply {
+                    VaultReply::Grant(grant) => grant,
+                    VaultReply::Lookup(facts) => {
+                        (held.holder, held.uses) = (facts.holder, facts.uses.filter(|_| !is_proxys));
+                        facts.grant
+                    }
+                    _ => None,
                 };
+                let left = grant.map_or(Duration::ZERO, |grant| grant.left);
                 held.attempts.succeeded(now);
                 held.suspect = false;
-                held.may_look_up |= is_lookup && !is_proxys;
+                held.may_look_up |= job.call == VaultCall::LookUp && !is_proxys;
                 match &mut held.term {
                     Some(term) if !is_lookup => {
                         debug!("renewed the Vault token for {}", duration::display(left));
                         term.renewed(job.asked, left);
                     }
-                    Some(term) if term.renew_at().is_none() => term.observe(job.asked, left),
+                    Some(term) if term.renew_at().is_none() && job.call == VaultCall::LookUp => {
+                        term.observe(job.asked, left)
+                    }
                     _ => {}
                 }
             }
@@ -279,7 +349,9 @@ impl Session {
                 if (fault.kind == VaultErrorKind::BadToken && !is_proxys)
                     || (is_lookup && held.may_look_up && fault.kind == VaultErrorKind::Denied) =>
             {
-                return self.discard_dead(now, id, timing);
+                held.attempts.succeeded(now);
+                held.attempts.resume_at(held.look_up_from.max(now + Duration::from_millis(500)));
+                return self.unknown_to_vault(now, id, timing);
             }
             Err(fault) => {
                 debug!("could not {} the Vault token: {}", if is_lookup { "look up" } else { "renew" }, fault.cause);
@@ -301,8 +373,10 @@ impl Session {
     /// Takes note of a fault that a request with this token met.
     pub fn note_error(&mut self, now: Instant, id: TokenId, fault: &VaultError, timing: &mut VaultTiming) {
         match (fault.kind, self.held.get_mut(&id).filter(|held| held.token.is_some())) {
-            (VaultErrorKind::BadToken, Some(_)) => self.discard_dead(now, id, timing),
-            (VaultErrorKind::Denied, Some(held)) => held.suspect |= held.may_look_up,
+            (VaultErrorKind::BadToken, Some(_)) => self.unknown_to_vault(now, id, timing),
+            (VaultErrorKind::Denied, Some(held)) => {
+                held.suspect |= held.may_look_up || held.is_unproven || held.uses.is_some()
+            }
             _ => {}
         }
     }
@@ -312,8 +386,8 @@ impl Session {
     }
 
     fn next_token_at(&self) -> Option<Instant> {
-        let term = self.current.and_then(|id| self.held.get(&id)?.term.as_ref());
-        self.attempts.allow(self.wanted.or(term.filter(|_| self.logs_in()).map(Ttl::replace_at))?)
+        let near_end = self.current_token().filter(|_| self.logs_in()).and_then(HeldToken::replace_at);
+        self.attempts.allow(self.wanted.or(near_end)?)
     }
 
     fn take(
@@ -321,24 +395,15 @@ impl Session {
         now: Instant,
         asked: Instant,
         token: Option<Token>,
-        grant: Option<Grant>,
+        TokenFacts { grant, uses, holder, .. }: TokenFacts,
         timing: &mut VaultTiming,
     ) -> &mut HeldToken {
         let term = grant.map(|grant| timing.term(asked, Grant { renewable: grant.renewable && self.renew, ..grant }));
         self.taken += 1;
         let id = TokenId(self.taken);
-        let held = HeldToken {
-            token,
-            since: now,
-            term,
-            attempts: Attempts::default(),
-            looked_up: now,
-            suspect: false,
-            may_look_up: false,
-            end_announced: false,
-            created: None,
-        };
-        (self.current, self.wanted) = (Some(id), None);
+        let mut held = HeldToken::new(now, token, term);
+        (held.uses, held.holder) = (uses, holder);
+        (self.current, self.wanted, self.inherited) = (Some(id), None, None);
         self.attempts.succeeded(now);
         self.held.entry(id).or_insert(held)
     }
@@ -365,7 +430,7 @@ impl Session {
             warn!("keeping the old Vault token, as there is no new one: {}", fault.cause);
         }
         let is_transient = fault.is_transient();
-        self.attempts.failed(now, fault, timing);
+        self.attempts.login_failed(now, fault, timing);
         if !is_transient {
             // A wrapper won't open at a second try.
             self.wanted.take_if(|_| *call == VaultCall::Unwrap);
@@ -374,11 +439,27 @@ impl Session {
         }
     }
 
+    fn unknown_to_vault(&mut self, now: Instant, id: TokenId, timing: &mut VaultTiming) {
+        let (lag, is_brief_given) = (self.lag, self.is_brief && !self.logs_in());
+        let Some(held) = self.held.get_mut(&id) else { return };
+        let may_be_alive = held.term.as_ref().is_none_or(|term| now < term.ends()) && held.uses != Some(0);
+        if now < held.since + lag && may_be_alive && !is_brief_given {
+            debug!("Vault does not know the new token; asking again, as a node may lag");
+            (held.suspect, held.is_unproven) = (true, true);
+            return;
+        }
+        let is_young = now < held.since + lag + LAG.1;
+        self.lag = if is_young && self.logs_in() { (lag * 2).min(LAG.1) } else { LAG.0 };
+        self.discard_dead(now, id, timing);
+    }
+
     fn discard_dead(&mut self, now: Instant, id: TokenId, timing: &mut VaultTiming) {
         let Some(held) = self.held.remove(&id) else { return };
         if self.current.take_if(|current| *current == id).is_none() {
             return;
         }
+        let what_next = if self.logs_in() { "logging in again" } else { "waiting for another" };
+        warn!(topic = "source", "the Vault token has expired or was revoked, and its leases with it; {what_next}");
         self.last_dead = held.token;
         if self.wanted.is_some() || self.attempts.is_busy() || self.attempts.fault().is_some() {
             // The search for the next one is already on.
@@ -388,43 +469,7 @@ impl Session {
         // Without a login, the same token is tried now and then, in case Vault comes to know it again.
         self.wanted = Some(now);
         if !self.logs_in() {
-            self.attempts.failed(now, VaultError::bad_token(), timing);
-        }
-        match self.deaths.as_mut().filter(|_| now - held.since < YOUNG) {
-            Some(backoff) => self.attempts.resume_at(next_try(now, backoff).0),
-            None => self.deaths = Some(timing.backoff(false)),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Upkeep {
-    Renew,
-    LookUp,
-}
-
-impl HeldToken {
-    fn next(&self, is_current: bool) -> Option<(Instant, Upkeep)> {
-        let soonest = self.looked_up + LOOKUP_GAP;
-        let (at, upkeep) = match (&self.term, self.term.as_ref().and_then(Ttl::renew_at)) {
-            (_, renew_at) if self.suspect && renew_at.is_none_or(|at| soonest < at) => (soonest, Upkeep::LookUp),
-            (_, Some(at)) => (at, Upkeep::Renew),
-            // Only Vault knows whether someone else has renewed it.
-            (Some(term), None) if is_current => {
-                (soonest.max(self.looked_up + term.left(self.looked_up) / 2), Upkeep::LookUp)
-            }
-            _ => return None,
-        };
-        Some((self.attempts.allow(at)?, upkeep))
-    }
-
-    fn announce_end(&mut self, now: Instant) {
-        let Some(term) = self.term.as_ref().filter(|term| term.renew_at().is_none()) else { return };
-        if term.replace_at() <= now && !std::mem::replace(&mut self.end_announced, true) {
-            let left = duration::display(term.left(now));
-            warn!(
-                "the Vault token ends in {left}, and its leases with it: it can't be renewed, and no new one has come"
-            );
+            self.attempts.login_failed(now, VaultError::bad_token(), timing);
         }
     }
 }

@@ -39,7 +39,7 @@ const CREDENTIALS: [(&str, &str); 10] = [
 
 /// `None` for a query that may be asked as it is. A lease that it gives all the same is revoked at the end.
 pub fn of(query: &Query, mount: Option<&Mount>) -> Result<Option<Secret>, VaultError> {
-    let (Query::Read { path, .. } | Query::Write { path, .. } | Query::List { path }) = query;
+    let path = query.path();
     let has_part = |wanted: &str| path.split('/').skip(1).any(|part| part == wanted);
     let of_engine = CREDENTIALS.iter().find(|(kind, _)| mount.is_some_and(|mount| mount.kind == *kind));
     let fields = match of_engine {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::error::{VaultError, VaultErrorKind};
-use crate::config::{Command, Config, OnChange, Template, Window};
+use crate::config::{Command, Config, OnChange, Template, Window, duration};
 
 /// Allows for fetching the replacement, and for the new task to start.
 const FETCH_AND_START: Duration = Duration::from_secs(10);
@@ -28,6 +28,13 @@ pub fn lead(config: &Config) -> Duration {
             + stop
     };
     config.templates.iter().map(of_template).max().unwrap_or_default() + FETCH_AND_START
+}
+
+/// Seconds, days, or one of Go's durations. Zero asks for the default.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let (number, unit) = text.strip_suffix('d').map_or((text, 1), |days| (days, 86_400));
+    let whole = number.parse::<u64>().ok().map(|count| Duration::from_secs(count.saturating_mul(unit)));
+    whole.or_else(|| duration::parse(text).ok()).filter(|ttl| !ttl.is_zero())
 }
 
 /// What Vault grants: a time to live, and whether more can be asked for.
@@ -121,7 +128,21 @@ impl Ttl {
 
     /// While a renewal may yet succeed nothing is replaced, so that an outage costs no restart.
     pub fn replace_at(&self) -> Instant {
-        if self.renewal == Renewal::Possible { self.ends } else { self.before_end(self.lead()) }
+        if self.renewal == Renewal::Possible { self.ends } else { self.replace_unrenewed_at() }
+    }
+
+    /// When to replace it if it will not be renewed again.
+    pub fn replace_unrenewed_at(&self) -> Instant {
+        self.before_end(self.lead())
+    }
+
+    pub fn is_renewable(&self) -> bool {
+        self.renewal != Renewal::Spent
+    }
+
+    /// Whether it ends later than `other`, by more than the time that a request can take.
+    pub fn outlasts(&self, other: &Self) -> bool {
+        self.ends > other.ends + (other.length / 8).min(SECOND * 5)
     }
 
     pub fn renewed(&mut self, asked: Instant, granted: Duration) {

@@ -10,6 +10,6 @@ mod write;
 
 pub use error::{Error, Fault};
 pub use read::{Line, Piece, data_as_lines, lines, parse};
-pub(super) use template::EnvTemplate;
+pub(super) use template::{EnvTemplate, one_variable};
 pub(super) use variables::admit_computed_name;
 pub use write::write;

@@ -10,6 +10,7 @@ use super::variables::{NAME_EXTRAS, admit_computed_name, is_name};
 use super::write::dotenv;
 use super::{Error, Line, parse, write};
 use crate::config::{self, EnvFormat};
+use crate::model::Vars;
 use crate::template::{Error as TemplateError, Output, Pass};
 
 pub struct EnvTemplate {
@@ -65,4 +66,16 @@ impl EnvTemplate {
                 .redacted_as(error.redacted(|name| self.public_names.contains(name))),
         }
     }
+}
+
+/// Makes all that a template printed the value of the variable `name`.
+pub fn one_variable(spec: &config::Template, name: &str, printed: Output) -> Result<Output, TemplateError> {
+    let explain = |error: Error| TemplateError::at_run_time(spec.name(), error.to_string());
+    let value = str::from_utf8(&printed.bytes).map_err(|_| explain(Error::variable(name, "is not UTF-8 text")))?;
+    let vars = Vars::from([(name.to_owned(), value.to_owned())]);
+    // Of the formats, only JSON carries every value.
+    let format = spec.env.filter(|_| spec.destination.is_some()).unwrap_or(EnvFormat::Json);
+    let text = write(&vars, format).map_err(explain)?;
+    let public_names = Arc::new([name.to_owned()].into());
+    Ok(Output { public_names, side_files: printed.side_files, ..Output::env(text, vars) })
 }

@@ -3,6 +3,7 @@
 pub mod becalm;
 pub mod becalm_recorder;
 pub mod becalm_terminal;
+pub mod cloud;
 pub mod consul;
 pub mod docker;
 pub mod engine;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 
+use data_encoding::BASE64URL_NOPAD;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -62,7 +63,7 @@ impl Vault {
         vault.write("sys/mounts/plain", json!({"type": "kv"}));
         let rule =
             |path| format!("path \"{path}/*\" {{ capabilities = [\"create\", \"read\", \"update\", \"list\"] }}\n");
-        let policy = ["secret", "plain", "database", "pki", "transit"].map(rule).concat();
+        let policy = ["secret", "plain", "database", "pki", "ssh", "transit"].map(rule).concat();
         vault.write("sys/policies/acl/app", json!({"policy": policy}));
         vault.write("sys/policies/acl/none", json!({"policy": "# nothing"}));
         vault.daemon.until("KV v2 to be ready", || vault.http.answers("/v1/secret/config", "max_versions"));
@@ -134,6 +135,50 @@ impl Vault {
         self.write("auth/approle/role/app", role);
         let secret_id = self.write("auth/approle/role/app/secret-id", json!({}));
         (text(&self.get("/v1/auth/approle/role/app/role-id")["data"]["role_id"]), text(&secret_id["data"]["secret_id"]))
+    }
+
+    /// Sets up the Kubernetes method with the role `app`, beside a fake of the one API that it asks. Gives the pod's JWT.
+    pub fn kubernetes(&self) -> String {
+        const ACCOUNT: &str = "system:serviceaccount:shop:app";
+        let account = json!({"namespace": "shop", "serviceaccount": {"name": "app", "uid": "1"}});
+        let claims = json!({"sub": ACCOUNT, "kubernetes.io": account, "exp": 4_000_000_000u32, "iat": 1});
+        let parts = [json!({"alg": "RS256"}), claims, json!("unchecked")];
+        let jwt = parts.map(|part| BASE64URL_NOPAD.encode(part.to_string().as_bytes())).join(".");
+        let known = jwt.clone();
+        let host = fake(move |request| {
+            let status = json!({"authenticated": request.contains(&known), "user": {"username": ACCOUNT, "uid": "1"}});
+            (201, json!({"status": status}).to_string())
+        });
+        self.write("sys/auth/kubernetes", json!({"type": "kubernetes"}));
+        let ca = fs::read_to_string(self.file("ca.pem")).unwrap();
+        self.write(
+            "auth/kubernetes/config",
+            json!({"kubernetes_host": host, "kubernetes_ca_cert": ca, "disable_local_ca_jwt": true}),
+        );
+        let role = json!({"bound_service_account_names": "app", "bound_service_account_namespaces": "shop",
+                          "token_policies": "app"});
+        self.write("auth/kubernetes/role/app", role);
+        jwt
+    }
+
+    /// What Vault says of a token, if it lives.
+    pub fn look_up(&self, token: &str) -> Option<Value> {
+        let (status, body) =
+            self.send("POST", "/v1/auth/token/lookup", json!({"token": token}).to_string().as_bytes()).unwrap();
+        (status == 200).then(|| serde_json::from_slice::<Value>(&body).unwrap()["data"].take())
+    }
+
+    /// The IDs of the leases that a path has given, and that still live.
+    pub fn leases(&self, path: &str) -> Vec<String> {
+        let (_, body) = self.send("GET", &format!("/v1/sys/leases/lookup/{path}/?list=true"), b"").unwrap();
+        let listing: Value = serde_json::from_slice(&body).unwrap();
+        listing["data"]["keys"].as_array().into_iter().flatten().map(|key| format!("{path}/{}", text(key))).collect()
+    }
+
+    /// Mounts an engine whose leases need no other server: a write to `ssh/creds/app` with `ip=127.0.0.1` makes one.
+    pub fn one_time_passwords(&self) {
+        self.write("sys/mounts/ssh", json!({"type": "ssh"}));
+        self.write("ssh/roles/app", json!({"key_type": "otp", "default_user": "app", "cidr_list": "127.0.0.0/8"}));
     }
 
     /// Mounts a new CA at `pki`, with the roles `web`, for EC keys, and `rsa`.
@@ -221,18 +266,28 @@ pub fn fake(mut answer: impl FnMut(&str) -> (u16, String) + Send + 'static) -> S
     let url = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let (mut reader, mut request) = (BufReader::new(&stream), String::new());
-            while reader.read_line(&mut request).is_ok_and(|length| length > 2) {}
-            let head = request.to_lowercase();
-            let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            let _ = reader.take(length.unwrap_or(0)).read_to_string(&mut request);
-            let (status, body) = answer(&request);
-            let _ = write!(
-                stream,
-                "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
-                body.len()
-            );
+            serve_one(&mut stream, &mut answer);
         }
     });
     url
+}
+
+/// Answers one request of HTTP/1.1. See [`fake`].
+pub fn serve_one(stream: &mut (impl Read + Write), answer: impl FnOnce(&str) -> (u16, String)) {
+    let (mut reader, mut request) = (BufReader::new(&mut *stream), String::new());
+    while reader.read_line(&mut request).is_ok_and(|length| length > 2) {}
+    let head = request.to_lowercase();
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let _ = reader.take(length.unwrap_or(0)).read_to_string(&mut request);
+    let (status, body) = answer(&request);
+    let kind = match body.chars().next() {
+        Some('{') => "Content-Type: application/json\r\n",
+        Some('<') => "Content-Type: text/xml\r\n",
+        _ => "",
+    };
+    let _ = write!(
+        stream,
+        "HTTP/1.1 {status} X\r\nConnection: close\r\n{kind}Content-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::super::attempts::VaultTiming;
-use super::super::call::{Outcome, VaultCall, VaultJob, VaultReply};
+use super::super::call::{Outcome, TokenFacts, VaultCall, VaultJob, VaultReply};
 use super::super::error::{VaultError, VaultErrorKind};
 use super::super::lifetime::Lifetime;
 use super::super::lifetime::Renewable;
@@ -31,11 +31,15 @@ pub struct Granted {
     term: f64,
     last_end: f64,
     parent: Option<String>,
+    made: f64,
+    /// For a token whose uses are limited.
+    pub uses: Option<u64>,
 }
 
 /// Times are seconds from the start.
 pub struct World {
     pub scheduler: Scheduler,
+    config: Config,
     pub now: f64,
     start: Instant,
     under_way: Vec<(f64, VaultJob)>,
@@ -49,6 +53,15 @@ pub struct World {
     pub granted: BTreeMap<String, Granted>,
     pub lease_limits: Limits,
     pub login_limits: Limits,
+    pub login_uses: Option<u64>,
+    /// A node that lags does not know a token for this long.
+    pub lag: f64,
+    /// Whether a request goes to that node.
+    pub meets_lag: fn(usize) -> bool,
+    /// The version of `versioned` that a read gets.
+    pub version: u64,
+    /// No certificate outlasts this.
+    pub ca_ends: f64,
     /// What `kv` holds.
     pub stored: Option<&'static str>,
     /// What becomes of a call, in place of its answer.
@@ -71,6 +84,7 @@ impl World {
         change(&mut config);
         Self {
             scheduler: Scheduler::new(&config, MOST_REQUESTS, 7),
+            config,
             now: 0.0,
             start: Instant::now(),
             under_way: Vec::new(),
@@ -82,6 +96,11 @@ impl World {
             granted: BTreeMap::new(),
             lease_limits: (6.0, 20.0),
             login_limits: FOREVER,
+            login_uses: None,
+            lag: 0.0,
+            meets_lag: |_| true,
+            version: 1,
+            ca_ends: f64::MAX,
             stored: Some("one"),
             fault: |_| None,
         }
@@ -98,6 +117,30 @@ impl World {
     pub fn give_token(&mut self, name: &str, limits: Limits) {
         self.grant(name, limits, None);
         self.offer(Offer::Plain(Token::new(name)));
+    }
+
+    /// becalm is away for `time` seconds, and comes back with what it had stored. It has no offer or watch yet.
+    pub fn restart(&mut self, time: f64) {
+        let handover = self.scheduler.handover(self.instant());
+        self.under_way.clear();
+        self.now += time;
+        self.scheduler = Scheduler::new(&self.config, MOST_REQUESTS, 7);
+        self.scheduler.inherit(self.instant(), handover);
+    }
+
+    pub fn check_leases(&mut self) {
+        self.scheduler.check_leases(self.instant());
+    }
+
+    pub fn revoke(&mut self, name: &str) {
+        self.granted.get_mut(name).unwrap().ends = self.now;
+    }
+
+    /// The last secret that a watch was told.
+    pub fn last_secret(&self) -> String {
+        let mut told =
+            self.updates.iter().zip(self.told()).filter(|((.., update), _)| matches!(update, Update::Answer(_)));
+        told.rfind(|((_, id, _), _)| *id == WatchId(1)).unwrap().1.1
     }
 
     pub fn offer(&mut self, offer: Offer) {
@@ -172,8 +215,9 @@ impl World {
     }
 
     pub fn grant(&mut self, name: &str, (term, maximum): Limits, parent: Option<String>) -> Grant {
+        let (made, uses) = (self.now, None);
         self.granted
-            .insert(name.to_owned(), Granted { ends: self.now + term, term, last_end: self.now + maximum, parent });
+            .insert(name.to_owned(), Granted { ends: made + term, term, last_end: made + maximum, parent, made, uses });
         Grant::new(Duration::from_secs_f64(term), true)
     }
 
@@ -181,7 +225,7 @@ impl World {
         format!("{kind} {}", self.granted.keys().filter(|name| name.starts_with(kind)).count() + 1)
     }
 
-    fn is_alive(&self, name: &str) -> bool {
+    pub fn is_alive(&self, name: &str) -> bool {
         self.granted.contains_key(name) && self.now < self.end_of(name)
     }
 
@@ -190,25 +234,55 @@ impl World {
             return Err(VaultError::new(kind, "fault"));
         }
         let token = job.token.as_ref().map_or(self.proxy_token, Token::expose);
+        let is_new = self.granted.get(token).is_some_and(|granted| self.now < granted.made + self.lag);
+        if is_new && (self.meets_lag)(self.calls.len()) {
+            return Err(VaultError::bad_token());
+        }
+        let outcome = self.serve(job, token);
+        let is_free = match &job.call {
+            VaultCall::Fetch(query) => query.needs_no_request(),
+            call => *call == VaultCall::Probe,
+        };
+        if let Some(Granted { uses: Some(uses @ 1..), ends, .. }) = self.granted.get_mut(token).filter(|_| !is_free) {
+            *uses -= 1;
+            *ends = if *uses == 0 { self.now } else { *ends };
+        }
+        outcome
+    }
+
+    fn serve(&mut self, job: &VaultJob, token: &str) -> Outcome {
         match &job.call {
             VaultCall::ReuseCert(_) => Ok(VaultReply::Nothing),
             VaultCall::LogIn => {
                 let name = self.next_name("token");
-                Ok(VaultReply::Token(Token::new(&name), Some(self.grant(&name, self.login_limits, None))))
+                let grant = Some(self.grant(&name, self.login_limits, None));
+                self.granted.get_mut(&name).unwrap().uses = self.login_uses;
+                Ok(VaultReply::Token(
+                    Token::new(&name),
+                    TokenFacts { grant, uses: self.login_uses, ..Default::default() },
+                ))
             }
             VaultCall::Unwrap if self.granted.contains_key("inner") => {
                 Err(VaultError::new(VaultErrorKind::Rejected, "used"))
             }
             VaultCall::Unwrap => {
-                Ok(VaultReply::Token(Token::new("inner"), Some(self.grant("inner", (6.0, 1e6), None))))
+                self.grant("inner", (6.0, 1e6), None);
+                Ok(VaultReply::Token(Token::new("inner"), TokenFacts::default()))
             }
             _ if !self.is_alive(token) => Err(VaultError::bad_token()),
             VaultCall::LookUp => {
-                let Granted { ends, term, last_end, .. } = self.granted[token];
+                let Granted { ends, term, last_end, uses, .. } = self.granted[token];
                 let left = Duration::from_secs((ends - self.now) as u64);
                 let grant = Grant { left, length: Duration::from_secs_f64(term), renewable: true };
-                Ok(VaultReply::Lookup(Some(grant), last_end as u64))
+                let uses = uses.map(|uses| uses - 1);
+                Ok(VaultReply::Lookup(TokenFacts { grant: Some(grant), uses, created: last_end as u64, holder: None }))
             }
+            VaultCall::Probe => Ok(VaultReply::Nothing),
+            VaultCall::LookUpLease(name) if self.is_alive(name.expose()) => {
+                let left = Duration::from_secs((self.granted[name.expose()].ends - self.now) as u64);
+                Ok(VaultReply::Grant(Some(Grant::new(left, false))))
+            }
+            VaultCall::LookUpLease(_) => Err(VaultError::new(VaultErrorKind::Gone, "gone")),
             VaultCall::Renew { what: Renewable::Lease(name) | Renewable::Token(name), .. } => {
                 if !self.is_alive(name.expose()) {
                     return Err(VaultError::new(VaultErrorKind::Gone, "gone"));
@@ -223,9 +297,9 @@ impl World {
     }
 
     fn fetch(&mut self, query: &Query, token: &str) -> VaultReply {
-        let (Query::Read { path, .. } | Query::Write { path, .. } | Query::List { path }) = query;
         let fetches = self.count(|call| matches!(call, VaultCall::Fetch(_))) + 1;
-        let (mut data, lifetime) = match path.as_str() {
+        let (mut data, lifetime) = match query.path() {
+            _ if query.reads_own_token() => (json!({"value": token}), Lifetime::OF_OWN_TOKEN),
             "kv" => match self.stored {
                 Some(value) => (json!({"value": value}), Lifetime::STATIC),
                 None => return VaultReply::Fetched(Answer::Absent, Lifetime::STATIC),
@@ -236,9 +310,18 @@ impl World {
                 let ttl = ((turn + 1.0) * 100.0 - self.now).max(0.0).round() as u64;
                 (json!({"value": format!("turn {turn}"), "ttl": ttl}), Lifetime::Rotating(Duration::from_secs(ttl)))
             }
+            // The same, but the countdown starts again on time.
+            "scheduled" => {
+                let (turn, ttl) = (((self.now - 3.0) / 100.0).max(0.0).floor(), (100.0 - self.now % 100.0) as u64);
+                (json!({"value": format!("turn {turn}"), "ttl": ttl}), Lifetime::Rotating(Duration::from_secs(ttl)))
+            }
+            "versioned" => {
+                let metadata = json!({"version": self.version});
+                (json!({"value": format!("version {}", self.version), "metadata": metadata}), Lifetime::STATIC)
+            }
             "encrypt" => (json!({"value": format!("result {fetches}")}), Lifetime::Lasting),
             "pki/issue/web" => {
-                let grant = Grant::new(Duration::from_secs(1000), false);
+                let grant = Grant::new(Duration::from_secs_f64((self.ca_ends - self.now).clamp(1.0, 1000.0)), false);
                 (json!({"value": format!("certificate {fetches}")}), Lifetime::fixed(grant))
             }
             _ => {
@@ -249,7 +332,12 @@ impl World {
             }
         };
         let data = std::mem::take(data.as_object_mut().unwrap());
-        let secret = Secret { data, request_id: fetches.to_string(), ..Secret::default() };
+        let secret = Secret {
+            versioned: data.contains_key("metadata"),
+            data,
+            request_id: fetches.to_string(),
+            ..Secret::default()
+        };
         VaultReply::Fetched(Answer::Secret(Arc::new(secret)), lifetime)
     }
 }

@@ -1,3 +1,5 @@
+mod liveness;
+
 use std::time::Duration;
 
 use super::super::call::VaultCall;
