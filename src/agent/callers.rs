@@ -1,22 +1,24 @@
 //! Each token has lists of its own, read with that token, so that no caller sees what another may read.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::feed::{Feed, Reading};
 use super::news::{Clock, NewsSender};
 use super::route::ListRequest;
-use crate::client::{Client, lock, nomad_task};
+use crate::client::{Client, nomad_task};
 use crate::config::Config;
 use crate::engine::status::QueryStatus;
 use crate::engine::{Lists, StoredList};
 use crate::model::Server;
 use crate::source::nomad::Nomad;
-use crate::source::{BackgroundTask, Consul, Sink, Source};
+use crate::source::{Consul, Sink, Source};
 
 /// Past these, requests are passed on undamped.
 const MAX_CALLERS: usize = 4096;
@@ -45,7 +47,7 @@ pub struct Callers {
 }
 
 struct CallerTable {
-    feeds: BTreeMap<String, (Arc<Feed>, BackgroundTask)>,
+    feeds: BTreeMap<String, (Arc<Feed>, AbortOnDropHandle<()>)>,
     /// From an earlier run, until their tokens are seen again.
     stored: StoredCallers,
     has_overflowed: bool,
@@ -67,7 +69,7 @@ impl Callers {
     pub fn open(&self, request: &ListRequest) -> Result<Reading, String> {
         let name =
             if request.query.server() == Server::Nomad { NOMAD.to_owned() } else { request.credentials.fingerprint() };
-        let mut table = lock(&self.table);
+        let mut table = self.table.lock();
         if !table.feeds.contains_key(&name) && table.feeds.len() < MAX_CALLERS {
             let (feed, task) = self.start_feed(request)?;
             if let Some(stored) = table.stored.remove(&name) {
@@ -90,7 +92,7 @@ impl Callers {
 
     /// Ends the lists that nobody asks for, and forgets the callers that have none left.
     pub fn prune(&self) {
-        let mut table = lock(&self.table);
+        let mut table = self.table.lock();
         table.feeds.retain(|_, (feed, _)| {
             feed.act(Lists::prune);
             !feed.look(|lists, _| lists.is_empty())
@@ -100,12 +102,12 @@ impl Callers {
     }
 
     pub fn count(&self) -> usize {
-        lock(&self.table).feeds.keys().filter(|name| *name != NOMAD).count()
+        self.table.lock().feeds.keys().filter(|name| *name != NOMAD).count()
     }
 
     pub fn status(&self) -> Vec<QueryStatus> {
         let mut queries = Vec::new();
-        for (feed, _) in lock(&self.table).feeds.values() {
+        for (feed, _) in self.table.lock().feeds.values() {
             feed.look(|lists, now| queries.extend(lists.status(now)));
         }
         queries.sort_by(|a, b| a.query.cmp(&b.query));
@@ -113,7 +115,7 @@ impl Callers {
     }
 
     pub fn stored(&self) -> StoredCallers {
-        let (table, saved_at) = (lock(&self.table), Timestamp::now().as_second());
+        let (table, saved_at) = (self.table.lock(), Timestamp::now().as_second());
         let mut stored = table.stored.clone();
         for (name, (feed, _)) in &table.feeds {
             stored.insert(name.clone(), StoredCaller { saved_at, lists: feed.look(Lists::stored) });
@@ -121,7 +123,7 @@ impl Callers {
         stored
     }
 
-    fn start_feed(&self, request: &ListRequest) -> Result<(Arc<Feed>, BackgroundTask), String> {
+    fn start_feed(&self, request: &ListRequest) -> Result<(Arc<Feed>, AbortOnDropHandle<()>), String> {
         let (sink, updates) = Sink::channel();
         let (source, rights): (Box<dyn Source + Send>, _) = if request.query.server() == Server::Nomad {
             (Box::new(Nomad::new(&self.config, sink).map_err(|it| it.message)?), None)
@@ -135,6 +137,6 @@ impl Callers {
         };
         let lists = Lists::new(self.config.damping, crate::model::Server::Consul, self.clock.epoch);
         let feed = Arc::new(Feed::new(lists, source, rights, self.clock, self.news.clone()));
-        Ok((feed.clone(), BackgroundTask::spawn(feed.run(updates))))
+        Ok((feed.clone(), AbortOnDropHandle::new(tokio::spawn(feed.run(updates)))))
     }
 }

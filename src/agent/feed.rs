@@ -1,16 +1,16 @@
 //! The lists of one caller, kept current from their source, for requests to wait on.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{Notify, watch};
 
 use super::encode;
 use super::news::{Clock, News, NewsSender};
-use crate::client::lock;
 use crate::engine::{Effect, Lists, Served, Time};
 use crate::model::{Query, Update, WatchId};
 use crate::source::{Rights, Source};
@@ -79,17 +79,17 @@ impl Feed {
 
     pub fn open(self: &Arc<Self>, query: &Query) -> Option<Reading> {
         self.act(|lists, now| lists.open(now, query));
-        let published = lock(&self.state).published.get(query)?.clone();
+        let published = self.state.lock().published.get(query)?.clone();
         Some(Reading { feed: self.clone(), query: query.clone(), published })
     }
 
     pub fn look<T>(&self, look: impl FnOnce(&Lists, Time) -> T) -> T {
-        look(&lock(&self.state).lists, self.clock.now())
+        look(&self.state.lock().lists, self.clock.now())
     }
 
     /// Changes the lists, and carries out what follows.
     pub fn act(&self, change: impl FnOnce(&mut Lists, Time)) {
-        let FeedState { lists, source, published } = &mut *lock(&self.state);
+        let FeedState { lists, source, published } = &mut *self.state.lock();
         let wake = lists.poll_timeout();
         change(lists, self.clock.now());
         if lists.poll_timeout() != wake {

@@ -9,12 +9,12 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::peer::Peer;
 use super::respond::Responder;
 use crate::client::Client;
 use crate::config::{Config, Fatal};
-use crate::source::BackgroundTask;
 use crate::telemetry::status::socket::{Connection, Socket, SocketFile};
 
 /// Longer than Go's clients keep an idle connection, so that they close it first and lose no request to it.
@@ -33,7 +33,7 @@ pub struct Door {
 
 pub struct Front {
     pub address: String,
-    accepting: Option<(BackgroundTask, Option<SocketFile>)>,
+    accepting: Option<(AbortOnDropHandle<()>, Option<SocketFile>)>,
     /// Each connection holds a receiver, and is asked to end by a change.
     ending: watch::Sender<()>,
 }
@@ -93,12 +93,12 @@ impl Front {
     pub fn start(Door { socket, file, address }: Door, responder: Responder) -> Self {
         let (ending, responder) = (watch::Sender::new(()), Arc::new(responder));
         let for_connections = ending.clone();
-        let accepting = BackgroundTask::spawn(async move {
+        let accepting = AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
                 let connection = socket.accept().await;
                 tokio::spawn(serve(connection, responder.clone(), for_connections.subscribe()));
             }
-        });
+        }));
         Self { address, accepting: Some((accepting, file)), ending }
     }
 

@@ -20,6 +20,7 @@ use std::time::Duration;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::callers::Callers;
 use self::front::Front;
@@ -36,7 +37,6 @@ use crate::os::files;
 use crate::os::listeners::Listeners;
 use crate::os::service::{self, PidFile, ServicePhase, Watchdog};
 use crate::os::signals::{self, Signals};
-use crate::source::BackgroundTask;
 use crate::telemetry::log;
 use crate::telemetry::status::Question;
 
@@ -48,7 +48,7 @@ struct Agent {
     clock: Clock,
     callers: Arc<Callers>,
     front: Front,
-    guard: Option<(watch::Receiver<GuardStatus>, BackgroundTask)>,
+    guard: Option<(watch::Receiver<GuardStatus>, AbortOnDropHandle<()>)>,
     saver: Option<StateSaver>,
     listeners: Listeners,
     _pid_file: Option<PidFile>,

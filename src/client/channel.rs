@@ -4,12 +4,11 @@
 //! server's limit queue behind blocking queries. So each connection is a reqwest client of its own: a channel.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
-
-use super::sync::lock;
 
 /// An idle connection counts against a cap that the host's other programs share.
 const IDLE: Duration = Duration::from_secs(3);
@@ -89,7 +88,7 @@ impl Channels {
 
     /// Keeps an HTTP/1.1 channel whose answer has ended.
     pub fn put_back(channels: &Arc<Mutex<Self>>, channel: Arc<Channel>) {
-        let mut this = lock(channels);
+        let mut this = channels.lock();
         if channel.era == this.era {
             this.idle.push((channel, Instant::now()));
             if !std::mem::replace(&mut this.expiring, true) {
@@ -115,7 +114,7 @@ async fn expire(channels: Weak<Mutex<Channels>>) {
     loop {
         tokio::time::sleep(IDLE).await;
         let Some(channels) = channels.upgrade() else { return };
-        let mut channels = lock(&channels);
+        let mut channels = channels.lock();
         let recent = channels.idle.iter().filter(|(_, since)| since.elapsed() < IDLE).count();
         channels.trim(recent);
         if channels.idle.len() <= channels.reserve {

@@ -1,9 +1,10 @@
 //! One server's address and credentials, and what each request to it is given.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use http::{HeaderMap, HeaderValue, Method};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::address::Address;
@@ -11,7 +12,6 @@ use super::error::{Error, ErrorKind};
 use super::message::Request;
 use super::route::Route;
 use super::stream::Stream;
-use super::sync::lock;
 use super::tls::Tls;
 use super::token::{Tokens, basic};
 use super::transport::{Outgoing, Transport};
@@ -76,14 +76,14 @@ impl Endpoint {
     }
 
     pub fn trim(&self, keep: usize) {
-        lock(&self.0.transport.channels).trim(keep);
+        self.0.transport.channels.lock().trim(keep);
     }
 
     /// `token` is set to send that one, or none, in place of the endpoint's own.
     pub async fn stream(&self, request: &Request, token: Option<Option<Token>>) -> Result<Stream, Error> {
         timeout(request.timeout, self.exchange(request, token)).await.unwrap_or_else(|_| {
             // The other connections are likely to be as dead as the one that was silent.
-            lock(&self.0.transport.channels).clear();
+            self.0.transport.channels.lock().clear();
             self.0.transport.route.prefer(None);
             Err(match request.blocking {
                 true => Error::new(ErrorKind::Timeout, "a blocking query was never answered"),
@@ -121,7 +121,7 @@ impl Endpoint {
                 *reloaded = Some(Instant::now());
                 inner.tokens.reload();
                 if inner.transport.tls.reload() {
-                    lock(&inner.transport.channels).clear();
+                    inner.transport.channels.lock().clear();
                 }
                 drop(reloaded);
             };

@@ -1,10 +1,11 @@
 //! A Consul token from an auth method, in exchange for a workload's identity.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::Method;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::time::Instant;
@@ -12,7 +13,6 @@ use tokio::time::Instant;
 use super::endpoint::Endpoint;
 use super::error::{Error, ErrorKind};
 use super::message::{Request, Response};
-use super::sync::lock;
 use crate::config::{Connection, ConsulLogin, Token};
 use crate::model::Server;
 
@@ -83,10 +83,10 @@ struct Granted {
 
 /// Deletes the tokens that becalm logged in for, as Consul would keep them.
 pub async fn log_out() {
-    let logins = std::mem::take(&mut *lock(&LOGINS));
+    let logins = std::mem::take(&mut *LOGINS.lock());
     for (_, login) in logins {
         let held = login.state.lock().await.held.take();
-        let retiring = std::mem::take(&mut *lock(&login.retiring));
+        let retiring = std::mem::take(&mut *login.retiring.lock());
         for token in held.map(|held| held.token).into_iter().chain(retiring) {
             login.delete(token).await;
         }
@@ -102,7 +102,7 @@ impl ConsulSession {
     pub fn shared(connection: &Connection, settings: &ConsulLogin) -> Result<Arc<Self>, String> {
         let token_file = Some(settings.bearer_token_file.clone());
         let key = Connection { token_file, max_connections: None, retry: Default::default(), ..connection.clone() };
-        let mut logins = lock(&LOGINS);
+        let mut logins = LOGINS.lock();
         if let Some((_, login)) = logins.iter().find(|(known, _)| *known == key) {
             return Ok(login.clone());
         }
@@ -120,7 +120,7 @@ impl ConsulSession {
 
     /// How long a blocking query that starts now may wait, so that it ends well before its token does.
     pub fn longest_wait(&self) -> Option<Duration> {
-        let Term { replace_at, life } = (*lock(&self.term))?;
+        let Term { replace_at, life } = (*self.term.lock())?;
         Some(replace_at.duration_since(SystemTime::now()).map_or(life / 3 * 2, |left| left + life / 6))
     }
 
@@ -151,9 +151,9 @@ impl ConsulSession {
                 Ok(held) => {
                     tracing::info!("logged in to Consul by the auth method {}", self.settings.auth_method);
                     let token = held.lend();
-                    *lock(&self.term) = held.term;
+                    *self.term.lock() = held.term;
                     if let Some(old) = state.held.replace(held) {
-                        lock(&self.retiring).push(old.token.clone());
+                        self.retiring.lock().push(old.token.clone());
                         tokio::spawn(self.clone().retire(old));
                     }
                     return Ok(token);
@@ -212,7 +212,7 @@ impl ConsulSession {
     async fn retire(self: Arc<Self>, old: HeldLogin) {
         drop(old.users.write().await);
         self.delete(old.token.clone()).await;
-        lock(&self.retiring).retain(|token| *token != old.token);
+        self.retiring.lock().retain(|token| *token != old.token);
     }
 
     /// If this fails, the token stays until it expires or an operator deletes it.

@@ -18,7 +18,6 @@ mod relay;
 mod resolver;
 mod route;
 mod stream;
-mod sync;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -39,7 +38,6 @@ pub use self::login::log_out;
 use self::login::{ConsulSession, LentToken, is_unknown_token};
 pub use self::message::{Request, Response};
 pub use self::stream::{RelayedBody, Stream};
-pub use self::sync::lock;
 use crate::config::{Connection, Token};
 use crate::model::Server;
 
@@ -64,12 +62,12 @@ impl Client {
 
     /// How many requests one connection carries at once.
     pub fn requests_per_connection(&self) -> usize {
-        lock(&self.endpoint.transport().channels).width()
+        self.endpoint.transport().channels.lock().width()
     }
 
     /// Keeps one connection open for requests that don't block, which then get through even when the server is full.
     pub fn keep_one_idle(&self, keep: bool) {
-        lock(&self.endpoint.transport().channels).reserve = usize::from(keep);
+        self.endpoint.transport().channels.lock().reserve = usize::from(keep);
     }
 
     /// Closes the idle connections beyond `keep`.

@@ -1,13 +1,12 @@
 //! What becalm finds by itself inside a Nomad task.
 
 use std::path::Path;
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::address::{Address, Place};
-use super::sync::lock;
 use super::token::read_token;
 use crate::config::{Connection, Nomad};
 
@@ -32,20 +31,20 @@ pub(super) fn is_task_socket(address: &Address) -> bool {
 
 /// A blocking query is about to go through the task's socket. Once becalm is ending, this never returns.
 pub(super) async fn admit_query(wait: Duration) {
-    if lock(&QUERIES).is_closed {
+    if QUERIES.lock().is_closed {
         std::future::pending::<()>().await;
     }
     // A longer one follows an allocation that has been still, and is woken when that is stopped.
     if wait <= LONGEST_WAIT {
-        let mut queries = lock(&QUERIES);
+        let mut queries = QUERIES.lock();
         queries.held_until = queries.held_until.max(Some(Instant::now() + wait + wait / 8));
     }
 }
 
 /// Ends once Nomad holds no blocking query of this process.
 pub async fn outlast_queries() {
-    lock(&QUERIES).is_closed = true;
-    let held_until = lock(&QUERIES).held_until;
+    QUERIES.lock().is_closed = true;
+    let held_until = QUERIES.lock().held_until;
     if let Some(until) = held_until {
         tokio::time::sleep_until(until).await;
     }

@@ -1,12 +1,12 @@
 //! Passes a request on to the server as it came, with none of the client's own credentials, limits or redirects.
 
 use std::net::ToSocketAddrs;
-use std::sync::Mutex;
 
 use http::header::{CONNECTION, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName};
 use hyper::body::{Body, Incoming};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
 use super::address::Place;

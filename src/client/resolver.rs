@@ -6,15 +6,14 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::error::describe_io;
-use super::sync::lock;
 
 /// How long a connection waits for a lookup before it tries the addresses that the name had last.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -43,14 +42,14 @@ impl Resolver {
     }
 
     pub fn prefer(&self, peer: Option<IpAddr>) {
-        *lock(&self.last_good) = peer;
+        *self.last_good.lock() = peer;
     }
 }
 
 impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {
         let host = if name.as_str() == self.alias.0 { &self.alias.1 } else { name.as_str() }.to_owned();
-        let last_good = *lock(&self.last_good);
+        let last_good = *self.last_good.lock();
         Box::pin(async move {
             let mut addresses = look_up(host, |host| Ok((host, 0).to_socket_addrs()?.collect())).await?;
             addresses.sort_by_key(|address| Some(address.ip()) != last_good);
@@ -64,7 +63,7 @@ type SystemLookup = fn(&str) -> io::Result<Vec<SocketAddr>>;
 /// An outage of the name server is no outage of the server, so the last addresses stand in while it lasts.
 async fn look_up(host: String, system: SystemLookup) -> Found {
     let (mut lookup, last) = {
-        let mut names = lock(&NAMES);
+        let mut names = NAMES.lock();
         let known = names.entry(host.clone()).or_default();
         let lookup = known.under_way.clone().map_or_else(|| start(host, system), Ok)?;
         (known.under_way.insert(lookup).clone(), known.last.clone())
@@ -93,7 +92,7 @@ fn start(host: String, system: SystemLookup) -> Result<watch::Receiver<Option<Fo
     let (sender, receiver) = watch::channel(None);
     let run = move || {
         let found = system(&host).map_err(|error| describe_io(&error));
-        let mut names = lock(&NAMES);
+        let mut names = NAMES.lock();
         let known = names.entry(host).or_default();
         known.under_way = None;
         if !found.as_ref().is_err_and(|cause| is_outage(cause)) {

@@ -1,19 +1,19 @@
 //! The body of an answer.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Version};
 use hyper::body::{Body, Frame, SizeHint};
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::channel::{Channel, Channels};
 use super::error::{Error, ErrorKind};
 use super::message::Response;
-use super::sync::lock;
 use crate::config::Token;
 
 /// How long a body that has begun may take to end.
@@ -66,7 +66,7 @@ impl Stream {
         let (mut body, deadline) = (Vec::new(), Instant::now() + BODY_TIMEOUT);
         loop {
             let Ok(piece) = timeout_at(deadline.min(Instant::now() + BODY_PAUSE), self.piece()).await else {
-                lock(&self.channels).clear();
+                self.channels.lock().clear();
                 return Err(Error::new(ErrorKind::Timeout, "the answer stopped halfway"));
             };
             let Some(piece) = piece? else { break };

@@ -1,9 +1,10 @@
 //! The client against scripted servers, for what real ones don't do on request.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use rustls::pki_types::PrivateKeyDer;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -50,7 +51,7 @@ impl Scripted {
                 };
                 let mut buffer = [0; 4096];
                 while let Ok(size @ 1..) = io.read(&mut buffer).await {
-                    lock(&seen).push((number, String::from_utf8_lossy(&buffer[..size]).into_owned()));
+                    seen.lock().push((number, String::from_utf8_lossy(&buffer[..size]).into_owned()));
                     let Some(answer) = answers.pop() else { continue };
                     for piece in answer.trim_end_matches(CLOSE).as_bytes().chunks(3) {
                         let _ = io.write_all(piece).await;
@@ -75,7 +76,7 @@ impl Scripted {
     }
 
     fn request(&self, at: usize) -> (usize, String) {
-        lock(&self.requests)[at].clone()
+        self.requests.lock()[at].clone()
     }
 }
 
@@ -156,7 +157,7 @@ async fn a_redirect_to_another_host_is_not_followed() {
     let other = Scripted::start(&[OK]).await;
     let standby = Scripted::start(&[&redirect(&format!("http://localhost:{}/", other.port))]).await;
     assert!(get(&standby.client()).await.unwrap_err().to_string().contains("not given the token"));
-    assert!(lock(&other.requests).is_empty());
+    assert!(other.requests.lock().is_empty());
 }
 
 #[tokio::test]
@@ -248,7 +249,7 @@ async fn a_name_connects_though_its_first_addresses_are_silent() {
     let client = Client::new(Server::Vault, &settings).unwrap();
     let Transport { route, tls, channels, .. } = client.endpoint.transport();
     let builder = route.builder(tls.config(true)).unwrap().resolve_to_addrs("localhost", &addresses);
-    let channel = lock(channels).adopt(builder.build().unwrap());
+    let channel = channels.lock().adopt(builder.build().unwrap());
     channel::Channels::put_back(channels, channel);
     assert_eq!(get(&client).await.unwrap(), "ok");
 }
@@ -275,7 +276,7 @@ async fn blocking_queries_past_the_stream_limit_move_to_another_connection() {
     });
     tokio::spawn(async move {
         while let Ok(stream) = acceptor.accept(listener.accept().await.unwrap().0).await {
-            lock(&asked_for).push(stream.get_ref().1.server_name().unwrap().to_owned());
+            asked_for.lock().push(stream.get_ref().1.server_name().unwrap().to_owned());
             let mut server = hyper::server::conn::http2::Builder::new(hyper_util::rt::TokioExecutor::new());
             let io = hyper_util::rt::TokioIo::new(stream);
             tokio::spawn(server.max_concurrent_streams(100).serve_connection(io, service.clone()));
@@ -290,5 +291,5 @@ async fn blocking_queries_past_the_stream_limit_move_to_another_connection() {
         queries.spawn(async move { client.send(&request).await.map(|response| response.status) });
     }
     assert_eq!(queries.join_all().await.into_iter().find(|outcome| *outcome != Ok(200)), None);
-    assert_eq!((client.requests_per_connection(), lock(&names).clone()), (100, vec!["vault.test".to_owned(); 2]));
+    assert_eq!((client.requests_per_connection(), names.lock().clone()), (100, vec!["vault.test".to_owned(); 2]));
 }

@@ -2,8 +2,9 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -18,7 +19,6 @@ use x509_cert::der::{Decode, Encode};
 
 use super::crypto::{provider, signing_key};
 use super::error::describe_io;
-use super::sync::lock;
 use super::token::read_small;
 use crate::config;
 use crate::model::text;
@@ -59,15 +59,15 @@ impl Tls {
     /// and its key, leave the old ones in use.
     pub fn reload(&self) -> bool {
         let now = stamps(&self.settings);
-        if std::mem::replace(&mut lock(&self.built).0, now) == now {
+        if std::mem::replace(&mut self.built.lock().0, now) == now {
             return false;
         }
-        let built = build(&self.settings).map(|config| lock(&self.built).1 = config);
+        let built = build(&self.settings).map(|config| self.built.lock().1 = config);
         built.inspect_err(|cause| tracing::warn!("keeping the TLS files that were read before: {cause}")).is_ok()
     }
 
     pub fn config(&self, offer_http2: bool) -> ClientConfig {
-        let mut config = lock(&self.built).1.clone();
+        let mut config = self.built.lock().1.clone();
         config.alpn_protocols = offer_http2.then(|| b"h2".to_vec()).into_iter().chain([b"http/1.1".to_vec()]).collect();
         config
     }

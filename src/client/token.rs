@@ -2,10 +2,10 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 use super::error::{Error, ErrorKind, describe_io};
-use super::sync::lock;
 use crate::config::{Connection, Token};
 use crate::model::text;
 
@@ -27,7 +27,7 @@ impl Tokens {
     }
 
     pub fn current(&self) -> Result<Option<Token>, Error> {
-        lock(&self.current).clone()
+        self.current.lock().clone()
     }
 
     /// A file that is being replaced may be empty or missing for a moment, so the last token stands in for it.
@@ -40,7 +40,7 @@ impl Tokens {
         let read = read_token(path).and_then(is_one_line).map_err(|problem| {
             Error::new(ErrorKind::Unsendable, format!("cannot read the token file {}: {problem}", path.display()))
         });
-        let mut current = lock(&self.current);
+        let mut current = self.current.lock();
         if read.is_ok() || !matches!(*current, Ok(Some(_))) {
             *current = read;
         }

@@ -1,10 +1,11 @@
 //! Sends one request on a channel, and says what a failure means.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http::{HeaderMap, Method, Version};
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::channel::{Channel, Channels};
@@ -12,7 +13,6 @@ use super::error::{Error, ErrorKind};
 use super::message::Request;
 use super::route::Route;
 use super::stream::Stream;
-use super::sync::lock;
 use super::tls::Tls;
 
 /// A new connection that ends sooner than this, with no answer, was never served.
@@ -56,7 +56,7 @@ impl Transport {
 
     /// Waits for the head of the answer.
     pub async fn exchange(&self, outgoing: &Outgoing<'_>) -> Result<Stream, Error> {
-        let is_unknown = || self.route.address.tls && lock(&self.channels).multiplexed.is_none();
+        let is_unknown = || self.route.address.tls && self.channels.lock().multiplexed.is_none();
         let mut _turn = None;
         if is_unknown() {
             _turn = Box::pin(timeout(FIRST_ANSWER, self.first_answer.lock())).await.ok().filter(|_| is_unknown());
@@ -64,7 +64,7 @@ impl Transport {
         // The server may close an idle connection just as it is used. A blocking query is not repeated,
         // as its index may mean nothing to the server that answers next.
         let repeatable =
-            outgoing.request.method == Method::GET && !outgoing.request.blocking && lock(&outgoing.upload).is_none();
+            outgoing.request.method == Method::GET && !outgoing.request.blocking && outgoing.upload.lock().is_none();
         let mut repeating = false;
         loop {
             let (channel, is_new) = self.channel(outgoing.request.leave_reserve, repeating)?;
@@ -76,7 +76,7 @@ impl Transport {
             };
             channel.retire();
             if is_new || error.is_connect() {
-                lock(&self.channels).multiplexed = None;
+                self.channels.lock().multiplexed = None;
                 self.route.prefer(None);
                 return Err(Box::pin(self.explain_new(&error, started)).await);
             }
@@ -89,7 +89,7 @@ impl Transport {
 
     /// A channel with room, and whether it is new.
     fn channel(&self, leave_reserve: bool, repeating: bool) -> Result<(Arc<Channel>, bool), Error> {
-        let mut channels = lock(&self.channels);
+        let mut channels = self.channels.lock();
         let multiplexed = channels.multiplexed == Some(true);
         // Where one idle connection was closed, the others may be too.
         if let Some(channel) = (multiplexed || !repeating).then(|| channels.take(leave_reserve)).flatten() {
@@ -112,7 +112,7 @@ impl Transport {
         outgoing: &Outgoing<'_>,
     ) -> reqwest::Result<Option<reqwest::Response>> {
         let Outgoing { request, target, headers, upload } = outgoing;
-        let body = lock(upload).take().unwrap_or_else(|| request.body.clone().into());
+        let body = upload.lock().take().unwrap_or_else(|| request.body.clone().into());
         let builder = channel.client.request(request.method.clone(), format!("{}{target}", self.route.origin));
         let answer = builder.headers(headers.clone()).body(body).send();
         let unanswered = Unanswered(channel);
@@ -136,7 +136,7 @@ impl Transport {
             let load = channel.excess_load().unwrap_or_default().max(load);
             let probe = channel.client.head(&self.route.origin).send();
             *proven = timeout(QUEUED, probe).await.ok().map(|_| load);
-            lock(&self.channels).narrow |= proven.is_none();
+            self.channels.lock().narrow |= proven.is_none();
         }
         proven.is_some()
     }
@@ -144,7 +144,7 @@ impl Transport {
     fn answered(&self, response: reqwest::Response, channel: Arc<Channel>) -> Stream {
         let is_well = !response.status().is_server_error();
         self.route.prefer(response.remote_addr().filter(|_| is_well).map(|peer| peer.ip()));
-        let mut channels = lock(&self.channels);
+        let mut channels = self.channels.lock();
         if *channels.multiplexed.insert(response.version() == Version::HTTP_2) {
             channels.share(&channel);
         }

@@ -107,7 +107,9 @@ impl Guard {
         others.retain(|other| *other != template);
         if others.is_empty() {
             self.by_path.remove(&gone.path);
-            self.hints.iter_mut().for_each(|hints| hints.unwatch(&gone.path));
+            if let Some(hints) = &mut self.hints {
+                hints.unwatch(&gone.path);
+            }
         }
     }
 

@@ -199,8 +199,11 @@ impl Daemon {
             let next_feed = watchdog.as_mut().map(|watchdog| watchdog.feed_if_due(self.now()));
             while let Some(effect) = self.engine.poll_effect() {
                 if let Effect::Exit(status) = effect {
-                    if let Some(first) = self.first_start.as_ref().filter(|_| status != 0) {
-                        first.last_error.iter().for_each(|cause| first.fail(cause));
+                    if let Some(first) = &self.first_start
+                        && let Some(cause) = &first.last_error
+                        && status != 0
+                    {
+                        first.fail(cause);
                     }
                     self.finish().await;
                     return Ok(status);
@@ -224,7 +227,9 @@ impl Daemon {
             }
             // Whatever has arrived is decided on, and rendered, together.
             for _ in 0..inbox.reports.len() {
-                inbox.reports.try_recv().into_iter().for_each(|report| self.receive(report));
+                if let Ok(report) = inbox.reports.try_recv() {
+                    self.receive(report);
+                }
             }
             while let Ok((id, update)) = inbox.updates.try_recv() {
                 self.receive(Report::Update(id, update));
@@ -305,6 +310,7 @@ impl Daemon {
                     None => _ = reply.send(result),
                 }
             }
+            Report::ReloadRead(reload) => self.reload_read(reload),
             Report::Reloaded(result) => self.reloaded(result),
         }
     }
@@ -317,7 +323,9 @@ impl Daemon {
             .into_iter()
             .filter_map(|(file, cause)| Some(Refused { file: file.to_owned(), cause: shown(cause?) }));
         let mut status = self.engine.status(self.now(), detail);
-        if let Some(task) = status.task.as_mut().filter(|_| self.slots.awaits_checks()) {
+        if let Some(task) = &mut status.task
+            && self.slots.awaits_checks()
+        {
             task.restart_slot = "held".to_owned();
         }
         Status { refused: refused.collect(), share: self.sources.sharing(), ..status }
@@ -372,10 +380,12 @@ impl Daemon {
             Effect::TakeSlot(job) => self.slots.take(job),
             Effect::ReleaseSlot => {
                 let has_ready = self.loaded.config.task.as_ref().is_some_and(|task| task.ready.is_some());
-                self.slots.release(self.supervisor.as_ref().filter(|_| !has_ready));
+                self.slots.release(if has_ready { None } else { self.supervisor.as_ref() });
             }
             Effect::Note(note) => {
-                if let Some(first) = self.first_start.as_mut().filter(|_| note.level == Level::ERROR) {
+                if let Some(first) = &mut self.first_start
+                    && note.level == Level::ERROR
+                {
                     first.last_error = Some(note.message.clone());
                 }
                 self.listeners.note(&note);

@@ -39,6 +39,7 @@ impl Controls<'_> {
                 self.sources.check_leases();
                 let what = match &watches[..] {
                     [(_, only)] => only.to_string(),
+                    [] => "the state of each lease".to_owned(),
                     all => format!("{} queries", all.len()),
                 };
                 tracing::info!(topic = "control", "reading {what} again, as {by} asked");

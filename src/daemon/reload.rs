@@ -81,8 +81,10 @@ pub fn external(config: &Config) -> Option<&NomadTask> {
 }
 
 pub fn claim(config: &Config) -> Result<Vec<Claim>, String> {
-    let written = config.templates.iter().filter(|_| config.delivery == Delivery::Write);
-    files::claim_all(written).map_err(|error| error.to_string())
+    if config.delivery != Delivery::Write {
+        return Ok(Vec::new());
+    }
+    files::claim_all(config.templates.iter()).map_err(|error| error.to_string())
 }
 
 /// The config that the engine is given. Where output is only shown, nothing is validated or run.

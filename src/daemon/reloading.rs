@@ -7,6 +7,7 @@ use super::reload::{self, Reload, effective};
 use super::report::{Report, blocking};
 use crate::engine::{Event, Note, Topic};
 use crate::os::service::{self, ServicePhase};
+use crate::source::NewSources;
 use crate::telemetry::log;
 
 impl Daemon {
@@ -20,12 +21,23 @@ impl Daemon {
         }
         let (running, env, reports) = (self.loaded.clone(), self.own_env.clone(), self.reports.clone());
         tokio::spawn(async move {
-            reports.send(Report::Reloaded(blocking(move || reload::read(&running, &env)).await.flatten()))
+            let read = blocking(move || reload::read(&running, &env)).await.flatten();
+            reports.send(read.map_or_else(|cause| Report::Reloaded(Err(cause)), Report::ReloadRead));
         });
     }
 
-    pub(super) fn reloaded(&mut self, result: Result<Box<Reload>, String>) {
-        self.reload_fault = result.and_then(|reload| self.adopt(*reload)).err();
+    /// The config has been read. The sources that it needs are built next.
+    pub(super) fn reload_read(&mut self, reload: Box<Reload>) {
+        let build = self.sources.builder(&effective(&reload.loaded.config), self.engine.watched());
+        let reports = self.reports.clone();
+        tokio::spawn(async move {
+            let sources = blocking(move || build().map_err(|mistakes| mistakes.message)).await.flatten();
+            reports.send(Report::Reloaded(sources.map(|sources| (reload, sources))));
+        });
+    }
+
+    pub(super) fn reloaded(&mut self, result: Result<(Box<Reload>, NewSources), String>) {
+        self.reload_fault = result.and_then(|(reload, sources)| self.adopt(*reload, sources)).err();
         let (level, message) = match &self.reload_fault {
             None => (Level::INFO, "reloaded the config".to_owned()),
             Some(cause) => (Level::ERROR, format!("keeping the running config: {cause}")),
@@ -39,9 +51,13 @@ impl Daemon {
         }
     }
 
-    fn adopt(&mut self, Reload { loaded, claims, slots, log, reach, pid_file }: Reload) -> Result<(), String> {
+    fn adopt(
+        &mut self,
+        Reload { loaded, claims, slots, log, reach, pid_file }: Reload,
+        sources: NewSources,
+    ) -> Result<(), String> {
         let config = effective(&loaded.config);
-        self.sources.reconfigure(&config, self.engine.watched()).map_err(|mistakes| mistakes.message)?;
+        self.sources.reconfigure(&config, self.engine.watched(), sources).map_err(|mistakes| mistakes.message)?;
         log::install(log);
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.slots.pool.reconfigure(slots);

@@ -3,8 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+
+use parking_lot::Mutex;
 
 use super::report::Reports;
 use crate::config;
@@ -86,7 +88,7 @@ impl Renderer {
 }
 
 fn run(compiled: &Mutex<Compiled>, request: &RenderRequest, inputs: &Inputs) -> RenderResult {
-    let Compiled { spec, template, located } = &mut *compiled.lock().unwrap_or_else(PoisonError::into_inner);
+    let Compiled { spec, template, located } = &mut *compiled.lock();
     let template =
         if Arc::ptr_eq(spec, &request.spec) { template } else { &mut Template::new((*request.spec).clone()) };
     let result = request.run(inputs, |inputs| pass(&request.spec, template, inputs));

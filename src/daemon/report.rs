@@ -6,6 +6,7 @@ use super::reload::Reload;
 use crate::engine::{Event, TemplateId};
 use crate::model::{Update, WatchId};
 use crate::os::files::Stamps;
+use crate::source::NewSources;
 use crate::telemetry::status::Question;
 
 /// What work that was done elsewhere comes back as.
@@ -23,7 +24,8 @@ pub enum Report {
     /// The Nomad task's own checks have passed since its restart.
     ChecksPassed,
     Asked(Question),
-    Reloaded(Result<Box<Reload>, String>),
+    ReloadRead(Box<Reload>),
+    Reloaded(Result<(Box<Reload>, NewSources), String>),
 }
 
 #[derive(Clone)]

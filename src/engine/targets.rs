@@ -63,8 +63,8 @@ impl Targets {
             }
         }
         // An operator's pins follow the templates. A new target joins a pause of all the others.
-        let common = self.first().filter(|_| self.iter().all(|target| target.pins.is_paused()));
-        let common = common.and_then(|target| target.pins.whole.as_ref());
+        let are_all_paused = self.iter().all(|target| target.pins.is_paused());
+        let common = if are_all_paused { self.first().and_then(|target| target.pins.whole.as_ref()) } else { None };
         for target in self.iter() {
             for pin in target.pins.iter().filter(|pin| pin.reason.by().is_some()) {
                 for index in finder.find(&target.group.places, "") {

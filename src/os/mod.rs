@@ -10,4 +10,3 @@ pub mod service;
 pub mod signals;
 pub mod state;
 pub mod stdout;
-mod sync;

@@ -10,14 +10,11 @@ mod registry;
 mod report;
 mod share;
 mod sink;
-mod task;
 mod traits;
 mod vault;
 mod watch;
 
 pub use self::consul::{Consul, Rights};
-pub use self::registry::Sources;
+pub use self::registry::{NewSources, Sources};
 pub use self::sink::Sink;
-pub use self::task::BackgroundTask;
 pub use self::traits::Source;
-use crate::client::lock;

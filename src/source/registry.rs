@@ -1,8 +1,8 @@
 //! Hands each watch to the source that answers it. A source is built at its first watch, so that a server which no
 //! template reads is never contacted, and its settings can't fail.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::consul::Consul;
 use super::data::Data;
@@ -56,6 +56,9 @@ impl SourceKind {
     }
 }
 
+/// Sources for a new config, which nothing watches yet.
+pub struct NewSources(BTreeMap<SourceKind, Box<dyn Source>>);
+
 pub struct Sources {
     config: Config,
     sink: Sink,
@@ -66,7 +69,8 @@ pub struct Sources {
 impl Sources {
     pub fn new(config: &Config, sink: Sink, processes: Processes) -> Result<Self, Mistakes> {
         let mut sources = Self { config: Config::default(), sink, processes, built: BTreeMap::new() };
-        sources.reconfigure(config, []).map(|()| sources)
+        let built = sources.builder(config, [])()?;
+        sources.reconfigure(config, [], built).map(|()| sources)
     }
 
     pub fn watch(&mut self, id: WatchId, query: Query) -> Result<(), Mistakes> {
@@ -109,37 +113,46 @@ impl Sources {
         }
     }
 
-    /// Replaces the sources that are outdated, and hands them their watches. On an error nothing has changed.
+    /// Gives the work of building the sources that `config` needs anew. That reads their files, and so blocks.
+    pub fn builder<'a, W: IntoIterator<Item = (WatchId, &'a Query)>>(
+        &self,
+        config: &Config,
+        watched: W,
+    ) -> Box<dyn FnOnce() -> Result<NewSources, Mistakes> + Send> {
+        // A mistake in a data file is reported even if no template reads from it.
+        let data = config.data.as_ref().map(|_| SourceKind::Data);
+        let mut kinds: BTreeSet<_> =
+            watched.into_iter().map(|(_, query)| SourceKind::of(query, config)).chain(data).collect();
+        kinds.retain(|kind| !self.is_kept(*kind, config));
+        let (config, sink, processes) = (config.clone(), self.sink.clone(), self.processes.clone());
+        Box::new(move || {
+            let build = |kind: SourceKind| Ok((kind, kind.build(&config, &sink, &processes)?));
+            kinds.into_iter().map(build).collect::<Result<_, _>>().map(NewSources)
+        })
+    }
+
+    /// Moves the watches of each source whose settings have changed to its successor.
     pub fn reconfigure<'a>(
         &mut self,
         config: &Config,
         watched: impl IntoIterator<Item = (WatchId, &'a Query)>,
+        NewSources(mut new): NewSources,
     ) -> Result<(), Mistakes> {
-        let is_kept = |kind: &SourceKind| match self.built.get(kind) {
-            _ if self.config.data != config.data && !matches!(kind, SourceKind::Files | SourceKind::Plugins) => false,
-            _ if self.config.share != config.share
-                && matches!(kind, SourceKind::Consul | SourceKind::Nomad | SourceKind::Shared) =>
-            {
-                false
-            }
-            source => source.is_some_and(|source| !source.is_outdated(&self.config, config)),
-        };
-        let watched = watched.into_iter().map(|(id, query)| (SourceKind::of(query, config), id, query));
-        let moved: Vec<_> = watched.filter(|(kind, ..)| !is_kept(kind)).collect();
-        // A mistake in a data file is reported even if no template reads from it.
-        let data = config.data.as_ref().map(|_| SourceKind::Data).filter(|kind| !is_kept(kind));
-        let mut built = BTreeMap::new();
-        for kind in moved.iter().map(|(kind, ..)| *kind).chain(data) {
-            if let Entry::Vacant(entry) = built.entry(kind) {
-                entry.insert(kind.build(config, &self.sink, &self.processes)?);
-            }
-        }
-
-        let kept: Vec<SourceKind> = self.built.keys().copied().filter(is_kept).collect();
+        let kept: Vec<SourceKind> = self.built.keys().copied().filter(|kind| self.is_kept(*kind, config)).collect();
         self.built.retain(|kind, _| kept.contains(kind));
         self.built.values_mut().for_each(|source| source.reconfigure(config));
-        self.built.append(&mut built);
+        new.retain(|kind, _| !kept.contains(kind));
+        self.built.append(&mut new);
         self.config = config.clone();
-        moved.into_iter().try_for_each(|(_, id, query)| self.watch(id, query.clone()))
+        let mut moved = watched.into_iter().filter(|(_, query)| !kept.contains(&SourceKind::of(query, config)));
+        moved.try_for_each(|(id, query)| self.watch(id, query.clone()))
+    }
+
+    fn is_kept(&self, kind: SourceKind, config: &Config) -> bool {
+        let is_local = matches!(kind, SourceKind::Files | SourceKind::Plugins);
+        let may_be_shared = matches!(kind, SourceKind::Consul | SourceKind::Nomad | SourceKind::Shared);
+        (is_local || self.config.data == config.data)
+            && (!may_be_shared || self.config.share == config.share)
+            && self.built.get(&kind).is_some_and(|source| !source.is_outdated(&self.config, config))
     }
 }

@@ -7,7 +7,7 @@ use crate::engine::status::Sharing;
 use crate::model::{Query, WatchId};
 
 /// Answers queries through the `Sink` that it was built with, until it is dropped. No method blocks.
-pub trait Source {
+pub trait Source: Send {
     /// It is only given the queries that the registry routes to it.
     fn watch(&mut self, id: WatchId, query: Query);
 

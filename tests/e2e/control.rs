@@ -100,7 +100,12 @@ fn a_pin_and_a_rollback_outlast_a_kill_with_no_flag_and_leave_nothing_once_they_
             .start()
     };
     let stored = || {
-        fs::read_dir(folder.path("tmp")).unwrap().flatten().flat_map(|it| fs::read_dir(it.path())).flatten().flatten()
+        fs::read_dir(folder.path("../tmp"))
+            .unwrap()
+            .flatten()
+            .flat_map(|it| fs::read_dir(it.path()))
+            .flatten()
+            .flatten()
     };
     let is_stored = || stored().any(|entry| entry.file_name().to_string_lossy().starts_with("pins-"));
     folder.write("in.j2", "{{ key('a') }} {{ key('b') }}");

@@ -197,7 +197,11 @@ impl Scene {
         let flags =
             case.flags.iter().map(|flag| flag.replace("TLS_ADDRESS", &format!("https://{}", vault.tls_address)));
         let launch = folder.program("sh", ["-c", "umask 022; exec ./vault agent -config=agent.conf \"$@\"", "sh"]);
-        let mut run = launch.args(flags).env("VAULT_ADDR", format!("http://{}", vault.address)).start();
+        let mut run = launch
+            .args(flags)
+            .env("KUBERNETES_SERVICE_HOST", "unused")
+            .env("VAULT_ADDR", format!("http://{}", vault.address))
+            .start();
         let status = match case.steps {
             Some(steps) => {
                 steps(vault, &run, &secret);
@@ -284,4 +288,6 @@ fn a_child_that_may_not_be_restarted_keeps_its_first_environment() {
         becalm.until_file("a", password);
     }
     assert_eq!((becalm.stop(), folder.read("life").as_str()), (0, "a\n"));
+    let mode = std::os::unix::fs::MetadataExt::mode(&folder.path("a").metadata().unwrap());
+    assert_eq!(mode & 0o777, 0o600, "outside a pod, a secret is closed to other users");
 }

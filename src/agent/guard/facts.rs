@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::rules::{Block, RunFacts, TemplateRestart};
 use crate::model::{RunState, SpawnId};
-use crate::source::nomad::task::allocation::{Allocation, Task, TaskState};
+use crate::source::nomad::task::allocation::{AllocatedTask, Allocation, TaskState};
 use crate::source::nomad::task::{id_of, path_in_allocation};
 
 /// A task with a block that restarts or signals it.
@@ -44,7 +44,7 @@ pub fn guarded_tasks(allocations: &[Allocation], folder: &Path, now: Timestamp) 
     guarded
 }
 
-fn blocks(allocation: &Allocation, task: &Task, folder: &Path) -> Vec<(Block, Option<PathBuf>)> {
+fn blocks(allocation: &Allocation, task: &AllocatedTask, folder: &Path) -> Vec<(Block, Option<PathBuf>)> {
     let known = [
         ("NOMAD_TASK_NAME", &task.name),
         ("NOMAD_GROUP_NAME", &allocation.task_group),
@@ -71,7 +71,12 @@ fn blocks(allocation: &Allocation, task: &Task, folder: &Path) -> Vec<(Block, Op
     blocks
 }
 
-fn run(allocation: &Allocation, task: &Task, state: &TaskState, now: Timestamp) -> Option<(SpawnId, RunFacts)> {
+fn run(
+    allocation: &Allocation,
+    task: &AllocatedTask,
+    state: &TaskState,
+    now: Timestamp,
+) -> Option<(SpawnId, RunFacts)> {
     let run = allocation.latest(task, state, now).filter(|run| run.state == RunState::Running)?;
     let first = |kind: &str, from: Timestamp| {
         state.events().find(|(time, event)| *time >= from && event.r#type == kind).map(|(time, _)| time)

@@ -15,6 +15,7 @@ use nix::sys::signal::Signal;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, MissedTickBehavior, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Level;
 
 use self::facts::{GuardedTask, guarded_tasks};
@@ -26,7 +27,6 @@ use crate::config::{Config, Fatal, GuardMode};
 use crate::engine::status::GuardStatus;
 use crate::engine::{Action, Generation, Note, Topic};
 use crate::model::{Reply, Server, SpawnId};
-use crate::source::BackgroundTask;
 use crate::source::nomad::task::NodeWatch;
 
 /// How often the files' times are read. Two renders of a file that are closer together than this look like one.
@@ -65,7 +65,7 @@ impl Guard {
         config: &Config,
         mode: GuardMode,
         news: NewsSender,
-    ) -> Result<(watch::Receiver<GuardStatus>, BackgroundTask), Fatal> {
+    ) -> Result<(watch::Receiver<GuardStatus>, AbortOnDropHandle<()>), Fatal> {
         let nomad = Client::new(Server::Nomad, &nomad_task::connection(&config.nomad)).map_err(Fatal::Mistake)?;
         let (status, receiver) =
             watch::channel(GuardStatus { is_report: mode == GuardMode::Report, ..GuardStatus::default() });
@@ -76,7 +76,7 @@ impl Guard {
             Ok(Ok(connected)) => Some(connected),
             _ => None,
         };
-        Ok((receiver, BackgroundTask::spawn(guard.run(first))))
+        Ok((receiver, AbortOnDropHandle::new(tokio::spawn(guard.run(first)))))
     }
 
     async fn run(mut self, mut first: Option<(Node, NodeWatch)>) {

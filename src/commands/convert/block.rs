@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::environment::Environment;
 use super::flags;
-use super::job::{Block, Group, Task};
+use super::job::{Block, Group, JobTask};
 use super::options::Options;
 use crate::daemon::nomad_task::reads::BlockReads;
 use crate::model::Vars;
@@ -21,7 +21,7 @@ const DEFAULT_SPLAY: u64 = 5_000_000_000;
 pub struct TaskContext<'a> {
     pub options: &'a Options,
     pub group: &'a Group,
-    pub task: &'a Task,
+    pub task: &'a JobTask,
     pub environment: Environment,
     /// Unset if it is unknown, or is among the flags.
     pub vault_address: Option<&'a String>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::job::Task;
+use super::job::JobTask;
 use crate::model::Vars;
 
 /// Each task gets its own.
@@ -19,7 +19,7 @@ pub struct Environment {
 
 impl Environment {
     /// `driver` is that of becalm's task.
-    pub fn new(task: &Task, driver: &str) -> Self {
+    pub fn new(task: &JobTask, driver: &str) -> Self {
         let mut private: BTreeSet<String> = TOKENS.map(str::to_owned).into();
         let own = from_nomad(task, driver, &mut private);
         let fill = |text: &String| own.iter().fold(text.clone(), |text, (k, v)| text.replace(&format!("${{{k}}}"), v));
@@ -59,7 +59,7 @@ impl Environment {
 }
 
 /// The variables that Nomad makes for each task.
-fn from_nomad(task: &Task, driver: &str, private: &mut BTreeSet<String>) -> Vars {
+fn from_nomad(task: &JobTask, driver: &str, private: &mut BTreeSet<String>) -> Vars {
     let (name, resources) = (&task.name, &task.resources);
     let mut own = Vars::new();
     let mut set = |variable: &str, value: Option<String>| match value {

@@ -22,7 +22,7 @@ pub struct Job {
 #[serde(default)]
 pub struct Group {
     pub name: String,
-    pub tasks: Vec<Task>,
+    pub tasks: Vec<JobTask>,
     pub networks: Vec<Network>,
     pub services: Vec<Service>,
     pub consul: Option<Cluster>,
@@ -32,7 +32,7 @@ pub struct Group {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Task {
+pub struct JobTask {
     pub name: String,
     pub driver: String,
     pub config: BTreeMap<String, Value>,
@@ -154,7 +154,7 @@ impl Job {
     }
 }
 
-impl Task {
+impl JobTask {
     /// The task that this one is a becalm for, or holds back until that becalm is ready.
     pub fn driven_task(&self) -> Option<&str> {
         let args: Vec<_> = self.config.get("args")?.as_array()?.iter().filter_map(Value::as_str).collect();

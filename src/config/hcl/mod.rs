@@ -6,7 +6,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use self::strings::Fault;
+use self::strings::StringError;
 use super::tree::{Entry, Origin, Value};
 use super::words;
 use crate::model::text;
@@ -34,7 +34,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn document(&mut self) -> Result<Vec<Entry>, Fault> {
+    fn document(&mut self) -> Result<Vec<Entry>, StringError> {
         self.json = self.peek()? == Some('{');
         let entries = if self.json { self.block(0)? } else { self.entries(0)? };
         match self.peek()? {
@@ -49,7 +49,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Passes spaces and comments, and shows the next character.
-    fn peek(&mut self) -> Result<Option<char>, Fault> {
+    fn peek(&mut self) -> Result<Option<char>, StringError> {
         loop {
             let rest = self.rest().trim_start();
             self.at = self.text.len() - rest.len();
@@ -63,7 +63,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn take(&mut self, wanted: char) -> Result<bool, Fault> {
+    fn take(&mut self, wanted: char) -> Result<bool, StringError> {
         let found = self.peek()? == Some(wanted);
         self.at += usize::from(found);
         Ok(found)
@@ -76,14 +76,14 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads `{ ... }`, from its brace.
-    fn block(&mut self, depth: usize) -> Result<Vec<Entry>, Fault> {
+    fn block(&mut self, depth: usize) -> Result<Vec<Entry>, StringError> {
         let start = self.at;
         self.at += 1;
         let entries = self.entries(depth + 1)?;
         if self.take('}')? { Ok(entries) } else { Err((start, "this { is never closed")) }
     }
 
-    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Fault> {
+    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, StringError> {
         let mut entries = Vec::new();
         while !matches!(self.peek()?, None | Some('}')) {
             entries.push(self.entry(depth, false)?);
@@ -95,7 +95,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads `key = value` or `key { ... }`. In `key label { ... }` the label is a key inside the first.
-    fn entry(&mut self, depth: usize, is_label: bool) -> Result<Entry, Fault> {
+    fn entry(&mut self, depth: usize, is_label: bool) -> Result<Entry, StringError> {
         self.check_depth(depth)?;
         let (start, origin) = (self.at, self.origin());
         let key = match self.peek()? {
@@ -118,16 +118,16 @@ impl<'a> Parser<'a> {
         Ok(Entry { key, value, origin })
     }
 
-    fn check_depth(&self, depth: usize) -> Result<(), Fault> {
+    fn check_depth(&self, depth: usize) -> Result<(), StringError> {
         if depth > MAX_DEPTH { Err((self.at, "blocks and lists can be nested at most 32 deep")) } else { Ok(()) }
     }
 
-    fn value_after_sign(&mut self, depth: usize) -> Result<Value, Fault> {
+    fn value_after_sign(&mut self, depth: usize) -> Result<Value, StringError> {
         self.at += 1;
         self.value(depth)
     }
 
-    fn value(&mut self, depth: usize) -> Result<Value, Fault> {
+    fn value(&mut self, depth: usize) -> Result<Value, StringError> {
         self.check_depth(depth)?;
         let next = self.peek()?;
         let start = self.at;
@@ -155,7 +155,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn list(&mut self, depth: usize) -> Result<Value, Fault> {
+    fn list(&mut self, depth: usize) -> Result<Value, StringError> {
         let start = self.at;
         self.at += 1;
         let mut items = Vec::new();
@@ -178,11 +178,11 @@ impl<'a> Parser<'a> {
         &rest[..length]
     }
 
-    fn string(&mut self) -> Result<String, Fault> {
+    fn string(&mut self) -> Result<String, StringError> {
         self.advance(if self.json { strings::json } else { strings::quoted })
     }
 
-    fn advance(&mut self, read: fn(&str) -> strings::Read) -> Result<String, Fault> {
+    fn advance(&mut self, read: fn(&str) -> strings::Read) -> Result<String, StringError> {
         let (text, length) = read(self.rest()).map_err(|(offset, cause)| (self.at + offset, cause))?;
         self.at += length;
         Ok(text)

@@ -1,12 +1,12 @@
 //! The three ways to write text: HCL's quotes, its heredocs, and JSON's quotes. Each reads from its first character.
 
 /// Where reading stopped, as a byte offset, and why.
-pub type Fault = (usize, &'static str);
+pub type StringError = (usize, &'static str);
 
 /// The text, and how many bytes it was written in.
-pub type Read = Result<(String, usize), Fault>;
+pub type Read = Result<(String, usize), StringError>;
 
-const UNCLOSED: Fault = (0, "this quote is never closed");
+const UNCLOSED: StringError = (0, "this quote is never closed");
 
 /// Go's escapes apply, except inside `${ ... }`, which is kept as written and may hold quotes.
 pub fn quoted(source: &str) -> Read {

@@ -123,8 +123,8 @@ fn read(block: &Section, shared: &TemplateDefaults) -> Option<Template> {
     if template.env.is_none() {
         block.refuse("env_format", "needs env = true");
     }
-    // Whatever Vault Agent writes is a secret, and is often there for another user to read.
-    let closes_secrets = request.mode != Mode::VaultAgent;
+    // An injected Agent writes for the pod's other containers, which run as other users, and nobody else sees its volume.
+    let closes_secrets = request.mode != Mode::VaultAgent || !request.env.contains_key("KUBERNETES_SERVICE_HOST");
     template.destination = destination(block).map(|destination| Destination { closes_secrets, ..destination });
     template.settle = settle(block);
     template.splay = block.duration("splay");

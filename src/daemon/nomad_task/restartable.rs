@@ -12,7 +12,7 @@ use super::reads::BlockReads;
 use crate::client::{Client, Request};
 use crate::config::Connection;
 use crate::model::Server;
-use crate::source::nomad::task::allocation::{Task, is_at};
+use crate::source::nomad::task::allocation::{AllocatedTask, is_at};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -44,7 +44,7 @@ pub async fn check(reach: &Reach) -> Result<(), String> {
 }
 
 /// Which of Consul and Vault the blocks read that Nomad renders by itself.
-async fn servers_read(task: &Task, reach: &Reach) -> BTreeSet<Server> {
+async fn servers_read(task: &AllocatedTask, reach: &Reach) -> BTreeSet<Server> {
     let (mut servers, mut texts) = (BTreeSet::new(), Vec::new());
     for block in task.templates.iter().flatten() {
         if block.source_path.is_empty() {

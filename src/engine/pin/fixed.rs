@@ -47,7 +47,7 @@ struct Renewal {
 enum RenewalPass {
     Due,
     Running(JobId),
-    Ready(RenderedOutput),
+    Ready(Box<RenderedOutput>),
     Failed,
 }
 
@@ -73,7 +73,7 @@ impl Fixed {
 
     pub fn add(&mut self, id: TemplateId, base: RenderedOutput) {
         self.order.push(id);
-        self.parts.insert(id, Part { pass: RenewalPass::Ready(base.clone()), base, renewals: Vec::new() });
+        self.parts.insert(id, Part { pass: RenewalPass::Ready(Box::new(base.clone())), base, renewals: Vec::new() });
     }
 
     pub fn retain(&mut self, is_kept: impl Fn(TemplateId) -> bool) {
@@ -145,7 +145,7 @@ impl Fixed {
                 && !part.renewals.is_empty()
                 && is_live(*id, output)
             {
-                part.base = output.clone();
+                part.base = (**output).clone();
                 part.renewals.clear();
             }
         }
@@ -157,7 +157,11 @@ impl Fixed {
         for id in self.order.clone() {
             let Some(renewals) = self.renewals(&self.parts[&id].base, present, pinned, doubts) else { continue };
             if let Some(part) = self.parts.get_mut(&id).filter(|part| part.renewals != renewals) {
-                part.pass = if renewals.is_empty() { RenewalPass::Ready(part.base.clone()) } else { RenewalPass::Due };
+                part.pass = if renewals.is_empty() {
+                    RenewalPass::Ready(Box::new(part.base.clone()))
+                } else {
+                    RenewalPass::Due
+                };
                 part.renewals = renewals;
                 has_changed = true;
             }
@@ -215,7 +219,7 @@ impl Fixed {
 
     pub fn end_render(&mut self, id: TemplateId, output: Option<RenderedOutput>) {
         if let Some(part) = self.parts.get_mut(&id) {
-            part.pass = output.map_or(RenewalPass::Failed, RenewalPass::Ready);
+            part.pass = output.map(Box::new).map_or(RenewalPass::Failed, RenewalPass::Ready);
         }
     }
 }

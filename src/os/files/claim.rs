@@ -8,16 +8,16 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
+use parking_lot::Mutex;
 
 use super::error::Error;
 use super::{items, place, trial};
 use crate::config;
-use crate::os::sync::lock;
 
 /// Two that start together see each other, and both step back for a random time.
 const ATTEMPTS: usize = 8;
@@ -82,7 +82,7 @@ fn take(resolved: &Path, shown: &Path, clear_leftovers: impl FnOnce()) -> Result
     let Some((file, identity, offset)) = places.next() else { return Ok(Claim::default()) };
     let above: Vec<_> = places.take_while(|(_, (device, _), _)| *device == identity.0).collect();
 
-    let mut held = lock(&HELD);
+    let mut held = HELD.lock();
     let own_at = |identity, offset| held.get(&(identity, offset))?.upgrade();
     if let Some(lock) =
         own_at(identity, offset).or_else(|| above.iter().find_map(|(_, at, offset)| own_at(*at, *offset)))

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::watch::{MAX_DEBOUNCE, POLL, PathWatch, wait};
-use crate::os::sync::lock;
 
 /// Sends a watched path, as it was given, after anything has touched it or, if it is a folder, a file in it. Only a
 /// hint: becalm's own writes count too, and one follows each `watch`, to cover the time before the watch held.
@@ -45,7 +45,7 @@ impl Hints {
 
     /// Does nothing if the path is watched already.
     pub fn watch(&mut self, path: impl AsRef<Path>) {
-        lock(&self.shared.watches).entry(path.as_ref().to_owned()).or_insert_with_key(|path| Watched {
+        self.shared.watches.lock().entry(path.as_ref().to_owned()).or_insert_with_key(|path| Watched {
             events: Arc::new(PathWatch::new(path.clone(), self.shared.wake.clone())),
             due: Some(Instant::now()),
         });
@@ -53,7 +53,7 @@ impl Hints {
     }
 
     pub fn unwatch(&mut self, path: impl AsRef<Path>) {
-        lock(&self.shared.watches).remove(path.as_ref());
+        self.shared.watches.lock().remove(path.as_ref());
     }
 }
 
@@ -62,7 +62,7 @@ async fn follow(shared: Arc<PathTable>, sender: mpsc::UnboundedSender<PathBuf>) 
         let now = Instant::now();
         let mut rearm = Vec::new();
         let mut next = None;
-        for Watched { events, due } in lock(&shared.watches).values_mut() {
+        for Watched { events, due } in shared.watches.lock().values_mut() {
             // The delay lets a save finish, and paces a fight with another writer.
             *due = due.iter().copied().chain(events.take().map(|_| now + MAX_DEBOUNCE)).min();
             match due.take_if(|at| *at <= now) {
@@ -77,7 +77,7 @@ async fn follow(shared: Arc<PathTable>, sender: mpsc::UnboundedSender<PathBuf>) 
         let arm = move || rearm.iter().map(|events| (events.path().to_owned(), events.arm())).collect::<Vec<_>>();
         let Ok(armed) = tokio::task::spawn_blocking(arm).await else { return };
         for (path, has_events) in armed {
-            if let Some(watch) = lock(&shared.watches).get_mut(&path) {
+            if let Some(watch) = shared.watches.lock().get_mut(&path) {
                 watch.due = watch.due.or((!has_events).then(|| Instant::now() + POLL));
                 // The receiver only goes when the program ends.
                 let _ = sender.send(path);

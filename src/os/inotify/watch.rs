@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use notify::event::{AccessKind, EventKindMask, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::symlink_chain::SymlinkChain;
 use crate::os::files::is_unnamed_pipe;
-use crate::os::sync::lock;
 
 /// The longest that a run of finished saves puts off a read.
 pub const MAX_DEBOUNCE: Duration = Duration::from_millis(250);
@@ -72,7 +72,7 @@ impl PathWatch {
 
     /// The latest touch since the last call.
     pub fn take(&self) -> Option<Touch> {
-        lock(&self.mailbox.touch).take()
+        self.mailbox.touch.lock().take()
     }
 
     /// Watches the symlink chain that the path now has, which any touch may have changed. Blocks. Returns whether
@@ -84,7 +84,7 @@ impl PathWatch {
         for _ in 0..ARM_ATTEMPTS {
             let subscribed = self.subscribe(SymlinkChain::of(&self.path));
             let chain = SymlinkChain::of(&self.path);
-            if chain == *lock(&self.chain) {
+            if chain == *self.chain.lock() {
                 return subscribed.inspect_err(|cause| report(&self.path, cause)).is_ok() && !chain.lacks_events();
             }
         }
@@ -92,8 +92,8 @@ impl PathWatch {
     }
 
     fn subscribe(&self, new: SymlinkChain) -> notify::Result<()> {
-        let mut old = lock(&self.chain);
-        let mut subscribers = lock(&SUBSCRIBERS);
+        let mut old = self.chain.lock();
+        let mut subscribers = SUBSCRIBERS.lock();
         for step in &old.steps {
             if let Some(of_path) = subscribers.get_mut(step) {
                 of_path.retain(|subscriber| !Arc::ptr_eq(&subscriber.mailbox, &self.mailbox));
@@ -107,7 +107,7 @@ impl PathWatch {
             subscribers.entry(step.clone()).or_default().push(subscriber);
         }
         drop(subscribers);
-        let result = lock(&INOTIFY).exchange(&old.watched, &new);
+        let result = INOTIFY.lock().exchange(&old.watched, &new);
         *old = new;
         result
     }
@@ -159,7 +159,7 @@ impl Inotify {
 
 /// Returns once every event so far has reached its path watch. Blocks.
 pub fn flush() {
-    if let Some(watcher) = &mut lock(&INOTIFY).watcher {
+    if let Some(watcher) = &mut INOTIFY.lock().watcher {
         // notify drains the kernel's queue before it answers, and hands out the events before its next answer.
         for _ in 0..2 {
             let _ = watcher.update_paths(Vec::new());
@@ -177,7 +177,7 @@ pub async fn wait(wake: &Notify, deadline: Option<Instant>) {
 
 /// Runs on notify's thread.
 fn dispatch(event: notify::Result<Event>) {
-    let subscribers = lock(&SUBSCRIBERS);
+    let subscribers = SUBSCRIBERS.lock();
     let Some(event) = event.ok().filter(|event| !event.need_rescan()) else {
         // Events were lost.
         return subscribers.values().flatten().for_each(|subscriber| subscriber.mailbox.post(Touch::Finished));
@@ -199,7 +199,7 @@ fn dispatch(event: notify::Result<Event>) {
 
 impl Mailbox {
     fn post(&self, touch: Touch) {
-        let mut latest = lock(&self.touch);
+        let mut latest = self.touch.lock();
         if touch != Touch::Other || latest.is_none() {
             *latest = Some(touch);
         }

@@ -5,13 +5,14 @@ use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::libc;
 use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{Notify, oneshot};
 
@@ -21,7 +22,6 @@ use super::task::{Spawn, Tasks};
 use super::terminal::Terminal;
 use crate::model::{SpawnId, TaskEvent};
 use crate::os::signals::SignalStream;
-use crate::os::sync::lock;
 
 /// A process that leaves its group, or whose parent has, ends with no signal to becalm. So a group that has outlived
 /// its leader is also looked at this often.
@@ -102,7 +102,7 @@ impl Processes {
     }
 
     pub(super) fn children(&self) -> MutexGuard<'_, ChildTable> {
-        lock(&self.children)
+        self.children.lock()
     }
 
     async fn reap_forever(self, mut signals: SignalStream) {

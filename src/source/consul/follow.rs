@@ -1,20 +1,21 @@
 //! The task of one query.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::Batcher;
 use super::decode::{self, Decoder};
 use super::rights::{self, Grounds};
 use super::table::{QueryTable, RowGuard};
 use super::{api, sentinel};
-use crate::client::{Fault, Response, lock};
+use crate::client::{Fault, Response};
 use crate::model::Answer;
 use crate::model::consul::{Item, Query};
-use crate::source::BackgroundTask;
 use crate::source::report::Reporter;
 use crate::source::watch::{Fresh, Refetch, Reply, Subscription, WatchKind, Watcher};
 
@@ -38,7 +39,7 @@ struct QueryTask {
 }
 
 /// The query counts towards the budget from now, so that hints can start before the first fetches.
-pub fn start(context: Arc<QueryContext>, query: Arc<Query>, reporter: Reporter) -> (BackgroundTask, Refetch) {
+pub fn start(context: Arc<QueryContext>, query: Arc<Query>, reporter: Reporter) -> (AbortOnDropHandle<()>, Refetch) {
     let can_block = api::can_block(&query.item) && query.item != Item::Node { name: None };
     let watch = match can_block {
         true => api::subscribe(&context.watcher, &query),
@@ -48,10 +49,12 @@ pub fn start(context: Arc<QueryContext>, query: Arc<Query>, reporter: Reporter) 
     let row = can_block.then(|| context.table.insert(query.clone(), refetch.clone()));
     let task = Box::new(QueryTask { context, query: query.clone(), watch, reporter, row, last_full: None });
     let task = match query.item {
-        Item::Node { name: None } => BackgroundTask::spawn(task.follow_own_node()),
-        Item::Datacenters { skip_failing: true } => BackgroundTask::spawn(task.follow_live_datacenters()),
-        Item::Prefix { .. } => BackgroundTask::spawn(task.follow_folder()),
-        _ => BackgroundTask::spawn(task.follow(|_| {})),
+        Item::Node { name: None } => AbortOnDropHandle::new(tokio::spawn(task.follow_own_node())),
+        Item::Datacenters { skip_failing: true } => {
+            AbortOnDropHandle::new(tokio::spawn(task.follow_live_datacenters()))
+        }
+        Item::Prefix { .. } => AbortOnDropHandle::new(tokio::spawn(task.follow_folder())),
+        _ => AbortOnDropHandle::new(tokio::spawn(task.follow(|_| {}))),
     };
     (task, refetch)
 }
@@ -115,7 +118,7 @@ impl QueryTask {
     }
 
     fn decode(&self, response: &Response) -> Result<Answer, Fault> {
-        decode::answer(&self.query.item, response, self.reporter.last(), &mut lock(&self.context.decoder))
+        decode::answer(&self.query.item, response, self.reporter.last(), &mut self.context.decoder.lock())
     }
 
     async fn follow_folder(self: Box<Self>) {

@@ -11,13 +11,13 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::Batcher;
 use super::plan::{self, Delta, Feed, Hint};
 use super::table::QueryTable;
 use super::{api, sentinel};
 use crate::client::{Fault, Response};
-use crate::source::BackgroundTask;
 use crate::source::watch::{Deferral, Fresh, Subscription, Watcher};
 
 /// How often it is asked whether the hints are still needed.
@@ -50,7 +50,7 @@ pub struct ConsulHints {
 }
 
 struct RunningHint {
-    _task: BackgroundTask,
+    _task: AbortOnDropHandle<()>,
     working: bool,
 }
 
@@ -149,7 +149,8 @@ impl ConsulHints {
         for hint in wanted {
             running.entry(hint).or_insert_with_key(|hint| {
                 let watch = api::subscribe_hint(&self.watcher, hint, need == Need::Youth);
-                let task = BackgroundTask::spawn(self.clone().follow(hint.clone(), watch, reports.clone()));
+                let task =
+                    AbortOnDropHandle::new(tokio::spawn(self.clone().follow(hint.clone(), watch, reports.clone())));
                 RunningHint { _task: task, working: false }
             });
         }

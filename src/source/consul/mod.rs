@@ -11,7 +11,10 @@ mod sentinel;
 mod table;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::batch::Batcher;
 use self::decode::Decoder;
@@ -22,7 +25,7 @@ use self::table::QueryTable;
 use super::budget::most_connections;
 use super::report::Reporter;
 use super::watch::{ReadOptions, Refetch, Watcher};
-use super::{BackgroundTask, Sink, Source};
+use super::{Sink, Source};
 use crate::config::{Config, Mistakes};
 use crate::model::consul::Item;
 use crate::model::{self, Server, WatchId};
@@ -33,8 +36,8 @@ pub struct Consul {
     sink: Sink,
     namespace: Option<String>,
     partition: Option<String>,
-    tasks: BTreeMap<WatchId, (BackgroundTask, Refetch)>,
-    _helpers: Vec<BackgroundTask>,
+    tasks: BTreeMap<WatchId, (AbortOnDropHandle<()>, Refetch)>,
+    _helpers: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Consul {
@@ -45,8 +48,8 @@ impl Consul {
         let (table, batcher) = (Arc::<QueryTable>::default(), Arc::<Batcher>::default());
         let hints = ConsulHints { watcher: watcher.clone(), table: table.clone(), batcher: batcher.clone() };
         let helpers = vec![
-            BackgroundTask::spawn(hints.supervise(once)),
-            BackgroundTask::spawn(batcher.clone().run(table.clone())),
+            AbortOnDropHandle::new(tokio::spawn(hints.supervise(once))),
+            AbortOnDropHandle::new(tokio::spawn(batcher.clone().run(table.clone()))),
         ];
         let decoder = Mutex::new(Decoder::new(config.agent.is_some()));
         let mut source = Self {

@@ -4,14 +4,15 @@
 //! list could hold, so it is also asked about what the list last held.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{api, plan};
-use crate::client::{Fault, Method, Request, lock};
+use crate::client::{Fault, Method, Request};
 use crate::model::Answer;
 use crate::model::consul::{Item, Query, Scope};
 use crate::source::watch::Watcher;
@@ -90,7 +91,7 @@ impl Rights {
 
     /// False only if Consul says so. Where it can't tell, the answer stands as it does in an outage.
     pub async fn may_read(&self, query: &Query, answer: &Answer) -> bool {
-        if lock(&self.unguarded_until).is_some_and(|until| Instant::now() < until) {
+        if self.unguarded_until.lock().is_some_and(|until| Instant::now() < until) {
             return true;
         }
         let mut needed = witnesses(answer);
@@ -107,7 +108,7 @@ impl Rights {
                     }
                 }
                 Ok(Allowed::All) => {
-                    *lock(&self.unguarded_until) = Some(Instant::now() + ACLS_STAY_OFF);
+                    *self.unguarded_until.lock() = Some(Instant::now() + ACLS_STAY_OFF);
                     break;
                 }
                 Err(Fault::Refused(_)) => return false,

@@ -1,12 +1,12 @@
 //! The queries that are being followed, for the tasks that act on many of them at once.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use crate::client::lock;
 use crate::model::Answer;
 use crate::model::consul::Query;
 use crate::source::watch::Refetch;
@@ -39,7 +39,7 @@ impl QueryTable {
     }
 
     pub fn rows(&self) -> MutexGuard<'_, BTreeMap<u64, QueryRow>> {
-        lock(&self.rows)
+        self.rows.lock()
     }
 
     /// Wakes when the table gains or loses a query.

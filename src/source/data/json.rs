@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::tree::{self, DataFault, Entry, Kind, MAX_DEPTH, MAX_VALUES, Node, Result};
+use super::tree::{self, DataFault, Entry, MAX_DEPTH, MAX_VALUES, Node, NodeKind, Result};
 
 pub fn parse(source: &str) -> Result<Node> {
     if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(source) {
@@ -61,7 +61,7 @@ impl Scanner<'_> {
                 while !self.closes() {
                     items.push(self.node(depth + 1)?);
                 }
-                return Ok(Node { span: start..start + 1, kind: Kind::List(items.into()) });
+                return Ok(Node { span: start..start + 1, kind: NodeKind::List(items.into()) });
             }
             Some(b'{') => {
                 self.at += 1;
@@ -71,14 +71,14 @@ impl Scanner<'_> {
                     entries.push(Entry { name, name_span, value: self.node(depth + 1)? });
                 }
                 tree::check_unique(&entries)?;
-                return Ok(Node { span: start..start + 1, kind: Kind::Map(entries.into()) });
+                return Ok(Node { span: start..start + 1, kind: NodeKind::Map(entries.into()) });
             }
-            Some(b'"') => Kind::Text(self.string()?.1),
+            Some(b'"') => NodeKind::Text(self.string()?.1),
             _ => {
                 self.skip(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.'));
                 match self.source.get(start..self.at).unwrap_or_default() {
-                    "null" => Kind::Null,
-                    word => Kind::Bare(word.into()),
+                    "null" => NodeKind::Null,
+                    word => NodeKind::Bare(word.into()),
                 }
             }
         };

@@ -14,23 +14,25 @@ mod yaml;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use snapshot::snapshot;
 use store::Store;
 
 use super::file::{self, Files, Reading};
-use super::{BackgroundTask, Sink, Source, lock};
+use super::{Sink, Source};
 use crate::config::{Config, Mistakes};
 use crate::model::{Answer, Query, Update, WatchId};
 
 /// Answers every Consul, Nomad and Vault query.
 pub struct Data {
     state: Arc<Mutex<DataState>>,
-    _task: BackgroundTask,
+    _task: AbortOnDropHandle<()>,
     file: Files,
 }
 
@@ -69,20 +71,20 @@ impl Data {
         let (file_sink, edits) = Sink::channel();
         let mut file = Files::new(config, file_sink);
         file.watch(WatchId(0), Query::File(path.clone()));
-        Ok(Self { _task: BackgroundTask::spawn(follow(path, bytes, edits, state.clone())), state, file })
+        Ok(Self { _task: AbortOnDropHandle::new(tokio::spawn(follow(path, bytes, edits, state.clone()))), state, file })
     }
 }
 
 impl Source for Data {
     fn watch(&mut self, id: WatchId, query: Query) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let update = state.store.update(&query);
         state.sink.send(id, update.clone());
         state.watches.insert(id, (query, update));
     }
 
     fn unwatch(&mut self, id: WatchId) {
-        lock(&self.state).watches.remove(&id);
+        self.state.lock().watches.remove(&id);
     }
 
     fn refresh(&mut self, _: WatchId) {
@@ -90,7 +92,7 @@ impl Source for Data {
     }
 
     fn rejected_input(&self) -> Option<String> {
-        lock(&self.state).fault.clone()
+        self.state.lock().fault.clone()
     }
 }
 
@@ -122,13 +124,13 @@ async fn follow(
                 let Ok(loaded) = tokio::task::spawn_blocking(move || load::load(&path, &text)).await else { return };
                 loaded.map(|store| {
                     good = bytes;
-                    lock(&state).replace(store);
+                    state.lock().replace(store);
                 })
             }
             Update::Refused(cause) => Err(unreadable(&path, &cause)),
             _ => Err(missing(&path)),
         };
-        let reported = std::mem::replace(&mut lock(&state).fault, outcome.clone().err());
+        let reported = std::mem::replace(&mut state.lock().fault, outcome.clone().err());
         match &outcome {
             Ok(()) if reported.is_some() => tracing::info!("the data file {} is good again", path.display()),
             Err(fault) if reported.as_ref() != Some(fault) => tracing::warn!("keeping the last good data: {fault}"),

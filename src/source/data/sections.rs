@@ -7,7 +7,7 @@ use data_encoding::BASE64;
 use serde_json::{Map, Value};
 
 use super::store::{self, DEFAULT_DATACENTER, DEFAULT_NODE, Place, SCOPES, Services, Store, VERSION};
-use super::tree::{DataFault, Entry, Fields, Kind, Node, Result};
+use super::tree::{DataFault, Entry, Fields, Node, NodeKind, Result};
 use crate::model::{Answer, Instance, Listed, Origin, Pair, Query, Status, consul, nomad, text, vault};
 
 const ANYWHERE: [&str; 8] =
@@ -104,7 +104,7 @@ impl Around<'_> {
         let fields = at.fields(&[&INSTANCE[..], &["checks", "weights", "tagged_addresses", "ports"]].concat())?;
         let address = fields.string("address")?;
         let node = match fields.get("node") {
-            Some(inline @ Node { kind: Kind::Map(_), .. }) => Arc::new(node(inline, &address, self.datacenter)?),
+            Some(inline @ Node { kind: NodeKind::Map(_), .. }) => Arc::new(node(inline, &address, self.datacenter)?),
             _ => {
                 let (name, datacenter) = (fields.string_or("node", DEFAULT_NODE)?, self.datacenter.to_owned());
                 let known = self.nodes.get(&name).cloned();
@@ -262,8 +262,8 @@ fn keys(all: &mut BTreeMap<String, Pair>, folder: &str, entries: &[Entry]) -> Re
             return Err(DataFault::new(name_span, format!("a key's path can have at most {MAX_PATH} bytes")));
         }
         let pair = match &value.kind {
-            Kind::List(_) => return Err(value.fault("a key holds text; to store a list, put it in quotes")),
-            Kind::Map(below) => match value.details(&DETAILS)? {
+            NodeKind::List(_) => return Err(value.fault("a key holds text; to store a list, put it in quotes")),
+            NodeKind::Map(below) => match value.details(&DETAILS)? {
                 (details, _) if details.is_empty() => {
                     keys(all, &format!("{}/", path.trim_end_matches('/')), below)?;
                     continue;

@@ -19,11 +19,11 @@ pub const MAX_VALUES: usize = 4_000_000;
 pub struct Node {
     /// In bytes. For a list or a map, just its start.
     pub span: Range<usize>,
-    pub kind: Kind,
+    pub kind: NodeKind,
 }
 
 #[derive(Clone)]
-pub enum Kind {
+pub enum NodeKind {
     Null,
     /// Without quotes: a number, a boolean, or in YAML any word. As text it stays as written, so `1.10` keeps its zero.
     Bare(Rc<str>),
@@ -97,7 +97,7 @@ impl Entry {
 
 impl Node {
     pub fn is_null(&self) -> bool {
-        matches!(self.kind, Kind::Null)
+        matches!(self.kind, NodeKind::Null)
     }
 
     pub fn fault(&self, cause: impl Into<String>) -> DataFault {
@@ -106,18 +106,18 @@ impl Node {
 
     fn expected(&self, wanted: &str) -> DataFault {
         let found = match self.kind {
-            Kind::Null => "nothing",
-            Kind::Bare(_) | Kind::Text(_) => "a single value",
-            Kind::List(_) => "a list",
-            Kind::Map(_) => "a map",
+            NodeKind::Null => "nothing",
+            NodeKind::Bare(_) | NodeKind::Text(_) => "a single value",
+            NodeKind::List(_) => "a list",
+            NodeKind::Map(_) => "a map",
         };
         self.fault(format!("expected {wanted}, but found {found}"))
     }
 
     pub fn text(&self) -> Result<&str> {
         match &self.kind {
-            Kind::Null => Ok(""),
-            Kind::Bare(text) | Kind::Text(text) => Ok(text),
+            NodeKind::Null => Ok(""),
+            NodeKind::Bare(text) | NodeKind::Text(text) => Ok(text),
             _ => Err(self.expected("text")),
         }
     }
@@ -142,16 +142,16 @@ impl Node {
 
     pub fn list(&self) -> Result<&[Node]> {
         match &self.kind {
-            Kind::Null => Ok(&[]),
-            Kind::List(items) => Ok(items),
+            NodeKind::Null => Ok(&[]),
+            NodeKind::List(items) => Ok(items),
             _ => Err(self.expected("a list")),
         }
     }
 
     pub fn entries(&self) -> Result<&[Entry]> {
         match &self.kind {
-            Kind::Null => Ok(&[]),
-            Kind::Map(entries) => Ok(entries),
+            NodeKind::Null => Ok(&[]),
+            NodeKind::Map(entries) => Ok(entries),
             _ => Err(self.expected("a map")),
         }
     }
@@ -203,9 +203,9 @@ impl Node {
     /// A bare value is a number only if it would be printed back as it was written.
     pub fn value(&self) -> Value {
         match &self.kind {
-            Kind::Null => Value::Null,
-            Kind::Text(text) => Value::from(&**text),
-            Kind::Bare(text) => {
+            NodeKind::Null => Value::Null,
+            NodeKind::Text(text) => Value::from(&**text),
+            NodeKind::Bare(text) => {
                 let whole = || text.parse::<i64>().map(Number::from).or_else(|_| text.parse::<u64>().map(Number::from));
                 let float = text.parse().ok().and_then(Number::from_f64);
                 match whole().ok().or(float).filter(|number| number.to_string() == **text) {
@@ -213,8 +213,8 @@ impl Node {
                     None => text.parse().map_or_else(|_| Value::from(&**text), Value::Bool),
                 }
             }
-            Kind::List(items) => items.iter().map(Self::value).collect(),
-            Kind::Map(entries) => entries.iter().map(|entry| (&*entry.name, entry.value.value())).collect(),
+            NodeKind::List(items) => items.iter().map(Self::value).collect(),
+            NodeKind::Map(entries) => entries.iter().map(|entry| (&*entry.name, entry.value.value())).collect(),
         }
     }
 }

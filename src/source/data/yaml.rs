@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, options};
 
-use super::tree::{self, DataFault, Entry, Kind, MAX_DEPTH, MAX_VALUES, Node, Result};
+use super::tree::{self, DataFault, Entry, MAX_DEPTH, MAX_VALUES, Node, NodeKind, Result};
 
 /// Of text, with every alias expanded.
 const MAX_TEXT: usize = 128 << 20;
@@ -55,7 +55,7 @@ pub fn parse(source: &str) -> Result<Node> {
                 let kind = if matches!(event, Event::MappingEnd { .. }) {
                     map(children)?
                 } else {
-                    Kind::List(children.into())
+                    NodeKind::List(children.into())
                 };
                 (Node { span: start..start, kind }, weight, anchor)
             }
@@ -70,10 +70,10 @@ pub fn parse(source: &str) -> Result<Node> {
                     text if !matches!(style, ScalarStyle::Plain { .. })
                         || tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str")) =>
                     {
-                        Kind::Text(text.into())
+                        NodeKind::Text(text.into())
                     }
-                    "" | "~" | "null" | "Null" | "NULL" => Kind::Null,
-                    text => Kind::Bare(text.into()),
+                    "" | "~" | "null" | "Null" | "NULL" => NodeKind::Null,
+                    text => NodeKind::Bare(text.into()),
                 };
                 let weight = Weight { values: 1, text: value.len(), depth: 0 };
                 total.count(weight, &span)?;
@@ -105,7 +105,7 @@ pub fn parse(source: &str) -> Result<Node> {
             None => root = Some(node),
         }
     }
-    Ok(root.unwrap_or(Node { span: 0..0, kind: Kind::Null }))
+    Ok(root.unwrap_or(Node { span: 0..0, kind: NodeKind::Null }))
 }
 
 /// The parser's message, short of any name that it quotes: a bare secret that starts with `*` is read as an alias.
@@ -135,18 +135,20 @@ impl Weight {
 }
 
 /// Pairs names with values, and applies `<<`: the map's own entries win, then those merged first.
-fn map(children: Vec<Node>) -> Result<Kind> {
+fn map(children: Vec<Node>) -> Result<NodeKind> {
     let (mut entries, mut merged) = (Vec::new(), Vec::new());
     let mut children = children.into_iter();
     while let (Some(name), Some(value)) = (children.next(), children.next()) {
         match name.kind {
-            Kind::Bare(word) if &*word == "<<" => {
-                let maps = if let Kind::List(maps) = &value.kind { maps } else { std::slice::from_ref(&value) };
+            NodeKind::Bare(word) if &*word == "<<" => {
+                let maps = if let NodeKind::List(maps) = &value.kind { maps } else { std::slice::from_ref(&value) };
                 for map in maps {
                     merged.extend_from_slice(map.entries().map_err(DataFault::near_secrets)?);
                 }
             }
-            Kind::Bare(text) | Kind::Text(text) => entries.push(Entry { name: text, name_span: name.span, value }),
+            NodeKind::Bare(text) | NodeKind::Text(text) => {
+                entries.push(Entry { name: text, name_span: name.span, value })
+            }
             _ => return Err(DataFault::syntax(name.span.start, "a name must be text; quote it")),
         }
     }
@@ -155,5 +157,5 @@ fn map(children: Vec<Node>) -> Result<Kind> {
         let mut seen: HashSet<_> = entries.iter().map(|entry| entry.name.clone()).collect();
         entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.name.clone())));
     }
-    Ok(Kind::Map(entries.into()))
+    Ok(NodeKind::Map(entries.into()))
 }

@@ -7,15 +7,17 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use debounce::Debounce;
 pub use read::{Reading, read};
 
-use super::{BackgroundTask, Sink, Source, lock};
+use super::{Sink, Source};
 use crate::config::Config;
 use crate::model::{Query, Update, WatchId};
 use crate::os::inotify::{self, PathWatch, Touch, wait};
@@ -24,7 +26,7 @@ use crate::os::inotify::{self, PathWatch, Touch, wait};
 pub struct Files {
     shared: Arc<FileTable>,
     once: bool,
-    _task: BackgroundTask,
+    _task: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
@@ -51,7 +53,7 @@ impl Files {
     pub fn new(config: &Config, sink: Sink) -> Self {
         let shared = Arc::<FileTable>::default();
         Self {
-            _task: BackgroundTask::spawn(follow(shared.clone(), sink, outputs_folder(config))),
+            _task: AbortOnDropHandle::new(tokio::spawn(follow(shared.clone(), sink, outputs_folder(config)))),
             shared,
             once: config.once,
         }
@@ -71,13 +73,15 @@ impl Source for Files {
     fn watch(&mut self, id: WatchId, query: Query) {
         let Some(path) = query.path().cloned() else { return };
         let events = Arc::new(PathWatch::new(path, self.shared.wake.clone()));
-        lock(&self.shared.watches)
+        self.shared
+            .watches
+            .lock()
             .insert(id, WatchedFile { events, query, debounce: Debounce::new(Instant::now(), self.once) });
         self.shared.wake.notify_one();
     }
 
     fn unwatch(&mut self, id: WatchId) {
-        lock(&self.shared.watches).remove(&id);
+        self.shared.watches.lock().remove(&id);
     }
 
     fn is_outdated(&self, old: &Config, new: &Config) -> bool {
@@ -85,7 +89,7 @@ impl Source for Files {
     }
 
     fn refresh(&mut self, id: WatchId) {
-        if let Some(file) = lock(&self.shared.watches).get_mut(&id) {
+        if let Some(file) = self.shared.watches.lock().get_mut(&id) {
             file.debounce.touched(Instant::now(), Touch::Other);
             self.shared.wake.notify_one();
         }
@@ -98,7 +102,7 @@ async fn follow(shared: Arc<FileTable>, sink: Sink, outputs: Option<PathBuf>) {
         let now = Instant::now();
         let mut due = Vec::new();
         let mut next = None;
-        for (id, WatchedFile { events, query, debounce }) in lock(&shared.watches).iter_mut() {
+        for (id, WatchedFile { events, query, debounce }) in shared.watches.lock().iter_mut() {
             if let Some(touch) = events.take() {
                 debounce.touched(now, touch);
             }
@@ -118,7 +122,7 @@ async fn follow(shared: Arc<FileTable>, sink: Sink, outputs: Option<PathBuf>) {
         }
         let Ok(readings) = tokio::task::spawn_blocking(move || read_all(&due)).await else { return };
         let now = Instant::now();
-        let mut watches = lock(&shared.watches);
+        let mut watches = shared.watches.lock();
         for (id, reading, has_events) in readings {
             let Some(WatchedFile { events, query, debounce }) = watches.get_mut(&id) else { continue };
             if let Some(reading) = debounce.read(now, reading, has_events, events.take()) {

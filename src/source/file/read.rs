@@ -6,12 +6,12 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use parking_lot::Mutex;
 
 use crate::model::{Answer, Query, Secrecy};
 use crate::os::files::is_unnamed_pipe;
@@ -76,7 +76,7 @@ pub fn read(path: &Path) -> Reading {
     if found.is_file() {
         reading(read_to_end(path, found.len()))
     } else if is_unnamed_pipe(path) {
-        crate::source::lock(&PIPES).entry(found.ino()).or_insert_with(|| reading(read_to_end(path, 0))).clone()
+        PIPES.lock().entry(found.ino()).or_insert_with(|| reading(read_to_end(path, 0))).clone()
     } else if found.file_type().is_char_device() && found.rdev() == DEV_NULL {
         Reading::Text { bytes: Bytes::new(), closed: None }
     } else if found.is_dir() {

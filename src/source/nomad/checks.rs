@@ -120,12 +120,12 @@ struct Group {
     #[serde(default, deserialize_with = "nullable")]
     services: Vec<Service>,
     #[serde(default, deserialize_with = "nullable")]
-    tasks: Vec<Task>,
+    tasks: Vec<CheckedTask>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Task {
+struct CheckedTask {
     name: String,
     #[serde(default, deserialize_with = "nullable")]
     services: Vec<Service>,

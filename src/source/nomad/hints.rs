@@ -4,19 +4,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::decode;
 use super::location::Location;
-use crate::client::{Fault, Request, Stream, lock};
+use crate::client::{Fault, Request, Stream};
 use crate::model::WatchId;
 use crate::model::nomad::Item;
-use crate::source::BackgroundTask;
 use crate::source::watch::{Permit, Refetch, Staleness, Subscription, WatchKind, Watcher};
 
 /// A stream that is allowed says something at once. One that is denied gets a 200 too, and then silence.
@@ -37,8 +38,8 @@ enum HintTopic {
 pub struct NomadHints {
     watcher: Arc<Watcher>,
     wanted: watch::Receiver<bool>,
-    groups: HashMap<(Location, HintTopic), (HintGroup, BackgroundTask)>,
-    _supervisor: BackgroundTask,
+    groups: HashMap<(Location, HintTopic), (HintGroup, AbortOnDropHandle<()>)>,
+    _supervisor: AbortOnDropHandle<()>,
 }
 
 /// The watches that one hint stands in for.
@@ -55,7 +56,7 @@ impl NomadHints {
     pub fn new(watcher: Arc<Watcher>) -> Self {
         let (sender, wanted) = watch::channel(false);
         Self {
-            _supervisor: BackgroundTask::spawn(supervise(watcher.clone(), sender)),
+            _supervisor: AbortOnDropHandle::new(tokio::spawn(supervise(watcher.clone(), sender))),
             watcher,
             wanted,
             groups: HashMap::default(),
@@ -71,17 +72,23 @@ impl NomadHints {
             let group = HintGroup::default();
             (
                 group.clone(),
-                BackgroundTask::spawn(serve(self.watcher.clone(), self.wanted.clone(), scope, topic, group)),
+                AbortOnDropHandle::new(tokio::spawn(serve(
+                    self.watcher.clone(),
+                    self.wanted.clone(),
+                    scope,
+                    topic,
+                    group,
+                ))),
             )
         });
-        let mut members = lock(&group.0);
+        let mut members = group.0.lock();
         refetch.set_hinted(members.hinted);
         members.watches.insert(id, (item, refetch));
     }
 
     pub fn remove(&mut self, id: WatchId) {
         self.groups.retain(|_, (group, _)| {
-            let mut members = lock(&group.0);
+            let mut members = group.0.lock();
             members.watches.remove(&id);
             !members.watches.is_empty()
         });
@@ -90,12 +97,12 @@ impl NomadHints {
 
 impl HintGroup {
     fn each(&self, action: impl Fn(&Item, &Refetch)) {
-        lock(&self.0).watches.values().for_each(|(item, refetch)| action(item, refetch));
+        self.0.lock().watches.values().for_each(|(item, refetch)| action(item, refetch));
     }
 
     /// When hints begin, whatever happened before them is still to be found.
     fn set_hinted(&self, hinted: bool) {
-        if std::mem::replace(&mut lock(&self.0).hinted, hinted) != hinted {
+        if std::mem::replace(&mut self.0.lock().hinted, hinted) != hinted {
             self.each(|_, refetch| {
                 refetch.raise(Staleness::Possible);
                 refetch.set_hinted(hinted);

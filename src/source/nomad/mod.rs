@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::decode::Registration;
 use self::health::{HealthTracker, PollPolicy};
@@ -32,7 +33,7 @@ use self::variables::VariableList;
 use super::budget::most_connections;
 use super::report::Reporter;
 use super::watch::{Fresh, ReadOptions, Refetch, Reply, Subscription, WatchKind, Watcher};
-use super::{BackgroundTask, Sink, Source};
+use super::{Sink, Source};
 use crate::client::{Fault, Request, nomad_task};
 use crate::config::{Config, Mistakes};
 use crate::model::nomad::{Item, Query};
@@ -48,11 +49,11 @@ pub struct Nomad {
     watcher: Arc<Watcher>,
     /// For queries that name none.
     usual: Location,
-    watches: HashMap<WatchId, (BackgroundTask, Refetch)>,
+    watches: HashMap<WatchId, (AbortOnDropHandle<()>, Refetch)>,
     hints: NomadHints,
     ranking: Arc<Ranking>,
     health: mpsc::UnboundedSender<HealthInput>,
-    _poller: BackgroundTask,
+    _poller: AbortOnDropHandle<()>,
 }
 
 impl Nomad {
@@ -77,11 +78,11 @@ impl Nomad {
             hints: NomadHints::new(watcher.clone()),
             ranking: Ranking::new(watcher.clone()),
             health,
-            _poller: BackgroundTask::spawn(poller::run(
+            _poller: AbortOnDropHandle::new(tokio::spawn(poller::run(
                 HealthTracker::new(policy, fastrand::u64(..)),
                 watcher.clone(),
                 inputs,
-            )),
+            ))),
             watcher,
         })
     }
@@ -108,7 +109,7 @@ impl Source for Nomad {
                     }
                     Err(fault) => reporter.fault(fault),
                 };
-                BackgroundTask::spawn(follow_registrations(watch, self.ranking.clone(), scope, report))
+                AbortOnDropHandle::new(tokio::spawn(follow_registrations(watch, self.ranking.clone(), scope, report)))
             }
             Item::Service { .. } => {
                 let (health, region) = (self.health.clone(), scope.region.clone());
@@ -119,13 +120,13 @@ impl Source for Nomad {
                         Err(fault) => HealthInput::Faulted(id, fault),
                     });
                 };
-                BackgroundTask::spawn(follow_registrations(watch, self.ranking.clone(), scope, report))
+                AbortOnDropHandle::new(tokio::spawn(follow_registrations(watch, self.ranking.clone(), scope, report)))
             }
             Item::Variables { prefix } => {
                 let list = VariableList { watcher: self.watcher.clone(), prefix: prefix.clone(), scope };
-                BackgroundTask::spawn(follow(watch, item, Some(list), reporter))
+                AbortOnDropHandle::new(tokio::spawn(follow(watch, item, Some(list), reporter)))
             }
-            _ => BackgroundTask::spawn(follow(watch, item, None, reporter)),
+            _ => AbortOnDropHandle::new(tokio::spawn(follow(watch, item, None, reporter))),
         };
         self.watches.insert(id, (task, refetch));
     }

@@ -1,11 +1,9 @@
 //! Carries out what the router decides, with this replica's own Consul and Nomad sources.
 
-use std::sync::Mutex;
-
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::router::{Role, Router, RouterEffect};
-use crate::client::lock;
 use crate::config::{Config, Mistakes};
 use crate::model::{Query, Server, Update, WatchId};
 use crate::source::consul::Consul;
@@ -40,7 +38,7 @@ impl LocalSources {
 
     /// All that comes of one call reaches the engine together.
     pub fn route<T>(&self, act: impl FnOnce(&mut Router) -> T) -> T {
-        let mut state = lock(&self.inner);
+        let mut state = self.inner.lock();
         let result = act(&mut state.router);
         for effect in state.router.take_effects() {
             state.carry_out(effect);
@@ -52,17 +50,17 @@ impl LocalSources {
     }
 
     pub fn each_source(&self, act: impl FnMut(&mut dyn Source)) {
-        lock(&self.inner).sources().for_each(act);
+        self.inner.lock().sources().for_each(act);
     }
 
     pub fn reconfigure(&self, config: &Config) {
-        lock(&self.inner).config = config.clone();
+        self.inner.lock().config = config.clone();
         self.each_source(|source| source.reconfigure(config));
     }
 
     /// Nothing is read or passed on after this.
     pub fn close(&self) {
-        let mut state = lock(&self.inner);
+        let mut state = self.inner.lock();
         (state.own, state.consul, state.nomad) = (None, None, None);
     }
 }

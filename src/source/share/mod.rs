@@ -11,12 +11,13 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::local::LocalSources;
 use self::replica::Replica;
 use self::router::Role;
 use super::watch::{ReadOptions, Watcher, now};
-use super::{BackgroundTask, Sink, Source};
+use super::{Sink, Source};
 use crate::client::nomad_task;
 use crate::config::{Config, Connection, LockPlace, Mistakes, Retry};
 use crate::engine::status::Sharing;
@@ -35,7 +36,7 @@ pub struct SharedReads {
     store_name: String,
     /// The replica ends by itself once the sender is dropped, so that a reader can give back its lock.
     replica: Option<(watch::Sender<()>, JoinHandle<()>)>,
-    _own_updates: BackgroundTask,
+    _own_updates: AbortOnDropHandle<()>,
 }
 
 impl SharedReads {
@@ -49,12 +50,12 @@ impl SharedReads {
         let ((own, mut updates), store_name) = (Sink::channel(), store.to_string());
         let local = Arc::new(LocalSources::new(config, store_name.clone(), sink, own));
         let routed = local.clone();
-        let own_updates = BackgroundTask::spawn(async move {
+        let own_updates = AbortOnDropHandle::new(tokio::spawn(async move {
             let mut batch = Vec::new();
             while updates.recv_many(&mut batch, usize::MAX).await > 0 {
                 routed.route(|router| batch.drain(..).for_each(|(id, update)| router.own_update(id, update)));
             }
-        });
+        }));
         let (running, stop) = watch::channel(());
         let replica = Replica { local: local.clone(), store, watcher, settings: settings(config), stop };
         let replica = Some((running, tokio::spawn(replica.run())));

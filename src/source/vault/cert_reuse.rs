@@ -1,9 +1,10 @@
 //! Reuses a certificate that an earlier run wrote, so that a start of becalm issues nothing.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 use tracing::info;
@@ -17,7 +18,7 @@ use super::error::{VaultError, VaultErrorKind};
 use super::fetch::names;
 use super::lifetime::Lifetime;
 use super::ttl;
-use crate::client::{Method, Request, lock};
+use crate::client::{Method, Request};
 use crate::config::{Config, Template, duration};
 use crate::model::Answer;
 use crate::model::vault::Query;
@@ -45,7 +46,7 @@ impl CertReuse {
             Mutex::new(tokio::task::spawn_blocking(move || read_all(&templates)).await.unwrap_or_default())
         });
         let stored = stored.await;
-        let mut found = lock(stored).claim(&wanted, Timestamp::now(), self.lead)?;
+        let mut found = stored.lock().claim(&wanted, Timestamp::now(), self.lead)?;
         if let Ok(Some(objection)) = verify(api, &wanted, &mut found).await {
             info!("{query}: not reusing the certificate on disk, as {objection}");
             return None;

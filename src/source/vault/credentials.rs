@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::error::{VaultError, VaultErrorKind};
 use super::session::Offer;
-use crate::client::lock;
 use crate::config::{Config, Credential, Delivery, LoginMethod, Removal, Token, VaultLogin};
 use crate::model::text;
 use crate::source::file::{Reading, read};
@@ -139,22 +139,22 @@ impl Credentials {
 
     /// What `wrapper` held, if it has been opened.
     pub fn unwrapped(&self, wrapper: &Token) -> Option<Token> {
-        let (opened, content) = lock(&self.secret.remembered).unwrapped.clone()?;
+        let (opened, content) = self.secret.remembered.lock().unwrapped.clone()?;
         (opened == *wrapper).then_some(content)
     }
 
     pub fn note_unwrapped(&self, wrapper: Token, content: Token) {
-        lock(&self.secret.remembered).unwrapped = Some((wrapper, content));
+        self.secret.remembered.lock().unwrapped = Some((wrapper, content));
     }
 
     /// What the next run could not find by itself.
     pub fn remembered(&self) -> Remembered {
-        let Remembered { last, unwrapped } = lock(&self.secret.remembered).clone();
+        let Remembered { last, unwrapped } = self.secret.remembered.lock().clone();
         Remembered { last: last.filter(|_| self.secret.removal != Removal::Keep), unwrapped }
     }
 
     pub fn restore(&self, stored: Remembered) {
-        let Remembered { last, unwrapped } = &mut *lock(&self.secret.remembered);
+        let Remembered { last, unwrapped } = &mut *self.secret.remembered.lock();
         *last = last.take().or(stored.last.filter(|_| self.secret.removal != Removal::Keep));
         *unwrapped = unwrapped.take().or(stored.unwrapped);
     }
@@ -163,22 +163,22 @@ impl Credentials {
 impl CredentialReader {
     fn new(Credential { given, file, removal }: Credential) -> Self {
         let remembered = match file.clone().filter(|_| removal != Removal::Keep) {
-            Some(path) => lock(&REMOVED).entry(path).or_default().clone(),
+            Some(path) => REMOVED.lock().entry(path).or_default().clone(),
             None => Arc::new(Mutex::new(Remembered { last: tidy(&given), unwrapped: None })),
         };
         Self { file, removal, remembered }
     }
 
     fn read(&self) -> Result<Option<Token>, String> {
-        let Some(path) = &self.file else { return Ok(lock(&self.remembered).last.clone()) };
+        let Some(path) = &self.file else { return Ok(self.remembered.lock().last.clone()) };
         match read_text(path) {
             Ok(text) => {
-                lock(&self.remembered).last = Some(text.clone());
+                self.remembered.lock().last = Some(text.clone());
                 self.remove(path);
                 Ok(Some(text))
             }
             Err(cause) => {
-                let last = lock(&self.remembered).last.clone();
+                let last = self.remembered.lock().last.clone();
                 last.map(Some).ok_or_else(|| format!("can't read {}: {cause}", path.display()))
             }
         }

@@ -1,9 +1,10 @@
 //! Reads, writes and lists, on whichever engine holds the path.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use super::api::{VaultApi, VaultResponse, request, unique};
@@ -12,7 +13,7 @@ use super::error::{VaultError, VaultErrorKind, says};
 use super::lifetime::{self, Lifetime};
 use super::mount::{Mount, MountRoute, SecretsEngine};
 use super::stand_in;
-use crate::client::{Method, lock};
+use crate::client::Method;
 use crate::config::{Token, duration};
 use crate::model::Answer;
 use crate::model::mask::STAND_IN;
@@ -43,7 +44,7 @@ impl Fetcher {
         if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
             return Err(VaultError::new(VaultErrorKind::Invalid, "no part of a path may be empty, \".\" or \"..\""));
         }
-        let known = lock(&self.mounts).iter().find(|mount| mount.holds(path)).cloned();
+        let known = self.mounts.lock().iter().find(|mount| mount.holds(path)).cloned();
         let mount = match known.clone() {
             Some(mount) => Some(mount),
             None => self.detect(api, path, token).await?,
@@ -92,7 +93,7 @@ impl Fetcher {
             Err(fault) if matches!(fault.kind, VaultErrorKind::Denied | VaultErrorKind::Rejected) => None,
             Err(fault) => return Err(fault),
         };
-        let mut mounts = lock(&self.mounts);
+        let mut mounts = self.mounts.lock();
         mounts.retain(|known| !known.holds(path));
         mounts.extend(mount.clone());
         Ok(mount)

@@ -34,6 +34,7 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::task::AbortOnDropHandle;
 
 use self::attempts::VaultTiming;
 use self::call::VaultJob;
@@ -45,7 +46,7 @@ use self::scheduler::Scheduler;
 use self::session::Offer;
 use self::store::{StorePlace, Stored};
 use super::budget::most_connections;
-use super::{BackgroundTask, Sink, Source};
+use super::{Sink, Source};
 use crate::config::{self, Config, Connection, Mistakes};
 use crate::model::vault::Query;
 use crate::model::{self, Server, WatchId};
@@ -56,7 +57,7 @@ pub struct Vault {
     orders: mpsc::UnboundedSender<VaultRequest>,
     revoke_on_exit: bool,
     has_store: bool,
-    _task: BackgroundTask,
+    _task: AbortOnDropHandle<()>,
 }
 
 enum VaultRequest {
@@ -83,7 +84,7 @@ impl Vault {
         let store = StorePlace::of(config);
         let has_store = store.is_some();
         let scheduler = Scheduler::new(config, most_connections(config, Server::Vault), fastrand::u64(..));
-        let task = BackgroundTask::spawn(drive(scheduler, caller, followed, store, received, sink));
+        let task = AbortOnDropHandle::new(tokio::spawn(drive(scheduler, caller, followed, store, received, sink)));
         Ok(Self { orders, revoke_on_exit: config.vault.revoke_on_exit, has_store, _task: task })
     }
 }

@@ -1,12 +1,13 @@
 //! Queues for the connections that the budget allows.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::clock::{now, sleep_until};
-use crate::client::{Client, lock};
+use crate::client::Client;
 use crate::source::budget::{ConnectionBudget, Use};
 
 pub(super) struct ConnectionPermits {
@@ -40,7 +41,7 @@ impl ConnectionPermits {
         loop {
             let freed = self.freed.notified();
             let next_change = {
-                let mut budget = lock(&self.budget);
+                let mut budget = self.budget.lock();
                 if budget.take(now(), purpose) {
                     return Permit { permits: self.clone(), purpose, held_until: None };
                 }
@@ -61,7 +62,7 @@ impl ConnectionPermits {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut budget = lock(&self.permits.budget);
+        let mut budget = self.permits.budget.lock();
         budget.give_back(self.purpose, self.held_until);
         self.permits.client.trim(budget.spare());
         self.permits.freed.notify_waiters();

@@ -1,11 +1,10 @@
 //! The handle by which others tell a subscription when to fetch, and see what it is doing.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
-
-use crate::client::lock;
 
 /// The least time between two fetches that have no particular cause.
 pub(super) const SWEEP: Duration = Duration::from_millis(2500);
@@ -151,7 +150,7 @@ impl Refetch {
     }
 
     pub(super) fn get(&self) -> RefetchState {
-        *lock(&self.0.0)
+        *self.0.0.lock()
     }
 
     pub(super) async fn until(&self, condition: impl Fn(RefetchState) -> bool) {
@@ -161,7 +160,7 @@ impl Refetch {
     }
 
     fn update(&self, change: impl FnOnce(&mut RefetchState)) {
-        let mut state = lock(&self.0.0);
+        let mut state = self.0.0.lock();
         let before = *state;
         change(&mut state);
         if *state != before {

@@ -10,7 +10,7 @@ use super::refetch::{Activity, Refetch, Staleness};
 use super::reply::Reply;
 use super::state::{CallPlan, WatchAction, WatchEvent, WatchKind, WatchMachine};
 use super::watcher::Watcher;
-use crate::client::{Fault, Request, lock};
+use crate::client::{Fault, Request};
 use crate::source::budget::Use;
 
 const OVERDUE_GRACE: Duration = Duration::from_secs(10);
@@ -270,7 +270,7 @@ impl Subscription {
             let wait = self.watcher.wait(started).min(longest);
             hold.held_until = Some(started + wait + wait / 16);
             // A fetch that is under way will leave its own connection idle.
-            let leave_reserve = !lock(&self.watcher.permits.budget).is_fetching();
+            let leave_reserve = !self.watcher.permits.budget.lock().is_fetching();
             return (request.blocking(index, wait).leave_reserve(leave_reserve), Some(wait));
         }
         self.step(WatchEvent::FetchStarted);

@@ -1,11 +1,13 @@
 //! What the subscriptions on one server share: the client, the budget, the throttle, and news of the server's health.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::clock::{now, sleep_until};
 use super::failures::FailureKind;
@@ -13,12 +15,12 @@ use super::permits::{ConnectionPermits, Permit};
 use super::state::{Pacing, ReadOptions, ServerHealth, WatchKind};
 use super::throttle::{Throttle, retry_after};
 use crate::client::backoff::Pace;
-use crate::client::{Client, Error, Request, Response, lock};
+use crate::client::{Client, Error, Request, Response};
 use crate::config::{Config, Connection, Retry};
 use crate::model::{Query, Server, WatchId};
 use crate::source::budget::{ConnectionBudget, HARMLESS, Use};
 use crate::source::file::Files;
-use crate::source::{BackgroundTask, Sink, Source};
+use crate::source::{Sink, Source};
 
 /// The gap between the fetches of a sweep: 800 a second.
 const SWEEP_GAP: Duration = Duration::from_micros(1250);
@@ -43,7 +45,7 @@ pub struct Watcher {
     hints: AtomicUsize,
     /// A subscription found no room for a blocking query.
     squeezed: Notify,
-    _token_task: Option<BackgroundTask>,
+    _token_task: Option<AbortOnDropHandle<()>>,
 }
 
 impl Watcher {
@@ -53,7 +55,9 @@ impl Watcher {
         options.wait = options.wait.clamp(Duration::from_millis(100), Duration::from_secs(longest_wait));
         let client = Client::new(options.server, connection)?;
         let health = watch::Sender::new(ServerHealth::default());
-        let follow = |path| BackgroundTask::spawn(follow_token(path, client.clone(), options.server, health.clone()));
+        let follow = |path| {
+            AbortOnDropHandle::new(tokio::spawn(follow_token(path, client.clone(), options.server, health.clone())))
+        };
         Ok(Arc::new(Self {
             _token_task: connection.token_file.clone().map(follow),
             permits: ConnectionPermits::new(ConnectionBudget::new(now(), most, stock_cap), client.clone()),
@@ -88,7 +92,7 @@ impl Watcher {
 
     /// Whether some subscriptions must do without a blocking query, so that hints are worth their cost.
     pub fn is_over_budget(&self) -> bool {
-        !lock(&self.permits.budget).fits(now(), self.plain.load(Relaxed))
+        !self.permits.budget.lock().fits(now(), self.plain.load(Relaxed))
     }
 
     /// Returns when `is_over_budget` may have become true. For one caller.
@@ -98,14 +102,14 @@ impl Watcher {
 
     /// Until when blocking queries are kept short, as the process or most of its queries are new.
     pub fn young_until(&self) -> Option<Instant> {
-        lock(&self.permits.budget).young_until(now())
+        self.permits.budget.lock().young_until(now())
     }
 
     pub(super) fn count(&self, kind: WatchKind, change: isize) {
         match kind {
             WatchKind::Plain => {
                 self.plain.fetch_add(change.cast_unsigned(), Relaxed);
-                lock(&self.permits.budget).note_watches(now(), self.plain.load(Relaxed));
+                self.permits.budget.lock().note_watches(now(), self.plain.load(Relaxed));
             }
             WatchKind::Hint => _ = self.hints.fetch_add(change.cast_unsigned(), Relaxed),
             WatchKind::Polled(_) => {}
@@ -124,18 +128,18 @@ impl Watcher {
     }
 
     pub(super) fn may_keep(&self, hold: &Permit) -> bool {
-        lock(&self.permits.budget).may_keep(now(), hold.purpose, self.hints.load(Relaxed))
+        self.permits.budget.lock().may_keep(now(), hold.purpose, self.hints.load(Relaxed))
     }
 
     /// How long a blocking query that starts now may wait.
     pub(super) fn wait(&self, now: Instant) -> Duration {
-        let wait = lock(&self.permits.budget).wait(now, self.options.wait, self.plain.load(Relaxed));
+        let wait = self.permits.budget.lock().wait(now, self.options.wait, self.plain.load(Relaxed));
         self.client.longest_wait().map_or(wait, |longest| longest.min(wait))
     }
 
     /// The next free moment in a queue.
     pub(super) fn book(&self, pacing: Pacing) -> Instant {
-        lock(&self.paces)[pacing as usize].book(now())
+        self.paces.lock()[pacing as usize].book(now())
     }
 
     /// Wakes the other subscriptions if they have something to do about the change.
@@ -144,7 +148,7 @@ impl Watcher {
         let mut after = before;
         let result = change(&mut after);
         if after.recovered_at != before.recovered_at {
-            lock(&self.paces)[Pacing::Retry as usize..].iter_mut().for_each(Pace::clear);
+            self.paces.lock()[Pacing::Retry as usize..].iter_mut().for_each(Pace::clear);
         }
         self.health.send_if_modified(|health| {
             *health = after;
@@ -158,7 +162,7 @@ impl Watcher {
         let _head = self.throttle_queue.lock().await;
         loop {
             let now = now();
-            let Err(next) = lock(&self.throttle).admit(now) else { return now };
+            let Err(next) = self.throttle.lock().admit(now) else { return now };
             sleep_until(Some(next)).await;
         }
     }
@@ -169,18 +173,18 @@ impl Watcher {
         let outcome = self.client.send(request).await;
         let now = now();
         if let Some(pause) = outcome.as_ref().ok().and_then(|response| retry_after(response, jiff::Timestamp::now)) {
-            lock(&self.throttle).pause(now, pause);
+            self.throttle.lock().pause(now, pause);
         }
         match FailureKind::of(&outcome) {
-            FailureKind::Crowded => lock(&self.permits.budget).crowded(now),
+            FailureKind::Crowded => self.permits.budget.lock().crowded(now),
             FailureKind::RateLimited => {
-                lock(&self.throttle).refused(now, started);
-                if lock(&self.rate_limited_at).replace(now).is_none_or(|last| now > last + SAME_RATE_LIMIT) {
+                self.throttle.lock().refused(now, started);
+                if self.rate_limited_at.lock().replace(now).is_none_or(|last| now > last + SAME_RATE_LIMIT) {
                     let server = self.options.server;
                     tracing::warn!(topic = "source", "{server} limits the rate of requests, so they are spaced out");
                 }
             }
-            _ if outcome.is_ok() => lock(&self.permits.budget).served(self.client.requests_per_connection()),
+            _ if outcome.is_ok() => self.permits.budget.lock().served(self.client.requests_per_connection()),
             _ => {}
         }
         outcome
@@ -188,7 +192,7 @@ impl Watcher {
 
     pub(super) fn classify(&self, outcome: &Result<Response, Error>) -> FailureKind {
         match FailureKind::of(outcome) {
-            FailureKind::RateLimited if lock(&self.throttle).is_stalled() => FailureKind::Overloaded,
+            FailureKind::RateLimited if self.throttle.lock().is_stalled() => FailureKind::Overloaded,
             kind => kind,
         }
     }

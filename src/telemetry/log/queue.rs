@@ -1,9 +1,10 @@
 //! The queue before each log output, so that a reader or a disk that stalls holds up nothing else.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
+use parking_lot::{Condvar, Mutex};
 use tracing::Level;
 
 use super::line::Line;
@@ -53,7 +54,7 @@ impl Queue {
 
     pub fn send(&self, line: &Line) {
         let text = (self.shared.encode)(line);
-        let mut backlog = self.shared.backlog();
+        let mut backlog = self.shared.backlog.lock();
         let (was_idle, bytes) = (backlog.bytes == 0, backlog.bytes + text.len() + OVERHEAD);
         if !was_idle && (backlog.dropped.is_some() || bytes > MAX_BACKLOG) {
             backlog.dropped = Some((backlog.dropped.map_or(1, |(count, _)| count + 1), line.format));
@@ -68,20 +69,15 @@ impl Queue {
     }
 
     pub fn flush(&self, deadline: Instant) {
-        let wait = deadline.saturating_duration_since(Instant::now());
-        drop(self.shared.drained.wait_timeout_while(self.shared.backlog(), wait, |backlog| backlog.bytes > 0));
+        self.shared.drained.wait_while_until(&mut self.shared.backlog.lock(), |backlog| backlog.bytes > 0, deadline);
     }
 }
 
 impl QueueState {
-    fn backlog(&self) -> MutexGuard<'_, Backlog> {
-        self.backlog.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn write_line(&self, line: &str, write: &mut impl FnMut(&[u8])) {
         let cost = line.len() + OVERHEAD;
         write(line.as_bytes());
-        let mut backlog = self.backlog();
+        let mut backlog = self.backlog.lock();
         // The notice follows the last line that was queued before the loss.
         while backlog.bytes == cost
             && let Some((count, format)) = backlog.dropped.take()
@@ -89,7 +85,7 @@ impl QueueState {
             drop(backlog);
             let message = format!("dropped {count} log lines, as the log was not being read");
             write((self.encode)(&Line::new(format, Level::WARN, message)).as_bytes());
-            backlog = self.backlog();
+            backlog = self.backlog.lock();
         }
         backlog.bytes -= cost;
         if backlog.bytes == 0 {

@@ -4,7 +4,7 @@
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("line {line}: {fault}")]
-    Line { line: usize, fault: Fault },
+    Line { line: usize, fault: LineFault },
     #[error("variable {name} {cause}")]
     Variable { name: String, cause: &'static str },
     #[error("the variables are too large to pass to a program (over 1,792 KiB in all); the largest is {largest}")]
@@ -13,7 +13,7 @@ pub enum Error {
 
 /// What is wrong with a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum LineFault {
     #[error("expected NAME=value")]
     NoAssignment,
     #[error("expected NAME=value; an interpolated value is data, and is read as lines only with `| safe`")]

@@ -8,7 +8,7 @@ mod tests;
 mod variables;
 mod write;
 
-pub use error::{Error, Fault};
+pub use error::{Error, LineFault};
 pub use read::{Line, Piece, data_as_lines, lines, parse};
 pub(super) use template::{EnvTemplate, one_variable};
 pub(super) use variables::admit_computed_name;

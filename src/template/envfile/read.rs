@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 
 use super::variables::{LINKER_PREFIX, NAME_EXTRAS, check, is_name};
-use super::{Error, Fault};
+use super::{Error, LineFault};
 use crate::model::{Vars, text};
 
 /// A stretch of an env file.
@@ -44,10 +44,10 @@ const MAX_LINES: usize = 1_000_000;
 
 /// The variables of an env file. Any of them can be passed to a program.
 pub fn parse(bytes: &[u8]) -> Result<Vars, Error> {
-    let text = text::decode(bytes).map_err(|error| Error::Line { line: error.line, fault: Fault::Encoding })?;
+    let text = text::decode(bytes).map_err(|error| Error::Line { line: error.line, fault: LineFault::Encoding })?;
     // Such a file is one line, and all of it a comment if it starts with one.
     if !text.contains('\n') && text.trim_end().contains('\r') {
-        return Err(Error::Line { line: 1, fault: Fault::LineEnds });
+        return Err(Error::Line { line: 1, fault: LineFault::LineEnds });
     }
     collect(lines([Piece::Text(&text)])?)
 }
@@ -68,12 +68,12 @@ pub fn lines<'a>(pieces: impl IntoIterator<Item = Piece<'a>>) -> Result<Vec<Line
         };
         text.chars().map(Token::Char).chain(data)
     });
-    let mut reader = Reader(tokens.peekable());
+    let mut reader = LineReader(tokens.peekable());
     let mut lines = Vec::new();
     while reader.0.peek().is_some() {
         let line = lines.len() + 1;
         if line > MAX_LINES {
-            return Err(Error::Line { line, fault: Fault::TooMany });
+            return Err(Error::Line { line, fault: LineFault::TooMany });
         }
         lines.push(reader.line().map_err(|fault| Error::Line { line, fault })?);
         reader.0.next();
@@ -81,15 +81,15 @@ pub fn lines<'a>(pieces: impl IntoIterator<Item = Piece<'a>>) -> Result<Vec<Line
     Ok(lines)
 }
 
-struct Reader<I: Iterator>(Peekable<I>);
+struct LineReader<I: Iterator>(Peekable<I>);
 
-impl<'a, I: Iterator<Item = Token<'a>>> Reader<I> {
+impl<'a, I: Iterator<Item = Token<'a>>> LineReader<I> {
     /// The next token of this line.
     fn next(&mut self) -> Option<Token<'a>> {
         self.0.next_if(|token| *token != Token::Char('\n'))
     }
 
-    fn line(&mut self) -> Result<Line, Fault> {
+    fn line(&mut self) -> Result<Line, LineFault> {
         // A byte order mark may start any line, as files get joined.
         self.skip(|token| is_space(token) || matches!(token, Token::Char('\u{feff}') | Token::Data("")));
         let mut line = Line::default();
@@ -106,11 +106,11 @@ impl<'a, I: Iterator<Item = Token<'a>>> Reader<I> {
     }
 
     /// Reads up to and including the `=`. Tells whether the name holds data.
-    fn name(&mut self) -> Result<(String, bool), Fault> {
+    fn name(&mut self) -> Result<(String, bool), LineFault> {
         let (mut name, mut computed, mut gap, mut exported) = (String::new(), false, false, false);
         loop {
             let token = match self.next() {
-                None => return Err(if computed { Fault::DataAsLine } else { Fault::NoAssignment }),
+                None => return Err(if computed { LineFault::DataAsLine } else { LineFault::NoAssignment }),
                 Some(Token::Char('=')) => break,
                 Some(token) if is_space(token) => {
                     gap = true;
@@ -131,13 +131,13 @@ impl<'a, I: Iterator<Item = Token<'a>>> Reader<I> {
         }
         match is_name(&name, NAME_EXTRAS) {
             true => Ok((name, computed)),
-            false if computed => Err(Fault::ComputedName),
-            false => Err(Fault::Name),
+            false if computed => Err(LineFault::ComputedName),
+            false => Err(LineFault::Name),
         }
     }
 
     /// Reads up to a comment or the end of the line.
-    fn value(&mut self) -> Result<String, Fault> {
+    fn value(&mut self) -> Result<String, LineFault> {
         self.skip(is_space);
         let (mut value, mut gap) = (String::new(), String::new());
         while let Some(token) = self.0.next_if(|token| !matches!(token, Token::Char('\n' | '#'))) {
@@ -146,25 +146,25 @@ impl<'a, I: Iterator<Item = Token<'a>>> Reader<I> {
                 continue;
             }
             if gap.contains(is_control) {
-                return Err(Fault::Control);
+                return Err(LineFault::Control);
             }
             value.extend(gap.drain(..));
             match token {
                 Token::Char(quote @ ('"' | '\'')) => self.quoted(quote, &mut value)?,
-                Token::Char(c) if is_control(c) => return Err(Fault::Control),
+                Token::Char(c) if is_control(c) => return Err(LineFault::Control),
                 token => push(&mut value, token),
             }
         }
         Ok(value)
     }
 
-    fn quoted(&mut self, quote: char, value: &mut String) -> Result<(), Fault> {
+    fn quoted(&mut self, quote: char, value: &mut String) -> Result<(), LineFault> {
         loop {
-            match self.next().ok_or(Fault::OpenQuote(quote))? {
+            match self.next().ok_or(LineFault::OpenQuote(quote))? {
                 Token::Char(c) if c == quote => return Ok(()),
-                Token::Char('\\') if quote == '"' => value.push(self.escape().ok_or(Fault::Escape)?),
+                Token::Char('\\') if quote == '"' => value.push(self.escape().ok_or(LineFault::Escape)?),
                 Token::Char('\r') if self.0.peek() == Some(&Token::Char('\n')) => {}
-                Token::Char(c) if is_control(c) => return Err(Fault::Control),
+                Token::Char(c) if is_control(c) => return Err(LineFault::Control),
                 token => push(value, token),
             }
         }

@@ -12,7 +12,7 @@ fn one(name: &str, value: &str) -> Vars {
     Vars::from([(name.into(), value.into())])
 }
 
-fn fault(text: &[u8]) -> (usize, Fault) {
+fn fault(text: &[u8]) -> (usize, LineFault) {
     match parse(text) {
         Err(Error::Line { line, fault }) => (line, fault),
         other => panic!("{other:?}"),
@@ -49,17 +49,17 @@ fn line_ends_and_a_byte_order_mark_change_nothing() {
 
 #[test]
 fn a_bad_line_is_named_with_its_cause() {
-    assert_eq!(fault(b"A=1\n\nword"), (3, Fault::NoAssignment));
-    assert_eq!(fault(b"V=it's\r\n"), (1, Fault::OpenQuote('\'')));
-    assert_eq!(fault(b"V=\"a\nb\""), (1, Fault::OpenQuote('"')));
-    assert_eq!(fault(b"# note\rV=1\r"), (1, Fault::LineEnds));
-    assert_eq!(fault(b"V=a\tb"), (1, Fault::Control));
-    assert_eq!(fault(b"A=1\nV=\xff"), (2, Fault::Encoding));
+    assert_eq!(fault(b"A=1\n\nword"), (3, LineFault::NoAssignment));
+    assert_eq!(fault(b"V=it's\r\n"), (1, LineFault::OpenQuote('\'')));
+    assert_eq!(fault(b"V=\"a\nb\""), (1, LineFault::OpenQuote('"')));
+    assert_eq!(fault(b"# note\rV=1\r"), (1, LineFault::LineEnds));
+    assert_eq!(fault(b"V=a\tb"), (1, LineFault::Control));
+    assert_eq!(fault(b"A=1\nV=\xff"), (2, LineFault::Encoding));
     for line in [r#"V="\$""#, r#"V="\u12""#, r#"V="\ud83d""#, r#"V="\ude00""#, r#"V="\"#] {
-        assert_eq!(fault(line.as_bytes()), (1, Fault::Escape), "{line}");
+        assert_eq!(fault(line.as_bytes()), (1, LineFault::Escape), "{line}");
     }
     for line in ["=1", "1A=1", "A B=1", "A-B=1", "export export A=1"] {
-        assert_eq!(fault(line.as_bytes()), (1, Fault::Name), "{line}");
+        assert_eq!(fault(line.as_bytes()), (1, LineFault::Name), "{line}");
     }
 }
 
@@ -107,11 +107,11 @@ fn data_can_be_a_name_but_not_a_line() {
     let read = |pieces: &[Piece]| lines(pieces.iter().copied()).and_then(collect);
     let refused = |fault| Err(Error::Line { line: 1, fault });
     assert_eq!(read(&[Text("export P_"), Data("A"), Text("=1")]), Ok(one("P_A", "1")));
-    assert_eq!(read(&[Data("A=1")]), refused(Fault::DataAsLine));
+    assert_eq!(read(&[Data("A=1")]), refused(LineFault::DataAsLine));
     for name in ["A=1\nB", "#A", "export A", " A", ""] {
         assert!(read(&[Data(name), Text("=1")]).is_err(), "{name}");
     }
-    assert_eq!(read(&[Text("V=\"\\"), Data("n"), Text("\"")]), refused(Fault::Escape));
+    assert_eq!(read(&[Text("V=\"\\"), Data("n"), Text("\"")]), refused(LineFault::Escape));
 }
 
 proptest! {

@@ -5,7 +5,7 @@
 
 use super::lang::Str;
 use super::lang::origins::Origin;
-use crate::template::envfile::{self, Error, Fault, Line, Piece};
+use crate::template::envfile::{self, Error, Line, LineFault, Piece};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Place {
@@ -49,7 +49,7 @@ pub fn lines(origins: Vec<Origin>) -> Result<Vec<Line>, Error> {
             let before =
                 stretches[..index].iter().filter(|(reading, _)| *reading != Reading::Data).map(|(_, it)| &**it);
             let breaks = before.chain([&bytes[..error.valid_up_to()]]).flatten().filter(|byte| **byte == b'\n');
-            Error::Line { line: breaks.count() + 1, fault: Fault::Encoding }
+            Error::Line { line: breaks.count() + 1, fault: LineFault::Encoding }
         })?;
         match reading {
             Reading::Text => pieces.push(Piece::Text(text)),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::lang::run::check_shape;
 use super::lang::syntax::{Command, Node, Part, Term, Tree, walk};
-use super::lang::{Args, Caches, Context, Fault, Function, Trait, Value};
+use super::lang::{Args, Caches, Context, Function, GoFault, Trait, Value};
 use super::source::Source;
 use crate::config::GoOptions;
 use crate::template::{Inspection, Output, Pass};
@@ -47,7 +47,7 @@ pub fn inspect(tree: &Tree, options: &GoOptions, source: &Source) -> Inspection 
         walk(&body.nodes, false, &mut visit);
     }
 
-    faults.sort_by_key(|Fault(fault)| fault.at);
+    faults.sort_by_key(|GoFault(fault)| fault.at);
     let mistakes = faults.into_iter().take(MAX_MISTAKES).map(|fault| source.mistake(fault)).collect();
     computed.sort_unstable();
     let (mut line, mut counted) = (1, 0);

@@ -7,7 +7,7 @@ use foldhash::quality::FixedState;
 use super::inspect::inspect;
 use super::lang::origins::Origins;
 use super::lang::run::run;
-use super::lang::{Caches, Context, Fault, Map, Value, syntax};
+use super::lang::{Caches, Context, GoFault, Map, Value, syntax};
 use super::lib::LIBRARY;
 use super::source::Source;
 use crate::config::{self, GoOptions};
@@ -35,7 +35,7 @@ impl Program {
         let dialect = syntax::Dialect { options: &spec.go, functions: &LIBRARY };
         let tree = syntax::parse(text, dialect).map_err(|fault| source.mistake(fault))?;
         if let Some(at) = find_jinja_tag(text, &spec.go) {
-            return Err(source.mistake(Fault::mistake(at, "this Jinja tag would be copied out as text")));
+            return Err(source.mistake(GoFault::mistake(at, "this Jinja tag would be copied out as text")));
         }
         Ok(Self {
             source,

@@ -1,6 +1,6 @@
 //! A template's text, kept to show where a fault is.
 
-use super::lang::Fault;
+use super::lang::GoFault;
 use crate::model::text;
 use crate::template::Error;
 
@@ -10,12 +10,12 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn mistake(&self, mut fault: Fault) -> Error {
+    pub fn mistake(&self, mut fault: GoFault) -> Error {
         fault.0.mistake = true;
         self.error(fault)
     }
 
-    pub fn error(&self, Fault(fault): Fault) -> Error {
+    pub fn error(&self, GoFault(fault): GoFault) -> Error {
         let new = if fault.mistake { Error::mistake } else { Error::at_run_time };
         let mut error = new(self.name.as_str(), fault.cause);
         if let Some(at) = fault.at {

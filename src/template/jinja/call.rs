@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use minijinja::Value;
 
-use super::fault::Fault;
+use super::fault::JinjaFault;
 use super::unknown;
 use super::values::pairs;
 use crate::model::text::{nearest, suggestion};
@@ -31,23 +31,23 @@ impl Signature {
     }
 
     /// The same arguments with none of them named, and `none` in any gap.
-    pub fn by_position(self, args: &[Value]) -> Result<Vec<Value>, Fault> {
+    pub fn by_position(self, args: &[Value]) -> Result<Vec<Value>, JinjaFault> {
         let args = self.bind(args, false)?;
         let given = self.names().enumerate().filter(|(_, name)| args.raw(name).is_some()).last();
         let names = self.names().take(given.map_or(0, |(index, _)| index + 1));
         Ok(names.map(|name| args.raw(name).into()).collect())
     }
 
-    fn lacks(self, param: &str) -> Fault {
-        Fault::Mistake(format!("{} needs the argument \"{param}\": {self}", self.name))
+    fn lacks(self, param: &str) -> JinjaFault {
+        JinjaFault::Mistake(format!("{} needs the argument \"{param}\": {self}", self.name))
     }
 
-    fn too_many(self, count: usize) -> Fault {
-        Fault::Mistake(format!("too many arguments for {}, which is given {count}: {self}", self.name))
+    fn too_many(self, count: usize) -> JinjaFault {
+        JinjaFault::Mistake(format!("too many arguments for {}, which is given {count}: {self}", self.name))
     }
 
     /// `waiting` says that the arguments may hold unknown values.
-    pub fn bind(self, args: &[Value], waiting: bool) -> Result<Args, Fault> {
+    pub fn bind(self, args: &[Value], waiting: bool) -> Result<Args, JinjaFault> {
         let (positional, keywords) = split(args);
         if positional.len() > self.params.iter().filter(|param| !param.ends_with([':', '.'])).count() {
             return Err(self.too_many(positional.len()));
@@ -58,7 +58,7 @@ impl Signature {
             let key = key.as_str().unwrap_or_default();
             match self.names().find(|name| *name == key) {
                 Some(name) if named.iter().any(|(given, _)| *given == name) => {
-                    return Err(Fault::Mistake(format!("{} is given \"{name}\" twice", self.name)));
+                    return Err(JinjaFault::Mistake(format!("{} is given \"{name}\" twice", self.name)));
                 }
                 Some(name) => named.push((name, value)),
                 // A misspelt `default=` must not turn a read into a write.
@@ -66,7 +66,7 @@ impl Signature {
                 None => {
                     let near = suggestion(key, self.names());
                     let hint = if near.is_empty() { format!(": {self}") } else { near };
-                    return Err(Fault::Mistake(format!("{} has no argument \"{key}\"{hint}", self.name)));
+                    return Err(JinjaFault::Mistake(format!("{} has no argument \"{key}\"{hint}", self.name)));
                 }
             }
         }
@@ -123,21 +123,21 @@ impl Args {
         self.known(self.raw(name)?)
     }
 
-    pub fn wrong(&self, name: &str, wanted: &str) -> Fault {
-        Fault::new(format!("the argument \"{name}\" of {} must be {wanted}", self.function))
+    pub fn wrong(&self, name: &str, wanted: &str) -> JinjaFault {
+        JinjaFault::new(format!("the argument \"{name}\" of {} must be {wanted}", self.function))
     }
 
-    pub fn text(&self, name: &str) -> Result<Option<String>, Fault> {
+    pub fn text(&self, name: &str) -> Result<Option<String>, JinjaFault> {
         self.get(name).map(|value| scalar(value).ok_or_else(|| self.wrong(name, "text"))).transpose()
     }
 
     /// Empty if it is an unknown value.
-    pub fn required_text(&self, name: &str) -> Result<String, Fault> {
+    pub fn required_text(&self, name: &str) -> Result<String, JinjaFault> {
         self.text(name)?.or_else(|| self.has_unknown().then(String::new)).ok_or_else(|| self.wrong(name, "text"))
     }
 
     /// Also from digits, as keys and environment variables are text.
-    pub fn count(&self, name: &str) -> Result<Option<usize>, Fault> {
+    pub fn count(&self, name: &str) -> Result<Option<usize>, JinjaFault> {
         let count = |value| scalar(value)?.trim().parse().ok();
         self.get(name).map(|value| count(value).ok_or_else(|| self.wrong(name, "a whole number from 0"))).transpose()
     }

@@ -3,12 +3,12 @@
 use minijinja::Value;
 
 use super::call::Signature;
-use super::fault::Fault;
+use super::fault::JinjaFault;
 use super::filters::{FILTERS, Filter, tests};
 use super::patterns;
 use crate::model::text::suggestion;
 
-pub fn check_filter(name: &str, args: Option<&[Value]>) -> Result<(), Fault> {
+pub fn check_filter(name: &str, args: Option<&[Value]>) -> Result<(), JinjaFault> {
     let unknown = || unknown("filter", name, FILTERS.iter().map(|filter| filter.signature));
     let filter = Filter::named(name).ok_or_else(unknown)?;
     let Some(args) = args else { return Ok(()) };
@@ -23,15 +23,15 @@ pub fn check_filter(name: &str, args: Option<&[Value]>) -> Result<(), Fault> {
     }
 }
 
-pub fn check_test(name: &str, args: Option<&[Value]>) -> Result<(), Fault> {
+pub fn check_test(name: &str, args: Option<&[Value]>) -> Result<(), JinjaFault> {
     let signature = tests().find(|test| test.name == name).ok_or_else(|| unknown("test", name, tests()))?;
     args.map_or(Ok(()), |args| check_arguments(signature, args))
 }
 
-fn check_arguments(signature: Signature, args: &[Value]) -> Result<(), Fault> {
+fn check_arguments(signature: Signature, args: &[Value]) -> Result<(), JinjaFault> {
     signature.bind(args, true)?.text("pattern")?.map_or(Ok(()), |pattern| patterns::compile(&pattern).map(drop))
 }
 
-fn unknown(what: &str, name: &str, known: impl Iterator<Item = Signature>) -> Fault {
-    Fault::Mistake(format!("unknown {what} \"{name}\"{}", suggestion(name, known.map(|known| known.name))))
+fn unknown(what: &str, name: &str, known: impl Iterator<Item = Signature>) -> JinjaFault {
+    JinjaFault::Mistake(format!("unknown {what} \"{name}\"{}", suggestion(name, known.map(|known| known.name))))
 }

@@ -4,7 +4,7 @@
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
-use super::fault::Fault;
+use super::fault::JinjaFault;
 use super::{fuel, values};
 
 /// minijinja's tests that compare, by their operator.
@@ -39,7 +39,7 @@ pub fn spelled(value: &Value) -> Option<f64> {
 }
 
 /// Fails where Jinja's result is surely not the one that was meant.
-pub fn compare(left: &Value, operator: &str, right: &Value) -> Result<bool, Fault> {
+pub fn compare(left: &Value, operator: &str, right: &Value) -> Result<bool, JinjaFault> {
     if left.as_object().is_some() && right.as_object().is_some() {
         values::check_size(left)?;
     }
@@ -51,14 +51,14 @@ pub fn compare(left: &Value, operator: &str, right: &Value) -> Result<bool, Faul
     if matches!(operator, "==" | "!=") {
         let misleads = kinds.0 != kinds.1 && number(left).is_some_and(|left| number(right) == Some(left));
         if misleads {
-            return Err(Fault::new(
+            return Err(JinjaFault::new(
                 "text never equals a number or a boolean, even one that it spells; use | int or | bool",
             ));
         }
         return Ok((left == right) == (operator == "=="));
     }
     if kinds.0 != kinds.1 {
-        return Err(Fault::new(mismatch(kinds.0, kinds.1)));
+        return Err(JinjaFault::new(mismatch(kinds.0, kinds.1)));
     }
     let order = left.cmp(right);
     let holds = |order: std::cmp::Ordering| match operator {
@@ -69,16 +69,16 @@ pub fn compare(left: &Value, operator: &str, right: &Value) -> Result<bool, Faul
     };
     let by_number = spelled(left).zip(spelled(right)).map(|(left, right)| left.total_cmp(&right));
     if by_number.is_some_and(|by_number| holds(by_number) != holds(order)) {
-        return Err(Fault::new("numbers in text are ordered as text, so \"5\" is above \"10\"; use | int"));
+        return Err(JinjaFault::new("numbers in text are ordered as text, so \"5\" is above \"10\"; use | int"));
     }
     Ok(holds(order))
 }
 
 /// For a list that is to be put in order.
-pub fn check_ordered(list: &Value) -> Result<(), Fault> {
+pub fn check_ordered(list: &Value) -> Result<(), JinjaFault> {
     let mut families = list.try_iter().into_iter().flatten().map(|item| family(&item)).filter(|it| *it != "none");
     let Some(first) = families.next() else { return Ok(()) };
-    families.find(|other| *other != first).map_or(Ok(()), |other| Err(Fault::new(mismatch(first, other))))
+    families.find(|other| *other != first).map_or(Ok(()), |other| Err(JinjaFault::new(mismatch(first, other))))
 }
 
 pub fn mismatch(left: &str, right: &str) -> String {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use minijinja::Value;
 
-use super::fault::{Fault, too_large};
+use super::fault::{JinjaFault, too_large};
 use crate::template::MAX_OUTPUT;
 use crate::template::envfile::{Piece, data_as_lines};
 
@@ -117,7 +117,7 @@ impl EnvValues {
     }
 
     /// What minijinja captured, as plain text. It marks such text as safe, and nothing else is so marked.
-    pub fn capture(&mut self, value: &Value) -> Result<Value, Fault> {
+    pub fn capture(&mut self, value: &Value) -> Result<Value, JinjaFault> {
         match value.as_str().filter(|_| value.is_safe()) {
             Some(written) => Ok(self.keep(self.resolve(written)?)),
             None => Ok(value.clone()),
@@ -135,7 +135,7 @@ impl EnvValues {
         self.keep(Marked { text: text.to_string().into(), safe: true, ..marked })
     }
 
-    pub fn resolve(&self, written: &str) -> Result<Marked, Fault> {
+    pub fn resolve(&self, written: &str) -> Result<Marked, JinjaFault> {
         let mut built = Builder::default();
         for (index, part) in written.split(MARK).enumerate() {
             self.add(&mut built, index, part);

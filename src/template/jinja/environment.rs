@@ -4,7 +4,7 @@ use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, Error, Output, State, TemplateSource, UndefinedBehavior, Value};
 
 use super::call::split;
-use super::fault::{Fault, not_text};
+use super::fault::{JinjaFault, not_text};
 use super::files::Loaded;
 use super::filters::{FILTERS, Filter};
 use super::lookups::LOOKUPS;
@@ -13,7 +13,7 @@ use super::names::{
     STORE_HOOK,
 };
 use super::shared::Shared;
-use super::unknown::{self, Kind};
+use super::unknown::{self, UnknownKind};
 use super::values::pairs;
 use super::{compare, fuel, methods, patterns, sink, source, values};
 
@@ -42,7 +42,7 @@ pub fn build(shared: &Shared) -> Environment<'static> {
     let session = shared.clone();
     env.set_unknown_method_callback(move |state, value, method, args| {
         if has_unknown(&session, std::slice::from_ref(value)) || has_unknown(&session, args) {
-            return Ok(Kind::Any.unknown());
+            return Ok(UnknownKind::Any.unknown());
         }
         let result = methods::call(state, value, method, args);
         fuel::pay(state, result)
@@ -103,7 +103,7 @@ fn comparison(shared: &Shared, _: &mut State, chain: &[Value]) -> Result<Value, 
     Ok(true.into())
 }
 
-fn compared(shared: &Shared, left: &Value, operator: &str, right: &Value) -> Result<bool, Fault> {
+fn compared(shared: &Shared, left: &Value, operator: &str, right: &Value) -> Result<bool, JinjaFault> {
     match compare::compare(left, operator, right) {
         Err(_) if has_unknown(shared, &[left.clone(), right.clone()]) => Ok(false),
         result => result,
@@ -112,22 +112,22 @@ fn compared(shared: &Shared, left: &Value, operator: &str, right: &Value) -> Res
 
 fn env_variable(shared: &Shared, _: &mut State, args: &[Value]) -> Result<Value, Error> {
     if has_unknown(shared, args.get(..1).unwrap_or_default()) {
-        return Ok(Kind::Text.unknown());
+        return Ok(UnknownKind::Text.unknown());
     }
     Ok(shared.lock().env(&ENV.bind(args, false)?)?)
 }
 
 fn fail(shared: &Shared, _: &mut State, args: &[Value]) -> Result<Value, Error> {
     if shared.lock().pass.is_waiting() {
-        return Ok(Kind::Text.unknown());
+        return Ok(UnknownKind::Text.unknown());
     }
     let message = FAIL.bind(args, false)?.required_text("message")?;
-    Err(Fault::quoting("the template refuses its data", message.escape_debug()).into())
+    Err(JinjaFault::quoting("the template refuses its data", message.escape_debug()).into())
 }
 
 fn range(shared: &Shared, _: &mut State, args: &[Value]) -> Result<Value, Error> {
     if has_unknown(shared, args) {
-        return Ok(Kind::Any.unknown());
+        return Ok(UnknownKind::Any.unknown());
     }
     let args = RANGE.bind(args, false)?;
     // Numbers of 32 bits keep minijinja's arithmetic from overflowing.
@@ -142,7 +142,7 @@ fn range(shared: &Shared, _: &mut State, args: &[Value]) -> Result<Value, Error>
 /// `{% call emit(name) %}`, which does what `{% filter emit(name) %}` does.
 fn emit(shared: &Shared, state: &mut State, args: &[Value]) -> Result<Value, Error> {
     let args = EMIT.bind(args, false)?;
-    let misused = || Fault::Mistake("emit needs a body: {% call emit(name) %} ... {% endcall %}".into());
+    let misused = || JinjaFault::Mistake("emit needs a body: {% call emit(name) %} ... {% endcall %}".into());
     let content = args.get("caller").ok_or_else(misused)?.call(state, &[])?;
     let mut session = shared.lock();
     if session.pass.is_waiting() {
@@ -258,7 +258,7 @@ fn joinable(state: &mut State, join: &Filter, args: &[Value]) -> Result<(), Erro
     let mut all = items.as_object().and_then(|items| items.try_iter()).into_iter().flatten();
     match all.all(|item| defined(state, &[item]).is_ok()) {
         true => Ok(()),
-        false => Err(Fault::new("join is given an undefined item, as from a field that does not exist").into()),
+        false => Err(JinjaFault::new("join is given an undefined item, as from a field that does not exist").into()),
     }
 }
 
@@ -297,7 +297,7 @@ fn load(shared: &Shared, name: &str) -> Result<Option<TemplateSource>, Error> {
         Loaded::Unanswered => Some(TemplateSource::new("").with_uptodate_check(|| false)),
         Loaded::File(file) => {
             if let Some((offset, cause)) = file.analysis.mistakes.first() {
-                return Err(Fault::Placed(file.mistake(*offset, cause)).into());
+                return Err(JinjaFault::Placed(file.mistake(*offset, cause)).into());
             }
             // minijinja asks at every use of the compiled file, which is the moment to record that it is read.
             let (shared, name) = (shared.clone(), name.to_owned());

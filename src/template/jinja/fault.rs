@@ -4,7 +4,7 @@ use minijinja::ErrorKind;
 
 /// A fault that becalm's own code finds in a template. It travels as the source of minijinja's error.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Fault {
+pub enum JinjaFault {
     /// `cause` quotes no data; `detail` may.
     #[error("{cause}")]
     Data { cause: String, detail: Option<String> },
@@ -15,7 +15,7 @@ pub enum Fault {
     Placed(crate::template::Error),
 }
 
-impl Fault {
+impl JinjaFault {
     pub fn new(cause: impl Into<String>) -> Self {
         Self::Data { cause: cause.into(), detail: None }
     }
@@ -33,16 +33,16 @@ impl Fault {
     }
 }
 
-impl From<Fault> for minijinja::Error {
-    fn from(fault: Fault) -> Self {
+impl From<JinjaFault> for minijinja::Error {
+    fn from(fault: JinjaFault) -> Self {
         Self::from(ErrorKind::InvalidOperation).with_source(fault)
     }
 }
 
-pub fn too_large() -> Fault {
-    Fault::new("the template builds a value or writes output of over 64 MiB")
+pub fn too_large() -> JinjaFault {
+    JinjaFault::new("the template builds a value or writes output of over 64 MiB")
 }
 
-pub fn not_text() -> Fault {
-    Fault::new("a value is not UTF-8 text; encode it, as with b64encode")
+pub fn not_text() -> JinjaFault {
+    JinjaFault::new("a value is not UTF-8 text; encode it, as with b64encode")
 }

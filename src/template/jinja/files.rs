@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use super::fault::Fault;
+use super::fault::JinjaFault;
 use super::names::MAIN;
 use super::source::File;
 use crate::config::{self, TemplateSource};
@@ -54,7 +54,7 @@ impl Files {
     }
 
     /// Reads an included file through the pass.
-    pub fn load(&mut self, name: &str, pass: &mut Pass) -> Result<Loaded, Fault> {
+    pub fn load(&mut self, name: &str, pass: &mut Pass) -> Result<Loaded, JinjaFault> {
         let path = self.path_of(name)?;
         let text = match pass.read(Query::Include(path.clone())) {
             None => return Ok(Loaded::Unanswered),
@@ -65,10 +65,10 @@ impl Files {
             return Ok(Loaded::File(file.clone()));
         }
         if self.files.len() > MAX_FILES {
-            return Err(Fault::new("the template includes over 10,000 files"));
+            return Err(JinjaFault::new("the template includes over 10,000 files"));
         }
         let mut file =
-            File::read(path.display().to_string(), &text.bytes, self.spec.env.is_some()).map_err(Fault::Placed)?;
+            File::read(path.display().to_string(), &text.bytes, self.spec.env.is_some()).map_err(JinjaFault::Placed)?;
         self.version += 1;
         file.origin = Some((Query::Include(path), Answer::Local(text)));
         Ok(Loaded::File(self.files.entry(name.to_owned()).or_insert(Arc::new(file)).clone()))
@@ -82,9 +82,9 @@ impl Files {
         stale
     }
 
-    fn path_of(&self, name: &str) -> Result<PathBuf, Fault> {
+    fn path_of(&self, name: &str) -> Result<PathBuf, JinjaFault> {
         let outside =
-            || Fault::quoting("an included file must be in the template's folder or below", format!("{name:?}"));
+            || JinjaFault::quoting("an included file must be in the template's folder or below", format!("{name:?}"));
         let mut below = PathBuf::new();
         for part in Path::new(name).components() {
             match part {

@@ -3,25 +3,25 @@
 use minijinja::Value;
 
 use super::call::{Args, Signature};
-use super::fault::Fault;
+use super::fault::JinjaFault;
 use super::session::Session;
-use super::unknown::Kind::{self, Any, Number, Text};
+use super::unknown::UnknownKind::{self, Any, Number, Text};
 use super::{encode, patterns, structured};
 
-type Apply = fn(&Value, &Args, &mut Session) -> Result<Value, Fault>;
+type Apply = fn(&Value, &Args, &mut Session) -> Result<Value, JinjaFault>;
 
 pub struct Filter {
     pub signature: Signature,
-    pub gives: Kind,
+    pub gives: UnknownKind,
     /// Unset for one of minijinja's.
     pub apply: Option<Apply>,
 }
 
-const fn built_in(name: &'static str, params: &'static [&'static str], gives: Kind) -> Filter {
+const fn built_in(name: &'static str, params: &'static [&'static str], gives: UnknownKind) -> Filter {
     Filter { signature: Signature { name, params }, gives, apply: None }
 }
 
-const fn own(name: &'static str, params: &'static [&'static str], gives: Kind, apply: Apply) -> Filter {
+const fn own(name: &'static str, params: &'static [&'static str], gives: UnknownKind, apply: Apply) -> Filter {
     Filter { signature: Signature { name, params }, gives, apply: Some(apply) }
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use minijinja::{Error, State};
 
-use super::fault::Fault;
+use super::fault::JinjaFault;
 
 /// Each step costs one, and so do every 64 bytes that are built or written.
 pub const LIMIT: u64 = 10_000_000;
@@ -23,15 +23,15 @@ pub fn begin(cancelled: Arc<AtomicBool>) {
     CANCELLED.set(cancelled);
 }
 
-pub fn exhausted() -> Fault {
-    Fault::new("the template runs for over 10 million steps, or builds too much text on the way")
+pub fn exhausted() -> JinjaFault {
+    JinjaFault::new("the template runs for over 10 million steps, or builds too much text on the way")
 }
 
 /// Fails once one call has taken all the steps that a render has, or the render is cancelled.
-pub fn spend(steps: usize) -> Result<(), Fault> {
+pub fn spend(steps: usize) -> Result<(), JinjaFault> {
     UNPAID.set(UNPAID.get().saturating_add(steps as u64));
     if CANCELLED.with_borrow(|cancelled| cancelled.load(Ordering::Relaxed)) {
-        return Err(Fault::new("the render was cancelled"));
+        return Err(JinjaFault::new("the render was cancelled"));
     }
     if UNPAID.get() > LIMIT { Err(exhausted()) } else { Ok(()) }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::fault::Fault;
+use super::fault::JinjaFault;
 use super::files::Loaded;
 use super::filters::Filter;
 use super::lookups::LOOKUPS;
@@ -46,7 +46,7 @@ impl Inspector {
                     Err(fault) => {
                         inspector.complete = false;
                         inspector.broken.push(match fault {
-                            Fault::Placed(error) => error,
+                            JinjaFault::Placed(error) => error,
                             fault => file.mistake(include.offset, fault.in_full()),
                         });
                     }

@@ -5,8 +5,8 @@ use minijinja::value::ValueKind;
 
 use super::call::{Args, Signature, scalar};
 use super::convert::from_bytes;
-use super::fault::Fault;
-use super::unknown::Kind;
+use super::fault::JinjaFault;
+use super::unknown::UnknownKind;
 use super::values::pairs;
 use super::{fuel, objects};
 use crate::model::text::suggestion;
@@ -19,15 +19,15 @@ const STEPS_PER_LOOKUP: usize = 8;
 
 pub struct Lookup {
     pub signature: Signature,
-    pub gives: Kind,
-    build: fn(&Args) -> Result<Query, Fault>,
+    pub gives: UnknownKind,
+    build: fn(&Args) -> Result<Query, JinjaFault>,
 }
 
 const fn lookup(
     name: &'static str,
     params: &'static [&'static str],
-    gives: Kind,
-    build: fn(&Args) -> Result<Query, Fault>,
+    gives: UnknownKind,
+    build: fn(&Args) -> Result<Query, JinjaFault>,
 ) -> Lookup {
     Lookup { signature: Signature { name, params }, gives, build }
 }
@@ -51,42 +51,49 @@ pub static LOOKUPS: [Lookup; 13] = [
             "floor=",
             IF_REFUSED,
         ],
-        Kind::Any,
+        UnknownKind::Any,
         |args| {
             let (name, select, near) = (name(args)?, selection(args)?, qualifier(args, "near")?);
             in_consul(args, consul::Item::Service { name, select, near, connect: false })
         },
     ),
-    lookup("services", &["dc=", "ns=", "partition=", IF_REFUSED], Kind::Any, |args| {
+    lookup("services", &["dc=", "ns=", "partition=", IF_REFUSED], UnknownKind::Any, |args| {
         in_consul(args, consul::Item::Services)
     }),
-    lookup("nodes", &["near=", "dc=", "partition=", IF_REFUSED], Kind::Any, |args| {
+    lookup("nodes", &["near=", "dc=", "partition=", IF_REFUSED], UnknownKind::Any, |args| {
         in_consul(args, consul::Item::Nodes { near: qualifier(args, "near")? })
     }),
-    lookup("key", &["path", "default=", "dc=", "ns=", "partition=", IF_REFUSED], Kind::Text, |args| {
+    lookup("key", &["path", "default=", "dc=", "ns=", "partition=", IF_REFUSED], UnknownKind::Text, |args| {
         in_consul(args, consul::Item::Key { path: filled(args, "path", address(args, "path")?)? })
     }),
-    lookup("ls", &["path", "dc=", "ns=", "partition=", IF_REFUSED], Kind::Any, prefix),
-    lookup("tree", &["path", "dc=", "ns=", "partition=", IF_REFUSED], Kind::Any, prefix),
+    lookup("ls", &["path", "dc=", "ns=", "partition=", IF_REFUSED], UnknownKind::Any, prefix),
+    lookup("tree", &["path", "dc=", "ns=", "partition=", IF_REFUSED], UnknownKind::Any, prefix),
     lookup(
         "nomad_service",
         &["name", "tag=", "tags=", "status=", "min=", "choose=", "key=", "ns=", "region=", "floor=", IF_REFUSED],
-        Kind::Any,
+        UnknownKind::Any,
         |args| in_nomad(args, nomad::Item::Service { name: name(args)?, select: selection(args)? }),
     ),
-    lookup("nomad_services", &["ns=", "region=", IF_REFUSED], Kind::Any, |args| in_nomad(args, nomad::Item::Services)),
-    lookup("nomad_var", &["path", "default=", "ns=", "region=", IF_REFUSED], Kind::Any, |args| {
+    lookup("nomad_services", &["ns=", "region=", IF_REFUSED], UnknownKind::Any, |args| {
+        in_nomad(args, nomad::Item::Services)
+    }),
+    lookup("nomad_var", &["path", "default=", "ns=", "region=", IF_REFUSED], UnknownKind::Any, |args| {
         in_nomad(args, nomad::Item::Variable { path: path(args)? })
     }),
-    lookup("nomad_vars", &["prefix=", "ns=", "region=", IF_REFUSED], Kind::Any, |args| {
+    lookup("nomad_vars", &["prefix=", "ns=", "region=", IF_REFUSED], UnknownKind::Any, |args| {
         let prefix = qualifier(args, "prefix")?.unwrap_or_default().trim_start_matches('/').to_owned();
         in_nomad(args, nomad::Item::Variables { prefix })
     }),
-    lookup("secret", &["path", "default=", "version=", "query=", "write=", IF_REFUSED, "..."], Kind::Any, secret),
-    lookup("secrets", &["path", IF_REFUSED], Kind::Any, |args| {
+    lookup(
+        "secret",
+        &["path", "default=", "version=", "query=", "write=", IF_REFUSED, "..."],
+        UnknownKind::Any,
+        secret,
+    ),
+    lookup("secrets", &["path", IF_REFUSED], UnknownKind::Any, |args| {
         Ok(Query::Vault(vault::Query::List { path: path(args)? }))
     }),
-    lookup("file", &["path", "default=", IF_REFUSED], Kind::Text, |args| {
+    lookup("file", &["path", "default=", IF_REFUSED], UnknownKind::Text, |args| {
         Ok(Query::File(filled(args, "path", args.required_text("path")?)?.into()))
     }),
 ];
@@ -98,7 +105,7 @@ impl Lookup {
 
     /// `None` if it would be built from an unknown value. A name that `is_listed` in a catalog is never an error, as
     /// anyone may have registered it.
-    pub fn query(&self, args: &Args, is_listed: impl Fn(&str) -> bool) -> Result<Option<Query>, Fault> {
+    pub fn query(&self, args: &Args, is_listed: impl Fn(&str) -> bool) -> Result<Option<Query>, JinjaFault> {
         let query = (self.build)(args)?;
         if service_name(&query).is_some_and(|name| !is_safe_path(name) && !is_listed(name)) {
             return Err(unsafe_path(args, "name"));
@@ -110,7 +117,7 @@ impl Lookup {
         args.text("key")?;
         match (args.raw("choose"), args.raw("key")) {
             (Some(_), None) | (None, Some(_)) => {
-                Err(Fault::Mistake(format!("{} takes \"choose\" and \"key\" together", self.signature.name)))
+                Err(JinjaFault::Mistake(format!("{} takes \"choose\" and \"key\" together", self.signature.name)))
             }
             _ => Ok(query),
         }
@@ -138,7 +145,7 @@ impl Lookup {
     }
 
     /// `None` if the pass must wait.
-    pub fn read(&self, query: Query, args: &Args, pass: &mut Pass) -> Result<Option<Value>, Fault> {
+    pub fn read(&self, query: Query, args: &Args, pass: &mut Pass) -> Result<Option<Value>, JinjaFault> {
         fuel::spend(STEPS_PER_LOOKUP)?;
         if let Some(value) = args.raw("if_refused")
             && let Some(spare) = pass.skip_if_refused(&query)
@@ -209,37 +216,37 @@ fn keys(pairs: &[Pair], folder: &str, deep: bool) -> Value {
     }))
 }
 
-fn unsafe_path(args: &Args, param: &str) -> Fault {
+fn unsafe_path(args: &Args, param: &str) -> JinjaFault {
     args.wrong(param, "at most 4,096 bytes, with no control character and no part that is . or ..")
 }
 
 /// Text that goes into a URL's path, where `..` would lead to some other thing.
-fn address(args: &Args, param: &str) -> Result<String, Fault> {
+fn address(args: &Args, param: &str) -> Result<String, JinjaFault> {
     let text = args.required_text(param)?;
     is_safe_path(&text).then(|| clean_path(&text)).flatten().ok_or_else(|| unsafe_path(args, param))
 }
 
-fn filled(args: &Args, param: &str, text: String) -> Result<String, Fault> {
+fn filled(args: &Args, param: &str, text: String) -> Result<String, JinjaFault> {
     if text.is_empty() && !args.has_unknown() { Err(args.wrong(param, "text that is not empty")) } else { Ok(text) }
 }
 
-fn name(args: &Args) -> Result<String, Fault> {
+fn name(args: &Args) -> Result<String, JinjaFault> {
     filled(args, "name", args.required_text("name")?)
 }
 
-fn path(args: &Args) -> Result<String, Fault> {
+fn path(args: &Args) -> Result<String, JinjaFault> {
     filled(args, "path", address(args, "path")?.trim_matches('/').to_owned())
 }
 
 /// Empty text counts as left out, so that `dc=env("DC", default="")` works.
-fn qualifier(args: &Args, param: &str) -> Result<Option<String>, Fault> {
+fn qualifier(args: &Args, param: &str) -> Result<Option<String>, JinjaFault> {
     match args.text(param)? {
         Some(text) if text.contains(char::is_control) => Err(args.wrong(param, "text with no control character")),
         text => Ok(text.filter(|text| !text.is_empty())),
     }
 }
 
-fn selection(args: &Args) -> Result<Selection, Fault> {
+fn selection(args: &Args) -> Result<Selection, JinjaFault> {
     let mut tags = list(args, "tags", args.get("tags"))?;
     tags.extend(qualifier(args, "tag")?);
     tags.retain(|tag| !tag.is_empty());
@@ -249,15 +256,18 @@ fn selection(args: &Args) -> Result<Selection, Fault> {
         "" => StatusSet::PASSING,
         text => StatusSet::parse(text).map_err(|word| {
             let near = suggestion(word, Status::ALL.map(Status::name).into_iter().chain(["any"]));
-            Fault::quoting("a status must be passing, warning, critical, maintenance or any", format!("{word:?}{near}"))
+            JinjaFault::quoting(
+                "a status must be passing, warning, critical, maintenance or any",
+                format!("{word:?}{near}"),
+            )
         })?,
     };
-    let floor = qualifier(args, "floor")?.map(|text| Floor::parse(&text)).transpose().map_err(Fault::new)?;
+    let floor = qualifier(args, "floor")?.map(|text| Floor::parse(&text)).transpose().map_err(JinjaFault::new)?;
     Ok(Selection { tags, statuses, floor })
 }
 
 /// One text, or a list of them.
-fn list(args: &Args, param: &str, value: Option<&Value>) -> Result<Vec<String>, Fault> {
+fn list(args: &Args, param: &str, value: Option<&Value>) -> Result<Vec<String>, JinjaFault> {
     let text = |value: &Value| match value.kind() {
         ValueKind::Bool => Some(value.is_true().to_string()),
         _ => scalar(value),
@@ -272,7 +282,7 @@ fn list(args: &Args, param: &str, value: Option<&Value>) -> Result<Vec<String>, 
     texts.ok_or_else(|| args.wrong(param, "text or a list of texts"))
 }
 
-fn in_consul(args: &Args, item: consul::Item) -> Result<Query, Fault> {
+fn in_consul(args: &Args, item: consul::Item) -> Result<Query, JinjaFault> {
     let scope = consul::Scope {
         datacenter: qualifier(args, "dc")?,
         namespace: qualifier(args, "ns")?,
@@ -283,15 +293,15 @@ fn in_consul(args: &Args, item: consul::Item) -> Result<Query, Fault> {
     Ok(Query::from(consul::Query { item, scope }))
 }
 
-fn prefix(args: &Args) -> Result<Query, Fault> {
+fn prefix(args: &Args) -> Result<Query, JinjaFault> {
     in_consul(args, consul::Item::Prefix { path: address(args, "path")?.trim_matches('/').to_owned() })
 }
 
-fn in_nomad(args: &Args, item: nomad::Item) -> Result<Query, Fault> {
+fn in_nomad(args: &Args, item: nomad::Item) -> Result<Query, JinjaFault> {
     Ok(Query::from(nomad::Query { item, namespace: qualifier(args, "ns")?, region: qualifier(args, "region")? }))
 }
 
-fn secret(args: &Args) -> Result<Query, Fault> {
+fn secret(args: &Args) -> Result<Query, JinjaFault> {
     let path = path(args)?;
     if args.raw("write").is_none() && args.rest.is_empty() {
         let version = args.count("version")?.map(|version| ("version".to_owned(), Value::from(version)));
@@ -302,16 +312,18 @@ fn secret(args: &Args) -> Result<Query, Fault> {
     let issues = matches!(path.rsplit('/').nth(1), Some("issue" | "sign"));
     if let Some((name, _)) = args.rest.first().filter(|_| !issues && args.raw("write").is_none()) {
         let hint = "read a field as secret(path).NAME, or write to Vault with write={...}";
-        return Err(Fault::Mistake(format!("secret has no argument \"{name}\"; {hint}")));
+        return Err(JinjaFault::Mistake(format!("secret has no argument \"{name}\"; {hint}")));
     }
     if let Some(param) = ["default", "version", "query"].into_iter().find(|param| args.raw(param).is_some()) {
-        return Err(Fault::Mistake(format!("secret takes \"{param}\" for a read, but is also given fields to write")));
+        return Err(JinjaFault::Mistake(format!(
+            "secret takes \"{param}\" for a read, but is also given fields to write"
+        )));
     }
     Ok(Query::Vault(vault::Query::Write { path, data: fields(args, "write", args.rest.clone())? }))
 }
 
 /// The entries of the map `param`, and `more`. Vault takes a list as text joined by commas.
-fn fields(args: &Args, param: &str, more: impl IntoIterator<Item = (String, Value)>) -> Result<Labels, Fault> {
+fn fields(args: &Args, param: &str, more: impl IntoIterator<Item = (String, Value)>) -> Result<Labels, JinjaFault> {
     let map = args.get(param);
     if map.is_some_and(|map| map.kind() != ValueKind::Map) {
         return Err(args.wrong(param, "a map"));
@@ -319,8 +331,9 @@ fn fields(args: &Args, param: &str, more: impl IntoIterator<Item = (String, Valu
     let mut fields = Vec::new();
     for (name, value) in map.into_iter().flat_map(pairs).map(|(name, value)| (name.to_string(), value)).chain(more) {
         if let Some(value) = args.known(&value) {
-            let unfit =
-                |_| Fault::quoting("a field for Vault must be text, a number, a boolean or a list of those", &name);
+            let unfit = |_| {
+                JinjaFault::quoting("a field for Vault must be text, a number, a boolean or a list of those", &name)
+            };
             let text = list(args, param, Some(value)).map_err(unfit)?.join(",");
             fields.push((name, text));
         }

@@ -5,28 +5,28 @@ use minijinja::Value;
 use super::call::Args;
 use super::convert::from_bytes;
 use super::encode::text;
-use super::fault::{Fault, too_large};
+use super::fault::{JinjaFault, too_large};
 use super::fuel::spend;
 use crate::template::MAX_OUTPUT;
 use crate::template::functions::{Pattern, Patterns};
 
 const MAX_MATCHES: usize = 1_000_000;
 
-pub fn compile(pattern: &str) -> Result<Pattern, Fault> {
-    Pattern::new(pattern, false).map_err(|reason| Fault::quoting("bad regular expression", reason))
+pub fn compile(pattern: &str) -> Result<Pattern, JinjaFault> {
+    Pattern::new(pattern, false).map_err(|reason| JinjaFault::quoting("bad regular expression", reason))
 }
 
-fn get<'a>(patterns: &'a mut Patterns, pattern: &str) -> Result<&'a mut Pattern, Fault> {
+fn get<'a>(patterns: &'a mut Patterns, pattern: &str) -> Result<&'a mut Pattern, JinjaFault> {
     spend(pattern.len() / 64)?;
     patterns.get(pattern.as_bytes(), &mut spend, || compile(pattern))
 }
 
-pub fn is_match(value: &Value, pattern: &Value, patterns: &mut Patterns) -> Result<bool, Fault> {
+pub fn is_match(value: &Value, pattern: &Value, patterns: &mut Patterns) -> Result<bool, JinjaFault> {
     get(patterns, &text(pattern)?)?.is_match(text(value)?.as_bytes(), &mut spend)
 }
 
 /// The text of `group`, by number or name, in each match.
-fn matches(value: &Value, args: &Args, patterns: &mut Patterns, most: usize) -> Result<Vec<Value>, Fault> {
+fn matches(value: &Value, args: &Args, patterns: &mut Patterns, most: usize) -> Result<Vec<Value>, JinjaFault> {
     let pattern = get(patterns, &args.required_text("pattern")?)?;
     let named = |group: &str| pattern.regex.capture_names().position(|name| name == Some(group));
     let index = args.text("group")?.map_or(Some(0), |group| group.parse().ok().or_else(|| named(&group)));
@@ -40,16 +40,16 @@ fn matches(value: &Value, args: &Args, patterns: &mut Patterns, most: usize) -> 
     Ok(found)
 }
 
-pub fn search(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<Value, Fault> {
+pub fn search(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<Value, JinjaFault> {
     Ok(matches(value, args, patterns, 1)?.pop().unwrap_or_else(|| Value::from("")))
 }
 
-pub fn find_all(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<Value, Fault> {
+pub fn find_all(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<Value, JinjaFault> {
     let all = matches(value, args, patterns, MAX_MATCHES + 1)?;
     if all.len() > MAX_MATCHES { Err(too_large()) } else { Ok(all.into()) }
 }
 
-pub fn replace(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<Value, Fault> {
+pub fn replace(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<Value, JinjaFault> {
     let pattern = get(patterns, &args.required_text("pattern")?)?;
     let (text, replacement) = (text(value)?, args.required_text("replacement")?);
     let (text, references) = (text.as_bytes(), replacement.matches('$').count());

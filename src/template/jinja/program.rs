@@ -14,7 +14,7 @@ use super::sink::Sink;
 use super::source::File;
 use super::{environment, fault};
 use crate::config;
-use crate::template::envfile::{self, EnvTemplate, Fault};
+use crate::template::envfile::{self, EnvTemplate, LineFault};
 use crate::template::{Error, Inspection, Output, Pass};
 
 pub struct Program {
@@ -70,7 +70,7 @@ impl Program {
         let render = || main.and_then(|main| main.render_captured_to((), &mut sink).map(drop));
         // A fault in minijinja must not end a healthy task.
         let result = catch_unwind(AssertUnwindSafe(render))
-            .unwrap_or_else(|_| Err(fault::Fault::new("the template engine failed on this template").into()));
+            .unwrap_or_else(|_| Err(fault::JinjaFault::new("the template engine failed on this template").into()));
         let (mut session, mut bytes) = (self.shared.lock(), sink.into_bytes());
         let complete = result.is_ok() && !session.pass.is_waiting();
         session.reuse.turns.finish_render(complete);
@@ -93,7 +93,7 @@ impl Program {
     /// Finds the place in the template that wrote a bad line, by running it again with a record of what wrote what.
     fn place(&self, error: &envfile::Error) -> Option<Error> {
         let &envfile::Error::Line { line, fault } = error else { return None };
-        if fault == Fault::TooMany {
+        if fault == LineFault::TooMany {
             return None;
         }
         let mut aside = Pass::new(self.shared.lock().pass.inputs.clone());
@@ -109,7 +109,7 @@ impl Program {
         let file = self.shared.files().get(span.name())?.clone();
         let within = if span.kind() == OutputSpanKind::Raw { at - span.output_range().start } else { 0 };
         let offset = file.without_hooks(span.source_range().start + within);
-        Some(match env_values.opted_out || fault == Fault::ComputedName {
+        Some(match env_values.opted_out || fault == LineFault::ComputedName {
             true => file.failure(offset, fault.to_string()),
             false => file.mistake(offset, fault.to_string()),
         })

@@ -9,12 +9,12 @@ use minijinja::value::Kwargs;
 
 use super::checks::{check_filter, check_test};
 use super::compare;
-use super::fault::Fault;
+use super::fault::JinjaFault;
 use super::lint::{Finding, lint};
 use super::lookups::Lookup;
 use super::loops::{BlockKind, LoopFinder, Loops, loop_tags};
 use super::names::{CAPTURE_HOOK, COMPARE_HOOK, CONDITION_HOOK, FILTER_HOOK, FUNCTIONS, STORE_HOOK};
-use super::unknown::Kind;
+use super::unknown::UnknownKind;
 use crate::model::{Query, StatusSet};
 use crate::template::functions::service_name;
 
@@ -95,7 +95,7 @@ impl Scan<'_> {
         self.analysis.hooks.push((offset, text.into()));
     }
 
-    fn note(&mut self, offset: usize, result: Result<(), Fault>) {
+    fn note(&mut self, offset: usize, result: Result<(), JinjaFault>) {
         self.analysis.mistakes.extend(result.err().map(|fault| (offset, fault.in_full())));
     }
 
@@ -405,7 +405,7 @@ impl Scan<'_> {
             let (CallArg::Pos(expr) | CallArg::Kwarg(_, expr) | CallArg::PosSplat(expr) | CallArg::KwargSplat(expr)) =
                 arg;
             self.expr(expr);
-            let value = expr.as_const().unwrap_or_else(|| Kind::Any.unknown());
+            let value = expr.as_const().unwrap_or_else(|| UnknownKind::Any.unknown());
             match arg {
                 CallArg::Pos(_) => positional.push(value),
                 CallArg::Kwarg(name, _) => named.push((*name, value)),

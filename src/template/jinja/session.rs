@@ -8,10 +8,10 @@ use minijinja::Value;
 
 use super::call::Args;
 use super::env_values::EnvValues;
-use super::fault::Fault;
+use super::fault::JinjaFault;
 use super::lookups::Lookup;
 use super::reuse::Reuse;
-use super::unknown::Kind;
+use super::unknown::UnknownKind;
 use super::{encode, fuel, objects, values};
 use crate::model::text::suggestion;
 use crate::model::{Query, Server};
@@ -59,7 +59,7 @@ impl Session {
         lookup: &Lookup,
         args: &[Value],
         is_conditional: impl Fn() -> bool,
-    ) -> Result<Value, Fault> {
+    ) -> Result<Value, JinjaFault> {
         let args = lookup.signature.bind(args, self.pass.is_waiting())?;
         let Some(query) = lookup
             .query(&args, |name| self.pass.is_listed(name))?
@@ -76,7 +76,7 @@ impl Session {
         self.unanswered.extend(hash);
         if self.unanswered.len() > MAX_UNANSWERED {
             self.pass.abandon();
-            return Err(Fault::new("the template waits for over 100,000 different lookups"));
+            return Err(JinjaFault::new("the template waits for over 100,000 different lookups"));
         }
         Ok(lookup.gives.unknown())
     }
@@ -86,42 +86,42 @@ impl Session {
         self.speculative && query.server() == Server::Vault && !self.pass.inputs.answers.contains_key(query)
     }
 
-    pub fn env(&mut self, args: &Args) -> Result<Value, Fault> {
+    pub fn env(&mut self, args: &Args) -> Result<Value, JinjaFault> {
         let name = args.required_text("name")?;
         self.pass.env(&name).map(Value::from).or_else(|advice| {
             args.raw("default").cloned().ok_or_else(|| {
                 let near = || suggestion(&name, self.pass.inputs.host.env.keys().map(String::as_str));
                 let detail = advice.unwrap_or_else(|| format!("{name:?}{}", near()));
-                Fault::quoting("an environment variable is not set, and env is given no default", detail)
+                JinjaFault::quoting("an environment variable is not set, and env is given no default", detail)
             })
         })
     }
 
-    pub fn sticky(&mut self, list: &Value, args: &Args) -> Result<Value, Fault> {
-        let list = objects::instances_in(list).ok_or_else(|| Fault::new("sticky needs a list of instances"))?;
+    pub fn sticky(&mut self, list: &Value, args: &Args) -> Result<Value, JinjaFault> {
+        let list = objects::instances_in(list).ok_or_else(|| JinjaFault::new("sticky needs a list of instances"))?;
         let count = args.count("count")?;
         let spread = args.get("spread").is_none_or(Value::is_true);
         fuel::spend(8 * (1 + list.len()))?;
-        let Some(picked) = self.pass.sticky(&list, count.unwrap_or(1), spread).map_err(Fault::new)? else {
+        let Some(picked) = self.pass.sticky(&list, count.unwrap_or(1), spread).map_err(JinjaFault::new)? else {
             self.speculative = true;
-            return Ok(Kind::Any.unknown());
+            return Ok(UnknownKind::Any.unknown());
         };
         let picked = Value::from_object(objects::Instances(picked.into()));
         Ok(if count.is_some() { picked } else { picked.get_item_by_index(0).unwrap_or_default() })
     }
 
-    pub fn emit(&mut self, content: &Value, args: &Args) -> Result<Value, Fault> {
+    pub fn emit(&mut self, content: &Value, args: &Args) -> Result<Value, JinjaFault> {
         let name = args.required_text("name")?;
         let bytes = match (&self.env, content.as_bytes()) {
             (Some(env), _) => Self::env_file(env, &self.env_values, content, &mut self.pass).map_err(|error| {
                 let cause = error.redacted(|name| env.public_names.contains(name));
                 let detail = Some(error.to_string()).filter(|full| *full != cause);
-                Fault::Data { cause: format!("in an emitted file, {cause}"), detail }
+                JinjaFault::Data { cause: format!("in an emitted file, {cause}"), detail }
             })?,
             (None, Some(bytes)) => Bytes::copy_from_slice(bytes),
             (None, None) => encode::text(content)?.into_owned().into(),
         };
-        self.pass.emit(&name, bytes).map_err(|cause| Fault::quoting(cause, format!("{name:?}")))?;
+        self.pass.emit(&name, bytes).map_err(|cause| JinjaFault::quoting(cause, format!("{name:?}")))?;
         Ok(Value::from(""))
     }
 
@@ -138,7 +138,7 @@ impl Session {
         Ok(env.write(lines?, pass)?.bytes)
     }
 
-    pub fn make_safe(&mut self, value: &Value) -> Result<Value, Fault> {
+    pub fn make_safe(&mut self, value: &Value) -> Result<Value, JinjaFault> {
         values::check(value)?;
         Ok(if self.is_env() { self.env_values.make_safe(value) } else { value.clone() })
     }

@@ -1,10 +1,11 @@
 //! The state that minijinja's callbacks reach.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use minijinja::Value;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::fault::Fault;
+use super::fault::JinjaFault;
 use super::files::{Files, Loaded};
 use super::fuel;
 use super::lookups::Lookup;
@@ -20,26 +21,26 @@ impl Shared {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Session> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.0.lock()
     }
 
     pub fn files(&self) -> MutexGuard<'_, Files> {
-        self.0.1.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.1.lock()
     }
 
-    pub fn load(&self, name: &str) -> Result<Loaded, Fault> {
+    pub fn load(&self, name: &str) -> Result<Loaded, JinjaFault> {
         self.files().load(name, &mut self.lock().pass)
     }
 
     /// `warning` quotes no data, and is about the place `offset` in the file `name`.
-    pub fn warn(&self, name: &str, offset: Option<usize>, warning: &str) -> Result<(), Fault> {
+    pub fn warn(&self, name: &str, offset: Option<usize>, warning: &str) -> Result<(), JinjaFault> {
         let place = self.files().get(name).cloned().zip(offset);
         let warning = place.map_or_else(|| warning.to_owned(), |(file, offset)| file.warning(offset, warning));
         self.lock().pass.warn(warning.clone(), warning);
         fuel::spend(8 + offset.unwrap_or(0) / 1024)
     }
 
-    pub fn look_up(&self, lookup: &Lookup, args: &[Value]) -> Result<Value, Fault> {
+    pub fn look_up(&self, lookup: &Lookup, args: &[Value]) -> Result<Value, JinjaFault> {
         self.lock().look_up(lookup, args, || self.files().has_conditional_secret())
     }
 }

@@ -19,13 +19,13 @@ const MAX_SEARCHED: usize = 100_000;
 
 /// What a function or filter gives.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum UnknownKind {
     Text,
     Number,
     Any,
 }
 
-impl Kind {
+impl UnknownKind {
     pub fn unknown(self) -> Value {
         match self {
             // Long, so that a slice of it is still a marker.
@@ -47,8 +47,10 @@ impl Object for Unknown {
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         Some(match key.as_str() {
-            Some("port" | "weight") => Kind::Number.unknown(),
-            Some("id" | "name" | "node" | "address" | "endpoint" | "username" | "password") => Kind::Text.unknown(),
+            Some("port" | "weight") => UnknownKind::Number.unknown(),
+            Some("id" | "name" | "node" | "address" | "endpoint" | "username" | "password") => {
+                UnknownKind::Text.unknown()
+            }
             _ => Value::from_dyn_object(self.clone()),
         })
     }

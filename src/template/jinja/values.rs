@@ -4,7 +4,7 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 use serde_json::Value as Json;
 
-use super::fault::{Fault, not_text, too_large};
+use super::fault::{JinjaFault, not_text, too_large};
 use super::{fuel, objects};
 use crate::template::MAX_OUTPUT;
 
@@ -27,23 +27,23 @@ pub fn children(value: &Value) -> Box<dyn Iterator<Item = Value>> {
     }
 }
 
-fn too_deep() -> Fault {
-    Fault::new("a value is nested over 128 levels deep, or holds itself")
+fn too_deep() -> JinjaFault {
+    JinjaFault::new("a value is nested over 128 levels deep, or holds itself")
 }
 
 /// Refuses a value that could not be written out.
-pub fn check(value: &Value) -> Result<(), Fault> {
+pub fn check(value: &Value) -> Result<(), JinjaFault> {
     measure(value, usize::MAX, 0, &mut 0, &|_| false)
 }
 
 /// Like [`check`], but it lets undefined items pass.
-pub fn check_size(value: &Value) -> Result<(), Fault> {
+pub fn check_size(value: &Value) -> Result<(), JinjaFault> {
     measure(value, usize::MAX - 1, 0, &mut 0, &|_| false)
 }
 
 /// Refuses a value that shows a loop running away as it is stored in `namespace`. Every turn of the loop comes here, so
 /// only the first items of each list are looked at.
-pub fn check_stored(value: &Value, namespace: &Value) -> Result<(), Fault> {
+pub fn check_stored(value: &Value, namespace: &Value) -> Result<(), JinjaFault> {
     measure(value, 8, 0, &mut 0, &|part| part.as_object().is_some() && minijinja::tests::is_sameas(part, namespace))
 }
 
@@ -53,14 +53,14 @@ fn measure(
     depth: usize,
     size: &mut usize,
     is_holder: &dyn Fn(&Value) -> bool,
-) -> Result<(), Fault> {
+) -> Result<(), JinjaFault> {
     *size += NODE_SIZE + value.as_bytes().map_or(0, <[u8]>::len);
     if *size > MAX_OUTPUT {
         return Err(too_large());
     }
     fuel::spend(usize::from(depth > 0))?;
     if depth > 0 && breadth == usize::MAX && value.is_undefined() {
-        return Err(Fault::new("a list or a map holds an undefined value"));
+        return Err(JinjaFault::new("a list or a map holds an undefined value"));
     }
     if depth > MAX_DEPTH || is_holder(value) {
         return Err(too_deep());
@@ -68,12 +68,12 @@ fn measure(
     children(value).take(breadth).try_for_each(|child| measure(&child, breadth, depth + 1, size, is_holder))
 }
 
-pub fn to_json(value: &Value) -> Result<Json, Fault> {
+pub fn to_json(value: &Value) -> Result<Json, JinjaFault> {
     check(value)?;
     convert(value, &mut 0)
 }
 
-fn convert(value: &Value, size: &mut usize) -> Result<Json, Fault> {
+fn convert(value: &Value, size: &mut usize) -> Result<Json, JinjaFault> {
     *size += NODE_SIZE + value.as_bytes().map_or(0, <[u8]>::len);
     fuel::spend(1)?;
     Ok(match value.kind() {
@@ -81,12 +81,12 @@ fn convert(value: &Value, size: &mut usize) -> Result<Json, Fault> {
         ValueKind::Bytes => return Err(not_text()),
         ValueKind::Map => {
             let entries = pairs(value).map(|(key, value)| Ok((key.to_string(), convert(&value, size)?)));
-            Json::Object(entries.collect::<Result<_, Fault>>()?)
+            Json::Object(entries.collect::<Result<_, JinjaFault>>()?)
         }
         ValueKind::Seq | ValueKind::Iterable => {
             let items = value.try_iter().into_iter().flatten();
             Json::Array(items.map(|item| convert(&item, size)).collect::<Result<_, _>>()?)
         }
-        _ => serde_json::to_value(value).map_err(|error| Fault::quoting("a value has no form in JSON", error))?,
+        _ => serde_json::to_value(value).map_err(|error| JinjaFault::quoting("a value has no form in JSON", error))?,
     })
 }

@@ -38,7 +38,7 @@ struct Job {
 #[serde(rename_all = "PascalCase")]
 struct Group {
     name: String,
-    tasks: Vec<Task>,
+    tasks: Vec<AllocatedTask>,
     networks: Option<Vec<Network>>,
     services: Option<Vec<Service>>,
 }
@@ -65,7 +65,7 @@ pub struct Check {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Task {
+pub struct AllocatedTask {
     pub name: String,
     pub env: Option<BTreeMap<String, String>>,
     pub templates: Option<Vec<Template>>,
@@ -122,7 +122,7 @@ pub struct Event {
     signal: i64,
 }
 
-impl Task {
+impl AllocatedTask {
     /// Whether Nomad renders its blocks anew at each start, and not only at the first.
     pub fn renders_at_each_start(&self) -> bool {
         self.restart_policy.as_ref().is_some_and(|policy| policy.render_templates == Some(true))
@@ -165,12 +165,12 @@ impl Allocation {
         Ok(self.state_of(task).and_then(|state| self.latest(task, state, now)))
     }
 
-    pub fn tasks(&self) -> impl Iterator<Item = &Task> + Clone {
+    pub fn tasks(&self) -> impl Iterator<Item = &AllocatedTask> + Clone {
         self.group().into_iter().flat_map(|group| &group.tasks)
     }
 
     /// The task's own, and its group's.
-    pub fn services_of<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = &'a Service> {
+    pub fn services_of<'a>(&'a self, task: &'a AllocatedTask) -> impl Iterator<Item = &'a Service> {
         self.group().into_iter().flat_map(|group| &group.services).chain(&task.services).flatten()
     }
 
@@ -187,7 +187,7 @@ impl Allocation {
         self.job.task_groups.iter().find(|group| group.name == self.task_group)
     }
 
-    pub fn state_of(&self, task: &Task) -> Option<&TaskState> {
+    pub fn state_of(&self, task: &AllocatedTask) -> Option<&TaskState> {
         self.task_states.as_ref()?.get(&task.name)
     }
 
@@ -196,7 +196,7 @@ impl Allocation {
         self.desired_status != "run" || matches!(&*self.client_status, "complete" | "failed" | "lost")
     }
 
-    pub fn latest(&self, task: &Task, state: &TaskState, now: Timestamp) -> Option<Run> {
+    pub fn latest(&self, task: &AllocatedTask, state: &TaskState, now: Timestamp) -> Option<Run> {
         let parse = |time: &Option<String>| time.as_ref()?.parse().ok().filter(|time| *time > Timestamp::UNIX_EPOCH);
         let started: Timestamp = parse(&state.started_at)?;
         let events = state.events();

@@ -1,8 +1,9 @@
 //! What reqsign needs from its host: HTTP, files and cryptography.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::{Context, Error, FileRead, HttpSend, OsEnv, Result};
 use ring::{digest, hmac};
@@ -10,7 +11,7 @@ use rustls::SignatureScheme;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::client::{cloud, lock, signing_key};
+use crate::client::{cloud, signing_key};
 
 /// For one login. It starts no program, so a profile's `credential_process` gives nothing.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +27,7 @@ impl Host {
 
     /// Adds the last request that failed, if one did.
     pub fn explain(&self, what: &str) -> String {
-        lock(&self.last_fault).as_ref().map_or_else(|| what.to_owned(), |fault| format!("{what}: {fault}"))
+        self.last_fault.lock().as_ref().map_or_else(|| what.to_owned(), |fault| format!("{what}: {fault}"))
     }
 }
 
@@ -36,8 +37,8 @@ impl HttpSend for Host {
         let outcome = cloud::send(request).await;
         match &outcome {
             Ok(response) if response.status().is_success() => {}
-            Ok(response) => *lock(&self.last_fault) = Some(format!("{host} answers {}", response.status())),
-            Err(cause) => *lock(&self.last_fault) = Some(cause.clone()),
+            Ok(response) => *self.last_fault.lock() = Some(format!("{host} answers {}", response.status())),
+            Err(cause) => *self.last_fault.lock() = Some(cause.clone()),
         }
         outcome.map_err(Error::unexpected)
     }

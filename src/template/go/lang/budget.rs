@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::limits::{MAX_DEPTH, MAX_HELD, MAX_STEPS};
 use super::value::Meter;
-use super::{Fault, Result};
+use super::{GoFault, Result};
 
 /// Making this many bytes of values counts as one step.
 const BYTES_PER_STEP: usize = 64;
@@ -42,7 +42,7 @@ impl Budget {
             return Err(self.stop());
         }
         if self.meter.held() + self.reserved > MAX_HELD {
-            return Err(Fault::new("the template holds more than 256 MiB of values"));
+            return Err(GoFault::new("the template holds more than 256 MiB of values"));
         }
         Ok(())
     }
@@ -60,7 +60,7 @@ impl Budget {
     #[inline]
     pub fn descend(&mut self) -> Result<()> {
         if self.depth >= MAX_DEPTH {
-            return Err(Fault::new("templates and blocks call one another more than 5,000 deep"));
+            return Err(GoFault::new("templates and blocks call one another more than 5,000 deep"));
         }
         self.depth += 1;
         Ok(())
@@ -72,8 +72,8 @@ impl Budget {
     }
 
     #[cold]
-    fn stop(&self) -> Fault {
-        Fault::new(match self.cancelled.load(Ordering::Relaxed) {
+    fn stop(&self) -> GoFault {
+        GoFault::new(match self.cancelled.load(Ordering::Relaxed) {
             true => "the render was cancelled",
             false => "the template takes more than 50,000,000 steps",
         })

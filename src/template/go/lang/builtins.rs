@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 
 use crate::template::go::lang::limits::check_bytes;
 use crate::template::go::lang::value::{Width, runes};
-use crate::template::go::lang::{Args, Fault, Function, Key, List, Result, Str, Table, Trait, Value, compare, format};
+use crate::template::go::lang::{
+    Args, Function, GoFault, Key, List, Result, Str, Table, Trait, Value, compare, format,
+};
 
 /// No denylist applies to them.
 pub static BUILTINS: LazyLock<Table> = LazyLock::new(|| Table::new(&[FUNCTIONS, compare::FUNCTIONS]));
@@ -45,11 +47,11 @@ fn len(args: Args) -> Result<Value> {
 fn position(args: Args, at: usize, end: usize) -> Result<usize> {
     let number = args[at].as_int().ok_or_else(|| args.wrong(at, "an integer"))?;
     let position = usize::try_from(number).ok().filter(|position| *position < end);
-    position.ok_or_else(|| Fault::new("the position is out of range").detail(number))
+    position.ok_or_else(|| GoFault::new("the position is out of range").detail(number))
 }
 
 fn index(args: Args) -> Result<Value> {
-    let unfit = |item: &Value| Fault::new(format!("can't index a value of type {}", item.type_name()));
+    let unfit = |item: &Value| GoFault::new(format!("can't index a value of type {}", item.type_name()));
     if matches!(args[0], Value::Nil) {
         return Err(unfit(&args[0]));
     }
@@ -76,7 +78,7 @@ fn slice(args: Args) -> Result<Value> {
         for at in 1..args.len() {
             bounds[at - 1] = position(args, at, len + 1)?;
         }
-        if bounds.is_sorted() { Ok(bounds[0]..bounds[1]) } else { Err(Fault::new("the positions are out of order")) }
+        if bounds.is_sorted() { Ok(bounds[0]..bounds[1]) } else { Err(GoFault::new("the positions are out of order")) }
     };
     match &args[0] {
         Value::Str(text) | Value::Number(text) if args.len() < 4 => Ok(text.slice(bounds(text.len())?).into()),

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::template::go::lang::{Args, Fault, Function, Result, Value, format};
+use crate::template::go::lang::{Args, Function, GoFault, Result, Value, format};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("eq", 2, |_, args| equals_any(args).map(Value::Bool)).variadic(),
@@ -64,6 +64,6 @@ fn compare(a: &Value, b: &Value) -> Option<Option<Ordering>> {
     }
 }
 
-fn incomparable(a: &Value, b: &Value) -> Fault {
-    Fault::new(format!("can't compare {} with {}", a.type_name(), b.type_name()))
+fn incomparable(a: &Value, b: &Value) -> GoFault {
+    GoFault::new(format!("can't compare {} with {}", a.type_name(), b.type_name()))
 }

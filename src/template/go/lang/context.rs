@@ -7,7 +7,7 @@ use super::call_path::CallPath;
 use super::key_cache::KeyCache;
 use super::limits::MAX_QUERIES;
 use super::scratch::Scratch;
-use super::{Fault, Result, Value};
+use super::{GoFault, Result, Value};
 use crate::config::GoOptions;
 use crate::model::{Answer, Query};
 use crate::template::functions::Patterns;
@@ -88,7 +88,7 @@ impl<'a> Context<'a> {
         let answer = self.pass.read(query);
         if self.pass.has_read_more_than(MAX_QUERIES) {
             self.pass.abandon();
-            return Err(Fault::new("the template reads more than 200,000 things"));
+            return Err(GoFault::new("the template reads more than 200,000 things"));
         }
         Ok(answer)
     }

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-pub type Result<T, E = Fault> = std::result::Result<T, E>;
+pub type Result<T, E = GoFault> = std::result::Result<T, E>;
 
 /// The most of a detail that is kept, as it may quote a whole document.
 const MAX_DETAIL: usize = 300;
 
 #[derive(Debug)]
-pub struct Fault(pub Box<Parts>);
+pub struct GoFault(pub Box<Parts>);
 
 #[derive(Debug)]
 pub struct Parts {
@@ -20,7 +20,7 @@ pub struct Parts {
     pub mistake: bool,
 }
 
-impl Fault {
+impl GoFault {
     /// `cause` is always shown, so it must quote no data: that goes in [`Fault::detail`].
     pub fn new(cause: impl Into<Cow<'static, str>>) -> Self {
         Self(Box::new(Parts { cause: cause.into(), detail: None, at: None, mistake: false }))

@@ -4,7 +4,7 @@
 
 use foldhash::HashMap;
 
-use super::{Args, Context, Fault, Result, Value};
+use super::{Args, Context, GoFault, Result, Value};
 
 /// Calls a method of one of the named list, map and string types, or gives `None` if there is no such method.
 type Methods = fn(&Value, &str, Args) -> Option<Result<Value>>;
@@ -89,7 +89,7 @@ impl Function {
     }
 
     #[cold]
-    fn wrong_count(&self, count: usize, at: usize) -> Fault {
+    fn wrong_count(&self, count: usize, at: usize) -> GoFault {
         let Self { name, least, most, .. } = *self;
         let wanted = match most {
             usize::MAX => format!("at least {least}"),
@@ -98,6 +98,6 @@ impl Function {
             _ => format!("{least} to {most}"),
         };
         let plural = if least == 1 && matches!(most, 1 | usize::MAX) { "" } else { "s" };
-        Fault::mistake(at, format!("{name} takes {wanted} argument{plural}, not {count}"))
+        GoFault::mistake(at, format!("{name} takes {wanted} argument{plural}, not {count}"))
     }
 }

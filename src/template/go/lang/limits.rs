@@ -1,6 +1,6 @@
 //! The limits that keep any template, on any data, from exhausting the stack, the memory or the operator's patience.
 
-use super::{Fault, Result};
+use super::{GoFault, Result};
 use crate::template::MAX_OUTPUT;
 
 pub const MAX_SOURCE: usize = 8 << 20;
@@ -18,18 +18,18 @@ pub const MAX_QUERIES: usize = 200_000;
 
 /// Call it before making, or while growing, a string whose size a template controls.
 pub fn check_bytes(len: usize) -> Result<()> {
-    if len > MAX_OUTPUT { Err(Fault::new("the text would be larger than 64 MiB")) } else { Ok(()) }
+    if len > MAX_OUTPUT { Err(GoFault::new("the text would be larger than 64 MiB")) } else { Ok(()) }
 }
 
 /// Call it before making, or while growing, a list whose length a template controls.
 pub fn check_items(len: usize) -> Result<()> {
-    if len > MAX_ITEMS { Err(Fault::new("the list would have more than 2,000,000 items")) } else { Ok(()) }
+    if len > MAX_ITEMS { Err(GoFault::new("the list would have more than 2,000,000 items")) } else { Ok(()) }
 }
 
 /// The depth of a value's items, given its own. Call it in everything that walks a value.
 pub fn deeper(depth: usize) -> Result<usize> {
     if depth >= MAX_VALUE_DEPTH {
-        return Err(Fault::new("the value is nested more than 500 deep, or holds itself"));
+        return Err(GoFault::new("the value is nested more than 500 deep, or holds itself"));
     }
     Ok(depth + 1)
 }

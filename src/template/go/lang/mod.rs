@@ -20,6 +20,6 @@ pub mod value;
 
 pub use builtins::BUILTINS;
 pub use context::{Caches, Context};
-pub use fault::{Fault, Result};
+pub use fault::{GoFault, Result};
 pub use function::{Function, Table, Trait};
 pub use value::{Args, Key, List, Map, Object, Str, Value};

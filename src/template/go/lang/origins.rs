@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use regex::bytes::Regex;
 
 use super::syntax::{Command, Literal, Term, literal};
-use super::{Fault, Result, Str, Value, format};
+use super::{GoFault, Result, Str, Value, format};
 
 const QUOTING: [&str; 12] = [
     "toJSON",
@@ -59,8 +59,8 @@ pub struct Origins {
     made: HashMap<Str, Origin>,
 }
 
-pub fn missing_value() -> Fault {
-    Fault::new("a value is missing here, and would reach the task as <no value> or null; give it a default with `or`")
+pub fn missing_value() -> GoFault {
+    GoFault::new("a value is missing here, and would reach the task as <no value> or null; give it a default with `or`")
 }
 
 impl Origins {

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use crate::template::Host;
-use crate::template::go::lang::{Args, Fault, List, Map, Object, Result, Value};
+use crate::template::go::lang::{Args, GoFault, List, Map, Object, Result, Value};
 
 pub struct Scratch {
     values: RefCell<Map>,
@@ -74,7 +74,7 @@ impl Scratch {
                 }
                 Ok(Value::EMPTY)
             }
-            _ => Err(Fault::new("the key holds something that is not a map").detail(format_args!("{key:?}"))),
+            _ => Err(GoFault::new("the key holds something that is not a map").detail(format_args!("{key:?}"))),
         }
     }
 }

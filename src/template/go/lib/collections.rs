@@ -9,7 +9,7 @@ use memchr::memmem;
 use super::encoding::parse_int;
 use crate::template::go::lang::instance::HEALTH_SERVICES;
 use crate::template::go::lang::limits::{check_bytes, deeper};
-use crate::template::go::lang::{Args, Context, Fault, Function, Key, List, Map, Result, Str, Trait, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, Key, List, Map, Result, Str, Trait, Value};
 use crate::template::go::lib::data::{KEY_PAIR, KeyPair};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -24,7 +24,7 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(sticky(context, args, 1)?.and_then(|picked| picked.first().cloned()).unwrap_or(Value::Unknown))
     }),
     Function::new("stickyN", 2, |context, args| {
-        let count = usize::try_from(args.int(0)?).map_err(|_| Fault::new("the count can't be negative"))?;
+        let count = usize::try_from(args.int(0)?).map_err(|_| GoFault::new("the count can't be negative"))?;
         Ok(sticky(context, args, count)?.map_or(Value::Unknown, Value::List))
     }),
     Function::new("byKey", 1, by_key),
@@ -79,7 +79,7 @@ fn sticky(context: &mut Context, args: Args, count: usize) -> Result<Option<List
     let instances: Option<Vec<_>> = list.iter().map(instance).collect();
     let instances = instances.ok_or_else(|| args.wrong(last, "a list of instances"))?;
     context.spend(16 * (1 + instances.len()))?;
-    let picked = context.pass.sticky(&instances, count, true).map_err(Fault::new)?;
+    let picked = context.pass.sticky(&instances, count, true).map_err(GoFault::new)?;
     Ok(picked.map(|picked| List::typed(list.type_name(), picked.into_iter().map(Value::Instance))))
 }
 
@@ -167,7 +167,7 @@ fn by_meta(context: &mut Context, args: Args) -> Result<Value> {
 fn explode(context: &mut Context, entries: impl IntoIterator<Item = (Key, Value)>) -> Result<Value> {
     let root = Map::empty();
     for (path, value) in entries {
-        let Key::Str(path) = path else { return Err(Fault::new("the keys must be strings")) };
+        let Key::Str(path) = path else { return Err(GoFault::new("the keys must be strings")) };
         let mut parts = path.split(|byte| *byte == b'/');
         let (name, mut folder) = (parts.next_back().unwrap_or_default(), root.clone());
         for part in parts {
@@ -175,7 +175,7 @@ fn explode(context: &mut Context, entries: impl IntoIterator<Item = (Key, Value)
             folder = match folder.get(part) {
                 Some(Value::Map(inner)) => inner,
                 Some(_) => {
-                    return Err(Fault::new("a key has a value and is a folder too").detail(format_args!("{path:?}")));
+                    return Err(GoFault::new("a key has a value and is a folder too").detail(format_args!("{path:?}")));
                 }
                 None => {
                     let inner = Map::empty();

@@ -5,7 +5,7 @@ use crate::model::consul::{self, Item, Scope};
 use crate::model::{Answer, Query, Selection};
 use crate::template::Wait;
 use crate::template::go::lang::instance::{self, HEALTH_SERVICES};
-use crate::template::go::lang::{Args, Context, Fault, Function, List, Result, Str, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, List, Result, Str, Value};
 use crate::template::go::lib::data::{self, KeyPair, documents};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -212,7 +212,7 @@ fn partition(args: Args) -> Result<Scope> {
 
 fn imported_services(context: &mut Context, args: Args) -> Result<Value> {
     if args.str(0)?.is_empty() {
-        return Err(Fault::new("the partition's name is empty"));
+        return Err(GoFault::new("the partition's name is empty"));
     }
     document(context, Item::ImportedServices, partition(args)?, documents::imported_services)
 }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::codec::base64::{self, STANDARD, URL_SAFE};
 use super::text::trim_space;
 use crate::template::go::lang::syntax::parse_float;
-use crate::template::go::lang::{Args, Context, Fault, Function, Map, Result, Str, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, Map, Result, Str, Value};
 use crate::template::go::lib::codec::json::{self, Style};
 use crate::template::go::lib::codec::{toml, yaml};
 
@@ -35,14 +35,14 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn hmac_sha256(_: &mut Context, args: Args) -> Result<Value> {
-    let mac = Hmac::<Sha256>::new_from_slice(args.str(1)?).map_err(|_| Fault::new("the key can't be used"))?;
+    let mac = Hmac::<Sha256>::new_from_slice(args.str(1)?).map_err(|_| GoFault::new("the key can't be used"))?;
     Ok(HEXLOWER.encode(&mac.chain_update(&**args.str(0)?).finalize().into_bytes()).into())
 }
 
 /// An empty string is the zero value.
 fn parse<T: Default>(text: &Str, wanted: &str, read: fn(&str) -> Option<T>) -> Result<T> {
     let parsed = if text.is_empty() { Some(T::default()) } else { read(&text.text()) };
-    parsed.ok_or_else(|| Fault::new(format!("this is not {wanted}")).detail(format_args!("{text:?}")))
+    parsed.ok_or_else(|| GoFault::new(format!("this is not {wanted}")).detail(format_args!("{text:?}")))
 }
 
 pub fn parse_int(text: &Str) -> Result<i64> {

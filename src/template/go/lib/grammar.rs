@@ -4,7 +4,7 @@ use super::data::CatalogEntry;
 use crate::model::consul::Scope;
 use crate::model::{Floor, Selection, StatusSet};
 use crate::template::functions::clean_path;
-use crate::template::go::lang::{Context, Fault, Result, Value};
+use crate::template::go::lang::{Context, GoFault, Result, Value};
 
 /// Stands in a query string for a name that is taken literally.
 pub const LITERAL: &str = "_literal_name_";
@@ -52,9 +52,9 @@ pub fn cleaned(context: &Context, path: &str) -> Result<String> {
     let parts: Vec<_> = [""].into_iter().chain(path.split('/')).chain([""]).collect();
     let is_written = |pair: &[&str]| !pair.contains(&"") && context.pass.is_written(&pair.join("/"));
     if parts.windows(3).any(|near| near[1] == ".." && !near.windows(2).any(is_written)) {
-        return Err(Fault::new("a path may not hold a \"..\" that the template does not spell out"));
+        return Err(GoFault::new("a path may not hold a \"..\" that the template does not spell out"));
     }
-    clean_path(path).ok_or_else(|| Fault::new("the path climbs above its root").detail(format_args!("{path:?}")))
+    clean_path(path).ok_or_else(|| GoFault::new("the path climbs above its root").detail(format_args!("{path:?}")))
 }
 
 /// A query string, and what is left of it.
@@ -72,12 +72,12 @@ impl<'a> Parts<'a> {
         Self { whole, shape, rest: whole, floor: None }
     }
 
-    pub fn invalid(&self) -> Fault {
+    pub fn invalid(&self) -> GoFault {
         self.fault(format!("the query must have the form {}", self.shape))
     }
 
-    pub fn fault(&self, cause: impl Into<std::borrow::Cow<'static, str>>) -> Fault {
-        Fault::new(cause).detail(format_args!("{:?}", self.whole))
+    pub fn fault(&self, cause: impl Into<std::borrow::Cow<'static, str>>) -> GoFault {
+        GoFault::new(cause).detail(format_args!("{:?}", self.whole))
     }
 
     /// `text`, if it has only letters, digits, underscores and `extra`, and is not empty.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::text::trim_space;
 use crate::model::{Answer, Query};
 use crate::template::SideFile;
-use crate::template::go::lang::{Args, Context, Fault, Function, Result, Str, Trait, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, Result, Str, Trait, Value};
 use crate::template::go::lib::time::Time;
 
 pub const FUNCTIONS: &[Function] = &[
@@ -34,8 +34,8 @@ fn env(context: &mut Context, args: Args) -> Result<Option<Str>> {
 fn must_env(context: &mut Context, args: Args) -> Result<Value> {
     match context.pass.env(&args.text(0)?) {
         Ok(value) if !value.is_empty() => Ok(value.into()),
-        Err(Some(advice)) => Err(Fault::new("the variable is unset").detail(advice)),
-        _ => Err(Fault::new("the variable is unset or empty").detail(args.text(0)?)),
+        Err(Some(advice)) => Err(GoFault::new("the variable is unset").detail(advice)),
+        _ => Err(GoFault::new("the variable is unset or empty").detail(args.text(0)?)),
     }
 }
 
@@ -72,7 +72,7 @@ fn file(context: &mut Context, args: Args) -> Result<Value> {
             let sandbox = clean(sandbox);
             let inside = path.strip_prefix(&sandbox).is_ok_and(|below| !below.starts_with(".."));
             if !inside && path.is_absolute() == sandbox.is_absolute() {
-                return Err(Fault::new("the path is outside sandbox_path").detail(path.display()));
+                return Err(GoFault::new("the path is outside sandbox_path").detail(path.display()));
             }
             let sandbox = if sandbox.as_os_str().is_empty() { ".".into() } else { sandbox };
             Query::SandboxedFile { path, sandbox }
@@ -99,12 +99,12 @@ fn plugin(context: &mut Context, args: Args) -> Result<Value> {
 fn write_to_file(context: &mut Context, args: Args) -> Result<Value> {
     let path = clean(Path::new(OsStr::from_bytes(args.str(0)?)));
     if path.file_name().is_none() {
-        return Err(Fault::new("the path names no file").detail(format_args!("{:?}", args.str(0)?)));
+        return Err(GoFault::new("the path names no file").detail(format_args!("{:?}", args.str(0)?)));
     }
     let name = |index| args.text(index).map(|name| (!name.is_empty()).then(|| name.into_owned()));
     let (user, group) = (name(1)?, name(2)?);
     let mode = u32::from_str_radix(&args.text(3)?, 8).ok().filter(|mode| *mode <= 0o7777);
-    let mode = Some(mode.ok_or_else(|| Fault::new("the mode must be octal, such as \"0644\""))?);
+    let mode = Some(mode.ok_or_else(|| GoFault::new("the mode must be octal, such as \"0644\""))?);
     let flags = if args.len() == 6 { args.text(4)? } else { "".into() };
     let newline: &[u8] = if flags.contains("newline") { b"\n" } else { b"" };
     let bytes = [args.str(args.len() - 1)?, newline].concat();
@@ -122,7 +122,7 @@ fn write_to_file(context: &mut Context, args: Args) -> Result<Value> {
         (_, append) => (bytes, append),
     };
     if files.len() >= MAX_SIDE_FILES {
-        return Err(Fault::new("a template can write at most 10,000 files"));
+        return Err(GoFault::new("a template can write at most 10,000 files"));
     }
     files.push(SideFile { path, bytes: bytes.into(), append, mode, user, group });
     let searched = files.len();
@@ -135,5 +135,5 @@ fn emit(context: &mut Context, args: Args) -> Result<Value> {
         Ok(name) => context.pass.emit(name, Bytes::copy_from_slice(args.str(1)?)),
         Err(_) => Err("a file name must be UTF-8"),
     };
-    emitted.map(|()| Value::EMPTY).map_err(|cause| Fault::new(cause).detail(format_args!("{name:?}")))
+    emitted.map(|()| Value::EMPTY).map_err(|cause| GoFault::new(cause).detail(format_args!("{name:?}")))
 }

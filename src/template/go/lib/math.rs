@@ -1,6 +1,6 @@
 //! Arithmetic. The last argument is the left operand, so that it can be piped in.
 
-use crate::template::go::lang::{Args, Fault, Function, Result, Value};
+use crate::template::go::lang::{Args, Function, GoFault, Result, Value};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("add", 2, |_, args| apply(args, |a, b| Some(a + b), Some(|a, b| a + b))),
@@ -30,12 +30,12 @@ fn operands(args: Args) -> Result<Operands> {
 
 /// Integers wrap around, as Go's do.
 fn apply(args: Args, whole: fn(i128, i128) -> Option<i128>, float: Option<fn(f64, f64) -> f64>) -> Result<Value> {
-    let by_zero = || Fault::new("division by zero");
+    let by_zero = || GoFault::new("division by zero");
     match operands(args)? {
         Operands::Signed(a, b) => whole(a, b).map(|result| Value::int64(result as i64)).ok_or_else(by_zero),
         Operands::Unsigned(a, b) => whole(a, b).map(|result| Value::uint64(result as u64)).ok_or_else(by_zero),
         Operands::Floats(a, b) => {
-            float.map(|float| float(a, b).into()).ok_or_else(|| Fault::new("takes only integers"))
+            float.map(|float| float(a, b).into()).ok_or_else(|| GoFault::new("takes only integers"))
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::model::nomad::{self, Item};
 use crate::model::{Answer, Query};
 use crate::template::Wait;
 use crate::template::functions::choose;
-use crate::template::go::lang::{Args, Context, Fault, Function, Result, Value, instance};
+use crate::template::go::lang::{Args, Context, Function, GoFault, Result, Value, instance};
 use crate::template::go::lib::data::{self, variables};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -21,10 +21,11 @@ fn service(context: &mut Context, args: Args) -> Result<Value> {
     const TYPE: &str = "[]*dependency.NomadService";
     let choice = match args.len() {
         1 => None,
-        2 => return Err(Fault::new("takes a service, or a count, a key and a service")),
-        _ => {
-            Some((usize::try_from(args.int(0)?).map_err(|_| Fault::new("the count can't be negative"))?, args.text(1)?))
-        }
+        2 => return Err(GoFault::new("takes a service, or a count, a key and a service")),
+        _ => Some((
+            usize::try_from(args.int(0)?).map_err(|_| GoFault::new("the count can't be negative"))?,
+            args.text(1)?,
+        )),
     };
     let text = args.text(args.len() - 1)?;
     let (name, (select, namespace, region)) = with_odd_name(context, &text, |text| {

@@ -4,7 +4,7 @@ use regex::bytes::Regex;
 
 use crate::template::functions::{Pattern, Spend};
 use crate::template::go::lang::limits::{check_bytes, check_items};
-use crate::template::go::lang::{Args, Context, Fault, Function, Result, Str, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, Result, Str, Value};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("regexMatch", 2, |context, args| is_match(context, args.str(0)?, args.str(1)?).map(Value::Bool)),
@@ -17,13 +17,13 @@ const MAX_PATTERN: usize = 256 << 10;
 pub fn with_pattern<T>(
     context: &mut Context,
     pattern: &Str,
-    search: impl FnOnce(&mut Pattern, Spend<Fault>) -> Result<T>,
+    search: impl FnOnce(&mut Pattern, Spend<GoFault>) -> Result<T>,
 ) -> Result<T> {
     if pattern.len() > MAX_PATTERN {
-        return Err(Fault::new("the regular expression is longer than 256 KiB"));
+        return Err(GoFault::new("the regular expression is longer than 256 KiB"));
     }
     let invalid =
-        |reason| Fault::new("this is not a valid regular expression").detail(format_args!("{reason} in {pattern:?}"));
+        |reason| GoFault::new("this is not a valid regular expression").detail(format_args!("{reason} in {pattern:?}"));
     let compile = || Pattern::new(&translate(&pattern.text()), true).map_err(invalid);
     let mut spend = |steps| context.budget.step(steps);
     search(context.caches.regexes.get(pattern, &mut spend, compile)?, &mut spend)

@@ -6,7 +6,7 @@ use memchr::memmem;
 
 use crate::template::go::lang::limits::{check_bytes, check_items};
 use crate::template::go::lang::value::{push_char, runes};
-use crate::template::go::lang::{Args, Context, Fault, Function, List, Map, Result, Str, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, List, Map, Result, Str, Value};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("indent", 2, indent),
@@ -31,7 +31,7 @@ pub const FUNCTIONS: &[Function] = &[
 
 /// Empty lines stay empty.
 fn indent(_: &mut Context, args: Args) -> Result<Value> {
-    let width = usize::try_from(args.int(0)?).map_err(|_| Fault::new("the width can't be negative"))?;
+    let width = usize::try_from(args.int(0)?).map_err(|_| GoFault::new("the width can't be negative"))?;
     let mut out = Vec::new();
     for line in args.str(1)?.split_inclusive(|byte| *byte == b'\n') {
         let width = if line == b"\n" { 0 } else { width };

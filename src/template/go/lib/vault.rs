@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 
 use super::grammar::cleaned;
 use crate::model::{Answer, Labels, Query, vault};
-use crate::template::go::lang::{Args, Context, Fault, Function, List, Result, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, List, Result, Value};
 use crate::template::go::lib::data::secrets;
 
 pub const FUNCTIONS: &[Function] = &[
@@ -30,7 +30,7 @@ fn path_and_params(context: &Context, args: Args) -> Result<(String, Labels)> {
     let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let path = cleaned(context, decode(path).trim_matches('/'))?;
     if path.is_empty() {
-        return Err(Fault::new("the path is empty"));
+        return Err(GoFault::new("the path is empty"));
     }
     // Backwards, so that the first of two values wins.
     let params = params.rsplit('&').filter(|param| !param.is_empty()).map(|param| {
@@ -45,7 +45,7 @@ fn data(args: Args) -> Result<Labels> {
     let pairs = args.texts(1)?;
     let pairs = pairs.iter().enumerate().filter(|(_, pair)| !pair.is_empty()).map(|(index, pair)| {
         // What is written may be a secret, so it is not quoted.
-        let malformed = || Fault::new(format!("argument {} must have the form NAME=VALUE", index + 2));
+        let malformed = || GoFault::new(format!("argument {} must have the form NAME=VALUE", index + 2));
         pair.split_once('=').map(|(name, value)| (name.trim(), value.trim())).ok_or_else(malformed)
     });
     let data: Labels = pairs.collect::<Result<_>>()?;
@@ -55,7 +55,7 @@ fn data(args: Args) -> Result<Labels> {
             .iter()
             .all(|(name, _)| READ_OPTIONS.iter().any(|it| it.eq_ignore_ascii_case(name.trim_start_matches(['-', '?']))))
     {
-        return Err(Fault::new(
+        return Err(GoFault::new(
             "with a second argument this would write to Vault, and overwrite the secret; \
              read a version as \"PATH?version=N\", and a field as .Data.data.NAME",
         ));
@@ -88,7 +88,7 @@ fn written(answer: &vault::Secret) -> Result<Value> {
 
 fn certificate(answer: &vault::Secret) -> Result<Value> {
     let is_empty = *answer == vault::Secret::default();
-    if is_empty { Err(Fault::new("Vault's answer holds no certificate")) } else { Ok(secrets::certificate(answer)) }
+    if is_empty { Err(GoFault::new("Vault's answer holds no certificate")) } else { Ok(secrets::certificate(answer)) }
 }
 
 fn optional_secret(context: &mut Context, args: Args) -> Result<Value> {
@@ -107,7 +107,7 @@ fn list(context: &mut Context, args: Args) -> Result<Value> {
         return if text.is_empty() {
             Ok(List::nil(List::STRINGS).into())
         } else {
-            Err(Fault::new("the path is empty"))
+            Err(GoFault::new("the path is empty"))
         };
     }
     Ok(match context.read(Query::Vault(vault::Query::List { path }))? {

@@ -1,7 +1,7 @@
 //! Prints values with no format.
 
 use super::{Printer, Spec};
-use crate::template::go::lang::{Fault, Result, Str, Value};
+use crate::template::go::lang::{GoFault, Result, Str, Value};
 
 /// Prints a value as an action does.
 pub fn show(out: &mut Vec<u8>, value: &Value) -> Result<()> {
@@ -9,7 +9,7 @@ pub fn show(out: &mut Vec<u8>, value: &Value) -> Result<()> {
         Value::Str(text) => out.extend_from_slice(text),
         Value::Nil => out.extend_from_slice(b"<no value>"),
         Value::Unknown => {}
-        Value::Channel(_) => return Err(Fault::new("the result of loop can only be ranged over")),
+        Value::Channel(_) => return Err(GoFault::new("the result of loop can only be ranged over")),
         _ => {
             let mut printer = Printer::new(out, Spec::default());
             match value.as_object() {

@@ -19,7 +19,7 @@ pub fn printf_with(
     print: impl Fn(&mut Printer, &Value, char) -> Result<()>,
 ) -> Result<Str> {
     let mut out = Vec::with_capacity(format.len() + 16);
-    let mut reader = Reader { rest: format, args, next: 0, reordered: false, bad_index: false };
+    let mut reader = FormatReader { rest: format, args, next: 0, reordered: false, bad_index: false };
     while let Some(percent) = reader.rest.iter().position(|byte| *byte == b'%') {
         out.extend_from_slice(&reader.rest[..percent]);
         reader.rest = &reader.rest[percent + 1..];
@@ -54,7 +54,7 @@ pub fn printf_with(
     Ok(out.into())
 }
 
-struct Reader<'a> {
+struct FormatReader<'a> {
     rest: &'a [u8],
     args: &'a [Value],
     /// The argument for the next verb.
@@ -63,7 +63,7 @@ struct Reader<'a> {
     bad_index: bool,
 }
 
-impl Reader<'_> {
+impl FormatReader<'_> {
     fn eat(&mut self, byte: u8) -> bool {
         self.rest.strip_prefix(&[byte]).map(|rest| self.rest = rest).is_some()
     }

@@ -5,7 +5,7 @@ use std::mem;
 use super::interpreter::Interpreter;
 use crate::template::MAX_OUTPUT;
 use crate::template::go::lang::syntax::{Arm, Loop, Node, Pipeline};
-use crate::template::go::lang::{Fault, Result, Value, format, origins};
+use crate::template::go::lang::{GoFault, Result, Value, format, origins};
 
 /// How a run of nodes ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl Interpreter<'_, '_> {
 
     #[inline]
     pub(super) fn check_output(&self) -> Result<()> {
-        if self.out.len() > MAX_OUTPUT { Err(Fault::new("the output is larger than 64 MiB")) } else { Ok(()) }
+        if self.out.len() > MAX_OUTPUT { Err(GoFault::new("the output is larger than 64 MiB")) } else { Ok(()) }
     }
 
     #[inline]
@@ -156,7 +156,7 @@ impl Interpreter<'_, '_> {
                 {}
             }
             Value::Int(..) | Value::Uint(..) if iteration.range.over.slots.len() > 1 => {
-                return Err(Fault::new("range over a number sets only one variable"));
+                return Err(GoFault::new("range over a number sets only one variable"));
             }
             &Value::Int(count, width) => {
                 let mut numbers = (0..count).map(|number| Value::Int(number, width));
@@ -170,7 +170,7 @@ impl Interpreter<'_, '_> {
                     && self.turn(iteration, None, &number)?
                 {}
             }
-            _ => return Err(Fault::new(format!("range can't go over a value of type {}", over.type_name()))),
+            _ => return Err(GoFault::new(format!("range can't go over a value of type {}", over.type_name()))),
         }
         Ok(())
     }

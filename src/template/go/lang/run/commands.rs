@@ -5,7 +5,7 @@ use crate::model::text::suggestion;
 use crate::template::go::lang::Trait;
 use crate::template::go::lang::scratch::Scratch;
 use crate::template::go::lang::syntax::{Command, Literal, Name, Pipeline, Term};
-use crate::template::go::lang::{Args, Fault, Function, Map, Result, Value};
+use crate::template::go::lang::{Args, Function, GoFault, Map, Result, Value};
 
 /// Finds what is wrong with a command whatever the data. `piped` says that a value is piped into it, and `is_stage`
 /// that it is a stage of a pipeline, not an argument.
@@ -13,10 +13,10 @@ use crate::template::go::lang::{Args, Fault, Function, Map, Result, Value};
 pub fn check_shape(command: &Command, is_stage: bool, piped: bool) -> Result<()> {
     let count = if command.fields.is_empty() { command.args.len() + usize::from(piped) } else { 0 };
     match &command.head {
-        Term::Broken(cause) => Err(Fault::mistake(command.at, cause.clone())),
+        Term::Broken(cause) => Err(GoFault::mistake(command.at, cause.clone())),
         Term::Function(function) => function.check_count(count, command.at),
-        Term::Literal(Literal::Nil) if is_stage => Err(Fault::mistake(command.at, "nil can only be an argument")),
-        _ if count > 0 => Err(Fault::mistake(command.at, "this is not a function, so it takes no arguments")),
+        Term::Literal(Literal::Nil) if is_stage => Err(GoFault::mistake(command.at, "nil can only be an argument")),
+        _ if count > 0 => Err(GoFault::mistake(command.at, "this is not a function, so it takes no arguments")),
         _ => Ok(()),
     }
 }
@@ -155,7 +155,7 @@ impl Interpreter<'_, '_> {
             let value = self.member(receiver, name, &[])?;
             if matches!(value, Value::Nil) && !matches!(receiver, Value::Nil) {
                 let cause = format!("can't read .{}, as .{} is missing or nil", next.text, name.text);
-                return Err(Fault::new(cause).at(next.at));
+                return Err(GoFault::new(cause).at(next.at));
             }
             reached = Some(value);
         }
@@ -171,7 +171,7 @@ impl Interpreter<'_, '_> {
 
     /// A method's result, a field, or a map's entry.
     fn member(&mut self, receiver: &Value, name: &Name, args: &[Value]) -> Result<Value> {
-        let fail = |cause: String| Err(Fault::new(cause).at(name.at));
+        let fail = |cause: String| Err(GoFault::new(cause).at(name.at));
         let (text, strict) = (&*name.text, self.tree.strict);
         let field = match receiver {
             _ if self.is_unknown(receiver) => return Ok(Value::Unknown),

@@ -5,7 +5,7 @@ use std::mem;
 use crate::config::GoOptions;
 use crate::template::go::lang::origins::Origins;
 use crate::template::go::lang::syntax::{self, Dialect, Tree};
-use crate::template::go::lang::{Args, Context, Fault, Result, Str, Table, Value};
+use crate::template::go::lang::{Args, Context, GoFault, Result, Str, Table, Value};
 use crate::template::reuse::TurnCache;
 
 pub struct Interpreter<'a, 'c> {
@@ -48,9 +48,9 @@ pub fn evaluate(context: &mut Context, source: &[u8], functions: &'static Table,
     let tree = syntax::parse(source, Dialect { options: &options, functions });
     // The text may have come from data, and so may any cause that quotes it.
     tree.and_then(|tree| run(&tree, context, &mut TurnCache::default(), None, dot, 0)).map(Str::from).map_err(
-        |Fault(fault)| {
+        |GoFault(fault)| {
             let detail = fault.detail.map_or_else(String::new, |detail| format!(": {detail}"));
-            Fault::new("its template failed").detail(format_args!("{}{detail}", fault.cause))
+            GoFault::new("its template failed").detail(format_args!("{}{detail}", fault.cause))
         },
     )
 }
@@ -61,7 +61,7 @@ impl Interpreter<'_, '_> {
         let (name, dot, definitions) = (args.str(0)?, args.get(1).cloned().unwrap_or_default(), &self.tree.definitions);
         self.context.spend(definitions.len() / 8)?;
         let index = definitions.iter().position(|definition| definition.name == *name && definition.body.is_some());
-        let index = index.ok_or_else(|| Fault::new("no such template").detail(format_args!("{name:?}")))?;
+        let index = index.ok_or_else(|| GoFault::new("no such template").detail(format_args!("{name:?}")))?;
         self.context.budget.reserve(self.out.len())?;
         let (outer, gaps) = (mem::take(&mut self.out), self.gaps);
         let outer_data = self.origins.as_mut().map(|origins| mem::take(&mut origins.printed));

@@ -4,13 +4,13 @@ use std::mem;
 
 use foldhash::HashMap;
 
-use super::lex::{self, Kind, Token};
+use super::lex::{self, Token, TokenKind};
 use super::scope::Scope;
 use super::{Arm, Body, Command, Definition, Loop, Node, Part, Pipeline, Term, Tree, walk};
 use crate::config::GoOptions;
 use crate::template::go::lang::Table;
 use crate::template::go::lang::limits::{MAX_NESTING, MAX_SOURCE};
-use crate::template::go::lang::{Fault, Result, Str};
+use crate::template::go::lang::{GoFault, Result, Str};
 
 /// What a template's text is read with.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub struct Dialect<'a> {
 
 pub fn parse(source: &[u8], dialect: Dialect) -> Result<Tree> {
     if source.len() > MAX_SOURCE {
-        return Err(Fault::new("the template is larger than 8 MiB"));
+        return Err(GoFault::new("the template is larger than 8 MiB"));
     }
     let delimiter = |set: &Option<String>| set.clone().filter(|delimiter| !delimiter.is_empty());
     let left = delimiter(&dialect.options.left_delimiter).unwrap_or_else(|| "{{".to_owned());
@@ -32,8 +32,8 @@ pub fn parse(source: &[u8], dialect: Dialect) -> Result<Tree> {
     let mut parser = Parser { source, dialect, tokens, next: 0, depth: 0, scope: Scope::new(), definitions, indexes };
     let main = parser.definition_named(Str::EMPTY);
     let (nodes, stop) = parser.nodes()?;
-    if stop.kind != Kind::End {
-        return Err(Fault::mistake(stop.at, format!("this {} belongs to no block", parser.text(stop))));
+    if stop.kind != TokenKind::End {
+        return Err(GoFault::mistake(stop.at, format!("this {} belongs to no block", parser.text(stop))));
     }
     parser.define(main, 0, Body { nodes, slots: parser.scope.most_slots })?;
     let (definitions, mut calls_may_loop) = (parser.definitions, false);
@@ -79,18 +79,18 @@ impl<'a> Parser<'a> {
         str::from_utf8(self.bytes(token)).unwrap_or_default()
     }
 
-    pub fn unexpected(&self, token: Token, wanted: &str) -> Fault {
+    pub fn unexpected(&self, token: Token, wanted: &str) -> GoFault {
         let found = match token.kind {
-            Kind::Close | Kind::End => "the end of the action".to_owned(),
-            Kind::String => "a string".to_owned(),
+            TokenKind::Close | TokenKind::End => "the end of the action".to_owned(),
+            TokenKind::String => "a string".to_owned(),
             _ => format!("\"{:.40}\"", self.text(token)),
         };
-        Fault::mistake(token.at, format!("expected {wanted}, found {found}"))
+        GoFault::mistake(token.at, format!("expected {wanted}, found {found}"))
     }
 
     pub fn nested<T>(&mut self, at: usize, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth >= MAX_NESTING {
-            return Err(Fault::mistake(at, "blocks and parentheses are nested more than 200 deep"));
+            return Err(GoFault::mistake(at, "blocks and parentheses are nested more than 200 deep"));
         }
         self.depth += 1;
         let parsed = parse(self);
@@ -100,7 +100,7 @@ impl<'a> Parser<'a> {
 
     fn close(&mut self) -> Result<()> {
         let token = self.advance();
-        if token.kind == Kind::Close { Ok(()) } else { Err(self.unexpected(token, "the end of the action")) }
+        if token.kind == TokenKind::Close { Ok(()) } else { Err(self.unexpected(token, "the end of the action")) }
     }
 
     /// Parses up to the word `else` or `end`, or the end of the text, and gives that token too.
@@ -109,8 +109,8 @@ impl<'a> Parser<'a> {
         loop {
             let token = self.advance();
             match token.kind {
-                Kind::End => return Ok((nodes, token)),
-                Kind::Text => nodes.push(Node::Text(self.bytes(token).into())),
+                TokenKind::End => return Ok((nodes, token)),
+                TokenKind::Text => nodes.push(Node::Text(self.bytes(token).into())),
                 _ if matches!(self.bytes(self.peek(0)), b"else" | b"end") => return Ok((nodes, self.advance())),
                 _ => nodes.extend(self.action()?),
             }
@@ -123,14 +123,14 @@ impl<'a> Parser<'a> {
         match self.bytes(stop) {
             b"else" => Ok((nodes, true)),
             b"end" => self.close().map(|()| (nodes, false)),
-            _ => Err(Fault::mistake(opener.at, format!("this {} has no end", self.text(opener)))),
+            _ => Err(GoFault::mistake(opener.at, format!("this {} has no end", self.text(opener)))),
         }
     }
 
     fn last_block(&mut self, opener: Token) -> Result<Vec<Node>> {
         match self.block(opener)? {
             (nodes, false) => Ok(nodes),
-            _ => Err(Fault::mistake(self.tokens[self.next - 1].at, "expected end, found else")),
+            _ => Err(GoFault::mistake(self.tokens[self.next - 1].at, "expected end, found else")),
         }
     }
 
@@ -142,7 +142,7 @@ impl<'a> Parser<'a> {
             b"template" | b"block" => Self::call,
             b"break" | b"continue" => Self::jump,
             b"define" => return self.definition().map(|()| None),
-            _ => return Ok(Some(action(self.pipeline(Kind::Close, 1)?))),
+            _ => return Ok(Some(action(self.pipeline(TokenKind::Close, 1)?))),
         };
         self.advance();
         parse(self, word).map(Some)
@@ -151,7 +151,7 @@ impl<'a> Parser<'a> {
     fn choice(&mut self, opener: Token) -> Result<Node> {
         let (outer, mut arms) = (self.scope.mark(), Vec::new());
         let otherwise = loop {
-            let condition = self.pipeline(Kind::Close, 1)?;
+            let condition = self.pipeline(TokenKind::Close, 1)?;
             let inner = self.scope.mark();
             let (nodes, has_else) = self.block(opener)?;
             self.scope.take_values(inner);
@@ -171,7 +171,7 @@ impl<'a> Parser<'a> {
 
     fn range(&mut self, opener: Token) -> Result<Node> {
         let outer = self.scope.mark();
-        let over = self.pipeline(Kind::Close, 2)?;
+        let over = self.pipeline(TokenKind::Close, 2)?;
         let inner = self.scope.mark();
         self.scope.loops += 1;
         let (nodes, has_else) = self.block(opener)?;
@@ -184,7 +184,7 @@ impl<'a> Parser<'a> {
 
     fn jump(&mut self, word: Token) -> Result<Node> {
         if self.scope.loops == 0 {
-            return Err(Fault::mistake(word.at, format!("{} is outside any range", self.text(word))));
+            return Err(GoFault::mistake(word.at, format!("{} is outside any range", self.text(word))));
         }
         self.close()?;
         Ok(if self.bytes(word) == b"break" { Node::Break } else { Node::Continue })
@@ -194,11 +194,11 @@ impl<'a> Parser<'a> {
         let at = self.peek(0).at;
         let definition = self.template_name()?;
         let is_block = self.bytes(word) == b"block";
-        let dot = if !is_block && self.peek(0).kind == Kind::Close {
+        let dot = if !is_block && self.peek(0).kind == TokenKind::Close {
             self.advance();
             None
         } else {
-            Some(self.pipeline(Kind::Close, 1)?)
+            Some(self.pipeline(TokenKind::Close, 1)?)
         };
         if is_block {
             self.body(word, definition)?;
@@ -209,7 +209,7 @@ impl<'a> Parser<'a> {
     fn definition(&mut self) -> Result<()> {
         let word = self.advance();
         if self.depth > 0 {
-            return Err(Fault::mistake(word.at, "define can't be inside a block"));
+            return Err(GoFault::mistake(word.at, "define can't be inside a block"));
         }
         let definition = self.template_name()?;
         self.close()?;
@@ -225,7 +225,7 @@ impl<'a> Parser<'a> {
 
     fn template_name(&mut self) -> Result<usize> {
         let token = self.advance();
-        if token.kind != Kind::String {
+        if token.kind != TokenKind::String {
             return Err(self.unexpected(token, "a template's name in quotes"));
         }
         let name = self.string(token)?;
@@ -248,7 +248,7 @@ impl<'a> Parser<'a> {
         if definition.body.as_ref().is_none_or(is_blank) {
             definition.body = Some(body);
         } else if !is_blank(&body) {
-            return Err(Fault::mistake(at, format!("the template {:?} is defined twice", definition.name)));
+            return Err(GoFault::mistake(at, format!("the template {:?} is defined twice", definition.name)));
         }
         Ok(())
     }

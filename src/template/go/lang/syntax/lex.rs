@@ -1,10 +1,10 @@
 //! Cuts a template into tokens. Comments, and the space that trim markers remove, go no further.
 
 use crate::template::go::lang::value::runes;
-use crate::template::go::lang::{Fault, Result};
+use crate::template::go::lang::{GoFault, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum TokenKind {
     Text,
     Open,
     Close,
@@ -27,7 +27,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy)]
 pub struct Token {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub at: usize,
     pub end: usize,
 }
@@ -47,13 +47,13 @@ pub fn tokens(source: &[u8], left: &[u8], right: &[u8]) -> Result<Vec<Token>> {
             text = kept;
         }
         if !text.is_empty() {
-            lexer.push(Kind::Text, text.len());
+            lexer.push(TokenKind::Text, text.len());
         }
         let Some(open) = open else { break };
         lexer.at = if trims { inside + 2 } else { inside };
         if lexer.rest().starts_with(b"/*") { lexer.comment(open)? } else { lexer.action(open)? }
     }
-    lexer.tokens.push(Token { kind: Kind::End, at: source.len(), end: source.len() });
+    lexer.tokens.push(Token { kind: TokenKind::End, at: source.len(), end: source.len() });
     Ok(lexer.tokens)
 }
 
@@ -77,7 +77,7 @@ impl<'a> Lexer<'a> {
         &self.source[self.at..]
     }
 
-    fn push(&mut self, kind: Kind, len: usize) {
+    fn push(&mut self, kind: TokenKind, len: usize) {
         self.tokens.push(Token { kind, at: self.at, end: self.at + len });
         self.at += len;
     }
@@ -96,35 +96,36 @@ impl<'a> Lexer<'a> {
     }
 
     fn comment(&mut self, open: usize) -> Result<()> {
-        let len = find(&self.rest()[2..], b"*/").ok_or_else(|| Fault::mistake(open, "this comment is never closed"))?;
+        let len =
+            find(&self.rest()[2..], b"*/").ok_or_else(|| GoFault::mistake(open, "this comment is never closed"))?;
         self.at += len + 4;
-        if self.close() { Ok(()) } else { Err(Fault::mistake(self.at, "a comment must end right at the delimiter")) }
+        if self.close() { Ok(()) } else { Err(GoFault::mistake(self.at, "a comment must end right at the delimiter")) }
     }
 
     fn action(&mut self, open: usize) -> Result<()> {
-        self.tokens.push(Token { kind: Kind::Open, at: open, end: self.at });
+        self.tokens.push(Token { kind: TokenKind::Open, at: open, end: self.at });
         loop {
             let at = self.at;
             if self.close() {
-                self.tokens.push(Token { kind: Kind::Close, at, end: at });
+                self.tokens.push(Token { kind: TokenKind::Close, at, end: at });
                 return Ok(());
             }
             match self.rest() {
-                [] => return Err(Fault::mistake(open, "this action is never closed")),
+                [] => return Err(GoFault::mistake(open, "this action is never closed")),
                 [byte, ..] if is_space(*byte) => self.at += 1,
-                [b':', b'=', ..] => self.push(Kind::Declare, 2),
-                [b'=', ..] => self.push(Kind::Assign, 1),
-                [b',', ..] => self.push(Kind::Comma, 1),
-                [b'|', ..] => self.push(Kind::Pipe, 1),
-                [b'(', ..] => self.push(Kind::LeftParen, 1),
-                [b')', ..] => self.push(Kind::RightParen, 1),
-                [b'"' | b'`', ..] => self.quoted(Kind::String)?,
-                [b'\'', ..] => self.quoted(Kind::Char)?,
+                [b':', b'=', ..] => self.push(TokenKind::Declare, 2),
+                [b'=', ..] => self.push(TokenKind::Assign, 1),
+                [b',', ..] => self.push(TokenKind::Comma, 1),
+                [b'|', ..] => self.push(TokenKind::Pipe, 1),
+                [b'(', ..] => self.push(TokenKind::LeftParen, 1),
+                [b')', ..] => self.push(TokenKind::RightParen, 1),
+                [b'"' | b'`', ..] => self.quoted(TokenKind::String)?,
+                [b'\'', ..] => self.quoted(TokenKind::Char)?,
                 [b'.', b'0'..=b'9', ..] | [b'+' | b'-' | b'0'..=b'9', ..] => self.number(),
-                [b'.', ..] if self.word_len(at + 1) == 0 => self.word(Kind::Dot, 1)?,
-                [b'.', ..] => self.word(Kind::Field, 1)?,
-                [b'$', ..] => self.word(Kind::Variable, 1)?,
-                _ if self.word_len(at) > 0 => self.word(Kind::Word, 0)?,
+                [b'.', ..] if self.word_len(at + 1) == 0 => self.word(TokenKind::Dot, 1)?,
+                [b'.', ..] => self.word(TokenKind::Field, 1)?,
+                [b'$', ..] => self.word(TokenKind::Variable, 1)?,
+                _ if self.word_len(at) > 0 => self.word(TokenKind::Word, 0)?,
                 _ => return Err(self.bad_character("")),
             }
         }
@@ -142,21 +143,21 @@ impl<'a> Lexer<'a> {
         end - start
     }
 
-    fn word(&mut self, kind: Kind, sigil: usize) -> Result<()> {
+    fn word(&mut self, kind: TokenKind, sigil: usize) -> Result<()> {
         self.push(kind, sigil + self.word_len(self.at + sigil));
         match self.rest() {
             [] | [b'.' | b',' | b'|' | b':' | b'(' | b')', ..] => Ok(()),
             rest if is_space(rest[0]) || rest.starts_with(self.right) => Ok(()),
-            [b'-', next, ..] if kind == Kind::Field && next.is_ascii_alphanumeric() => {
+            [b'-', next, ..] if kind == TokenKind::Field && next.is_ascii_alphanumeric() => {
                 Err(self.bad_character("; a key with a dash needs index, as in index . \"a-b\""))
             }
             _ => Err(self.bad_character("")),
         }
     }
 
-    fn bad_character(&self, hint: &str) -> Fault {
+    fn bad_character(&self, hint: &str) -> GoFault {
         let c = self.char_at(self.at).unwrap_or(char::REPLACEMENT_CHARACTER);
-        Fault::mistake(self.at, format!("unexpected character {c:?} in an action{hint}"))
+        GoFault::mistake(self.at, format!("unexpected character {c:?} in an action{hint}"))
     }
 
     /// Takes all that may belong to a number. Whether it is one is decided when it is read.
@@ -169,10 +170,10 @@ impl<'a> Lexer<'a> {
         {
             len += 1;
         }
-        self.push(Kind::Number, len);
+        self.push(TokenKind::Number, len);
     }
 
-    fn quoted(&mut self, kind: Kind) -> Result<()> {
+    fn quoted(&mut self, kind: TokenKind) -> Result<()> {
         let rest = self.rest();
         let raw = rest[0] == b'`';
         let mut len = 1;
@@ -183,6 +184,6 @@ impl<'a> Lexer<'a> {
             }
             len += if byte == b'\\' && !raw { 2 } else { 1 };
         }
-        Err(Fault::mistake(self.at, "this quote is never closed"))
+        Err(GoFault::mistake(self.at, "this quote is never closed"))
     }
 }

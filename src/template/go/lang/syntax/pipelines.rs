@@ -3,18 +3,18 @@
 use bytes::Bytes;
 
 use super::blocks::Parser;
-use super::lex::{Kind, Token};
+use super::lex::{Token, TokenKind};
 use super::{Command, Literal, Name, Pipeline, Term, literal};
 use crate::model::text::{glob_matches, suggestion};
 use crate::template::go::lang::BUILTINS;
 use crate::template::go::lang::instance::InstanceField;
-use crate::template::go::lang::{Fault, Result, Str};
+use crate::template::go::lang::{GoFault, Result, Str};
 
 const KEYWORDS: [&str; 10] = ["block", "break", "continue", "define", "else", "end", "if", "range", "template", "with"];
 
 impl Parser<'_> {
     /// Parses up to and including the token `end`.
-    pub fn pipeline(&mut self, end: Kind, most_variables: usize) -> Result<Pipeline> {
+    pub fn pipeline(&mut self, end: TokenKind, most_variables: usize) -> Result<Pipeline> {
         let at = self.peek(0).at;
         let (variables, declares) = self.variables(most_variables)?;
         let (mut slots, mut unset) = (Vec::new(), None);
@@ -40,16 +40,16 @@ impl Parser<'_> {
     /// The variables before `:=` or `=`, and whether it was the first.
     fn variables(&mut self, most: usize) -> Result<(Vec<Token>, bool)> {
         let mut variables = Vec::new();
-        while self.peek(0).kind == Kind::Variable
-            && matches!(self.peek(1).kind, Kind::Comma | Kind::Declare | Kind::Assign)
+        while self.peek(0).kind == TokenKind::Variable
+            && matches!(self.peek(1).kind, TokenKind::Comma | TokenKind::Declare | TokenKind::Assign)
         {
             variables.push(self.advance());
             let after = self.advance();
-            if after.kind != Kind::Comma {
-                return Ok((variables, after.kind == Kind::Declare));
+            if after.kind != TokenKind::Comma {
+                return Ok((variables, after.kind == TokenKind::Declare));
             }
             if variables.len() == most {
-                return Err(Fault::mistake(after.at, "too many variables: range can set two, and all else one"));
+                return Err(GoFault::mistake(after.at, "too many variables: range can set two, and all else one"));
             }
         }
         if variables.is_empty() {
@@ -59,15 +59,15 @@ impl Parser<'_> {
         }
     }
 
-    fn commands(&mut self, end: Kind) -> Result<Vec<Command>> {
+    fn commands(&mut self, end: TokenKind) -> Result<Vec<Command>> {
         let mut commands = Vec::new();
         loop {
             let mut command = self.operand()?;
             if !commands.is_empty() && command.fields.is_empty() && matches!(command.head, Term::Dot | Term::Literal(_))
             {
-                return Err(Fault::mistake(command.at, "only a function or a method can follow |"));
+                return Err(GoFault::mistake(command.at, "only a function or a method can follow |"));
             }
-            while !matches!(self.peek(0).kind, Kind::Pipe | Kind::Close | Kind::RightParen) {
+            while !matches!(self.peek(0).kind, TokenKind::Pipe | TokenKind::Close | TokenKind::RightParen) {
                 if self.touches() {
                     return Err(self.unexpected(self.peek(0), "a space"));
                 }
@@ -76,14 +76,14 @@ impl Parser<'_> {
             commands.push(command);
             let mut after = self.advance();
             // Go lets a pipeline end in a bar.
-            if after.kind == Kind::Pipe && self.peek(0).kind == end {
+            if after.kind == TokenKind::Pipe && self.peek(0).kind == end {
                 after = self.advance();
             }
             match after.kind {
-                Kind::Pipe => {}
+                TokenKind::Pipe => {}
                 kind if kind == end => return Ok(commands),
-                Kind::Close => return Err(self.unexpected(after, "\")\"")),
-                _ => return Err(Fault::mistake(after.at, "this parenthesis closes nothing")),
+                TokenKind::Close => return Err(self.unexpected(after, "\")\"")),
+                _ => return Err(GoFault::mistake(after.at, "this parenthesis closes nothing")),
             }
         }
     }
@@ -91,27 +91,29 @@ impl Parser<'_> {
     fn operand(&mut self) -> Result<Command> {
         let token = self.advance();
         let mut fields = Vec::new();
-        let malformed = |what: &str| Fault::mistake(token.at, format!("this is not a valid {what}"));
+        let malformed = |what: &str| GoFault::mistake(token.at, format!("this is not a valid {what}"));
         let head = match token.kind {
-            Kind::Dot => Term::Dot,
-            Kind::Field => {
+            TokenKind::Dot => Term::Dot,
+            TokenKind::Field => {
                 fields.push(self.name(token));
                 Term::Dot
             }
-            Kind::Variable => self.variable(token)?,
-            Kind::Word => self.word(token)?,
-            Kind::Number => literal::number(self.text(token)).ok_or_else(|| malformed("number"))?,
-            Kind::Char => Term::Literal(Literal::Int(
+            TokenKind::Variable => self.variable(token)?,
+            TokenKind::Word => self.word(token)?,
+            TokenKind::Number => literal::number(self.text(token)).ok_or_else(|| malformed("number"))?,
+            TokenKind::Char => Term::Literal(Literal::Int(
                 literal::character(self.bytes(token)).ok_or_else(|| malformed("character"))?,
             )),
-            Kind::String => Term::Literal(Literal::Str(self.string(token)?)),
-            Kind::LeftParen => Term::Group(Box::new(self.nested(token.at, |this| this.pipeline(Kind::RightParen, 1))?)),
+            TokenKind::String => Term::Literal(Literal::Str(self.string(token)?)),
+            TokenKind::LeftParen => {
+                Term::Group(Box::new(self.nested(token.at, |this| this.pipeline(TokenKind::RightParen, 1))?))
+            }
             _ => return Err(self.unexpected(token, "a value")),
         };
-        while self.peek(0).kind == Kind::Field && self.touches() {
+        while self.peek(0).kind == TokenKind::Field && self.touches() {
             let field = self.advance();
-            if token.kind == Kind::Dot || matches!(head, Term::Literal(_)) {
-                return Err(Fault::mistake(field.at, "a field can't follow this value"));
+            if token.kind == TokenKind::Dot || matches!(head, Term::Literal(_)) {
+                return Err(GoFault::mistake(field.at, "a field can't follow this value"));
             }
             fields.push(self.name(field));
         }
@@ -120,7 +122,8 @@ impl Parser<'_> {
 
     pub fn string(&self, token: Token) -> Result<Str> {
         let bytes = literal::string(self.bytes(token));
-        let bytes = bytes.ok_or_else(|| Fault::mistake(token.at, "this string has an escape that Go does not know"))?;
+        let bytes =
+            bytes.ok_or_else(|| GoFault::mistake(token.at, "this string has an escape that Go does not know"))?;
         Ok(Bytes::from(bytes).into())
     }
 
@@ -137,7 +140,7 @@ impl Parser<'_> {
             None => {
                 let name = &name[..name.floor_char_boundary(80)];
                 let near = suggestion(name, self.scope.names().filter(|known| (2..100).contains(&known.len())));
-                Err(Fault::mistake(token.at, format!("undefined variable {name}{near}")))
+                Err(GoFault::mistake(token.at, format!("undefined variable {name}{near}")))
             }
         }
     }
@@ -160,7 +163,7 @@ impl Parser<'_> {
                     Some(_) => format!("; did you mean \"{prefixed}\"?"),
                     None => suggestion(name, BUILTINS.names().chain(self.dialect.functions.names()).chain(KEYWORDS)),
                 };
-                return Err(Fault::mistake(token.at, format!("unknown function \"{name}\"{near}")));
+                return Err(GoFault::mistake(token.at, format!("unknown function \"{name}\"{near}")));
             }
         })
     }

@@ -1,7 +1,7 @@
 //! A compiled template. Every `at` is a byte offset in its text.
 
 use crate::template::go::lang::instance::InstanceField;
-use crate::template::go::lang::{Fault, Function, Result, Str, Table, Trait, Value};
+use crate::template::go::lang::{Function, GoFault, Result, Str, Table, Trait, Value};
 
 pub struct Tree {
     /// Every template that is defined or called. The first is the file itself.
@@ -22,7 +22,7 @@ pub struct Definition {
 impl Definition {
     /// Fails if the template, which is called at `at`, is never defined.
     pub fn check(&self, at: usize) -> Result<()> {
-        let undefined = || Fault::mistake(at, format!("the template {:?} is not defined", self.name));
+        let undefined = || GoFault::mistake(at, format!("the template {:?} is not defined", self.name));
         self.body.as_ref().map(|_| ()).ok_or_else(undefined)
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Deref;
 
-use crate::template::go::lang::{Args, Fault, List, Map, Result, Str, Value};
+use crate::template::go::lang::{Args, GoFault, List, Map, Result, Str, Value};
 
 impl Deref for Args<'_> {
     type Target = [Value];
@@ -23,13 +23,13 @@ impl<'a> Args<'a> {
         if self.len() == count {
             return Ok(self);
         }
-        Err(Fault::new(format!("takes {count} argument{}, not {}", if count == 1 { "" } else { "s" }, self.len())))
+        Err(GoFault::new(format!("takes {count} argument{}, not {}", if count == 1 { "" } else { "s" }, self.len())))
     }
 
     /// The fault for an argument that is not `wanted`, such as "a list".
-    pub fn wrong(self, index: usize, wanted: &str) -> Fault {
+    pub fn wrong(self, index: usize, wanted: &str) -> GoFault {
         let found = self.get(index).map_or("missing", Value::type_name);
-        Fault::new(format!("argument {} must be {wanted}, not {found}", index + 1))
+        GoFault::new(format!("argument {} must be {wanted}, not {found}", index + 1))
     }
 
     pub fn str(self, index: usize) -> Result<&'a Str> {

@@ -6,7 +6,7 @@ use data_encoding::{BASE64, BASE64URL, Encoding};
 
 use crate::template::functions::lenient;
 use crate::template::go::lang::limits::check_bytes;
-use crate::template::go::lang::{Fault, Result, Str};
+use crate::template::go::lang::{GoFault, Result, Str};
 
 pub static STANDARD: LazyLock<Encoding> = LazyLock::new(|| lenient(BASE64, "\r\n"));
 pub static URL_SAFE: LazyLock<Encoding> = LazyLock::new(|| lenient(BASE64URL, "\r\n"));
@@ -17,7 +17,7 @@ pub fn encode(bytes: &[u8], encoding: &Encoding) -> Result<Str> {
 }
 
 pub fn decode(text: &[u8], encoding: &Encoding) -> Result<Str> {
-    let invalid = || Fault::new("this is not base64");
+    let invalid = || GoFault::new("this is not base64");
     // The crate would take several padded texts in a row.
     if text.iter().skip_while(|byte| **byte != b'=').any(|byte| !b"=\r\n".contains(byte)) {
         return Err(invalid().detail("there is more after the padding"));

@@ -10,26 +10,26 @@ use super::scalars::unsupported;
 use crate::template::go::lang::format::{self, float_text};
 use crate::template::go::lang::limits::{MAX_HELD, MAX_ITEMS, check_bytes, deeper};
 use crate::template::go::lang::value::{Meter, runes};
-use crate::template::go::lang::{Fault, Key, List, Map, Result, Str, Value};
+use crate::template::go::lang::{GoFault, Key, List, Map, Result, Str, Value};
 
 /// Every number becomes a float.
 pub fn read(text: &[u8]) -> Result<Value> {
     let text = String::from_utf8_lossy(text);
     let mut parser = serde_json::Deserializer::from_str(&text);
-    let value = Reader(Meter::start()).deserialize(&mut parser).and_then(|value| parser.end().map(|()| value));
-    value.map_err(|error| Fault::new("this is not JSON that can be read").detail(error))
+    let value = JsonReader(Meter::start()).deserialize(&mut parser).and_then(|value| parser.end().map(|()| value));
+    value.map_err(|error| GoFault::new("this is not JSON that can be read").detail(error))
 }
 
 #[derive(Clone, Copy)]
-struct Reader(Meter);
+struct JsonReader(Meter);
 
-impl Reader {
+impl JsonReader {
     fn check<E: de::Error>(self, items: usize) -> Result<(), E> {
         if items > MAX_ITEMS || self.0.held() > MAX_HELD { Err(E::custom("the document is too large")) } else { Ok(()) }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Reader {
+impl<'de> DeserializeSeed<'de> for JsonReader {
     type Value = Value;
 
     fn deserialize<D: de::Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
@@ -37,7 +37,7 @@ impl<'de> DeserializeSeed<'de> for Reader {
     }
 }
 
-impl<'de> Visitor<'de> for Reader {
+impl<'de> Visitor<'de> for JsonReader {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -168,7 +168,7 @@ impl Writer {
 
     fn float(&mut self, number: f64) -> Result<()> {
         if !number.is_finite() {
-            return Err(Fault::new("JSON has no infinity or NaN"));
+            return Err(GoFault::new("JSON has no infinity or NaN"));
         }
         let plain = number == 0.0 || (1e-6..1e21).contains(&number.abs());
         self.out.extend(float_text(number, if plain { 'f' } else { 'e' }, None).replace("e-0", "e-").bytes());

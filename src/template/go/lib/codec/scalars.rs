@@ -1,9 +1,9 @@
 //! What the encoders make of values that are not Go's plain ones.
 
-use crate::template::go::lang::{Fault, Value};
+use crate::template::go::lang::{GoFault, Value};
 
-pub fn unsupported(value: &Value) -> Fault {
-    Fault::new(format!("a value of type {} can't be encoded", value.type_name()))
+pub fn unsupported(value: &Value) -> GoFault {
+    GoFault::new(format!("a value of type {} can't be encoded", value.type_name()))
 }
 
 /// A `json.Number` as the integer or float that it spells. Any other value is itself.

@@ -6,7 +6,7 @@ use std::iter;
 use super::scalars::{numeric, unsupported};
 use crate::template::go::lang::format::{self, float_text};
 use crate::template::go::lang::limits::{check_bytes, deeper};
-use crate::template::go::lang::{Fault, Key, Object, Result, Str, Value};
+use crate::template::go::lang::{GoFault, Key, Object, Result, Str, Value};
 use crate::template::go::lib::time::Time;
 
 pub fn write(value: &Value) -> Result<Str> {
@@ -14,7 +14,7 @@ pub fn write(value: &Value) -> Result<Str> {
     if is_table(value) {
         table(&mut out, value, &[], 0)?;
     } else if tables_in(value).is_some() {
-        return Err(Fault::new("a list of tables needs a key"));
+        return Err(GoFault::new("a list of tables needs a key"));
     } else {
         inline(&mut out, value, 0)?;
     }
@@ -46,7 +46,7 @@ fn entries(table: &Value) -> Result<Vec<(Vec<u8>, Value)>> {
     };
     let mut entries = Vec::new();
     for (key, value) in all {
-        let Key::Str(key) = key else { return Err(Fault::new("TOML's keys must be strings")) };
+        let Key::Str(key) = key else { return Err(GoFault::new("TOML's keys must be strings")) };
         let mut written = key.to_vec();
         if key.is_empty() || !key.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte)) {
             written.clear();

@@ -14,7 +14,7 @@ use select::{filter, sort};
 
 use super::text;
 use crate::template::go::lang::run::evaluate;
-use crate::template::go::lang::{Args, Context, Fault, Function, List, Result, Str, Table, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, List, Result, Str, Table, Value};
 
 pub const FUNCTIONS: &[Function] = &[Function::new("sockaddr", 0, |context, args| {
     static TABLE: LazyLock<Table> = LazyLock::new(|| Table::new(&[LANGUAGE]));
@@ -28,7 +28,7 @@ const LANGUAGE: &[Function] = &[
     Function::new("GetAllInterfaces", 0, |context, _| Ok(list(all(context)))),
     Function::new("GetDefaultInterfaces", 0, |context, _| {
         let found: Vec<_> = all(context).into_iter().filter(|address| address.interface().has_default_route).collect();
-        if found.is_empty() { Err(Fault::new("no interface has a default route")) } else { Ok(list(found)) }
+        if found.is_empty() { Err(GoFault::new("no interface has a default route")) } else { Ok(list(found)) }
     }),
     Function::new("GetPrivateInterfaces", 0, |context, _| usable(context, true).map(list)),
     Function::new("GetPublicInterfaces", 0, |context, _| usable(context, false).map(list)),
@@ -61,7 +61,7 @@ const LANGUAGE: &[Function] = &[
     }),
     Function::new("join", 3, |_, args| join(&args.text(0)?.to_lowercase(), args.str(1)?, &addresses(args, 2)?)),
     Function::new("limit", 2, |_, args| {
-        let most = usize::try_from(args.int(0)?).map_err(|_| Fault::new("the limit can't be negative"))?;
+        let most = usize::try_from(args.int(0)?).map_err(|_| GoFault::new("the limit can't be negative"))?;
         Ok(list(addresses(args, 1)?.into_iter().take(most)))
     }),
     Function::new("offset", 2, offset),
@@ -128,7 +128,7 @@ fn offset(_: &mut Context, args: Args) -> Result<Value> {
     let (offset, found) = (args.int(0)?, addresses(args, 1)?);
     let len = found.len() as i64;
     if !(-len..=len).contains(&offset) {
-        return Err(Fault::new(format!("the offset {offset} is past the {len} addresses")));
+        return Err(GoFault::new(format!("the offset {offset} is past the {len} addresses")));
     }
     Ok(list(found.into_iter().skip(if offset < 0 { len + offset } else { offset } as usize)))
 }

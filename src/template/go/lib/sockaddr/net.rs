@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::error::unknown;
 use super::rfc;
-use crate::template::go::lang::{Fault, Result};
+use crate::template::go::lang::{GoFault, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Net(pub IpNet);
@@ -88,7 +88,8 @@ impl Net {
 
     /// go-sockaddr's `math`. An `address` wraps around all addresses, and a `network` around its own.
     pub fn compute(self, operation: &str, operand: &str) -> Result<Self> {
-        let invalid = |wanted| Fault::new(format!("the operand must be {wanted}")).detail(format_args!("{operand:?}"));
+        let invalid =
+            |wanted| GoFault::new(format!("the operand must be {wanted}")).detail(format_args!("{operand:?}"));
         let signed = || {
             let fits = |number: &i64| !self.is_v4() || (-1 << 32..1 << 32).contains(number);
             let number = operand.parse().ok().filter(|number| operand.starts_with(['+', '-']) && fits(number));

@@ -10,7 +10,7 @@ use super::error::unknown;
 use super::net::Net;
 use super::rfc;
 use crate::template::go::lang::limits::check_items;
-use crate::template::go::lang::{Context, Fault, Result, Str};
+use crate::template::go::lang::{Context, GoFault, Result, Str};
 use crate::template::go::lib::regexes::with_pattern;
 
 const SELECTORS: &str = "address, flags, name, network, port, rfc, size and type";
@@ -52,7 +52,7 @@ pub fn filter(
         "size" => {
             let fits = |size: &u8| addresses.iter().all(|address| *size <= address.net.width());
             let size = text.parse().ok().filter(fits).ok_or_else(|| {
-                Fault::new("the size must be a prefix length that every address can have")
+                GoFault::new("the size must be a prefix length that every address can have")
                     .detail(format_args!("{wanted:?}"))
             })?;
             addresses.retain(|address| (address.net.prefix() == size) == matching);
@@ -94,7 +94,7 @@ fn blocks(selector: &str, text: &str) -> Result<Vec<IpNet>> {
         "network" => (Net::parse(text).map(|net| vec![net.0]), "this is not an IP address or a network"),
         _ => (text.parse().ok().and_then(rfc::blocks), "no addresses are known for this RFC"),
     };
-    blocks.ok_or_else(|| Fault::new(cause).detail(format_args!("{text:?}")))
+    blocks.ok_or_else(|| GoFault::new(cause).detail(format_args!("{text:?}")))
 }
 
 /// An address passes if its interface has all of the interface's flags, or it has any of the address's.

@@ -79,7 +79,7 @@ fn camel_case(_: &mut Context, args: Args) -> Result<Value> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum LetterKind {
     Joiner,
     Punctuation,
     Upper,
@@ -96,30 +96,31 @@ fn is_punctuation(c: char) -> bool {
     CLASS.as_ref().is_some_and(|class| class.is_match(c.encode_utf8(&mut [0; 4])))
 }
 
-fn kind(c: char) -> Kind {
+fn kind(c: char) -> LetterKind {
     match c {
-        _ if is_joiner(c) => Kind::Joiner,
-        '\u{3400}'..='\u{4d85}' | '\u{4e00}'..='\u{9fcc}' | '\u{20000}'..='\u{2b81d}' => Kind::Other,
-        _ if c.is_numeric() => Kind::Number,
-        _ if c.is_uppercase() => Kind::Upper,
-        _ if c.is_alphabetic() => Kind::Lower,
-        _ if is_punctuation(c) => Kind::Punctuation,
-        _ => Kind::Other,
+        _ if is_joiner(c) => LetterKind::Joiner,
+        '\u{3400}'..='\u{4d85}' | '\u{4e00}'..='\u{9fcc}' | '\u{20000}'..='\u{2b81d}' => LetterKind::Other,
+        _ if c.is_numeric() => LetterKind::Number,
+        _ if c.is_uppercase() => LetterKind::Upper,
+        _ if c.is_alphabetic() => LetterKind::Lower,
+        _ if is_punctuation(c) => LetterKind::Punctuation,
+        _ => LetterKind::Other,
     }
 }
 
 /// Runs of one kind. A capital starts the run of small letters that follows it, so `HTTPServer` has two.
-fn words(mut rest: &str) -> impl Iterator<Item = (Kind, &str)> {
+fn words(mut rest: &str) -> impl Iterator<Item = (LetterKind, &str)> {
     iter::from_fn(move || {
         let first = kind(rest.chars().next()?);
-        let end_of = |from: usize, wanted: Kind| {
-            let belongs = |c: char| if wanted == Kind::Punctuation { is_punctuation(c) } else { kind(c) == wanted };
+        let end_of = |from: usize, wanted: LetterKind| {
+            let belongs =
+                |c: char| if wanted == LetterKind::Punctuation { is_punctuation(c) } else { kind(c) == wanted };
             rest[from..].find(|c| !belongs(c)).map_or(rest.len(), |at| from + at)
         };
         let mut end = end_of(0, first);
-        if first == Kind::Upper && rest[end..].starts_with(|c| kind(c) == Kind::Lower) {
+        if first == LetterKind::Upper && rest[end..].starts_with(|c| kind(c) == LetterKind::Lower) {
             let last_capital = rest.floor_char_boundary(end - 1);
-            end = if last_capital == 0 { end_of(end, Kind::Lower) } else { last_capital };
+            end = if last_capital == 0 { end_of(end, LetterKind::Lower) } else { last_capital };
         }
         let word;
         (word, rest) = rest.split_at(end);
@@ -133,19 +134,19 @@ fn joined_by(joiner: char, text: &str) -> Result<Value> {
     let (mut after_word, mut after_number) = (false, false);
     while let Some((kind, word)) = words.next() {
         let stands_apart = match kind {
-            Kind::Joiner | Kind::Punctuation => false,
-            Kind::Upper | Kind::Other => true,
-            Kind::Lower => !after_number,
-            Kind::Number => !after_number && matches!(words.peek(), Some((Kind::Lower, _))),
+            LetterKind::Joiner | LetterKind::Punctuation => false,
+            LetterKind::Upper | LetterKind::Other => true,
+            LetterKind::Lower => !after_number,
+            LetterKind::Number => !after_number && matches!(words.peek(), Some((LetterKind::Lower, _))),
         };
         out.extend((after_word && stands_apart).then_some(joiner));
         out.extend(word.chars().map(|c| match kind {
-            Kind::Joiner => joiner,
+            LetterKind::Joiner => joiner,
             _ if c.is_uppercase() => to_lower(c),
             _ => c,
         }));
-        after_word = !matches!(kind, Kind::Joiner | Kind::Punctuation);
-        after_number = kind == Kind::Number || (after_number && kind == Kind::Lower);
+        after_word = !matches!(kind, LetterKind::Joiner | LetterKind::Punctuation);
+        after_number = kind == LetterKind::Number || (after_number && kind == LetterKind::Lower);
     }
     checked(out)
 }

@@ -6,12 +6,12 @@ use der::{AnyRef, Decode};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::keys::{Kind, Signer};
+use super::keys::{KeyKind, Signer};
 use super::x509::{self, Authority, Request};
 use crate::model::Secrecy;
 use crate::template::go::lang::key_cache::{Pair, digest};
 use crate::template::go::lang::value::record;
-use crate::template::go::lang::{Args, Context, Fault, Function, Result, Str, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, Result, Str, Value};
 use crate::template::go::lib::codec::base64::{self, STANDARD};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -25,14 +25,14 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("sprig_genSignedCertWithKey", 6, |context, args| certificate(context, args, Role::Signed)),
 ];
 
-const FOR_CERTIFICATES: Kind = Kind::Rsa { bits: 2048 };
+const FOR_CERTIFICATES: KeyKind = KeyKind::Rsa { bits: 2048 };
 const DAY: i64 = 24 * 60 * 60;
 
 /// Primes are slow to find. These charges allow a render some 10, 50 and 1,000 calls.
-fn steps(kind: Option<Kind>) -> usize {
+fn steps(kind: Option<KeyKind>) -> usize {
     match kind {
-        Some(Kind::Rsa { bits: 4096.. } | Kind::Dsa) => 4_900_000,
-        Some(Kind::Rsa { .. }) => 990_000,
+        Some(KeyKind::Rsa { bits: 4096.. } | KeyKind::Dsa) => 4_900_000,
+        Some(KeyKind::Rsa { .. }) => 990_000,
         _ => 49_000,
     }
 }
@@ -47,17 +47,17 @@ enum Role {
 fn existing(_: &mut Context, args: Args) -> Result<Value> {
     let (certificate, key) = (base64::decode(args.str(0)?, &STANDARD)?, base64::decode(args.str(1)?, &STANDARD)?);
     if x509::read(&certificate).is_none() {
-        return Err(Fault::new("argument 1 holds no PEM certificate"));
+        return Err(GoFault::new("argument 1 holds no PEM certificate"));
     }
     if !PrivateKeyDer::from_pem_slice(&key).is_ok_and(|der| AnyRef::from_der(der.secret_der()).is_ok()) {
-        return Err(Fault::new("argument 2 holds no PEM private key"));
+        return Err(GoFault::new("argument 2 holds no PEM private key"));
     }
     Ok(record!("sprig.certificate" { Cert: certificate, Key: key }).into())
 }
 
 fn private_key(context: &mut Context, args: Args) -> Result<Value> {
     let name = args.str(0)?;
-    let Some(kind) = Kind::named(name) else { return Ok([b"Unknown type ", &**name].concat().into()) };
+    let Some(kind) = KeyKind::named(name) else { return Ok([b"Unknown type ", &**name].concat().into()) };
     context.spend(steps(Some(kind)))?;
     let make = || Ok(Pair { certificate: String::new(), key: generate(kind)?, stale_at: None });
     Ok(cached(context, &[name], make)?.key.into())
@@ -75,7 +75,7 @@ fn certificate(context: &mut Context, args: Args, role: Role) -> Result<Value> {
         addresses: if is_authority { Vec::new() } else { addresses(args, 1)? },
         hosts: if is_authority { Vec::new() } else { hosts(args, 2)? },
         is_authority,
-        validity: validity.ok_or_else(|| Fault::new("the certificate must end between the years 1970 and 9999"))?,
+        validity: validity.ok_or_else(|| GoFault::new("the certificate must end between the years 1970 and 9999"))?,
     };
     let issuer = (role == Role::Signed).then(|| parts(args, 4)).transpose()?;
     let given_key = (args.len() > key_at).then(|| args.text(key_at)).transpose()?;
@@ -89,9 +89,10 @@ fn certificate(context: &mut Context, args: Args, role: Role) -> Result<Value> {
         let authority = issuer.as_ref().map(authority).transpose()?;
         let key = given_key.map_or_else(|| generate(FOR_CERTIFICATES), |key| Ok(key.into_owned()))?;
         let signer = Signer::read(key.as_bytes());
-        let signer = signer.ok_or_else(|| Fault::new(format!("argument {} must be {}", key_at + 1, Signer::KINDS)))?;
+        let signer =
+            signer.ok_or_else(|| GoFault::new(format!("argument {} must be {}", key_at + 1, Signer::KINDS)))?;
         let certificate = x509::issue(&request, &signer, authority.as_ref());
-        let certificate = certificate.ok_or_else(|| Fault::new("no certificate can be made of these arguments"))?;
+        let certificate = certificate.ok_or_else(|| GoFault::new("no certificate can be made of these arguments"))?;
         Ok(Pair { certificate, key, stale_at: (days > 0).then_some(now + term / 2) })
     })?;
     Ok(record!("sprig.certificate" { Cert: certificate, Key: key }).into())
@@ -106,18 +107,19 @@ fn cached(context: &mut Context, arguments: &[&[u8]], make: impl FnOnce() -> Res
     Ok(pair)
 }
 
-fn generate(kind: Kind) -> Result<String> {
-    kind.generate().ok_or_else(|| Fault::new("the system gives no randomness for a key"))
+fn generate(kind: KeyKind) -> Result<String> {
+    kind.generate().ok_or_else(|| GoFault::new("the system gives no randomness for a key"))
 }
 
 fn addresses(args: Args, index: usize) -> Result<Vec<IpAddr>> {
     let parse = |text: &Str| text.text().parse().map(|address: IpAddr| address.to_canonical());
-    let wrong = |text: &Str| Fault::new(format!("argument {} must list IP addresses", index + 1)).detail(text.text());
+    let wrong = |text: &Str| GoFault::new(format!("argument {} must list IP addresses", index + 1)).detail(text.text());
     args.strings(index)?.iter().map(|text| parse(text).map_err(|_| wrong(text))).collect()
 }
 
 fn hosts(args: Args, index: usize) -> Result<Vec<String>> {
-    let wrong = |text: &Str| Fault::new(format!("argument {} must list names in ASCII", index + 1)).detail(text.text());
+    let wrong =
+        |text: &Str| GoFault::new(format!("argument {} must list names in ASCII", index + 1)).detail(text.text());
     let read = |text: &Str| if text.is_ascii() { Ok(text.text().into_owned()) } else { Err(wrong(text)) };
     args.strings(index)?.iter().map(read).collect()
 }
@@ -133,8 +135,11 @@ fn parts(args: Args, index: usize) -> Result<[Str; 2]> {
 }
 
 fn authority([certificate, key]: &[Str; 2]) -> Result<Authority> {
-    let key = Signer::read(key).ok_or_else(|| Fault::new(format!("the CA's key must be {}", Signer::KINDS)))?;
+    let key = Signer::read(key).ok_or_else(|| GoFault::new(format!("the CA's key must be {}", Signer::KINDS)))?;
     let certificate =
         x509::read(certificate).filter(|it| *it.tbs_certificate().subject_public_key_info() == key.public);
-    Ok(Authority { certificate: certificate.ok_or_else(|| Fault::new("the CA's key is not its certificate's"))?, key })
+    Ok(Authority {
+        certificate: certificate.ok_or_else(|| GoFault::new("the CA's key is not its certificate's"))?,
+        key,
+    })
 }

@@ -9,7 +9,7 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha512};
 
 use crate::template::go::lang::key_cache::{Pair, digest};
-use crate::template::go::lang::{Args, Context, Fault, Function, Result, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, Result, Value};
 use crate::template::go::lib::codec::base64::{self, STANDARD};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -41,13 +41,13 @@ fn adler32(bytes: &[u8]) -> u32 {
 
 fn hash_password(context: &mut Context, password: &[u8]) -> Result<String> {
     if password.len() > 72 {
-        return Err(Fault::new("the password is longer than 72 bytes"));
+        return Err(GoFault::new("the password is longer than 72 bytes"));
     }
     context.spend(STEPS_FOR_BCRYPT)?;
     let salt = context.rng().u128(..).to_le_bytes();
     remembered(context, &[password, &salt], || {
         let hash =
-            bcrypt::hash_with_salt(password, 10, salt).map_err(|_| Fault::new("the password can't be hashed"))?;
+            bcrypt::hash_with_salt(password, 10, salt).map_err(|_| GoFault::new("the password can't be hashed"))?;
         Ok(hash.format_for_version(bcrypt::Version::TwoA))
     })
 }
@@ -67,7 +67,7 @@ fn htpasswd(context: &mut Context, args: Args) -> Result<Value> {
 }
 
 fn sign(key: &[u8], parts: &[&[u8]]) -> Result<[u8; 32]> {
-    let mac = Hmac::<Sha256>::new_from_slice(key).map_err(|_| Fault::new("the key can't be used"))?;
+    let mac = Hmac::<Sha256>::new_from_slice(key).map_err(|_| GoFault::new("the key can't be used"))?;
     Ok(parts.iter().fold(mac, |mac, part| mac.chain_update(part)).finalize().into_bytes().into())
 }
 
@@ -121,7 +121,7 @@ fn derive_password(context: &mut Context, args: Args) -> Result<Value> {
         let mut key = [0; 64];
         let costs = scrypt::Params::new(15, 8, 2).ok();
         let derived = costs.and_then(|costs| scrypt::scrypt(password, &scoped(user), &costs, &mut key).ok());
-        derived.ok_or_else(|| Fault::new("no key can be derived"))?;
+        derived.ok_or_else(|| GoFault::new("no key can be derived"))?;
         let [first, choices @ ..] = sign(&key, &[&scoped(site), &counter.to_be_bytes()])?;
         let pattern = &patterns[usize::from(first) % patterns.len()];
         Ok(pattern.bytes().zip(choices).map(|(class, choice)| char::from(password_letter(class, choice))).collect())
@@ -154,5 +154,5 @@ fn decrypt(_: &mut Context, args: Args) -> Result<Value> {
     let text = base64::decode(args.str(1)?, &STANDARD)?.split_first_chunk::<BLOCK>().and_then(|(iv, encrypted)| {
         cbc::Decryptor::<Aes256>::new(&key.into(), &(*iv).into()).decrypt_padded_vec::<Pkcs7>(encrypted).ok()
     });
-    text.map(Value::from).ok_or_else(|| Fault::new("the password is wrong, or the text is not from encryptAES"))
+    text.map(Value::from).ok_or_else(|| GoFault::new("the password is wrong, or the text is not from encryptAES"))
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::convert::saturating_int;
 use crate::config::duration::parse_nanos;
 use crate::template::go::lang::value::Width;
-use crate::template::go::lang::{Args, Context, Fault, Function, Result, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, Result, Value};
 use crate::template::go::lib::time::{Duration, SECOND, Time};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -16,7 +16,8 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     Function::new("sprig_mustToDate", 2, |context, args| {
         let (layout, text) = (args.text(0)?, args.text(1)?);
-        let unfit = || Fault::new("the text is no time in that layout").detail(format_args!("{text:?} as {layout:?}"));
+        let unfit =
+            || GoFault::new("the text is no time in that layout").detail(format_args!("{text:?} as {layout:?}"));
         Time::parse(&layout, &text, &context.pass.inputs.host.local_zone()).map(Value::object).ok_or_else(unfit)
     }),
     Function::new("sprig_unixEpoch", 1, |_, args| {
@@ -41,7 +42,7 @@ const DAY: i64 = 86_400;
 const UNITS: [(&str, i64); 6] = [("y", 365 * DAY), ("mo", 30 * DAY), ("d", DAY), ("h", 3600), ("m", 60), ("s", 1)];
 
 fn modify(_: &mut Context, args: Args) -> Result<Value> {
-    let nanos = parse_nanos(&args.text(0)?).map_err(|cause| Fault::new("this is not a duration").detail(cause))?;
+    let nanos = parse_nanos(&args.text(0)?).map_err(|cause| GoFault::new("this is not a duration").detail(cause))?;
     Time::from_arg(args, 1)?.plus(nanos.into()).map(Value::object)
 }
 

@@ -2,7 +2,7 @@
 
 use crate::template::go::lang::Trait::{Cheap, Mutates};
 use crate::template::go::lang::limits::check_items;
-use crate::template::go::lang::{Args, Context, Fault, Function, List, Map, Result, Value, format};
+use crate::template::go::lang::{Args, Context, Function, GoFault, List, Map, Result, Value, format};
 use crate::template::go::lib::collections;
 
 pub const FUNCTIONS: &[Function] = &[
@@ -59,7 +59,7 @@ fn make(context: &mut Context, args: Args) -> Result<Value> {
 fn set(_: &mut Context, args: Args) -> Result<Value> {
     let dict = dict(args, 0)?;
     if dict.is_nil() {
-        return Err(Fault::new("the dict is nil"));
+        return Err(GoFault::new("the dict is nil"));
     }
     dict.insert(args.str(1)?, args[2].clone());
     Ok(dict.into())
@@ -87,7 +87,7 @@ fn dig(_: &mut Context, args: Args) -> Result<Value> {
             Value::Map(map) if map.type_name() == Map::ANY => map.get(key),
             other => {
                 let cause = format!("it can look into a dict, but not into {}", other.type_name());
-                return Err(Fault::new(cause).detail(format_args!("for the key {key:?}")));
+                return Err(GoFault::new(cause).detail(format_args!("for the key {key:?}")));
             }
         };
         let Some(inner) = inner else { return Ok(args[args.len() - 2].clone()) };

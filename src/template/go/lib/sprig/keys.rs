@@ -17,14 +17,14 @@ use x509_cert::spki::AlgorithmIdentifierRef;
 use x509_cert::{AlgorithmIdentifier, SubjectPublicKeyInfo};
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum KeyKind {
     Rsa { bits: usize },
     Dsa,
     Ecdsa,
     Ed25519,
 }
 
-impl Kind {
+impl KeyKind {
     pub fn named(name: &[u8]) -> Option<Self> {
         match name {
             b"" | b"rsa" => Some(Self::Rsa { bits: 4096 }),

@@ -6,7 +6,7 @@ use super::convert::{to_int, to_strings};
 use super::values::equal;
 use crate::template::go::lang::Trait::Cheap;
 use crate::template::go::lang::limits::check_items;
-use crate::template::go::lang::{Args, Context, Fault, Function, Key, List, Result, Value, format};
+use crate::template::go::lang::{Args, Context, Function, GoFault, Key, List, Result, Value, format};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("sprig_list", 0, make).variadic().with(Cheap),
@@ -148,14 +148,14 @@ fn slice(_: &mut Context, args: Args) -> Result<Value> {
     let (start, end) = (args.get(1).map_or(0, to_int), args.get(2).map_or(list.len() as i64, to_int));
     if ![0, start, end, list.len() as i64].is_sorted() {
         let detail = format!("{start} to {end} of {}", list.len());
-        return Err(Fault::new("the positions are out of range").detail(detail));
+        return Err(GoFault::new("the positions are out of range").detail(detail));
     }
     Ok(List::typed(list.type_name(), list[start as usize..end as usize].to_vec()).into())
 }
 
 fn chunk(_: &mut Context, args: Args) -> Result<Value> {
     let size = usize::try_from(args.int(0)?).ok().filter(|size| *size > 0);
-    let (size, list) = (size.ok_or_else(|| Fault::new("the size must be at least 1"))?, list(args, 1)?);
+    let (size, list) = (size.ok_or_else(|| GoFault::new("the size must be at least 1"))?, list(args, 1)?);
     Ok(List::typed("[][]interface {}", list.chunks(size).map(|chunk| List::new(chunk.to_vec()).into())).into())
 }
 

@@ -7,7 +7,7 @@ use num_bigint::{BigInt, Sign};
 
 use super::convert::{saturating_int, to_float, to_int};
 use crate::template::go::lang::limits::{check_bytes, check_items};
-use crate::template::go::lang::{Args, Context, Fault, Function, List, Result, Value, format};
+use crate::template::go::lang::{Args, Context, Function, GoFault, List, Result, Value, format};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("sprig_atoi", 1, |_, args| Ok(Value::int(saturating_int(&args.text(0)?)))),
@@ -39,7 +39,7 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("sprig_floor", 1, |_, args| Ok(to_float(&args[0]).floor().into())),
     Function::new("sprig_round", 2, round).variadic(),
     Function::new("sprig_randInt", 2, |context, args| match args.int(0)?..args.int(1)? {
-        range if range.is_empty() => Err(Fault::new("the first number must be less than the second")),
+        range if range.is_empty() => Err(GoFault::new("the first number must be less than the second")),
         range => Ok(Value::int(context.rng().i64(range))),
     }),
     Function::new("sprig_until", 1, |_, args| int_list(0, args.int(0)?, args.int(0)?.signum())),
@@ -55,8 +55,8 @@ fn integers(args: Args, combine: fn(i64, i64) -> i64) -> Result<Value> {
     Ok(Value::int64(args.iter().map(to_int).reduce(combine).unwrap_or(0)))
 }
 
-fn by_zero() -> Fault {
-    Fault::new("division by zero")
+fn by_zero() -> GoFault {
+    GoFault::new("division by zero")
 }
 
 fn divide(args: Args, combine: fn(i64, i64) -> i64) -> Result<Value> {
@@ -138,12 +138,12 @@ fn decimals(
     values: &[Value],
     combine: fn(Decimal, Decimal) -> Result<Decimal>,
 ) -> Result<Value> {
-    let read = |value| Decimal::of(to_float(value)).ok_or_else(|| Fault::new("it can't take infinity or NaN"));
+    let read = |value| Decimal::of(to_float(value)).ok_or_else(|| GoFault::new("it can't take infinity or NaN"));
     let mut result = values.first().map_or_else(|| Ok(Decimal::default()), read)?;
     for value in values.iter().skip(1) {
         result = combine(result, read(value)?)?;
         if result.size() > MAX_DECIMAL_DIGITS {
-            return Err(Fault::new("the result would have more than 5,000 digits"));
+            return Err(GoFault::new("the result would have more than 5,000 digits"));
         }
         context.spend(8 + result.size() as usize / 4)?;
     }

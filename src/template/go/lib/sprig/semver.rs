@@ -4,13 +4,13 @@ use std::cmp::Ordering;
 use std::fmt;
 
 use crate::template::Host;
-use crate::template::go::lang::{Args, Fault, Function, Object, Result, Str, Value};
+use crate::template::go::lang::{Args, Function, GoFault, Object, Result, Str, Value};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("sprig_semver", 1, |_, args| version(&args.text(0)?).map(Value::object)),
     Function::new("sprig_semverCompare", 2, |_, args| {
         let (constraint, version) = (args.text(0)?, version(&args.text(1)?)?);
-        let invalid = || Fault::new("this is not a constraint on versions").detail(format_args!("{constraint:?}"));
+        let invalid = || GoFault::new("this is not a constraint on versions").detail(format_args!("{constraint:?}"));
         satisfies(&version, &constraint).map(Value::Bool).ok_or_else(invalid)
     }),
 ];
@@ -31,7 +31,7 @@ struct Version {
 
 fn version(text: &str) -> Result<Version> {
     let parsed = Version::parse(text, false).map(|(version, _)| version);
-    parsed.ok_or_else(|| Fault::new("this is not a version").detail(format_args!("{text:?}")))
+    parsed.ok_or_else(|| GoFault::new("this is not a version").detail(format_args!("{text:?}")))
 }
 
 fn is_metadata(text: &str) -> bool {
@@ -136,7 +136,7 @@ impl Object for Version {
         let set = |field: fn(&mut Self) -> &mut String, is_valid: fn(&str) -> bool| {
             let text = args.exactly(1)?.text(0)?;
             if !text.is_empty() && !is_valid(&text) {
-                return Err(Fault::new("this can't be part of a version").detail(format_args!("{text:?}")));
+                return Err(GoFault::new("this can't be part of a version").detail(format_args!("{text:?}")));
             }
             Ok(self.changed(|copy| *field(copy) = text.into_owned()))
         };

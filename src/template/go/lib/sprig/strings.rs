@@ -5,7 +5,7 @@ use memchr::{memchr, memchr_iter, memmem, memrchr};
 use super::convert::{printed, to_strings};
 use crate::template::go::lang::limits::{check_bytes, check_items};
 use crate::template::go::lang::value::runes;
-use crate::template::go::lang::{Args, Context, Fault, Function, List, Map, Result, Str, Value, format};
+use crate::template::go::lang::{Args, Context, Function, GoFault, List, Map, Result, Str, Value, format};
 use crate::template::go::lib::text::{self, join, replace, trim_any, trim_space};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -64,7 +64,7 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn count(args: Args, index: usize) -> Result<usize> {
-    usize::try_from(args.int(index)?).map_err(|_| Fault::new("the count can't be negative"))
+    usize::try_from(args.int(index)?).map_err(|_| GoFault::new("the count can't be negative"))
 }
 
 fn trim_all(_: &mut Context, args: Args) -> Result<Value> {
@@ -98,7 +98,7 @@ fn substring(_: &mut Context, args: Args) -> Result<Value> {
     let len = text.len() as i64;
     let (from, to) = if start < 0 { (0, end) } else { (start, if (0..=len).contains(&end) { end } else { len }) };
     if ![from, to, len].is_sorted() {
-        return Err(Fault::new("the positions are out of range").detail(format_args!("{start} to {end} of {len}")));
+        return Err(GoFault::new("the positions are out of range").detail(format_args!("{start} to {end} of {len}")));
     }
     Ok(text.slice(from as usize..to as usize).into())
 }

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode;
 
 use super::dicts::dict;
 use crate::template::go::lang::limits::check_bytes;
-use crate::template::go::lang::{Args, Context, Fault, Function, Map, Result, Str, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, Map, Result, Str, Value};
 
 pub const FUNCTIONS: &[Function] =
     &[Function::new("sprig_urlParse", 1, take_apart), Function::new("sprig_urlJoin", 1, put_together)];
@@ -22,8 +22,8 @@ const IN_FRAGMENT: &[u8] = b"$&+,/:;=?@!()*";
 /// What is wrong with a URL. It quotes none of it, as a URL may hold a password.
 type Flaw = &'static str;
 
-fn fault(flaw: Flaw) -> Fault {
-    Fault::new(format!("this is not a valid URL: {flaw}"))
+fn fault(flaw: Flaw) -> GoFault {
+    GoFault::new(format!("this is not a valid URL: {flaw}"))
 }
 
 fn is_plain(byte: u8, allowed: &[u8]) -> bool {
@@ -153,7 +153,7 @@ fn put_together(_: &mut Context, args: Args) -> Result<Value> {
     let parts = dict(args, 0)?;
     let part = |key: &'static str| match parts.get(key) {
         None => Ok(Str::EMPTY),
-        Some(value) => value.as_str().cloned().ok_or_else(|| Fault::new(format!("the {key} must be a string"))),
+        Some(value) => value.as_str().cloned().ok_or_else(|| GoFault::new(format!("the {key} must be a string"))),
     };
     let (scheme, host, path, opaque) = (part("scheme")?, part("host")?, part("path")?, part("opaque")?);
     let (user, query, fragment) = (user(&part("userinfo")?).map_err(fault)?, part("query")?, part("fragment")?);

@@ -2,7 +2,7 @@
 
 use crate::template::go::lang::Trait::Cheap;
 use crate::template::go::lang::limits::deeper;
-use crate::template::go::lang::{Args, Context, Fault, Function, List, Map, Result, Value};
+use crate::template::go::lang::{Args, Context, Function, GoFault, List, Map, Result, Value};
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("sprig_default", 1, |_, args| {
@@ -19,7 +19,7 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("sprig_all", 0, |_, args| Ok(args.iter().all(Value::is_true).into())).variadic().with(Cheap),
     Function::new("sprig_any", 0, |_, args| Ok(args.iter().any(Value::is_true).into())).variadic().with(Cheap),
     Function::new("sprig_ternary", 3, |_, args| Ok(args[usize::from(!args.bool(2)?)].clone())).with(Cheap),
-    Function::new("sprig_fail", 1, |_, args| Err(Fault::new("the template gave up").detail(args.text(0)?))),
+    Function::new("sprig_fail", 1, |_, args| Err(GoFault::new("the template gave up").detail(args.text(0)?))),
     Function::new("sprig_typeOf", 1, |_, args| Ok(args[0].type_name().into())).with(Cheap),
     Function::new("sprig_typeIs", 2, |_, args| Ok((args.text(0)? == args[1].type_name()).into())).with(Cheap),
     Function::new("sprig_typeIsLike", 2, |_, args| {
@@ -61,7 +61,7 @@ pub fn equal(context: &mut Context, a: &Value, b: &Value, depth: usize) -> Resul
                 return Ok(false);
             }
         }
-        Ok::<_, Fault>(true)
+        Ok::<_, GoFault>(true)
     };
     Ok(match (a, b) {
         (Value::Bool(a), Value::Bool(b)) => a == b,

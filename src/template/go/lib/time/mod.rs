@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 pub use duration::{Duration, SECOND};
 
 use crate::template::Host;
-use crate::template::go::lang::{Args, Fault, Object, Result, Str, Value};
+use crate::template::go::lang::{Args, GoFault, Object, Result, Str, Value};
 
 #[derive(Clone)]
 pub struct Time(pub ZonedDateTime);
@@ -112,8 +112,8 @@ impl Time {
     }
 }
 
-fn out_of_range() -> Fault {
-    Fault::new("the time would be outside the years -9999 to 9999")
+fn out_of_range() -> GoFault {
+    GoFault::new("the time would be outside the years -9999 to 9999")
 }
 
 impl Object for Time {

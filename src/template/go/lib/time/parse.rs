@@ -10,7 +10,7 @@ use super::layout::{MONTHS, WEEKDAYS, element};
 
 /// A time that names no zone is in `local`.
 pub fn parse(mut layout: &str, text: &str, local: &TimeZone) -> Option<ZonedDateTime> {
-    let mut reader = Reader { rest: text, ..Reader::default() };
+    let mut reader = TimeReader { rest: text, ..TimeReader::default() };
     while let Some(c) = layout.chars().next() {
         if let Some(found) = element(layout) {
             layout = &layout[found.len()..];
@@ -32,7 +32,7 @@ pub fn on_the_clock(civil: DateTime, zone: &TimeZone) -> Option<ZonedDateTime> {
 }
 
 #[derive(Default)]
-struct Reader<'a> {
+struct TimeReader<'a> {
     rest: &'a str,
     year: i32,
     month: Option<i32>,
@@ -52,7 +52,7 @@ fn leading(text: &str, wanted: fn(&u8) -> bool) -> usize {
     text.bytes().take_while(wanted).count()
 }
 
-impl<'a> Reader<'a> {
+impl<'a> TimeReader<'a> {
     fn take(&mut self, len: usize) -> Option<&'a str> {
         let taken;
         (taken, self.rest) = self.rest.split_at_checked(len)?;

@@ -8,7 +8,7 @@ use super::resolve::resolve;
 use crate::model::text::decode;
 use crate::template::go::lang::limits::{MAX_HELD, check_items, deeper};
 use crate::template::go::lang::value::Meter;
-use crate::template::go::lang::{Fault, Key, List, Map, Result, Value};
+use crate::template::go::lang::{GoFault, Key, List, Map, Result, Value};
 use crate::template::go::lib::codec::base64::{self, STANDARD};
 
 const MAP: &str = "map[interface {}]interface {}";
@@ -21,7 +21,7 @@ struct Open {
 
 /// An alias shares its anchor's value, so a document can't grow by them.
 pub fn read(text: &[u8]) -> Result<Value> {
-    let invalid = || Fault::new("this is not YAML that can be read");
+    let invalid = || GoFault::new("this is not YAML that can be read");
     let text = decode(text).map_err(|error| invalid().detail(error))?;
     let (mut open, mut anchors, meter) = (Vec::<Open>::new(), BTreeMap::new(), Meter::start());
     let (end, unended_line) = (text.chars().count(), text.rsplit('\n').next().unwrap_or_default().trim_start());
@@ -50,7 +50,7 @@ pub fn read(text: &[u8]) -> Result<Value> {
                 (anchor_id, scalar(as_written.unwrap_or(&value), style, tag.as_deref())?)
             }
             Event::Alias { anchor_id, .. } => {
-                (0, anchors.get(&anchor_id).cloned().ok_or_else(|| Fault::new("an anchor holds itself"))?)
+                (0, anchors.get(&anchor_id).cloned().ok_or_else(|| GoFault::new("an anchor holds itself"))?)
             }
             _ => continue,
         };
@@ -61,14 +61,14 @@ pub fn read(text: &[u8]) -> Result<Value> {
         parent.items.push(value);
         check_items(parent.items.len())?;
         if meter.held() > MAX_HELD {
-            return Err(Fault::new("the document is too large"));
+            return Err(GoFault::new("the document is too large"));
         }
     }
     Ok(Value::Nil)
 }
 
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value> {
-    let mismatch = || Fault::new("a value does not fit its tag").detail(text);
+    let mismatch = || GoFault::new("a value does not fit its tag").detail(text);
     Ok(match (tag.map(|tag| tag.core_suffix().unwrap_or(tag.suffix())), resolve(text)) {
         (None, Some(value)) if matches!(style, ScalarStyle::Plain { .. }) => value,
         (Some("binary"), _) => base64::decode(text.as_bytes(), &STANDARD)?.into(),
@@ -86,12 +86,12 @@ fn mapping(items: &[Value]) -> Result<Value> {
     let mut entries = Vec::new();
     for [key, value] in items.as_chunks().0 {
         if key.as_str().is_none_or(|key| **key != *b"<<") {
-            entries.push((Key::of(key).ok_or_else(|| Fault::new("a key can't be a list or a map"))?, value.clone()));
+            entries.push((Key::of(key).ok_or_else(|| GoFault::new("a key can't be a list or a map"))?, value.clone()));
             continue;
         }
         let sources = if let Value::List(list) = value { list } else { std::slice::from_ref(value) };
         for source in sources.iter().rev() {
-            let Value::Map(source) = source else { return Err(Fault::new("only maps can be merged with <<")) };
+            let Value::Map(source) = source else { return Err(GoFault::new("only maps can be merged with <<")) };
             entries.extend(source.entries());
             check_items(entries.len())?;
         }
