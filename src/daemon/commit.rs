@@ -48,11 +48,19 @@ impl Commits {
     }
 
     pub fn order(&mut self, target: TargetId, order: CommitOrder) {
-        let (orders, _) = self.workers.entry(target).or_insert_with(|| {
-            let (sender, receiver) = mpsc::unbounded_channel();
-            (sender, tokio::spawn(work(target, receiver, self.reports.clone())))
-        });
+        let order = match self.workers.get(&target) {
+            Some((orders, _)) => match orders.send(order) {
+                Ok(()) => return,
+                Err(unsent) => unsent.0,
+            },
+            None => order,
+        };
+        if self.workers.len() == self.workers.capacity() {
+            self.workers.retain(|_, (orders, _)| !orders.is_closed());
+        }
+        let (orders, received) = mpsc::unbounded_channel();
         let _ = orders.send(order);
+        self.workers.insert(target, (orders, tokio::spawn(work(target, received, self.reports.clone()))));
     }
 
     /// Waits for the orders that were given, so that a command which has run is not left marked as owed.
@@ -64,6 +72,7 @@ impl Commits {
     }
 }
 
+/// Ends when it has nothing left to do, so that an idle or removed target costs nothing.
 async fn work(target: TargetId, mut orders: UnboundedReceiver<CommitOrder>, reports: Reports) {
     let mut pending = None;
     while let Some(order) = orders.recv().await {
@@ -87,6 +96,9 @@ async fn work(target: TargetId, mut orders: UnboundedReceiver<CommitOrder>, repo
             CommitOrder::ClearOwed(templates) => {
                 let _ = blocking(move || templates.iter().for_each(|template| files::clear_owed(template))).await;
             }
+        }
+        if pending.is_none() && orders.is_empty() {
+            return;
         }
     }
 }

@@ -28,7 +28,7 @@ pub struct Renderer {
 struct Compiled {
     spec: Arc<config::Template>,
     template: Template,
-    /// The paths whose real place the engine has been told.
+    /// The paths of the last pass, whose real place the engine has been told.
     located: HashSet<PathBuf>,
 }
 
@@ -92,8 +92,18 @@ fn run(compiled: &Mutex<Compiled>, request: &RenderRequest, inputs: &Inputs) -> 
     let template =
         if Arc::ptr_eq(spec, &request.spec) { template } else { &mut Template::new((*request.spec).clone()) };
     let result = request.run(inputs, |inputs| pass(&request.spec, template, inputs));
-    let new = result.paths(&request.spec).filter(|path| !located.contains(*path) && located.insert((*path).clone()));
-    RenderResult { real_paths: new.map(|path| (path.clone(), files::resolve(path))).collect(), ..result }
+    let (mut real_paths, mut known) = (Vec::new(), std::mem::take(located));
+    if request.locates_anew {
+        known.clear();
+    }
+    for path in result.paths(&request.spec) {
+        let was_known = known.take(path);
+        if was_known.is_none() && !located.contains(path) {
+            real_paths.push((path.clone(), files::resolve(path)));
+        }
+        located.insert(was_known.unwrap_or_else(|| path.clone()));
+    }
+    RenderResult { real_paths, ..result }
 }
 
 /// A bug in a template function costs that render, not the task.

@@ -12,7 +12,7 @@ use super::task::{self, Gate, TaskInputs};
 use super::time::Alarm;
 
 pub fn published(state: &mut EngineState, id: TargetId, result: Result<Vec<bool>, CommitError>, out: &mut Outbox) {
-    let Some(index) = state.targets.iter().position(|target| target.id == id) else { return };
+    let Some(index) = state.targets.index_with_id(id) else { return };
     let (now, target) = (state.now, &mut state.targets[index]);
     let mut task = if target.group.is_main { state.task.as_mut() } else { None };
     if let (Some(task), Err(_)) = (&mut task, &result) {
@@ -37,11 +37,14 @@ pub fn published(state: &mut EngineState, id: TargetId, result: Result<Vec<bool>
             }
         });
     });
-    state.targets.iter_mut().for_each(|target| target.retry_rejection(now));
+    state.targets.has_new_files = true;
     if generation.actions.iter().any(|action| *action != Action::Start) {
-        let others = state.targets.iter().filter(|it| it.id != id && (!it.group.has_consumer || settings.serial));
+        let mut others: Vec<_> =
+            if settings.serial { state.targets.iter().collect() } else { state.targets.plain().collect() };
+        others.retain(|other| other.id != id);
         // A validator may take any time.
         let quick = others
+            .iter()
             .map(|it| it.templates(&state.templates))
             .filter(|all| all.clone().all(|it| it.spec.validate.is_none()));
         let barrier = Barrier::new(&changes, generation.first, quick.flatten(), now);
@@ -50,7 +53,7 @@ pub fn published(state: &mut EngineState, id: TargetId, result: Result<Vec<bool>
     let is_first = generation.first;
     out.push(Effect::Generation(Box::new(generation)));
     for spec in changes.owed {
-        let Some(command) = state.commands.0.iter_mut().find(|it| spec.command.as_ref() == Some(&it.command)) else {
+        let Some(command) = spec.command.as_ref().and_then(|command| state.commands.get_mut(command)) else {
             continue;
         };
         let splay = if is_first { Duration::ZERO } else { spec.splay.unwrap_or(state.config.splay) };
@@ -66,7 +69,7 @@ pub fn published(state: &mut EngineState, id: TargetId, result: Result<Vec<bool>
 pub fn advance_commands(state: &mut EngineState, may_run: bool, alarm: &mut Alarm, out: &mut Outbox) {
     let settings = state.config.commands;
     let mut is_busy = settings.serial && state.commands.is_running();
-    for command in &mut state.commands.0 {
+    for command in &mut state.commands.list {
         let Some(target) = command.target.map(|index| &state.targets[index]) else { continue };
         let is_open =
             may_run && !is_busy && target.barrier.is_none() && !target.is_paused_for(command.applied_generation());

@@ -19,38 +19,54 @@ const AFTER_FAILURE: ExponentialDelay =
 
 /// In the order of the config, with those that a reload has dropped and that still run at the end.
 #[derive(Default)]
-pub struct Commands(pub Vec<CommandState>);
+pub struct Commands {
+    pub list: Vec<CommandState>,
+    indices: HashMap<Command, usize>,
+    /// The indices of each target's commands, by the index of the target.
+    of_target: Vec<Vec<usize>>,
+}
 
 impl Commands {
     /// Fits them to the templates, after those or their targets have changed.
     pub fn configure(&mut self, templates: &Templates, targets: &Targets, now: Time) {
-        let mut old: HashMap<_, _> = self.0.drain(..).map(|it| (it.command.clone(), it)).collect();
+        let mut old: HashMap<_, _> = self.list.drain(..).map(|it| (it.command.clone(), it)).collect();
         let mut indices = HashMap::default();
         let with_commands = || templates.in_order().filter_map(|it| Some((it, it.spec.command.as_ref()?)));
         for (template, command) in with_commands() {
             indices.entry(command).or_insert_with(|| {
                 let state = old.remove(command).unwrap_or_else(|| CommandState::new(command.clone()));
-                self.0.push(CommandState { target: targets.index_of(template.id), ..state });
-                self.0.len() - 1
+                self.list.push(CommandState { target: targets.index_of(template.id), ..state });
+                self.list.len() - 1
             });
         }
         let unpaid = old.values_mut().filter(|it| !it.is_idle()).flat_map(|it| std::mem::take(&mut it.debts));
         let unpaid: HashSet<_> = unpaid.map(|spec| spec.place()).collect();
         // The new command may be the correction of one that kept failing.
         for (template, command) in with_commands().filter(|(it, _)| unpaid.contains(&it.spec.place())) {
-            self.0[indices[command]].owe(template.spec.clone(), now);
+            self.list[indices[command]].owe(template.spec.clone(), now);
         }
-        self.0
+        self.list
             .extend(old.into_values().filter(|it| it.running.is_some()).map(|it| CommandState { target: None, ..it }));
+        self.indices = indices.into_iter().map(|(command, index)| (command.clone(), index)).collect();
+        self.of_target = vec![Vec::new(); targets.len()];
+        for (index, command) in self.list.iter().enumerate() {
+            if let Some(target) = command.target {
+                self.of_target[target].push(index);
+            }
+        }
+    }
+
+    pub fn get_mut(&mut self, command: &Command) -> Option<&mut CommandState> {
+        self.list.get_mut(*self.indices.get(command)?)
     }
 
     /// Those of the target with this index.
     pub fn of(&self, target: usize) -> impl Iterator<Item = &CommandState> + Clone {
-        self.0.iter().filter(move |command| command.target == Some(target))
+        self.of_target.get(target).into_iter().flatten().map(|index| &self.list[*index])
     }
 
     pub fn is_running(&self) -> bool {
-        self.0.iter().any(|command| command.running.is_some())
+        self.list.iter().any(|command| command.running.is_some())
     }
 }
 

@@ -136,7 +136,7 @@ impl Lifecycle {
             return;
         }
         let failed = state.targets.iter().any(|target| target.commit_error().is_some())
-            || state.task.is_none() && state.commands.0.iter().any(|runner| runner.failure.is_some());
+            || state.task.is_none() && state.commands.list.iter().any(|runner| runner.failure.is_some());
         let waiting =
             !self.is_ready && state.targets.iter().any(|it| !it.is_complete(&state.templates) && !it.is_committing());
         let is_quiet = state.config.log.level < Level::INFO;
@@ -172,7 +172,7 @@ impl Lifecycle {
     fn exit_if_done(&mut self, state: &mut EngineState, alarm: &mut Alarm, out: &mut Outbox) {
         let task_status = match &state.task {
             Some(task) => task.end(),
-            None if state.config.once && self.is_ready && state.commands.0.iter().all(|runner| runner.is_idle()) => {
+            None if state.config.once && self.is_ready && state.commands.list.iter().all(|runner| runner.is_idle()) => {
                 Some(Some(0))
             }
             None => self.ending.as_ref().map(|_| None),

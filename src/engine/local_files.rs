@@ -19,6 +19,7 @@ use crate::template::{SideFile, Wait};
 #[derive(Default)]
 pub struct LocalFiles {
     real_paths: HashMap<PathBuf, PathBuf>,
+    prune_at: usize,
     /// The files that templates read, but for their own texts where those are known to be nobody's output.
     files: BTreeMap<WatchId, LocalFile>,
     /// For each of those that is shown as a template's output, that template.
@@ -29,6 +30,8 @@ struct LocalFile {
     query: Query,
     on_disk: Update,
     shown: Option<Update>,
+    /// It has changed on disk, perhaps because its path now leads elsewhere.
+    may_have_moved: bool,
 }
 
 /// What templates see of a file has changed.
@@ -60,7 +63,33 @@ impl LocalFiles {
 
     pub fn read_from_disk(&mut self, id: WatchId, query: &Query, update: Update) {
         let shown = self.files.remove(&id).and_then(|file| file.shown);
-        self.files.insert(id, LocalFile { query: query.clone(), on_disk: update, shown });
+        let may_have_moved = shown.as_ref().is_some_and(|shown| text_of(shown) != text_of(&update));
+        self.files.insert(id, LocalFile { query: query.clone(), on_disk: update, shown, may_have_moved });
+    }
+
+    /// The templates that must find out again where their files are.
+    pub fn take_moved(&mut self, watches: &Watches) -> Vec<TemplateId> {
+        let moved =
+            self.files.iter_mut().filter_map(|(id, file)| std::mem::take(&mut file.may_have_moved).then_some(id));
+        let views = moved.filter_map(|id| watches.get(*id)).flat_map(|watch| &watch.views);
+        views.flat_map(|view| &view.readers).filter_map(Reader::template).collect()
+    }
+
+    /// Forgets the paths that no template uses any more, once there may be many.
+    pub fn prune(&mut self, templates: &Templates) {
+        if self.real_paths.len() < self.prune_at {
+            return;
+        }
+        let mut used = foldhash::HashSet::default();
+        for template in templates.values() {
+            let outputs = [template.live(), template.effective(), template.candidate()].into_iter().flatten();
+            used.extend(outputs.flat_map(|it| &it.output.side_files).map(|file| &file.path));
+            used.extend(
+                template.reads().filter_map(Query::path).chain(template.spec.destination.iter().map(|it| &it.path)),
+            );
+        }
+        self.real_paths.retain(|path, _| used.contains(path));
+        self.prune_at = 2 * self.real_paths.len() + 64;
     }
 
     pub fn writer_of(&self, query: &Query) -> Option<TemplateId> {
@@ -146,6 +175,13 @@ impl LocalFiles {
             self.files.remove(&id);
         }
         changes
+    }
+}
+
+fn text_of(update: &Update) -> Option<&[u8]> {
+    match update {
+        Update::Answer(Answer::Local(text)) => Some(&text.bytes),
+        _ => None,
     }
 }
 

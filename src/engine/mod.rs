@@ -134,14 +134,14 @@ impl Engine {
                 self.may_need_regrouping |= state.rendered(results, out);
                 ids.into_iter().for_each(|id| lifecycle.end_if_broken(state, id, out));
             }
-            (Event::Staged(id, result), _) => match state.targets.iter_mut().find(|target| target.id == id) {
-                Some(target) => target.staged(now, result, &mut state.templates, out),
+            (Event::Staged(id, result), _) => match state.targets.index_with_id(id) {
+                Some(index) => state.targets[index].staged(now, result, &mut state.templates, out),
                 None => out.push(Effect::Discard(id)),
             },
             (Event::Published(id, result), _) => actions::published(state, id, result, out),
             (Event::Tampered(id), _) => state.templates.change(&[id], |it| it.repair = Some(Repair::Tampered)),
             (Event::Ran(job, result), task) => {
-                if let Some(command) = state.commands.0.iter_mut().find(|command| command.running == Some(job)) {
+                if let Some(command) = state.commands.list.iter_mut().find(|command| command.running == Some(job)) {
                     let will_retry = !lifecycle.is_ending() && (!state.config.once || task.is_some());
                     command.ran(now, result, will_retry, out);
                 } else if let Some(task) = task {
@@ -231,7 +231,7 @@ impl Engine {
 
     /// In the order of the config.
     pub fn live_outputs(&self, target: &str) -> Vec<RenderedOutput> {
-        let targets = self.state.targets.iter().filter(|it| it.group.name == target);
+        let targets = self.state.targets.named(target).into_iter();
         targets.flat_map(|it| it.templates(&self.state.templates)).filter_map(|it| it.live().cloned()).collect()
     }
 

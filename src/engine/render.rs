@@ -25,6 +25,8 @@ pub struct RenderRequest {
     /// Seen in place of the present answers. Later wins.
     pub overrides: Vec<(Query, Answer)>,
     pub picks: Arc<Picks>,
+    /// The result is to say where all its files really are.
+    pub locates_anew: bool,
 }
 
 #[derive(Debug)]
@@ -36,7 +38,7 @@ pub struct RenderResult {
     pub is_cancelled: bool,
     /// The answer to each read, where there was one.
     pub answers: Vec<Option<Answer>>,
-    /// Where the files that it reads or writes really are, for paths that no earlier result has told of.
+    /// Where the files that it reads or writes really are, for paths that the last result has not told of.
     pub real_paths: Vec<(PathBuf, PathBuf)>,
 }
 

@@ -102,6 +102,7 @@ impl EngineState {
             }
             self.targets[index].choose_effective(now, &mut self.templates, out);
         }
+        self.local_files.prune(&self.templates);
         has_write
     }
 
@@ -120,6 +121,7 @@ impl EngineState {
     /// Shows templates the outputs of those whose files they read. Returns the news of files that this made.
     pub fn relay_files(&mut self, out: &mut Outbox) -> Vec<(WatchId, Update)> {
         let mut updates = Vec::new();
+        self.templates.change(&self.local_files.take_moved(&self.watches), |template| template.locate_anew(self.now));
         let together = |a, b| self.targets.index_of(a) == self.targets.index_of(b);
         for change in self.local_files.changes(&self.templates, &self.watches, together) {
             self.with_watches(out, |watches, templates, cx| {
@@ -134,7 +136,11 @@ impl EngineState {
 
     /// Begins the commits and the passes that are due. `may_commit` is asked of each target.
     pub fn advance_targets(&mut self, may_commit: impl Fn(&Target) -> bool, alarm: &mut Alarm, out: &mut Outbox) {
+        let has_new_files = std::mem::take(&mut self.targets.has_new_files);
         for target in self.targets.iter_mut() {
+            if has_new_files {
+                target.retry_rejection(self.now);
+            }
             if self.config.once && (target.started || target.is_committing()) {
                 continue;
             }

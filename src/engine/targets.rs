@@ -16,10 +16,20 @@ use super::time::{Alarm, Time};
 use super::watches::Watches;
 use crate::config::Config;
 
+/// Of targets that have left the config, and may come back.
+const MOST_COUNTERS: usize = 1000;
+
+#[derive(Default)]
 pub struct Targets {
     list: Vec<Target>,
     /// The index in `list` of each template's target.
     indices: HashMap<TemplateId, usize>,
+    by_id: HashMap<TargetId, usize>,
+    by_name: HashMap<String, usize>,
+    /// The indices of those whose files nothing acts on.
+    plain: Vec<usize>,
+    /// Some target has new files, which the validator of one that has not started may have missed.
+    pub has_new_files: bool,
     /// The last generation of targets that are not in `list`, by name.
     counters: BTreeMap<String, u64>,
     /// Those of an earlier run, until the targets are made.
@@ -30,7 +40,20 @@ pub struct Targets {
 
 impl Targets {
     pub fn new(counters: BTreeMap<String, u64>, stored_pins: Vec<StoredPin>, variable_budget: usize) -> Self {
-        Self { list: Vec::new(), indices: HashMap::default(), counters, stored_pins, variable_budget }
+        Self { counters, stored_pins, variable_budget, ..Self::default() }
+    }
+
+    pub fn index_with_id(&self, id: TargetId) -> Option<usize> {
+        self.by_id.get(&id).copied()
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Target> {
+        self.by_name.get(name).map(|index| &self.list[*index])
+    }
+
+    /// Those whose files nothing acts on.
+    pub fn plain(&self) -> impl Iterator<Item = &Target> {
+        self.plain.iter().map(|index| &self.list[*index])
     }
 
     pub fn index_of(&self, template: TemplateId) -> Option<usize> {
@@ -91,6 +114,9 @@ impl Targets {
             }
         }
         self.indices.clear();
+        while self.counters.len() > groups.len() + MOST_COUNTERS {
+            self.counters.pop_first();
+        }
         for ((group, known), pins) in groups.into_iter().zip(known).zip(pins) {
             let mut target = known.unwrap_or_else(|| {
                 let generation = self.counters.get(&group.name).copied().unwrap_or(0);
@@ -106,6 +132,9 @@ impl Targets {
             target.configure(group, config, self.variable_budget, templates, out);
             self.list.push(target);
         }
+        self.by_id = self.list.iter().enumerate().map(|(index, target)| (target.id, index)).collect();
+        self.by_name = self.list.iter().enumerate().map(|(index, target)| (target.group.name.clone(), index)).collect();
+        self.plain = (0..self.list.len()).filter(|index| !self.list[*index].group.has_consumer).collect();
     }
 
     /// Lifts the barriers that no longer stand.

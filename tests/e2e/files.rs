@@ -124,6 +124,24 @@ fn a_link_swapped_out_of_the_sandbox_keeps_the_last_good_output() {
 }
 
 #[test]
+fn a_link_to_another_templates_file_is_followed_when_it_is_pointed_elsewhere() {
+    let folder = folder();
+    folder.write("reader.j2", "{{ file('link') }}").write("other", "elsewhere");
+    let point = |to: &str| {
+        symlink(to, folder.path("new")).unwrap();
+        fs::rename(folder.path("new"), folder.path("link")).unwrap();
+    };
+    point("first");
+    let becalm = watch(&folder, "in.j2:first").args(["-t", "reader.j2:second"]).start();
+    becalm.until_file("second", "one");
+    point("other");
+    becalm.until_file("second", "elsewhere");
+    point("first");
+    folder.set_value("two");
+    becalm.until_file("second", "two");
+}
+
+#[test]
 fn a_template_can_come_through_a_pipe() {
     let line = "echo '{{ key \"value\" }}' | \"$0\" render --data data.json -t /dev/stdin";
     assert_eq!(folder().program("sh", ["-c", line, PROGRAM]).finish().expect_status(0).stdout, "one\n");

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::consul_budget::connections;
 use crate::support::becalm::{Becalm, Folder, Launch, until};
-use crate::support::consul::Consul;
+use crate::support::consul::{Consul, Options};
 use crate::support::nomad::{Endpoint, Space, check, idle_job, service};
 
 /// Three replicas, each with a task that has the template's output in `VALUE`.
@@ -109,6 +109,27 @@ fn data_that_is_damaged_of_another_version_or_lost_with_the_server_is_not_follow
     replicas.iter().for_each(|replica| replica.until_logged("key a: empty after Consul was away"));
     consul.put_key("a", "3");
     until_all_saw(&replicas, &["1", "2", "3"]);
+}
+
+#[test]
+fn a_replica_follows_only_a_reader_whose_token_has_the_same_rights() {
+    let Some(consul) = Consul::with(Options { acl: true, ..Options::default() }) else { return };
+    consul.put_key("app/a", "1");
+    let rights = r#"key_prefix "fleet/" { policy = "write" } session_prefix "" { policy = "write" }
+                    node_prefix "" { policy = "read" } key_prefix "app/" { policy = "read" }"#;
+    let narrow = consul.create_token(&format!(r#"{rights} key "app/b" {{ policy = "deny" }}"#));
+    let start = |token: &str| {
+        let launch = |folder: &Folder, flags: &[&str]| {
+            folder.becalm(flags).env("CONSUL_HTTP_ADDR", &consul.address).env("CONSUL_HTTP_TOKEN", token)
+        };
+        fleet("{{ ls('app') | length }}", "consul:fleet", launch)
+    };
+    let mut narrow = start(&narrow);
+    let _reader = elected(&mut narrow, 1);
+    let wide = start(&consul.create_token(rights));
+    wide.iter().for_each(|replica| replica.until_logged("has other rights"));
+    consul.put_key("app/b", "2");
+    until_all_saw(&wide, &["1", "2"]);
 }
 
 #[test]

@@ -206,6 +206,7 @@ impl Fixed {
                 spec: Arc::clone(&part.base.spec),
                 overrides: old.chain(part.renewals.iter().map(|it| it.credential.clone())).collect(),
                 picks: Arc::clone(&part.base.output.picks),
+                locates_anew: false,
             });
         }
         requests

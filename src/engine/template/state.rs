@@ -35,6 +35,8 @@ pub struct TemplateState {
     pub schedule: Schedule,
     pub blocker: Blocker,
     reads: Reads,
+    /// Its next pass is to find out again where its files are.
+    locates_anew: bool,
     /// What the present answers give, with the pins on single answers under them. Unset while it can't render.
     candidate: Option<RenderedOutput>,
     /// What should be in its files: the output that a whole pin fixes, else the candidate, else the live one.
@@ -67,6 +69,7 @@ impl TemplateState {
             schedule,
             blocker: Blocker::default(),
             reads: Reads::default(),
+            locates_anew: false,
             candidate: None,
             effective: None,
             live: None,
@@ -166,6 +169,11 @@ impl TemplateState {
         self.schedule.invalidate(RenderReason::Changed, now);
     }
 
+    pub fn locate_anew(&mut self, now: Time) {
+        self.locates_anew = true;
+        self.invalidate(now);
+    }
+
     /// A candidate that is left from before the template got stuck would bring back older credentials.
     pub fn drop_candidate_if_blocked(&mut self) {
         if self.blocker.is_set() {
@@ -248,6 +256,7 @@ impl TemplateState {
             spec: Arc::clone(&self.spec),
             overrides: overrides(&self.spec.place()),
             picks: Arc::clone(self.picks(self.next())),
+            locates_anew: std::mem::take(&mut self.locates_anew),
         })
     }
 

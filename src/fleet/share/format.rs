@@ -21,7 +21,9 @@ pub const SHARDS: u8 = 64;
 /// A shard's versions take turns in this many places, so that one which is being fetched is not overwritten.
 const COPIES: u8 = 3;
 /// Of a shard's JSON.
-const MOST_BYTES: usize = 64 << 20;
+pub const MOST_BYTES: usize = 64 << 20;
+/// Of the objects and lists in it. Each may take some hundred bytes of memory, though it is written in two.
+const MOST_VALUES: usize = 500_000;
 const MOST_PARTS: usize = 2048;
 
 /// Answers, by the text of their [`QueryKey`].
@@ -41,6 +43,12 @@ pub struct Manifest {
     pub reader: String,
     /// The settings that decide what a query means, such as the default namespace.
     pub settings: String,
+    /// Stands for the rights of the reader's Consul token. Empty without ACLs.
+    #[serde(default)]
+    pub consul_rights: String,
+    /// How often the reader polls Nomad's checks, in milliseconds.
+    #[serde(default)]
+    pub nomad_poll: Option<u64>,
     /// The reader has stopped, and given back its lock.
     pub resigned: bool,
     /// The sequence at which each server was last found to have been away, or to have lost data.
@@ -69,6 +77,8 @@ pub enum FormatError {
     Damaged,
     #[error("the shared data has version {0}, which this becalm does not know")]
     UnknownVersion(u64),
+    #[error("the shared data is larger than a reader would publish")]
+    TooLarge,
 }
 
 impl QueryKey {
@@ -126,15 +136,25 @@ impl ShardRef {
 
 /// Gives nothing for a shard that is empty, or past the limit. Followers read its queries for themselves.
 pub fn encode_shard(shard: &Shard) -> Option<Vec<u8>> {
-    let json = serde_json::to_vec(shard).ok().filter(|json| !shard.is_empty() && json.len() <= MOST_BYTES)?;
+    let json = serde_json::to_vec(shard).ok().filter(|json| !shard.is_empty() && is_within_limits(json))?;
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(&json).and_then(|()| encoder.finish()).ok()
 }
 
 pub fn decode_shard(bytes: &[u8]) -> Result<Shard, FormatError> {
     let mut json = Vec::new();
-    GzDecoder::new(bytes).take(MOST_BYTES as u64).read_to_end(&mut json).map_err(|_| FormatError::Damaged)?;
+    GzDecoder::new(bytes).take(MOST_BYTES as u64 + 1).read_to_end(&mut json).map_err(|_| FormatError::Damaged)?;
+    if !is_within_limits(&json) {
+        return Err(FormatError::TooLarge);
+    }
     serde_json::from_slice(&json).map_err(|_| FormatError::Damaged)
+}
+
+/// Brackets within a text count too, which errs on the safe side.
+fn is_within_limits(json: &[u8]) -> bool {
+    json.len() <= MOST_BYTES
+        && memchr::memchr2_iter(b'{', b'[', json).nth(MOST_VALUES).is_none()
+        && memchr::memchr_iter(b',', json).nth(8 * MOST_VALUES).is_none()
 }
 
 fn checksum(bytes: &[u8]) -> String {
@@ -157,6 +177,13 @@ mod tests {
         let item = consul::Item::Key { path: "a".into() };
         let key = QueryKey::of(&Query::from(consul::Query { item, scope: consul::Scope::default() }));
         assert_eq!((key.shard, &*key.text), (35, "a33e1aa58fd0070607e57f98d1b18643"));
+    }
+
+    #[test]
+    fn a_small_shard_that_would_unfold_to_a_huge_one_is_refused() {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        write!(encoder, r#"{{"a":{{"pairs":[{}{{}}]}}}}"#, "{},".repeat(MOST_VALUES)).unwrap();
+        assert_eq!(decode_shard(&encoder.finish().unwrap()), Err(FormatError::TooLarge));
     }
 
     #[test]

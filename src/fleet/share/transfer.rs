@@ -1,6 +1,6 @@
 //! Writes shards and manifests to the store, and reads them back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::task::{JoinSet, spawn_blocking};
 
@@ -45,6 +45,12 @@ impl Publisher {
         Ok(Self { store, manifest, index: stored.map_or(0, |stored| stored.index), next_audit: 0 })
     }
 
+    /// Says with the next update how the reader reads.
+    pub fn describe_reader(&mut self, consul_rights: String, nomad_poll: u64) {
+        self.manifest.consul_rights = consul_rights;
+        self.manifest.nomad_poll = Some(nomad_poll);
+    }
+
     /// With no shards, this only shows that the reader is alive.
     pub async fn publish(&mut self, shards: BTreeMap<u8, Shard>, upsets: &[Server]) -> Result<(), TransferError> {
         let writes = shards.into_iter().map(|(number, shard)| {
@@ -84,12 +90,18 @@ impl Publisher {
 pub struct ShardCache(BTreeMap<u8, (String, Shard)>);
 
 impl ShardCache {
-    /// Fetches the shards that differ from the manifest's. After an error the cache holds parts of several updates,
+    /// Fetches the `wanted` shards that differ from the manifest's. After an error the cache holds parts of several updates,
     /// and must not be used before a later call succeeds.
-    pub async fn update(&mut self, store: &FleetStore, manifest: &Manifest) -> Result<(), TransferError> {
-        self.0.retain(|number, _| manifest.shards.contains_key(number));
+    pub async fn update(
+        &mut self,
+        store: &FleetStore,
+        manifest: &Manifest,
+        wanted: &BTreeSet<u8>,
+    ) -> Result<(), TransferError> {
+        self.0.retain(|number, _| manifest.shards.contains_key(number) && wanted.contains(number));
         let is_cached = |number, stored: &ShardRef| self.0.get(number).is_some_and(|(sum, _)| *sum == stored.checksum);
-        let missing = manifest.shards.iter().filter(|(number, stored)| !is_cached(number, stored));
+        let missing =
+            manifest.shards.iter().filter(|(number, stored)| wanted.contains(number) && !is_cached(number, stored));
         let reads = missing.map(|(number, stored)| read_shard(store.clone(), *number, stored.clone()));
         let mut outcome = Ok(());
         for read in run_all(reads.collect()).await {
@@ -97,7 +109,9 @@ impl ShardCache {
                 Ok((number, checksum, mut shard)) => {
                     // An answer that is the same stays the same in memory, and so is quick to compare.
                     for (key, old) in self.0.remove(&number).into_iter().flat_map(|(_, shard)| shard) {
-                        shard.get_mut(&key).filter(|new| **new == old).into_iter().for_each(|new| *new = old.clone());
+                        if let Some(new) = shard.get_mut(&key).filter(|new| **new == old) {
+                            *new = old;
+                        }
                     }
                     self.0.insert(number, (checksum, shard));
                 }
@@ -139,6 +153,9 @@ async fn read_parts(store: &FleetStore, number: u8, stored: &ShardRef) -> Result
         let part = store.read(&name).await?.filter(|part| part.bytes.len() <= store.value_limit());
         let Some(part) = part else { return Ok(None) };
         bytes.extend(part.bytes);
+        if bytes.len() > format::MOST_BYTES {
+            return Ok(None);
+        }
     }
     Ok(stored.matches(&bytes).then_some(bytes))
 }

@@ -159,7 +159,9 @@ impl ConsulHints {
 
     fn mark_covered(&self, running: &BTreeMap<Hint, RunningHint>) {
         let working: Vec<_> = running.iter().filter(|(_, running)| running.working).map(|(hint, _)| hint).collect();
-        for row in self.table.rows().values() {
+        let rows = self.table.rows();
+        for row in rows.values() {
+            row.refetch.set_sweep_size(rows.len());
             let is_covered = plan::is_covered(&row.query, &working);
             row.refetch.set_hinted(is_covered);
             if is_covered && row.refetch.is_deferred() {

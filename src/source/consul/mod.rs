@@ -26,6 +26,7 @@ use super::budget::most_connections;
 use super::report::Reporter;
 use super::watch::{ReadOptions, Refetch, Watcher};
 use super::{Sink, Source};
+use crate::client::Client;
 use crate::config::{Config, Mistakes};
 use crate::model::consul::Item;
 use crate::model::{self, Server, WatchId};
@@ -62,6 +63,10 @@ impl Consul {
         };
         source.reconfigure(config);
         Ok(source)
+    }
+
+    pub fn client(&self) -> &Client {
+        self.context.watcher.client()
     }
 
     /// For asking what its token may read.

@@ -34,7 +34,7 @@ use super::budget::most_connections;
 use super::report::Reporter;
 use super::watch::{Fresh, ReadOptions, Refetch, Reply, Subscription, WatchKind, Watcher};
 use super::{Sink, Source};
-use crate::client::{Fault, Request, nomad_task};
+use crate::client::{Client, Fault, Request, nomad_task};
 use crate::config::{Config, Mistakes};
 use crate::model::nomad::{Item, Query};
 use crate::model::{self, Answer, Server, WatchId};
@@ -57,6 +57,10 @@ pub struct Nomad {
 }
 
 impl Nomad {
+    pub fn client(&self) -> &Client {
+        self.watcher.client()
+    }
+
     pub fn new(config: &Config, sink: Sink) -> Result<Self, Mistakes> {
         let connection = nomad_task::connection(&config.nomad);
         let options = ReadOptions { server: Server::Nomad, max_stale: MAX_STALE, wait: WAIT, once: config.once };

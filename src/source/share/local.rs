@@ -4,6 +4,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::router::{Role, Router, RouterEffect};
+use crate::client::Client;
 use crate::config::{Config, Mistakes};
 use crate::model::{Query, Server, Update, WatchId};
 use crate::source::consul::Consul;
@@ -51,6 +52,16 @@ impl LocalSources {
 
     pub fn each_source(&self, act: impl FnMut(&mut dyn Source)) {
         self.inner.lock().sources().for_each(act);
+    }
+
+    /// Nothing unless this replica has a query for that server that could be shared.
+    pub fn client(&self, server: Server) -> Option<Client> {
+        let state = self.inner.lock();
+        match server {
+            _ if !state.router.shares(server) => None,
+            Server::Consul => state.consul.as_ref().map(|consul| consul.client().clone()),
+            _ => state.nomad.as_ref().map(|nomad| nomad.client().clone()),
+        }
     }
 
     pub fn reconfigure(&self, config: &Config) {

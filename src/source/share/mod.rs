@@ -5,6 +5,7 @@
 mod local;
 mod replica;
 mod router;
+mod standing;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,8 +57,9 @@ impl SharedReads {
                 routed.route(|router| batch.drain(..).for_each(|(id, update)| router.own_update(id, update)));
             }
         }));
+        let nomad_poll = config.nomad.poll.as_millis().try_into().unwrap_or(u64::MAX);
         let (running, stop) = watch::channel(());
-        let replica = Replica { local: local.clone(), store, watcher, settings: settings(config), stop };
+        let replica = Replica { local: local.clone(), store, watcher, settings: settings(config), nomad_poll, stop };
         let replica = Some((running, tokio::spawn(replica.run())));
         Ok(Self { local, place: place.clone(), store_name, replica, _own_updates: own_updates })
     }

@@ -9,11 +9,13 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::local::LocalSources;
 use super::router::{Router, Unpublished};
+use super::standing::{self, ConsulRights};
 use crate::client::Fault;
 use crate::fleet::share::election::{Election, HEARTBEAT, Liveness, STALE_AFTER};
 use crate::fleet::share::format::{FormatError, MANIFEST, Manifest};
 use crate::fleet::share::transfer::{Publisher, ShardCache, TransferError};
 use crate::fleet::store::{FleetStore, HeldLock};
+use crate::model::Server;
 use crate::source::watch::{Fresh, Subscription, WatchKind, Watcher, now, sleep_until};
 
 const LOCK: &str = "reader";
@@ -32,6 +34,8 @@ pub struct Replica {
     pub watcher: Arc<Watcher>,
     /// See [`Manifest::settings`].
     pub settings: String,
+    /// In milliseconds.
+    pub nomad_poll: u64,
     /// Its sender is dropped to end the replica's part.
     pub stop: watch::Receiver<()>,
 }
@@ -50,6 +54,7 @@ impl Replica {
             let led = tokio::select! {
                 led = self.lead() => led.map_err(|error| error.to_string()),
                 cause = self.keep(&lock) => Err(cause),
+                never = self.probe_other_server() => match never {},
             };
             match led {
                 Ok(publisher) => {
@@ -105,7 +110,7 @@ impl Replica {
 
     async fn follow(&self, election: &watch::Sender<Election>) -> Infallible {
         let mut watch = Subscription::new(&self.watcher, self.store.read_request(MANIFEST), WatchKind::Plain);
-        let (mut cache, mut last_sequence) = (ShardCache::default(), None);
+        let (mut cache, mut rights, mut last_sequence) = (ShardCache::default(), ConsulRights::default(), None);
         let fall_back = |cause: &str| self.local.route(|router| router.fall_back(cause.to_owned()));
         loop {
             let Fresh { value, after_upset } = match watch.next(|reply| self.store.decode(&reply.response)).await {
@@ -129,7 +134,9 @@ impl Replica {
                 }
                 None => {
                     election.send_modify(|election| election.saw_none(now()));
-                    last_sequence.take().into_iter().for_each(|_| fall_back("the shared data was deleted"));
+                    if last_sequence.take().is_some() {
+                        fall_back("the shared data was deleted");
+                    }
                     continue;
                 }
             };
@@ -144,14 +151,36 @@ impl Replica {
                 Liveness::Fresh if manifest.settings != self.settings => {
                     fall_back("the reader has another namespace, partition, region or rule for Nomad's checks");
                 }
-                Liveness::Fresh => match cache.update(&self.store, &manifest).await {
-                    Ok(()) => {
-                        let reader = format!("{:.100}", manifest.reader);
-                        self.local.route(|router| router.follow(seen_at, &reader, |key| cache.get(key)));
+                Liveness::Fresh => {
+                    match cache.update(&self.store, &manifest, &self.local.route(|router| router.shards())).await {
+                        Ok(()) => {
+                            let has_same_rights =
+                                rights.get(self.local.client(Server::Consul)).await == manifest.consul_rights;
+                            let polls_as_often = manifest.nomad_poll.is_none_or(|poll| poll <= self.nomad_poll);
+                            let is_as_good =
+                                |server| if server == Server::Consul { has_same_rights } else { polls_as_often };
+                            let reader = format!("{:.100}", manifest.reader);
+                            self.local.route(|router| {
+                                if [Server::Consul, Server::Nomad]
+                                    .into_iter()
+                                    .any(|it| router.shares(it) && is_as_good(it))
+                                    || router.shards().is_empty()
+                                {
+                                    router.follow(seen_at, &reader, |server, key| {
+                                        if is_as_good(server) { cache.get(key) } else { None }
+                                    });
+                                } else {
+                                    router.fall_back(
+                                        "the reader's Consul token has other rights, or it polls Nomad less often"
+                                            .to_owned(),
+                                    );
+                                }
+                            });
+                        }
+                        Err(TransferError::Format(FormatError::Damaged)) if self.is_overtaken(&manifest).await => {}
+                        Err(error) => fall_back(&error.to_string()),
                     }
-                    Err(TransferError::Format(FormatError::Damaged)) if self.is_overtaken(&manifest).await => {}
-                    Err(error) => fall_back(&error.to_string()),
-                },
+                }
             }
         }
     }
@@ -174,6 +203,18 @@ impl Replica {
         }
     }
 
+    /// Each write shows that the store's own server answers.
+    async fn probe_other_server(&self) -> Infallible {
+        let server = if self.store.server() == Server::Consul { Server::Nomad } else { Server::Consul };
+        loop {
+            if let Some(client) = self.local.client(server) {
+                let is_silent = standing::is_silent(&client).await;
+                self.local.route(|router| router.set_silent(server, is_silent));
+            }
+            sleep(HEARTBEAT).await;
+        }
+    }
+
     /// Publishes until the replica is stopped.
     async fn lead(&self) -> Result<Publisher, TransferError> {
         // Its own queries may take every connection that the server allows.
@@ -181,8 +222,9 @@ impl Replica {
         self.local.route(Router::lead);
         let _ = timeout(FIRST_UPDATE_LIMIT, self.until(Router::is_complete)).await;
         let mut publisher = Publisher::open(self.store.clone(), self.settings.clone()).await?;
-        let mut audit_at = Instant::now() + HEARTBEAT;
+        let (mut audit_at, mut rights) = (Instant::now() + HEARTBEAT, ConsulRights::default());
         loop {
+            publisher.describe_reader(rights.get(self.local.client(Server::Consul)).await, self.nomad_poll);
             let (started, Unpublished { shards, upsets }) =
                 (Instant::now(), self.local.route(Router::take_unpublished));
             publisher.publish(shards, &upsets).await?;
@@ -190,11 +232,9 @@ impl Replica {
             if started >= audit_at {
                 audit_at = started + HEARTBEAT;
                 for _ in 0..AUDITS {
-                    publisher
-                        .audit()
-                        .await?
-                        .into_iter()
-                        .for_each(|at| self.local.route(|router| router.publish_again(at)));
+                    if let Some(shard) = publisher.audit().await? {
+                        self.local.route(|router| router.publish_again(shard));
+                    }
                 }
             }
             let next = async {

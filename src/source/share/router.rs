@@ -60,6 +60,8 @@ pub struct Router {
     confirmed_at: Option<Instant>,
     dirty: BTreeSet<u8>,
     upsets: BTreeSet<Server>,
+    /// Servers that have not answered this replica lately. Others may still reach them.
+    silent: BTreeSet<Server>,
     effects: Vec<RouterEffect>,
 }
 
@@ -71,6 +73,7 @@ impl Router {
             confirmed_at: None,
             dirty: BTreeSet::new(),
             upsets: BTreeSet::new(),
+            silent: BTreeSet::new(),
             effects: Vec::new(),
         }
     }
@@ -115,12 +118,32 @@ impl Router {
         self.effects.push(RouterEffect::Send(id, update));
     }
 
+    /// The shards that hold its queries.
+    pub fn shards(&self) -> BTreeSet<u8> {
+        self.routes.values().filter_map(|route| Some(route.key.as_ref()?.shard)).collect()
+    }
+
+    /// Whether it has a query for this server that could be shared.
+    pub fn shares(&self, server: Server) -> bool {
+        self.routes.values().any(|route| route.key.is_some() && route.query.server() == server)
+    }
+
+    /// A blocking query is slow to notice that its server is cut off, so a reader asks, and publishes nothing from a
+    /// server that does not answer.
+    pub fn set_silent(&mut self, server: Server, is_silent: bool) {
+        let has_changed = if is_silent { self.silent.insert(server) } else { self.silent.remove(&server) };
+        if has_changed {
+            self.dirty.extend(self.shards());
+            self.upsets.insert(server);
+        }
+    }
+
     /// Takes in a whole update that `reader` has just published.
-    pub fn follow<'a>(&mut self, now: Instant, reader: &str, shared: impl Fn(&QueryKey) -> Option<&'a Answer>) {
+    pub fn follow<'a>(&mut self, now: Instant, reader: &str, shared: impl Fn(Server, &QueryKey) -> Option<&'a Answer>) {
         self.confirmed_at = Some(now);
         self.set_role(Role::Follower(reader.to_owned()));
         for (&id, route) in &mut self.routes {
-            match (&mut route.state, route.key.as_ref().and_then(&shared)) {
+            match (&mut route.state, route.key.as_ref().and_then(|key| shared(route.query.server(), key))) {
                 (RouteState::Own(own), Some(answer)) if own == answer => {
                     route.state = RouteState::Followed(answer.clone());
                     self.effects.push(RouterEffect::Stop(id));
@@ -188,6 +211,7 @@ impl Router {
         for route in self.routes.values() {
             if let (Some(key), RouteState::Own(answer)) = (&route.key, &route.state)
                 && let Some(shard) = shards.get_mut(&key.shard)
+                && !self.silent.contains(&route.query.server())
             {
                 shard.insert(key.text.clone(), answer.clone());
             }

@@ -8,6 +8,9 @@ use tokio::sync::Notify;
 
 /// The least time between two fetches that have no particular cause.
 pub(super) const SWEEP: Duration = Duration::from_millis(2500);
+/// A sweep that a hint has called for is repeated no sooner than this for each query in it, nor than the least.
+const SWEEP_EACH: Duration = Duration::from_micros(2500);
+const LEAST_SWEEP: Duration = Duration::from_millis(250);
 /// A hint may be ahead of the server that answers the fetch, so a fetch that finds nothing new is repeated after this.
 const SECOND_LOOK: Duration = Duration::from_millis(400);
 
@@ -19,6 +22,8 @@ pub(super) struct RefetchState {
     pub staleness: Staleness,
     /// Hints report every change.
     pub hinted: bool,
+    /// How many queries the hints stand in for, if that is known.
+    pub swept: Option<u32>,
     pub deferral: Deferral,
     /// Even a blocking query is to be abandoned for a fetch.
     pub forced: bool,
@@ -69,6 +74,9 @@ impl RefetchState {
             Staleness::Changed => (fetched, true),
             Staleness::Unconfirmed => (fetched + SECOND_LOOK, true),
             Staleness::None if self.is_covered() => (fetched + longest.max(SWEEP), false),
+            Staleness::Possible if let Some(swept) = self.swept => {
+                (fetched + (SWEEP_EACH * swept).clamp(LEAST_SWEEP, SWEEP), false)
+            }
             Staleness::None | Staleness::JustChanged | Staleness::Possible => (fetched + SWEEP, false),
         }
     }
@@ -91,6 +99,11 @@ impl Refetch {
     /// Whether hints report every change. If not, the subscription is in every sweep.
     pub fn set_hinted(&self, hinted: bool) {
         self.update(|state| state.hinted = hinted);
+    }
+
+    /// The fewer queries a sweep has, the sooner it may be repeated.
+    pub fn set_sweep_size(&self, queries: usize) {
+        self.0.0.lock().swept = queries.try_into().ok();
     }
 
     pub fn defer(&self, deferral: Deferral) {
@@ -206,5 +219,15 @@ mod tests {
         assert!(caught_up.as_mut().poll(context).is_pending());
         refetch.set_activity(Activity::Waiting);
         assert!(caught_up.poll(context).is_ready());
+    }
+
+    #[test]
+    fn a_sweep_is_repeated_the_sooner_the_fewer_queries_it_has() {
+        let (refetch, fetched) = (Refetch::default(), Instant::now());
+        refetch.raise(Staleness::Possible);
+        for (queries, millis) in [(10, 250), (200, 500), (1000, 2500), (50_000, 2500)] {
+            refetch.set_sweep_size(queries);
+            assert_eq!(refetch.get().due(fetched, Duration::MAX).0, fetched + Duration::from_millis(millis));
+        }
     }
 }

@@ -19,7 +19,7 @@ fn effects(router: &mut Router) -> Vec<RouterEffect> {
 }
 
 fn publish(router: &mut Router, now: Instant, answer: Option<Answer>) -> Vec<RouterEffect> {
-    router.follow(now, "reader", |_| answer.as_ref());
+    router.follow(now, "reader", |_, _| answer.as_ref());
     effects(router)
 }
 
@@ -117,7 +117,7 @@ fn a_follower_never_steps_back_and_is_current_soon_after_its_reader_dies() {
                     reader = rng.u32(reader..=server);
                     let answer = text(reader);
                     let has_it = rng.u32(..10) > 0;
-                    router.follow(now, "reader", |_| has_it.then_some(&answer));
+                    router.follow(now, "reader", |_, _| has_it.then_some(&answer));
                 }
                 4 if rng.u32(..10) == 0 => router.fall_back("damaged".into()),
                 _ => {}
@@ -138,4 +138,16 @@ fn a_follower_never_steps_back_and_is_current_soon_after_its_reader_dies() {
         }
         assert_eq!(shown, server, "seed {seed}");
     }
+}
+
+#[test]
+fn a_reader_publishes_nothing_from_a_server_that_is_silent() {
+    let mut router = reading();
+    router.lead();
+    let published = |router: &mut Router| router.take_unpublished().shards.values().flatten().count();
+    assert_eq!(published(&mut router), 1);
+    router.set_silent(Server::Consul, true);
+    assert!(router.has_unpublished() && published(&mut router) == 0);
+    router.set_silent(Server::Consul, false);
+    assert_eq!(published(&mut router), 1);
 }
