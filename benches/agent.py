@@ -51,7 +51,9 @@ def blocked(binary: Path, kind: str, path: str) -> Figures:
         before = open_sockets(consul.process)
         for client in range(CLIENTS):
             connection = clients.enter_context(socket.create_connection(("127.0.0.1", agent.port)))
-            connection.sendall(f"GET {path.format(client % SERVICES)}index={2**62} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
+            connection.sendall(
+                f"GET {path.format(client % SERVICES)}index={2**62} HTTP/1.1\r\nHost: a\r\n\r\n".encode()
+            )
         time.sleep(8)
         return {
             f"{CLIENTS:,} clients blocked on {SERVICES} {kind}: peak memory, MiB": process.peak_mib(),

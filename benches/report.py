@@ -6,7 +6,7 @@ from pathlib import Path
 from scenarios import Figures
 
 PANELS = ["CPU per change, ms", "change to file, median ms", "peak memory, MiB"]
-ENGINE = "engine"
+ENGINE = "consul-template"
 WIDTH, HEIGHT, MARGIN = 230, 180, 55
 
 

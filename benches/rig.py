@@ -183,7 +183,13 @@ def becalm(binary: Path, *flags: str) -> Command:
     return lambda template: [str(binary), "watch", "--template", f"{template}:{template.parent}/out/file", *flags]
 
 
+def consul_template(template: Path) -> list[str]:
+    return ["consul-template", "-log-level", "warn", "-template", f"{template}:{template.parent}/out/file"]
+
+
 def engine(server: Api) -> Command:
+    """For a machine without consul-template itself."""
+
     def command(template: Path) -> list[str]:
         folder = template.parent
         (folder / "token").write_text("root")

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Runs becalm and consul-template's engine back to back, and prints the tables of docs/benchmark.md."""
+"""Runs becalm and the programs that it replaces back to back, and prints the tables of docs/benchmark.md."""
 
 import argparse
 import resource
+import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import agent as agent_scenarios
+import everyday as everyday_jobs
 import growth
 import report
 import rig
@@ -35,13 +37,17 @@ Scenario = Callable[[rig.Command], Figures]
 @dataclass
 class Bench:
     binaries: dict[str, Path]
-    engine: rig.Command
+    vault: rig.Api
     sizes: list[int]
     plot: Path | None
 
     @cached_property
+    def engine(self) -> rig.Command:
+        return rig.consul_template if shutil.which("consul-template") else rig.engine(self.vault)
+
+    @cached_property
     def host_mib(self) -> float:
-        return scenarios.idle_mib(self.engine)
+        return 0 if self.engine is rig.consul_template else scenarios.idle_mib(self.engine)
 
     def ours(self, scenario: Scenario, flags: list[str]) -> dict[str, Figures]:
         return {who: scenario(rig.becalm(binary, *flags)) for who, binary in self.binaries.items()}
@@ -53,6 +59,19 @@ class Bench:
 
     def both(self, scenario: Scenario) -> dict[str, Figures]:
         return self.ours(scenario, UNLIMITED) | self.theirs(scenario)
+
+
+def everyday(bench: Bench) -> Iterator[str]:
+    for who, binary in bench.binaries.items():
+        rows = []
+        peers = {"consul-template": everyday_jobs.template_jobs, "envconsul": everyday_jobs.variable_jobs}
+        jobs = {name: peers[name](([str(binary), name], [path])) for name in peers if (path := shutil.which(name))}
+        pair = [str(binary), "vault-agent"], [rig.program("vault"), "agent"]
+        for peer, results in {**jobs, "vault agent": everyday_jobs.agent_jobs(pair, bench.vault)}.items():
+            for name, (ours, theirs) in results:
+                rows.append([f"{name} (`{peer}`)", *map(report.number, (ours, theirs)), report.ratio(ours, theirs)])
+        yield report.markdown(["Start to exit, median ms", who, "peer", "ratio"], rows)
+    yield report.table("An operator", {who: everyday_jobs.pins(binary) for who, binary in bench.binaries.items()})
 
 
 def templates(bench: Bench) -> Iterator[str]:
@@ -67,8 +86,8 @@ def templates(bench: Bench) -> Iterator[str]:
                     f"{report.number(figures[name])} ({report.ratio(figures[name], engine[name])})" for name in names
                 ]
                 rows.append([f"`{template}`" + (f", {who}" if len(runs) > 1 else ""), *cells])
-        rows.append([f"The engine, `{counterpart}`", *(report.number(engine[name]) for name in names)])
-    yield report.markdown(["1,000 services (ratio to the engine)", *names], rows)
+        rows.append([f"consul-template, `{counterpart}`", *(report.number(engine[name]) for name in names)])
+    yield report.markdown(["1,000 services (ratio to consul-template)", *names], rows)
 
 
 def sizes(bench: Bench) -> Iterator[str]:
@@ -80,7 +99,8 @@ def sizes(bench: Bench) -> Iterator[str]:
         yield report.table(f"{size:,} services", runs)
     if bench.plot is not None:
         bench.plot.write_text(report.plot(lines))
-    yield f"The engine's idle host takes {report.number(bench.host_mib)} MiB, which is taken off its memory.\n"
+    if bench.host_mib:
+        yield f"The engine's idle host takes {report.number(bench.host_mib)} MiB, which is taken off its memory.\n"
 
 
 def churn(bench: Bench) -> Iterator[str]:
@@ -135,7 +155,7 @@ def quick(bench: Bench) -> Iterator[str]:
     yield stock_services(bench)
 
 
-PARTS = {part.__name__: part for part in [templates, sizes, churn, stock, idle, small, tenfold, agent]}
+PARTS = {part.__name__: part for part in [everyday, small, templates, sizes, churn, stock, idle, tenfold, agent]}
 
 
 def binary(text: str) -> tuple[str, Path]:
@@ -161,7 +181,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     with rig.vault() as vault:
-        bench = Bench(binaries, rig.engine(vault), options.sizes, PAGE.with_suffix(".svg") if options.update else None)
+        bench = Bench(binaries, vault, options.sizes, PAGE.with_suffix(".svg") if options.update else None)
         for name in options.only:
             tables = []
             for table in PARTS.get(name, quick)(bench):

@@ -40,7 +40,7 @@ pub enum ControlError {
     Impossible(String),
 }
 
-/// For each target, what was done or why not.
+/// For each target, what was done, or else a refusal or a caveat.
 type Outcomes = Vec<Result<String, String>>;
 
 pub fn carry_out(
@@ -110,13 +110,24 @@ fn roll_back(state: &mut EngineState, indices: &[usize], asked: Option<u64>, by:
             outcomes.push(Err(out_of_reach(target, unfit)));
             continue;
         };
+        let undoes_secret = contents
+            .outputs
+            .iter()
+            .flat_map(|it| it.answers.credentials())
+            .any(|(query, old)| !state.watches.is_expiring(query) && state.watches.answer_to(query) != Some(old));
         let pin = Pin { generation: Some(number), ..Pin::new(PinReason::Paused { by: by.to_owned() }, state.now) };
         target.go_back(pin, contents, state.now, &mut state.templates, out);
         target.refuse_present_secrets();
         if let Some(task) = &mut state.task {
             task.probation.blamed = None;
         }
-        outcomes.push(Ok(format!("rolling {} back to generation {number}, and pausing there", target.group.name)));
+        let (name, with_secrets) = (&target.group.name, state.config.state.as_ref().is_some_and(|it| it.with_secrets));
+        outcomes.push(Ok(format!("rolling {name} back to generation {number}, and pausing there")));
+        if undoes_secret && !with_secrets {
+            outcomes.push(Err(format!(
+                "without --state-secrets, a restart of becalm brings back the newest secrets of {name}"
+            )));
+        }
     }
     outcomes
 }

@@ -22,8 +22,8 @@ pub struct LocalFiles {
     prune_at: usize,
     /// The files that templates read, but for their own texts where those are known to be nobody's output.
     files: BTreeMap<WatchId, LocalFile>,
-    /// For each of those that is shown as a template's output, that template.
-    writers: HashMap<Query, TemplateId>,
+    /// For each of those that is shown as a template's output, that output.
+    written: HashMap<Query, RenderedOutput>,
 }
 
 struct LocalFile {
@@ -92,8 +92,9 @@ impl LocalFiles {
         self.prune_at = 2 * self.real_paths.len() + 64;
     }
 
-    pub fn writer_of(&self, query: &Query) -> Option<TemplateId> {
-        self.writers.get(query).copied()
+    /// The output that `answer` was read from, if it is a template's.
+    pub fn written(&self, query: &Query, answer: &Answer) -> Option<RenderedOutput> {
+        self.written.get(query).filter(|output| self.relayed(query, answer, output).as_ref() == Some(answer)).cloned()
     }
 
     /// The answer `old` to `query`, with the text that the file has when `written` is live.
@@ -111,7 +112,7 @@ impl LocalFiles {
         together: impl Fn(TemplateId, TemplateId) -> bool,
     ) -> Vec<FileChange> {
         self.files.retain(|id, _| watches.get(*id).is_some());
-        self.writers.clear();
+        self.written.clear();
         if self.files.is_empty() {
             return Vec::new();
         }
@@ -145,7 +146,7 @@ impl LocalFiles {
                         let secrecy = if is_private { Secrecy::Secret } else { text.secrecy };
                         update = Update::Answer(Answer::Local(Arc::new(LocalText { secrecy, ..text })));
                         output = Some(seen);
-                        self.writers.insert(file.query.clone(), writer.id);
+                        self.written.insert(file.query.clone(), seen.clone());
                     } else {
                         raise(&mut update, Some(left_by(writer)));
                     }

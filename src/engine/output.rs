@@ -10,6 +10,9 @@ use crate::config;
 use crate::model::{Answer, Query};
 use crate::template::Output;
 
+/// Through how many templates' files a credential is traced.
+const MOST_RELAYS: usize = 4;
+
 /// Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct RenderedOutput {
@@ -107,6 +110,8 @@ pub struct Answers {
     credentials: Arc<[usize]>,
     /// The credentials that stop working some time after they are replaced.
     expiring: Arc<BTreeSet<Query>>,
+    /// For each credential that is another template's file, the output that this was read from.
+    relays: Arc<[(Query, RenderedOutput)]>,
 }
 
 impl Answers {
@@ -116,7 +121,30 @@ impl Answers {
         };
         let credentials: Arc<[usize]> = (0..answers.len()).filter(is_credential).collect();
         let expiring = credentials.iter().map(|place| &queries[*place]).filter(|query| expires(query)).cloned();
-        Self { expiring: Arc::new(expiring.collect()), queries, answers: answers.into(), credentials }
+        Self {
+            expiring: Arc::new(expiring.collect()),
+            queries,
+            answers: answers.into(),
+            credentials,
+            relays: Arc::default(),
+        }
+    }
+
+    /// `written` gives the output that a file with this content comes from.
+    pub fn with_relays(mut self, written: impl Fn(&Query, &Answer) -> Option<RenderedOutput>) -> Self {
+        let relays = self.credentials().filter_map(|(query, answer)| Some((query.clone(), written(query, answer)?)));
+        // Templates that read each other would otherwise keep every output that they ever had.
+        let relays = relays.filter(|(_, output)| output.answers.relay_depth() < MOST_RELAYS).collect();
+        self.relays = relays;
+        self
+    }
+
+    pub fn relays(&self) -> impl Iterator<Item = &(Query, RenderedOutput)> {
+        self.relays.iter()
+    }
+
+    fn relay_depth(&self) -> usize {
+        self.relays().map(|(_, output)| output.answers.relay_depth() + 1).max().unwrap_or(0)
     }
 
     pub fn expires(&self, query: &Query) -> bool {

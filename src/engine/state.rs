@@ -89,7 +89,8 @@ impl EngineState {
             }
             let pass =
                 self.with_watches(out, |watches, templates, cx| templates.get_mut(&id)?.end_pass(result, watches, cx));
-            if let (Some(pass), Some(index)) = (pass, self.targets.index_of(id)) {
+            if let (Some(mut pass), Some(index)) = (pass, self.targets.index_of(id)) {
+                pass.answers = pass.answers.with_relays(|query, answer| self.local_files.written(query, answer));
                 touched.insert(index);
                 if self.targets[index].end_pass((id, pass), now, &mut self.templates, &self.watches, out) {
                     changed.insert(index);

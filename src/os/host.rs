@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
@@ -21,17 +22,21 @@ const FLAGS: [(InterfaceFlags, &str); 6] = [
 /// What can't be read, as in a sandbox, is left out.
 pub fn read() -> Host {
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    Host {
+        env: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
+        interfaces: LazyLock::new(Box::new(interfaces)),
+        zone: LazyLock::new(Box::new(|| jiff::tz::TimeZone::try_system().ok())),
+    }
+}
+
+fn interfaces() -> Vec<Interface> {
     let default = default_interface();
     let all: Vec<_> = getifaddrs().into_iter().flatten().collect();
     let links: Vec<_> =
         all.iter().filter_map(|found| Some((&*found.interface_name, *found.address?.as_link_addr()?))).collect();
     let mut interfaces: Vec<_> = all.iter().filter_map(|found| interface(found, &links, default.as_deref())).collect();
     interfaces.sort_by_key(|interface| interface.index);
-    Host {
-        env: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
-        interfaces,
-        zone: jiff::tz::TimeZone::try_system().ok(),
-    }
+    interfaces
 }
 
 fn interface(found: &InterfaceAddress, links: &[(&str, LinkAddr)], default: Option<&str>) -> Option<Interface> {

@@ -34,15 +34,22 @@ pub struct Inputs {
     pub cancelled: Arc<AtomicBool>,
 }
 
-/// Facts of the machine, read once at start.
-#[derive(Default)]
+/// Facts of the machine. Few templates ask for the last two, so each is read once, when it is first needed.
 pub struct Host {
     /// becalm's own environment.
     pub env: Vars,
     /// In the order of their indexes.
-    pub interfaces: Vec<Interface>,
+    pub interfaces: Fact<Vec<Interface>>,
     /// The local time zone, if it is known.
-    pub zone: Option<jiff::tz::TimeZone>,
+    pub zone: Fact<Option<jiff::tz::TimeZone>>,
+}
+
+pub type Fact<T> = std::sync::LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
+
+impl Default for Host {
+    fn default() -> Self {
+        Self { env: Vars::new(), interfaces: Fact::new(Box::new(Vec::new)), zone: Fact::new(Box::new(|| None)) }
+    }
 }
 
 impl Host {

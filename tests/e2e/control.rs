@@ -138,6 +138,28 @@ fn a_pin_and_a_rollback_outlast_a_kill_with_no_flag_and_leave_nothing_once_they_
 }
 
 #[test]
+fn the_rollback_of_a_secret_outlasts_a_restart_and_lets_the_next_value_through() {
+    let (Some(vault), folder) = (Vault::start(), Folder::new()) else { return };
+    folder.write("in.j2", "{{ secret('secret/app').word }}");
+    let flags = ["watch", "-t", "in.j2:out", "--vault-poll", "100ms", "--state-dir", "state", "--state-secrets"];
+    let store = |word: &str| vault.store("app", json!({"word": word}));
+    store("good");
+    let mut first = vault.app(&folder, flags).start();
+    first.until_file("out", "good");
+    store("wrong");
+    first.until_file("out", "wrong");
+    ask(&folder, &["rollback"]);
+    first.stop();
+
+    let second = vault.app(&folder, flags).start();
+    second.until_logged("generation");
+    second.until("the new value to wait", || ask(&folder, &["plan"]).contains("secret/app: word changed"));
+    store("next");
+    second.until_file("out", "next");
+    assert_eq!(second.stderr().matches("generation ").count(), 2, "{}", second.stderr());
+}
+
+#[test]
 fn a_rollback_that_cannot_be_done_says_why() {
     let folder = folder();
     let becalm = started(run(&folder, &["-t", "env.j2:out", "--validate", "test ! -e refuse"]));

@@ -7,6 +7,16 @@ use crate::model::{Answer, Query};
 
 pub type NewSecret = (Query, Answer);
 
+/// Each read of a secret has a request id of its own, so one that an earlier run stored is never equal to a new one.
+pub fn is_same_secret(a: &Answer, b: &Answer) -> bool {
+    match (a, b) {
+        (Answer::Secret(a), Answer::Secret(b)) => {
+            (&a.data, &a.lease_id, &a.auth, &a.wrap_info) == (&b.data, &b.lease_id, &b.auth, &b.wrap_info)
+        }
+        _ => a == b,
+    }
+}
+
 #[derive(Clone, Default, PartialEq)]
 pub struct Doubts {
     /// Each is kept out until the secret changes again, or until its time. `Absent` stands for the next value seen.
@@ -18,7 +28,7 @@ pub struct Doubts {
 impl Doubts {
     pub fn admits(&self, query: &Query, answer: &Answer) -> bool {
         let mut kept_out = self.refused.iter().map(|(secret, _)| secret).chain(self.queue.iter().skip(1));
-        !kept_out.any(|secret| secret.0 == *query && secret.1 == *answer)
+        !kept_out.any(|secret| secret.0 == *query && is_same_secret(&secret.1, answer))
     }
 
     pub fn refused(&self) -> impl Iterator<Item = &NewSecret> {
@@ -62,7 +72,7 @@ impl Doubts {
             if *refused == Answer::Absent {
                 *refused = present.clone();
             }
-            refused == present
+            is_same_secret(refused, present)
         });
     }
 }

@@ -1,10 +1,11 @@
 //! The outputs that a whole pin fixes. Each is rendered again, with its old answers, whenever a credential in it is
-//! replaced.
+//! replaced. A file that another template has made from a credential is renewed in the same way, so that nothing else
+//! comes through it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::doubts::{Doubts, NewSecret};
+use super::doubts::{Doubts, NewSecret, is_same_secret};
 use crate::config;
 use crate::engine::event::Outbox;
 use crate::engine::id::{JobId, TemplateId};
@@ -27,6 +28,7 @@ pub struct Fixed {
     program: Option<Arc<config::Task>>,
     /// An output whose template has left the config has an id of its own.
     parts: BTreeMap<TemplateId, Part>,
+    /// Those that go into a generation. The other parts are the files that these read.
     order: Vec<TemplateId>,
 }
 
@@ -35,6 +37,8 @@ struct Part {
     /// The credentials that have got through since `base` was made.
     renewals: Vec<Renewal>,
     pass: RenewalPass,
+    /// The part that makes each file that it reads.
+    writers: Vec<(Query, TemplateId)>,
 }
 
 #[derive(PartialEq)]
@@ -52,6 +56,10 @@ enum RenewalPass {
 }
 
 impl Part {
+    fn new(base: RenderedOutput) -> Self {
+        Self { pass: RenewalPass::Ready(Box::new(base.clone())), base, renewals: Vec::new(), writers: Vec::new() }
+    }
+
     fn suspects(&self) -> impl Iterator<Item = NewSecret> {
         self.renewals.iter().filter(|it| it.is_optional).map(|it| it.credential.clone())
     }
@@ -60,25 +68,48 @@ impl Part {
 impl Fixed {
     pub fn new<'a>(contents: Contents, templates: impl Iterator<Item = &'a TemplateState>, out: &mut Outbox) -> Self {
         let mut ids: BTreeMap<_, _> = templates.map(|it| ((it.spec.place(), it.spec.env.is_some()), it.id)).collect();
-        let mut fixed = Self { program: contents.program, ..Self::default() };
+        let mut own = Vec::new();
         for output in contents.outputs {
             match ids.remove(&(output.spec.place(), output.spec.env.is_some())) {
-                Some(id) => fixed.add(id, output),
-                None if fixed.program.is_some() => fixed.add(TemplateId(out.next_id()), output),
+                Some(id) => own.push((id, output)),
+                None if contents.program.is_some() => own.push((TemplateId(out.next_id()), output)),
                 None => {}
             }
         }
+        let mut fixed = Self { program: contents.program, ..Self::default() };
+        fixed.add(own, out);
         fixed
     }
 
-    pub fn add(&mut self, id: TemplateId, base: RenderedOutput) {
-        self.order.push(id);
-        self.parts.insert(id, Part { pass: RenewalPass::Ready(Box::new(base.clone())), base, renewals: Vec::new() });
+    pub fn add(&mut self, outputs: Vec<(TemplateId, RenderedOutput)>, out: &mut Outbox) {
+        let mut unlinked: Vec<_> = outputs.iter().map(|(id, _)| *id).collect();
+        self.order.extend(&unlinked);
+        self.parts.extend(outputs.into_iter().map(|(id, base)| (id, Part::new(base))));
+        while let Some(reader) = unlinked.pop() {
+            for (query, written) in self.parts[&reader].base.answers.relays().cloned().collect::<Vec<_>>() {
+                let known = self
+                    .parts
+                    .iter()
+                    .find(|(_, part)| part.base.spec.has_place_of(&written.spec) && part.base.has_content_of(&written));
+                let writer = known.map(|(id, _)| *id).unwrap_or_else(|| {
+                    let id = TemplateId(out.next_id());
+                    self.parts.insert(id, Part::new(written));
+                    unlinked.push(id);
+                    id
+                });
+                self.parts.entry(reader).and_modify(|part| part.writers.push((query, writer)));
+            }
+        }
     }
 
-    pub fn retain(&mut self, is_kept: impl Fn(TemplateId) -> bool) {
-        self.parts.retain(|id, _| is_kept(*id));
-        self.order.retain(|id| self.parts.contains_key(id));
+    /// Keeps these of the outputs, and the files that they read.
+    pub fn retain(&mut self, is_kept: impl Fn(TemplateId) -> bool, out: &mut Outbox) {
+        if !self.order.iter().all(|id| is_kept(*id)) {
+            let kept =
+                self.order.iter().filter(|id| is_kept(**id)).map(|id| (*id, self.parts[id].base.clone())).collect();
+            *self = Self::default();
+            self.add(kept, out);
+        }
     }
 
     pub fn has(&self, id: TemplateId) -> bool {
@@ -100,6 +131,11 @@ impl Fixed {
     /// As they were before any renewal that is not live yet.
     pub fn outputs(&self) -> impl Iterator<Item = &RenderedOutput> {
         self.order.iter().map(|id| &self.parts[id].base)
+    }
+
+    /// All that it has been made from, also through other templates' files.
+    pub fn credentials(&self) -> impl Iterator<Item = &Query> {
+        self.parts.values().flat_map(|part| part.base.answers.credentials()).map(|(query, _)| query)
     }
 
     pub fn base(&self) -> Contents {
@@ -140,10 +176,15 @@ impl Fixed {
 
     /// The renewed outputs are live, so they are what later renewals start from.
     pub fn rebase(&mut self, is_live: impl Fn(TemplateId, &RenderedOutput) -> bool) {
+        let is_done =
+            |id: &TemplateId| self.parts[id].renewals.is_empty() || self.output(*id).is_some_and(|it| is_live(*id, it));
+        if self.is_rendering() || self.parts.values().all(|part| part.renewals.is_empty()) {
+            return;
+        }
+        let (done, pending): (Vec<TemplateId>, Vec<_>) = self.order.iter().copied().partition(is_done);
         for (id, part) in &mut self.parts {
             if let RenewalPass::Ready(output) = &part.pass
-                && !part.renewals.is_empty()
-                && is_live(*id, output)
+                && (pending.is_empty() || done.contains(id))
             {
                 part.base = (**output).clone();
                 part.renewals.clear();
@@ -154,8 +195,8 @@ impl Fixed {
     /// Lets new credentials through, except those that are `pinned` or doubted. Returns whether an output has changed.
     pub fn let_through(&mut self, present: Present, pinned: &[Query], doubts: &Doubts) -> bool {
         let mut has_changed = false;
-        for id in self.order.clone() {
-            let Some(renewals) = self.renewals(&self.parts[&id].base, present, pinned, doubts) else { continue };
+        for id in self.parts.keys().copied().collect::<Vec<_>>() {
+            let Some(renewals) = self.renewals(&self.parts[&id], present, pinned, doubts) else { continue };
             if let Some(part) = self.parts.get_mut(&id).filter(|part| part.renewals != renewals) {
                 part.pass = if renewals.is_empty() {
                     RenewalPass::Ready(Box::new(part.base.clone()))
@@ -172,7 +213,7 @@ impl Fixed {
     /// Unset while a file that `base` reads is being renewed itself.
     fn renewals(
         &self,
-        base: &RenderedOutput,
+        Part { base, writers, .. }: &Part,
         Present { watches, files }: Present,
         pinned: &[Query],
         doubts: &Doubts,
@@ -180,15 +221,23 @@ impl Fixed {
         let mut renewals = Vec::new();
         for (query, old) in base.answers.credentials().filter(|(query, _)| !pinned.contains(query)) {
             let (answer, is_optional) =
-                match files.writer_of(query).and_then(|writer| self.parts.get(&writer)).map(|writer| &writer.pass) {
+                match writers.iter().find(|(file, _)| file == query).map(|(_, writer)| &self.parts[writer].pass) {
                     Some(RenewalPass::Ready(written)) => (files.relayed(query, old, written), false),
                     Some(RenewalPass::Failed) => continue,
                     Some(_) => return None,
                     None => (watches.answer_to(query).cloned(), !watches.is_expiring(query)),
                 };
-            let Some(answer) = answer.filter(|answer| answer != old && *answer != Answer::Absent) else { continue };
+            let Some(answer) = answer.filter(|answer| !is_same_secret(answer, old) && *answer != Answer::Absent) else {
+                continue;
+            };
             if !is_optional || doubts.admits(query, &answer) {
                 renewals.push(Renewal { credential: (query.clone(), answer), is_optional });
+            }
+        }
+        // The template went on without these.
+        for query in base.answers.unanswered().filter(|query| query.is_credential()) {
+            if let Some(answer) = watches.answer_to(query).filter(|answer| doubts.admits(query, answer)) {
+                renewals.push(Renewal { credential: (query.clone(), answer.clone()), is_optional: true });
             }
         }
         Some(renewals)
@@ -218,7 +267,13 @@ impl Fixed {
         matches!(part.pass, RenewalPass::Running(own) if own == job).then_some(&part.base.spec)
     }
 
-    pub fn end_render(&mut self, id: TemplateId, output: Option<RenderedOutput>) {
+    pub fn end_render(&mut self, id: TemplateId, mut output: Option<RenderedOutput>) {
+        if let (Some(output), Some(part)) = (&mut output, self.parts.get(&id)) {
+            let written = |query: &Query, _: &Answer| {
+                self.output(part.writers.iter().find(|(file, _)| file == query)?.1).cloned()
+            };
+            output.answers = output.answers.clone().with_relays(written);
+        }
         if let Some(part) = self.parts.get_mut(&id) {
             part.pass = output.map(Box::new).map_or(RenewalPass::Failed, RenewalPass::Ready);
         }

@@ -126,7 +126,7 @@ impl Pins {
 
     /// The queries that must stay watched, even if no template reads them.
     pub fn watched(&self) -> impl Iterator<Item = &Query> {
-        let credentials = self.fixed().into_iter().flat_map(Fixed::outputs).flat_map(|it| it.answers.credentials());
-        credentials.map(|(query, _)| query).chain(self.single.iter().flat_map(|pin| pin.reason.conditions()))
+        let credentials = self.fixed().into_iter().flat_map(Fixed::credentials);
+        credentials.chain(self.single.iter().flat_map(|pin| pin.reason.conditions()))
     }
 }

@@ -102,7 +102,7 @@ impl Target {
     /// Keeps out the present values of the pinned outputs' secrets, so that a rollback undoes their changes too.
     pub fn refuse_present_secrets(&mut self) {
         let Some(fixed) = self.pins.whole.as_ref().and_then(|pin| pin.fixed.as_ref()) else { return };
-        for (query, _) in fixed.outputs().flat_map(|output| output.answers.credentials()) {
+        for query in fixed.credentials() {
             self.pins.doubts.refuse((query.clone(), Answer::Absent), None);
         }
     }
@@ -250,20 +250,20 @@ impl Target {
             }
             Some(_) => {}
             None if self.pins.whole.is_none() && !self.templates(templates).any(TemplateState::is_stuck) => {}
-            None => self.pin_stuck_templates(templates, now),
+            None => self.pin_stuck_templates(templates, now, out),
         }
     }
 
-    fn pin_stuck_templates(&mut self, templates: &Templates, now: Time) {
+    fn pin_stuck_templates(&mut self, templates: &Templates, now: Time, out: &mut Outbox) {
         let pin = self.pins.whole.get_or_insert_with(|| Pin::new(PinReason::Stuck, now));
         let fixed = pin.fixed.get_or_insert_default();
-        for template in self.group.templates.iter().filter_map(|id| templates.get(id)) {
-            if let Some(live) = template.live()
-                && template.is_stuck()
-                && !fixed.has(template.id)
-            {
-                fixed.add(template.id, live.clone());
-            }
+        fixed.retain(|id| templates.get(&id).is_some_and(|template| template.blocker.is_set()), out);
+        let own = self.group.templates.iter().filter_map(|id| templates.get(id));
+        let stuck =
+            own.filter(|it| it.is_stuck() && !fixed.has(it.id)).filter_map(|it| Some((it.id, it.live()?.clone())));
+        fixed.add(stuck.collect(), out);
+        if fixed.is_empty() {
+            self.pins.whole = None;
         }
     }
 
@@ -276,12 +276,13 @@ impl Target {
     ) {
         let pinned: Vec<_> = self.pins.pinned_by_operators().cloned().collect();
         let (pins, last) = (&mut self.pins, &self.last);
-        let Some(Pin { reason, fixed: Some(fixed), .. }) = &mut pins.whole else { return };
-        if *reason == PinReason::Stuck {
-            fixed.retain(|id| templates.get(&id).is_some_and(|template| template.blocker.is_set()));
-            if fixed.is_empty() {
-                pins.whole = None;
-                return;
+        let Some(Pin { fixed: Some(fixed), .. }) = &mut pins.whole else { return };
+        pins.doubts.follow(present.watches);
+        loop {
+            let has_changed = fixed.let_through(present, &pinned, &pins.doubts);
+            self.effective.is_outdated |= has_changed;
+            if !pins.doubts.review(|secret| !is_on_trial && !fixed.suspects().contains(secret), alarm) && !has_changed {
+                break;
             }
         }
         fixed.rebase(|id, output| match templates.get(&id) {
@@ -289,13 +290,5 @@ impl Target {
             Some(template) => template.live().is_some_and(|live| live.is_same_pass(output)),
             None => last.outputs.iter().any(|live| live.has_content_of(output)),
         });
-        pins.doubts.follow(present.watches);
-        loop {
-            let has_changed = fixed.let_through(present, &pinned, &pins.doubts);
-            self.effective.is_outdated |= has_changed;
-            if !pins.doubts.review(|secret| !is_on_trial && !fixed.suspects().contains(secret), alarm) && !has_changed {
-                return;
-            }
-        }
     }
 }

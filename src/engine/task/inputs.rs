@@ -11,7 +11,6 @@ use crate::config::{self, OnChange};
 use crate::engine::output::{Contents, RenderedOutput};
 use crate::engine::variables;
 use crate::model::Vars;
-use crate::template::Output;
 
 /// One generation, as the task sees it.
 pub struct TaskInputs {
@@ -67,7 +66,8 @@ impl TaskInputs {
                 .any(|name| self.vars.get(name) != running.vars.get(name))
         };
         let changed = self.outputs().filter(|made| has_changed_variable(made) || running.has_other_files_for(made));
-        let dropped = running.outputs().filter(has_changed_variable);
+        // Of a template that is still there, the present settings count.
+        let dropped = running.outputs().filter(has_changed_variable).map(|made| self.own(made).unwrap_or(made));
         let program = self.task.argv != running.task.argv || self.task.inherit != running.task.inherit;
         changed
             .chain(dropped)
@@ -84,7 +84,7 @@ impl TaskInputs {
         }
         let due = self.outputs().filter_map(|made| {
             let OnChange::Signal(signal) = made.spec.on_change else { return None };
-            let vars_differ = read.counterpart(made).and_then(|it| it.vars.as_ref()) != made.output.vars.as_ref();
+            let vars_differ = read.own(made).and_then(|it| it.output.vars.as_ref()) != made.output.vars.as_ref();
             (vars_differ || read.has_other_files_for(made)).then(|| (signal, self.splay_of(made)))
         });
         let (signals, splays): (BTreeSet<_>, Vec<_>) = due.unzip();
@@ -96,13 +96,13 @@ impl TaskInputs {
     }
 
     /// What it has for the same destination, or for the same template if there is none.
-    fn counterpart(&self, made: &RenderedOutput) -> Option<&Output> {
-        self.places.get(&made.spec.place()).map(|index| &self.contents.outputs[*index].output)
+    fn own(&self, made: &RenderedOutput) -> Option<&RenderedOutput> {
+        self.places.get(&made.spec.place()).map(|index| &self.contents.outputs[*index])
     }
 
     /// An env file counts by its variables alone, so that a comment costs nothing.
     fn has_other_files_for(&self, made: &RenderedOutput) -> bool {
-        match self.counterpart(made) {
+        match self.own(made).map(|own| &own.output) {
             Some(own) if made.output.vars.is_some() => own.side_files != made.output.side_files,
             Some(own) => !own.has_content_of(&made.output),
             None => made.output.vars.is_none(),

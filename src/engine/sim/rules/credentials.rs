@@ -114,3 +114,32 @@ fn no_start_is_on_a_stored_lease_that_has_ended() {
         assert_eq!(world.saw("db").last(), Some(&"new"));
     }
 }
+
+#[test]
+fn only_the_credential_comes_through_another_targets_file_to_one_that_is_paused_or_rolled_back() {
+    for control in [Control::Pause(None), Control::Rollback(Some(1))] {
+        let mut world = world(watcher(&[("a", "k:x v:word l:db", Some("a")), ("b", "f:a", Some("b"))]));
+        world.lease_term = Some(secs(60.0));
+        world.put("k:x", "0");
+        world.put_then("v:word", "old", 5.0);
+        assert!(world.control_of(Some("b"), control));
+        world.run_for(1.0);
+        world.put_then("k:x", "1", 30.0);
+        world.put_then("v:word", "new", 5.0);
+        assert_eq!([&world.files["a"], &world.files["b"]], ["1 new 1", "1 new 0"]);
+    }
+}
+
+#[test]
+fn a_secret_that_a_template_went_on_without_gets_past_a_pause() {
+    let mut world = world(jinja_wrapper("X={{ key('x') }}\nS={{ secret('word', if_refused=none) is not none }}"));
+    world.slow = vec![query("v:word")];
+    world.put_then("k:x", "0", 1.0);
+    world.tell("v:word", Update::Unreachable("sealed".into()));
+    world.run_for(10.0);
+    world.control(Control::Pause(None));
+    world.put_then("k:x", "1", 5.0);
+    world.set("v:word", Answer::Secret(Default::default()));
+    world.run_for(10.0);
+    assert_eq!((world.saw("X"), world.saw("S")[0] != world.saw("S")[1]), (vec!["0", "0"], true));
+}

@@ -56,3 +56,14 @@ fn a_longer_hold_extends_the_one_that_is_running() {
     world.run_for(1000.0);
     assert_eq!(world.starts(), [0.0, 611.0]);
 }
+
+#[test]
+fn a_reload_that_turns_restarts_off_holds_for_the_very_next_change() {
+    let mut world = started(wrapper("k:x"));
+    let mut config = wrapper("k:x");
+    config.templates[0].on_change = crate::config::OnChange::Nothing;
+    world.send(crate::engine::Event::Reconfigured(Box::new(config)));
+    world.run_for(5.0);
+    world.put_then("k:x", "1", 10.0);
+    assert_eq!((world.saw("x"), &*world.files["task.env"]), (vec!["0"], "1"));
+}

@@ -26,7 +26,8 @@ fn evaluate(addresses: &[(&str, &str, u8)], pipeline: &str) -> Rendered {
         mtu: 1500,
         hardware_address: None,
     };
-    let host = Arc::new(Host { interfaces: addresses.iter().map(interface).collect(), ..Host::default() });
+    let interfaces = addresses.iter().map(interface).collect();
+    let host = Arc::new(Host { interfaces: std::sync::LazyLock::new(Box::new(move || interfaces)), ..Host::default() });
     template(&format!("{{{{ sockaddr `{pipeline}` }}}}"), GoOptions::default())
         .render(&Inputs { host, ..Inputs::default() })
 }

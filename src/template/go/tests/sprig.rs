@@ -51,7 +51,10 @@ fn ages_count_from_the_time_of_the_pass() {
 #[test]
 fn a_time_with_no_zone_is_in_the_hosts() {
     let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").ok();
-    let inputs = Inputs { host: Arc::new(Host { zone, ..Host::default() }), ..Inputs::default() };
+    let inputs = Inputs {
+        host: Arc::new(Host { zone: std::sync::LazyLock::new(Box::new(move || zone)), ..Host::default() }),
+        ..Inputs::default()
+    };
     for (layout, text, expected) in [
         ("", "07-01 12:00", "07-01 12:00:00 +0200 CEST"),
         ("", "03-31 02:30", "03-31 03:30:00 +0200 CEST"),
