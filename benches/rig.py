@@ -4,6 +4,7 @@ import fcntl
 import http.client
 import json
 import os
+import resource
 import select
 import shutil
 import signal
@@ -134,7 +135,9 @@ def health(instance: int, status: str) -> dict[str, Any]:
 def consul(*, capped: bool) -> Iterator[Consul]:
     http_port, server, lan = free_ports(3)
     ports = f"ports {{ http = {http_port} server = {server} serf_lan = {lan} serf_wan = -1 dns = -1 grpc = -1 }}"
-    limits = "" if capped else "limits { http_max_conns_per_client = 100000 }"
+    # A newer Consul does not start with a cap that its open files would not allow.
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 100
+    limits = "" if capped else f"limits {{ http_max_conns_per_client = {most} }}"
     settings = f"disable_update_check = true\n{ports}\n{limits}"
     argv = [program("consul"), "agent", "-dev", "-bind", "127.0.0.1", "-log-level", "err", "-hcl", settings]
     with tempfile.TemporaryDirectory() as data, started(argv, {"CONSUL_AGENT_DATA_DIR": data}) as process:

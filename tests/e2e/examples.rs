@@ -38,6 +38,12 @@ fn the_first_command_of_the_readme_runs_the_main_job() {
 }
 
 #[test]
+fn the_complete_config_loads_without_a_warning() {
+    let line = "cd examples/complete && becalm check --config becalm.hcl";
+    assert_eq!(shell(&checkout(), line).finish().expect_status(0).stderr, "");
+}
+
+#[test]
 fn the_template_test_passes_and_fails_when_the_output_changes() {
     let folder = checkout();
     shell(&folder, "examples/template-test/test.sh").finish().expect_status(0);
