@@ -16,7 +16,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use cli::{Invocation, Refusal};
-use commands::{ask, check, convert, demo};
+use commands::{ask, check, convert, demo, replay};
 use daemon::nomad_task::first_start;
 
 fn main() -> ExitCode {
@@ -47,9 +47,18 @@ fn run() -> Result<u8, Refusal> {
                 .map_err(|fatal| Refusal::of(fatal, &loaded.config.process));
         }
         Invocation::Print(text) => text,
-        Invocation::Check(loaded) => check::run(&loaded).map_err(|fatal| Refusal::of(fatal, &loaded.config.process))?,
-        Invocation::Policy(loaded, servers) => {
-            check::policies(&loaded, &servers).map_err(|fatal| Refusal::of(fatal, &loaded.config.process))?
+        Invocation::Record(loaded, services) => {
+            let recorded = daemon::record::run(&loaded, &services);
+            return recorded.map(|()| 0).map_err(|fatal| Refusal::of(fatal, &loaded.config.process));
+        }
+        Invocation::Replay(asked) => {
+            replay::run(&asked, &host.env).map_err(|fatal| Refusal::of(fatal, &config::Process::default()))?
+        }
+        Invocation::Check { loaded, is_strict } => {
+            check::run(&loaded, is_strict).map_err(|fatal| Refusal::of(fatal, &loaded.config.process))?
+        }
+        Invocation::Policy { loaded, servers, is_strict } => {
+            check::policies(&loaded, &servers, is_strict).map_err(|fatal| Refusal::of(fatal, &loaded.config.process))?
         }
         Invocation::Nomad(command) => {
             convert::run(&command, &host.env).map_err(|fatal| Refusal::of(fatal, &config::Process::default()))?

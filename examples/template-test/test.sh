@@ -3,10 +3,5 @@
 set -eu
 cd "$(dirname "$0")"
 
-becalm check --template upstream.conf.j2 --data data.yaml
-
-changes=$(becalm render --diff --data data.yaml --timeout 5s --template upstream.conf.j2:expected.conf)
-if [ -n "$changes" ]; then
-  printf '%s\n' "$changes"
-  exit 1
-fi
+becalm check --strict --template upstream.conf.j2 --data data.yaml
+becalm render --diff --check --data data.yaml --template upstream.conf.j2:expected.conf

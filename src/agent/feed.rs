@@ -1,6 +1,7 @@
 //! The lists of one caller, kept current from their source, for requests to wait on.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -14,11 +15,16 @@ use super::news::{Clock, News, NewsSender};
 use crate::engine::{Effect, Lists, Served, Time};
 use crate::model::{Query, Update, WatchId};
 use crate::source::{Rights, Source};
+use crate::telemetry::health::ListKey;
 
 /// If Consul takes longer to say what a token may read, it counts as away, and the last answer stands.
 const RIGHTS_TIMEOUT: Duration = Duration::from_secs(2);
 
+static FEEDS_MADE: AtomicU64 = AtomicU64::new(0);
+
 pub struct Feed {
+    /// See [`ListKey::caller`].
+    number: u64,
     state: Mutex<FeedState>,
     /// Unset for Nomad's services, which are read with the agent's own token.
     rights: Option<Rights>,
@@ -62,7 +68,8 @@ impl Feed {
         news: NewsSender,
     ) -> Self {
         let state = Mutex::new(FeedState { lists, source, published: HashMap::default() });
-        Self { state, rights, clock, news, timer_moved: Notify::new() }
+        let number = FEEDS_MADE.fetch_add(1, Ordering::Relaxed);
+        Self { number, state, rights, clock, news, timer_moved: Notify::new() }
     }
 
     /// Takes in the source's news, and keeps the timers.
@@ -101,6 +108,9 @@ impl Feed {
                 Effect::Unwatch(id) => source.unwatch(id),
                 Effect::Note(note) => _ = self.news.send(News::Note(note)),
                 Effect::Generation(generation) => _ = self.news.send(News::Generation(generation)),
+                Effect::Health(query, health) => {
+                    let _ = self.news.send(News::Health(ListKey { query, caller: self.number }, health));
+                }
                 _ => {}
             }
         }

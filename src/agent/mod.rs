@@ -30,13 +30,14 @@ use self::respond::Responder;
 use self::state::StateSaver;
 use crate::client::Client;
 use crate::config::{Config, Fatal, Loaded};
-use crate::engine::Generation;
 use crate::engine::status::{AgentStatus, Detail, GuardStatus, Status};
+use crate::engine::{Action, Generation};
 use crate::model::{Server, Vars};
 use crate::os::files;
 use crate::os::listeners::Listeners;
 use crate::os::service::{self, PidFile, ServicePhase, Watchdog};
 use crate::os::signals::{self, Signals};
+use crate::telemetry::health::Act;
 use crate::telemetry::log;
 use crate::telemetry::status::Question;
 
@@ -133,6 +134,8 @@ impl Agent {
         match news {
             News::Note(note) => self.listeners.note(&note),
             News::Generation(generation) => self.record(*generation),
+            News::Health(key, health) => self.listeners.health_changed(&key, &health),
+            News::Asked(Question::Health(reply)) => _ = self.listeners.health.clone().map(|it| reply.send(it)),
             News::ListsChanged => self.saver.iter_mut().for_each(StateSaver::lists_changed),
             News::Asked(Question::IsReady(reply)) => _ = reply.send(true),
             News::Asked(Question::Everything(detail, reply)) => {
@@ -141,7 +144,8 @@ impl Agent {
                 let _ = reply.send((self.status(detail), history));
             }
             News::Asked(Question::Call { reply, .. }) => {
-                let _ = reply.send(Err("the agent renders nothing, so it answers only status and why".to_owned()));
+                let _ = reply
+                    .send(Err("the agent renders nothing, so it answers only status, why and timeline".to_owned()));
             }
         }
     }
@@ -155,6 +159,9 @@ impl Agent {
             generation = generation.number,
             "{generation}"
         );
+        if generation.actions.contains(&Action::Restart) {
+            self.listeners.acted(Act::Restart);
+        }
         self.listeners.generation(generation, |_| Vec::new());
     }
 

@@ -4,13 +4,15 @@ use jiff::Timestamp;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
-use crate::engine::{Generation, Note, Time};
+use crate::engine::{Generation, Health, Note, Time};
+use crate::telemetry::health::ListKey;
 use crate::telemetry::status::Question;
 
 pub enum News {
     Note(Note),
     /// A list has changed, or the guard has acted. The loop gives it its number.
     Generation(Box<Generation>),
+    Health(ListKey, Health),
     /// There is something new to store.
     ListsChanged,
     Asked(Question),

@@ -2,8 +2,9 @@
 
 use crate::commands::ask::Ask;
 use crate::commands::convert::NomadCommand;
+use crate::commands::replay::Replay;
 use crate::config::{Fatal, Loaded, Mode, Process};
-use crate::model::Server;
+use crate::model::{Query, Server};
 
 /// The exit status for a mistake in flags or config.
 const MISTAKE: u8 = 2;
@@ -17,9 +18,19 @@ pub enum Invocation {
     Print(String),
     /// `run`, `watch`, `render`, `snapshot`, or one of the older tools.
     Run(Loaded),
-    Check(Loaded),
+    Check {
+        loaded: Loaded,
+        is_strict: bool,
+    },
     /// `check --policy`, for these servers.
-    Policy(Loaded, Vec<Server>),
+    Policy {
+        loaded: Loaded,
+        servers: Vec<Server>,
+        is_strict: bool,
+    },
+    /// `record`, of these services.
+    Record(Loaded, Vec<Query>),
+    Replay(Replay),
     Agent(Loaded),
     /// Of a running becalm.
     Ask(Ask),

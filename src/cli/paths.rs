@@ -18,6 +18,7 @@ pub fn check(config: &Config, config_files: &[PathBuf]) -> Result<(), String> {
         .chain(connections.iter().filter_map(|server| server.token_file.as_ref()).map(|path| (path, "a token file")))
         .chain(login_files(config).map(|path| (path, "removed whenever the login to Vault has read it")))
         .chain(config.process.pid_file.iter().map(|path| (path, "the pid file")))
+        .chain(config.record.iter().map(|path| (path, "the recording")))
         .chain(config.log.file.iter().map(|file| (&file.path, "the log file")))
         .map(|(path, role)| (resolve(path), role))
         .collect();

@@ -26,7 +26,7 @@ pub fn invoke(line: &str) -> Result<Invocation, Refusal> {
 #[track_caller]
 pub fn loaded(line: &str) -> Loaded {
     match invoke(line).unwrap() {
-        Invocation::Run(loaded) | Invocation::Check(loaded) => loaded,
+        Invocation::Run(loaded) | Invocation::Check { loaded, .. } => loaded,
         _ => panic!("{line} has no config"),
     }
 }
@@ -128,13 +128,14 @@ fn every_flag_changes_the_config() {
             _ if flag.name == "vault-aws-region" => "eu-west-1",
             "WHEN" => "always",
             "LEVEL" => "debug",
-            "NAME" => "mail",
+            "NAME" | "[TAG.]NAME" => "mail",
             "NAME=VALUE" => "A=b",
             _ => "consul:x",
         };
         let needed = match flag.name {
             "max-parallel" => "--restart-lock consul:x".to_owned(),
             "command-timeout" | "no-commands" => "--command x".to_owned(),
+            "upcase" => "--prefix x".to_owned(),
             "state-secrets" => "--state-dir x".to_owned(),
             "consul-bearer-token-file" => "--consul-auth-method x".to_owned(),
             name if name.starts_with("vault-cert") => "--vault-client-cert x".to_owned(),
@@ -319,7 +320,7 @@ fn a_bare_port_is_on_loopback() {
         assert_eq!(config(&format!("becalm watch -t a:b --listen {text}")).listen.as_ref(), Some(&expected));
         let asked = invoke(&format!("BECALM_LISTEN={text} becalm why 3 --json")).unwrap();
         assert!(
-            matches!(asked, Invocation::Ask(Ask { at: Some(listen), subject: Subject::Why(Some(3)), json: true }) if listen == expected)
+            matches!(asked, Invocation::Ask(Ask { at: Some(listen), subject: Subject::Why(Some(3)), json: true, .. }) if listen == expected)
         );
     }
 }

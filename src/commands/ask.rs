@@ -3,94 +3,155 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write as _};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use http::Method;
-use serde::de::DeserializeOwned;
 
+use super::request::{AskError, read, send};
+use super::survey::{self, Owners, Surveyed};
 use super::text::{self, Style};
-use crate::client::{Client, Request, Response};
-use crate::config::{Connection, Listen};
+use super::timeline::{self, Drawing};
+use crate::client::Request;
+use crate::config::Listen;
 use crate::engine::status::{HoldStatus, Status};
-use crate::model::{Server, Vars};
-use crate::os::runtime_dir::{self, SocketPath};
-use crate::telemetry::status::{ControlCall, Verb};
+use crate::model::Vars;
+use crate::os::stdout;
+use crate::telemetry::health::Timeline;
+use crate::telemetry::status::{ControlCall, Verb, Why};
 
 const SILENT_WAIT: Duration = Duration::from_secs(2);
 const ROLLBACK_LIMIT: Duration = Duration::from_secs(120);
-const MAX_RESPONSE: usize = 256 << 20;
+/// How much `timeline` draws, unless nothing has changed in that time, and how much it draws with `--follow`.
+const RECENT: Duration = Duration::from_secs(15 * 60);
+const FOLLOWED: Duration = Duration::from_secs(108);
 /// They describe the shell that `exec` is typed in, or becalm's own standing with its service manager.
 const NOT_PASSED_ON: [&str; 7] = ["TERM", "PWD", "OLDPWD", "SHLVL", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"];
 
 #[derive(Debug, PartialEq)]
 pub struct Ask {
-    /// Unset: the one becalm that has a socket in the usual place.
+    /// Unset: it is looked for in the usual places.
     pub at: Option<Listen>,
+    pub target: Option<String>,
     pub subject: Subject,
     pub json: bool,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Subject {
-    Status { all: bool },
+    Status { all: bool, check: bool },
     Why(Option<u64>),
-    Call(ControlCall),
-    Exec { target: Option<String>, argv: Vec<OsString> },
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum AskError {
-    /// No becalm was named, and there is not just one.
-    #[error("{0}")]
-    Which(String),
-    #[error("{0}")]
-    Failed(String),
-    #[error("cannot run {}: {}", .0.display(), .1)]
-    Exec(OsString, io::Error),
-}
-
-impl AskError {
-    pub fn status(&self) -> u8 {
-        match self {
-            Self::Which(_) => 2,
-            Self::Failed(_) => 1,
-            Self::Exec(_, error) if error.kind() == io::ErrorKind::NotFound => 127,
-            Self::Exec(..) => 126,
-        }
-    }
+    Timeline { drawing: Drawing, follow: bool },
+    Call(Verb),
+    Exec(Vec<OsString>),
 }
 
 /// Returns the text for stdout. `exec` returns only if it fails.
-pub fn run(Ask { at, subject, json }: Ask, env: &Vars) -> Result<String, AskError> {
-    let at = at.map_or_else(|| find(env), Ok)?;
-    let is_set = |name| env.get(name).is_some_and(|value| !value.is_empty());
-    let style = Style {
-        colour: io::stdout().is_terminal() && !is_set("NO_COLOR") && env.get("TERM").is_none_or(|it| it != "dumb"),
+pub fn run(Ask { at, target, subject, json }: Ask, env: &Vars) -> Result<String, AskError> {
+    let owners = match subject {
+        Subject::Status { .. } => Owners::All,
+        Subject::Call(_) if target.is_none() => Owners::Own,
+        // Another user's becalm must not choose the variables of a program that root runs.
+        Subject::Exec(_) => Owners::Own,
+        _ => Owners::OwnFirst,
     };
-    let post = |call: &ControlCall| Request::new(Method::POST, "/control").json(&serde_json::json!(call));
+    let at = match (at, &subject) {
+        (Some(at), _) => at,
+        (None, _) => match (survey::sockets(env, owners, target.as_deref())?, &subject) {
+            (sockets, Subject::Status { check, .. }) if sockets.len() > 1 => {
+                return overview(&survey::survey(&sockets), json, *check);
+            }
+            (sockets, _) => survey::only(&sockets)?,
+        },
+    };
+    let style = Style::of_stdout(env);
+    let post = |command: &Verb| {
+        let call = ControlCall { command: command.clone(), target: target.clone() };
+        Request::new(Method::POST, "/control").json(&serde_json::json!(call))
+    };
     let request = match &subject {
         Subject::Status { .. } => Request::get("/status"),
         Subject::Why(number) => number.iter().fold(Request::get("/why"), |why, it| why.segment(&it.to_string())),
-        Subject::Call(call) => post(call),
-        Subject::Exec { target, .. } => post(&ControlCall { command: Verb::Exec, target: target.clone() }),
+        Subject::Timeline { drawing, follow: true } => return follow(&at, drawing, style),
+        Subject::Timeline { drawing, follow: false } => return draw_timeline(&at, drawing, style),
+        Subject::Call(verb) => post(verb),
+        Subject::Exec(_) => post(&Verb::Exec),
     };
     let asked = Instant::now();
     let response = send(&at, request)?;
-    let shown = match subject {
-        Subject::Status { all } => text::status(&read(&at, &response)?, all, style),
-        Subject::Why(_) => text::why(&read(&at, &response)?, style),
-        Subject::Call(ControlCall { command: Verb::Plan, .. }) => text::plans(&read(&at, &response)?, style),
-        Subject::Call(ControlCall { command: Verb::Rollback(_), .. }) => {
-            let sentences = text::sentences(read(&at, &response)?);
-            crate::os::stdout::write(sentences.as_bytes()).map_err(AskError::Failed)?;
-            return await_rollback(&at, asked).map(|()| String::new());
+    let as_asked = |shown| if json { String::from_utf8_lossy(&response.body).into_owned() } else { shown };
+    match subject {
+        Subject::Status { all, check } => {
+            let status = read(&at, &response)?;
+            let shown = as_asked(text::status(&status, all, style));
+            checked(shown, text::trouble(&status).filter(|_| check))
         }
-        Subject::Call(_) => text::sentences(read(&at, &response)?),
-        Subject::Exec { argv, .. } => return Err(exec(&argv, read(&at, &response)?)),
-    };
-    Ok(if json { String::from_utf8_lossy(&response.body).into_owned() } else { shown })
+        Subject::Why(number) => {
+            let mut why: Why = read(&at, &response)?;
+            if let Some(target) = &target {
+                keep_target(&at, target, &mut why)?;
+            }
+            Ok(if json { pretty(&why) } else { text::why(&why, number.is_none(), style) })
+        }
+        Subject::Call(Verb::Plan) => Ok(as_asked(text::plans(&read(&at, &response)?, style))),
+        Subject::Call(Verb::Rollback(_)) => {
+            let sentences = text::sentences(read(&at, &response)?);
+            stdout::write(sentences.as_bytes()).map_err(AskError::Failed)?;
+            await_rollback(&at, asked).map(|()| String::new())
+        }
+        Subject::Exec(argv) => Err(exec(&argv, read(&at, &response)?)),
+        _ => Ok(text::sentences(read(&at, &response)?)),
+    }
+}
+
+fn overview(all: &[Surveyed], json: bool, check: bool) -> Result<String, AskError> {
+    let shown = if json { pretty(&serde_json::json!({"version": 1, "becalms": all})) } else { survey::table(all) };
+    checked(shown, all.iter().find_map(Surveyed::trouble).filter(|_| check))
+}
+
+/// What is `shown` is printed in either case.
+fn checked(shown: String, trouble: Option<&str>) -> Result<String, AskError> {
+    let Some(trouble) = trouble else { return Ok(shown) };
+    stdout::write(shown.as_bytes()).map_err(AskError::Failed)?;
+    Err(AskError::Failed(format!("the check fails: {trouble}")))
+}
+
+fn pretty(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
+}
+
+fn keep_target(at: &Listen, target: &str, why: &mut Why) -> Result<(), AskError> {
+    let status: Status = read(at, &send(at, Request::get("/status"))?)?;
+    let names: Vec<_> = status.targets.iter().filter(|it| it.is_called(target)).map(|it| &it.name).collect();
+    if names.is_empty() {
+        return Err(AskError::Failed(format!("there is no target {target:?}; `becalm status` lists them")));
+    }
+    why.generations.retain(|record| names.contains(&&record.target));
+    why.rejected.retain(|record| names.contains(&&record.target));
+    Ok(())
+}
+
+pub(super) fn draw_timeline(at: &Listen, drawing: &Drawing, style: Style) -> Result<String, AskError> {
+    let timeline: Timeline = read(at, &send(at, Request::get("/timeline"))?)?;
+    let lists = timeline.lists.iter().filter(|list| drawing.service.as_ref().is_none_or(|name| list.service == *name));
+    let latest = lists.flat_map(|list| &list.instances).filter_map(|row| row.reported.iter().skip(1).next_back());
+    let is_recent = latest.into_iter().any(|(time, _)| u128::from(timeline.to.abs_diff(*time)) < RECENT.as_millis());
+    let drawing = Drawing { last: drawing.last.or(is_recent.then_some(RECENT)), ..drawing.clone() };
+    timeline::draw(&timeline, &drawing, style).map_err(|cause| AskError::Failed(text::harmless(&cause)))
+}
+
+/// Ends only when becalm or the reader has gone.
+fn follow(at: &Listen, drawing: &Drawing, style: Style) -> Result<String, AskError> {
+    let drawing = Drawing { last: drawing.last.or(Some(FOLLOWED)), ..drawing.clone() };
+    // A terminal is cleared for each frame. Anywhere else they follow one another.
+    let (before, after) = if io::stdout().is_terminal() { ("\x1b[H\x1b[J", "") } else { ("", "\n") };
+    loop {
+        let frame = draw_timeline(at, &drawing, style)?;
+        if write!(io::stdout(), "{before}{frame}{after}").is_err() {
+            return Ok(String::new());
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
 }
 
 /// Returns once the files, the commands and the task have followed the rollback that was `asked` for at that time.
@@ -131,58 +192,4 @@ fn exec(argv: &[OsString], variables: Vec<(OsString, OsString)>) -> AskError {
     let variables = variables.into_iter().filter(|(name, _)| !NOT_PASSED_ON.iter().any(|other| name == other));
     let error = Command::new(&program).args(argv.iter().skip(1)).envs(variables).exec();
     AskError::Exec(program, error)
-}
-
-fn find(env: &Vars) -> Result<Listen, AskError> {
-    let folders = runtime_dir::folders(env);
-    let sockets: Vec<_> = folders.iter().flat_map(|folder| runtime_dir::live_sockets(folder)).collect();
-    match &sockets[..] {
-        [only] => Ok(Listen::Unix(only.clone())),
-        [] => {
-            let folders: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
-            Err(AskError::Which(format!(
-                "no becalm of this user has a socket in {}; name one with --control PATH, or for status and why, with \
-                 --listen ADDR or BECALM_LISTEN",
-                folders.join(" or ")
-            )))
-        }
-        several => {
-            let list = text::sentences(several.iter().map(|socket| describe(socket)).collect());
-            Err(AskError::Which(format!("several are running; name one:\n{}", list.trim_end())))
-        }
-    }
-}
-
-fn describe(socket: &Path) -> String {
-    let at = Listen::Unix(socket.to_owned());
-    let status = send(&at, Request::get("/status")).and_then(|response| read::<Status>(&at, &response));
-    let templates = status.map(|it| it.targets.into_iter().flat_map(|it| it.templates).take(3).collect::<Vec<_>>());
-    format!("  --control {at}  ({})", templates.map_or("no answer".to_owned(), |names| names.join(", ")))
-}
-
-fn send(at: &Listen, request: Request) -> Result<Response, AskError> {
-    let unanswered = |cause: &dyn ToString| {
-        let cause = cause.to_string();
-        AskError::Failed(format!("no becalm answers at {at}: {}", cause.rsplit(": ").next().unwrap_or_default()))
-    };
-    let (address, _socket) = match at {
-        Listen::Tcp(address) => (address.clone(), None),
-        Listen::Unix(path) => {
-            let socket = SocketPath::new(path).map_err(|error| unanswered(&error))?;
-            (format!("unix://{}", socket.usable.display()), Some(socket))
-        }
-    };
-    let connection = Connection { address: Some(address), ..Connection::default() };
-    let client = Client::new(Server::Local, &connection).map_err(|error| unanswered(&error))?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|it| unanswered(&it))?;
-    runtime.block_on(client.send(&request.limit(MAX_RESPONSE))).map_err(|error| unanswered(&error))
-}
-
-fn read<T: DeserializeOwned>(at: &Listen, response: &Response) -> Result<T, AskError> {
-    let is_text = response.header("content-type").is_some_and(|kind| kind.starts_with("text/plain"));
-    if (400..500).contains(&response.status) && is_text {
-        let refusal = text::sentences(vec![String::from_utf8_lossy(&response.body).trim_end().to_owned()]);
-        return Err(AskError::Failed(refusal.trim_end().to_owned()));
-    }
-    response.json().map_err(|_| AskError::Failed(format!("what answers at {at} is not becalm")))
 }

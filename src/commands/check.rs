@@ -15,9 +15,9 @@ use crate::source::data;
 use crate::template::{Inspection, STACK_SIZE};
 
 /// The report for stdout, or every mistake.
-pub fn run(loaded: &Loaded) -> Result<String, Fatal> {
-    let mut report = String::new();
-    for (template, inspection) in inspect_all(loaded)? {
+pub fn run(loaded: &Loaded, is_strict: bool) -> Result<String, Fatal> {
+    let (mut report, mut warnings) = (String::new(), Warnings::default());
+    for (template, inspection) in inspect_all(loaded, &mut warnings)? {
         let reads: BTreeSet<_> = inspection.reads.iter().filter(|it| !template.is_read_by(it)).map(describe).collect();
         let computed =
             inspection.computed.iter().map(|(name, line)| format!("{name}(...) on line {line}, known at run time"));
@@ -25,31 +25,35 @@ pub fn run(loaded: &Loaded) -> Result<String, Fatal> {
         let _ = writeln!(report, "{} reads{}", template.name(), if lines.is_empty() { " nothing" } else { ":" });
         lines.iter().for_each(|line| _ = writeln!(report, "  {line}"));
     }
-    Ok(report)
+    warnings.verdict(is_strict).map(|()| report)
 }
 
 /// The ACL policies of these servers for stdout, or every mistake.
-pub fn policies(loaded: &Loaded, servers: &[Server]) -> Result<String, Fatal> {
-    let mut reads = Vec::new();
-    for (template, inspection) in inspect_all(loaded)? {
+pub fn policies(loaded: &Loaded, servers: &[Server], is_strict: bool) -> Result<String, Fatal> {
+    let (mut reads, mut warnings) = (Vec::new(), Warnings::default());
+    for (template, inspection) in inspect_all(loaded, &mut warnings)? {
         for (name, line) in &inspection.computed {
-            warn(&format!("{}:{line}: no rule covers {name}(...), as it is known only at run time", template.name()));
+            warnings.print(&format!(
+                "{}:{line}: no rule covers {name}(...), as it is known only at run time",
+                template.name()
+            ));
         }
         reads.extend(inspection.reads);
     }
-    Ok(policy::write(&loaded.config, &reads, servers))
+    warnings.verdict(is_strict).map(|()| policy::write(&loaded.config, &reads, servers))
 }
 
-fn inspect_all(loaded: &Loaded) -> Result<Vec<(&Template, Inspection)>, Fatal> {
-    loaded.warnings.iter().for_each(|warning| warn(warning));
+fn inspect_all<'a>(loaded: &'a Loaded, warnings: &mut Warnings) -> Result<Vec<(&'a Template, Inspection)>, Fatal> {
+    loaded.warnings.iter().for_each(|warning| warnings.print(warning));
     let checked = thread::scope(|scope| {
-        let checker = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || check(&loaded.config));
+        let checker =
+            thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || check(&loaded.config, warnings));
         checker.ok()?.join().ok()
     });
     checked.unwrap_or_else(|| Err(Fatal::Failure("cannot start a thread to check on".to_owned())))
 }
 
-fn check(config: &Config) -> Result<Vec<(&Template, Inspection)>, Fatal> {
+fn check<'a>(config: &'a Config, warnings: &mut Warnings) -> Result<Vec<(&'a Template, Inspection)>, Fatal> {
     let (mut inspections, mut mistakes) = (Vec::new(), Vec::new());
     mistakes.extend(config.data.iter().filter_map(|path| data::check(path).err()));
     let servers = [
@@ -60,8 +64,8 @@ fn check(config: &Config) -> Result<Vec<(&Template, Inspection)>, Fatal> {
     mistakes.extend(servers.into_iter().filter_map(|(server, connection)| check_address(server, connection).err()));
     for template in &config.templates {
         let inspection = inspect(template);
-        inspection.warnings.iter().for_each(|warning| warn(&format!("{}: {warning}", template.name())));
-        job_advice(template).into_iter().for_each(|advice| warn(&format!("{}: {advice}", template.name())));
+        inspection.warnings.iter().for_each(|warning| warnings.print(&format!("{}: {warning}", template.name())));
+        job_advice(template).into_iter().for_each(|advice| warnings.print(&format!("{}: {advice}", template.name())));
         mistakes.extend(inspection.mistakes.iter().map(ToString::to_string));
         inspections.push((template, inspection));
     }
@@ -74,8 +78,19 @@ fn job_advice(template: &Template) -> Option<&'static str> {
     advice_for_job(&text::decode(&fs::read(Some(path).filter(|path| path.is_file())?).ok()?).ok()?)
 }
 
-fn warn(warning: &str) {
-    let _ = writeln!(io::stderr(), "becalm: warning: {warning}");
+/// How many have been printed.
+#[derive(Default)]
+struct Warnings(usize);
+
+impl Warnings {
+    fn print(&mut self, warning: &str) {
+        self.0 += 1;
+        let _ = writeln!(io::stderr(), "becalm: warning: {warning}");
+    }
+
+    fn verdict(&self, is_strict: bool) -> Result<(), Fatal> {
+        if is_strict && self.0 > 0 { Err(Fatal::Mistake("--strict allows no warning".to_owned())) } else { Ok(()) }
+    }
 }
 
 fn describe(query: &Query) -> String {

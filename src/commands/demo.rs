@@ -7,7 +7,10 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::config::Command;
+use super::ask;
+use super::text::Style;
+use super::timeline::Drawing;
+use crate::config::{Command, Listen};
 use crate::os::process::{OutputMode, Processes, RunOptions};
 use crate::os::{signals, stdout};
 
@@ -57,8 +60,9 @@ async fn wrap(processes: &Processes, folder: &Path, (name, flags): (&str, &[&str
     let path = |name: &str| folder.join(name).display().to_string();
     let program = std::env::current_exe().map_or("becalm".to_owned(), |path| path.display().to_string());
     let (data, template, starts) = (path("data.json"), path("redis.env.j2"), path(name));
+    let control = path(&format!("{name}.sock"));
     let words = [
-        &[&program, "run", "--control", "none", "--data", &data, "--env", &template],
+        &[&program, "run", "--control", &control, "--data", &data, "--env", &template],
         flags,
         &["--", "/bin/sh", "-c", TASK, &starts],
     ];
@@ -97,7 +101,11 @@ async fn play(folder: &Path) -> Result<(), String> {
     let blind = starts.each_ref().map(|seen| seen.iter().filter(|line| line.ends_with('=')).count().to_string());
     say("")?;
     row("", "restarts", [&restarts[0], &restarts[1]])?;
-    row("", "starts with no address", [&blind[0], &blind[1]])
+    row("", "starts with no address", [&blind[0], &blind[1]])?;
+    let at = Listen::Unix(folder.join("becalm.sock"));
+    let draw = move || ask::draw_timeline(&at, &Drawing::default(), Style { colour: false });
+    let timeline = tokio::task::spawn_blocking(draw).await.map_err(|error| cannot(error.into()))?;
+    say(&format!("\n`becalm timeline` draws the same:\n\n{}", timeline.map_err(|error| error.to_string())?.trim_end()))
 }
 
 fn publish(folder: &Path, step: &Step) -> Result<(), String> {

@@ -1,13 +1,16 @@
 //! Status and history, laid out for a terminal.
 
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use crate::config::duration;
 use crate::engine::status::{AgentStatus, QueryStatus, Sharing, Status, TargetStatus, TaskStatus};
+use crate::model::Vars;
 use crate::telemetry::status::{Absorbed, GenerationRecord, PlanRecord, Plans, Why};
 
 /// More targets than this are summed up, where they are current.
 const FEW_TARGETS: usize = 5;
+const TOLD_IN_FULL: usize = 3;
 const CRASH_LOOP: u32 = 3;
 
 #[derive(Clone, Copy)]
@@ -15,9 +18,20 @@ pub struct Style {
     pub colour: bool,
 }
 
+impl Style {
+    pub fn of_stdout(env: &Vars) -> Self {
+        let is_refused = env.get("NO_COLOR").is_some_and(|value| !value.is_empty());
+        Self { colour: io::stdout().is_terminal() && !is_refused && env.get("TERM").is_none_or(|it| it != "dumb") }
+    }
+
+    pub fn paint(self, tone: Tone, text: &str) -> String {
+        if self.colour && tone != Tone::Plain { format!("\x1b[{}m{text}\x1b[0m", tone as u8) } else { text.to_owned() }
+    }
+}
+
 /// With its ANSI code.
 #[derive(Clone, Copy, PartialEq)]
-enum Tone {
+pub enum Tone {
     Plain = 0,
     Bad = 31,
     Good = 32,
@@ -67,9 +81,41 @@ pub fn status(status: &Status, all: bool, style: Style) -> String {
     printable(lines, style)
 }
 
-pub fn why(why: &Why, style: Style) -> String {
+/// The worst thing that is wrong, in a word or two. A change that is on its way is not wrong, nor is damping's work.
+pub fn trouble(status: &Status) -> Option<&'static str> {
+    let any_target = |test: fn(&TargetStatus) -> bool| status.targets.iter().any(test);
+    let guard = status.agent.as_ref().and_then(|agent| agent.guard.as_ref());
+    let troubles = [
+        (status.task.as_ref().is_some_and(|task| task.quick_exits >= CRASH_LOOP), "crash loop"),
+        (any_target(|target| !target.errors.is_empty()), "failing"),
+        (status.queries.iter().any(has_ended), "credential ended"),
+        (status.queries.iter().any(|it| ["unreachable", "stored"].contains(&&*it.state)), "server away"),
+        (status.queries.iter().any(|it| it.state == "refused"), "query refused"),
+        (!status.ready, "not ready"),
+        (any_target(|target| target.state == "waiting" || !target.kept.is_empty()), "data missing"),
+        (!status.refused.is_empty(), "edit refused"),
+        (guard.is_some_and(|guard| guard.fault.is_some()), "guard failing"),
+        (any_target(|target| target.state == "behind"), "rolled back"),
+        (any_target(|target| target.hold.is_some()), "paused"),
+        (any_target(|target| !target.pins.is_empty()), "pinned"),
+    ];
+    troubles.into_iter().find_map(|(applies, trouble)| applies.then_some(trouble))
+}
+
+/// Newest first. With `is_overview`, each gets one line, and only the newest of a few targets is then told in full.
+pub fn why(why: &Why, is_overview: bool, style: Style) -> String {
+    let mut records: Vec<_> = why.rejected.iter().chain(&why.generations).collect();
+    records.sort_by_key(|record| &record.time);
+    records.reverse();
     let mut lines = Lines::new();
-    for it in &why.generations {
+    if is_overview && records.len() > 1 {
+        lines.extend(records.iter().map(|record| headline(record)));
+        lines.push((Tone::Plain, "`becalm why N` tells of one in full. The newest:".to_owned()));
+        lines.push((Tone::Plain, String::new()));
+        let mut targets = foldhash::HashSet::default();
+        records.retain(|record| targets.len() < TOLD_IN_FULL && targets.insert(&record.target));
+    }
+    for it in records {
         let digest = it.digest.as_ref().map(|digest| format!(", digest {digest}")).unwrap_or_default();
         lines.push((Tone::Plain, format!("generation {} of {}, at {}{digest}", it.generation, it.target, it.time)));
         lines.extend(record(it).into_iter().chain([(Tone::Plain, String::new())]));
@@ -239,6 +285,21 @@ fn query(query: &QueryStatus) -> Vec<String> {
         .collect()
 }
 
+fn headline(record: &GenerationRecord) -> (Tone, String) {
+    let (tone, outcome) = match &record.rejection {
+        Some(_) => (Tone::Bad, "rejected".to_owned()),
+        None if record.actions.is_empty() => (Tone::Plain, "no action".to_owned()),
+        None => (Tone::Plain, record.actions.join(", ")),
+    };
+    let cause = match &record.causes[..] {
+        [] => String::new(),
+        [only] => format!(", after {only}"),
+        [first, more @ ..] => format!(", after {first}, and {} more", more.len()),
+    };
+    let seconds = record.time.split('.').next().unwrap_or_default();
+    (tone, format!("{seconds}Z  {} of {}: {outcome}{cause}", record.generation, record.target))
+}
+
 fn record(record: &GenerationRecord) -> Lines {
     let mut lines = Vec::new();
     lines.extend(record.absorbed.iter().map(absorbed));
@@ -259,6 +320,10 @@ fn record(record: &GenerationRecord) -> Lines {
             Some('-') => toned(Tone::Bad, labelled("", line)),
             _ => toned(Tone::Plain, labelled("", line)),
         }));
+    }
+    if let Some(cause) = &record.rejection {
+        lines.extend(toned(Tone::Bad, labelled("rejected", cause)));
+        return lines;
     }
     let actions = if record.actions.is_empty() { "none".to_owned() } else { record.actions.join(", ") };
     lines.extend(toned(Tone::Plain, labelled("action", &actions)));
@@ -281,14 +346,25 @@ fn labelled(label: &str, text: &str) -> Vec<String> {
 }
 
 /// Names and values come from servers, and must not be able to steer the terminal.
-fn printable(lines: Lines, style: Style) -> String {
-    let print = |(tone, line): (Tone, String)| {
-        let line = line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
-        if style.colour && tone != Tone::Plain { format!("\x1b[{}m{line}\x1b[0m\n", tone as u8) } else { line + "\n" }
-    };
-    lines.into_iter().map(print).collect()
+pub fn harmless(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}")
 }
 
-fn time(seconds: f64) -> String {
+fn printable(lines: Lines, style: Style) -> String {
+    lines.into_iter().map(|(tone, line)| style.paint(tone, &harmless(&line)) + "\n").collect()
+}
+
+/// Each column is as wide as its widest cell.
+pub fn columns<const N: usize>(rows: &[[String; N]]) -> String {
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:0$}", width.min(100))).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    sentences(rows.iter().map(line).collect())
+}
+
+pub fn time(seconds: f64) -> String {
     duration::display(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }

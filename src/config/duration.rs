@@ -13,7 +13,10 @@ const UNITS: [(&str, u128); 8] = [
     ("h", 3_600_000_000_000),
 ];
 
-/// Reads a duration that is not negative. The longest is Go's, about 292 years.
+/// Go's, which is about 292 years.
+pub const LONGEST: Duration = Duration::from_nanos(i64::MAX.cast_unsigned());
+
+/// Reads a duration from zero to [`LONGEST`].
 pub fn parse(text: &str) -> Result<Duration, String> {
     let nanos = parse_nanos(text.trim())?;
     u64::try_from(nanos).map(Duration::from_nanos).map_err(|_| format!("\"{text}\" is negative"))

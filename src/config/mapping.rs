@@ -1,5 +1,6 @@
 //! envconsul's way to fill an environment: keys, services and secrets become variables, with no template.
 
+use super::env_format::EnvFormat;
 use crate::model::{Labels, Query, Selection, StatusSet, Vars, consul, text, vault};
 
 /// What a service gives a variable for.
@@ -14,11 +15,17 @@ pub struct Mapping {
     /// Turn everything but letters and digits in a name into `_`.
     pub sanitize: bool,
     pub upcase: bool,
+    /// Set if the variables are written or printed, and not only given to a task.
+    pub written_as: Option<EnvFormat>,
 }
 
 impl Mapping {
     /// What messages call it.
     pub const NAME: &str = "environment";
+
+    pub fn is_empty(&self) -> bool {
+        self.prefixes.is_empty() && self.services.is_empty() && self.secrets.is_empty()
+    }
 }
 
 /// A folder of Consul keys, or a Vault secret.

@@ -3,6 +3,7 @@
 mod agent;
 mod command;
 pub mod duration;
+mod env_format;
 mod error;
 #[cfg(test)]
 pub mod fuzz;
@@ -24,6 +25,7 @@ use std::time::Duration;
 
 pub use agent::{Agent, GuardMode};
 pub use command::{Command, CommandRules, Inherit};
+pub use env_format::EnvFormat;
 pub use error::{Fatal, Mistakes};
 pub use process::{ControlSocket, Listen, Log, LogFile, LogFormat, Process, State, Syslog};
 pub use resolve::{ConfigRequest, Mode, resolve};
@@ -32,7 +34,7 @@ pub use servers::{
     VaultLogin,
 };
 pub use task::{LockPlace, NomadTask, Restart, RestartLock, Task};
-pub use template::{Destination, EnvFormat, GoOptions, OnChange, OnMissing, Syntax, Template, TemplateSource, Window};
+pub use template::{Destination, GoOptions, OnChange, OnMissing, Syntax, Template, TemplateSource, Window};
 
 use crate::model::Floor;
 
@@ -42,6 +44,8 @@ pub struct Config {
     pub once: bool,
     /// What becomes of the output.
     pub delivery: Delivery,
+    /// With `Delivery::Diff`, a difference gives the exit status 1.
+    pub fails_on_diff: bool,
     pub templates: Vec<Template>,
     pub task: Option<Task>,
     pub commands: CommandRules,
@@ -62,6 +66,8 @@ pub struct Config {
     pub state: Option<State>,
     pub listen: Option<Listen>,
     pub control: ControlSocket,
+    /// Where changes of health are appended.
+    pub record: Option<PathBuf>,
     pub log: Log,
     pub process: Process,
     /// Set for `becalm agent`, which has no templates and no task.

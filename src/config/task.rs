@@ -17,6 +17,8 @@ pub struct Task {
     pub kill_timeout: Duration,
     pub restart: Restart,
     pub inherit: Inherit,
+    /// `USER[:GROUP]`. Unset: becalm's own.
+    pub user: Option<String>,
     /// Run to its end before the task is asked to stop.
     pub pre_stop: Option<Command>,
     /// Succeeds once a new task has come up. Unset: the task must stay up a moment.
@@ -59,6 +61,7 @@ impl Task {
             kill_timeout: Duration::from_secs(30),
             restart: Restart::Never,
             inherit: Inherit::default(),
+            user: None,
             pre_stop: None,
             ready: None,
             lock: None,

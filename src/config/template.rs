@@ -6,6 +6,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::Command;
+use super::env_format::EnvFormat;
 use super::mapping::Mapping;
 use crate::model::Query;
 
@@ -117,17 +118,6 @@ impl Syntax {
         let jinja = ["j2", "jinja", "jinja2"].iter().any(|known| extension.eq_ignore_ascii_case(known));
         if jinja { Self::Jinja } else { Self::Go }
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum EnvFormat {
-    #[default]
-    Dotenv,
-    Sh,
-    Systemd,
-    Docker,
-    Compose,
-    Json,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use super::report::{Reports, blocking};
 use crate::config::{self, Command, Config, OnChange};
 use crate::engine::{CommandChanges, Event, JobId, Purpose};
 use crate::model::{SpawnId, Vars};
-use crate::os::process::{self, CommandRunner, OutputMode, Processes};
+use crate::os::process::{self, Account, CommandRunner, OutputMode, Processes, Spawn};
 
 const CHANGES: &str = "BECALM_CHANGES";
 const GENERATION: &str = "BECALM_GENERATION";
@@ -24,15 +24,19 @@ pub struct Children {
     /// The signals that stop or reload the task. After `nohup` or a script's `&` it would be born ignoring some, and a
     /// shell can't trap those.
     heeded: SigSet,
+    account: Option<Account>,
     reports: Reports,
 }
 
 impl Children {
-    pub fn new(processes: Processes, config: &Config, reports: Reports) -> Self {
+    pub fn new(processes: Processes, config: &Config, reports: Reports) -> Result<Self, String> {
+        let user = config.task.as_ref().and_then(|task| task.user.as_deref());
+        let account =
+            user.map(Account::find).transpose().map_err(|cause| format!("cannot start the task as asked: {cause}"))?;
         let runner = CommandRunner::new(processes, config);
-        let mut children = Self { runner, jobs: HashMap::new(), heeded: SigSet::empty(), reports };
+        let mut children = Self { runner, jobs: HashMap::new(), heeded: SigSet::empty(), account, reports };
         children.reconfigure(config);
-        children
+        Ok(children)
     }
 
     pub fn reconfigure(&mut self, config: &Config) {
@@ -54,7 +58,13 @@ impl Children {
     }
 
     pub fn spawn(&self, id: SpawnId, task: &config::Task, vars: &Vars, generation: u64) {
-        self.processes().spawn_task(id, &task.argv, environment(Some(task), vars, generation), self.heeded);
+        let mut env = environment(Some(task), vars, generation);
+        // The user's variables replace those that are inherited from becalm, and no others.
+        let is_set = |name: &str| vars.contains_key(name) || task.inherit.custom.iter().any(|(own, _)| own == name);
+        let of_user = self.account.iter().flat_map(|account| &account.variables);
+        env.extend(of_user.filter(|(name, _)| !is_set(&name.to_string_lossy())).cloned());
+        let (argv, account) = (task.argv.clone(), self.account.clone());
+        self.processes().spawn_task(Spawn { id, argv, env, heeded: self.heeded, account });
     }
 
     /// Answered by `Event::Ran`.

@@ -9,6 +9,7 @@ mod inspect;
 pub mod nomad_task;
 mod operator;
 mod print;
+pub mod record;
 mod reload;
 mod reloading;
 mod render;
@@ -18,6 +19,7 @@ mod state;
 mod validate;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -41,13 +43,14 @@ use crate::config::{Config, Delivery, Fatal, Loaded};
 use crate::engine::status::{Detail, Refused, Status};
 use crate::engine::{CommitError, Effect, Engine, Event, Generation, PinReason, Setup, StageRequest, Time};
 use crate::fleet::slot::{self, RestartSlots};
-use crate::model::{Query, SpawnId, SupervisorEvent, TaskEvent, Update, Vars, WatchId};
+use crate::model::{Query, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent, Update, Vars, WatchId};
 use crate::os::files::{self, Claim};
 use crate::os::listeners::Listeners;
 use crate::os::process::Processes;
 use crate::os::service::{self, PidFile, ServicePhase, Watchdog};
 use crate::os::signals::{self, Signals};
 use crate::source::{Sink, Sources};
+use crate::telemetry::health::{Act, ListKey};
 use crate::telemetry::log;
 use crate::telemetry::redact::Words;
 use crate::telemetry::status::Question;
@@ -92,6 +95,10 @@ struct Daemon {
     /// Why the last reload was refused.
     reload_fault: Option<String>,
     ready: bool,
+    /// A reload has dropped a template, and perhaps its target.
+    has_forgotten: bool,
+    /// `--diff` has printed something.
+    has_diff: Arc<AtomicBool>,
     claims: Vec<Claim>,
     pid_file: Option<PidFile>,
 }
@@ -140,7 +147,7 @@ impl Daemon {
 
         let (sender, reports_in) = mpsc::unbounded_channel();
         let reports = Reports(sender);
-        let children = Children::new(processes, &config, reports.clone());
+        let children = Children::new(processes, &config, reports.clone()).map_err(Fatal::Mistake)?;
         let (started, observed) = (Instant::now(), reports.clone());
         let report = move |event| observed.event(Event::Supervisor(event));
         let supervisor =
@@ -183,6 +190,8 @@ impl Daemon {
             reloads: reload::ReloadQueue::default(),
             reload_fault: None,
             ready: false,
+            has_forgotten: false,
+            has_diff: Arc::default(),
             claims,
             pid_file,
             engine: Engine::new(config, setup),
@@ -206,9 +215,15 @@ impl Daemon {
                         first.fail(cause);
                     }
                     self.finish().await;
-                    return Ok(status);
+                    let differs = self.loaded.config.fails_on_diff && self.has_diff.load(Ordering::Relaxed);
+                    return Ok(status.max(u8::from(differs)));
                 }
                 self.carry_out(effect)?;
+            }
+            if std::mem::take(&mut self.has_forgotten)
+                && let Some(history) = &mut self.listeners.history
+            {
+                history.retain_targets(&self.engine.target_names().collect());
             }
             let next_look = self.look_at_first_start();
             let wake =
@@ -300,6 +315,7 @@ impl Daemon {
                 let history = self.listeners.history.clone().unwrap_or_default();
                 let _ = reply.send((self.status(detail), history));
             }
+            Report::Asked(Question::Health(reply)) => _ = self.listeners.health.clone().map(|it| reply.send(it)),
             Report::Asked(Question::Call { call, by, reply }) => {
                 let (now, config, host) = (self.now(), &self.loaded.config, &self.renderer.host);
                 let controls = Controls { now, config, host, engine: &mut self.engine, sources: &mut self.sources };
@@ -340,6 +356,7 @@ impl Daemon {
             Effect::Forget(template) => {
                 self.renderer.forget(template);
                 self.guard.forget(template);
+                self.has_forgotten = true;
             }
             Effect::Stage(target, requests) => {
                 if let Some(cause) = external(&self.loaded.config).and_then(|task| shared::refusal(task, &requests)) {
@@ -354,6 +371,7 @@ impl Daemon {
                     has_task: config.task.is_some(),
                     answers,
                     host: self.renderer.host.clone(),
+                    has_diff: self.has_diff.clone(),
                 };
                 let validator = requests.iter().any(|it| it.spec.validate.is_some()).then(|| self.validator(&requests));
                 self.commits.order(target, CommitOrder::Stage { requests, left, printer, validator });
@@ -368,11 +386,17 @@ impl Daemon {
                 self.children.run(job, command, purpose, &vars, generation);
             }
             Effect::Cancel(job) => self.children.cancel(job),
-            Effect::Spawn { id, task, vars, generation } => self.children.spawn(id, &task, &vars, generation),
+            Effect::Spawn { id, task, vars, generation } => {
+                self.listeners.acted(if self.ready { Act::Restart } else { Act::Start });
+                self.children.spawn(id, &task, &vars, generation);
+            }
             Effect::CheckSpawn { job, task, vars } => self.children.check_spawn(job, task, &vars),
             Effect::SignalLeader(id, signal) => self.children.processes().signal_leader(id, signal),
             Effect::SignalGroup(id, signal) => self.children.processes().signal_group(id, signal),
             Effect::Supervisor(request) => {
+                if matches!(request, SupervisorRequest::Restart(_)) {
+                    self.listeners.acted(Act::Restart);
+                }
                 if let Some(supervisor) = &self.supervisor {
                     supervisor.request(request);
                 }
@@ -398,6 +422,8 @@ impl Daemon {
                 log_generation(&generation, &self.loaded.config);
                 self.listeners.generation(*generation, |target| self.engine.live_outputs(target));
             }
+            Effect::Rejected(generation, cause) => self.listeners.rejected(*generation, cause),
+            Effect::Health(query, health) => self.listeners.health_changed(&ListKey { query, caller: 0 }, &health),
             Effect::Ready => {
                 self.ready = true;
                 service::notify(ServicePhase::Ready);

@@ -1,6 +1,7 @@
 //! What a commit writes to stdout.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::config::Delivery;
 use crate::engine::StageRequest;
@@ -17,6 +18,8 @@ pub struct Printer {
     pub answers: Option<Arc<Snapshot>>,
     /// For masking a diff.
     pub host: Arc<Host>,
+    /// Set here once a diff is not empty.
+    pub has_diff: Arc<AtomicBool>,
 }
 
 impl Printer {
@@ -37,6 +40,7 @@ impl Printer {
                 self.answers.iter().flat_map(|answers| data::snapshot(answers, with_secrets).into_bytes()).collect()
             }
         };
+        self.has_diff.fetch_or(self.delivery == Delivery::Diff && !text.is_empty(), Ordering::Relaxed);
         if text.is_empty() { Ok(()) } else { stdout::write(&text) }
     }
 }

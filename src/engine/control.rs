@@ -8,6 +8,7 @@ use super::cause;
 use super::event::{Outbox, Topic};
 use super::pin::{Pin, PinReason, PinnedAnswer};
 use super::state::EngineState;
+use super::status;
 use super::target::{SAME_CHANGE, Target};
 use crate::config::duration;
 use crate::model::{Query, Secrecy, Vars, WatchId, text};
@@ -50,6 +51,11 @@ pub fn carry_out(
     by: &str,
     out: &mut Outbox,
 ) -> Result<Vec<String>, ControlError> {
+    if let Control::Pause(Some(time)) | Control::Pin { time: Some(time), .. } = &control
+        && *time > duration::LONGEST
+    {
+        return Err(ControlError::Impossible("the longest duration is 292 years".to_owned()));
+    }
     let indices = targets_called(state, name)?;
     let (outcomes, failure) = match control {
         Control::Pause(time) => (indices.into_iter().map(|index| Ok(pause(state, index, time, by))).collect(), ""),
@@ -266,7 +272,7 @@ pub fn targets_called(state: &EngineState, name: Option<&str>) -> Result<Vec<usi
     let Some(name) = name else { return Ok((0..state.targets.len()).collect()) };
     let is_called = |index: &usize| {
         let group = &state.targets[*index].group;
-        group.name.replace('`', "") == name.replace('`', "") || group.places.iter().any(|place| place == name)
+        status::names_target(name, &group.name, &group.places)
     };
     let indices: Vec<_> = (0..state.targets.len()).filter(is_called).collect();
     if indices.is_empty() {

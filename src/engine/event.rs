@@ -8,6 +8,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use tracing::Level;
 
+use super::damp::Instances;
 use super::generation::Generation;
 use super::id::{JobId, TargetId, TemplateId};
 use super::output::RenderedOutput;
@@ -129,10 +130,28 @@ pub enum Effect {
     ReleaseSlot,
     Note(Note),
     Generation(Box<Generation>),
+    /// What would have been a generation, and why it is none.
+    Rejected(Box<Generation>, String),
+    /// News of a list of instances, by the query as its readers wrote it.
+    Health(Query, Health),
     /// Every target has its first generation, and the task has started.
     Ready,
     /// The last effect.
     Exit(u8),
+}
+
+#[derive(Clone, Debug)]
+pub enum Health {
+    /// Every instance, as the server has just given them. See [`Update::AfterUpset`].
+    Reported {
+        instances: Instances,
+        is_upset: bool,
+    },
+    Unreachable,
+    /// What its readers now see.
+    Shown(Instances),
+    /// Nobody reads it any more.
+    Ended,
 }
 
 /// A line for the log.

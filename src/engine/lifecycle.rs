@@ -13,6 +13,7 @@ use super::task::ManagedTask;
 use super::time::{Alarm, Time};
 use crate::config::duration;
 use crate::model::{Server, Update, WatchId};
+use crate::template::Wait;
 
 /// How long the exit waits for a commit or a command under way. What is cut short is finished at the next start.
 const LAST_WORK: Duration = Duration::from_secs(1);
@@ -146,6 +147,12 @@ impl Lifecycle {
         } else if let Some(message) = self.hopeless_wait(state) {
             out.error(Topic::Source, message);
             self.fail(state, state.config.process.failure_status, out);
+        } else if waiting && Self::lacks_data(state) {
+            out.error(
+                Topic::Wait,
+                format!("giving up, as the data file is all there is; still missing:{}", Self::missing(state)),
+            );
+            self.fail(state, state.config.process.failure_status, out);
         } else if let Some(timeout) = state.config.timeout.filter(|timeout| waiting && alarm.rung(*timeout)) {
             let missing = Self::missing(state);
             out.error(Topic::Wait, format!("giving up after {}; still missing:{missing}", duration::display(timeout)));
@@ -167,6 +174,18 @@ impl Lifecycle {
             let watch = state.watches.get(state.watches.id_of(wait.query()).filter(|id| self.invalid.contains(id))?)?;
             Some(format!("{} can never be read: {}", watch.name(), watch.fault.as_ref()?.cause()))
         })
+    }
+
+    /// Whether a single render has had every answer that its data file can give, and lacks something of a server's.
+    fn lacks_data(state: &EngineState) -> bool {
+        if !state.config.once || state.config.data.is_none() || state.task.is_some() {
+            return false;
+        }
+        let waits = || state.templates.values().flat_map(|it| &it.blocker.waits);
+        let of_servers = || waits().filter(|wait| wait.query().server() != Server::Local);
+        state.templates.values().all(|it| !it.is_stale())
+            && of_servers().next().is_some()
+            && of_servers().all(|wait| !matches!(wait, Wait::Unanswered(_)))
     }
 
     fn exit_if_done(&mut self, state: &mut EngineState, alarm: &mut Alarm, out: &mut Outbox) {

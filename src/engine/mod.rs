@@ -45,7 +45,7 @@ mod sim;
 use std::sync::Arc;
 
 pub use control::{Control, ControlError};
-pub use event::{CommandChanges, CommitError, Effect, Event, Note, Purpose, StageRequest, Topic};
+pub use event::{CommandChanges, CommitError, Effect, Event, Health, Note, Purpose, StageRequest, Topic};
 pub use generation::{Action, Generation, OutputChange};
 pub use id::{JobId, TargetId, TemplateId};
 pub use lists::{Lists, Served, StoredList};
@@ -227,6 +227,10 @@ impl Engine {
     /// What the templates see.
     pub fn snapshot(&mut self) -> Arc<Snapshot> {
         self.state.watches.snapshot()
+    }
+
+    pub fn target_names(&self) -> impl Iterator<Item = &str> {
+        self.state.targets.iter().map(|target| &*target.group.name)
     }
 
     /// In the order of the config.

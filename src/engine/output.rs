@@ -172,6 +172,12 @@ impl Answers {
         self.credentials.iter().filter_map(|place| Some((&self.queries[*place], self.answers[*place].as_ref()?)))
     }
 
+    /// About how many bytes these answers take that `other` does not share.
+    pub fn size_beside(&self, other: &Self) -> usize {
+        let own = other.changes_since(self).into_iter().map(|(_, own, _)| own.rough_size());
+        own.sum::<usize>() + size_of_val(&*self.answers)
+    }
+
     /// Each query that both have read with another answer, once and in order, with the answers before and after.
     pub fn changes_since<'a>(&'a self, before: &'a Self) -> Vec<(&'a Query, &'a Answer, &'a Answer)> {
         static ABSENT: Answer = Answer::Absent;

@@ -109,6 +109,7 @@ pub fn target_status(state: &EngineState, index: usize, now: Time, detail: Detai
         generation: target.started.then_some(target.generation),
         state: name.to_owned(),
         templates: templates.map(|template| template.spec.name()).collect(),
+        destinations: target.group.places.clone(),
         waiting_for,
         errors,
         owed_commands,

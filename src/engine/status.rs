@@ -101,6 +101,9 @@ pub struct TargetStatus {
     /// `current`, `rendering` (for over a second), `settling`, `committing`, `waiting` or `failing`; or `paused` or `behind` while it has a `hold`.
     pub state: String,
     pub templates: Vec<String>,
+    /// Of each template, or its name if it has none.
+    #[serde(default)]
+    pub destinations: Vec<String>,
     pub waiting_for: Vec<String>,
     pub errors: Vec<String>,
     /// Those that are due or running.
@@ -134,6 +137,17 @@ pub struct PinStatus {
     pub generation: Option<u64>,
     pub age_seconds: f64,
     pub seconds_left: Option<f64>,
+}
+
+impl TargetStatus {
+    pub fn is_called(&self, wanted: &str) -> bool {
+        names_target(wanted, &self.name, &self.destinations)
+    }
+}
+
+/// Whether `wanted` is a target's name or one of its destinations.
+pub(super) fn names_target<'a>(wanted: &str, name: &str, places: impl IntoIterator<Item = &'a String>) -> bool {
+    name.replace('`', "") == wanted.replace('`', "") || places.into_iter().any(|place| place == wanted)
 }
 
 impl std::fmt::Display for HoldStatus {

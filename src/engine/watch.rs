@@ -7,12 +7,12 @@ use std::time::Duration;
 use super::catalog::Catalog;
 use super::cause;
 use super::damp::{Damper, Decision, Reason, Rules, Trust};
-use super::event::{Outbox, Topic};
+use super::event::{Effect, Health, Outbox, Topic};
 use super::expiry::Expiries;
 use super::id::TemplateId;
 use super::time::{Stopwatch, Time};
 use crate::config::{Damping, duration};
-use crate::model::{Answer, Instance, Query};
+use crate::model::{Answer, Instance, Query, Update};
 
 /// Who keeps a query watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,7 +123,24 @@ impl Watch {
             view.readers.insert(reader);
         } else {
             self.views.push(View { query: query.clone(), readers: [reader].into(), answer: None, damper: None });
+            if let Some(Answer::Instances(instances)) = self.believed.as_ref().filter(|_| !self.from_store) {
+                tell_health(query, Health::Reported { instances: instances.clone(), is_upset: false }, cx.out);
+            }
             self.show(None, cx);
+        }
+    }
+
+    /// Passes on what the server has said of the instances, before any of it is judged.
+    pub fn report(&self, update: &Update, out: &mut Outbox) {
+        let health = match update {
+            Update::Answer(Answer::Instances(instances)) | Update::AfterUpset(Answer::Instances(instances)) => {
+                Health::Reported { instances: instances.clone(), is_upset: matches!(update, Update::AfterUpset(_)) }
+            }
+            Update::Refused(_) | Update::Invalid(_) | Update::Unreachable(_) | Update::GaveUp(_) => Health::Unreachable,
+            _ => return,
+        };
+        for view in &self.views {
+            tell_health(&view.query, health.clone(), out);
         }
     }
 
@@ -328,10 +345,20 @@ impl Watch {
             };
             let before = view.answer.replace(after.clone());
             if before.as_ref() != Some(&after) {
+                if let Answer::Instances(shown) = &after {
+                    tell_health(&view.query, Health::Shown(shown.clone()), cx.out);
+                }
                 let change = Change { query: view.query.clone(), is_first: before.is_none(), after: Some(after) };
                 cx.changes.push((change, view.readers.iter().copied().collect()));
             }
         }
+    }
+}
+
+/// Does nothing unless `query` is for a service.
+pub fn tell_health(query: &Query, health: Health, out: &mut Outbox) {
+    if query.service().is_some() {
+        out.push(Effect::Health(query.clone(), health));
     }
 }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
-use super::event::{Effect, Topic};
+use super::event::{Effect, Health, Topic};
 use super::faults::Faults;
 use super::stored::StoredState;
 use super::time::{Alarm, Time};
-use super::watch::{Change, Reader, Watch, WatchContext, WatchFault};
+use super::watch::{Change, Reader, Watch, WatchContext, WatchFault, tell_health};
 use crate::config::duration;
 use crate::model::{Answer, Query, Server, Snapshot, Update, WatchId};
 use crate::template::Inputs;
@@ -169,6 +169,7 @@ impl Watches {
         });
         if unread {
             self.unshared.insert(query.clone(), None);
+            tell_health(query, Health::Ended, cx.out);
         }
         if self.watches.get(&id).is_some_and(|watch| watch.views.is_empty()) {
             self.set_fault(id, None);
@@ -182,7 +183,9 @@ impl Watches {
     }
 
     pub fn update(&mut self, id: WatchId, update: Update, cx: &mut WatchContext) {
-        let Some(server) = self.watches.get(&id).map(|watch| watch.query.server()) else { return };
+        let Some(watch) = self.watches.get(&id) else { return };
+        watch.report(&update, cx.out);
+        let server = watch.query.server();
         if matches!(update, Update::AfterUpset(_)) {
             self.distrust_until.insert(server, cx.now + cx.damping.hold);
         }

@@ -58,6 +58,25 @@ impl Answer {
         }
     }
 
+    /// In bytes. It costs no more than a look at each item.
+    pub fn rough_size(&self) -> usize {
+        const ITEM: usize = 200;
+        match self {
+            Self::Absent => 0,
+            Self::Instances(list) => list.len() * size_of::<Instance>(),
+            Self::Services(list) => list.len() * ITEM,
+            Self::Nodes(list) => list.len() * ITEM,
+            Self::Variables(list) => list.len() * ITEM,
+            Self::Names(list) => list.len() * ITEM,
+            Self::Text(bytes) => bytes.len(),
+            Self::Local(text) => text.bytes.len(),
+            Self::Pairs(list) => list.iter().map(|pair| ITEM + pair.value.len()).sum(),
+            Self::Variable(variable) => variable.items.iter().map(|(_, value)| ITEM + value.len()).sum(),
+            Self::Document(document) => json_size(document),
+            Self::Secret(secret) => secret.data.values().map(json_size).sum(),
+        }
+    }
+
     /// Whether this is what a server that had lost its data would say.
     pub fn is_empty(&self) -> bool {
         match self {
@@ -72,6 +91,16 @@ impl Answer {
             Self::Text(_) | Self::Local(_) | Self::Document(_) | Self::Variable(_) | Self::Secret(_) => false,
         }
     }
+}
+
+fn json_size(value: &serde_json::Value) -> usize {
+    let inner = match value {
+        serde_json::Value::String(text) => text.len(),
+        serde_json::Value::Array(items) => items.iter().map(json_size).sum(),
+        serde_json::Value::Object(fields) => fields.values().map(json_size).sum(),
+        _ => 0,
+    };
+    size_of_val(value) + inner
 }
 
 /// A service in a catalog.

@@ -1,4 +1,4 @@
-//! Where an operator reaches a running becalm: `--listen`, the control socket, and the history behind both.
+//! What an operator sees of a running becalm: `--listen`, the control socket, the history behind both, and `--record`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,20 +7,27 @@ use std::{fs, io};
 use jiff::Timestamp;
 use tracing::Level;
 
+use super::recorder::Recorder;
 use super::runtime_dir::{self, SocketPath};
 use crate::config::{Config, ControlSocket, Listen};
-use crate::engine::{Generation, Note, RenderedOutput};
+use crate::engine::{Action, Generation, Health, Note, RenderedOutput};
 use crate::model::Vars;
+use crate::telemetry::health::{Act, HealthHistory, ListKey};
 use crate::telemetry::status::{History, Listener, ListenerAccess, Question, serve};
 use crate::template::Host;
 
 /// How much old output `why` keeps.
 const HISTORY_BYTES: usize = 1 << 20;
+/// How many changes `timeline` keeps.
+const HEALTH_CHANGES: usize = 4096;
 
 pub struct Listeners {
     _status: Option<Listener>,
     _control: Option<(Listener, SocketPath, Option<MadeFolder>)>,
     pub history: Option<History>,
+    /// Kept while there is a control socket to ask at.
+    pub health: Option<HealthHistory>,
+    recorder: Option<Recorder>,
 }
 
 /// Removed when dropped, unless another becalm's socket is in it.
@@ -64,27 +71,58 @@ impl Listeners {
             }),
         };
         let history = (status.is_some() || control.is_some()).then(|| History::new(HISTORY_BYTES, host.clone()));
-        Ok(Self { _status: status, _control: control, history })
+        let health = control.is_some().then(|| HealthHistory::new(Timestamp::now().as_millisecond(), HEALTH_CHANGES));
+        let recorder = config.record.as_deref().map(Recorder::start).transpose()?;
+        Ok(Self { _status: status, _control: control, history, health, recorder })
+    }
+
+    pub fn health_changed(&mut self, key: &ListKey, health: &Health) {
+        let now = Timestamp::now().as_millisecond();
+        if let Some(history) = &mut self.health {
+            history.note(now, key, health);
+        }
+        if let Some(recorder) = &self.recorder {
+            recorder.note(now, key, health);
+        }
+    }
+
+    pub fn acted(&mut self, act: Act) {
+        if let Some(history) = &mut self.health {
+            history.acted(Timestamp::now().as_millisecond(), act);
+        }
     }
 
     /// Logs it too.
     pub fn note(&mut self, note: &Note) {
-        let (topic, message) = (note.topic.name(), &note.message);
-        match note.level {
-            Level::ERROR => tracing::error!(topic, "{message}"),
-            Level::WARN => tracing::warn!(topic, "{message}"),
-            Level::INFO => tracing::info!(topic, "{message}"),
-            _ => tracing::debug!(topic, "{message}"),
-        }
+        log(note);
         if let Some(history) = &mut self.history {
             history.note(Timestamp::now(), note);
         }
     }
 
+    pub fn rejected(&mut self, generation: Generation, cause: String) {
+        if let Some(history) = &mut self.history {
+            history.rejected(Timestamp::now(), generation, cause);
+        }
+    }
+
     /// `live` gives all of a target's output.
     pub fn generation(&mut self, generation: Generation, live: impl FnOnce(&str) -> Vec<RenderedOutput>) {
+        if !generation.first && generation.actions.iter().any(|it| matches!(it, Action::Signal(_) | Action::Run(_))) {
+            self.acted(Act::Reload);
+        }
         let Some(history) = &mut self.history else { return };
         let live = live(&generation.target);
         history.generation(Timestamp::now(), generation, live);
+    }
+}
+
+pub fn log(note: &Note) {
+    let (topic, message) = (note.topic.name(), &note.message);
+    match note.level {
+        Level::ERROR => tracing::error!(topic, "{message}"),
+        Level::WARN => tracing::warn!(topic, "{message}"),
+        Level::INFO => tracing::info!(topic, "{message}"),
+        _ => tracing::debug!(topic, "{message}"),
     }
 }

@@ -5,6 +5,7 @@ pub mod host;
 pub mod inotify;
 pub mod listeners;
 pub mod process;
+pub mod recorder;
 pub mod runtime_dir;
 pub mod service;
 pub mod signals;

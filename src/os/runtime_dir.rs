@@ -46,7 +46,32 @@ pub fn folders(env: &Vars) -> Vec<PathBuf> {
     let of_user = named("XDG_RUNTIME_DIR").map(|folder| folder.join("becalm"));
     let of_root = (geteuid().is_root() && temporary.is_none()).then(|| "/run/becalm".into());
     let shared = temporary.unwrap_or(Path::new("/tmp")).join(format!("becalm-{}", geteuid()));
-    of_user.into_iter().chain(of_root).chain([shared]).collect()
+    // A container with a read-only root file system can still write here.
+    let in_memory = temporary.is_none().then(|| format!("/dev/shm/becalm-{}", geteuid()).into());
+    of_user.into_iter().chain(of_root).chain([shared]).chain(in_memory).collect()
+}
+
+/// For root, the sockets in the usual places of other users, each with its owner's id. Those users fill these folders,
+/// so nothing in them is removed.
+pub fn sockets_of_others(env: &Vars) -> Vec<(PathBuf, u32)> {
+    if !geteuid().is_root() || env.contains_key("NOMAD_SECRETS_DIR") {
+        return Vec::new();
+    }
+    let patterns = match env.get("TMPDIR").filter(|path| path.starts_with('/')) {
+        Some(temporary) => vec![format!("{}/becalm-[0-9]*", glob::Pattern::escape(temporary))],
+        None => ["/run/user/*/becalm", "/tmp/becalm-[0-9]*", "/dev/shm/becalm-[0-9]*"].map(str::to_owned).into(),
+    };
+    let mut sockets = Vec::new();
+    for folder in patterns.iter().filter_map(|pattern| glob::glob(pattern).ok()).flatten().flatten() {
+        let Some(owner) = private_owner(&folder).filter(|owner| *owner != 0) else { continue };
+        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+            let is_socket = entry.metadata().is_ok_and(|found| found.file_type().is_socket() && found.uid() == owner);
+            if is_socket && !is_abandoned(&entry.path()) {
+                sockets.push((entry.path(), owner));
+            }
+        }
+    }
+    sockets
 }
 
 /// Makes the folder if need be, and refuses one that others can use.
@@ -72,15 +97,19 @@ pub fn live_sockets(folder: &Path) -> Vec<PathBuf> {
     let mut live = Vec::new();
     for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket())) {
         let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-        match SocketPath::new(&entry.path()).and_then(|path| connect(&path.usable)) {
-            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                age().filter(|age| *age > STALE_AFTER).inspect(|_| _ = fs::remove_file(entry.path()));
-            }
-            _ => live.push(entry.path()),
+        if !is_abandoned(&entry.path()) {
+            live.push(entry.path());
+        } else if age().is_some_and(|age| age > STALE_AFTER) {
+            let _ = fs::remove_file(entry.path());
         }
     }
     live.sort();
     live
+}
+
+fn is_abandoned(socket: &Path) -> bool {
+    let connected = SocketPath::new(socket).and_then(|path| connect(&path.usable));
+    connected.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
 }
 
 /// Does not wait for a frozen process whose backlog is full.
@@ -90,6 +119,11 @@ fn connect(path: &Path) -> io::Result<UnixStream> {
 }
 
 pub fn is_private(folder: &Path) -> bool {
-    let found = folder.symlink_metadata();
-    found.is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0)
+    private_owner(folder) == Some(geteuid().as_raw())
+}
+
+/// Unset unless it is a folder that only its owner can use.
+fn private_owner(folder: &Path) -> Option<u32> {
+    let found = folder.symlink_metadata().ok()?;
+    (found.is_dir() && found.mode() & 0o077 == 0).then(|| found.uid())
 }

@@ -3,7 +3,7 @@
 //! A template can encode a secret in any way, so hiding its value is not enough, and a gap where a secret happens to
 //! match other text would give it away. So the template is rendered again with stand-ins, and only that is shown.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -99,9 +99,52 @@ pub struct Redactor {
     outputs: Vec<Output>,
     /// Those with no stand-in, and those with one.
     lines: HashSet<String>,
-    patterns: HashSet<String>,
+    patterns: Patterns,
     /// The names of items that have a stand-in.
-    name_patterns: Vec<String>,
+    name_patterns: Patterns,
+}
+
+/// Texts with stand-ins, each filed under its rarest word, so that a real text is compared with few of them. Those with
+/// no whole word are under the empty one.
+struct Patterns(HashMap<String, Vec<String>>);
+
+impl Patterns {
+    fn new(patterns: HashSet<String>) -> Self {
+        let mut counts: HashMap<&str, usize> = HashMap::new();
+        for word in patterns.iter().flat_map(|pattern| whole_words(&Vec::from_iter(pattern.split(STAND_IN)))) {
+            *counts.entry(word).or_default() += 1;
+        }
+        let mut filed: HashMap<String, Vec<String>> = HashMap::new();
+        for pattern in &patterns {
+            let words = whole_words(&Vec::from_iter(pattern.split(STAND_IN)));
+            let rarest = words.into_iter().min_by_key(|word| counts.get(word)).unwrap_or_default();
+            filed.entry(rarest.to_owned()).or_default().push(pattern.clone());
+        }
+        Self(filed)
+    }
+
+    /// At least those that `real` fits.
+    fn candidates<'a>(&'a self, real: &'a str) -> impl Iterator<Item = &'a String> {
+        whole_words(&[real]).into_iter().chain([""]).filter_map(|word| self.0.get(word)).flatten()
+    }
+}
+
+/// The words that are in a text whatever stands between its `parts`. An address or a host name is one word too.
+fn whole_words<'a>(parts: &[&'a str]) -> HashSet<&'a str> {
+    let mut words = HashSet::new();
+    for joiners in ["", ".-_:"] {
+        for (place, part) in parts.iter().enumerate() {
+            let mut own = part.split(|c: char| !c.is_alphanumeric() && !joiners.contains(c));
+            if place > 0 {
+                own.next();
+            }
+            if place + 1 < parts.len() {
+                own.next_back();
+            }
+            words.extend(own.filter(|word| !word.is_empty()));
+        }
+    }
+    words
 }
 
 impl Redactor {
@@ -114,13 +157,13 @@ impl Redactor {
         let lines = lines.map(|line| String::from_utf8_lossy(line).into_owned());
         let (patterns, lines) = lines.partition(|line| line.contains(STAND_IN));
         let names = outputs.iter().flat_map(|it| it.items.keys());
-        let name_patterns = names.filter(|name| name.contains(STAND_IN)).cloned().collect();
+        let name_patterns = Patterns::new(names.filter(|name| name.contains(STAND_IN)).cloned().collect());
         Self {
             name_patterns,
             words: Words::new(&specs, rendered.iter().flat_map(|it| it.answers.iter())),
             outputs,
             lines,
-            patterns,
+            patterns: Patterns::new(patterns),
         }
     }
 
@@ -131,7 +174,7 @@ impl Redactor {
     /// The name of an item.
     pub fn name(&self, name: &str) -> String {
         let same = self.outputs.iter().filter_map(|it| Some(it.items.get_key_value(name)?.0));
-        self.show(name, same.chain(&self.name_patterns))
+        self.show(name, same.chain(self.name_patterns.candidates(name)))
     }
 
     /// A line of a unified diff, with its sign and its line break.
@@ -143,7 +186,7 @@ impl Redactor {
     }
 
     pub fn line(&self, line: &str) -> String {
-        self.show(line, self.lines.get(line).into_iter().chain(&self.patterns))
+        self.show(line, self.lines.get(line).into_iter().chain(self.patterns.candidates(line)))
     }
 
     /// The fullest of the `masked` texts that `real` fits.
@@ -211,6 +254,17 @@ mod tests {
         for password in ["postgres", "6379", "x6379x", "1001", "!#%", "@:/"] {
             assert_eq!(shown(text, password), first, "{password}");
         }
+    }
+
+    #[test]
+    fn a_line_is_compared_with_its_own_pattern_and_not_with_thousands() {
+        let line = |number: u32, secret: &str| {
+            format!("u{secret} at 10.0.{}.{}:80 with x{secret}", number / 250, number % 250)
+        };
+        let patterns = Patterns::new((0..5000).map(|number| line(number, STAND_IN)).collect());
+        let real = line(4321, "a b");
+        let candidates: Vec<_> = patterns.candidates(&real).collect();
+        assert!(candidates.len() < 3 && candidates.contains(&&line(4321, STAND_IN)), "{candidates:?}");
     }
 
     #[test]

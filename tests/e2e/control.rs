@@ -195,7 +195,8 @@ fn a_client_finds_the_one_becalm_or_lists_them() {
     let _hidden = [["--control", "none"], ["--control", "absent/socket"]].map(|flags| started(run(&folder, &flags)));
     assert!(refusal().contains("--listen ADDR or BECALM_LISTEN"));
     let (mut first, mut second) = (started(run(&folder, &[])), started(run(&folder, &[])));
-    assert_eq!(refusal().matches("(env.j2)").count(), 2);
+    assert_eq!(ask(&folder, &["status"]).matches("task env.j2").count(), 2);
+    assert_eq!(folder.becalm(["pause"]).finish().expect_status(2).stderr.matches("(task env.j2)").count(), 2);
     first.kill();
     let status: Value = serde_json::from_str(&ask(&folder, &["status", "--json"])).unwrap();
     assert!(second.stderr().contains(&format!("(pid {})", status["task"]["pid"])));

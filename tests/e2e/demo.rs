@@ -12,5 +12,6 @@ fn the_demo_shows_the_undamped_task_losing_its_address_and_becalms_keeping_it() 
     };
     assert!(matches!(figures("restarts")[..], [(2..), 1]), "{shown}");
     assert!(matches!(figures("starts with no address")[..], [(1..), 0]), "{shown}");
+    assert!(shown.contains(" listed #") && shown.contains("\n1 restart "), "{shown}");
     assert_eq!(std::fs::read_dir(folder.path("../tmp")).unwrap().count(), 0);
 }

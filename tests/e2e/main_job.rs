@@ -86,7 +86,7 @@ fn a_timeout_ends_the_wait_and_lists_all_that_is_missing() {
     let folder = Folder::new();
     folder.write("in.j2", "{{ key('a') }} {{ service('b', min=2) }}").write("data.json", "{}");
     let result =
-        folder.becalm(["render", "--data", "data.json", "-t", "in.j2", "--timeout", "3s"]).finish().expect_status(1);
+        folder.becalm(["watch", "--data", "data.json", "-t", "in.j2:out", "--timeout", "3s"]).finish().expect_status(1);
     let listed = result.stderr.split_once("still missing:").unwrap().1;
     assert!(
         listed.contains("key a, which does not exist") && listed.contains("service b, which has 0 of the 2"),

@@ -27,6 +27,7 @@ impl Flag {
 
     pub fn repeats(&self) -> bool {
         self.short().is_some()
+            || ["prefix", "secret", "service"].contains(&self.name)
             || ["require", "allow-env", "deny-env", "set-env", "deny-function", "vault-token-sink"].contains(&self.name)
     }
 
@@ -84,7 +85,11 @@ pub const WRITING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Render, Mode::Check
 pub const LASTING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Check];
 pub const BESIDE: &[Mode] = &[Mode::Watch, Mode::Check];
 pub const AGENT: &[Mode] = &[Mode::Agent];
-pub const EVERY: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Agent, Mode::Render, Mode::Snapshot, Mode::Check];
+pub const EVERY: &[Mode] =
+    &[Mode::Run, Mode::Watch, Mode::Agent, Mode::Render, Mode::Snapshot, Mode::Record, Mode::Check];
+pub const READING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Render, Mode::Snapshot, Mode::Record, Mode::Check];
+pub const DAMPING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Agent, Mode::Render, Mode::Snapshot, Mode::Check];
+pub const RECORDING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Agent, Mode::Record, Mode::Check];
 pub const DAEMONS: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Agent, Mode::Check];
 pub const STORING: &[Mode] = &[Mode::Run, Mode::Watch, Mode::Agent, Mode::Render, Mode::Check];
 pub const TASK: &[Mode] = &[Mode::Run, Mode::Check];

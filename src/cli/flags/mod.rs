@@ -1,9 +1,9 @@
-//! Every flag of `run`, `watch`, `agent`, `render`, `snapshot` and `check`, and the config key that it sets.
+//! Every flag of `run`, `watch`, `agent`, `render`, `snapshot`, `record` and `check`, and the config key that it sets.
 
 mod flag;
 mod servers;
 
-use self::flag::{AGENT, ANY, BESIDE, DAEMONS, LASTING, STORING, WRITING, flag};
+use self::flag::{AGENT, ANY, BESIDE, DAEMONS, DAMPING, LASTING, READING, RECORDING, STORING, WRITING, flag};
 pub use self::flag::{EVERY, Flag, FlagGroup, TASK};
 use crate::config::Mode;
 
@@ -27,13 +27,23 @@ const OUTPUT: &[FlagGroup] = &[
         flag("template", "SRC[:DEST]", "", ANY, "Any other template. Repeatable. A DEST that ends in / is a folder, with a file for each item"),
         flag("config", "PATH", "", EVERY, "HCL or JSON, a file or a folder. Repeatable; later wins, and flags win over all"),
         flag("syntax", "jinja|go", "template.syntax", ANY, "The templates' language [default: Jinja for .j2, .jinja and .jinja2, otherwise Go]"),
-        flag("data", "FILE", "data", ANY, "Answer queries from this watched JSON or YAML file, not from servers"),
+        flag("data", "FILE", "data", READING, "Answer queries from this watched JSON or YAML file, not from servers"),
         flag("require", "VAR", "require", ANY, "No generation without a non-empty VAR. Repeatable"),
         flag("on-missing", "freeze|keep", "on_missing", LASTING, "When a lookup or a required variable goes missing, keep all of the last output, or only that value [default: freeze]"),
         flag("timeout", "D", "timeout", ANY, "Give up if there is no first generation by then; 0 is never [default: 30s for render and snapshot, else never]"),
         flag("diff", "", "", &[Mode::Render], "Show how each DEST would change, and write nothing"),
+        flag("check", "", "", &[Mode::Render], "With --diff, exit with status 1 if a DEST would change"),
+        flag("strict", "", "", &[Mode::Check], "Exit with status 2 if there is a warning"),
         flag("policy", "SERVER", "", &[Mode::Check], "Print the ACL policies for what the templates read; with =consul, =nomad or =vault, only that one"),
         flag("with-secrets", "", "", &[Mode::Snapshot], "Print secrets instead of masking them"),
+    ]},
+    FlagGroup { heading: "Variables without a template", common: true, flags: &[
+        flag("prefix", "PATH", "prefix.path", ANY, "A variable for each Consul key in this folder. Repeatable; later wins"),
+        flag("secret", "PATH", "secret.path", ANY, "A variable for each field of this Vault secret, named after the path and the field. Repeatable"),
+        flag("service", "[TAG.]NAME", "service.query", ANY, "Variables for an instance of this service, such as NAME_address and NAME_port. Repeatable"),
+        flag("no-prefix", "", "", ANY, "Leave the path out of the names that --secret gives"),
+        flag("upcase", "", "upcase", ANY, "Put the names in upper case"),
+        flag("env-file", "FILE", "", WRITING, "Write these variables here. It is a DEST like any other"),
     ]},
     FlagGroup { heading: "Files", common: true, flags: &[
         flag("env-format", "FORMAT", "template.env_format", ANY, "How an env file is written: dotenv, sh, systemd, docker, compose or json [default: dotenv]"),
@@ -58,13 +68,14 @@ const OUTPUT: &[FlagGroup] = &[
         flag("fall", "D", "damping.fall", DAEMONS, "How long an instance must fail before it is removed [default: 2s]"),
         flag("hold", "D", "damping.hold", DAEMONS, "How long a service's last instances stay [default: 1m]"),
         flag("floor", "PERCENT", "damping.floor", DAEMONS, "While less than this share of a service passes, remove no instance for failing, for up to --hold [default: 0%]"),
-        flag("no-damping", "", "damping.enabled", EVERY, "Pass every change of health straight on"),
+        flag("no-damping", "", "damping.enabled", DAMPING, "Pass every change of health straight on"),
     ]},
     FlagGroup { heading: "The task", common: true, flags: &[
         flag("on-change", "restart|none|SIGNAL", "template.on_change", LASTING, "What a change in a --template does to the task; one in --env always restarts it [default: restart]"),
         flag("kill-signal", "SIGNAL", "exec.kill_signal", TASK, "Asks the task to stop [default: SIGTERM]"),
         flag("kill-timeout", "D", "exec.kill_timeout", TASK, "How long it may take, before SIGKILL [default: 30s]"),
         flag("restart", "WHEN", "exec.restart", TASK, "When the task exits by itself: never, on-failure or always [default: never]"),
+        flag("user", "USER[:GROUP]", "exec.user", TASK, "Start the task as this user, by name or number"),
         flag("pre-stop", "CMD", "exec.pre_stop", LASTING, "Run before the task is asked to stop, to drain it"),
         flag("restart-lock", "consul:PREFIX|nomad:PATH", "exec.restart_lock", LASTING, "Take a slot here before a restart, so that replicas take turns"),
         flag("max-parallel", "N", "exec.max_parallel", LASTING, "How many slots there are [default: 1]"),
@@ -95,6 +106,7 @@ const OPERATION: &[FlagGroup] = &[
         flag("state-secrets", "", "state_secrets", WRITING, "Keep secrets there too, so that Vault's leases and the login outlast a restart"),
         flag("listen", "ADDR", "listen", DAEMONS, "Serve status and metrics at a socket's path, a port on loopback, or HOST:PORT [env: BECALM_LISTEN]"),
         flag("control", "PATH|none", "control", DAEMONS, "Where pause, plan and the other commands reach it [default: a socket in a private runtime folder]"),
+        flag("record", "FILE", "record", RECORDING, "Append each change of health here, for `becalm replay` [default: none; for record, becalm-recording.jsonl]"),
         flag("reload-signal", "SIGNAL", "reload_signal", LASTING, "Makes becalm read its config again [default: SIGHUP for watch with --config, else none]"),
         flag("log-level", "LEVEL", "log_level", EVERY, "trace, debug, info, warn or error [default: info] [env: BECALM_LOG_LEVEL]"),
         flag("log-format", "text|json", "log_format", EVERY, "The form of each line [default: text] [env: BECALM_LOG_FORMAT]"),

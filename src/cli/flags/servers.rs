@@ -1,6 +1,6 @@
 //! The flags that say how to reach Consul, Nomad and Vault.
 
-use super::flag::{ANY, EVERY, FlagGroup, LASTING, WRITING, flag};
+use super::flag::{ANY, EVERY, FlagGroup, LASTING, READING, WRITING, flag};
 
 /// The flags that all three servers have, by the server's name and the prefix of its variables. Then come the
 /// subcommands that reach the server, and those that do so with credentials of their own.
@@ -36,21 +36,21 @@ pub const GROUPS: &[FlagGroup] = &[
         flag("max-connections", "N", "max_connections", EVERY, "The most connections to each server [default: 128 for Consul, 64 for Nomad, 8 for Vault]"),
         flag("share", "consul:PREFIX|nomad:PATH", "share", LASTING, "Elect one replica to read Consul and Nomad for all, and keep its answers here"),
         flag("nomad-poll", "D", "nomad.poll", EVERY, "How often an allocation's check results are read [default: 1s]"),
-        flag("nomad-require-checks", "", "nomad.require_checks", ANY, "Treat a denial of check results as a failure, instead of listing every instance. It is the default, except as consul-template"),
+        flag("nomad-require-checks", "", "nomad.require_checks", READING, "Treat a denial of check results as a failure, instead of listing every instance. It is the default, except as consul-template"),
         flag("vault-poll", "D", "vault.poll", ANY, "How often a secret with no lease is reread [default: 1m]"),
     ]},
-    connection!("Consul", "consul", "CONSUL", "CONSUL_HTTP", EVERY, ANY),
+    connection!("Consul", "consul", "CONSUL", "CONSUL_HTTP", EVERY, READING),
     FlagGroup { heading: "Consul", common: false, flags: &[
-        flag("consul-partition", "NAME", "consul.partition", ANY, "For queries that name none [env: CONSUL_PARTITION]"),
-        flag("consul-auth-method", "NAME", "consul.login.auth_method", ANY, "Log in by this auth method [env: CONSUL_LOGIN_AUTH_METHOD]"),
-        flag("consul-bearer-token-file", "FILE", "consul.login.bearer_token_file", ANY, "The identity to log in with [default: the Nomad task's or the pod's] [env: CONSUL_LOGIN_BEARER_TOKEN_FILE]"),
+        flag("consul-partition", "NAME", "consul.partition", READING, "For queries that name none [env: CONSUL_PARTITION]"),
+        flag("consul-auth-method", "NAME", "consul.login.auth_method", READING, "Log in by this auth method [env: CONSUL_LOGIN_AUTH_METHOD]"),
+        flag("consul-bearer-token-file", "FILE", "consul.login.bearer_token_file", READING, "The identity to log in with [default: the Nomad task's or the pod's] [env: CONSUL_LOGIN_BEARER_TOKEN_FILE]"),
         flag("consul-max-stale", "D", "max_stale", EVERY, "How far behind the leader an answer may be; 0 always asks the leader [default: 2s]"),
         flag("consul-wait", "D", "block_query_wait", EVERY, "How long the server may hold a blocking query [default: 1m]"),
     ]},
     connection!("Nomad", "nomad", "NOMAD", "NOMAD", EVERY, EVERY),
     FlagGroup { heading: "Nomad", common: false, flags: &[
         flag("nomad-region", "NAME", "nomad.region", EVERY, "For queries that name none [env: NOMAD_REGION]"),
-        flag("nomad-secrets-dir", "DIR", "nomad.secrets_dir", ANY, "Where the Task API socket and the workload identity are [env: NOMAD_SECRETS_DIR]"),
+        flag("nomad-secrets-dir", "DIR", "nomad.secrets_dir", READING, "Where the Task API socket and the workload identity are [env: NOMAD_SECRETS_DIR]"),
     ]},
     connection!("Vault", "vault", "VAULT", "VAULT", ANY, ANY),
     FlagGroup { heading: "Vault", common: false, flags: &[

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
+use super::replay;
 use crate::cli::variables;
 use crate::commands::ask::{Ask, Subject};
 use crate::config::{Listen, duration, words};
 use crate::model::Vars;
-use crate::telemetry::status::{ControlCall, Verb};
+use crate::telemetry::status::Verb;
 
 /// Those that the subcommands have beside `--control` and `--listen`.
 fn flags() -> [Arg; 5] {
@@ -17,7 +18,10 @@ fn flags() -> [Arg; 5] {
     [
         switch("json").help("Print JSON"),
         switch("all").help("Also list the queries, targets and templates that are well"),
-        Arg::new("target").long("target").value_name("NAME").help("Only this target, by its name or a destination"),
+        Arg::new("target")
+            .long("target")
+            .value_name("NAME")
+            .help("Only this target, by its name or a destination. Of several becalms, the one that has it is asked"),
         Arg::new("for").long("for").value_name("D").help("End it after this long"),
         Arg::new("to")
             .long("to")
@@ -39,12 +43,25 @@ pub fn subcommands() -> impl Iterator<Item = Command> {
     let query = query.help("Words of a query as status names it. Only a named lease or certificate is issued anew");
     let argv = Arg::new("argv").value_name("CMD").num_args(1..).required(true).trailing_var_arg(true);
     let argv = argv.value_parser(value_parser!(OsString)).help("The program and its arguments");
+    let switch = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
+    let check = switch("check").help("Exit with status 1 if anything is failing, waiting or held by an operator");
+    let owner = target.clone().help("Of several becalms, ask the one that has this target");
+    let follow = switch("follow").conflicts_with("svg").help("Draw it again every second, until Ctrl-C");
     let commands = [
-        ("status", "Show what a running becalm knows and waits for", vec![all, listen.clone(), json.clone()]),
+        (
+            "status",
+            "Show what a running becalm knows and waits for",
+            vec![all, check, owner.clone(), listen.clone(), json.clone()],
+        ),
         (
             "why",
             "Show what caused a running becalm's recent generations",
-            vec![generation("Only this generation"), listen, json.clone()],
+            vec![generation("Only this generation"), target.clone(), listen, json.clone()],
+        ),
+        (
+            "timeline",
+            "Draw each instance's health, what templates saw of it, and the restarts",
+            replay::drawing_args().into_iter().chain([follow, owner]).collect(),
         ),
         ("plan", "Show what it has yet to commit or do, and what that waits for", vec![target.clone(), json]),
         ("pause", "Hold its commits and actions, except for credentials", vec![time.clone(), target.clone()]),
@@ -71,25 +88,25 @@ pub fn parse(name: &str, matches: &ArgMatches, env: &Vars) -> Result<Option<Ask>
     let text = |id: &str| matches.try_get_one::<String>(id).ok().flatten();
     let is_on = |id: &str| matches.try_get_one::<bool>(id).ok().flatten() == Some(&true);
     let target = text("target").cloned();
-    let call = |command| Subject::Call(ControlCall { command, target: target.clone() });
     let time = text("for").map(|time| duration::parse(time).map_err(|cause| format!("--for: {cause}"))).transpose();
     let query =
         matches.try_get_many("query").ok().flatten().map(|words| words.cloned().collect::<Vec<String>>().join(" "));
     let subject = match name {
-        "status" => Subject::Status { all: is_on("all") },
+        "status" => Subject::Status { all: is_on("all"), check: is_on("check") },
+        "timeline" => Subject::Timeline { drawing: replay::drawing(matches)?, follow: is_on("follow") },
         "why" => Subject::Why(matches.get_one("generation").copied()),
-        "plan" => call(Verb::Plan),
-        "pause" => call(Verb::Pause(time?)),
-        "resume" => call(Verb::Resume),
-        "rollback" => call(Verb::Rollback(matches.get_one("generation").copied())),
-        "pin" => call(Verb::Pin {
+        "plan" => Subject::Call(Verb::Plan),
+        "pause" => Subject::Call(Verb::Pause(time?)),
+        "resume" => Subject::Call(Verb::Resume),
+        "rollback" => Subject::Call(Verb::Rollback(matches.get_one("generation").copied())),
+        "pin" => Subject::Call(Verb::Pin {
             query: query.unwrap_or_default(),
             generation: matches.get_one("to").copied(),
             time: time?,
         }),
-        "unpin" => call(Verb::Unpin(query)),
-        "refresh" => call(Verb::Refresh(query)),
-        "exec" => Subject::Exec { target, argv: matches.get_many("argv").into_iter().flatten().cloned().collect() },
+        "unpin" => Subject::Call(Verb::Unpin(query)),
+        "refresh" => Subject::Call(Verb::Refresh(query)),
+        "exec" => Subject::Exec(matches.get_many("argv").into_iter().flatten().cloned().collect()),
         _ => return Ok(None),
     };
     let is_read = matches!(subject, Subject::Status { .. } | Subject::Why(_));
@@ -100,5 +117,5 @@ pub fn parse(name: &str, matches: &ArgMatches, env: &Vars) -> Result<Option<Ask>
         (None, Some((origin, text))) => Some(words::listen(text).map_err(|cause| format!("{origin}: {cause}"))?),
         (None, None) => None,
     };
-    Ok(Some(Ask { at, subject, json: is_on("json") }))
+    Ok(Some(Ask { at, target, subject, json: is_on("json") }))
 }

@@ -6,7 +6,7 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValue, TypedValueParser, 
 use clap::{Arg, ArgAction, Command, value_parser};
 use clap_complete::Shell;
 
-use super::ask;
+use super::{ask, replay};
 use crate::cli::convert;
 use crate::cli::flags::{self, Flag};
 use crate::config::Mode;
@@ -40,6 +40,7 @@ pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
         .subcommands(flags::EVERY.iter().map(|mode| subcommand(*mode, wanted)))
         .subcommands(ask::subcommands())
         .subcommands([
+            replay::command(),
             convert::command(),
             Command::new("demo").about("Play a flapping service through becalm, with no server"),
             older(Mode::ConsulTemplate).about("Take consul-template's flags, as a link of that name does"),
@@ -78,6 +79,10 @@ fn subcommand(mode: Mode, wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
              becalm render --env app.env.j2:app.env --env-format systemd\n  \
              becalm render --config becalm.hcl --diff",
         ),
+        Mode::Record => (
+            "Only record the health of services, for `becalm replay`",
+            "becalm record web primary.db nomad:api --record flaps.jsonl",
+        ),
         Mode::Snapshot => {
             ("Print what the templates read, as a data file", "becalm snapshot -t upstream.conf.j2 > services.json")
         }
@@ -95,8 +100,12 @@ fn subcommand(mode: Mode, wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
         let task = Arg::new("task").value_name("TASK").num_args(1..).last(true).value_parser(value_parser!(OsString));
         task.help("The program and its arguments [default: the config's exec.command]")
     });
+    let services = (mode == Mode::Record).then(|| {
+        let services = Arg::new("services").value_name("SERVICE").num_args(1..).required(true);
+        services.help("[TAG.]NAME[@DATACENTER] in Consul, or nomad:[TAG.]NAME")
+    });
     let footer = format!("D is a duration such as 500ms, 2s or 1h30m.\n\nExamples:\n  {examples}");
-    Command::new(mode.name()).about(about).after_help(footer).args(args).args(task)
+    Command::new(mode.name()).about(about).after_help(footer).args(args).args(task).args(services)
 }
 
 pub fn arg(flag: &Flag) -> Arg {

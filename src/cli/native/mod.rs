@@ -5,6 +5,7 @@ mod ask;
 mod flag_reference;
 mod grammar;
 mod man;
+mod replay;
 mod tables;
 
 use std::ffi::OsString;
@@ -18,8 +19,8 @@ use super::load::Layers;
 use super::{Invocation, Refusal, convert};
 use crate::commands::convert::WatchFlag;
 use crate::config::tree::{Entry, Origin, Value};
-use crate::config::{ConfigRequest, Delivery, Mode};
-use crate::model::{Server, Vars, text};
+use crate::config::{ConfigRequest, Delivery, Mode, mapping};
+use crate::model::{Query, Selection, Server, StatusSet, Vars, consul, nomad, text};
 
 pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
     if let Some(mode) = args.get(1).and_then(|name| mode_named(name.to_str()?))
@@ -48,6 +49,7 @@ pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
     match (name, mode_named(name)) {
         (_, Some(mode)) => settings(mode, matches, env),
         ("nomad", _) => convert::parse(matches, read_watch_flags).map(Invocation::Nomad).map_err(Refusal::mistake),
+        ("replay", _) => replay::parse(matches).map(Invocation::Replay).map_err(Refusal::mistake),
         ("demo", _) => Ok(Invocation::Demo),
         ("completions", _) => {
             let mut script = Vec::new();
@@ -102,6 +104,12 @@ fn settings(mode: Mode, matches: &ArgMatches, env: &Vars) -> Result<Invocation, 
         _ if has("diff") => Delivery::Diff,
         _ => Delivery::Write,
     };
+    request.fails_on_diff = has("check");
+    if let Some((flag, needed)) =
+        [("check", "diff"), ("no-prefix", "secret")].into_iter().find(|(flag, needed)| has(flag) && !has(needed))
+    {
+        return Err(Refusal::mistake(format!("--{flag} needs --{needed}")));
+    }
     request.config_paths = matches.get_many::<String>("config").into_iter().flatten().map(Into::into).collect();
     request.task = matches.try_get_many::<OsString>("task").ok().flatten().into_iter().flatten().cloned().collect();
     if request.task.first().is_some_and(|program| program.is_empty()) {
@@ -119,18 +127,49 @@ fn settings(mode: Mode, matches: &ArgMatches, env: &Vars) -> Result<Invocation, 
             if servers.is_empty() {
                 return Err(Refusal::mistake(format!("{}: the server is consul, nomad or vault", flag.origin())));
             }
-            Invocation::Policy(loaded, servers)
+            Invocation::Policy { loaded, servers, is_strict: has("strict") }
         }
-        Mode::Check => Invocation::Check(loaded),
+        Mode::Check => Invocation::Check { loaded, is_strict: has("strict") },
+        Mode::Record => {
+            let services =
+                matches.get_many::<String>("services").into_iter().flatten().map(|name| recorded_service(name));
+            Invocation::Record(loaded, services.collect::<Result<_, _>>().map_err(Refusal::mistake)?)
+        }
         Mode::Agent => Invocation::Agent(loaded),
         _ => Invocation::Run(loaded),
     })
 }
 
+/// Its passing instances, unless the text names other statuses.
+fn recorded_service(text: &str) -> Result<Query, String> {
+    let name = text.strip_prefix("nomad:").unwrap_or(text);
+    let query = mapping::service_query(name)?;
+    let (Query::Consul(asked), Some((service, select))) = (&query, query.service()) else { return Ok(query) };
+    let statuses = if name.contains('|') { select.statuses } else { StatusSet::PASSING };
+    let (name, select, scope) = (service.to_owned(), Selection { statuses, ..select.clone() }, asked.scope.clone());
+    Ok(if text.starts_with("nomad:") {
+        nomad::Query {
+            item: nomad::Item::Service { name, select },
+            namespace: scope.namespace,
+            region: scope.datacenter,
+        }
+        .into()
+    } else {
+        consul::Query { item: consul::Item::Service { name, select, near: None, connect: false }, scope }.into()
+    })
+}
+
 /// For the flags that are not about a template.
 fn plain_entries(given: &[Given]) -> Vec<Entry> {
-    let plain = given.iter().filter(|(flag, _)| !flag.key.is_empty() && !flag.key.starts_with("template."));
-    plain.map(|(flag, value)| flag.entry(flag.key, *value)).collect()
+    let no_prefix = given.iter().find(|(flag, _)| flag.name == "no-prefix");
+    let entry = |(flag, value): &Given| match no_prefix {
+        Some((switch, _)) if flag.name == "secret" => {
+            let body = vec![flag.entry("path", *value), switch.entry("no_prefix", Some("true"))];
+            Entry::nested("secret", Value::Block(body), flag.origin())
+        }
+        _ => flag.entry(flag.key, *value),
+    };
+    given.iter().filter(|(flag, _)| !flag.key.is_empty() && !flag.key.starts_with("template.")).map(entry).collect()
 }
 
 /// In the order of the command line.
@@ -162,6 +201,15 @@ fn templates(given: &[Given]) -> Result<Vec<Entry>, String> {
     let named = given.iter().filter(|(flag, _)| ["env", "template"].contains(&flag.name));
     let mut named: Vec<Named> =
         named.map(|(flag, text)| template(flag, text.unwrap_or_default())).collect::<Result<_, _>>()?;
+    if let Some((flag, _)) =
+        given.iter().find(|(flag, _)| ["prefix", "secret", "service", "env-file"].contains(&flag.name))
+    {
+        let file = given.iter().find(|(flag, _)| flag.name == "env-file");
+        let mut body = vec![flag.entry("mapped", Some("true"))];
+        body.extend(file.map(|(flag, path)| flag.entry("destination", *path)));
+        // It comes first, so that a template's variables win.
+        named.insert(0, Named { origin: flag.origin(), is_env: true, has_destination: file.is_some(), body });
+    }
     for (flag, value) in given {
         let Some(key) = flag.key.strip_prefix("template.") else { continue };
         let (covers, needs): (fn(&Named) -> bool, _) = match key {

@@ -41,7 +41,8 @@ pub fn parse(mode: Mode, args: &[OsString], env: &Vars) -> Result<Invocation, Re
         }
         ParsedLine::Flags(given, rest) => layers(mode, &given, rest, env).map_err(bad_flag)?,
     };
-    Ok(if layers.request.check_only { Invocation::Check(layers.load()?) } else { Invocation::Run(layers.load()?) })
+    let (check_only, loaded) = (layers.request.check_only, layers.load()?);
+    Ok(if check_only { Invocation::Check { loaded, is_strict: false } } else { Invocation::Run(loaded) })
 }
 
 /// A flag has one dash or two. Its value follows `=` or is the next word, but a switch takes one only after `=`.

@@ -68,7 +68,7 @@ fn children_are_told_how_to_reach_the_servers_unless_a_denylist_forbids_it() {
 #[test]
 fn dry_and_parse_only_need_no_destination() {
     assert_eq!(config("consul-template -template a -dry").delivery, Delivery::Dry);
-    assert!(matches!(invoke("consul-template -template a -parse-only"), Ok(Invocation::Check(_))));
+    assert!(matches!(invoke("consul-template -template a -parse-only"), Ok(Invocation::Check { .. })));
 }
 
 #[test]

@@ -3,27 +3,25 @@
 use super::ConfigRequest;
 use crate::config::mapping::{self, Format, Keys, Mapping, SERVICE_FIELDS, Service};
 use crate::config::section::Section;
-use crate::config::{EnvFormat, Template, TemplateSource};
 
 const SERVICE_FORMAT_KEYS: [&str; SERVICE_FIELDS.len()] =
     ["format_id", "format_name", "format_address", "format_tag", "format_port"];
 
-/// The env template that the blocks amount to, if there are any, or if it is `always` wanted.
-pub fn read(top: &Section, request: &ConfigRequest, always: bool) -> Option<Template> {
+/// What the blocks amount to. With `is_placed`, a `template` block says what becomes of the variables.
+pub fn read(top: &Section, request: &ConfigRequest, is_placed: bool) -> Mapping {
     let mapping = Mapping {
         prefixes: top.blocks("prefix", |block| keys(block, request, false)),
         services: top.blocks("service", service),
         secrets: top.blocks("secret", |block| keys(block, request, true)),
-        sanitize: top.switch("sanitize").unwrap_or(false),
+        // An env file can't hold a name such as `web/port`.
+        sanitize: top.switch("sanitize").unwrap_or(is_placed),
         upcase: top.switch("upcase").unwrap_or(false),
+        written_as: None,
     };
-    if mapping.prefixes.is_empty() && mapping.services.is_empty() && mapping.secrets.is_empty() {
+    if mapping.is_empty() {
         ["sanitize", "upcase"].into_iter().for_each(|key| top.unused(key, "there is no prefix, service or secret"));
-        if !always {
-            return None;
-        }
     }
-    Some(Template { env: Some(EnvFormat::Dotenv), ..Template::new(TemplateSource::Mapping(Box::new(mapping))) })
+    mapping
 }
 
 fn keys(block: &Section, request: &ConfigRequest, is_secret: bool) -> Option<Keys> {

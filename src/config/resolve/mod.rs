@@ -39,12 +39,19 @@ fn read(top: &Section, request: &ConfigRequest) -> Config {
     if request.mode == Mode::Agent || is_agents {
         return agent::read(top, request, top.block("damping", damping));
     }
+    if request.mode == Mode::Record {
+        let mut config = Config { data: top.path("data"), ..Config::default() };
+        servers::read(top, request, &mut config);
+        process::read(top, request, &mut config);
+        return config;
+    }
     let one_shot = request.mode.is_one_shot();
     let command_timeout = top.parsed("command_timeout", words::limit).unwrap_or(Some(super::Command::DEFAULT_TIMEOUT));
     let exec = task::read(top, request, command_timeout);
     let mut config = Config {
         once: top.switch("once").unwrap_or(false) || one_shot,
         delivery: request.delivery,
+        fails_on_diff: request.fails_on_diff,
         templates: template::read_all(top, request, &exec, command_timeout),
         task: exec.task,
         commands: CommandRules {

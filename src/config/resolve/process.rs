@@ -47,6 +47,7 @@ pub fn read(top: &Section, request: &ConfigRequest, config: &mut Config) {
         None if matches!(mode, Mode::Run | Mode::Watch | Mode::Agent) => ControlSocket::Usual,
         _ => ControlSocket::Off,
     };
+    config.record = top.path("record").filter(|_| !mode.is_one_shot());
     let with_secrets = top.switch("state_secrets").unwrap_or(false);
     config.state = top.path("state_dir").map(|folder| State { folder, with_secrets });
     if with_secrets && config.state.is_none() {
@@ -55,7 +56,7 @@ pub fn read(top: &Section, request: &ConfigRequest, config: &mut Config) {
     // One config serves a daemon and the one-off commands beside it, which must leave the daemon's things alone.
     if mode.is_one_shot() {
         (config.listen, config.process.pid_file, config.process.reload_signal) = (None, None, None);
-        for key in ["listen", "control", "pid_file", "reload_signal"] {
+        for key in ["listen", "control", "record", "pid_file", "reload_signal"] {
             top.unused(key, &format!("`{}` exits when it is done", mode.name()));
         }
     }

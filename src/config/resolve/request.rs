@@ -15,6 +15,7 @@ pub enum Mode {
     Snapshot,
     Check,
     Agent,
+    Record,
     ConsulTemplate,
     Envconsul,
     VaultAgent,
@@ -29,6 +30,7 @@ impl Mode {
             Self::Snapshot => "snapshot",
             Self::Check => "check",
             Self::Agent => "agent",
+            Self::Record => "record",
             Self::ConsulTemplate => "consul-template",
             Self::Envconsul => "envconsul",
             Self::VaultAgent => "vault-agent",
@@ -49,6 +51,7 @@ impl Mode {
 pub struct ConfigRequest {
     pub mode: Mode,
     pub delivery: Delivery,
+    pub fails_on_diff: bool,
     /// Nothing will be rendered or run, so nothing that only a run needs is demanded.
     pub check_only: bool,
     /// The task from the command line, if there is one.
@@ -62,6 +65,7 @@ impl ConfigRequest {
         Self {
             mode,
             delivery: Delivery::Write,
+            fails_on_diff: false,
             check_only: mode == Mode::Check,
             task: Vec::new(),
             config_paths: Vec::new(),

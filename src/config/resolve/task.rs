@@ -77,6 +77,7 @@ fn read_block(block: &Section, request: &ConfigRequest, command_timeout: Option<
     if task.inherit.pristine && request.mode == Mode::Envconsul {
         task.inherit.deny.push("*".to_owned());
     }
+    task.user = block.text("user");
     task.pre_stop = command(block, "pre_stop", command_timeout);
     task.ready = command(block, "ready", command_timeout);
     task.rollback = block.parsed("rollback", words::limit).flatten();
@@ -113,7 +114,7 @@ fn nomad_task(block: &Section, request: &ConfigRequest, has_program: bool) -> Op
         _ => None,
     };
     mistake.into_iter().for_each(|mistake| block.refuse("nomad_task", mistake));
-    for key in ["kill_signal", "kill_timeout", "restart", "env"] {
+    for key in ["kill_signal", "kill_timeout", "restart", "env", "user"] {
         block.unused(key, "Nomad starts and stops the task, as its job says");
     }
     Some(NomadTask { name, allocation: allocation.unwrap_or_default(), shared_secrets })

@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 
 use super::task::{self, Exec};
 use super::{ConfigRequest, Mode, mapping, pasted};
+use crate::config::mapping::Mapping;
 use crate::config::section::Section;
 use crate::config::tree::Origin;
 use crate::config::{
@@ -72,7 +73,13 @@ pub fn read_all(
     let mut templates = top.blocks("template", |block| read(block, &shared));
     // The older tools run with nothing to read, as when their config folder is still empty.
     let always = matches!(request.mode, Mode::ConsulTemplate | Mode::Envconsul) && templates.is_empty();
-    if let Some(mut mapped) = mapping::read(top, request, always) {
+    let is_placed = templates.iter().any(|template| matches!(template.source, TemplateSource::Mapping(_)));
+    let mapping = mapping::read(top, request, is_placed);
+    if is_placed {
+        place_mapping(top, request, &mapping, &mut templates);
+    } else if always || !mapping.is_empty() {
+        let mut mapped = Template::new(TemplateSource::Mapping(Box::new(mapping)));
+        mapped.env = Some(EnvFormat::Dotenv);
         mapped.on_missing = shared.on_missing;
         mapped.error_fatal = shared.error_fatal.unwrap_or(false);
         templates.insert(0, mapped);
@@ -93,6 +100,19 @@ pub fn read_all(
     }
     share_commands(&mut templates);
     templates
+}
+
+/// Gives the variables of the `prefix`, `service` and `secret` blocks to the templates that have `mapped = true`.
+fn place_mapping(top: &Section, request: &ConfigRequest, mapping: &Mapping, templates: &mut [Template]) {
+    if mapping.is_empty() {
+        top.refuse_block("there are no variables to map: give --prefix, --secret or --service, or such a block");
+    }
+    for template in templates {
+        if let TemplateSource::Mapping(own) = &mut template.source {
+            let is_written = template.destination.is_some() || request.mode == Mode::Render;
+            **own = Mapping { written_as: template.env.filter(|_| is_written), ..mapping.clone() };
+        }
+    }
 }
 
 /// Templates that name one command get the longest of their timeouts, so that it is one command and runs once.
@@ -118,7 +138,9 @@ fn read(block: &Section, shared: &TemplateDefaults) -> Option<Template> {
     template.go = go_options(block, template.syntax, shared);
     let format = block.parsed("env_format", words::one_of(&ENV_FORMATS));
     template.variable = block.parsed("variable", words::variable_name);
-    let is_env = block.switch("env").unwrap_or(false) || template.variable.is_some();
+    let is_env = block.switch("env").unwrap_or(false)
+        || template.variable.is_some()
+        || matches!(source, Some(TemplateSource::Mapping(_)));
     template.env = is_env.then(|| format.unwrap_or_default());
     if template.env.is_none() {
         block.refuse("env_format", "needs env = true");
@@ -140,6 +162,12 @@ fn read(block: &Section, shared: &TemplateDefaults) -> Option<Template> {
 }
 
 fn source(block: &Section) -> Option<TemplateSource> {
+    if block.switch("mapped") == Some(true) {
+        ["source", "contents", "data", "variable"]
+            .into_iter()
+            .for_each(|key| block.refuse(key, "can't go with mapped"));
+        return Some(TemplateSource::Mapping(Box::default()));
+    }
     let file = block.path_text("source");
     let key = block.latest("contents", "data");
     let inline = |key| block.value(key, |value| value.scalar().map(str::to_owned));
@@ -230,7 +258,11 @@ fn check_destination(block: &Section, shared: &TemplateDefaults, template: &Temp
         None if mode.is_one_shot() || *delivery == Delivery::Dry => {}
         None if template.env.is_some() && (shared.exec.has_task || *mode == Mode::Run) => {}
         None => {
-            let how = if matches!(block.start(), Some(Origin::Flag(_))) { ": write SRC:DEST" } else { "" };
+            let how = match (block.start(), &template.source) {
+                (Some(Origin::Flag(_)), TemplateSource::Mapping(_)) => ": name one with --env-file",
+                (Some(Origin::Flag(_)), _) => ": write SRC:DEST",
+                _ => "",
+            };
             block.refuse_block(&format!("{} needs a file as its destination{how}", template.name()));
         }
     }

@@ -176,7 +176,7 @@ impl Lists {
         self.outdated.extend(unread);
     }
 
-    /// Only `Watch`, `Unwatch`, `Note`, and a `Generation` with no number for each change of a list.
+    /// Only `Watch`, `Unwatch`, `Note`, `Health`, and a `Generation` with no number for each change of a list.
     pub fn poll_effect(&mut self) -> Option<Effect> {
         self.out.effects.pop_front()
     }

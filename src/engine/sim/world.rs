@@ -413,6 +413,7 @@ impl World {
                 self.see(Seen::Exit(status));
             }
             Effect::SignalGroup(..) | Effect::Forget(_) | Effect::Ready => {}
+            Effect::Rejected(..) | Effect::Health(..) => {}
         }
     }
 

@@ -127,6 +127,19 @@ impl Commit {
         }
     }
 
+    /// What it would change.
+    pub fn changes(&self, templates: &Templates) -> Changes {
+        let mut changes = Changes::default();
+        for entry in self.entries.iter().filter(|entry| entry.differs) {
+            let Some(template) = templates.get(&entry.template) else { continue };
+            if let Some(live) = template.live() {
+                changes.add(live, &entry.output);
+            }
+            changes.outputs.push(OutputChange::new(&template.spec, template.live(), &entry.output));
+        }
+        changes
+    }
+
     /// `touched` is as in `Event::Published`.
     pub fn finish(self, touched: Vec<bool>, templates: &mut Templates, out: &mut Outbox) -> (Contents, Changes) {
         let mut changes = Changes::default();

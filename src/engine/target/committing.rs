@@ -171,11 +171,18 @@ impl Target {
     fn commit_failed(&mut self, now: Time, error: CommitError, templates: &mut Templates, out: &mut Outbox) {
         let Some(commit) = self.commit.take() else { return };
         commit.abandon(self.is_torn, templates);
-        let retry = CommitRetry::after(error, commit.contents, self.retry.take(), now);
+        let retry = CommitRetry::after(error, commit.contents.clone(), self.retry.take(), now);
         if retry.failures == 1 {
             let (number, fate) =
                 (self.generation + 1, if self.is_torn { "is not all in place" } else { "is held back" });
             out.error(Topic::Commit, format!("generation {number} of {} {fate}: {}", self.group.name, retry.error));
+            if !commit.is_repair {
+                let Changes { causes, outputs, .. } = commit.changes(templates);
+                let (target, causes) = (self.group.name.clone(), causes.into_iter().collect());
+                let generation =
+                    Generation { target, number, first: !self.started, causes, outputs, actions: Vec::new() };
+                out.push(Effect::Rejected(Box::new(generation), retry.error.to_string()));
+            }
         }
         if retry.is_rejection() && self.started && self.pins.hold().is_none() {
             let (until, failed) = (Some(retry.at), Some(retry.contents.clone()));

@@ -29,7 +29,12 @@ impl Temporary {
     pub fn write(folder: &Path, naming: Naming, path: &Path, bytes: &[u8]) -> Result<(Self, File), Error> {
         let hidden = folder.join(naming.fresh(path));
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-        let mut file = nofollow::open(&hidden, flags, 0o600).doing("write", path)?;
+        let mut file = nofollow::open(&hidden, flags, 0o600).map_err(|cause| match cause.kind() {
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+                Error::new("write", path, format!("no file can be made in the folder {}: {cause}", folder.display()))
+            }
+            _ => Error::new("write", path, cause),
+        })?;
         let temporary = Self(Some(hidden));
         file.write_all(bytes).doing("write", path)?;
         Ok((temporary, file))

@@ -1,5 +1,6 @@
 //! The only place that spawns or reaps: the task, commands, and orphans.
 
+mod account;
 mod command;
 mod inherited;
 mod kill_guard;
@@ -11,7 +12,9 @@ mod stragglers;
 mod task;
 mod terminal;
 
+pub use account::Account;
 pub use command::{OutputMode, RunOptions};
 pub use program::{exec_budget, inherited_variables};
 pub use reaper::Processes;
 pub use runner::CommandRunner;
+pub use task::Spawn;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nix::libc;
 use nix::sys::prctl::set_child_subreaper;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -66,8 +66,8 @@ impl Processes {
     }
 
     /// `env` is the task's whole environment.
-    pub fn spawn_task(&self, id: SpawnId, argv: &[OsString], env: Vec<(OsString, OsString)>, heeded: SigSet) {
-        self.children().tasks.spawn(Spawn { id, argv: argv.to_vec(), env, heeded });
+    pub fn spawn_task(&self, spawn: Spawn) {
+        self.children().tasks.spawn(spawn);
         self.wake.notify_one();
     }
 

@@ -13,6 +13,7 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, gettid};
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::account::Account;
 use super::kill_guard::KillGuard;
 use super::procfs;
 use super::program::Program;
@@ -44,6 +45,8 @@ pub struct Spawn {
     pub argv: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     pub heeded: SigSet,
+    /// Unset: becalm's own.
+    pub account: Option<Account>,
 }
 
 struct ProcessGroup {
@@ -76,6 +79,9 @@ impl Tasks {
         let program = Program::find(&spawn.argv, spawn.env.clone());
         let mut command = program.command();
         command.process_group(0);
+        if let Some(account) = &spawn.account {
+            account.assume_in(&mut command);
+        }
         // Covers a leader that moves to another group. The signal comes when the spawning thread ends.
         if gettid() == Pid::this() {
             // SAFETY: the closure makes one system call.
@@ -104,7 +110,8 @@ impl Tasks {
             Err(error) => {
                 self.terminal.iter_mut().for_each(Terminal::take_back);
                 let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-                let cause = format!("cannot run {}: {}", program.name().display(), program.explain(&error));
+                let as_whom = if spawn.account.is_some() { " as another user" } else { "" };
+                let cause = format!("cannot run {}{as_whom}: {}", program.name().display(), program.explain(&error));
                 if self.has_started && is_shortage(&error) && since.is_none_or(|since| since.elapsed() < FOR_ROOM) {
                     if since.is_none() {
                         tracing::error!(topic = "task", "{cause}; waiting for the host to have room");

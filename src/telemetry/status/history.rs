@@ -1,7 +1,7 @@
 //! Recent generations, and the flaps that were absorbed between them. The JSON form is a released format.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,8 @@ use crate::template::Host;
 
 const MAX_GENERATIONS: usize = 50;
 const MAX_ABSORBED: usize = 100;
+/// So many of the newest keep their answers, however large. The engine has those too, for a rollback.
+const ALWAYS_MASKABLE: usize = 2;
 
 /// Cheap to clone.
 #[derive(Clone, Default)]
@@ -40,19 +42,29 @@ pub struct Counts {
     pub generations: BTreeMap<String, (u64, Timestamp)>,
 }
 
+#[derive(Clone)]
 struct HistoryEntry {
     time: Timestamp,
     generation: Generation,
+    /// Why it never went live.
+    rejection: Option<String>,
     absorbed: Vec<Absorbed>,
     digest: Option<Digest>,
+    /// Of its old files, and of the old answers that it keeps in order to mask secrets.
     bytes: usize,
+    answer_bytes: usize,
+    /// With values. It is made when it is first asked for.
+    record: Arc<OnceLock<GenerationRecord>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Why {
     pub version: u32,
-    /// Oldest first.
+    /// Oldest first, as are the next.
     pub generations: Vec<GenerationRecord>,
+    /// Each has the number that it would have had.
+    #[serde(default)]
+    pub rejected: Vec<GenerationRecord>,
     /// Since the last generation.
     pub absorbed: Vec<Absorbed>,
 }
@@ -83,48 +95,123 @@ impl History {
     }
 
     /// `live` is all of the target's output, changed or not.
-    pub fn generation(&mut self, time: Timestamp, mut generation: Generation, live: Vec<RenderedOutput>) {
-        // The answers only serve to mask a secret output.
-        generation.outputs.iter_mut().filter(|it| it.is_public()).for_each(|it| it.rendered = Vec::new());
+    pub fn generation(&mut self, time: Timestamp, generation: Generation, live: Vec<RenderedOutput>) {
         let digest = (!live.is_empty()).then(|| digest(live, self.host.clone()));
         self.digests.extend(digest.clone().map(|digest| (generation.target.clone(), digest)));
         let count = self.counts.generations.entry(generation.target.clone()).or_default();
         *count = (count.0 + 1, time);
-        let bytes =
-            generation.outputs.iter().flat_map(|it| it.before.iter().flat_map(files)).map(|it| it.1.len()).sum();
-        self.entries.push_back(Arc::new(HistoryEntry {
-            time,
-            generation,
-            absorbed: self.absorbed.drain(..).collect(),
-            digest,
-            bytes,
-        }));
+        let absorbed = self.absorbed.drain(..).collect();
+        self.push(HistoryEntry { absorbed, digest, ..HistoryEntry::new(time, generation) });
+    }
+
+    pub fn rejected(&mut self, time: Timestamp, generation: Generation, cause: String) {
+        self.push(HistoryEntry { rejection: Some(cause), ..HistoryEntry::new(time, generation) });
+    }
+
+    /// Forgets all of the targets that are not among `names`.
+    pub fn retain_targets(&mut self, names: &foldhash::HashSet<&str>) {
+        self.entries.retain(|entry| names.contains(&*entry.generation.target));
+        self.digests.retain(|name, _| names.contains(&**name));
+        self.counts.generations.retain(|name, _| names.contains(&**name));
+    }
+
+    fn push(&mut self, entry: HistoryEntry) {
+        self.entries.push_back(Arc::new(entry));
         let size = |entries: &VecDeque<Arc<HistoryEntry>>| entries.iter().map(|entry| entry.bytes).sum::<usize>();
         while self.entries.len() > MAX_GENERATIONS || self.entries.len() > 1 && size(&self.entries) > self.max_bytes {
             self.entries.pop_front();
+        }
+        let mut answer_bytes = 0;
+        for entry in self.entries.iter_mut().rev().skip(ALWAYS_MASKABLE) {
+            answer_bytes += entry.answer_bytes;
+            if answer_bytes > self.max_bytes && entry.answer_bytes > 0 {
+                Arc::make_mut(entry).drop_answers();
+            }
         }
     }
 
     /// Every generation that is remembered, or those with one number. It may take a while.
     pub fn why(&self, number: Option<u64>, detail: Detail) -> Why {
         let wanted = self.entries.iter().filter(|entry| number.is_none_or(|number| entry.generation.number == number));
+        let (rejected, generations) =
+            wanted.map(|entry| entry.record(&self.host, detail)).partition(|record| record.rejection.is_some());
         let absorbed = self.absorbed.iter().filter(|_| number.is_none()).cloned().collect();
-        Why { version: 1, generations: wanted.map(|entry| entry.record(&self.host, detail)).collect(), absorbed }
+        Why { version: 1, generations, rejected, absorbed }
     }
 }
 
 impl HistoryEntry {
-    fn record(&self, host: &Arc<Host>, detail: Detail) -> GenerationRecord {
-        let (time, digest) = (display(self.time), self.digest.as_ref().map(|digest| String::clone(digest)));
-        GenerationRecord {
-            time,
-            digest,
-            absorbed: self.absorbed.clone(),
-            ..GenerationRecord::new(&self.generation, host, detail)
+    fn new(time: Timestamp, mut generation: Generation) -> Self {
+        let (mut bytes, mut answer_bytes) = (0, 0);
+        for change in &mut generation.outputs {
+            bytes += change.before.iter().flat_map(files).map(|(_, content)| content.len()).sum::<usize>();
+            // The answers only serve to mask a secret output.
+            if change.is_public() {
+                change.rendered = Vec::new();
+            }
+            if let (Some(before), Some(after)) = (change.rendered.first(), change.rendered.last()) {
+                answer_bytes += before.answers.size_beside(&after.answers);
+            }
         }
+        let record = Arc::default();
+        Self { time, generation, rejection: None, absorbed: Vec::new(), digest: None, bytes, answer_bytes, record }
+    }
+
+    /// What has not been asked for by now is masked as a whole, and has no digest.
+    fn drop_answers(&mut self) {
+        self.generation.outputs.iter_mut().for_each(|change| change.rendered = Vec::new());
+        self.digest.take_if(|digest| LazyLock::get(digest).is_none());
+        self.answer_bytes = 0;
+    }
+
+    fn record(&self, host: &Arc<Host>, detail: Detail) -> GenerationRecord {
+        let make = || GenerationRecord::new(&self.generation, host, detail);
+        let (record, rejection) = match detail {
+            Detail::Values => (self.record.get_or_init(make).clone(), self.rejection.clone()),
+            Detail::NamesOnly => (make(), self.rejection.as_ref().map(|_| "the log says why".to_owned())),
+        };
+        let (time, digest) = (display(self.time), self.digest.as_ref().map(|digest| String::clone(digest)));
+        GenerationRecord { time, digest, rejection, absorbed: self.absorbed.clone(), ..record }
     }
 }
 
 fn display(time: Timestamp) -> String {
     format!("{time:.3}")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::{self, TemplateSource};
+    use crate::engine::{Answers, OutputChange};
+    use crate::model::{Answer, Query, Secrecy};
+    use crate::template::Output;
+
+    /// A small secret output, made from a large answer.
+    fn output(number: u8) -> (RenderedOutput, Answer) {
+        let spec = config::Template::new(TemplateSource::Inline { name: String::new(), text: String::new() });
+        let answer = Answer::local(vec![number; 600_000], Secrecy::Secret);
+        let answers = Answers::new([Query::File("big".into())].into(), vec![Some(answer.clone())], |_| false);
+        let output = Output { secrecy: Secrecy::Secret, ..Output::text(number.to_string()) };
+        (RenderedOutput { spec: spec.into(), output, answers, as_of: Duration::ZERO }, answer)
+    }
+
+    #[test]
+    fn old_answers_are_let_go_and_so_is_all_of_a_removed_target() {
+        let mut history = History::new(1 << 20, Arc::default());
+        let (outputs, answers): (Vec<_>, Vec<_>) = (0..=20).map(output).unzip();
+        for pair in outputs.windows(2) {
+            let change = OutputChange::new(&pair[1].spec, Some(&pair[0]), &pair[1]);
+            let generation = Generation { target: "a".into(), outputs: vec![change], ..Generation::default() };
+            history.generation(Timestamp::UNIX_EPOCH, generation, vec![pair[1].clone()]);
+        }
+        drop(outputs);
+        let is_kept = |answer: &&Answer| matches!(answer, Answer::Local(text) if Arc::strong_count(text) > 1);
+        assert_eq!((history.entries.len(), answers.iter().filter(is_kept).count()), (20, 4));
+        history.retain_targets(&["b"].into_iter().collect());
+        assert_eq!(answers.iter().filter(is_kept).count(), 0);
+        assert!(history.entries.is_empty() && history.counts.generations.is_empty());
+    }
 }

@@ -16,7 +16,7 @@ use crate::template::{Host, Output};
 const MAX_DIFF_LINES: usize = 200;
 const MAX_VALUE: usize = 500;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GenerationRecord {
     pub target: String,
     pub generation: u64,
@@ -25,6 +25,9 @@ pub struct GenerationRecord {
     pub time: String,
     #[serde(default)]
     pub digest: Option<String>,
+    /// Set if it never went live.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejection: Option<String>,
     /// Since the generation before.
     pub absorbed: Vec<Absorbed>,
     pub causes: Vec<String>,
@@ -39,7 +42,7 @@ pub struct Absorbed {
     pub what: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct VariableDiff {
     pub name: String,
     /// Unset where the variable was, or is, not there. `***` stands for what may be secret.
@@ -47,7 +50,7 @@ pub struct VariableDiff {
     pub after: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FileDiff {
     pub path: String,
     /// A unified diff. Unset for a first generation, and if none of it can be shown.
@@ -66,6 +69,7 @@ impl GenerationRecord {
             generation: *number,
             time: String::new(),
             digest: None,
+            rejection: None,
             absorbed: Vec::new(),
             causes: causes.iter().map(|cause| cause.shown(detail)).collect(),
             variables: Vec::new(),

@@ -16,6 +16,7 @@ use super::listener::{Listener, Request, Response};
 use super::metrics;
 use crate::config::Listen;
 use crate::engine::status::{Detail, Status};
+use crate::telemetry::health::HealthHistory;
 
 const MAX_CALL: usize = 64 << 10;
 
@@ -23,6 +24,7 @@ const MAX_CALL: usize = 64 << 10;
 pub enum Question {
     IsReady(oneshot::Sender<bool>),
     Everything(Detail, oneshot::Sender<(Status, History)>),
+    Health(oneshot::Sender<HealthHistory>),
     Call { call: ControlCall, by: String, reply: oneshot::Sender<Result<ControlReply, String>> },
 }
 
@@ -101,6 +103,12 @@ async fn get(path: &str, detail: Detail, ask: &impl Fn(Question)) -> Option<Resp
                     false => text(StatusCode::SERVICE_UNAVAILABLE, "not ready"),
                 });
             }
+            ("/timeline", _) if detail == Detail::Values => {
+                let (reply, history) = oneshot::channel();
+                ask(Question::Health(reply));
+                let (history, now) = (history.await.ok()?, jiff::Timestamp::now().as_millisecond());
+                return spawn_blocking(move || json(&history.timeline(now))).await.ok();
+            }
             ("/status", _) => Box::new(|mut status, history| {
                 status.targets.iter_mut().for_each(|target| target.digest = history.digest(&target.name));
                 json(&status)
@@ -110,7 +118,7 @@ async fn get(path: &str, detail: Detail, ask: &impl Fn(Question)) -> Option<Resp
             }),
             ("/why", _) => Box::new(move |_, history| json(&history.why(None, detail))),
             (_, Some(Ok(number))) => Box::new(move |_, history| match history.why(Some(number), detail) {
-                why if why.generations.is_empty() => {
+                why if why.generations.is_empty() && why.rejected.is_empty() => {
                     text(StatusCode::NOT_FOUND, &format!("generation {number} is not among the recent ones"))
                 }
                 why => json(&why),

@@ -43,8 +43,9 @@ pub fn render(mapping: &Mapping, allowed_names: &[String], pass: &mut Pass) -> R
         vars.insert(name, value);
     }
     // Of the formats, only JSON carries every name.
-    let text = envfile::write(&vars, EnvFormat::Json).map_err(|error| explain(error, &public_names))?;
-    let text = if vars.is_empty() { String::new() } else { text };
+    let format = mapping.written_as.unwrap_or(EnvFormat::Json);
+    let text = envfile::write(&vars, format).map_err(|error| explain(error, &public_names))?;
+    let text = if vars.is_empty() && mapping.written_as.is_none() { String::new() } else { text };
     Ok(Output { public_names: Arc::new(public_names), ..Output::env(text, vars) })
 }
 
@@ -155,8 +156,8 @@ fn read_secret(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
             })),
             None if names.is_empty() || value.is_null() => {}
             None => {
-                let field = if is_public { format!("the field {field:?}") } else { "a field".to_owned() };
-                let warning = format!("{}: {field} is a list or a map, so it gives no variable", keys.query);
+                let warning =
+                    format!("{}: the field {field:?} is a list or a map, so it gives no variable", keys.query);
                 pass.warn(warning.clone(), warning);
             }
         }

@@ -80,7 +80,10 @@ fn a_wanted_field_that_is_a_list_gets_a_warning_by_name() {
         warnings(r#"secret { path = "s" key { name = "pin" } }"#),
         [r#"secret s: the field "pin" is a list or a map, so it gives no variable"#]
     );
-    assert_eq!(warnings(r#"secret { path = "s" }"#), ["secret s: a field is a list or a map, so it gives no variable"]);
+    assert_eq!(
+        warnings(r#"secret { path = "s" }"#),
+        [r#"secret s: the field "pin" is a list or a map, so it gives no variable"#]
+    );
     assert!(warnings(r#"secret { path = "s" key { name = "pw" } }"#).is_empty());
 }
 

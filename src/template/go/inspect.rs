@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::fields;
 use super::lang::run::check_shape;
 use super::lang::syntax::{Command, Node, Part, Term, Tree, walk};
 use super::lang::{Args, Caches, Context, Function, GoFault, Trait, Value};
@@ -45,6 +46,10 @@ pub fn inspect(tree: &Tree, options: &GoOptions, source: &Source) -> Inspection 
     };
     for body in tree.definitions.iter().filter_map(|definition| definition.body.as_ref()) {
         walk(&body.nodes, false, &mut visit);
+    }
+
+    for body in tree.definitions.iter().filter_map(|definition| definition.body.as_ref()) {
+        fields::check(&body.nodes, &mut faults);
     }
 
     faults.sort_by_key(|GoFault(fault)| fault.at);

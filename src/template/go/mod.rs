@@ -1,6 +1,7 @@
 //! Go templates: the language of Go's `text/template` in `lang`, and consul-template's functions in `lib`.
 
 mod env;
+mod fields;
 mod inspect;
 mod lang;
 mod lib;

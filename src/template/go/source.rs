@@ -17,7 +17,12 @@ impl Source {
 
     pub fn error(&self, GoFault(fault): GoFault) -> Error {
         let new = if fault.mistake { Error::mistake } else { Error::at_run_time };
-        let mut error = new(self.name.as_str(), fault.cause);
+        let mut cause = fault.cause.into_owned();
+        // An item prints as its value, so nothing else shows that it is no string.
+        if cause.split(' ').any(|word| word.trim_end_matches([',', ';', ':']) == "dependency.NomadVarItem") {
+            cause += "; the text of a Nomad variable's item is its .Value";
+        }
+        let mut error = new(self.name.as_str(), cause);
         if let Some(at) = fault.at {
             let before = String::from_utf8_lossy(&self.text[..at]);
             let (line, column) = text::position(&before, before.len());
