@@ -71,6 +71,8 @@ fn fixed_difference(old: &Config, new: &Config) -> Option<&'static str> {
         (old.once != new.once || old.delivery != new.delivery, "changing `once` or `dry`"),
         (old.listen != new.listen, "changing `listen`"),
         (old.control != new.control, "changing `control`"),
+        (old.record != new.record, "changing `record`"),
+        (old.task.as_ref().map(|it| &it.user) != new.task.as_ref().map(|it| &it.user), "changing `exec.user`"),
         (old.state != new.state, "changing `state_dir` or `state_secrets`"),
     ];
     differences.into_iter().find_map(|(differs, what)| differs.then_some(what))
