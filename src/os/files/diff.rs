@@ -8,15 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::OFlags;
-use similar::TextDiff;
 
 use super::error::Error;
 use super::{items, nofollow, place, stage};
 use crate::engine::RenderedOutput;
+use crate::telemetry::diff::unified;
 use crate::telemetry::redact::{MASK, Redactor};
 use crate::template::{Host, MAX_OUTPUT};
 
-/// After this the diff is still right, but may be longer than it need be.
 const SEARCH_TIME: Duration = Duration::from_secs(2);
 
 /// A file on disk.
@@ -102,7 +101,7 @@ fn diff_file(path: &Path, label: &Path, new: Option<&[u8]>, append: bool, shown:
     let [Ok(old), Ok(new)] = sides.map(|side| str::from_utf8(side.unwrap_or_default())) else {
         return Ok(text + "The content differs. It is not shown, as it is not text.\n");
     };
-    let body = TextDiff::configure().timeout(SEARCH_TIME).diff_lines(old, new).unified_diff().to_string();
+    let body = unified(old, new, 3, SEARCH_TIME);
     match shown {
         Shown::Masked(redactor) => text.extend(body.split_inclusive('\n').map(|line| redactor.diff_line(line))),
         _ => text += &body,

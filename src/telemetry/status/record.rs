@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use similar::TextDiff;
 
 use crate::engine::status::Detail;
 use crate::engine::{Generation, OutputChange};
+use crate::telemetry::diff::unified;
 use crate::telemetry::redact::{MASK, Redactor};
 use crate::template::{Host, Output};
 
@@ -132,8 +132,7 @@ fn diffs(change: &OutputChange, redactor: Option<&Redactor>, detail: Detail) -> 
 }
 
 fn diff(old: &str, new: &str, redactor: Option<&Redactor>) -> Option<String> {
-    let whole = TextDiff::configure().timeout(Duration::from_millis(100)).diff_lines(old, new);
-    let whole = whole.unified_diff().context_radius(1).to_string();
+    let whole = unified(old, new, 1, Duration::from_millis(100));
     let mut lines = whole.split_inclusive('\n');
     let mut shows_any = redactor.is_none();
     let show = |line: &str| {
