@@ -25,6 +25,8 @@ pub struct Children {
     /// shell can't trap those.
     heeded: SigSet,
     account: Option<Account>,
+    /// The variables that the config sets for the task. The commands that probe and drain it get them too.
+    custom: Vec<(String, String)>,
     reports: Reports,
 }
 
@@ -34,13 +36,15 @@ impl Children {
         let account =
             user.map(Account::find).transpose().map_err(|cause| format!("cannot start the task as asked: {cause}"))?;
         let runner = CommandRunner::new(processes, config);
-        let mut children = Self { runner, jobs: HashMap::new(), heeded: SigSet::empty(), account, reports };
+        let mut children =
+            Self { runner, jobs: HashMap::new(), heeded: SigSet::empty(), account, custom: Vec::new(), reports };
         children.reconfigure(config);
         Ok(children)
     }
 
     pub fn reconfigure(&mut self, config: &Config) {
         self.runner.reconfigure(config);
+        self.custom = config.task.iter().flat_map(|task| task.inherit.custom.clone()).collect();
         let reloads = config.templates.iter().filter_map(|template| match template.on_change {
             OnChange::Signal(signal) => Some(signal),
             _ => None,
@@ -79,6 +83,9 @@ impl Children {
 
     pub fn run(&mut self, job: JobId, command: Command, purpose: Purpose, vars: &Vars, generation: u64) {
         let (runner, reports, mut env) = (self.runner(), self.reports.clone(), environment(None, vars, generation));
+        if matches!(purpose, Purpose::Ready | Purpose::PreStop) {
+            env.extend(self.custom.iter().map(|(name, value)| (name.into(), value.into())));
+        }
         // A probe is expected to fail for a while, and would fill the log with it.
         let output = if matches!(purpose, Purpose::Ready) { OutputMode::Capture } else { OutputMode::Pass };
         let running = tokio::spawn(async move {
