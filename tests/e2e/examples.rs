@@ -66,7 +66,7 @@ fn the_agents_units_are_valid_and_their_command_serves_on_systemds_socket() {
     let Some(consul) = consul_with_redis() else { return };
     let Some(activate) = servers::program("systemd-socket-activate") else { return };
     let (folder, address) = (checkout(), servers::free_address());
-    let unit = folder.read("examples/agent/becalm-agent.service").replace("/usr/local/bin/becalm", PROGRAM);
+    let unit = folder.read("examples/agent/becalm-agent.service").replace("=becalm ", &format!("={PROGRAM} "));
     folder.write("examples/agent/becalm-agent.service", &unit);
     let verified = folder.program("systemd-analyze", ["verify", "examples/agent/becalm-agent.service"]).finish();
     assert!(!verified.stderr.contains("becalm-agent"), "{}", verified.stderr);
@@ -77,6 +77,23 @@ fn the_agents_units_are_valid_and_their_command_serves_on_systemds_socket() {
     let agent = launch.args(line.split(' ')).env("CONSUL_HTTP_ADDR", &consul.address).start();
     agent.until("an answer", || servers::Http::new(&address).answers("/v1/health/service/redis?passing", "10.0.0.9"));
     agent.until("the state", || folder.read("becalm-agent/agent.json").contains("10.0.0.9"));
+}
+
+#[test]
+fn the_packaged_unit_is_valid_and_its_command_keeps_the_files_of_a_config_folder() {
+    let Some(consul) = consul_with_redis() else { return };
+    let Some(analyze) = servers::program("systemd-analyze") else { return };
+    let folder = checkout();
+    let unit = folder.read("examples/systemd/becalm.service").replace("=becalm watch", &format!("={PROGRAM} watch"));
+    folder.write("becalm.service", &unit);
+    let verified = folder.program(analyze, ["verify", "--man=no", "./becalm.service"]).finish();
+    assert!(!verified.stderr.contains("becalm.service"), "{}", verified.stderr);
+
+    folder.write("becalm.d/app.hcl", "template {\nsource = \"examples/redis/app.env.j2\"\ndestination = \"app.env\"\n}");
+    let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
+    let line = format!("exec {}", line.replace(" /etc/", " ./").replace(" /var/lib/", " ./state-"));
+    let becalm = shell(&folder, &line).env("CONSUL_HTTP_ADDR", &consul.address).start();
+    becalm.until("the file", || folder.read("app.env").contains("redis://10.0.0.9:1"));
 }
 
 #[test]

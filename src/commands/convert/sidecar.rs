@@ -132,6 +132,8 @@ fn base(name: &str, options: &Options, args: &[&str], memory: u32) -> Value {
         BecalmProgram::Binary(path) => task["Config"]["command"] = json!(path),
         BecalmProgram::Image(image) => {
             task["Config"]["image"] = json!(image);
+            // The image's own user could not write in another task's folder.
+            task["User"] = json!("0");
             // So it reaches the servers where Nomad's own renderer does, even from a group with a bridge.
             task["Config"]["network_mode"] = json!("host");
         }

@@ -166,6 +166,7 @@ fn becalm_gets_the_network_and_the_identities_of_the_task() {
 
     before["Job"]["TaskGroups"][0]["Networks"] = json!([{"Mode": "bridge"}]);
     assert_eq!(tasks(&convert(&before, &flags).0)[1]["Config"]["network_mode"], "host");
+    assert_eq!(tasks(&convert(&before, &flags).0)[1]["User"], "0");
 }
 
 #[test]
