@@ -52,7 +52,7 @@ impl StateSaver {
         let opened =
             usable.ok_or("no runtime folder can be used".to_owned()).and_then(|it| Self::open_in(it.join(name)));
         Ok(opened.unwrap_or_else(|cause| {
-            tracing::warn!("a restart of the agent will end its holds: {cause}; name a folder with --state-dir");
+            tracing::warn!("held instances will be lost if the agent restarts: {cause}; set --state-dir");
             (None, StoredCallers::new())
         }))
     }
@@ -123,7 +123,7 @@ impl StateSaver {
     fn take_in(&mut self, outcome: Result<Duration, String>) {
         match &outcome {
             Ok(cost) => self.pause = (*cost * PAUSE_FACTOR).clamp(LEAST_PAUSE, WHEN_STILL),
-            Err(cause) if !self.is_failing => tracing::warn!("a restart of the agent will end its holds: {cause}"),
+            Err(cause) if !self.is_failing => tracing::warn!("a restart will lose the held instances: {cause}"),
             Err(_) => {}
         }
         self.is_failing = outcome.is_err();

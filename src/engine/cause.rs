@@ -7,7 +7,7 @@ use super::output::RenderedOutput;
 use crate::model::{Answer, Instance, Labels, Query};
 use crate::template::InstanceId;
 
-pub const KEEP_HINT: &str = "--on-missing keep would let them through";
+pub const KEEP_HINT: &str = "--on-missing keep would let those changes through";
 
 /// How much a listener is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -150,7 +150,7 @@ impl Lifecycle {
         } else if waiting && Self::lacks_data(state) {
             out.error(
                 Topic::Wait,
-                format!("giving up, as the data file is all there is; still missing:{}", Self::missing(state)),
+                format!("giving up, as the data file lacks answers; still missing:{}", Self::missing(state)),
             );
             self.fail(state, state.config.process.failure_status, out);
         } else if let Some(timeout) = state.config.timeout.filter(|timeout| waiting && alarm.rung(*timeout)) {

@@ -252,7 +252,7 @@ impl Watch {
         let reading = self.clock.read(cx.now);
         match self.doubted.take_if(|(_, until)| *until <= reading) {
             Some((answer, _)) => {
-                cx.out.warn(Topic::Damping, format!("{}: still empty, and now believed", self.name()));
+                cx.out.warn(Topic::Damping, format!("{}: still empty, so the last answer is dropped", self.name()));
                 self.believe(answer, Trust::Overdue, cx);
             }
             None => self.show(None, cx),
@@ -312,7 +312,7 @@ impl Watch {
             let new = self.catalog.update(before, after, waits.then(|| self.clock.read(cx.now) + cx.damping.rise));
             if !new.is_empty() {
                 let (new, time) = (cause::abridge(new, ", "), duration::display(cx.damping.rise));
-                cx.out.info(Topic::Damping, format!("{}: new, and listed in {time}: {new}", self.query));
+                cx.out.info(Topic::Damping, format!("{}: new services, listed after {time}: {new}", self.query));
             }
         }
         self.believed = Some(answer);

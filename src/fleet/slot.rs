@@ -107,7 +107,7 @@ async fn hold(
         if let Some(pool) = pool {
             let fault = attempt(&pool, &mut held).await.err();
             if let Some(cause) = fault.as_ref().filter(|_| fault != last_fault).map(Fault::cause) {
-                let meanwhile = if granted.is_some() { "; the task stays as it is until that works" } else { "" };
+                let meanwhile = if granted.is_some() { "; the task is not restarted until that works" } else { "" };
                 tracing::warn!(topic = "slot", "cannot use the restart slots in {pool}: {cause}{meanwhile}");
             }
             if held.is_none() && fault.is_none() {

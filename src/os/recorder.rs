@@ -135,7 +135,7 @@ impl RecordingFile {
         if let Err(cause) = &result
             && !self.is_failing
         {
-            tracing::error!("{}; changes are lost until that is mended", Error::new("record in", &self.path, cause));
+            tracing::error!("{}; changes go unrecorded until it is fixed", Error::new("record in", &self.path, cause));
         }
         self.is_failing = result.is_err();
     }

@@ -116,7 +116,7 @@ fn while_the_server_is_down_tasks_start_but_none_is_restarted() {
     consul.daemon.kill();
     let fleet = Fleet::start("consul:app/restart", 1, ("CONSUL_HTTP_ADDR", &consul.address));
     fleet.folder.set_value("1");
-    fleet.replicas.iter().for_each(|replica| replica.until_logged("the task stays as it is"));
+    fleet.replicas.iter().for_each(|replica| replica.until_logged("the task is not restarted"));
     assert_eq!(fleet.down(None).1, 0);
     consul.restart();
     fleet.until_on("1", REPLICAS);

@@ -372,7 +372,7 @@ fn a_restart_that_finds_no_descriptor_waits_for_one() {
     becalm.until("the stop", || folder.exists("stopping"));
     limit("--nofile=3:");
     folder.write("go", "");
-    becalm.until_logged("waiting for the host to have room");
+    becalm.until_logged("retrying until resources are free");
     limit("--nofile=200:");
     becalm.stop_at_file("life", "a\nb\n");
 }
@@ -385,7 +385,7 @@ fn a_task_whose_program_is_gone_runs_on_until_it_is_back() {
     becalm.until_file("life", "a\n");
     fs::rename(folder.path("task"), folder.path("moved")).unwrap();
     folder.set_value("b");
-    becalm.until_logged("the task keeps running, as it could not be replaced: cannot run ./task: no such file");
+    becalm.until_logged("the task keeps running, as a new task could not be started: cannot run ./task: no such file");
     fs::rename(folder.path("moved"), folder.path("task")).unwrap();
     becalm.stop_at_file("life", "a\nb\n");
 }

@@ -21,26 +21,26 @@ fn flags() -> [Arg; 5] {
         Arg::new("target")
             .long("target")
             .value_name("NAME")
-            .help("Only this target, by its name or a destination. Of several becalms, the one that has it is asked"),
+            .help("Only the target with this name or destination. If several becalms run, this also picks the becalm"),
         Arg::new("for").long("for").value_name("D").help("End it after this long"),
         Arg::new("to")
             .long("to")
             .value_name("GENERATION")
             .value_parser(value_parser!(u64))
-            .help("Take the value of this generation [default: the last with another value, else the live one]"),
+            .help("Pin the value from this generation [default: the query's previous value, else the value in use]"),
     ]
 }
 
 pub fn subcommands() -> impl Iterator<Item = Command> {
     let [json, all, target, time, to] = flags();
     let control = Arg::new("control").long("control").value_name("PATH").value_parser(value_parser!(PathBuf));
-    let control = control.help("Its control socket [default: that of the one becalm that this user runs]");
+    let control = control.help("The running becalm's control socket [default: found, if this user runs only one]");
     let listen = Arg::new("listen").long("listen").value_name("ADDR").conflicts_with("control");
-    let listen = listen.help("Ask where it was given as --listen [env: BECALM_LISTEN]");
+    let listen = listen.help("Ask at the running becalm's --listen address [env: BECALM_LISTEN]");
     let generation = |help| Arg::new("generation").value_name("GENERATION").value_parser(value_parser!(u64)).help(help);
     let query = Arg::new("query").value_name("QUERY").num_args(1..);
-    let pinned = query.clone().help("Words of a query as status names it, such as `key app/level`");
-    let query = query.help("Words of a query as status names it. Only a named lease or certificate is issued anew");
+    let pinned = query.clone().help("Words from a query's name in status, such as `key app/level`");
+    let query = query.help("Words from a query's name in status. A lease or certificate is reissued only if named");
     let argv = Arg::new("argv").value_name("CMD").num_args(1..).required(true).trailing_var_arg(true);
     let argv = argv.value_parser(value_parser!(OsString)).help("The program and its arguments");
     let switch = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
@@ -63,13 +63,13 @@ pub fn subcommands() -> impl Iterator<Item = Command> {
             "Draw each instance's health, what templates saw of it, and the restarts",
             replay::drawing_args().into_iter().chain([follow, owner]).collect(),
         ),
-        ("plan", "Show what it has yet to commit or do, and what that waits for", vec![target.clone(), json]),
-        ("pause", "Hold its commits and actions, except for credentials", vec![time.clone(), target.clone()]),
+        ("plan", "Show pending changes, and what they are waiting for", vec![target.clone(), json]),
+        ("pause", "Freeze the files and the task, except for new credentials", vec![time.clone(), target.clone()]),
         ("resume", "End a pause or a rollback", vec![target.clone()]),
         (
             "rollback",
             "Go back to an earlier output, and pause there",
-            vec![generation("The one to go back to [default: the one before the latest change]"), target.clone()],
+            vec![generation("The generation to go back to [default: before the latest change]"), target.clone()],
         ),
         (
             "pin",
@@ -77,8 +77,8 @@ pub fn subcommands() -> impl Iterator<Item = Command> {
             vec![pinned.clone().required(true), to, time, target.clone()],
         ),
         ("unpin", "End the pin on a query, or every pin", vec![pinned, target.clone()]),
-        ("refresh", "Have it read its data again now", vec![query, target.clone()]),
-        ("exec", "Run CMD here, with the variables that its task has now", vec![argv, target]),
+        ("refresh", "Make a running becalm read its data again now", vec![query, target.clone()]),
+        ("exec", "Run CMD with the variables that a running becalm's task has now", vec![argv, target]),
     ];
     commands.into_iter().map(move |(name, about, args)| Command::new(name).about(about).args(args).arg(&control))
 }

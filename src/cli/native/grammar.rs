@@ -43,10 +43,10 @@ pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
             replay::command(),
             convert::command(),
             Command::new("demo").about("Play a flapping service through becalm, with no server"),
-            older(Mode::ConsulTemplate).about("Take consul-template's flags, as a link of that name does"),
-            older(Mode::Envconsul).about("Take envconsul's flags, as a link of that name does"),
+            older(Mode::ConsulTemplate).about("Run as consul-template, as a symlink of that name does"),
+            older(Mode::Envconsul).about("Run as envconsul, as a symlink of that name does"),
             older(Mode::VaultAgent)
-                .about("Take Vault Agent's flags and config, as a link called vault or bao does for `agent`"),
+                .about("Run as Vault Agent, as `vault agent` does if vault or bao is a symlink to becalm"),
             Command::new("completions")
                 .about("Print a shell's completions")
                 .arg(shell.value_parser(value_parser!(Shell))),
@@ -57,7 +57,7 @@ pub fn command_with(wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
 fn subcommand(mode: Mode, wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
     let (about, examples) = match mode {
         Mode::Run => (
-            "Keep the files current, and TASK running on the latest",
+            "Keep the files current, run TASK, and restart or signal it when they change",
             "becalm run --env app.env.j2 --require REDIS_URL -- ./server\n  \
              becalm run -t nginx.conf.j2:nginx.conf --on-change SIGHUP -- nginx -p . -c nginx.conf\n  \
              becalm run --env app.env.j2 --restart-lock consul:locks/app --ready './healthy' -- ./server",
@@ -69,7 +69,7 @@ fn subcommand(mode: Mode, wanted: &dyn Fn(Mode, &Flag) -> bool) -> Command {
              becalm watch --config /etc/becalm.d --listen /run/becalm.sock",
         ),
         Mode::Agent => (
-            "Stand between Nomad and Consul, and give every task on the node settled lists",
+            "Proxy Consul's API for Nomad, and hide flapping instances from every task on the node",
             "becalm agent --bind 127.0.0.1:8510 --guard=report\n  \
              becalm agent --bind 127.0.0.1:8510 --guard --nomad-services --nomad-token-file /etc/becalm/nomad-token",
         ),

@@ -13,7 +13,7 @@ pub fn drawing_args() -> [Arg; 4] {
     let switch = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
     [
         Arg::new("service").value_name("SERVICE").help("Only this service"),
-        Arg::new("last").long("last").value_name("D").help("Draw only so much of the end"),
+        Arg::new("last").long("last").value_name("D").help("Draw only the last D, such as 5m"),
         switch("all").help("Draw every instance that changed, not only the busiest"),
         switch("svg").help("Print the timeline as a picture"),
     ]
@@ -31,7 +31,7 @@ pub fn drawing(matches: &ArgMatches) -> Result<Drawing, String> {
 pub fn command() -> Command {
     let file = Arg::new("file").value_name("FILE").required(true).value_parser(value_parser!(PathBuf));
     let timings = [("rise", "D"), ("fall", "D"), ("hold", "D"), ("floor", "PERCENT"), ("settle", "MIN[:MAX]")];
-    let timing = |(name, value)| Arg::new(name).long(name).value_name(value).help("As for run, with its default");
+    let timing = |(name, value)| Arg::new(name).long(name).value_name(value).help("Your present value, as for run");
     Command::new("replay")
         .about("Play a recording with several timings, and recommend the best")
         .arg(file.help("What --record or `becalm record` has written"))

@@ -35,8 +35,8 @@ pub fn other_arguments() -> String {
 }
 
 pub fn environment() -> String {
-    let mut text = "Each stands for a flag or a config key, and yields to those. An empty one counts as unset. Of two \
-                    that set the same thing,\nthe later wins.\n\n| Variable | Sets |\n|---|---|\n"
+    let mut text = "A flag or a config key wins over its variable. An empty variable counts as unset. If two \
+                    variables set the same\nthing, the later in this table wins.\n\n| Variable | Sets |\n|---|---|\n"
         .to_owned();
     for (name, key) in variables::table(Mode::Run) {
         let flag = flags::all().find(|flag| flag.key == *key && !flag.is_negative());

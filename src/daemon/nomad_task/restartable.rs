@@ -32,7 +32,7 @@ pub async fn check(reach: &Reach) -> Result<(), String> {
             let flag = server.to_string().to_lowercase();
             tracing::warn!(
                 topic = "task",
-                "the task can't start while {server} is away, and becalm can't look first; give it --{flag}-addr"
+                "the task needs {server} to start; set --{flag}-addr so that becalm can check before a restart"
             );
             continue;
         };

@@ -47,7 +47,7 @@ impl Doubts {
         suspects.dedup_by(|a, b| a.0 == b.0);
         if let [(query, answer)] = &suspects[..] {
             if self.admits(query, answer) {
-                out.warn(Topic::Wait, format!("leaving out the new value of {query}, which fails"));
+                out.warn(Topic::Wait, format!("keeping the old value of {query}, as its new value fails"));
             }
             return self.refuse(suspects.remove(0), until);
         }

@@ -443,7 +443,7 @@ impl ManagedTask {
 pub fn put_off(what: &str, most: Duration, now: Time, out: &mut Outbox) -> Time {
     let splay = out.splay(most);
     if !splay.is_zero() {
-        out.info(Topic::Wait, format!("splay puts off {what} by {}", duration::display(splay)));
+        out.info(Topic::Wait, format!("splay delays {what} by {}", duration::display(splay)));
     }
     now + splay
 }

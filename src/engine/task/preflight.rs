@@ -48,7 +48,7 @@ impl Preflight {
             _ if self.state != PreflightState::Asked(job) => {}
             Ok(()) => self.state = PreflightState::Passed,
             Err(cause) => {
-                let failure = format!("the task keeps running, as it could not be replaced: {cause}");
+                let failure = format!("the task keeps running, as a new task could not be started: {cause}");
                 if self.failure.as_ref() != Some(&failure) {
                     out.error(Topic::Task, failure.clone());
                 }

@@ -98,13 +98,13 @@ impl Access {
                     mode &= !GROUP_BITS | (mode & OTHER_BITS) << 3;
                 }
                 let part = if user.is_some() { "keep the owner of" } else { "keep the group of" };
-                tracing::warn!("{}; it gets becalm's own", Error::new(part, path, cause));
+                tracing::warn!("{}; the file gets becalm's user or group instead", Error::new(part, path, cause));
             }
         }
         if let Some(old) = old.filter(|old| self.mode.is_none() && self.is_secret && old.mode & !mode & 0o044 != 0) {
             let (path, old) = (path.display(), old.mode);
             tracing::warn!(
-                "{path} holds a secret, so its mode goes from {old:04o} to {mode:04o}; to keep it open, give it a mode"
+                "{path} holds a secret, so its mode goes from {old:04o} to {mode:04o}; set --mode or perms to override"
             );
         }
         // After the owner, whose change clears the set-id bits.

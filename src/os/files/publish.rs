@@ -214,7 +214,7 @@ impl Drop for InPlace {
     fn drop(&mut self) {
         for undoing in &self.overwritten {
             if let Err(error) = undoing.open().and_then(|file| undoing.finish(file)) {
-                tracing::error!(topic = "commit", "a file that no validator has passed stays in place: {error}");
+                tracing::error!(topic = "commit", "an unvalidated file could not be undone, and stays: {error}");
             }
         }
         self.trial = None;

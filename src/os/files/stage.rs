@@ -193,7 +193,7 @@ impl Stager {
         let manifest = items::manifest_path(folder);
         let known = items::read(folder)?;
         if known.is_none() {
-            tracing::warn!("{} is damaged, so the files of items that are already gone stay", manifest.display());
+            tracing::warn!("{} is damaged, so files that are no longer emitted are not removed", manifest.display());
         }
         for (name, bytes) in files {
             if !items::is_plain(name) {

@@ -114,7 +114,7 @@ impl Tasks {
                 let cause = format!("cannot run {}{as_whom}: {}", program.name().display(), program.explain(&error));
                 if self.has_started && is_shortage(&error) && since.is_none_or(|since| since.elapsed() < FOR_ROOM) {
                     if since.is_none() {
-                        tracing::error!(topic = "task", "{cause}; waiting for the host to have room");
+                        tracing::error!(topic = "task", "{cause}; retrying until resources are free");
                     }
                     self.postponed = Some((spawn, since.unwrap_or_else(Instant::now)));
                     return;

@@ -26,7 +26,7 @@ pub fn most_connections(config: &Config, server: Server) -> usize {
     let own = USUAL.iter().position(|(of, _)| *of == server).map_or(1, |at| wanted[at]);
     let most = own.min(fair_share(wanted, *FREE)).max(1);
     if most < own {
-        tracing::info!(topic = "source", "the limit of open files leaves {most} of {own} connections for {server}");
+        tracing::info!(topic = "source", "the open-file limit allows only {most} of {own} connections to {server}");
     }
     most
 }

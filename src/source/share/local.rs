@@ -94,7 +94,7 @@ impl LocalState {
                 tracing::info!(topic = "share", "following the reader {reader:?} through {place}");
             }
             RouterEffect::Announce(Role::Alone(cause)) => {
-                tracing::warn!(topic = "share", "reading without {place} for now: {cause}");
+                tracing::warn!(topic = "share", "querying the servers directly, not through {place}: {cause}");
             }
         }
     }

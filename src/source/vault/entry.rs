@@ -294,7 +294,7 @@ impl SecretEntry {
         let is_vain = !new.term.is_renewable() && new.token == old.token && !new.term.outlasts(&old.term);
         if is_vain {
             let cause = if self.query.issues_certificate() {
-                "a new certificate ends no later than the one in use, as when its CA ends then"
+                "a new certificate ends no later than the one in use; its CA may be about to expire"
             } else {
                 "a new one ends no later than the one in use"
             };

@@ -209,7 +209,7 @@ impl Attempt {
             );
         }
         if is_replay && matches!(lifetime, Lifetime::Expiring { .. }) && !query.reads_own_token() {
-            return Err(VaultError::new(VaultErrorKind::Failed, "a cache before Vault answers with an old credential"));
+            return Err(VaultError::new(VaultErrorKind::Failed, "a cache in front of Vault gave an old credential"));
         }
         Ok(VaultReply::Fetched(Answer::Secret(Arc::new(secret)), lifetime))
     }

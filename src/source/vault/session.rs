@@ -164,7 +164,7 @@ impl Session {
     /// Why a fetch that is due has no token, and whether the retries are used up.
     pub fn obstacle(&self) -> Option<(VaultError, bool)> {
         if !self.may_fetch() && !self.logs_in() {
-            let cause = "the token has no use to spare, as its last one would revoke it and its leases";
+            let cause = "the token has one use left, and using it would revoke the token and its leases";
             return Some((VaultError::new(VaultErrorKind::Rejected, cause), false));
         }
         Some((self.attempts.fault()?.clone(), self.attempts.is_exhausted()))
@@ -315,7 +315,7 @@ impl Session {
                     (held.created, held.term) =
                         (Some(created), grant.map(|grant| timing.term(job.asked, grant.fixed())));
                 } else if self.current == Some(id) {
-                    info!("the proxy before Vault has a new token");
+                    info!("the proxy in front of Vault has a new token");
                     let facts = TokenFacts { grant: grant.map(Grant::fixed), holder, ..TokenFacts::default() };
                     self.take(now, job.asked, None, facts, timing).created = Some(created);
                 }

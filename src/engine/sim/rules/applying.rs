@@ -238,7 +238,7 @@ fn a_task_that_could_not_be_replaced_is_not_stopped() {
     world.host_is_full = true;
     ["1", "2"].into_iter().for_each(|value| world.put_then("k:x", value, 100.0));
     assert_eq!(
-        (world.times(|seen| matches!(seen, Seen::Stop(_))).len(), world.logged("could not be replaced")),
+        (world.times(|seen| matches!(seen, Seen::Stop(_))).len(), world.logged("a new task could not be started")),
         (0, 1)
     );
     world.host_is_full = false;
