@@ -1,6 +1,6 @@
 //! The task and commands, and the environment that each is given.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::sync::{Arc, Once};
 
@@ -17,6 +17,7 @@ use crate::os::process::{self, Account, CommandRunner, OutputMode, Processes, Sp
 
 const CHANGES: &str = "BECALM_CHANGES";
 const GENERATION: &str = "BECALM_GENERATION";
+const PATH: &str = "PATH";
 
 pub struct Children {
     runner: CommandRunner,
@@ -73,10 +74,12 @@ impl Children {
 
     /// Answered by `Event::Ran`.
     pub fn check_spawn(&self, job: JobId, task: Arc<config::Task>, vars: &Vars) {
-        let (processes, reports, env) =
-            (self.processes().clone(), self.reports.clone(), environment(Some(&task), vars, 0));
+        let (processes, reports) = (self.processes().clone(), self.reports.clone());
+        // Only the search for the program looks at the variables.
+        let custom = task.inherit.custom.iter().rfind(|(name, _)| name == PATH).map(|(_, value)| value);
+        let env = Vec::from_iter(custom.or(vars.get(PATH)).map(|path| (PATH.into(), path.into())));
         tokio::spawn(async move {
-            let result = blocking(move || processes.check_spawn(&task.argv, env)).await.flatten();
+            let result = blocking(move || processes.check_spawn(&task.argv, &env)).await.flatten();
             reports.event(Event::Ran(job, result));
         });
     }
@@ -103,12 +106,12 @@ impl Children {
     }
 }
 
-/// All of a task's variables. With no task, those that becalm adds.
+/// All of a task's variables, where a later one wins. With no task, those that becalm adds.
 pub fn environment(task: Option<&config::Task>, vars: &Vars, generation: u64) -> Vec<(OsString, OsString)> {
-    let mut env: BTreeMap<_, _> = task.iter().flat_map(|task| process::inherited_variables(&task.inherit)).collect();
+    let mut env: Vec<_> = task.iter().flat_map(|task| process::inherited_variables(&task.inherit)).collect();
     env.extend(with_generation(vars, generation));
     env.extend(task.iter().flat_map(|task| &task.inherit.custom).map(|(name, value)| (name.into(), value.into())));
-    env.into_iter().collect()
+    env
 }
 
 /// Most commands never read it, so they run without it if it can't be written.

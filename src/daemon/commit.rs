@@ -35,7 +35,7 @@ pub struct Commits {
 struct PendingCommit {
     requests: Vec<StageRequest>,
     printer: Printer,
-    /// Unset where output is only shown.
+    /// Unset if the output is only shown, or has no file.
     staged: Option<Staged>,
     /// Set if the validators are to judge the files in place.
     trial: Option<Validation>,
@@ -111,6 +111,11 @@ async fn stage(
 ) -> Result<PendingCommit, CommitError> {
     if printer.delivery != Delivery::Write {
         return Ok(PendingCommit { owed: vec![false; requests.len()], requests, printer, staged: None, trial: None });
+    }
+    let has_files = |it: &StageRequest| it.spec.destination.is_some() || !it.made.output.side_files.is_empty();
+    if validator.is_none() && !requests.iter().any(has_files) {
+        let owed = requests.iter().map(|it| it.spec.command.is_some()).collect();
+        return Ok(PendingCommit { owed, requests, printer, staged: None, trial: None });
     }
     let part = |(request, left): (&StageRequest, Stamps)| CommitPart {
         template: Arc::clone(&request.spec),

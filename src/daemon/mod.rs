@@ -134,7 +134,9 @@ impl Daemon {
         let config = effective(&loaded.config);
         let failure = Fatal::Failure;
         let signals = signals::listen().map_err(|error| failure(format!("cannot handle signals: {error}")))?;
-        let (processes, task) = Processes::start().map_err(|error| failure(format!("cannot start: {error}")))?;
+        let has_child = config.task.as_ref().is_some_and(|task| task.external.is_none());
+        let (processes, task) =
+            Processes::start(has_child).map_err(|error| failure(format!("cannot start: {error}")))?;
         log::init(&config.log, files::open_to_append).map_err(failure)?;
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
@@ -157,7 +159,6 @@ impl Daemon {
         if supervisor.is_some() {
             host.env = shared::template_env(host.env);
         }
-        let has_child = config.task.as_ref().is_some_and(|task| task.external.is_none());
         let renderer = Renderer::new(host, has_child, reports.clone());
         let asked = reports.clone();
         let ask = move |question| asked.send(Report::Asked(question));

@@ -30,7 +30,7 @@ pub fn run(loaded: &Loaded, services: &[Query]) -> Result<(), Fatal> {
 
 async fn record(Loaded { config, warnings, .. }: &Loaded, services: &[Query]) -> Result<(), Fatal> {
     let mut signals = signals::listen().map_err(cannot_start)?;
-    let (processes, _) = Processes::start().map_err(cannot_start)?;
+    let (processes, _) = Processes::start(false).map_err(cannot_start)?;
     log::init(&config.log, files::open_to_append).map_err(Fatal::Failure)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let (sink, mut updates) = Sink::channel();

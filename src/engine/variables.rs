@@ -1,5 +1,7 @@
 //! The variables of a generation, and what can keep them from the task.
 
+use std::collections::BTreeMap;
+
 use super::output::RenderedOutput;
 use crate::model::{Vars, text};
 use crate::template::Output;
@@ -40,15 +42,16 @@ impl Requirements {
 }
 
 fn env_error(outputs: &[&Output], require: &[String], budget: usize) -> Option<EnvError> {
-    let vars = merge(outputs.iter().copied());
+    let mut vars = BTreeMap::new();
+    vars.extend(outputs.iter().filter_map(|output| output.vars.as_deref()).flatten());
     let is_public = |name: &str| {
         outputs.iter().any(|it| it.vars.as_ref().is_some_and(|vars| vars.contains_key(name)) && it.is_public_name(name))
     };
     let missing: Vec<_> = require
         .iter()
-        .filter(|name| vars.get(*name).is_none_or(String::is_empty))
+        .filter(|name| vars.get(*name).is_none_or(|value| value.is_empty()))
         .map(|name| {
-            let others = vars.keys().filter(|other| !require.contains(other)).map(String::as_str);
+            let others = vars.keys().filter(|other| !require.contains(other)).map(|other| other.as_str());
             let near = text::nearest(name, others).filter(|near| !vars.contains_key(name) && is_public(near));
             near.map_or_else(|| name.clone(), |near| format!("{name} (there is a {near})"))
         })
@@ -57,9 +60,9 @@ fn env_error(outputs: &[&Output], require: &[String], budget: usize) -> Option<E
         return Some(EnvError::Missing(missing));
     }
     // Each also takes an equals sign, a NUL and a pointer.
-    let size = |(name, value): (&String, &String)| name.len() + value.len() + 2 + size_of::<usize>();
+    let size = |(name, value): (&&String, &&String)| name.len() + value.len() + 2 + size_of::<usize>();
     let largest = vars.iter().max_by_key(|var| size(*var))?.0;
-    let largest = if is_public(largest) { largest } else { "***" };
+    let largest = if is_public(largest) { largest.as_str() } else { "***" };
     (vars.iter().map(size).sum::<usize>() > budget).then(|| EnvError::TooLarge { largest: largest.to_owned() })
 }
 

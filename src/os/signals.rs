@@ -1,14 +1,13 @@
 //! The signals that becalm receives.
 
 use std::fs::File;
-use std::future::poll_fn;
 use std::io;
-use std::task::Poll;
 
 use nix::libc::{self, c_int};
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow};
 use tokio::signal::unix::{self, SignalKind};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 /// All but those that can't be caught, or that tell of becalm's own faults, limits, pipes and children.
 const WRAPPED: [Signal; 14] = [
@@ -25,7 +24,7 @@ pub struct Signals(SignalStream);
 /// Call it inside the runtime. From then on none of these signals ends becalm by itself.
 pub fn listen() -> io::Result<Signals> {
     let job_control: &[Signal] = if controlling_terminal().is_some() { &[] } else { &JOB_CONTROL };
-    let mut listener = SignalStream::default();
+    let listener = SignalStream::new();
     for &signal in WRAPPED.iter().chain(job_control) {
         listener.add(signal as c_int)?;
     }
@@ -47,14 +46,21 @@ impl Signals {
 }
 
 /// Several signals, by number, as one stream.
-#[derive(Default)]
 pub(super) struct SignalStream {
-    streams: Vec<(c_int, unix::Signal)>,
+    sender: UnboundedSender<c_int>,
+    received: UnboundedReceiver<c_int>,
 }
 
 impl SignalStream {
-    pub fn add(&mut self, signal: c_int) -> io::Result<()> {
-        self.streams.push((signal, unix::signal(SignalKind::from_raw(signal))?));
+    pub fn new() -> Self {
+        let (sender, received) = unbounded_channel();
+        Self { sender, received }
+    }
+
+    /// Each signal gets a task, so that a turn of the reader's loop does not have to poll them all.
+    pub fn add(&self, signal: c_int) -> io::Result<()> {
+        let (mut stream, sender) = (unix::signal(SignalKind::from_raw(signal))?, self.sender.clone());
+        tokio::spawn(async move { while stream.recv().await.is_some() && sender.send(signal).is_ok() {} });
         // becalm may have been started with it blocked.
         let mut set = *SigSet::empty().as_ref();
         // SAFETY: the set is initialised, and stays so.
@@ -66,14 +72,8 @@ impl SignalStream {
     }
 
     pub async fn recv(&mut self) -> c_int {
-        poll_fn(|context| {
-            let mut streams = self.streams.iter_mut();
-            let ready = streams.find_map(|(signal, stream)| {
-                matches!(stream.poll_recv(context), Poll::Ready(Some(()))).then_some(*signal)
-            });
-            ready.map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
+        // It holds a sender itself, so the channel never closes.
+        self.received.recv().await.unwrap_or_default()
     }
 }
 

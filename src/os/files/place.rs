@@ -10,7 +10,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::unistd::geteuid;
-use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, openat2};
+use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
 use super::nofollow;
@@ -42,9 +43,19 @@ pub fn is_trusted(found: &Metadata) -> bool {
 }
 
 fn follow_all(path: &Path, may_follow: fn(&Path) -> bool) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    if is_direct(&path) {
+        return path.components().collect();
+    }
     let (mut resolved, mut links) = (PathBuf::new(), MAX_LINKS);
-    follow(&mut resolved, &std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), &mut links, may_follow);
+    follow(&mut resolved, &path, &mut links, may_follow);
     resolved
+}
+
+/// Most paths pass through no link, and one call shows that.
+fn is_direct(path: &Path) -> bool {
+    let open = || openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    !path.components().any(|part| part == Component::ParentDir) && matches!(open(), Ok(_) | Err(Errno::NOENT))
 }
 
 fn follow(resolved: &mut PathBuf, path: &Path, links: &mut usize, may_follow: fn(&Path) -> bool) {

@@ -93,7 +93,8 @@ impl Processes {
         options: RunOptions,
     ) -> Result<Finished, RunError> {
         let argv: Vec<_> = command.argv.iter().map(OsString::from).collect();
-        let program = Program::find(&argv, environment(&command.inherit, options.env, &options.withheld));
+        let env = environment(&command.inherit, options.env, &options.withheld);
+        let program = Program::find(&argv, &env);
         let mut spawned = program.command();
         preview.inspect(|preview| preview.enter(&mut spawned));
         let mut run = self.spawn_command(spawned, options.output).map_err(|error| RunError {

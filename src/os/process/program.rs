@@ -14,13 +14,13 @@ use crate::config::Inherit;
 pub struct Program<'a> {
     argv: &'a [OsString],
     /// Later pairs win.
-    env: Vec<(OsString, OsString)>,
+    env: &'a [(OsString, OsString)],
     path: Option<PathBuf>,
 }
 
 impl<'a> Program<'a> {
-    pub fn find(argv: &'a [OsString], env: Vec<(OsString, OsString)>) -> Self {
-        Self { argv, path: argv.first().and_then(|name| locate(name, &env)), env }
+    pub fn find(argv: &'a [OsString], env: &'a [(OsString, OsString)]) -> Self {
+        Self { argv, path: argv.first().and_then(|name| locate(name, env)), env }
     }
 
     pub fn name(&self) -> &OsStr {
@@ -29,7 +29,8 @@ impl<'a> Program<'a> {
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(self.path.as_deref().map_or(self.name(), Path::as_os_str));
-        command.arg0(self.name()).args(self.argv.iter().skip(1)).env_clear().envs(self.env.iter().cloned());
+        command.arg0(self.name()).args(self.argv.iter().skip(1)).env_clear();
+        command.envs(self.env.iter().map(|(name, value)| (name, value)));
         command
     }
 

@@ -42,20 +42,28 @@ pub(super) struct ChildTable {
 }
 
 impl Processes {
-    /// Call it once, inside the runtime. From then on every child of this process is reaped here.
-    pub fn start() -> io::Result<(Self, UnboundedReceiver<(SpawnId, TaskEvent)>)> {
+    /// Call it once, inside the runtime. From then on every child of this process is reaped here. With
+    /// `has_task`, real-time signals are passed on to the task; otherwise they are ignored.
+    pub fn start(has_task: bool) -> io::Result<(Self, UnboundedReceiver<(SpawnId, TaskEvent)>)> {
         inherited::raise_descriptor_limit();
         // Where this is refused, orphans go to init and the leftover check notices their end.
         let _ = set_child_subreaper(true);
 
         let terminal = Terminal::open();
-        let job_control = terminal.iter().flat_map(|_| [libc::SIGTSTP, libc::SIGCONT]);
-        let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
-        let mut signals = SignalStream::default();
+        let signals = SignalStream::new();
         signals.add(libc::SIGCHLD)?;
-        for signal in job_control.chain(real_time) {
-            // Emulators and debuggers keep some real-time signals for themselves.
-            let _ = signals.add(signal);
+        if terminal.is_some() {
+            signals.add(libc::SIGTSTP)?;
+            signals.add(libc::SIGCONT)?;
+        }
+        for signal in libc::SIGRTMIN()..=libc::SIGRTMAX() {
+            if has_task {
+                // Emulators and debuggers keep some real-time signals for themselves.
+                let _ = signals.add(signal);
+            } else {
+                // SAFETY: this installs no handler.
+                unsafe { libc::signal(signal, libc::SIG_IGN) };
+            }
         }
 
         let (events, received) = unbounded_channel();
@@ -72,7 +80,7 @@ impl Processes {
     }
 
     /// Whether a task could be started now. Ask it before stopping the one that runs. Blocks.
-    pub fn check_spawn(&self, argv: &[OsString], env: Vec<(OsString, OsString)>) -> Result<(), String> {
+    pub fn check_spawn(&self, argv: &[OsString], env: &[(OsString, OsString)]) -> Result<(), String> {
         let program = Program::find(argv, env);
         // A thread counts against the same limits as a process.
         let has_room = || std::thread::Builder::new().spawn(|| ()).map(|thread| drop(thread.join()));

@@ -76,7 +76,7 @@ impl Tasks {
 
     pub fn spawn(&mut self, spawn: Spawn) {
         let (id, since) = (spawn.id, self.postponed.take().map(|(_, since)| since));
-        let program = Program::find(&spawn.argv, spawn.env.clone());
+        let program = Program::find(&spawn.argv, &spawn.env);
         let mut command = program.command();
         command.process_group(0);
         if let Some(account) = &spawn.account {

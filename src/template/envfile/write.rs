@@ -16,7 +16,7 @@ const MAX_LINE: usize = (64 << 10) - 1;
 pub fn write(vars: &Vars, format: EnvFormat) -> Result<String, Error> {
     check(vars)?;
     let line = match format {
-        EnvFormat::Json => return Ok(format!("{:#}\n", serde_json::json!(vars))),
+        EnvFormat::Json => return Ok(serde_json::to_string_pretty(vars).unwrap_or_default() + "\n"),
         EnvFormat::Dotenv => |name: &str, value: &str| dotenv_line(name, value, true),
         EnvFormat::Sh => sh_line,
         EnvFormat::Systemd => systemd_line,

@@ -135,12 +135,15 @@ pub fn map_chars(text: &[u8], change: fn(char) -> char) -> Result<Str> {
 
 /// Go changes case one character for one, so `ß` stays as it is.
 pub fn to_upper(c: char) -> char {
+    if c.is_ascii() {
+        return c.to_ascii_uppercase();
+    }
     let mut upper = c.to_uppercase();
     if upper.len() == 1 { upper.next().unwrap_or(c) } else { c }
 }
 
 pub fn to_lower(c: char) -> char {
-    c.to_lowercase().next().unwrap_or(c)
+    if c.is_ascii() { c.to_ascii_lowercase() } else { c.to_lowercase().next().unwrap_or(c) }
 }
 
 /// Capitalises the first letter of each word. Digits, underscores and a lone `'`, `.` or `:` don't end a word.
@@ -151,7 +154,10 @@ fn to_title(text: &[u8]) -> Result<Value> {
         let c = c.unwrap_or(char::REPLACEMENT_CHARACTER);
         let is_cased = c.is_lowercase() || c.is_uppercase();
         if is_cased && !in_word {
-            let mut upper = c.to_uppercase();
+            if c.is_ascii() {
+        return c.to_ascii_uppercase();
+    }
+    let mut upper = c.to_uppercase();
             upper.next().into_iter().chain(upper.map(to_lower)).for_each(|c| push_char(&mut out, c));
         } else {
             out.extend_from_slice(bytes);

@@ -16,6 +16,10 @@ pub fn push_decimal(out: &mut Vec<u8>, mut number: u64) {
 /// Go's `strconv.FormatFloat` for a finite number and the formats `b`, `e`, `f`, `g` and `x`. With no precision, the
 /// fewest digits that read back as the same number.
 pub fn float_text(number: f64, format: char, precision: Option<usize>) -> String {
+    // Most are small whole numbers from JSON.
+    if precision.is_none() && matches!(format, 'f' | 'g') && (1.0..1e6).contains(&number) && number.fract() == 0.0 {
+        return (number as u32).to_string();
+    }
     let sign = if number.is_sign_negative() { "-" } else { "" };
     let number = number.abs();
     // No float has digits other than zeros this far out, and Rust refuses a much greater precision.
