@@ -3,6 +3,8 @@
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use nix::sys::signal::Signal;
+
 use crate::support::becalm::{Becalm, Folder};
 use crate::support::consul::Consul;
 
@@ -162,4 +164,44 @@ fn churn_leaves_no_descriptor_process_or_query_behind() {
         becalm.stderr().matches("started the task").count()
     );
     assert_eq!(becalm.stop(), 143);
+}
+
+/// Each reload has a target, a template, a destination and an input file that no earlier one had. Memory is reported,
+/// not judged. `BECALM_SOAK_SECONDS` asks for a longer run.
+#[test]
+fn reloads_leave_nothing_of_old_targets_and_files_behind() {
+    let folder = Folder::new();
+    let configure = |turn: u64| {
+        folder.write(&format!("{turn}/in"), turn.to_string());
+        folder.write(&format!("{turn}/t.j2"), format!("{{{{ file('{turn}/in') }}}}"));
+        let paths = format!("source = \"{turn}/t.j2\"\ndestination = \"{turn}/out\"");
+        folder.replace("c.hcl", format!("template {{\nname = \"target-{turn}\"\n{paths}\ncommand = \"true\"\n}}"));
+    };
+    configure(0);
+    let mut becalm = folder.becalm(["watch", "-c", "c.hcl", "--settle", "0", "--state-dir", "state"]).start();
+    becalm.until_file("0/out", "0");
+    let before = Footprint::of(&becalm);
+
+    let (length, mut turn) = (Duration::from_secs(setting("BECALM_SOAK_SECONDS", 3)), 0);
+    for part in 1..=5 {
+        let began = Instant::now();
+        while began.elapsed() < length / 5 {
+            turn += 1;
+            configure(turn);
+            becalm.signal(Signal::SIGHUP);
+            becalm.until_file(&format!("{turn}/out"), &turn.to_string());
+            fs::remove_dir_all(folder.path(&(turn - 1).to_string())).unwrap();
+            thread::sleep(Duration::from_millis(100));
+        }
+        eprintln!("part {part}, after {turn} reloads: {:?}", Footprint::of(&becalm));
+    }
+    becalm.until(&format!("a footprint like {before:?}"), || {
+        let now = Footprint::of(&becalm);
+        now.descriptors <= before.descriptors + 2 && now.children == 0
+    });
+    for question in ["status", "why"] {
+        let answer = folder.becalm([question, "--json"]).finish().expect_status(0).stdout;
+        assert!(answer.contains(&format!("\"target-{turn}\"")) && !answer.contains("\"target-0\""), "{answer}");
+    }
+    assert_eq!(becalm.stop(), 0);
 }

@@ -89,7 +89,8 @@ fn the_packaged_unit_is_valid_and_its_command_keeps_the_files_of_a_config_folder
     let verified = folder.program(analyze, ["verify", "--man=no", "./becalm.service"]).finish();
     assert!(!verified.stderr.contains("becalm.service"), "{}", verified.stderr);
 
-    folder.write("becalm.d/app.hcl", "template {\nsource = \"examples/redis/app.env.j2\"\ndestination = \"app.env\"\n}");
+    folder
+        .write("becalm.d/app.hcl", "template {\nsource = \"examples/redis/app.env.j2\"\ndestination = \"app.env\"\n}");
     let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
     let line = format!("exec {}", line.replace(" /etc/", " ./").replace(" /var/lib/", " ./state-"));
     let becalm = shell(&folder, &line).env("CONSUL_HTTP_ADDR", &consul.address).start();

@@ -389,3 +389,14 @@ fn a_task_whose_program_is_gone_runs_on_until_it_is_back() {
     fs::rename(folder.path("moved"), folder.path("task")).unwrap();
     becalm.stop_at_file("life", "a\nb\n");
 }
+
+#[test]
+fn the_commands_that_probe_and_drain_the_task_get_its_own_variables() {
+    let folder = Folder::new();
+    folder.write("env.j2", "A=1\n");
+    let flags = ["--set-env", "PORT=80", "--ready", "echo $A $PORT >ready", "--pre-stop", "echo $A $PORT >drained"];
+    let mut becalm = folder.becalm(["run", "-e", "env.j2"]).args(flags).shell_task("exec sleep 1000").start();
+    becalm.until_file("ready", "1 80\n");
+    becalm.stop();
+    assert_eq!(folder.read("drained"), "1 80\n");
+}
