@@ -64,6 +64,9 @@ pub fn run(Ask { at, target, subject, json }: Ask, env: &Vars) -> Result<String,
             (sockets, _) => survey::only(&sockets)?,
         },
     };
+    if let (Some(target), Subject::Status { .. } | Subject::Timeline { .. }) = (&target, &subject) {
+        target_names(&at, target)?;
+    }
     let style = Style::of_stdout(env);
     let post = |command: &Verb| {
         let call = ControlCall { command: command.clone(), target: target.clone() };
@@ -89,7 +92,9 @@ pub fn run(Ask { at, target, subject, json }: Ask, env: &Vars) -> Result<String,
         Subject::Why(number) => {
             let mut why: Why = read(&at, &response)?;
             if let Some(target) = &target {
-                keep_target(&at, target, &mut why)?;
+                let names = target_names(&at, target)?;
+                why.generations.retain(|record| names.contains(&record.target));
+                why.rejected.retain(|record| names.contains(&record.target));
             }
             Ok(if json { pretty(&why) } else { text::why(&why, number.is_none(), style) })
         }
@@ -106,7 +111,8 @@ pub fn run(Ask { at, target, subject, json }: Ask, env: &Vars) -> Result<String,
 
 fn overview(all: &[Surveyed], json: bool, check: bool) -> Result<String, AskError> {
     let shown = if json { pretty(&serde_json::json!({"version": 1, "becalms": all})) } else { survey::table(all) };
-    checked(shown, all.iter().find_map(Surveyed::trouble).filter(|_| check))
+    let trouble = all.iter().find_map(|it| Some(format!("{}: {}", text::harmless(&it.name()), it.trouble()?)));
+    checked(shown, trouble.as_deref().filter(|_| check))
 }
 
 /// What is `shown` is printed in either case.
@@ -120,15 +126,14 @@ fn pretty(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
 }
 
-fn keep_target(at: &Listen, target: &str, why: &mut Why) -> Result<(), AskError> {
+/// The names of the targets that `wanted` picks. It is an error if there is none.
+fn target_names(at: &Listen, wanted: &str) -> Result<Vec<String>, AskError> {
     let status: Status = read(at, &send(at, Request::get("/status"))?)?;
-    let names: Vec<_> = status.targets.iter().filter(|it| it.is_called(target)).map(|it| &it.name).collect();
+    let names: Vec<_> = status.targets.into_iter().filter(|it| it.is_called(wanted)).map(|it| it.name).collect();
     if names.is_empty() {
-        return Err(AskError::Failed(format!("there is no target {target:?}; `becalm status` lists them")));
+        return Err(AskError::Failed(format!("there is no target {wanted:?}; `becalm status` lists them")));
     }
-    why.generations.retain(|record| names.contains(&&record.target));
-    why.rejected.retain(|record| names.contains(&&record.target));
-    Ok(())
+    Ok(names)
 }
 
 pub(super) fn draw_timeline(at: &Listen, drawing: &Drawing, style: Style) -> Result<String, AskError> {
@@ -146,7 +151,11 @@ fn follow(at: &Listen, drawing: &Drawing, style: Style) -> Result<String, AskErr
     // A terminal is cleared for each frame. Anywhere else they follow one another.
     let (before, after) = if io::stdout().is_terminal() { ("\x1b[H\x1b[J", "") } else { ("", "\n") };
     loop {
-        let frame = draw_timeline(at, &drawing, style)?;
+        // As many instances as fit.
+        let height = rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| usize::from(size.ws_row));
+        let timeline = read(at, &send(at, Request::get("/timeline"))?)?;
+        let frame = timeline::draw_within(&timeline, &drawing, style, height.filter(|height| *height > 0));
+        let frame = frame.map_err(|cause| AskError::Failed(text::harmless(&cause)))?;
         if write!(io::stdout(), "{before}{frame}{after}").is_err() {
             return Ok(String::new());
         }

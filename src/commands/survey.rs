@@ -45,7 +45,7 @@ pub fn sockets(env: &Vars, owners: Owners, target: Option<&str>) -> Result<Vec<(
     if sockets.is_empty() {
         let folders: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
         return Err(AskError::Which(format!(
-            "no becalm of this user has a socket in {}; name one with --control PATH, or for status and why, with \
+            "no becalm of this user has a socket in {}; name one with --control PATH, or as root with --target, or for status and why, with \
              --listen ADDR or BECALM_LISTEN",
             folders.join(" or ")
         )));
@@ -65,7 +65,7 @@ pub fn only(sockets: &[(PathBuf, u32)]) -> Result<Listen, AskError> {
     match sockets {
         [(only, _)] => Ok(Listen::Unix(only.clone())),
         several => Err(AskError::Which(format!(
-            "several are running; name one with --target or --control:\n{}",
+            "several are running; name one with --control, or with a --target that no other has:\n{}",
             listing(&survey(several))
         ))),
     }
@@ -110,7 +110,7 @@ impl Surveyed {
     }
 
     /// That of its first target. The usual names say little, so a template's is added to those.
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let Some(status) = &self.status else { return "-".to_owned() };
         let Some(first) = status.targets.first() else { return "agent".to_owned() };
         let mut name = first.name.clone();

@@ -1,5 +1,6 @@
 //! The engine's state, for people and their programs. Its JSON form is a released format. It holds no value of the data.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -145,9 +146,14 @@ impl TargetStatus {
     }
 }
 
-/// Whether `wanted` is a target's name or one of its destinations.
+/// Whether `wanted` is a target's name or one of its destinations. A relative destination may be given in full.
 pub(super) fn names_target<'a>(wanted: &str, name: &str, places: impl IntoIterator<Item = &'a String>) -> bool {
-    name.replace('`', "") == wanted.replace('`', "") || places.into_iter().any(|place| place == wanted)
+    let path = Path::new(wanted.trim_start_matches("./"));
+    let is_wanted = |place: &String| {
+        let place = Path::new(place.trim_start_matches("./"));
+        path == place || path.is_absolute() && path.ends_with(place)
+    };
+    name.replace('`', "") == wanted.replace('`', "") || places.into_iter().any(is_wanted)
 }
 
 impl std::fmt::Display for HoldStatus {

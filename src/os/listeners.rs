@@ -70,6 +70,9 @@ impl Listeners {
                 made.inspect_err(|error| tracing::debug!("no control socket in {}: {error}", folder.display())).ok()
             }),
         };
+        if control.is_none() && config.control == ControlSocket::Usual {
+            tracing::info!("there is no control socket, as no usual folder can be written; name a path with --control");
+        }
         let history = (status.is_some() || control.is_some()).then(|| History::new(HISTORY_BYTES, host.clone()));
         let health = control.is_some().then(|| HealthHistory::new(Timestamp::now().as_millisecond(), HEALTH_CHANGES));
         let recorder = config.record.as_deref().map(Recorder::start).transpose()?;

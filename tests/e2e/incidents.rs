@@ -49,6 +49,10 @@ fn why_begins_with_a_line_for_each_generation_and_has_the_rejected_one() {
     let open = ask(&folder, &["why", "3", "--listen", "./open"], 0);
     assert!(open.contains("rejected") && !open.contains("bad"), "{open}");
     assert!(ask(&folder, &["status", "--check"], 1).contains("the check fails: failing"));
+    assert!(ask(&folder, &["status", "--target", "db"], 1).contains("there is no target \"db\""));
+    for place in ["./web.out", folder.path("web.out").to_str().unwrap()] {
+        ask(&folder, &["status", "--target", place], 0);
+    }
 }
 
 #[test]

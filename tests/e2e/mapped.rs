@@ -26,6 +26,8 @@ fn render_prints_the_variables_in_the_format_that_is_asked_for() {
     render(&["--upcase", "--no-prefix", "--env-format", "sh", "--env-file", "app.env"]);
     assert_eq!(folder.shell(". ./app.env; printf %s \"$PW $WEB_ADDRESS\""), "it's $x 10.0.0.1");
     assert_eq!(folder.mode("app.env"), 0o600);
+    let mistyped = folder.becalm(["render", "--data", "data.json", "--prefix", "ap"]).finish().stderr;
+    assert!(mistyped.contains("has no key, so it gives no variables"), "{mistyped}");
 }
 
 #[test]

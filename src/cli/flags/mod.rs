@@ -64,7 +64,7 @@ const OUTPUT: &[FlagGroup] = &[
     FlagGroup { heading: "Timing", common: true, flags: &[
         flag("settle", "MIN[:MAX]", "settle", LASTING, "Write new output once it has not changed for MIN, but wait no longer than MAX, which is 10 times MIN if left out [default: 1s:10s if the change restarts the task, else 50ms:1s]"),
         flag("splay", "D", "splay", LASTING, "Put off each restart, signal or command by up to this long, at random"),
-        flag("rise", "D", "damping.rise", DAEMONS, "How long a new instance that registers as passing must keep passing before templates see it [default: 2s]"),
+        flag("rise", "D", "damping.rise", DAEMONS, "How long a new instance that registers as passing must keep passing before templates see it; also the first wait of an instance that keeps flapping [default: 2s]"),
         flag("fall", "D", "damping.fall", DAEMONS, "How long an instance must fail before it is removed [default: 2s]"),
         flag("hold", "D", "damping.hold", DAEMONS, "How long a service's last instances stay listed [default: 1m]"),
         flag("floor", "PERCENT", "damping.floor", DAEMONS, "While less than this share of a service's instances pass, keep the failing instances listed, for up to --hold [default: 0%]"),

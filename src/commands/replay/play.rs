@@ -148,7 +148,7 @@ impl<'a> Player<'a> {
         }
     }
 
-    /// Returns the recorded time at which it ended. A run that was not stopped goes on until nothing is pending.
+    /// Returns the recorded time at which it ended.
     fn play(mut self) -> Millis {
         let mut is_starting = true;
         let mut previous = self.began;
@@ -157,11 +157,11 @@ impl<'a> Player<'a> {
             previous = line.time;
             // What was read together is rendered together.
             if !is_starting && self.time_of(line.time) > self.now {
-                self.advance(Some(self.time_of(line.time)));
+                self.advance(self.time_of(line.time));
             }
             self.take(line);
         }
-        self.advance(self.run.stopped.map(|time| self.time_of(time)));
+        self.advance(self.time_of(self.run.ended));
         (0..self.lists.len()).for_each(|place| self.count(place));
         self.recorded_time()
     }
@@ -174,14 +174,14 @@ impl<'a> Player<'a> {
         self.began.saturating_add(self.now.as_millis().try_into().unwrap_or(Millis::MAX))
     }
 
-    fn advance(&mut self, until: Option<Time>) {
+    fn advance(&mut self, until: Time) {
         self.drain();
-        while let Some(wake) = self.engine.poll_timeout().filter(|wake| until.is_none_or(|until| *wake <= until)) {
+        while let Some(wake) = self.engine.poll_timeout().filter(|wake| *wake <= until) {
             self.now = wake;
             self.events.push_back(Event::Tick);
             self.drain();
         }
-        self.now = until.unwrap_or(self.now);
+        self.now = until;
     }
 
     fn take(&mut self, line: &RecordedLine) {

@@ -15,6 +15,8 @@ use crate::telemetry::health::recording::{self, LineKind, RecordedLine, Recorded
 
 /// A file passes the size at which it is set aside by one write.
 const MAX_FILE: u64 = 2 * recording::MAX_BYTES;
+/// How long a run with no `stop` line is taken to go on after its last line, so that the last change has its effect.
+const UNRECORDED_END: Millis = 10_000;
 const MAX_LISTS: usize = 20_000;
 
 /// What one becalm recorded, from its start to its end.
@@ -23,8 +25,7 @@ pub struct RecordedRun {
     pub lists: Vec<RecordedQuery>,
     /// In the order of time. Each one's `list` is a place in `lists`.
     pub lines: Vec<RecordedLine>,
-    /// Unset if that becalm still runs, or was killed.
-    pub stopped: Option<Millis>,
+    pub ended: Millis,
 }
 
 #[derive(Default)]
@@ -52,14 +53,16 @@ pub fn runs(path: &Path, service: Option<&str>) -> Result<Vec<RecordedRun>, Stri
         let text = text::decode(&bytes).map_err(|cause| format!("{}: {cause}", path.display()))?;
         reader.read(&text).map_err(|(line, cause)| format!("{}:{line}: {cause}", path.display()))?;
     }
-    reader.finish().map_err(|cause| format!("{}: {cause}", path.display()))
+    reader.finish(Timestamp::now().as_millisecond()).map_err(|cause| format!("{}: {cause}", path.display()))
 }
 
 impl RecordingReader<'_> {
     /// An error has the number of its line.
     pub fn read(&mut self, text: &str) -> Result<(), (usize, String)> {
-        let mut lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty()).peekable();
-        let (number, header) = lines.next().unwrap_or((1, ""));
+        // A crash of the host can leave zeros in place of the last write.
+        let lines = text.lines().map(|line| line.trim_matches(|c: char| c.is_whitespace() || c == '\0'));
+        let mut lines = (1..).zip(lines).filter(|(_, line)| !line.is_empty()).peekable();
+        let (number, header) = lines.next().ok_or((1, "the file is empty".to_owned()))?;
         recording::check_header(header).map_err(|cause| (number, cause))?;
         while let Some((number, text)) = lines.next() {
             let is_start = |text| serde_json::from_str(text).is_ok_and(|it: RecordedLine| it.event == LineKind::Start);
@@ -78,8 +81,8 @@ impl RecordingReader<'_> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Vec<RecordedRun>, String> {
-        self.end_run();
+    pub fn finish(mut self, now: Millis) -> Result<Vec<RecordedRun>, String> {
+        self.cut_run(now);
         match self.service {
             _ if !self.runs.is_empty() => Ok(self.runs),
             Some(name) => {
@@ -99,12 +102,11 @@ impl RecordingReader<'_> {
         self.latest = line.time;
         match line.event {
             LineKind::Start => {
-                self.end_run();
+                self.cut_run(line.time);
                 return Ok(());
             }
             LineKind::Stop => {
-                self.run.stopped = Some(line.time);
-                self.end_run();
+                self.end_run(line.time);
                 return Ok(());
             }
             LineKind::List if !self.places.contains_key(&line.list) => {
@@ -124,8 +126,14 @@ impl RecordingReader<'_> {
         Ok(())
     }
 
-    fn end_run(&mut self) {
-        let run = std::mem::take(&mut self.run);
+    /// For a becalm that still runs, or was killed.
+    fn cut_run(&mut self, at_latest: Millis) {
+        let last = self.run.lines.last().map_or(0, |line| line.time);
+        self.end_run(at_latest.clamp(last, last + UNRECORDED_END));
+    }
+
+    fn end_run(&mut self, ended: Millis) {
+        let run = RecordedRun { ended, ..std::mem::take(&mut self.run) };
         self.runs.extend((!run.lines.is_empty()).then_some(run));
         self.places.clear();
     }

@@ -36,7 +36,7 @@ fn recording(first: &[&str], changes: &[(i64, &str, Option<&str>)]) -> String {
 fn runs(text: &str) -> Vec<RecordedRun> {
     let mut reader = RecordingReader::default();
     reader.read(text).unwrap();
-    reader.finish().unwrap()
+    reader.finish(i64::MAX).unwrap()
 }
 
 fn tally(restarts: u64, empty_starts: u64, failing: u64, passing: u64) -> Tally {
@@ -65,6 +65,15 @@ fn each_run_starts_anew_and_a_torn_line_before_a_start_is_passed_over() {
     assert_eq!(runs(&text).len(), 2);
     let windows = replacement().replace('\n', " \r\n\r\n");
     assert_eq!(play::tally(&runs(&windows), UNDAMPED), tally(4, 2, 0, 0));
+}
+
+#[test]
+fn a_recording_with_no_stop_does_not_go_on_until_the_hold_ends() {
+    let text = recording(&["a"], &[(5, "a", Some("critical"))]);
+    assert_eq!(play::tally(&runs(&text), usual()), tally(0, 0, 10, 0));
+    let mut reader = RecordingReader::default();
+    reader.read(&format!("{text}{{\"time\":17\0\0\0")).unwrap();
+    assert_eq!(play::tally(&reader.finish(8000).unwrap(), usual()), tally(0, 0, 3, 0));
 }
 
 #[test]

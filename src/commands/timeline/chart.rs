@@ -9,10 +9,6 @@ use crate::config::duration;
 use crate::model::{Status, text};
 use crate::telemetry::health::{Act, InstanceTimeline, ListTimeline, Millis, Timeline};
 
-/// Without `all`, only so many instances get a row: those that changed most.
-const MAX_ROWS: usize = 12;
-const MAX_ROWS_IN_PICTURE: usize = 40;
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Drawing {
     /// Only the lists of this service.
@@ -55,9 +51,12 @@ pub struct RowGroup<'a> {
 }
 
 impl<'a> Chart<'a> {
-    pub fn new(timeline: &'a Timeline, drawing: &Drawing) -> Result<Self, String> {
+    pub fn new(timeline: &'a Timeline, drawing: &Drawing, max_rows: usize) -> Result<Self, String> {
         let is_wanted = |list: &&ListTimeline| drawing.service.as_ref().is_none_or(|name| list.service == *name);
-        let lists: Vec<_> = timeline.lists.iter().filter(is_wanted).collect();
+        let mut lists: Vec<_> = timeline.lists.iter().filter(is_wanted).collect();
+        // A list of any health is not damped, and only repeats the rows of the same list's passing instances.
+        let queries: foldhash::HashSet<_> = lists.iter().map(|list| &*list.query).collect();
+        lists.retain(|list| list.query.strip_suffix(" status=any").is_none_or(|passing| !queries.contains(passing)));
         if let Some(name) = drawing.service.as_ref().filter(|_| lists.is_empty()) {
             let hint = text::suggestion(name, timeline.lists.iter().map(|list| &*list.service));
             return Err(format!("no service {name:?} is read{hint}"));
@@ -70,7 +69,7 @@ impl<'a> Chart<'a> {
             lists.iter().flat_map(|list| &list.instances).filter(|row| changes(row) > 0).collect();
         busiest.sort_by_cached_key(|row| std::cmp::Reverse(changes(row)));
         if !drawing.all {
-            busiest.truncate(if drawing.svg { MAX_ROWS_IN_PICTURE } else { MAX_ROWS });
+            busiest.truncate(max_rows);
         }
         let drawn: foldhash::HashSet<_> = busiest.into_iter().map(std::ptr::from_ref).collect();
 
@@ -96,7 +95,7 @@ impl<'a> Chart<'a> {
             }
         }
         let mut rest = Vec::new();
-        rest.extend((still_lists > 0).then(|| format!("{} did nothing", count(still_lists, "service"))));
+        rest.extend((still_lists > 0).then(|| format!("{} did not change", count(still_lists, "service"))));
         rest.extend(
             (busy_lists > 0).then(|| format!("{} changed less; --all draws them", count(busy_lists, "service"))),
         );
@@ -191,11 +190,11 @@ fn changes_since<T>(series: &[(Millis, T)], from: Millis) -> usize {
 fn notes(hidden: usize, steady: &BTreeMap<Status, usize>) -> Vec<String> {
     let mut notes = Vec::new();
     if hidden > 0 {
-        notes.push(format!("{} changed no more than these; --all draws them", count(hidden, "more instance")));
+        notes.push(format!("{} changed too; --all draws them", count(hidden, "more instance")));
     }
     if !steady.is_empty() {
         let parts: Vec<_> = steady.iter().map(|(status, number)| format!("{number} {status}")).collect();
-        notes.push(format!("{} did nothing: {}", count(steady.values().sum(), "instance"), parts.join(", ")));
+        notes.push(format!("{} did not change: {}", count(steady.values().sum(), "instance"), parts.join(", ")));
     }
     notes
 }

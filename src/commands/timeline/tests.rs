@@ -32,7 +32,7 @@ fn the_shortest_flap_is_seen_beside_what_templates_saw() {
 service web
   web-1            server =====X==============???=================XXXXXXXXXXXXXX
                    listed ##########################################............
-  2 instances did nothing: 2 passing
+  2 instances did not change: 2 passing
 
 1 restart                                                            ^
                           00:00:00               00:00:27               00:00:54
@@ -47,9 +47,11 @@ fn many_instances_with_long_names_fit_a_screen() {
     let text = drawn(&timeline, Drawing::default());
     assert!(text.lines().count() < 40 && text.lines().all(|line| line.len() <= 80), "{text}");
     assert!(text.contains("288 more instances changed"), "{text}");
+    let fitted = draw_within(&timeline, &Drawing::default(), Style { colour: false }, Some(24)).unwrap();
+    assert!((22..24).contains(&fitted.lines().count()), "{fitted}");
     assert_eq!(drawn(&timeline, Drawing { all: true, ..Drawing::default() }).matches(" server ").count(), 300);
     let end = drawn(&timeline, Drawing { last: Some(std::time::Duration::from_secs(5)), ..Drawing::default() });
-    assert!(end.contains("302 instances did nothing: 2 passing, 300 critical"), "{end}");
+    assert!(end.contains("302 instances did not change: 2 passing, 300 critical"), "{end}");
 }
 
 #[test]

@@ -141,7 +141,7 @@ impl Driver for Supervisor {
             SupervisorEvent::Observed(run) => {
                 self.latest = run;
                 if self.unavailable.take().is_some() {
-                    out.info(Topic::Task, "Nomad reports the task's state again".to_owned());
+                    out.info(Topic::Task, "the task's state can be read again".to_owned());
                     // What happened meanwhile may be slow to show.
                     self.next_request =
                         now + if self.is_restarting { RESTART_SHOWS_WITHIN } else { AFTER_FAILURE.first };

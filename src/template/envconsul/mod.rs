@@ -87,7 +87,12 @@ fn cleaned(query: &Query) -> Query {
 fn read_prefix(keys: &Keys, pass: &mut Pass, found: &mut Vec<Variable>) {
     let query = cleaned(&keys.query);
     let answer = pass.read(query.clone());
-    let (Query::Consul(query), Some(Answer::Pairs(pairs))) = (&query, answer) else { return };
+    let Some(Answer::Pairs(pairs)) = answer else { return };
+    if pairs.is_empty() {
+        let warning = format!("{query} has no key, so it gives no variables; --require waits for them");
+        pass.warn(warning.clone(), warning);
+    }
+    let Query::Consul(query) = &query else { return };
     let consul::Item::Prefix { path } = &query.item else { return };
     for pair in pairs.iter() {
         let key = pair.path.strip_prefix(path.as_str()).unwrap_or_default().trim_start_matches('/');

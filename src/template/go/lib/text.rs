@@ -154,10 +154,7 @@ fn to_title(text: &[u8]) -> Result<Value> {
         let c = c.unwrap_or(char::REPLACEMENT_CHARACTER);
         let is_cased = c.is_lowercase() || c.is_uppercase();
         if is_cased && !in_word {
-            if c.is_ascii() {
-        return c.to_ascii_uppercase();
-    }
-    let mut upper = c.to_uppercase();
+            let mut upper = c.to_uppercase();
             upper.next().into_iter().chain(upper.map(to_lower)).for_each(|c| push_char(&mut out, c));
         } else {
             out.extend_from_slice(bytes);
