@@ -113,6 +113,11 @@ impl Guard {
         }
     }
 
+    /// Call it once after a batch of calls to `forget`.
+    pub fn drop_forgotten_targets(&mut self) {
+        self.staged.retain(|_, templates| templates.iter().any(|template| self.guarded.contains_key(template)));
+    }
+
     fn look(&mut self, template: TemplateId) {
         let Some(guarded) = self.guarded.get_mut(&template) else { return };
         guarded.again = guarded.check.is_some();

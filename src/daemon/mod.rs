@@ -221,10 +221,11 @@ impl Daemon {
                 }
                 self.carry_out(effect)?;
             }
-            if std::mem::take(&mut self.has_forgotten)
-                && let Some(history) = &mut self.listeners.history
-            {
-                history.retain_targets(&self.engine.target_names().collect());
+            if std::mem::take(&mut self.has_forgotten) {
+                self.guard.drop_forgotten_targets();
+                if let Some(history) = &mut self.listeners.history {
+                    history.retain_targets(&self.engine.target_names().collect());
+                }
             }
             let next_look = self.look_at_first_start();
             let wake =

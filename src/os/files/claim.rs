@@ -49,6 +49,7 @@ impl Drop for Lock {
 
 /// Refuses a destination that another becalm writes, and clears what an earlier one left staged or on trial.
 pub fn claim_all<'a>(templates: impl IntoIterator<Item = &'a config::Template>) -> Result<Vec<Claim>, Error> {
+    HELD.lock().retain(|_, lock| lock.strong_count() > 0);
     let (mut claims, mut new) = (Vec::new(), Vec::new());
     for destination in templates.into_iter().filter_map(|template| template.destination.as_ref()) {
         let path = place::for_writing(&destination.path);
