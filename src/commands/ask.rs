@@ -76,7 +76,7 @@ pub fn run(Ask { at, target, subject, json }: Ask, env: &Vars) -> Result<String,
         Subject::Status { .. } => Request::get("/status"),
         Subject::Why(number) => number.iter().fold(Request::get("/why"), |why, it| why.segment(&it.to_string())),
         Subject::Timeline { drawing, follow: true } => return follow(&at, drawing, style),
-        Subject::Timeline { drawing, follow: false } => return draw_timeline(&at, drawing, style),
+        Subject::Timeline { drawing, follow: false } => return draw_timeline(&at, drawing, style, None),
         Subject::Call(verb) => post(verb),
         Subject::Exec(_) => post(&Verb::Exec),
     };
@@ -136,13 +136,18 @@ fn target_names(at: &Listen, wanted: &str) -> Result<Vec<String>, AskError> {
     Ok(names)
 }
 
-pub(super) fn draw_timeline(at: &Listen, drawing: &Drawing, style: Style) -> Result<String, AskError> {
+pub(super) fn draw_timeline(
+    at: &Listen,
+    drawing: &Drawing,
+    style: Style,
+    height: Option<usize>,
+) -> Result<String, AskError> {
     let timeline: Timeline = read(at, &send(at, Request::get("/timeline"))?)?;
     let lists = timeline.lists.iter().filter(|list| drawing.service.as_ref().is_none_or(|name| list.service == *name));
     let latest = lists.flat_map(|list| &list.instances).filter_map(|row| row.reported.iter().skip(1).next_back());
     let is_recent = latest.into_iter().any(|(time, _)| u128::from(timeline.to.abs_diff(*time)) < RECENT.as_millis());
     let drawing = Drawing { last: drawing.last.or(is_recent.then_some(RECENT)), ..drawing.clone() };
-    timeline::draw(&timeline, &drawing, style).map_err(|cause| AskError::Failed(text::harmless(&cause)))
+    timeline::draw_within(&timeline, &drawing, style, height).map_err(|cause| AskError::Failed(text::harmless(&cause)))
 }
 
 /// Ends only when becalm or the reader has gone.
@@ -153,9 +158,7 @@ fn follow(at: &Listen, drawing: &Drawing, style: Style) -> Result<String, AskErr
     loop {
         // As many instances as fit.
         let height = rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| usize::from(size.ws_row));
-        let timeline = read(at, &send(at, Request::get("/timeline"))?)?;
-        let frame = timeline::draw_within(&timeline, &drawing, style, height.filter(|height| *height > 0));
-        let frame = frame.map_err(|cause| AskError::Failed(text::harmless(&cause)))?;
+        let frame = draw_timeline(at, &drawing, style, height.filter(|height| *height > 0))?;
         if write!(io::stdout(), "{before}{frame}{after}").is_err() {
             return Ok(String::new());
         }

@@ -104,7 +104,7 @@ async fn play(folder: &Path) -> Result<(), String> {
     row("", "restarts", [&restarts[0], &restarts[1]])?;
     row("", "starts with no address", [&blind[0], &blind[1]])?;
     let at = Listen::Unix(folder.join("becalm.sock"));
-    let draw = move || ask::draw_timeline(&at, &Drawing::default(), Style { colour: false });
+    let draw = move || ask::draw_timeline(&at, &Drawing::default(), Style { colour: false }, None);
     let timeline = tokio::task::spawn_blocking(draw).await.map_err(|error| cannot(error.into()))?;
     say(&format!("\n`becalm timeline` draws the same:\n\n{}", timeline.map_err(|error| error.to_string())?.trim_end()))
 }

@@ -17,7 +17,7 @@ const WORTH_A_CHANGE: f64 = 0.95;
 /// Each timing is tried at these multiples of its value.
 const FACTORS: [f64; 3] = [0.5, 2.0, 5.0];
 
-const UNDAMPED: Timings =
+pub const UNDAMPED: Timings =
     Timings { damping: Damping::OFF, settle: Window { min: Duration::ZERO, max: Duration::ZERO } };
 
 #[derive(Clone, Copy)]

@@ -2,13 +2,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::advice::UNDAMPED;
 use super::play::{self, Tally, Timings};
 use super::read::{RecordedRun, RecordingReader};
 use crate::config::{Damping, Window};
 use crate::telemetry::health::recording::HEADER;
-
-const UNDAMPED: Timings =
-    Timings { damping: Damping::OFF, settle: Window { min: Duration::ZERO, max: Duration::ZERO } };
 
 fn usual() -> Timings {
     Timings { damping: Damping::default(), settle: Window::BEFORE_RESTART }

@@ -73,7 +73,6 @@ impl Processes {
         Ok((processes, received))
     }
 
-    /// `env` is the task's whole environment.
     pub fn spawn_task(&self, spawn: Spawn) {
         self.children().tasks.spawn(spawn);
         self.wake.notify_one();

@@ -43,6 +43,7 @@ pub struct Tasks {
 pub struct Spawn {
     pub id: SpawnId,
     pub argv: Vec<OsString>,
+    /// The task's whole environment. Later pairs win.
     pub env: Vec<(OsString, OsString)>,
     pub heeded: SigSet,
     /// Unset: becalm's own.
