@@ -354,6 +354,7 @@ impl Daemon {
             Effect::Watch(id, query) => self.watch(id, query)?,
             Effect::Unwatch(id) => self.sources.unwatch(id),
             Effect::Render { requests, inputs } => self.renderer.render(requests, inputs),
+            Effect::Supply(template, answer) => self.renderer.supply(template, answer),
             Effect::CancelRender(template) => self.renderer.cancel(template),
             Effect::Forget(template) => {
                 self.renderer.forget(template);

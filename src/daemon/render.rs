@@ -3,26 +3,33 @@
 use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
 
 use super::report::Reports;
 use crate::config;
-use crate::engine::{Event, PassKind, RenderRequest, RenderResult, TemplateId};
+use crate::engine::{Event, LOOKAHEAD_WAIT, PassKind, RenderRequest, RenderResult, TemplateId};
+use crate::model::{Answer, Query};
 use crate::os::files;
-use crate::template::{Error, Host, Inputs, Outcome, Rendered, Template};
+use crate::template::{Error, Host, Inputs, Lookahead, Outcome, Rendered, Template};
 
 pub struct Renderer {
     /// Only workers take these locks.
     compiled: HashMap<TemplateId, Arc<Mutex<Compiled>>>,
-    /// Each ends the newest pass of its template.
-    cancels: HashMap<TemplateId, Arc<AtomicBool>>,
+    /// The newest pass of each template.
+    passes: HashMap<TemplateId, PassHandle>,
     pub host: Arc<Host>,
     replica: String,
     seed: u64,
     reports: Reports,
+}
+
+struct PassHandle {
+    cancelled: Arc<AtomicBool>,
+    /// Set if it looks ahead.
+    answers: Option<mpsc::Sender<Answer>>,
 }
 
 struct Compiled {
@@ -40,8 +47,8 @@ impl Renderer {
                 (nix::unistd::gethostname().unwrap_or_default(), std::env::current_dir().unwrap_or_default());
             format!("{} {} {:?}", name.display(), folder.display(), has_child.then(std::process::id))
         });
-        let (compiled, cancels) = Default::default();
-        Self { compiled, cancels, host: Arc::new(host), replica, seed: fastrand::u64(..), reports }
+        let (compiled, passes) = Default::default();
+        Self { compiled, passes, host: Arc::new(host), replica, seed: fastrand::u64(..), reports }
     }
 
     pub fn render(&mut self, requests: Vec<RenderRequest>, inputs: Inputs) {
@@ -53,38 +60,59 @@ impl Renderer {
                 template: Template::new((*request.spec).clone()),
                 located: HashSet::new(),
             };
-            let cancelled = Arc::default();
+            let mut inputs = Inputs { cancelled: Arc::default(), ..inputs.clone() };
             if request.kind != PassKind::Candidate && !self.compiled.contains_key(&request.template) {
                 // A pin may hold the output of a template that has left the config.
-                return (Arc::new(Mutex::new(new())), request, cancelled);
+                return (Arc::new(Mutex::new(new())), request, inputs);
             }
             let compiled = self.compiled.entry(request.template).or_insert_with(|| Arc::new(Mutex::new(new())));
             if request.kind == PassKind::Candidate {
-                self.cancels.insert(request.template, Arc::clone(&cancelled));
+                let (answers, lookahead) = lookahead(&request, &self.reports).unzip();
+                inputs.lookahead = lookahead;
+                self.passes.insert(request.template, PassHandle { cancelled: Arc::clone(&inputs.cancelled), answers });
             }
-            (Arc::clone(compiled), request, cancelled)
+            (Arc::clone(compiled), request, inputs)
         };
         let jobs: Vec<_> = requests.into_iter().map(compiled).collect();
         let reports = self.reports.clone();
         tokio::task::spawn_blocking(move || {
-            let results = jobs
-                .into_iter()
-                .map(|(compiled, request, cancelled)| run(&compiled, &request, &Inputs { cancelled, ..inputs.clone() }))
-                .collect();
-            // The engine can then change the snapshot without copying it.
-            drop(inputs);
+            // With all inputs dropped by the end, the engine can change the snapshot without copying it.
+            let results =
+                jobs.into_iter().map(|(compiled, request, inputs)| run(&compiled, &request, &inputs)).collect();
             reports.event(Event::Rendered(results));
         });
     }
 
+    pub fn supply(&self, template: TemplateId, answer: Answer) {
+        if let Some(PassHandle { answers: Some(answers), .. }) = self.passes.get(&template) {
+            let _ = answers.send(answer);
+        }
+    }
+
     pub fn cancel(&mut self, template: TemplateId) {
-        self.cancels.remove(&template).inspect(|flag| flag.store(true, Ordering::Relaxed));
+        if let Some(pass) = self.passes.remove(&template) {
+            pass.cancelled.store(true, Ordering::Relaxed);
+        }
     }
 
     pub fn forget(&mut self, template: TemplateId) {
         self.cancel(template);
         self.compiled.remove(&template);
     }
+}
+
+/// A pass asks no more once an answer has not come, so a late one is never taken for another's.
+fn lookahead(request: &RenderRequest, reports: &Reports) -> Option<(mpsc::Sender<Answer>, Lookahead)> {
+    if request.lookahead == 0 {
+        return None;
+    }
+    let (sender, answers) = mpsc::channel();
+    let (template, reports, answers) = (request.template, reports.clone(), Mutex::new(answers));
+    let ask = move |query: &Query| {
+        reports.event(Event::Asked(template, query.clone()));
+        answers.lock().recv_timeout(LOOKAHEAD_WAIT).ok()
+    };
+    Some((sender, Lookahead { lookups: request.lookahead, ask: Arc::new(ask) }))
 }
 
 fn run(compiled: &Mutex<Compiled>, request: &RenderRequest, inputs: &Inputs) -> RenderResult {

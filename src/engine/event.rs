@@ -14,7 +14,7 @@ use super::id::{JobId, TargetId, TemplateId};
 use super::output::RenderedOutput;
 use super::render::{RenderRequest, RenderResult};
 use crate::config::{self, Command, Config};
-use crate::model::{Query, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent, Update, Vars, WatchId};
+use crate::model::{Answer, Query, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent, Update, Vars, WatchId};
 use crate::template::Inputs;
 
 #[derive(Debug)]
@@ -22,6 +22,8 @@ pub enum Event {
     /// The time that `poll_timeout` gave has come.
     Tick,
     Update(WatchId, Update),
+    /// A pass that looks ahead waits for this. Answered by `Supply`, unless the pass gives up first.
+    Asked(TemplateId, Query),
     Rendered(Vec<RenderResult>),
     Staged(TargetId, Result<(), CommitError>),
     /// For each request, whether its command is owed: its files changed, or an earlier becalm died owing it. It is
@@ -88,6 +90,7 @@ pub enum Effect {
         /// All but the host, the time and the seed.
         inputs: Inputs,
     },
+    Supply(TemplateId, Answer),
     /// The data of the pass under way is outdated. It is still answered, but need not be finished.
     CancelRender(TemplateId),
     /// A reload has dropped or replaced this template.

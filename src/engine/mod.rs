@@ -52,7 +52,7 @@ pub use lists::{Lists, Served, StoredList};
 pub use output::{Answers, RenderedOutput};
 pub use pin::{PinReason, PinnedAnswer};
 pub use plan::Plan;
-pub use render::{PassKind, RenderRequest, RenderResult};
+pub use render::{LOOKAHEAD_WAIT, PassKind, RenderRequest, RenderResult};
 pub use stored::{StoredPin, StoredState};
 pub use time::Time;
 
@@ -129,6 +129,11 @@ impl Engine {
                     state.with_watches(out, |watches, _, cx| watches.update(id, update, cx));
                 }
             },
+            (Event::Asked(id, query), _) => state.with_watches(out, |watches, templates, cx| {
+                if let Some(template) = templates.get_mut(&id) {
+                    template.ask(query, watches, cx);
+                }
+            }),
             (Event::Rendered(results), _) => {
                 let ids: Vec<_> = results.iter().map(|result| result.template).collect();
                 self.may_need_regrouping |= state.rendered(results, out);
@@ -269,6 +274,7 @@ impl Engine {
             state.advance_targets(|target| !is_reconfiguring && (may_start || target.started), &mut alarm, out);
             for template in state.templates.values_mut() {
                 template.log_waits(lifecycle.is_ready, &state.watches, &mut alarm, out);
+                template.supply(&state.watches, out);
                 if template.schedule.should_cancel(&mut alarm) {
                     out.push(Effect::CancelRender(template.id));
                 }

@@ -3,11 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::id::{JobId, TemplateId};
 use crate::config;
 use crate::model::{Answer, Query};
 use crate::template::{Inputs, Outcome, Picks, Rendered};
+
+/// How long a pass that looks ahead waits for one answer. Beside a slower answer, another pass costs little.
+pub const LOOKAHEAD_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PassKind {
@@ -27,6 +31,8 @@ pub struct RenderRequest {
     pub picks: Arc<Picks>,
     /// The result is to say where all its files really are.
     pub locates_anew: bool,
+    /// How many answers the pass may ask for as it goes.
+    pub lookahead: usize,
 }
 
 #[derive(Debug)]

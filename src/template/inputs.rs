@@ -32,7 +32,20 @@ pub struct Inputs {
     pub picks: Arc<Picks>,
     /// Once this is set, the pass soon fails. Nobody wants its outcome then.
     pub cancelled: Arc<AtomicBool>,
+    pub lookahead: Option<Lookahead>,
 }
+
+/// Lets a pass follow a chain of lookups, where each needs the answer to the one before. These answers are not from the
+/// snapshot, so the pass only finds queries, and ends as one that waits for them.
+#[derive(Clone)]
+pub struct Lookahead {
+    /// The most answers to ask for.
+    pub lookups: usize,
+    /// Gives `None` if no answer comes in a moment.
+    pub ask: Arc<Ask>,
+}
+
+type Ask = dyn Fn(&Query) -> Option<Answer> + Send + Sync;
 
 /// Facts of the machine. Few templates ask for the last two, so each is read once, when it is first needed.
 pub struct Host {

@@ -17,7 +17,7 @@ mod sticky;
 mod tests;
 
 pub use error::Error;
-pub use inputs::{Host, Inputs, InstanceId, Interface, Picks};
+pub use inputs::{Host, Inputs, InstanceId, Interface, Lookahead, Picks};
 pub use outcome::{Inspection, Outcome, Rendered, Wait};
 pub use output::{MAX_OUTPUT, Output, SideFile};
 pub use pass::Pass;

@@ -43,6 +43,8 @@ pub struct Pass {
     open_marks: usize,
     effects: Cell<usize>,
     waits: Vec<Wait>,
+    /// The queries that were answered by looking ahead.
+    asked: Vec<Query>,
     secrecy: Secrecy,
     skipped: BTreeSet<Query>,
     items: BTreeMap<String, Bytes>,
@@ -62,17 +64,18 @@ impl Pass {
         // With the snapshot's copy of the query, later comparisons go by address.
         let known = self.inputs.answers.get_key_value(&query);
         let (query, answer) = known.map_or((query, None), |(query, answer)| (query.clone(), Some(answer.clone())));
-        if let Some(Answer::Services(catalog)) = &answer {
-            self.catalogs.retain(|known| !Arc::ptr_eq(known, catalog));
-            self.catalogs.insert(0, catalog.clone());
-            self.catalogs.truncate(MAX_CATALOGS);
-        }
         if let Some(name) = answer.is_none().then(|| service_name(&query)).flatten()
             && !is_addressable(name)
         {
             let cause = "counts as having no instances, as no URL can name it";
             self.warn(format!("service {name:.200?} {cause}"), format!("a service {cause}"));
             return Some(Answer::Instances([].into()));
+        }
+        let answer = answer.or_else(|| self.look_ahead(&query));
+        if let Some(Answer::Services(catalog)) = &answer {
+            self.catalogs.retain(|known| !Arc::ptr_eq(known, catalog));
+            self.catalogs.insert(0, catalog.clone());
+            self.catalogs.truncate(MAX_CATALOGS);
         }
         match &answer {
             Some(_) if self.journal.len() >= MAX_JOURNAL => self.note_effect(),
@@ -85,6 +88,18 @@ impl Pass {
         }
         self.record_read(query);
         answer
+    }
+
+    /// Files and writes are left to the end of the pass, as they may tie the template to others.
+    fn look_ahead(&mut self, query: &Query) -> Option<Answer> {
+        let lookahead = self.inputs.lookahead.as_ref()?;
+        if self.is_waiting() || self.asked.len() >= lookahead.lookups || query.path().is_some() || query.is_write() {
+            return None;
+        }
+        let answer = (lookahead.ask)(query)?;
+        Arc::make_mut(&mut self.inputs.answers).insert(query.clone(), answer.clone());
+        self.asked.push(query.clone());
+        Some(answer)
     }
 
     /// Whether the template's own text holds this.
@@ -221,6 +236,7 @@ impl Pass {
     /// For a runaway template: its error is to be shown, and nothing but its files watched.
     pub fn abandon(&mut self) {
         self.waits.clear();
+        self.asked.clear();
         self.reads.retain(|query| query.is_template_text() && self.inputs.answers.contains_key(query));
     }
 
@@ -277,6 +293,7 @@ impl Pass {
 
     pub fn finish(mut self, result: Result<Output, Error>) -> Rendered {
         let is_public = self.secrecy == Secrecy::Public;
+        self.waits.extend(self.asked.drain(..).map(Wait::Unanswered));
         let outcome = match result {
             _ if self.is_waiting() => {
                 self.waits.sort();

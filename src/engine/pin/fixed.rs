@@ -256,6 +256,7 @@ impl Fixed {
                 overrides: old.chain(part.renewals.iter().map(|it| it.credential.clone())).collect(),
                 picks: Arc::clone(&part.base.output.picks),
                 locates_anew: false,
+                lookahead: 0,
             });
         }
         requests

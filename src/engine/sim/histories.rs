@@ -6,7 +6,8 @@ use nix::sys::signal::Signal;
 
 use super::promises::{self, Trace};
 use super::reference::{Reference, Registry};
-use super::world::{Pace, World, query, show, template};
+use super::templates::{query, show, template};
+use super::world::{Pace, World};
 use crate::config::{Command, Config, Damping, OnChange, Restart, Task, Window};
 use crate::engine::fixtures::{instance, listing, secs};
 use crate::engine::{Event, StoredState};

@@ -236,7 +236,7 @@ impl Incident {
         self.world.outage = is_cut_off;
         self.world.restart(self.shape.config());
         self.generations.clear();
-        self.wait(10.0);
+        self.wait(10.0 + self.world.pace.render.as_secs_f64() * self.shape.links as f64);
         assert!(self.world.task.is_some(), "[restart] the task does not start on what was stored");
         assert_eq!(self.world.files["side"], side, "[poisoned] a target that was not held has gone back");
         self.world.set_outage(false);

@@ -8,4 +8,5 @@ mod rules;
 mod seeds;
 mod shape;
 mod supervisor;
+mod templates;
 mod world;

@@ -13,7 +13,8 @@ mod sources;
 mod sticky;
 mod targets;
 
-use super::world::{Seen, World, template};
+use super::templates::template;
+use super::world::{Seen, World};
 use crate::config::{Command, Config, OnChange, Task};
 use crate::engine::{StoredState, Time};
 use crate::model::Answer;

@@ -5,7 +5,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::world::template;
+use super::templates::template;
 use crate::config::{Command, Config, LockPlace, OnChange, OnMissing, Restart, RestartLock, Task, Template};
 use crate::engine::fixtures::secs;
 
@@ -28,6 +28,8 @@ pub struct Shape {
     pub relay: Relay,
     /// The relay's writer is in the main target.
     pub is_relay_near: bool,
+    /// How many lookups the side target must follow before it knows to read `z`.
+    pub links: usize,
     /// What reloads change.
     pub program: &'static str,
     pub command: &'static str,
@@ -46,6 +48,7 @@ impl Shape {
             has_signal: rng.bool(),
             relay: rng.choice([Relay::Nothing, Relay::Nothing, Relay::Secret, Relay::Lease]).unwrap(),
             is_relay_near: rng.bool(),
+            links: if rng.u8(..8) == 0 { 40 } else { 0 },
             program: "one",
             command: "reload",
             splay_millis: 0,
@@ -77,7 +80,7 @@ impl Shape {
             on_change: OnChange::Nothing,
             command: Some(Command::shell(self.command)),
             target: Some("side".into()),
-            ..template("side", "s:web k:z")
+            ..template("side", &format!("s:web {}>k:z", self.links))
         };
         let on_change = if self.is_relay_near { OnChange::Restart } else { OnChange::Nothing };
         let mut templates = vec![env, side];

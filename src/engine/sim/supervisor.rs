@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::world::{Files, Seen, World, template};
+use super::templates::template;
+use super::world::{Files, Seen, World};
 use crate::config::{Command, Config, LockPlace, NomadTask, OnChange, RestartLock, Task, Window};
 use crate::engine::fixtures::secs;
 use crate::engine::{Event, StoredState, Time};

@@ -1,74 +1,15 @@
 //! Carries out the engine's effects in virtual time, and keeps a diary of what an observer would see.
-//!
-//! A template here is a list of words: `s:NAME` reads a service, `k:NAME` a key that must exist, `v:NAME` a secret,
-//! `w:NAME` an issued secret, `l:NAME` a lease, `f:NAME` a file, and `all` the catalog and each service in it. A key with the value `bad` fails the
-//! render, and one with the value `invalid` fails validation. `blank` renders as nothing, and a task that is
-//! started on `crash` fails after a second.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use crate::config::{self, Config, Destination, EnvFormat, TemplateSource};
-use crate::engine::fixtures::{consul, key, secs, service};
+use super::templates::{Worker, query};
+use crate::config::{self, Config};
+use crate::engine::fixtures::secs;
 use crate::engine::*;
-use crate::model::{Answer, Labels, Query, SpawnId, TaskEvent, Update, Vars, WatchId, consul::Item, vault};
-use crate::template::{Error, Inputs, Output, Pass, Rendered};
-
-pub fn template(destination: &str, words: &str) -> config::Template {
-    let mut template = config::Template::new(TemplateSource::Inline { name: destination.into(), text: words.into() });
-    template.destination = Some(Destination::new(destination.into()));
-    template.env = destination.ends_with(".env").then_some(EnvFormat::Dotenv);
-    template
-}
-
-pub fn query(word: &str) -> Query {
-    match word.split_once(':') {
-        Some(("s", name)) => service(name),
-        Some(("k", name)) => key(name),
-        Some(("v" | "l", path)) => Query::Vault(vault::Query::Read { path: path.into(), params: Labels::default() }),
-        Some(("w", path)) => Query::Vault(vault::Query::Write { path: path.into(), data: Labels::default() }),
-        Some(("f", path)) => Query::File(path.into()),
-        _ => consul(Item::Services),
-    }
-}
-
-pub fn show(answer: &Answer) -> String {
-    match answer {
-        Answer::Instances(list) => list.iter().map(|it| format!("{}:{}", it.id, it.port)).collect::<Vec<_>>().join(","),
-        Answer::Services(list) => list.iter().map(|it| it.name.clone()).collect::<Vec<_>>().join(","),
-        Answer::Text(text) => String::from_utf8_lossy(text).into_owned(),
-        Answer::Local(text) => String::from_utf8_lossy(&text.bytes).into_owned(),
-        _ => String::new(),
-    }
-}
-
-/// Each word's value is a variable named after it. The text is the values, joined by spaces.
-pub fn render(spec: &config::Template, inputs: &Inputs) -> Rendered {
-    let TemplateSource::Inline { text, .. } = &spec.source else { panic!("a file") };
-    if spec.syntax == config::Syntax::Jinja {
-        return crate::template::Template::new(spec.clone()).render(inputs);
-    }
-    let mut pass = Pass::new(inputs.clone());
-    let mut words: Vec<String> = text.split_whitespace().map(str::to_owned).collect();
-    let mut vars = Vars::new();
-    while let Some(word) = words.pop() {
-        let value = pass.require(query(&word)).map(|answer| show(&answer)).unwrap_or_default();
-        if word == "all" {
-            words.extend(value.split_terminator(',').map(|name| format!("s:{name}")));
-        }
-        vars.insert(word.rsplit(':').next().unwrap().to_owned(), value.replace("blank", ""));
-    }
-    let bytes = vars.values().cloned().collect::<Vec<_>>().join(" ");
-    vars.remove("comment");
-    let result = match vars.values().any(|value| value == "bad") {
-        true => Err(Error::at_run_time(spec.name(), "bad value")),
-        false if spec.env.is_some() => Ok(Output::env(bytes, vars)),
-        false => Ok(Output::text(bytes)),
-    };
-    pass.finish(result)
-}
+use crate::model::{Answer, Query, SpawnId, TaskEvent, Update, Vars, WatchId};
 
 pub type Files = BTreeMap<String, String>;
 
@@ -121,6 +62,7 @@ pub struct Pace {
 
 enum Due {
     Event(Event),
+    Work(Worker),
     Answer(WatchId),
     Staged(TargetId),
     Published(TargetId, Time),
@@ -341,13 +283,15 @@ impl World {
             Effect::Unwatch(id) => assert!(self.watched.remove(&id).is_some()),
             Effect::Render { requests, inputs } => {
                 self.renders += requests.len();
-                let run = |request: &RenderRequest| {
-                    let result = request.run(&inputs, |inputs| render(&request.spec, inputs));
-                    let real_paths = result.paths(&request.spec).map(|path| (path.clone(), path.clone())).collect();
-                    RenderResult { real_paths, ..result }
-                };
-                let passes = requests.iter().map(run).collect();
-                self.after(self.pace.render, Due::Event(Event::Rendered(passes)));
+                self.happen(Due::Work(Worker { requests, inputs, asked: Vec::new() }));
+            }
+            Effect::Supply(id, answer) => {
+                let waits = |due: &Due| matches!(due, Due::Work(it) if it.asked.last().is_some_and(|it| it.0 == id));
+                let waiting = self.agenda.extract_if(.., |_, due| waits(due)).next();
+                if let Some((_, Due::Work(mut worker))) = waiting {
+                    worker.asked.last_mut().unwrap().2 = Some(answer);
+                    self.happen(Due::Work(worker));
+                }
             }
             Effect::CancelRender(id) => {
                 let is_it = |result: &RenderResult| result.template == id && result.kind == PassKind::Candidate;
@@ -424,6 +368,13 @@ impl World {
                 self.after(self.pace.spawn + Duration::from_millis(1), due);
             }
             Due::Event(event) => self.send(event),
+            Due::Work(mut worker) => match worker.run() {
+                Ok(passes) => self.after(self.pace.render, Due::Event(Event::Rendered(passes))),
+                Err((template, query)) => {
+                    self.send(Event::Asked(template, query));
+                    self.at(self.now + LOOKAHEAD_WAIT, Due::Work(worker));
+                }
+            },
             Due::Answer(id) => self.answer(id),
             Due::Issue(id) => self.issue(id),
             Due::Staged(target) => {

@@ -15,11 +15,13 @@ pub struct Reads {
     pub complete: Arc<[Query]>,
     /// What an incomplete pass since has read.
     pub partial: Arc<[Query]>,
+    /// What a pass has asked for before its end.
+    pub asked: Vec<Query>,
 }
 
 impl Reads {
     pub fn iter(&self) -> impl Iterator<Item = &Query> {
-        self.complete.iter().chain(self.partial.iter())
+        self.complete.iter().chain(self.partial.iter()).chain(&self.asked)
     }
 
     /// Watches what a pass read. Returns whether a query that is new to it has an answer already, which the pass may
@@ -32,7 +34,7 @@ impl Reads {
         watches: &mut Watches,
         cx: &mut WatchContext,
     ) -> bool {
-        if complete && self.partial.is_empty() && *reads == *self.complete {
+        if complete && self.partial.is_empty() && self.asked.is_empty() && *reads == *self.complete {
             return false;
         }
         let before: HashSet<&Query> = self.iter().collect();
@@ -46,6 +48,7 @@ impl Reads {
         for query in self.iter().filter(|query| after.insert(query)) {
             watches.remove_reader(query, reader, cx);
         }
+        self.asked = Vec::new();
         if complete {
             (self.complete, self.partial) = (reads.into(), Arc::default());
         } else {

@@ -12,6 +12,9 @@ const WHILE_WAITING: ExponentialDelay =
 /// pass ends even under steady change.
 const SLOW_PASS: ExponentialDelay = ExponentialDelay { first: Duration::from_secs(1), most: Duration::MAX };
 
+/// After this many passes that have each found only a few more queries, a template is taken to follow a chain.
+const CHAIN: usize = 32;
+
 /// Why a template needs a pass, from the least pressing to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RenderReason {
@@ -34,6 +37,9 @@ pub struct Schedule {
     /// How many first answers it still waits for, and how many passes in a row have lacked some.
     awaited: usize,
     early_passes: u32,
+    /// How many answers its next pass may ask for as it goes. That doubles with each pass over a chain, which would
+    /// otherwise need a pass for each link.
+    pub lookahead: usize,
     /// How many passes in a row were dropped, and whether the one under way is.
     dropped: u32,
     is_cancelled: bool,
@@ -92,10 +98,12 @@ impl Schedule {
         self.is_running()
     }
 
-    /// `awaited` is set if the pass lacked data: how many first answers are still to come. Returns when it began.
-    pub fn end(&mut self, awaited: Option<usize>) -> Time {
+    /// `awaited` is set if the pass lacked data: how many of its `reads` are still to be answered. Returns when it began.
+    pub fn end(&mut self, reads: usize, awaited: Option<usize>) -> Time {
         self.early_passes = awaited.map_or(0, |_| self.early_passes.saturating_add(1));
         (self.awaited, self.dropped, self.is_cancelled) = (awaited.unwrap_or(0), 0, false);
+        let is_chain = self.early_passes as usize >= CHAIN && (1..=reads / CHAIN).contains(&self.awaited);
+        self.lookahead = if is_chain { reads } else { 0 };
         self.running.take().map_or(Time::ZERO, |(_, began)| began)
     }
 }

@@ -8,7 +8,7 @@ use super::blocker::{self, Blocker};
 use super::reads::Reads;
 use super::schedule::{RenderReason, Schedule};
 use crate::config;
-use crate::engine::event::{Outbox, Topic};
+use crate::engine::event::{Effect, Outbox, Topic};
 use crate::engine::id::TemplateId;
 use crate::engine::output::{Answers, RenderedOutput};
 use crate::engine::render::{PassKind, RenderRequest, RenderResult};
@@ -35,6 +35,8 @@ pub struct TemplateState {
     pub schedule: Schedule,
     pub blocker: Blocker,
     reads: Reads,
+    /// What the pass under way waits for, if it looks ahead.
+    asking: Option<Query>,
     /// Its next pass is to find out again where its files are.
     locates_anew: bool,
     /// What the present answers give, with the pins on single answers under them. Unset while it can't render.
@@ -69,6 +71,7 @@ impl TemplateState {
             schedule,
             blocker: Blocker::default(),
             reads: Reads::default(),
+            asking: None,
             locates_anew: false,
             candidate: None,
             effective: None,
@@ -247,7 +250,7 @@ impl TemplateState {
             return None;
         }
         if self.is_done() {
-            self.schedule.end(None);
+            self.schedule.end(0, None);
             return None;
         }
         Some(RenderRequest {
@@ -257,7 +260,25 @@ impl TemplateState {
             overrides: overrides(&self.spec.place()),
             picks: Arc::clone(self.picks(self.next())),
             locates_anew: std::mem::take(&mut self.locates_anew),
+            lookahead: self.schedule.lookahead,
         })
+    }
+
+    /// The pass under way waits for the answer to `query`.
+    pub fn ask(&mut self, query: Query, watches: &mut Watches, cx: &mut WatchContext) {
+        if watches.add_reader(&query, Reader::Template(self.id), cx) {
+            self.schedule.invalidate(RenderReason::Incomplete, cx.now);
+        }
+        self.reads.asked.push(query.clone());
+        self.asking = Some(query);
+    }
+
+    /// Gives the pass under way the answer that it waits for, once there is one.
+    pub fn supply(&mut self, watches: &Watches, out: &mut Outbox) {
+        if let Some(answer) = self.asking.as_ref().and_then(|query| watches.answer_to(query)) {
+            out.push(Effect::Supply(self.id, answer.clone()));
+            self.asking = None;
+        }
     }
 
     /// Nothing if the pass was cut short.
@@ -267,16 +288,18 @@ impl TemplateState {
         watches: &mut Watches,
         cx: &mut WatchContext,
     ) -> Option<EndedPass> {
+        self.asking = None;
         if result.is_cancelled {
             self.schedule.end_cancelled(cx.now);
             return None;
         }
         let RenderResult { rendered: Rendered { reads, outcome, .. }, answers, .. } = result;
         let queries = self.watch(reads, matches!(outcome, Outcome::Ready(_)), watches, cx);
-        let began = self.schedule.end(match &outcome {
+        let awaited = match &outcome {
             Outcome::Waiting(waits) => Some(blocker::awaited(waits, watches)),
             _ => None,
-        });
+        };
+        let began = self.schedule.end(queries.len(), awaited);
         Some(EndedPass { answers: Answers::new(queries, answers, |query| watches.is_expiring(query)), outcome, began })
     }
 

@@ -1,4 +1,4 @@
-use super::super::world::query;
+use super::super::templates::query;
 use super::*;
 use crate::engine::fixtures::secs;
 use crate::engine::{Control, Event};

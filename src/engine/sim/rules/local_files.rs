@@ -7,7 +7,7 @@ fn relay(writer: &str) -> World {
     let mut world = world(watcher(&[("pw", writer, Some("a")), ("reader", "f:pw", Some("b"))]));
     world.put("f:pw", "left over");
     world.put(writer, "new");
-    world.slow = vec![super::super::world::query(writer)];
+    world.slow = vec![super::super::templates::query(writer)];
     world
 }
 
@@ -61,7 +61,7 @@ fn templates_that_read_each_other_fall_back_on_the_disk() {
 #[test]
 fn a_file_that_no_template_writes_is_public() {
     let mut world = world(watcher(&[("a", "v:db", None), ("b", "f:hosts", Some("b"))]));
-    world.slow = vec![super::super::world::query("v:db")];
+    world.slow = vec![super::super::templates::query("v:db")];
     world.put_then("f:hosts", "1", 0.1);
     assert_eq!((&*world.files["b"], is_secret(&world, "b")), ("1", false));
 }

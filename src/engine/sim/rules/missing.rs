@@ -81,7 +81,7 @@ fn a_template_with_once_follows_no_change() {
 #[test]
 fn a_template_can_go_on_without_a_lookup_that_is_refused() {
     let mut world = world(jinja_wrapper("X={{ key('x') }}\nZ={{ key('z', if_refused='none') }}"));
-    world.slow = vec![super::super::world::query("k:z")];
+    world.slow = vec![super::super::templates::query("k:z")];
     world.run_for(1.0);
     for update in [Update::Refused("permission denied".into()), Update::Unreachable("away".into())] {
         world.tell("k:z", update);
@@ -96,7 +96,7 @@ fn a_template_can_go_on_without_a_lookup_that_is_refused() {
 fn one_render_fails_at_once_on_an_invalid_query_unless_it_can_go_on_without() {
     for (lookup, status) in [("key('z')", Some(1)), ("key('z', if_refused='none')", None)] {
         let mut world = world(Config { once: true, ..jinja_wrapper(&format!("Z={{{{ {lookup} }}}}")) });
-        world.slow = vec![super::super::world::query("k:z")];
+        world.slow = vec![super::super::templates::query("k:z")];
         world.run_for(1.0);
         world.tell("k:z", Update::Invalid("no such datacenter".into()));
         world.run_for(1.0);
@@ -121,7 +121,7 @@ fn keep_pins_the_answer_that_leads_to_a_lookup_which_fails_and_lets_go_when_that
         jinja_wrapper("X={{ key('x') }}\nY={{ key('y') }}{% if key('x') == '1' %}{{ key('z') }}{% endif %}");
     config.templates[0].on_missing = OnMissing::Keep;
     let mut world = started(config);
-    world.slow = vec![super::super::world::query("k:z")];
+    world.slow = vec![super::super::templates::query("k:z")];
     world.put("k:y", "1");
     world.put_then("k:x", "1", 0.1);
     world.tell("k:z", Update::Unreachable("away".into()));

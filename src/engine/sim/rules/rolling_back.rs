@@ -1,4 +1,4 @@
-use super::super::world::query;
+use super::super::templates::query;
 use super::*;
 use crate::config::{LockPlace, RestartLock};
 use crate::engine::fixtures::secs;

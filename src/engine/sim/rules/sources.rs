@@ -1,4 +1,4 @@
-use super::super::world::query;
+use super::super::templates::query;
 use super::*;
 use crate::engine::Event;
 use crate::engine::fixtures::{instance, listing, secs};
@@ -190,4 +190,34 @@ fn under_steady_change_a_slow_render_still_ends() {
     world.pace.render = secs(5.0);
     (1..=60).for_each(|value| world.put_then("k:x", &value.to_string(), 0.5));
     assert!(world.starts().len() > 1);
+}
+
+#[test]
+fn a_long_chain_of_lookups_takes_few_passes_and_then_follows_changes() {
+    let mut world = world(wrapper("500>k:x"));
+    world.pace.answer = secs(0.001);
+    world.run_for(10.0);
+    assert!(world.renders < 45, "{}", world.renders);
+    world.put_then("k:x", "1", 10.0);
+    assert_eq!((world.saw("x"), world.watched.len()), (vec!["0", "1"], 501));
+}
+
+#[test]
+fn a_slow_answer_in_a_chain_is_logged_as_any_other_and_the_chain_goes_on_after_it() {
+    let mut world = world(wrapper("100>k:x"));
+    world.slow.push(query("k:link70"));
+    world.run_for(10.0);
+    assert_eq!((world.starts().len(), world.logged("waits for key link70")), (0, 1));
+    world.put_then("k:link70", "", 10.0);
+    assert_eq!(world.saw("x"), ["0"]);
+}
+
+#[test]
+fn a_pass_that_looks_ahead_is_never_committed() {
+    let mut world = world(wrapper("40>k:x k:y"));
+    world.pace.answer = secs(0.05);
+    // By now the pass that will reach the end of the chain has read `y`.
+    world.run_for(1.8);
+    world.put_then("k:y", "1", 10.0);
+    assert_eq!(world.saw("y"), ["1"]);
 }

@@ -1,5 +1,5 @@
 use super::super::seeds;
-use super::super::world::query;
+use super::super::templates::query;
 use super::*;
 use crate::engine::fixtures::{instance, listing, secs};
 use crate::engine::{Event, StoredState};
