@@ -21,7 +21,8 @@ use std::{env, ptr};
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::unistd::{getegid, geteuid};
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::unistd::{chroot, fchdir, getegid, geteuid};
 use rustix::fs::OFlags;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
@@ -76,23 +77,16 @@ impl Preview {
         self.users.is_some()
     }
 
-    /// Has `command` start in the preview, which must outlive the spawn.
-    pub fn enter(&self, command: &mut Command) {
-        let [mounts, root, working_folder] = [&self.mounts, &self.root, &self.working_folder].map(AsRawFd::as_raw_fd);
-        let users = self.users.as_ref().map(AsRawFd::as_raw_fd);
-        // SAFETY: the descriptors are open, and the one pointer is to a constant.
-        let enter = move || unsafe {
-            if let Some(users) = users {
-                Errno::result(libc::setns(users, libc::CLONE_NEWUSER))?;
-            }
-            Errno::result(libc::setns(mounts, libc::CLONE_NEWNS))?;
-            // Entering a namespace undoes a chroot.
-            Errno::result(libc::fchdir(root))?;
-            Errno::result(libc::chroot(c".".as_ptr()))?;
-            Ok(Errno::result(libc::fchdir(working_folder)).map(drop)?)
-        };
-        // SAFETY: `enter` makes system calls only.
-        unsafe { command.pre_exec(enter) };
+    /// Moves a child that has just been forked into the preview. It makes system calls only.
+    pub fn enter(&self) -> nix::Result<()> {
+        if let Some(users) = &self.users {
+            setns(users, CloneFlags::CLONE_NEWUSER)?;
+        }
+        setns(&self.mounts, CloneFlags::CLONE_NEWNS)?;
+        // Entering a namespace undoes a chroot.
+        fchdir(&self.root)?;
+        chroot(c".")?;
+        fchdir(&self.working_folder)
     }
 }
 
@@ -136,9 +130,8 @@ pub fn serve_preview() -> io::Result<()> {
 
 /// Moves this process to a new mount namespace, and mounts the staged files there.
 fn unshared(changes: &Changes) -> io::Result<Vec<File>> {
-    // SAFETY: the call takes no pointers.
-    let users = match Errno::result(unsafe { libc::unshare(libc::CLONE_NEWNS) }) {
-        Ok(_) => None,
+    let users = match unshare(CloneFlags::CLONE_NEWNS) {
+        Ok(()) => None,
         Err(_) => Some(new_user_namespace()?),
     };
     // From here on no mount reaches any other namespace.
@@ -161,8 +154,7 @@ fn new_user_namespace() -> io::Result<File> {
         return Err(io::Error::other("becalm may not mount, and has rights that a user namespace would take away"));
     }
     let (user, group) = (geteuid(), getegid());
-    // SAFETY: the call takes no pointers.
-    Errno::result(unsafe { libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS) })?;
+    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;

@@ -1,10 +1,10 @@
 //! The user that `--user` starts the task as.
 
 use std::ffi::{CString, OsString};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use nix::unistd::{Gid, Group, Uid, User, getegid, geteuid, getgrouplist, setgid, setgroups, setuid};
+
+use super::launch::Launch;
 
 #[derive(Clone)]
 pub struct Account {
@@ -41,8 +41,8 @@ impl Account {
         Ok(Self { uid, gid, groups, variables: variables.map(|(name, value)| (name.into(), value)).into() })
     }
 
-    /// Add this before the command's other steps, as a change of user clears the signal for the parent's death.
-    pub(super) fn assume_in(&self, command: &mut Command) {
+    /// Add this before the other steps, as a change of user clears the signal for the parent's death.
+    pub(super) fn assume_in(&self, launch: &mut Launch) {
         let Self { uid, gid, groups, .. } = self.clone();
         if !uid.is_root() && uid == geteuid() && gid == getegid() {
             return;
@@ -50,9 +50,10 @@ impl Account {
         let assume = move || {
             setgroups(&groups)?;
             setgid(gid)?;
-            Ok(setuid(uid)?)
+            setuid(uid)
         };
+        launch.forks = true;
         // SAFETY: `assume` makes system calls only, and neither allocates nor locks.
-        unsafe { command.pre_exec(assume) };
+        unsafe { launch.before_exec(assume) };
     }
 }

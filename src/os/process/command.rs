@@ -1,20 +1,22 @@
 //! Programs that are run to their end: commands, validators, hooks and plugins.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::future::pending;
 use std::io;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus, Stdio};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
-use nix::unistd::{Pid, setsid};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::kill_guard::KillGuard;
+use super::launch::Launch;
 use super::procfs;
 use super::program::{Program, inherited_variables};
 use super::reaper::Processes;
@@ -95,9 +97,7 @@ impl Processes {
         let argv: Vec<_> = command.argv.iter().map(OsString::from).collect();
         let env = environment(&command.inherit, options.env, &options.withheld);
         let program = Program::find(&argv, &env);
-        let mut spawned = program.command();
-        preview.inspect(|preview| preview.enter(&mut spawned));
-        let mut run = self.spawn_command(spawned, options.output).map_err(|error| RunError {
+        let mut run = self.spawn_command(&program, preview, options.output).map_err(|error| RunError {
             failure: CommandFailure::Start(program.explain(&error)),
             output: String::new(),
         })?;
@@ -112,26 +112,35 @@ impl Processes {
         }
     }
 
-    fn spawn_command(&self, mut command: Command, handling: OutputMode) -> io::Result<CommandRun> {
-        command.stdin(Stdio::null());
+    fn spawn_command(&self, program: &Program, preview: Option<&Preview>, mode: OutputMode) -> io::Result<CommandRun> {
         let (mut stdout, mut output) = (Capture::default(), Capture::default());
-        match handling {
-            OutputMode::Pass => {}
+        let input = File::open("/dev/null")?;
+        let writers = match mode {
+            OutputMode::Pass => None,
             OutputMode::Capture => {
                 let writer = output.open(Keep::End)?;
-                command.stdout(writer.try_clone()?).stderr(writer);
+                Some((writer.try_clone()?, writer))
             }
-            OutputMode::Answer { limit } => {
-                command.stdout(stdout.open(Keep::All { limit })?).stderr(output.open(Keep::End)?);
+            OutputMode::Answer { limit } => Some((stdout.open(Keep::All { limit })?, output.open(Keep::End)?)),
+        };
+        let prepare = || {
+            dup2_stdin(&input)?;
+            if let Some((stdout, stderr)) = &writers {
+                dup2_stdout(stdout)?;
+                dup2_stderr(stderr)?;
             }
-        }
-        // A session, unlike a group, holds children such as `timeout` that make groups of their own. It also has no
-        // terminal, so a prompt for a password fails instead of hanging.
-        // SAFETY: the closure makes one system call.
-        unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
+            preview.map_or(Ok(()), Preview::enter)?;
+            // A session, unlike a group, holds children such as `timeout` that make groups of their own. It also has no
+            // terminal, so a prompt for a password fails instead of hanging.
+            setsid().map(drop)
+        };
+        let mut launch = Launch::default();
+        launch.forks = preview.is_some();
+        // SAFETY: `prepare` makes system calls only.
+        unsafe { launch.before_exec(prepare) };
 
         let mut children = self.children();
-        let (session, kill_guard) = KillGuard::spawn(command, SigSet::empty())?;
+        let (session, kill_guard) = KillGuard::spawn(program, launch, SigSet::empty())?;
         let (waiter, exit) = oneshot::channel();
         children.commands.insert(session, waiter);
         Ok(CommandRun { session, kill_guard: Some(kill_guard), exit, stdout, output })

@@ -1,14 +1,14 @@
 //! What becalm was started with and then changed for its own use. Children get it back.
 
 use std::mem::MaybeUninit;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::ptr;
 use std::sync::OnceLock;
 
 use nix::libc::{self, c_int, rlim_t};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
+
+use super::launch::Launch;
 
 struct Inherited {
     /// Each signal, with `SIG_IGN` or `SIG_DFL`.
@@ -53,9 +53,9 @@ pub fn raise_descriptor_limit() {
     }
 }
 
-/// Add this after the command's other steps before exec: it lets signals through. Those in `heeded` are left neither
+/// Add this after the other steps: it lets signals through. Those in `heeded` are left neither
 /// ignored nor blocked.
-pub fn restore_in(command: &mut Command, heeded: SigSet) {
+pub fn restore_in(launch: &mut Launch, heeded: SigSet) {
     let inherited = inherited();
     let restore = move || {
         let heeded_ones = heeded.iter().map(|signal| (signal as c_int, libc::SIG_DFL));
@@ -67,8 +67,8 @@ pub fn restore_in(command: &mut Command, heeded: SigSet) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, soft, hard);
         }
         inherited.mask.thread_set_mask()?;
-        Ok(heeded.thread_unblock()?)
+        heeded.thread_unblock()
     };
     // SAFETY: `restore` makes system calls only, and neither allocates nor locks.
-    unsafe { command.pre_exec(restore) };
+    unsafe { launch.before_exec(restore) };
 }

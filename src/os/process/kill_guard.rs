@@ -7,14 +7,13 @@
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use nix::libc::{self, c_int};
 use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 
-use crate::os::signals::with_all_blocked;
+use super::launch::Launch;
+use super::program::Program;
 
 /// The libc crate lacks it.
 const F_SETSIG: c_int = 10;
@@ -23,9 +22,9 @@ const F_SETSIG: c_int = 10;
 pub struct KillGuard(PipeReader, PipeWriter);
 
 impl KillGuard {
-    /// Spawns a command that makes itself the leader of a group, with the signals and limits that becalm inherited.
+    /// Spawns a program that `launch` makes the leader of a group, with the signals and limits that becalm inherited.
     /// It ignores and blocks none of `heeded`.
-    pub fn spawn(mut command: Command, heeded: SigSet) -> io::Result<(Pid, Self)> {
+    pub fn spawn(program: &Program, mut launch: Launch, heeded: SigSet) -> io::Result<(Pid, Self)> {
         let kill_guard = io::pipe().map(|(reader, writer)| Self(reader, writer))?;
         let ends = kill_guard.ends();
         // The child shares the two open files, and arms them itself, so that there is no moment when it runs loose.
@@ -38,11 +37,9 @@ impl KillGuard {
             Ok(())
         };
         // SAFETY: `arm` makes system calls only, and neither allocates nor locks.
-        unsafe { command.pre_exec(arm) };
-        super::inherited::restore_in(&mut command, heeded);
-        // Until the child has its dispositions back, a signal would run becalm's handler there.
-        let child = with_all_blocked(|| command.spawn())?;
-        Ok((Pid::from_raw(child.id().cast_signed()), kill_guard))
+        unsafe { launch.before_exec(arm) };
+        super::inherited::restore_in(&mut launch, heeded);
+        Ok((program.spawn(launch)?, kill_guard))
     }
 
     /// Lets the group live on.

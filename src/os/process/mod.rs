@@ -4,6 +4,7 @@ mod account;
 mod command;
 mod inherited;
 mod kill_guard;
+mod launch;
 mod procfs;
 mod program;
 mod reaper;

@@ -2,13 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use nix::libc;
-use nix::unistd::{AccessFlags, SysconfVar, access, sysconf};
+use nix::unistd::{AccessFlags, Pid, SysconfVar, access, sysconf};
 
+use super::launch::Launch;
 use crate::config::Inherit;
 
 pub struct Program<'a> {
@@ -27,11 +26,8 @@ impl<'a> Program<'a> {
         self.argv.first().map_or(OsStr::new(""), OsString::as_os_str)
     }
 
-    pub fn command(&self) -> Command {
-        let mut command = Command::new(self.path.as_deref().map_or(self.name(), Path::as_os_str));
-        command.arg0(self.name()).args(self.argv.iter().skip(1)).env_clear();
-        command.envs(self.env.iter().map(|(name, value)| (name, value)));
-        command
+    pub fn spawn(&self, launch: Launch) -> io::Result<Pid> {
+        launch.spawn(self.path.as_ref().ok_or(io::ErrorKind::NotFound)?, self.argv, self.env)
     }
 
     /// Whether an exec would find it.
@@ -60,16 +56,17 @@ pub fn inherited_variables(inherit: &Inherit) -> impl Iterator<Item = (OsString,
     })
 }
 
-/// Searches the child's `PATH`, or becalm's own if the child is given none.
+/// Searches the child's `PATH`, or becalm's own if the child is given none. A file that can't be executed counts only
+/// if there is no other.
 fn locate(name: &OsStr, env: &[(OsString, OsString)]) -> Option<PathBuf> {
     if name.as_encoded_bytes().contains(&b'/') {
         return Some(name.into());
     }
     let given = env.iter().rfind(|(variable, _)| variable == "PATH").map(|(_, value)| value.clone());
-    let folders = given.or_else(|| std::env::var_os("PATH"))?;
-    std::env::split_paths(&folders)
-        .map(|folder| Path::new(".").join(folder).join(name))
-        .find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+    let folders = given.or_else(|| std::env::var_os("PATH")).unwrap_or_else(|| "/bin:/usr/bin".into());
+    let paths = || std::env::split_paths(&folders).map(|folder| Path::new(".").join(folder).join(name));
+    let files = || paths().filter(|path| path.is_file());
+    files().find(|path| access(path, AccessFlags::X_OK).is_ok()).or_else(|| files().next())
 }
 
 /// How many bytes of arguments and environment a program can be given. Each string costs its length, a NUL and a

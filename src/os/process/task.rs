@@ -3,18 +3,19 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::net::UnixDatagram;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use nix::libc::{self, c_int};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
-use nix::unistd::{Pid, getpgid, gettid};
+use nix::unistd::{Pid, getpgid, gettid, setpgid};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::account::Account;
 use super::kill_guard::KillGuard;
+use super::launch::Launch;
 use super::procfs;
 use super::program::Program;
 use super::stragglers::Stragglers;
@@ -78,21 +79,22 @@ impl Tasks {
     pub fn spawn(&mut self, spawn: Spawn) {
         let (id, since) = (spawn.id, self.postponed.take().map(|(_, since)| since));
         let program = Program::find(&spawn.argv, &spawn.env);
-        let mut command = program.command();
-        command.process_group(0);
+        let mut launch = Launch::default();
+        // SAFETY: the closure makes one system call.
+        unsafe { launch.before_exec(|| setpgid(Pid::from_raw(0), Pid::from_raw(0))) };
         if let Some(account) = &spawn.account {
-            account.assume_in(&mut command);
+            account.assume_in(&mut launch);
         }
         // Covers a leader that moves to another group. The signal comes when the spawning thread ends.
         if gettid() == Pid::this() {
             // SAFETY: the closure makes one system call.
-            unsafe { command.pre_exec(|| set_pdeathsig(Signal::SIGKILL).or(Ok(()))) };
+            unsafe { launch.before_exec(|| set_pdeathsig(Signal::SIGKILL).or(Ok(()))) };
         }
         if let Some(terminal) = &mut self.terminal {
-            terminal.lend_at_spawn(&mut command);
+            terminal.lend_at_spawn(&mut launch);
         }
         self.reserve.clear();
-        let spawned = KillGuard::spawn(command, spawn.heeded);
+        let spawned = KillGuard::spawn(&program, launch, spawn.heeded);
         let _ = self.fill_reserve();
         let event = match spawned {
             Ok((pid, kill_guard)) => {

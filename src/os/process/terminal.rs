@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use nix::libc;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, killpg, raise, sigaction};
 use nix::sys::stat::fstat;
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+
+use super::launch::Launch;
 
 use crate::os::signals::{controlling_terminal, with_all_blocked};
 
@@ -35,7 +35,7 @@ impl Terminal {
     }
 
     /// Has the child take the terminal before exec, so that it never finds itself in the background.
-    pub fn lend_at_spawn(&mut self, command: &mut Command) {
+    pub fn lend_at_spawn(&mut self, launch: &mut Launch) {
         self.modes = None;
         if !self.unasked || !self.is_held_by(getpgrp()) {
             return;
@@ -45,7 +45,7 @@ impl Terminal {
         let device = self.device.as_raw_fd();
         // SAFETY: the closure makes system calls only, on a descriptor that stays open during the spawn.
         unsafe {
-            command.pre_exec(move || {
+            launch.before_exec(move || {
                 libc::tcsetpgrp(device, libc::getpid());
                 Ok(())
             })
