@@ -334,3 +334,15 @@ fn after_random_writes_deletes_and_reloads_the_files_and_the_task_match_a_fresh_
         }
     });
 }
+
+#[test]
+fn a_chain_of_keys_that_each_name_the_next_is_followed_to_its_end_and_through_a_shortcut() {
+    let Some(consul) = Consul::start() else { return };
+    consul.put_keys((0..=400).map(|n| (format!("link/{n}"), (n + 1).to_string())));
+    let template = "{% set at = namespace(link=0) %}{% for _ in range(400) %}\
+                    {% set at.link = key('link/' ~ at.link, default='end') %}{% endfor %}{{ at.link }}";
+    let becalm = patient(&consul.address, template).start();
+    becalm.until_file("out", "400");
+    consul.put_key("link/200", "202");
+    becalm.until_file("out", "401");
+}

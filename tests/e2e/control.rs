@@ -145,18 +145,20 @@ fn the_rollback_of_a_secret_outlasts_a_restart_and_lets_the_next_value_through()
     let store = |word: &str| vault.store("app", json!({"word": word}));
     store("good");
     let mut first = vault.app(&folder, flags).start();
-    first.until_file("out", "good");
+    // A file is in place a moment before becalm counts its generation, so it is the log that is waited for.
+    first.until_logged("generation 1 of");
     store("wrong");
-    first.until_file("out", "wrong");
+    first.until_logged("generation 2 of");
     ask(&folder, &["rollback"]);
     first.stop();
 
     let second = vault.app(&folder, flags).start();
-    second.until_logged("generation");
+    second.until_logged("generation 4 of");
     second.until("the new value to wait", || ask(&folder, &["plan"]).contains("secret/app: word changed"));
+    assert_eq!(folder.read("out"), "good");
     store("next");
-    second.until_file("out", "next");
-    assert_eq!(second.stderr().matches("generation ").count(), 2, "{}", second.stderr());
+    second.until_logged("generation 5 of");
+    assert_eq!(folder.read("out"), "next");
 }
 
 #[test]

@@ -97,7 +97,12 @@ fn a_refusal_never_gives_the_default_and_the_secret_follows_once_it_is_allowed()
     becalm.until_starts(1);
     becalm.stop();
     assert_eq!(becalm.saw("PASSWORD"), ["real"]);
-    assert_eq!(becalm.stderr().matches("permission denied").count(), 1, "{}", becalm.stderr());
+    assert_eq!(
+        becalm.stderr().matches("can't read secret secret/app: permission denied").count(),
+        1,
+        "{}",
+        becalm.stderr()
+    );
 }
 
 #[test]
