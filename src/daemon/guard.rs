@@ -2,15 +2,11 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::report::{Report, Reports, blocking};
 use crate::engine::{StageRequest, TargetId, TemplateId};
 use crate::os::files::{self, Stamps};
 use crate::os::inotify::Hints;
-
-/// Lets an editor finish saving, and gathers the events of one save.
-const QUIET: Duration = Duration::from_millis(250);
 
 pub struct Guard {
     enabled: bool,
@@ -30,9 +26,10 @@ struct Guarded {
     stamps: Stamps,
     /// Unset while becalm itself is changing the files, or is about to restore them.
     is_armed: bool,
-    /// The look that is under way, and whether another must follow it.
+    /// The look that is under way.
     check: Option<u64>,
-    again: bool,
+    /// It was touched while no look could be started.
+    is_due: bool,
 }
 
 impl Guard {
@@ -63,7 +60,7 @@ impl Guard {
                     stamps: Stamps::default(),
                     is_armed: false,
                     check: None,
-                    again: false,
+                    is_due: false,
                 }
             });
         }
@@ -73,15 +70,21 @@ impl Guard {
 
     pub fn publishing(&mut self, target: TargetId) {
         for template in self.staged.get(&target).into_iter().flatten() {
-            self.guarded.entry(*template).and_modify(|guarded| (guarded.is_armed, guarded.check) = (false, None));
+            if let Some(guarded) = self.guarded.get_mut(template) {
+                guarded.is_armed = false;
+                guarded.is_due |= guarded.check.take().is_some();
+            }
         }
     }
 
     pub fn stamped(&mut self, stamps: Vec<(TemplateId, Stamps)>) {
         for (template, stamps) in stamps {
-            self.guarded.entry(template).and_modify(|guarded| (guarded.stamps, guarded.is_armed) = (stamps, true));
-            // A change during the commit would have been taken for becalm's own.
-            self.look(template);
+            let Some(guarded) = self.guarded.get_mut(&template) else { continue };
+            guarded.stamps = stamps;
+            guarded.is_armed = true;
+            if guarded.is_due {
+                self.look(template);
+            }
         }
     }
 
@@ -95,7 +98,7 @@ impl Guard {
         guarded.check = None;
         if !intact {
             guarded.is_armed = false;
-        } else if guarded.again {
+        } else if guarded.is_due {
             self.look(template);
         }
         !intact
@@ -120,15 +123,14 @@ impl Guard {
 
     fn look(&mut self, template: TemplateId) {
         let Some(guarded) = self.guarded.get_mut(&template) else { return };
-        guarded.again = guarded.check.is_some();
-        if guarded.again || !guarded.is_armed {
+        guarded.is_due = guarded.check.is_some() || !guarded.is_armed;
+        if guarded.is_due {
             return;
         }
         let stamps = guarded.stamps.clone();
         self.last_check += 1;
         let (check, reports) = (*guarded.check.insert(self.last_check), self.reports.clone());
         tokio::spawn(async move {
-            tokio::time::sleep(QUIET).await;
             let intact = blocking(move || stamps.intact()).await.unwrap_or(true);
             reports.send(Report::Verified { template, check, intact });
         });

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use notify::event::{AccessKind, EventKindMask, ModifyKind};
-use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{Event, EventKind, PathOp, RecommendedWatcher, UpdatePathsError, Watcher};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -146,12 +146,13 @@ impl Inotify {
         };
         // Also those that are watched already: a path may now name another folder.
         let mut result = Ok(());
-        for path in &new.watched {
-            if let Err(cause) = watcher.watch(path, RecursiveMode::NonRecursive)
-                && (new.required.contains(path) || matches!(cause.kind, notify::ErrorKind::MaxFilesWatch))
-            {
-                result = Err(cause);
+        let mut left: Vec<_> = new.watched.iter().map(PathOp::watch_non_recursive).collect();
+        while let Err(UpdatePathsError { source, origin, remaining, .. }) = watcher.update_paths(left) {
+            let Some(failed) = origin else { return Err(source) };
+            if new.required.contains(failed.as_path()) || matches!(source.kind, notify::ErrorKind::MaxFilesWatch) {
+                result = Err(source);
             }
+            left = remaining;
         }
         result
     }
