@@ -16,6 +16,7 @@ use super::watch::{Changes, WatchContext};
 use super::watches::Watches;
 use crate::config::{Config, Damping};
 use crate::model::{Query, Update, WatchId};
+use crate::template::Inputs;
 
 pub struct EngineState {
     pub now: Time,
@@ -150,7 +151,8 @@ impl EngineState {
             }
             let requests = target.begin_render(&mut self.templates, alarm, out);
             if !requests.is_empty() {
-                out.push(Effect::Render { requests, inputs: self.watches.inputs(self.now) });
+                let inputs = Inputs { is_last: self.config.once, ..self.watches.inputs(self.now) };
+                out.push(Effect::Render { requests, inputs });
             }
         }
     }

@@ -35,6 +35,7 @@ pub fn masked(made: &RenderedOutput, host: &Arc<Host>) -> Option<Output> {
         refused: Arc::new(made.answers.unanswered().map(|query| (query.clone(), None)).collect()),
         picks: made.output.picks.clone(),
         host: host.clone(),
+        is_last: true,
         ..Inputs::default()
     };
     match Template::new((*made.spec).clone()).render(&inputs).outcome {

@@ -33,6 +33,8 @@ pub struct Inputs {
     /// Once this is set, the pass soon fails. Nobody wants its outcome then.
     pub cancelled: Arc<AtomicBool>,
     pub lookahead: Option<Lookahead>,
+    /// No render will follow one that is complete, so nothing is kept for it.
+    pub is_last: bool,
 }
 
 /// Lets a pass follow a chain of lookups, where each needs the answer to the one before. These answers are not from the

@@ -131,7 +131,7 @@ impl TurnCache {
         let key = |made: &mut TurnKey| REUSED.get().and_then(|_| key(made));
         let mut made = TurnKey::default();
         // In a pass that waits, a value may be unknown without looking so.
-        if pass.is_waiting() || self.running.len() >= MAX_DEPTH || key(&mut made).is_none() {
+        if pass.is_waiting() || pass.inputs.is_last || self.running.len() >= MAX_DEPTH || key(&mut made).is_none() {
             self.running.push(None);
             return None;
         }

@@ -32,7 +32,7 @@ pub const FUNCTIONS: &[Function] = &[
 /// Empty lines stay empty.
 fn indent(_: &mut Context, args: Args) -> Result<Value> {
     let width = usize::try_from(args.int(0)?).map_err(|_| GoFault::new("the width can't be negative"))?;
-    let mut out = Vec::new();
+    let mut out = Vec::with_capacity(args.str(1)?.len() + 64);
     for line in args.str(1)?.split_inclusive(|byte| *byte == b'\n') {
         let width = if line == b"\n" { 0 } else { width };
         check_bytes(width.saturating_add(out.len() + line.len()))?;
@@ -44,8 +44,15 @@ fn indent(_: &mut Context, args: Args) -> Result<Value> {
 
 /// Go's `strings.Join`.
 pub fn join(separator: &[u8], parts: &[Str]) -> Result<Str> {
-    check_bytes(parts.iter().map(|part| part.len() + separator.len()).sum())?;
-    Ok(parts.iter().map(|part| &**part).collect::<Vec<_>>().join(separator).into())
+    let size = parts.iter().map(|part| part.len() + separator.len()).sum();
+    check_bytes(size)?;
+    let mut out = Vec::with_capacity(size);
+    for part in parts {
+        out.extend_from_slice(part);
+        out.extend_from_slice(separator);
+    }
+    out.truncate(size.saturating_sub(separator.len()));
+    Ok(out.into())
 }
 
 /// Go's `strings.ReplaceAll`.
@@ -106,6 +113,9 @@ fn split_to_map(_: &mut Context, args: Args) -> Result<Value> {
 
 /// Go's `strings.TrimSpace`.
 pub fn trim_space(text: &Str) -> Str {
+    if text.first().is_some_and(u8::is_ascii_graphic) && text.last().is_some_and(u8::is_ascii_graphic) {
+        return text.clone();
+    }
     trim_with(text, char::is_whitespace)
 }
 
@@ -126,9 +136,10 @@ fn trim_with(text: &Str, goes: impl Fn(char) -> bool) -> Str {
 
 /// Go's `strings.Map`.
 pub fn map_chars(text: &[u8], change: fn(char) -> char) -> Result<Str> {
-    let mut out = Vec::with_capacity(text.len());
-    for (c, _) in runes(text) {
-        push_char(&mut out, change(c.unwrap_or(char::REPLACEMENT_CHARACTER)));
+    let mut out = String::with_capacity(text.len());
+    for chunk in text.utf8_chunks() {
+        chunk.valid().chars().for_each(|c| out.push(change(c)));
+        chunk.invalid().iter().for_each(|_| out.push(change(char::REPLACEMENT_CHARACTER)));
     }
     check_bytes(out.len()).map(|()| out.into())
 }

@@ -6,7 +6,7 @@ mod printer;
 mod printf;
 mod quote;
 
-pub use number::{float_text, push_decimal};
+pub use number::{float_text, push_decimal, small_whole};
 pub use print::{print, println, show, to_str};
 pub use printer::{Printer, Spec};
 pub use printf::{printf, printf_with};

@@ -13,13 +13,15 @@ pub fn push_decimal(out: &mut Vec<u8>, mut number: u64) {
     out.extend_from_slice(&digits[start..]);
 }
 
+/// A float that prints just as this integer does. Most numbers from JSON are such.
+pub fn small_whole(number: f64) -> Option<u64> {
+    let whole = u64::from(number as u32);
+    (whole < 1_000_000 && (whole as f64).to_bits() == number.to_bits()).then_some(whole)
+}
+
 /// Go's `strconv.FormatFloat` for a finite number and the formats `b`, `e`, `f`, `g` and `x`. With no precision, the
 /// fewest digits that read back as the same number.
 pub fn float_text(number: f64, format: char, precision: Option<usize>) -> String {
-    // Most are small whole numbers from JSON.
-    if precision.is_none() && matches!(format, 'f' | 'g') && (1.0..1e6).contains(&number) && number.fract() == 0.0 {
-        return (number as u32).to_string();
-    }
     let sign = if number.is_sign_negative() { "-" } else { "" };
     let number = number.abs();
     // No float has digits other than zeros this far out, and Rust refuses a much greater precision.
@@ -168,6 +170,10 @@ impl Printer<'_> {
     /// False if floats have no such verb.
     pub(super) fn float(&mut self, number: f64, verb: char) -> bool {
         let spec = self.spec;
+        if let Some(whole) = small_whole(number).filter(|_| verb == 'v' && spec == super::Spec::default()) {
+            push_decimal(self.out, whole);
+            return true;
+        }
         let (format, precision) = match verb {
             'v' | 'g' | 'G' => ('g', spec.precision),
             'b' | 'x' | 'X' => (verb.to_ascii_lowercase(), spec.precision),

@@ -23,7 +23,7 @@ pub fn show(out: &mut Vec<u8>, value: &Value) -> Result<()> {
 
 /// Go's `fmt.Sprint`: a space goes between two values when neither is a string.
 pub fn print(values: &[Value]) -> Result<Str> {
-    let mut out = Vec::new();
+    let mut out = Vec::with_capacity(64);
     for (index, value) in values.iter().enumerate() {
         if index > 0 && value.as_str().is_none() && values[index - 1].as_str().is_none() {
             out.push(b' ');

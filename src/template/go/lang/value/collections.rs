@@ -1,7 +1,6 @@
 //! Go's slices and maps. However they are nested or linked, they are freed, and without recursion.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Deref;
 use std::rc::{Rc, Weak};
@@ -93,6 +92,10 @@ impl Key {
         })
     }
 
+    pub fn as_str(&self) -> Option<&Str> {
+        if let Self::Str(text) = self { Some(text) } else { None }
+    }
+
     pub fn value(&self) -> Value {
         match self {
             Self::Nil => Value::Nil,
@@ -120,7 +123,7 @@ impl Map {
 
     /// An empty `map[string]interface{}`.
     pub fn empty() -> Self {
-        Self::make(Self::ANY, Value::Nil, false, BTreeMap::new())
+        Self::make(Self::ANY, Value::Nil, false)
     }
 
     /// A `map[string]interface{}`.
@@ -139,17 +142,21 @@ impl Map {
         zero: Value,
         entries: impl IntoIterator<Item = (impl Into<Key>, Value)>,
     ) -> Self {
-        Self::make(type_name, zero, false, entries.into_iter().map(|(key, value)| (key.into(), value)).collect())
+        let map = Self::make(type_name, zero, false);
+        for (key, value) in entries {
+            map.insert_fresh(key, value);
+        }
+        map
     }
 
     /// This map, or the nil of its type if it is empty. A nil map is `null` in JSON.
     pub fn or_nil(self) -> Self {
-        if self.is_empty() { Self::make(self.type_name(), self.zero(), true, BTreeMap::new()) } else { self }
+        if self.is_empty() { Self::make(self.type_name(), self.zero(), true) } else { self }
     }
 
-    fn make(type_name: &'static str, zero: Value, nil: bool, entries: BTreeMap<Key, Value>) -> Self {
-        meter::take(MAP_SIZE + entries.len() * ENTRY_SIZE);
-        Self(Rc::new(MapParts { type_name, zero, nil, linked: Cell::new(false), entries: RefCell::new(entries) }))
+    fn make(type_name: &'static str, zero: Value, nil: bool) -> Self {
+        meter::take(MAP_SIZE);
+        Self(Rc::new(MapParts { type_name, zero, nil, linked: Cell::new(false), entries: RefCell::default() }))
     }
 
     pub fn type_name(&self) -> &'static str {
@@ -181,6 +188,11 @@ impl Map {
             meter::take(size_of::<MapParts>());
             LINKED.with_borrow_mut(|linked| linked.push(Rc::downgrade(&self.0)));
         }
+        self.insert_fresh(key, value);
+    }
+
+    /// For a map that is still being made, which `value` therefore can't lead back to.
+    pub fn insert_fresh(&self, key: impl Into<Key>, value: Value) {
         let replaced = self.0.entries.borrow_mut().insert(key.into(), value);
         if replaced.is_none() {
             meter::take(ENTRY_SIZE);
@@ -196,7 +208,9 @@ impl Map {
         // Counted as taken and given back, so that the copying counts as work.
         meter::take(self.len() * ENTRY_SIZE);
         meter::give_back(self.len() * ENTRY_SIZE);
-        self.0.entries.borrow().iter().map(|(key, value)| (key.clone(), value.clone())).collect()
+        let mut copy = Vec::with_capacity(self.len());
+        copy.extend(self.0.entries.borrow().iter().map(|(key, value)| (key.clone(), value.clone())));
+        copy
     }
 
     /// Empties every map that may be part of a cycle. Call it when a render's values are no longer needed.
@@ -209,9 +223,9 @@ impl Map {
 
 impl MapParts {
     fn drain(&self) -> Vec<Value> {
-        let entries = self.entries.take();
+        let mut entries = self.entries.take();
         meter::give_back(entries.len() * ENTRY_SIZE);
-        entries.into_values().filter(Value::is_collection).collect()
+        entries.values_mut().filter(|value| value.is_collection()).map(mem::take).collect()
     }
 }
 

@@ -11,6 +11,8 @@ use bytes::Bytes;
 use super::meter;
 
 const INLINE: usize = 23;
+/// Spare room in a buffer of this size is not worth giving back.
+const SMALL: usize = 128;
 
 /// An immutable string of bytes. Cheap to clone; a short one needs no allocation.
 #[derive(Clone)]
@@ -23,7 +25,7 @@ enum Repr {
 }
 
 /// Bytes that count against the render's memory for as long as any string refers to them.
-struct Metered(Box<[u8]>);
+struct Metered(Vec<u8>);
 
 impl AsRef<[u8]> for Metered {
     fn as_ref(&self) -> &[u8] {
@@ -70,6 +72,7 @@ pub fn push_char(out: &mut Vec<u8>, c: char) {
 impl Deref for Str {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         match &self.0 {
             Repr::Inline { len, bytes } => &bytes[..usize::from(*len)],
@@ -90,12 +93,13 @@ impl From<&[u8]> for Str {
 }
 
 impl From<Vec<u8>> for Str {
-    fn from(bytes: Vec<u8>) -> Self {
+    fn from(mut bytes: Vec<u8>) -> Self {
         if bytes.len() <= INLINE {
             return bytes.as_slice().into();
         }
+        bytes.shrink_to(SMALL);
         meter::take(bytes.len());
-        Self(Repr::Shared(Bytes::from_owner(Metered(bytes.into_boxed_slice()))))
+        Self(Repr::Shared(Bytes::from_owner(Metered(bytes))))
     }
 }
 

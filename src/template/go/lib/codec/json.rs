@@ -78,12 +78,12 @@ impl<'de> Visitor<'de> for JsonReader {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
-        let mut entries = Vec::new();
-        while let Some(key) = source.next_key::<String>()? {
-            entries.push((key, source.next_value_seed(self)?));
-            self.check(entries.len())?;
+        let map = Map::empty();
+        while let Some(Value::Str(key)) = source.next_key_seed(self)? {
+            map.insert_fresh(key, source.next_value_seed(self)?);
+            self.check(map.len())?;
         }
-        Ok(Map::new(entries).into())
+        Ok(map.into())
     }
 }
 
@@ -96,7 +96,7 @@ pub struct Style {
 }
 
 pub fn write(value: &Value, style: Style) -> Result<Str> {
-    let mut writer = Writer { out: Vec::new(), style };
+    let mut writer = Writer { out: Vec::with_capacity(128), style };
     writer.value(value, 0)?;
     Ok(writer.out.into())
 }
@@ -113,30 +113,33 @@ impl Writer {
             Value::Bool(_) | Value::Int(..) | Value::Uint(..) | Value::Number(_) => format::show(&mut self.out, value)?,
             Value::Float(number) => self.float(*number)?,
             Value::Str(text) => self.string(text)?,
-            Value::List(list) => self.items(*b"[]", list.iter().map(|item| (None, item.clone())), depth)?,
+            Value::List(list) => self.items(*b"[]", list.iter().map(|item| (None, item)), depth)?,
             Value::Map(map) => {
                 // Keys that are numbers sort as text.
-                let named = |(key, item): (Key, _)| Ok((Some(format::to_str(&key.value())?), item));
-                let mut entries = map.entries().into_iter().map(named).collect::<Result<Vec<_>>>()?;
+                let mut entries = map.entries();
+                for (key, _) in entries.iter_mut().filter(|(key, _)| !matches!(key, Key::Str(_))) {
+                    *key = format::to_str(&key.value())?.into();
+                }
                 entries.sort_by(|(a, _), (b, _)| a.cmp(b));
-                self.items(*b"{}", entries, depth)?;
+                self.items(*b"{}", entries.iter().map(|(key, item)| (key.as_str(), item)), depth)?;
             }
             _ => {
                 let object = value.as_object().ok_or_else(|| unsupported(value))?;
                 if let Some(stand_in) = object.json() {
                     return self.value(&stand_in, deeper(depth)?);
                 }
-                let named = |(name, field)| Some((Some(object.json_name(name, &field)?.into()), field));
-                self.items(*b"{}", object.entries().filter_map(named), depth)?;
+                let named = |(name, field)| Some((Str::from(object.json_name(name, &field)?), field));
+                let fields: Vec<_> = object.entries().filter_map(named).collect();
+                self.items(*b"{}", fields.iter().map(|(name, field)| (Some(name), field)), depth)?;
             }
         }
         check_bytes(self.out.len())
     }
 
-    fn items(
+    fn items<'a>(
         &mut self,
         [open, close]: [u8; 2],
-        items: impl IntoIterator<Item = (Option<Str>, Value)>,
+        items: impl Iterator<Item = (Option<&'a Str>, &'a Value)>,
         depth: usize,
     ) -> Result<()> {
         let (inner, mut any) = (deeper(depth)?, false);
@@ -147,10 +150,10 @@ impl Writer {
             }
             self.new_line(inner);
             if let Some(key) = key {
-                self.string(&key)?;
+                self.string(key)?;
                 self.out.extend_from_slice(if self.style.pretty { b": " } else { b":" });
             }
-            self.value(&item, inner)?;
+            self.value(item, inner)?;
         }
         if any {
             self.new_line(depth);
@@ -170,6 +173,10 @@ impl Writer {
         if !number.is_finite() {
             return Err(GoFault::new("JSON has no infinity or NaN"));
         }
+        if let Some(whole) = format::small_whole(number) {
+            format::push_decimal(&mut self.out, whole);
+            return Ok(());
+        }
         let plain = number == 0.0 || (1e-6..1e21).contains(&number.abs());
         self.out.extend(float_text(number, if plain { 'f' } else { 'e' }, None).replace("e-0", "e-").bytes());
         Ok(())
@@ -178,7 +185,10 @@ impl Writer {
     fn string(&mut self, text: &[u8]) -> Result<()> {
         let out = &mut self.out;
         out.push(b'"');
-        for (c, bytes) in runes(text) {
+        let is_plain = |byte: &&u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\' | b'<' | b'>' | b'&');
+        let (plain, rest) = text.split_at(text.iter().take_while(is_plain).count());
+        out.extend_from_slice(plain);
+        for (c, bytes) in runes(rest) {
             let _ = match c {
                 Some(c @ ('"' | '\\')) => write!(out, "\\{c}"),
                 Some('\x08'..='\n' | '\x0c' | '\r') => out.write_all(&[b'\\', b"btn.fr"[usize::from(bytes[0] - 8)]]),

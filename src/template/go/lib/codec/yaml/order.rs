@@ -4,7 +4,7 @@ use crate::template::go::lang::{Key, Value};
 
 /// A merge sort, since the order has cycles (`1a`, `2`, `10`, `1a`), on which the standard sort may panic.
 pub fn sorted(mut entries: Vec<(Key, Value)>) -> Vec<(Key, Value)> {
-    if entries.len() < 2 {
+    if entries.is_sorted_by(|(a, _), (b, _)| precedes(a, b)) {
         return entries;
     }
     let mut merged = Vec::with_capacity(entries.len());

@@ -38,6 +38,13 @@ fn is_date_or_clock(text: &str) -> bool {
         && SHAPE.as_ref().is_some_and(|shape| shape.is_match(text))
 }
 
+/// Most keys and values are such, and are written as they are.
+fn is_word(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.' | b'/'))
+        && resolve(text).is_none()
+}
+
 fn style(text: &str) -> Style {
     if !text.chars().all(is_printable) {
         return Style::Double;
@@ -60,6 +67,10 @@ fn style(text: &str) -> Style {
 impl Writer {
     /// Further lines start at `indent`. A key that stands before its colon has no further lines.
     pub(super) fn string(&mut self, text: &str, indent: Option<usize>) -> Result<()> {
+        if is_word(text) {
+            self.put(text);
+            return Ok(());
+        }
         let style = style(text);
         let mark = match style {
             Style::Literal => return self.literal(text, indent.unwrap_or_default()),

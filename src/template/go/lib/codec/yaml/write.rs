@@ -13,7 +13,7 @@ const MAX_SIMPLE_KEY: usize = 128;
 const BINARY_LINE: usize = 70;
 
 pub fn write(value: &Value) -> Result<Str> {
-    let mut writer = Writer { out: String::new(), column: 0 };
+    let mut writer = Writer { out: String::with_capacity(128), column: 0 };
     writer.node(value, Place::Root, 0)?;
     Ok(writer.out.into())
 }
@@ -36,7 +36,7 @@ enum Place {
 impl Writer {
     pub fn put(&mut self, text: &str) {
         self.out.push_str(text);
-        self.column += text.chars().count();
+        self.column += if text.is_ascii() { text.len() } else { text.chars().count() };
     }
 
     pub fn new_line(&mut self, indent: usize) {
