@@ -214,9 +214,12 @@ impl Lifecycle {
         let mut lines = Vec::new();
         for target in state.targets.iter().filter(|target| !target.is_complete(&state.templates)) {
             for template in target.templates(&state.templates) {
-                let name = template.spec.name();
+                let (name, before) = (template.spec.name(), lines.len());
                 lines.extend(template.blocker.lacks(&state.watches).map(|lack| format!("{name}: {lack}")));
                 lines.extend(template.blocker.error.iter().map(ToString::to_string));
+                if lines.len() == before && template.schedule.is_running() {
+                    lines.push(format!("{name}: it is still being rendered"));
+                }
             }
             lines.extend(target.env_error.iter().map(ToString::to_string));
             lines.extend(target.commit_error().map(ToString::to_string));

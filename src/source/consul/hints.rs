@@ -27,6 +27,9 @@ const REFUSED_PAUSE: Duration = Duration::from_secs(300);
 /// A process that renders once has usually ended by then.
 const ONCE_DELAY: Duration = Duration::from_secs(2);
 
+/// A plan looks at every query. While queries come and go one by one, the next plan waits this long for each.
+const PLAN_PAUSE: Duration = Duration::from_micros(20);
+
 /// Fewer new queries cost a young process no more than the coarse watches would.
 const FEWEST: usize = 17;
 /// How long their first fetches wait for the coarse watches.
@@ -82,14 +85,23 @@ impl ConsulHints {
         let ((sender, mut reports), mut changes) = (mpsc::unbounded_channel(), self.table.changes());
         let (mut running, is_young) = (BTreeMap::new(), need == Need::Youth);
         let mut review = Instant::now() + if is_young { START_LIMIT } else { REVIEW };
+        let mut next_plan = Instant::now();
         self.replan(need, &mut running, &sender);
         while !is_young || !running.is_empty() && !self.watcher.is_over_budget() {
             tokio::select! {
-                _ = changes.changed() => {
+                _ = async {
+                    if next_plan > Instant::now() {
+                        sleep_until(next_plan).await;
+                    }
+                    changes.changed().await
+                } => {
                     if is_young && self.defer_new_queries() {
                         review = Instant::now() + START_LIMIT;
                     }
                     self.replan(need, &mut running, &sender);
+                    if !is_young {
+                        next_plan = Instant::now() + PLAN_PAUSE * self.table.rows().len() as u32;
+                    }
                 }
                 () = self.watcher.squeezed(), if is_young => {}
                 Some((hint, delta)) = reports.recv() => {

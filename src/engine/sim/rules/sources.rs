@@ -221,3 +221,11 @@ fn a_pass_that_looks_ahead_is_never_committed() {
     world.put_then("k:y", "1", 10.0);
     assert_eq!(world.saw("y"), ["1"]);
 }
+
+#[test]
+fn a_timeout_during_a_slow_render_names_the_template() {
+    let mut world = world(Config { timeout: Some(secs(5.0)), ..wrapper("k:x") });
+    world.pace.render = secs(4.0);
+    world.run_for(20.0);
+    assert_eq!(world.logged("still missing:\ntask.env: it is still being rendered"), 1);
+}
