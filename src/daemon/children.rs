@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use nix::sys::signal::{SigSet, Signal};
 use tempfile::TempPath;
@@ -72,11 +72,16 @@ impl Children {
         self.processes().spawn_task(Spawn { id, argv, env, heeded: self.heeded, account });
     }
 
-    pub fn check_spawn(&self, task: &config::Task, vars: &Vars) -> Result<(), String> {
+    /// Answered by `Event::Ran`.
+    pub fn check_spawn(&self, job: JobId, task: Arc<config::Task>, vars: &Vars) {
+        let (processes, reports) = (self.processes().clone(), self.reports.clone());
         // Only the search for the program looks at the variables.
         let custom = task.inherit.custom.iter().rfind(|(name, _)| name == PATH).map(|(_, value)| value);
         let env = Vec::from_iter(custom.or(vars.get(PATH)).map(|path| (PATH.into(), path.into())));
-        self.processes().check_spawn(&task.argv, &env)
+        tokio::spawn(async move {
+            let result = blocking(move || processes.check_spawn(&task.argv, &env)).await.flatten();
+            reports.event(Event::Ran(job, result));
+        });
     }
 
     pub fn run(&mut self, job: JobId, command: Command, purpose: Purpose, vars: &Vars, generation: u64) {

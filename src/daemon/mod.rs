@@ -393,9 +393,7 @@ impl Daemon {
                 self.listeners.acted(if self.ready { Act::Restart } else { Act::Start });
                 self.children.spawn(id, &task, &vars, generation);
             }
-            Effect::CheckSpawn { job, task, vars } => {
-                self.handle(Event::Ran(job, self.children.check_spawn(&task, &vars)))
-            }
+            Effect::CheckSpawn { job, task, vars } => self.children.check_spawn(job, task, &vars),
             Effect::SignalLeader(id, signal) => self.children.processes().signal_leader(id, signal),
             Effect::SignalGroup(id, signal) => self.children.processes().signal_group(id, signal),
             Effect::Supervisor(request) => {

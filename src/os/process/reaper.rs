@@ -78,7 +78,7 @@ impl Processes {
         self.wake.notify_one();
     }
 
-    /// Whether a task could be started now. Ask it before stopping the one that runs.
+    /// Whether a task could be started now. Ask it before stopping the one that runs. Blocks.
     pub fn check_spawn(&self, argv: &[OsString], env: &[(OsString, OsString)]) -> Result<(), String> {
         let program = Program::find(argv, env);
         // A thread counts against the same limits as a process.
