@@ -122,12 +122,12 @@ impl QueryTask {
     }
 
     async fn follow_folder(self: Box<Self>) {
-        let (context, query, (oldest, receiver)) = (self.context.clone(), self.query.clone(), watch::channel(None));
+        let (context, query, (chosen, receiver)) = (self.context.clone(), self.query.clone(), watch::channel(None));
         let guard =
             sentinel::guard(&context.watcher, Some(&context.table), &query.scope, self.watch.refetch(), receiver);
         let offer = |answer: &Answer| {
             if let Answer::Pairs(pairs) = answer {
-                sentinel::offer(&oldest, pairs.iter().map(|pair| (pair.create_index, &*pair.path)));
+                sentinel::offer(&chosen, pairs.iter().map(|pair| (pair.modify_index, &*pair.path)));
             }
         };
         tokio::select! {

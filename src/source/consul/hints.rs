@@ -196,7 +196,7 @@ impl ConsulHints {
     }
 
     async fn follow(self, hint: Hint, mut watch: Subscription, reports: mpsc::UnboundedSender<HintReport>) {
-        let (oldest, receiver) = watch::channel(None);
+        let (chosen, receiver) = watch::channel(None);
         let guard = sentinel::guard(&self.watcher, None, &hint.scope, watch.refetch(), receiver);
         let report = async {
             let mut last = None::<BTreeSet<Version>>;
@@ -204,7 +204,7 @@ impl ConsulHints {
                 match watch.next(|reply| Ok((versions(&hint.feed, &reply.response)?, reply.index()))).await {
                     Ok(Fresh { value: (value, index), after_upset }) => {
                         if let Feed::Keys(_) = hint.feed {
-                            sentinel::offer(&oldest, value.iter().map(|key| (key.create_index, &*key.name)));
+                            sentinel::offer(&chosen, value.iter().map(|key| (key.modify_index, &*key.name)));
                         }
                         // What was fetched before the hint began may have changed since.
                         // The list of services never says whose instances have.
@@ -246,7 +246,6 @@ struct Version {
     node: Box<str>,
     #[serde(rename = "CheckID")]
     check: Box<str>,
-    create_index: u64,
     modify_index: u64,
 }
 

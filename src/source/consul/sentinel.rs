@@ -21,46 +21,49 @@ const GRACE: Duration = Duration::from_millis(200);
 /// The least time between two forced reads of the folder for the same key.
 const PAUSE: Duration = Duration::from_secs(2);
 
-/// `oldest` is the folder's oldest key, which is another only once that has gone. With a `table`, hints may stand in
+/// `chosen` is one of the folder's keys, and is another only once that has gone. With a `table`, hints may stand in
 /// for the query on the key.
 pub async fn guard(
     watcher: &Arc<Watcher>,
     table: Option<&Arc<QueryTable>>,
     scope: &Scope,
     folder: Refetch,
-    mut oldest: watch::Receiver<Option<String>>,
+    mut chosen: watch::Receiver<Option<String>>,
 ) -> Infallible {
     loop {
         folder.until_blocking().await;
-        let Some(path) = oldest.borrow_and_update().clone() else {
-            changed(&mut oldest).await;
+        let Some(path) = chosen.borrow_and_update().clone() else {
+            changed(&mut chosen).await;
             continue;
         };
         let query = Arc::new(Query { item: Item::Key { path }, scope: scope.clone() });
         let mut key = api::subscribe(watcher, &query);
         let _row = table.map(|table| table.insert(query, key.refetch()));
-        let mut seen = oldest.clone();
+        let mut seen = chosen.clone();
         tokio::select! {
             () = async { while !key.next(|reply| Ok(reply.response.status == 404)).await.is_ok_and(|gone| gone.value) {} } => {}
             () = async { changed(&mut seen).await; sleep(GRACE).await } => {}
         }
-        if timeout(GRACE, changed(&mut oldest)).await.is_err() {
+        if timeout(GRACE, changed(&mut chosen)).await.is_err() {
             folder.force();
-            let _ = timeout(PAUSE, changed(&mut oldest)).await;
+            let _ = timeout(PAUSE, changed(&mut chosen)).await;
         }
     }
 }
 
-/// Tells `guard` the oldest of these keys, each with the index of its creation.
-pub fn offer<'a>(oldest: &watch::Sender<Option<String>>, keys: impl Iterator<Item = (u64, &'a str)>) {
-    let key = keys.min().map(|(_, key)| key);
-    if oldest.borrow().as_deref() != key {
-        oldest.send_replace(key.map(str::to_owned));
-    }
+/// Tells `guard` which of these keys to watch, each with the index of its last change. The one that has gone longest
+/// without a change is the least likely to wake for nothing.
+pub fn offer<'a>(chosen: &watch::Sender<Option<String>>, keys: impl Iterator<Item = (u64, &'a str)>) {
+    chosen.send_if_modified(|chosen| {
+        let key = keys.min_by_key(|(index, key)| (Some(*key) != chosen.as_deref(), *index)).map(|(_, key)| key);
+        let is_another = chosen.as_deref() != key;
+        *chosen = key.map(str::to_owned);
+        is_another
+    });
 }
 
-async fn changed(oldest: &mut watch::Receiver<Option<String>>) {
-    if oldest.changed().await.is_err() {
+async fn changed(chosen: &mut watch::Receiver<Option<String>>) {
+    if chosen.changed().await.is_err() {
         std::future::pending().await
     }
 }
