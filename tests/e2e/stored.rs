@@ -1,6 +1,6 @@
 //! What a release left on disk opens whole. Builds of 0.1.0 wrote the files in `tests/stored` from the templates there:
-//! `0.1.0` with a command that failed, and `0.1.0-pauses` after a pause and a rollback, less its private key. Never edit
-//! them.
+//! `0.1.0` with a command that failed, and `0.1.0-pauses` after a pause and a rollback, less its private key. Their
+//! `nomad convert` wrote `0.1.0-job`. Never edit them.
 
 use crate::support::becalm::Folder;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::becalm::until;
+use crate::support::becalm::{PROGRAM, until};
 use crate::support::consul::Consul;
 use crate::support::nomad::{Endpoint, Nomad, Options, Space, check, idle_job, in_pool, service};
 use crate::support::servers::{free_port, skip};
@@ -130,7 +130,18 @@ fn a_task_ends_on_the_latest_environment_through_crashes_and_kills() {
 }
 
 #[test]
-fn the_same_holds_under_the_exec_driver() {
+fn a_job_that_the_last_release_converted_runs_on() {
+    let (Some(consul), Some(space)) = (Consul::start(), Space::shared()) else { return };
+    let change = |value| consul.register_json(json!({"ID": "a", "Name": "up", "Tags": [format!("{value}")]}), None);
+    change(0);
+    let stored = include_str!("../../stored/0.1.0-job/converted.json");
+    let job = stored.replace("/usr/bin/becalm", PROGRAM).replace("consul.example:8500", &consul.address);
+    space.api("POST", "/v1/jobs", serde_json::from_str(&job).unwrap());
+    assert_tasks_end_on_the_latest(&space, &["app"], change);
+}
+
+#[test]
+fn a_task_ends_on_the_latest_environment_under_the_exec_driver() {
     follow_consul(Options { exec: true, ..Options::default() }, "exec");
 }
 
