@@ -120,7 +120,12 @@ pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
     let runtime = runtime.map_err(|error| Fatal::Failure(format!("cannot start: {error}")))?;
     let (result, held) = runtime.block_on(async {
         match Daemon::start(loaded, host) {
-            Ok((mut daemon, inbox)) => (daemon.serve(inbox).await, Some((daemon.claims, daemon.pid_file))),
+            Ok((mut daemon, inbox)) => {
+                let result = daemon.serve(inbox).await;
+                // The engine owns only memory, which the exit frees at once.
+                std::mem::forget(daemon.engine);
+                (result, Some((daemon.claims, daemon.pid_file)))
+            }
             Err(fatal) => (Err(fatal), None),
         }
     });
