@@ -200,8 +200,9 @@ fn reloads_leave_nothing_of_old_targets_and_files_behind() {
         now.descriptors <= before.descriptors + 2 && now.children == 0
     });
     for question in ["status", "why"] {
-        let answer = folder.becalm([question, "--json"]).finish().expect_status(0).stdout;
-        assert!(answer.contains(&format!("\"target-{turn}\"")) && !answer.contains("\"target-0\""), "{answer}");
+        let answer = || folder.becalm([question, "--json"]).finish().expect_status(0).stdout;
+        becalm.until("the last target to show", || answer().contains(&format!("\"target-{turn}\"")));
+        assert!(!answer().contains("\"target-0\""), "{}", answer());
     }
     assert_eq!(becalm.stop(), 0);
 }
