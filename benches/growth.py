@@ -60,6 +60,15 @@ def keys(size: int) -> Case:
     )
 
 
+def chain(size: int) -> Case:
+    """Each key names the next."""
+    text = '{{ $at := "0" }}{{ range loop ' + str(size) + ' }}{{ $at = key (print "k/" $at) }}{{ end }}{{ $at }}'
+    links = {f"k/{n}": str(n + 1) for n in range(size - 1)}
+    return Case(
+        [{"contents": text, "destination": "out/file"}], lambda value: {"keys": {**links, f"k/{size - 1}": str(value)}}
+    )
+
+
 def items(size: int) -> Case:
     text = '{{ range ls "k" }}{{ emit .Key .Value }}{{ end }}'
     return Case([{"contents": text, "destination": "out/"}], keys(size).data)
@@ -71,6 +80,7 @@ CASES: dict[str, tuple[Callable[[int], Case], int]] = {
     "instances": (instances, 4000),
     "held instances": (held_instances, 4000),
     "keys": (keys, 1000),
+    "keys in a chain": (chain, 1000),
     "items": (items, 200),
 }
 FIRST, SECOND = 61001, 61002
