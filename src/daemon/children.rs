@@ -74,12 +74,12 @@ impl Children {
 
     /// Answered by `Event::Ran`.
     pub fn check_spawn(&self, job: JobId, task: Arc<config::Task>, vars: &Vars) {
-        let (processes, reports) = (self.processes().clone(), self.reports.clone());
+        let (processes, reports, account) = (self.processes().clone(), self.reports.clone(), self.account.clone());
         // Only the search for the program looks at the variables.
         let custom = task.inherit.custom.iter().rfind(|(name, _)| name == PATH).map(|(_, value)| value);
         let env = Vec::from_iter(custom.or(vars.get(PATH)).map(|path| (PATH.into(), path.into())));
         tokio::spawn(async move {
-            let result = blocking(move || processes.check_spawn(&task.argv, &env)).await.flatten();
+            let result = blocking(move || processes.check_spawn(&task.argv, &env, account.as_ref())).await.flatten();
             reports.event(Event::Ran(job, result));
         });
     }

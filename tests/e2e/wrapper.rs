@@ -391,6 +391,23 @@ fn a_task_whose_program_is_gone_runs_on_until_it_is_back() {
 }
 
 #[test]
+fn a_task_runs_on_while_its_script_has_no_interpreter_or_is_closed_to_its_user() {
+    let folder = folder();
+    folder.script("task", "echo $VALUE; exec sleep 600");
+    let user = if servers::is_root() { &["--user", "4711"][..] } else { &[] };
+    let mut becalm = folder.becalm(RUN).args(user).args(["--", "./task"]).start();
+    becalm.until("the first start", || becalm.stdout() == "a\n");
+    folder.shell("cp task good; sed -i 's/$/\\r/' task");
+    folder.set_value("b");
+    becalm.until_logged("could not be started: cannot run ./task: its interpreter was not found");
+    folder.set_mode("good", if user.is_empty() { 0o600 } else { 0o700 }).shell("mv good task");
+    becalm.until_logged("could not be started: cannot run ./task: permission denied");
+    folder.set_mode("task", 0o755);
+    becalm.until("the second start", || becalm.stdout() == "a\nb\n");
+    assert_eq!(becalm.stop(), 143);
+}
+
+#[test]
 fn the_commands_that_probe_and_drain_the_task_get_its_own_variables() {
     let folder = Folder::new();
     folder.write("env.j2", "A=1\n");

@@ -1,8 +1,10 @@
 //! The user that `--user` starts the task as.
 
 use std::ffi::{CString, OsString};
+use std::io;
 
 use nix::unistd::{Gid, Group, Uid, User, getegid, geteuid, getgrouplist, setgid, setgroups, setuid};
+use rustix::thread;
 
 use super::launch::Launch;
 
@@ -43,10 +45,10 @@ impl Account {
 
     /// Add this before the other steps, as a change of user clears the signal for the parent's death.
     pub(super) fn assume_in(&self, launch: &mut Launch) {
-        let Self { uid, gid, groups, .. } = self.clone();
-        if !uid.is_root() && uid == geteuid() && gid == getegid() {
+        if self.is_own() {
             return;
         }
+        let Self { uid, gid, groups, .. } = self.clone();
         let assume = move || {
             setgroups(&groups)?;
             setgid(gid)?;
@@ -55,5 +57,20 @@ impl Account {
         launch.forks = true;
         // SAFETY: `assume` makes system calls only, and neither allocates nor locks.
         unsafe { launch.before_exec(assume) };
+    }
+
+    /// Gives the calling thread the user's rights to files, for good. Its real user stays, so the user can't signal it.
+    pub(super) fn assume_in_thread(&self) -> io::Result<()> {
+        if self.is_own() {
+            return Ok(());
+        }
+        let group = |gid: &Gid| thread::Gid::from_raw(gid.as_raw());
+        thread::set_thread_groups(&self.groups.iter().map(group).collect::<Vec<_>>())?;
+        thread::set_thread_res_gid(None, group(&self.gid), None)?;
+        Ok(thread::set_thread_res_uid(None, thread::Uid::from_raw(self.uid.as_raw()), None)?)
+    }
+
+    fn is_own(&self) -> bool {
+        !self.uid.is_root() && self.uid == geteuid() && self.gid == getegid()
     }
 }

@@ -1,11 +1,14 @@
 //! A program with its arguments and environment: where it is, and why it did not start.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::libc;
-use nix::unistd::{AccessFlags, Pid, SysconfVar, access, sysconf};
+use nix::unistd::{AccessFlags, Pid, SysconfVar, access, faccessat, sysconf};
 
 use super::launch::Launch;
 use crate::config::Inherit;
@@ -30,10 +33,15 @@ impl<'a> Program<'a> {
         launch.spawn(self.path.as_ref().ok_or(io::ErrorKind::NotFound)?, self.argv, self.env)
     }
 
-    /// Whether an exec would find it.
+    /// Whether the calling thread could execute it, and its interpreter if it is a script.
     pub fn check(&self) -> io::Result<()> {
         let path = self.path.as_ref().ok_or(io::ErrorKind::NotFound)?;
-        Ok(access(path, AccessFlags::X_OK)?)
+        let may_execute = |path: &Path| faccessat(AT_FDCWD, path, AccessFlags::X_OK, AtFlags::AT_EACCESS);
+        may_execute(path)?;
+        if !path.is_file() {
+            return Err(nix::Error::EACCES.into());
+        }
+        Ok(interpreter(path).map_or(Ok(()), |interpreter| may_execute(&interpreter))?)
     }
 
     pub fn explain(&self, error: &io::Error) -> String {
@@ -46,6 +54,15 @@ impl<'a> Program<'a> {
             (_, _, None) => error.to_string(),
         }
     }
+}
+
+/// The program that a script's `#!` line names, read as the kernel does: a carriage return is part of the name.
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut head = Vec::new();
+    File::open(script).ok()?.take(256).read_to_end(&mut head).ok()?;
+    let line = head.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
+    let name = line.split(|byte| b" \t\0".contains(byte)).find(|word| !word.is_empty())?;
+    Some(OsStr::from_bytes(name).into())
 }
 
 /// Those of becalm's own variables that a child may have.

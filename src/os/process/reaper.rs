@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use nix::libc;
@@ -16,6 +17,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{Notify, oneshot};
 
+use super::account::Account;
 use super::inherited;
 use super::program::Program;
 use super::task::{Spawn, Tasks};
@@ -79,11 +81,18 @@ impl Processes {
     }
 
     /// Whether a task could be started now. Ask it before stopping the one that runs. Blocks.
-    pub fn check_spawn(&self, argv: &[OsString], env: &[(OsString, OsString)]) -> Result<(), String> {
+    pub fn check_spawn(
+        &self,
+        argv: &[OsString],
+        env: &[(OsString, OsString)],
+        account: Option<&Account>,
+    ) -> Result<(), String> {
         let program = Program::find(argv, env);
-        // A thread counts against the same limits as a process.
-        let has_room = || std::thread::Builder::new().spawn(|| ()).map(|thread| drop(thread.join()));
-        let checked = program.check().and_then(|()| self.children().tasks.fill_reserve()).and_then(|()| has_room());
+        let check = || account.map_or(Ok(()), Account::assume_in_thread).and_then(|()| program.check());
+        // A new thread also shows that there is room, as it counts against the same limits as a process.
+        let checked =
+            thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, check)?.join().unwrap_or(Ok(())));
+        let checked = checked.and_then(|()| self.children().tasks.fill_reserve());
         checked.map_err(|error| format!("cannot run {}: {}", program.name().display(), program.explain(&error)))
     }
 
