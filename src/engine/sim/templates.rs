@@ -53,7 +53,9 @@ pub fn render(spec: &config::Template, inputs: &Inputs) -> Rendered {
     let mut vars = Vars::new();
     while let Some(word) = words.pop() {
         let links = word.split_once('>').map_or(0, |(links, _)| links.parse().unwrap());
-        if !(0..links).all(|link| pass.read(key(&format!("link{link}"))).is_some()) {
+        let mut at = String::new();
+        let mut follow = |link| pass.read(key(&format!("link{link}{at}"))).map(|answer| at += &show(&answer));
+        if !(0..links).all(|link| follow(link).is_some()) {
             continue;
         }
         let value = pass.require(query(word.rsplit('>').next().unwrap())).map(|it| show(&it)).unwrap_or_default();

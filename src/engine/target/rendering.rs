@@ -26,7 +26,12 @@ impl Target {
             && (self.pins.fixed().is_some_and(|fixed| fixed.is_due())
                 || self.templates(templates).any(|it| it.schedule.is_due(it.live().is_some(), alarm)));
         let mut requests = Vec::new();
-        if is_due && (!self.started || self.timing.may_render(alarm)) {
+        // A pass that only takes in first answers belongs to a change that has been paced already.
+        let is_paced = || {
+            self.pins.fixed().is_some_and(|fixed| fixed.is_due())
+                || self.templates(templates).any(|it| it.schedule.staleness() > Some(RenderReason::Incomplete))
+        };
+        if is_due && (!self.started || !is_paced() || self.timing.may_render(alarm)) {
             templates.change(&self.group.templates, |template| {
                 requests.extend(template.begin_pass(alarm.now, |place| self.pins.overrides(place)));
             });

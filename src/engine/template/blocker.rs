@@ -107,6 +107,7 @@ pub fn is_lasting(wait: &Wait, watches: &Watches) -> bool {
 pub fn describe_wait(wait: &Wait, watches: &Watches) -> String {
     match wait {
         Wait::Absent(query) => format!("{query}, which does not exist"),
+        Wait::TooFew { query, have: 0, need: 1 } if query.service().is_none() => format!("{query}, which is empty"),
         Wait::TooFew { query, have, need } => {
             let others = match watches.of(query).and_then(|watch| watch.believed.as_ref()) {
                 Some(Answer::Instances(all)) if all.len() > *have => {

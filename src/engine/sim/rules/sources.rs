@@ -229,3 +229,11 @@ fn a_timeout_during_a_slow_render_names_the_template() {
     world.run_for(20.0);
     assert_eq!(world.logged("still missing:\ntask.env: it is still being rendered"), 1);
 }
+
+#[test]
+fn the_lookups_that_a_change_leads_to_are_not_paced_as_further_changes() {
+    let mut world = started(wrapper("30>k:x"));
+    world.pace.answer = secs(0.001);
+    world.put_then("k:link0", "elsewhere", 0.05);
+    assert!(world.watched.values().any(|it| *it == query("k:link29elsewhere")));
+}
