@@ -22,13 +22,13 @@ impl Target {
         alarm: &mut Alarm,
         out: &mut Outbox,
     ) -> Vec<RenderRequest> {
+        let is_renewal_due = self.pins.fixed().is_some_and(|fixed| fixed.is_due());
         let is_due = !self.templates(templates).any(|it| it.schedule.is_running())
-            && (self.pins.fixed().is_some_and(|fixed| fixed.is_due())
-                || self.templates(templates).any(|it| it.schedule.is_due(it.live().is_some(), alarm)));
+            && (is_renewal_due || self.templates(templates).any(|it| it.schedule.is_due(it.live().is_some(), alarm)));
         let mut requests = Vec::new();
         // A pass that only takes in first answers belongs to a change that has been paced already.
         let is_paced = || {
-            self.pins.fixed().is_some_and(|fixed| fixed.is_due())
+            is_renewal_due
                 || self.templates(templates).any(|it| it.schedule.staleness() > Some(RenderReason::Incomplete))
         };
         if is_due && (!self.started || !is_paced() || self.timing.may_render(alarm)) {

@@ -11,7 +11,6 @@ use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
 use super::launch::Launch;
-
 use crate::os::signals::{controlling_terminal, with_all_blocked};
 
 pub struct Terminal {

@@ -44,15 +44,8 @@ fn indent(_: &mut Context, args: Args) -> Result<Value> {
 
 /// Go's `strings.Join`.
 pub fn join(separator: &[u8], parts: &[Str]) -> Result<Str> {
-    let size = parts.iter().map(|part| part.len() + separator.len()).sum();
-    check_bytes(size)?;
-    let mut out = Vec::with_capacity(size);
-    for part in parts {
-        out.extend_from_slice(part);
-        out.extend_from_slice(separator);
-    }
-    out.truncate(size.saturating_sub(separator.len()));
-    Ok(out.into())
+    check_bytes(parts.iter().map(|part| part.len() + separator.len()).sum())?;
+    Ok(parts.iter().map(|part| &**part).collect::<Vec<_>>().join(separator).into())
 }
 
 /// Go's `strings.ReplaceAll`.
@@ -137,9 +130,8 @@ fn trim_with(text: &Str, goes: impl Fn(char) -> bool) -> Str {
 /// Go's `strings.Map`.
 pub fn map_chars(text: &[u8], change: fn(char) -> char) -> Result<Str> {
     let mut out = String::with_capacity(text.len());
-    for chunk in text.utf8_chunks() {
-        chunk.valid().chars().for_each(|c| out.push(change(c)));
-        chunk.invalid().iter().for_each(|_| out.push(change(char::REPLACEMENT_CHARACTER)));
+    for (c, _) in runes(text) {
+        out.push(change(c.unwrap_or(char::REPLACEMENT_CHARACTER)));
     }
     check_bytes(out.len()).map(|()| out.into())
 }
