@@ -1,4 +1,5 @@
 mod agent;
+mod background;
 mod cli;
 mod client;
 mod commands;

@@ -8,7 +8,7 @@ use std::fs;
 use regex::Regex;
 
 /// Each may import only those after it.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 14] = [
     "cli",
     "commands",
     "daemon",
@@ -18,6 +18,7 @@ const LAYERS: [&str; 13] = [
     "os",
     "telemetry",
     "client",
+    "background",
     "engine",
     "template",
     "config",

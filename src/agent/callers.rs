@@ -7,11 +7,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::feed::{Feed, Reading};
 use super::news::{Clock, NewsSender};
 use super::route::ListRequest;
+use crate::background::{OwnedTask, spawn_owned};
 use crate::client::{Client, nomad_task};
 use crate::config::Config;
 use crate::engine::status::QueryStatus;
@@ -47,7 +47,7 @@ pub struct Callers {
 }
 
 struct CallerTable {
-    feeds: BTreeMap<String, (Arc<Feed>, AbortOnDropHandle<()>)>,
+    feeds: BTreeMap<String, (Arc<Feed>, OwnedTask)>,
     /// From an earlier run, until their tokens are seen again.
     stored: StoredCallers,
     has_overflowed: bool,
@@ -123,7 +123,7 @@ impl Callers {
         stored
     }
 
-    fn start_feed(&self, request: &ListRequest) -> Result<(Arc<Feed>, AbortOnDropHandle<()>), String> {
+    fn start_feed(&self, request: &ListRequest) -> Result<(Arc<Feed>, OwnedTask), String> {
         let (sink, updates) = Sink::channel();
         let (source, rights): (Box<dyn Source + Send>, _) = if request.query.server() == Server::Nomad {
             (Box::new(Nomad::new(&self.config, sink).map_err(|it| it.message)?), None)
@@ -137,6 +137,6 @@ impl Callers {
         };
         let lists = Lists::new(self.config.damping, crate::model::Server::Consul, self.clock.epoch);
         let feed = Arc::new(Feed::new(lists, source, rights, self.clock, self.news.clone()));
-        Ok((feed.clone(), AbortOnDropHandle::new(tokio::spawn(feed.run(updates)))))
+        Ok((feed.clone(), spawn_owned(feed.run(updates))))
     }
 }

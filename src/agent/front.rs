@@ -9,10 +9,10 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::peer::Peer;
 use super::respond::Responder;
+use crate::background::{self, OwnedTask, spawn_owned};
 use crate::client::Client;
 use crate::config::{Config, Fatal};
 use crate::telemetry::status::socket::{Connection, Socket, SocketFile};
@@ -33,7 +33,7 @@ pub struct Door {
 
 pub struct Front {
     pub address: String,
-    accepting: Option<(AbortOnDropHandle<()>, Option<SocketFile>)>,
+    accepting: Option<(OwnedTask, Option<SocketFile>)>,
     /// Each connection holds a receiver, and is asked to end by a change.
     ending: watch::Sender<()>,
 }
@@ -93,12 +93,12 @@ impl Front {
     pub fn start(Door { socket, file, address }: Door, responder: Responder) -> Self {
         let (ending, responder) = (watch::Sender::new(()), Arc::new(responder));
         let for_connections = ending.clone();
-        let accepting = AbortOnDropHandle::new(tokio::spawn(async move {
+        let accepting = spawn_owned(async move {
             loop {
                 let connection = socket.accept().await;
-                tokio::spawn(serve(connection, responder.clone(), for_connections.subscribe()));
+                background::spawn(serve(connection, responder.clone(), for_connections.subscribe()));
             }
-        }));
+        });
         Self { address, accepting: Some((accepting, file)), ending }
     }
 

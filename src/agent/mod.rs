@@ -20,7 +20,6 @@ use std::time::Duration;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
 use self::callers::Callers;
 use self::front::Front;
@@ -28,6 +27,7 @@ use self::guard::Guard;
 use self::news::{Clock, News};
 use self::respond::Responder;
 use self::state::StateSaver;
+use crate::background::OwnedTask;
 use crate::client::Client;
 use crate::config::{Config, Fatal, Loaded};
 use crate::engine::status::{AgentStatus, Detail, GuardStatus, Status};
@@ -49,7 +49,7 @@ struct Agent {
     clock: Clock,
     callers: Arc<Callers>,
     front: Front,
-    guard: Option<(watch::Receiver<GuardStatus>, AbortOnDropHandle<()>)>,
+    guard: Option<(watch::Receiver<GuardStatus>, OwnedTask)>,
     saver: Option<StateSaver>,
     listeners: Listeners,
     _pid_file: Option<PidFile>,

@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use nix::unistd::geteuid;
 use tokio::sync::OnceCell;
 
+use crate::background::blocking;
 use crate::telemetry::status::socket::Remote;
 
 pub struct Peer {
@@ -23,7 +24,7 @@ impl Peer {
         let user = self.user.get_or_init(|| async {
             match self.remote {
                 Remote::Unix(credentials) => credentials.map(|it| it.uid()),
-                Remote::Tcp { from, to } => tokio::task::spawn_blocking(move || owner(from, to)).await.ok()?,
+                Remote::Tcp { from, to } => blocking(move || owner(from, to)).await.ok()?,
             }
         });
         user.await.is_some_and(|user| [0, geteuid().as_raw()].contains(&user))

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
-use tokio::task::spawn_blocking;
 
 use super::callers::{Callers, StoredCallers};
+use crate::background::detach_blocking;
 use crate::config::Config;
 use crate::engine::Time;
 use crate::model::Vars;
@@ -105,8 +105,8 @@ impl StateSaver {
     fn begin(&mut self, callers: &Callers) {
         let (began, (done, saving)) = (Instant::now(), oneshot::channel());
         let (folder, form) = (self.folder.clone(), Form { version: FILE.version, callers: callers.stored() });
-        spawn_blocking(move || {
-            done.send(FILE.save(&folder, &form).map(|()| began.elapsed()).map_err(|it| it.to_string()))
+        detach_blocking(move || {
+            let _ = done.send(FILE.save(&folder, &form).map(|()| began.elapsed()).map_err(|it| it.to_string()));
         });
         self.is_outdated = false;
         self.saving = Some(saving);

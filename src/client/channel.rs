@@ -10,6 +10,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::background;
+
 /// An idle connection counts against a cap that the host's other programs share.
 const IDLE: Duration = Duration::from_secs(3);
 /// Go serves 250 requests on a connection. The rest is room for those that were hung up on, which it still counts.
@@ -92,7 +94,7 @@ impl Channels {
         if channel.era == this.era {
             this.idle.push((channel, Instant::now()));
             if !std::mem::replace(&mut this.expiring, true) {
-                tokio::spawn(expire(Arc::downgrade(channels)));
+                background::spawn(expire(Arc::downgrade(channels)));
             }
         }
     }

@@ -10,6 +10,7 @@ use super::error::Error;
 use super::forward;
 use super::route::Route;
 use super::tls::Tls;
+use crate::background::blocking;
 use crate::config;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,7 +26,7 @@ pub async fn send(request: http::Request<Bytes>) -> Result<http::Response<Bytes>
     // Only metadata services speak plain HTTP, and each answers for the machine that asks, so a proxy must not.
     let proxy = forward::choose(&address, |name| std::env::var(name).ok().filter(|_| address.tls))?;
     let is_tls = address.tls;
-    let tls = tokio::task::spawn_blocking(move || Tls::new(is_tls.then_some(&config::Tls::default())));
+    let tls = blocking(move || Tls::new(is_tls.then_some(&config::Tls::default())));
     let tls = tls.await.map_err(|error| error.to_string())??;
     let route = Route::new(address, proxy, None);
     let exchange = async {

@@ -16,6 +16,7 @@ use super::tls::Tls;
 use super::token::{Tokens, basic};
 use super::transport::{Outgoing, Transport};
 use super::{forward, redirect};
+use crate::background::blocking;
 use crate::config::{Connection, Token, duration};
 use crate::model::Server;
 
@@ -126,7 +127,7 @@ impl Endpoint {
                 drop(reloaded);
             };
             // It fails only when the runtime is ending.
-            let _ = tokio::task::spawn_blocking(read).await;
+            let _ = blocking(read).await;
         }
     }
 

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::endpoint::Endpoint;
 use super::error::{Error, ErrorKind};
 use super::message::{Request, Response};
+use crate::background;
 use crate::config::{Connection, ConsulLogin, Token};
 use crate::model::Server;
 
@@ -154,7 +155,7 @@ impl ConsulSession {
                     *self.term.lock() = held.term;
                     if let Some(old) = state.held.replace(held) {
                         self.retiring.lock().push(old.token.clone());
-                        tokio::spawn(self.clone().retire(old));
+                        background::spawn(self.clone().retire(old));
                     }
                     return Ok(token);
                 }

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::ask;
 use super::text::Style;
 use super::timeline::Drawing;
+use crate::background::blocking;
 use crate::config::{Command, Listen};
 use crate::os::process::{OutputMode, Processes, RunOptions};
 use crate::os::{signals, stdout};
@@ -105,7 +106,7 @@ async fn play(folder: &Path) -> Result<(), String> {
     row("", "starts with no address", [&blind[0], &blind[1]])?;
     let at = Listen::Unix(folder.join("becalm.sock"));
     let draw = move || ask::draw_timeline(&at, &Drawing::default(), Style { colour: false }, None);
-    let timeline = tokio::task::spawn_blocking(draw).await.map_err(|error| cannot(error.into()))?;
+    let timeline = blocking(draw).await.map_err(|error| cannot(std::io::Error::other(error)))?;
     say(&format!("\n`becalm timeline` draws the same:\n\n{}", timeline.map_err(|error| error.to_string())?.trim_end()))
 }
 

@@ -9,7 +9,8 @@ use tempfile::TempPath;
 use tokio::task::AbortHandle;
 
 use super::changes;
-use super::report::{Reports, blocking};
+use super::report::Reports;
+use crate::background::{self, blocking};
 use crate::config::{self, Command, Config, OnChange};
 use crate::engine::{CommandChanges, Event, JobId, Purpose};
 use crate::model::{SpawnId, Vars};
@@ -78,7 +79,7 @@ impl Children {
         // Only the search for the program looks at the variables.
         let custom = task.inherit.custom.iter().rfind(|(name, _)| name == PATH).map(|(_, value)| value);
         let env = Vec::from_iter(custom.or(vars.get(PATH)).map(|path| (PATH.into(), path.into())));
-        tokio::spawn(async move {
+        background::spawn(async move {
             let result = blocking(move || processes.check_spawn(&task.argv, &env, account.as_ref())).await.flatten();
             reports.event(Event::Ran(job, result));
         });
@@ -91,7 +92,7 @@ impl Children {
         }
         // A probe is expected to fail for a while, and would fill the log with it.
         let output = if matches!(purpose, Purpose::Ready) { OutputMode::Capture } else { OutputMode::Pass };
-        let running = tokio::spawn(async move {
+        let running = background::spawn(async move {
             let changes = if let Purpose::AfterCommit(changes) = purpose { write_changes(changes).await } else { None };
             env.extend(changes.as_ref().map(|path| (CHANGES.into(), path.into())));
             let result = runner.run(&command, env, output).await;

@@ -7,8 +7,9 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinHandle;
 
 use super::print::Printer;
-use super::report::{Report, Reports, blocking};
+use super::report::{Report, Reports};
 use super::validate::{Validation, Validator, Verdict};
+use crate::background::{self, blocking};
 use crate::config::{self, Delivery};
 use crate::engine::{CommitError, Event, StageRequest, TargetId};
 use crate::os::files::{self, CommitPart, Published, Staged, Stamps};
@@ -60,7 +61,7 @@ impl Commits {
         }
         let (orders, received) = mpsc::unbounded_channel();
         let _ = orders.send(order);
-        self.workers.insert(target, (orders, tokio::spawn(work(target, received, self.reports.clone()))));
+        self.workers.insert(target, (orders, background::spawn(work(target, received, self.reports.clone()))));
     }
 
     /// Waits for the orders that were given, so that a command which has run is not left marked as owed.

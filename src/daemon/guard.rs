@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::report::{Report, Reports, blocking};
+use super::report::{Report, Reports};
+use crate::background::{self, blocking};
 use crate::engine::{StageRequest, TargetId, TemplateId};
 use crate::os::files::{self, Stamps};
 use crate::os::inotify::Hints;
@@ -130,7 +131,7 @@ impl Guard {
         let stamps = guarded.stamps.clone();
         self.last_check += 1;
         let (check, reports) = (*guarded.check.insert(self.last_check), self.reports.clone());
-        tokio::spawn(async move {
+        background::spawn(async move {
             let intact = blocking(move || stamps.intact()).await.unwrap_or(true);
             reports.send(Report::Verified { template, check, intact });
         });
@@ -139,7 +140,7 @@ impl Guard {
 
 fn listen(reports: Reports) -> Hints {
     let (hints, mut touched) = Hints::new();
-    tokio::spawn(async move {
+    background::spawn(async move {
         while let Some(path) = touched.recv().await {
             reports.send(Report::Touched(path));
         }

@@ -4,7 +4,8 @@ use tracing::Level;
 
 use super::Daemon;
 use super::reload::{self, Reload, effective};
-use super::report::{Report, blocking};
+use super::report::Report;
+use crate::background::{self, blocking, detach_blocking};
 use crate::engine::{Event, Note, Topic};
 use crate::os::service::{self, ServicePhase};
 use crate::source::NewSources;
@@ -20,7 +21,7 @@ impl Daemon {
             service::notify(ServicePhase::Reloading);
         }
         let (running, env, reports) = (self.loaded.clone(), self.own_env.clone(), self.reports.clone());
-        tokio::spawn(async move {
+        background::spawn(async move {
             let read = blocking(move || reload::read(&running, &env)).await.flatten();
             reports.send(read.map_or_else(|cause| Report::Reloaded(Err(cause)), Report::ReloadRead));
         });
@@ -30,7 +31,7 @@ impl Daemon {
     pub(super) fn reload_read(&mut self, reload: Box<Reload>) {
         let build = self.sources.builder(&effective(&reload.loaded.config), self.engine.watched());
         let reports = self.reports.clone();
-        tokio::spawn(async move {
+        background::spawn(async move {
             let sources = blocking(move || build().map_err(|mistakes| mistakes.message)).await.flatten();
             reports.send(Report::Reloaded(sources.map(|sources| (reload, sources))));
         });
@@ -71,7 +72,7 @@ impl Daemon {
             std::mem::replace(&mut self.claims, claims),
             pid_file.map(|new| std::mem::replace(&mut self.pid_file, new)),
         );
-        tokio::task::spawn_blocking(move || drop(old));
+        detach_blocking(move || drop(old));
         if config.process.reload_reads_secrets {
             let watches = self.engine.refreshable(None, None).unwrap_or_default();
             watches.iter().filter(|(_, query)| query.is_secret()).for_each(|(id, _)| self.sources.refresh(*id));

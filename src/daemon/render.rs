@@ -9,6 +9,7 @@ use std::sync::{Arc, mpsc};
 use parking_lot::Mutex;
 
 use super::report::Reports;
+use crate::background::detach_blocking;
 use crate::config;
 use crate::engine::{Event, LOOKAHEAD_WAIT, PassKind, RenderRequest, RenderResult, TemplateId};
 use crate::model::{Answer, Query};
@@ -75,7 +76,7 @@ impl Renderer {
         };
         let jobs: Vec<_> = requests.into_iter().map(compiled).collect();
         let reports = self.reports.clone();
-        tokio::task::spawn_blocking(move || {
+        detach_blocking(move || {
             // With all inputs dropped by the end, the engine can change the snapshot without copying it.
             let results =
                 jobs.into_iter().map(|(compiled, request, inputs)| run(&compiled, &request, &inputs)).collect();

@@ -41,8 +41,3 @@ impl Reports {
         self.send(Report::Event(event));
     }
 }
-
-/// Runs `work` on a worker thread. The error says that it panicked, which would be a bug.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| "an internal fault in becalm".to_owned())
-}

@@ -1,9 +1,8 @@
 //! The restart slot. A Nomad task with no `--ready` keeps its slot until its own checks pass.
 
-use tokio_util::task::AbortOnDropHandle;
-
 use super::nomad_task::NomadSupervisor;
 use super::report::{Report, Reports};
+use crate::background::{OwnedTask, spawn_owned};
 use crate::engine::{Event, JobId};
 use crate::fleet::slot::RestartSlots;
 
@@ -13,7 +12,7 @@ pub struct Slots {
     /// The request that the engine has made last, and whether it has been granted.
     request: Option<(JobId, bool)>,
     /// The engine is done with the slot, which is kept until this reports.
-    awaiting_checks: Option<AbortOnDropHandle<()>>,
+    awaiting_checks: Option<OwnedTask>,
 }
 
 impl Slots {
@@ -39,10 +38,10 @@ impl Slots {
         match (self.request.take(), checked) {
             (Some((_, true)), Some(supervisor)) => {
                 let (healthy, reports) = (supervisor.until_healthy(), self.reports.clone());
-                self.awaiting_checks = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                self.awaiting_checks = Some(spawn_owned(async move {
                     healthy.await;
                     reports.send(Report::ChecksPassed);
-                })));
+                }));
             }
             _ if self.awaits_checks() => {}
             _ => self.pool.release(),

@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use super::report::blocking;
+use crate::background::{self, blocking};
 use crate::config::{Config, ControlSocket, State};
-use crate::engine::{Engine, StoredPin, StoredState, Time};
+use crate::engine::{Engine, StoredState, Time};
 use crate::model::Vars;
 use crate::os::files::Claim;
-use crate::os::state::{self, Saved, SavedPin, pin_folder};
+use crate::os::state::{self, Saved, pin_folder};
 
 /// How long a change in the answers may go unsaved. A new generation is saved at once, so its number is not reused.
 const AFTER_CHANGE: Duration = Duration::from_secs(1);
@@ -57,7 +57,7 @@ impl StateSaver {
         };
         let has_pins = config.state.is_none().then_some(saved.is_some());
         let (saves, received) = mpsc::unbounded_channel();
-        let saver = Self { due: None, has_pins, saves, worker: tokio::spawn(save_each(store, received)) };
+        let saver = Self { due: None, has_pins, saves, worker: background::spawn(save_each(store, received)) };
         Ok(Some((saver, saved.map(|saved| from_saved(saved, Timestamp::now())).unwrap_or_default())))
     }
 
@@ -88,7 +88,7 @@ impl StateSaver {
     pub fn save_then(&mut self, now: Time, engine: &Engine, then: impl FnOnce() + Send + 'static) {
         let (pending, done) = oneshot::channel();
         self.save(now, engine, Some(pending));
-        tokio::spawn(async move {
+        background::spawn(async move {
             let _ = tokio::time::timeout(CONFIRM_WITHIN, done).await;
             then();
         });
@@ -140,7 +140,7 @@ fn to_saved(StoredState { answers, age, lifetimes, generations, pins, picks }: S
         saved_at: now.checked_sub(age).unwrap_or_default(),
         generations,
         ends: lifetimes.into_iter().map(|(query, left)| (query, after(left))).collect(),
-        pins: pins.into_iter().map(|pin| SavedPin { until: pin.left.map(after), pin }).collect(),
+        pins: pins.into_iter().map(|pin| pin.map_end(after)).collect(),
         picks,
     }
 }
@@ -154,7 +154,7 @@ fn from_saved(Saved { answers, saved_at, generations, ends, pins, picks }: Saved
         answers,
         age: now.duration_since(saved_at).try_into().unwrap_or_default(),
         generations,
-        pins: pins.into_iter().map(|SavedPin { pin, until }| StoredPin { left: until.map(left), ..pin }).collect(),
+        pins: pins.into_iter().map(|pin| pin.map_end(left)).collect(),
         picks,
     }
 }

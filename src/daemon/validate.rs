@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use tempfile::NamedTempFile;
 
-use super::report::blocking;
+use crate::background::blocking;
 use crate::config::{Command, Template};
 use crate::engine::{CommitError, StageRequest};
 use crate::os::files::{self, Changes, OpenWatch, Preview, Staged};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use super::output::RenderedOutput;
-use crate::model::{Answer, Instance, Labels, Query};
+use crate::model::{Answer, CollectMap, Instance, Labels, Query};
 use crate::template::InstanceId;
 
 pub const KEEP_HINT: &str = "--on-missing keep would let those changes through";
@@ -84,31 +84,31 @@ pub fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<Cause> {
         (_, Answer::Absent) => vec!["deleted".to_owned().into()],
         (Answer::Instances(before), Answer::Instances(after)) => {
             let identity = |instance: &Instance| (instance.id.clone(), instance.node.clone());
-            let [before, after] = [before, after].map(|list| list.iter().map(|i| (identity(i), &**i)).collect());
+            let [before, after] = [before, after].map(|list| list.iter().map(|i| (identity(i), &**i)).collect_map());
             differing(&before, &after)
                 .flat_map(|(_, before, after)| instance(before.copied(), after.copied()))
                 .collect()
         }
         (Answer::Services(before), Answer::Services(after)) => {
-            by_name([before, after].map(|list| list.iter().map(|service| (&service.name, service)).collect()))
+            by_name([before, after].map(|list| list.iter().map(|service| (&service.name, service)).collect_map()))
         }
         (Answer::Nodes(before), Answer::Nodes(after)) => {
-            by_name([before, after].map(|list| list.iter().map(|node| (&node.name, node)).collect()))
+            by_name([before, after].map(|list| list.iter().map(|node| (&node.name, node)).collect_map()))
         }
         (Answer::Pairs(before), Answer::Pairs(after)) => {
-            by_name([before, after].map(|list| list.iter().map(|pair| (&pair.path, &pair.value)).collect()))
+            by_name([before, after].map(|list| list.iter().map(|pair| (&pair.path, &pair.value)).collect_map()))
         }
         (Answer::Variables(before), Answer::Variables(after)) => {
-            by_name([before, after].map(|list| list.iter().map(|variable| (&variable.path, variable)).collect()))
+            by_name([before, after].map(|list| list.iter().map(|variable| (&variable.path, variable)).collect_map()))
         }
         (Answer::Names(before), Answer::Names(after)) => {
-            by_name([before, after].map(|list| list.iter().map(|name| (name, ())).collect()))
+            by_name([before, after].map(|list| list.iter().map(|name| (name, ())).collect_map()))
         }
         (Answer::Variable(before), Answer::Variable(after)) => {
-            by_name([before, after].map(|variable| variable.items.iter().collect()))
+            by_name([before, after].map(|variable| variable.items.iter().collect_map()))
         }
         (Answer::Secret(before), Answer::Secret(after)) => {
-            by_name([before, after].map(|secret| secret.fields().iter().collect()))
+            by_name([before, after].map(|secret| secret.fields().iter().collect_map()))
         }
         _ => Vec::new(),
     };

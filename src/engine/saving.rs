@@ -33,7 +33,7 @@ pub fn pins(state: &EngineState, now: Time) -> Vec<StoredPin> {
                 places,
                 target: target.group.name.clone(),
                 reason: pin.reason.as_stored(),
-                left: pin.until.map(|until| until.saturating_sub(now)),
+                until: pin.until.map(|until| until.saturating_sub(now)),
                 generation: pin.generation,
                 answers: pin.lasting_answers(),
                 refused: if pin.reason.is_pause_or_rollback() {

@@ -25,17 +25,23 @@ pub struct StoredState {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StoredPin {
+pub struct StoredPin<End = Duration> {
     /// Its target is known again by one of these destinations, or else by its name.
     pub places: Vec<String>,
     pub target: String,
     pub reason: PinReason,
-    /// How much longer it lasts.
-    #[serde(skip)]
-    pub left: Option<Duration>,
+    /// For the engine, how much longer it lasts.
+    pub until: Option<End>,
     pub generation: Option<u64>,
     /// No credential that expires is among them.
     pub answers: Vec<PinnedAnswer>,
     /// The values of secrets that it keeps out. `Absent` stands for whichever is seen first.
     pub refused: Vec<(Query, Answer)>,
+}
+
+impl<End> StoredPin<End> {
+    pub fn map_end<New>(self, convert: impl FnOnce(End) -> New) -> StoredPin<New> {
+        let Self { places, target, reason, until, generation, answers, refused } = self;
+        StoredPin { places, target, reason, until: until.map(convert), generation, answers, refused }
+    }
 }

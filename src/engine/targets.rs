@@ -15,6 +15,7 @@ use super::template::Templates;
 use super::time::{Alarm, Time};
 use super::watches::Watches;
 use crate::config::Config;
+use crate::model::CollectMap;
 
 /// Of targets that have left the config, and may come back.
 const MOST_COUNTERS: usize = 1000;
@@ -67,7 +68,7 @@ impl Targets {
     /// The last generation of each target that there is or has been.
     pub fn counters(&self) -> BTreeMap<String, u64> {
         let present = self.iter().map(|target| (target.group.name.clone(), target.generation));
-        self.counters.clone().into_iter().chain(present).collect()
+        self.counters.clone().into_iter().chain(present).collect_map()
     }
 
     /// Whether a pass has shown that templates belong together in another way.
@@ -200,7 +201,7 @@ fn restore(stored: &StoredPin, name: &str, config: &Config, now: Time, out: &mut
     let left = if reason == PinReason::Crashed {
         Some(config.task.as_ref()?.rollback?.saturating_mul(2))
     } else {
-        stored.left
+        stored.until
     };
     if config.once || left.is_some_and(|left| left.is_zero()) {
         return None;

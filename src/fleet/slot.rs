@@ -9,6 +9,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::store::{self, FleetStore, HeldLock};
+use crate::background;
 use crate::client::{Client, Fault};
 use crate::config::Config;
 
@@ -61,7 +62,7 @@ impl fmt::Display for SlotPool {
 impl RestartSlots {
     pub fn start(settings: Settings) -> Self {
         let ((pool, current), (requests, mut received)) = (watch::channel(settings.0), mpsc::unbounded_channel());
-        let worker = tokio::spawn(async move {
+        let worker = background::spawn(async move {
             let mut request = received.recv().await;
             while let Some(next) = request {
                 request = match next {

@@ -2,6 +2,7 @@
 
 mod answer;
 mod binary;
+mod collect;
 pub mod consul;
 mod instance;
 mod labels;
@@ -15,6 +16,7 @@ pub mod text;
 pub mod vault;
 
 pub use answer::{Answer, Listed, Pair, Snapshot, Update};
+pub use collect::CollectMap;
 pub use instance::{Instance, Origin};
 pub use labels::Labels;
 pub use query::{Query, Server};

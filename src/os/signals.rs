@@ -9,6 +9,8 @@ use nix::sys::signal::{SigHandler, SigSet, SigmaskHow};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use crate::background;
+
 /// All but those that can't be caught, or that tell of becalm's own faults, limits, pipes and children.
 const WRAPPED: [Signal; 14] = [
     SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGWINCH, SIGALRM, SIGABRT, SIGURG, SIGIO, SIGPWR, SIGPROF,
@@ -60,7 +62,7 @@ impl SignalStream {
     /// Each signal gets a task, so that a turn of the reader's loop does not have to poll them all.
     pub fn add(&self, signal: c_int) -> io::Result<()> {
         let (mut stream, sender) = (unix::signal(SignalKind::from_raw(signal))?, self.sender.clone());
-        tokio::spawn(async move { while stream.recv().await.is_some() && sender.send(signal).is_ok() {} });
+        background::spawn(async move { while stream.recv().await.is_some() && sender.send(signal).is_ok() {} });
         // becalm may have been started with it blocked.
         let mut set = *SigSet::empty().as_ref();
         // SAFETY: the set is initialised, and stays so.

@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use tokio_util::task::AbortOnDropHandle;
-
 use super::{Sink, Source};
+use crate::background::{OwnedTask, spawn_owned};
 use crate::config::{Command, Config};
 use crate::model::{Answer, Query, Secrecy, Update, WatchId};
 use crate::os::process::{CommandRunner, OutputMode, Processes};
@@ -16,7 +15,7 @@ const RETRY: Duration = Duration::from_secs(5);
 pub struct Plugins {
     runner: CommandRunner,
     sink: Sink,
-    running: HashMap<WatchId, AbortOnDropHandle<()>>,
+    running: HashMap<WatchId, OwnedTask>,
 }
 
 impl Plugins {
@@ -30,7 +29,7 @@ impl Source for Plugins {
         let Query::Plugin { program, args } = query else { return };
         let (runner, sink) = (self.runner.clone(), self.sink.clone());
         let command = Command::new([program].into_iter().chain(args).collect());
-        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+        let task = spawn_owned(async move {
             loop {
                 match runner.run(&command, Vec::new(), OutputMode::Answer { limit: MAX_OUTPUT }).await {
                     Ok(done) => return sink.send(id, Update::Answer(Answer::local(done.stdout, Secrecy::Sensitive))),
@@ -38,7 +37,7 @@ impl Source for Plugins {
                 }
                 tokio::time::sleep(RETRY).await;
             }
-        }));
+        });
         self.running.insert(id, task);
     }
 

@@ -13,15 +13,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use tokio::sync::watch;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
 use tracing::Level;
 
 use self::facts::{GuardedTask, guarded_tasks};
 use self::node::Node;
 use self::rules::{Missed, TaskHistory, Verdict};
 use super::news::{News, NewsSender};
+use crate::background::{OwnedTask, blocking, spawn_owned};
 use crate::client::{Client, Fault, nomad_task};
 use crate::config::{Config, Fatal, GuardMode};
 use crate::engine::status::GuardStatus;
@@ -65,7 +65,7 @@ impl Guard {
         config: &Config,
         mode: GuardMode,
         news: NewsSender,
-    ) -> Result<(watch::Receiver<GuardStatus>, AbortOnDropHandle<()>), Fatal> {
+    ) -> Result<(watch::Receiver<GuardStatus>, OwnedTask), Fatal> {
         let nomad = Client::new(Server::Nomad, &nomad_task::connection(&config.nomad)).map_err(Fatal::Mistake)?;
         let (status, receiver) =
             watch::channel(GuardStatus { is_report: mode == GuardMode::Report, ..GuardStatus::default() });
@@ -76,7 +76,7 @@ impl Guard {
             Ok(Ok(connected)) => Some(connected),
             _ => None,
         };
-        Ok((receiver, AbortOnDropHandle::new(tokio::spawn(guard.run(first)))))
+        Ok((receiver, spawn_owned(guard.run(first))))
     }
 
     async fn run(mut self, mut first: Option<(Node, NodeWatch)>) {
@@ -158,7 +158,7 @@ impl Guard {
     async fn look(&mut self) {
         let paths = |followed: &Followed| followed.task.blocks.iter().map(|(_, path)| path.clone()).collect::<Vec<_>>();
         let paths: Vec<_> = self.tasks.values().flat_map(paths).collect();
-        let Ok(times) = spawn_blocking(move || paths.into_iter().map(modified).collect::<Vec<_>>()).await else {
+        let Ok(times) = blocking(move || paths.into_iter().map(modified).collect::<Vec<_>>()).await else {
             return;
         };
         let (now, mut times) = (Timestamp::now(), times.into_iter());

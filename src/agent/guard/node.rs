@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::facts::GuardedTask;
+use crate::background::blocking;
 use crate::client::{Client, Fault, Request, Response};
 use crate::source::nomad::policy::apply_command;
 use crate::source::nomad::task::TaskApi;
@@ -50,7 +51,7 @@ pub async fn find(nomad: &Client) -> Result<Node, Fault> {
         return Err(Fault::Refused("the guard can't find Nomad's allocations, as Nomad has no data_dir".to_owned()));
     };
     let tried = folder.join(".");
-    let found = tokio::task::spawn_blocking(move || std::fs::metadata(tried).map(drop)).await.unwrap_or(Ok(()));
+    let found = blocking(move || std::fs::metadata(tried).map(drop)).await.unwrap_or(Ok(()));
     match found {
         Ok(()) => Ok(Node { id: id.to_owned(), folder }),
         Err(error) => {

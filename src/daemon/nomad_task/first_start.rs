@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::checkpoint;
+use crate::background::detach_blocking;
 use crate::engine::Time;
 use crate::engine::status::Status;
 use crate::model::Vars;
@@ -50,7 +51,7 @@ impl FirstStart {
         let cause = lasting.map(|(cause, _)| cause);
         if self.told.replace(cause.clone()).as_ref() != Some(&cause) {
             let file = self.file.clone();
-            tokio::task::spawn_blocking(move || write_failure(&file, cause.as_deref()));
+            detach_blocking(move || write_failure(&file, cause.as_deref()));
         }
     }
 

@@ -17,13 +17,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
 pub use self::api::{Reach, reach};
+use crate::background::{self, blocking};
 use crate::client::nomad_task::LONGEST_WAIT;
 use crate::config::{Config, NomadTask};
-use crate::model::{ExternalRun, Moment, Reply, SpawnId, SupervisorEvent, SupervisorRequest, Vars};
+use crate::model::{CollectMap, ExternalRun, Moment, Reply, SpawnId, SupervisorEvent, SupervisorRequest, Vars};
 use crate::source::nomad::task::id_of;
 
 const AFTER_FAULT: Duration = Duration::from_secs(1);
@@ -60,8 +60,8 @@ impl NomadSupervisor {
         let link = Arc::new(Link { reach, is_followed: watch::Sender::new(false), started, report: Box::new(report) });
         let file = env.get("NOMAD_ALLOC_DIR").map(|folder| checkpoint::path(Path::new(folder), &task.name));
         let (requests, received) = mpsc::unbounded_channel();
-        tokio::spawn(Arc::clone(&link).follow());
-        tokio::spawn(Arc::clone(&link).serve(file, received));
+        background::spawn(Arc::clone(&link).follow());
+        background::spawn(Arc::clone(&link).serve(file, received));
         Ok(Self { requests, link })
     }
 
@@ -175,7 +175,7 @@ impl Link {
 
     async fn admit(&self, files: Vec<PathBuf>, file: Option<PathBuf>) {
         let saved = file.clone();
-        let read = spawn_blocking(move || {
+        let read = blocking(move || {
             let changed = files.into_iter().filter_map(|file| Some((checkpoint::changed_at(&file)?, file)));
             (changed.collect::<Vec<_>>(), saved.as_deref().and_then(checkpoint::read))
         });
@@ -185,7 +185,7 @@ impl Link {
             let _ = self.is_followed.subscribe().wait_for(|is_followed| *is_followed).await;
         }
         (self.report)(SupervisorEvent::Admitted {
-            changed: changed.into_iter().map(|(at, file)| (file, self.moment(at))).collect(),
+            changed: changed.into_iter().map(|(at, file)| (file, self.moment(at))).collect_map(),
             checkpoint: checkpoint.map(|(run, at)| (run, self.moment(at))),
         });
         if checkpoint.is_none() {
@@ -200,7 +200,7 @@ async fn save(file: Option<PathBuf>, content: Option<(SpawnId, Timestamp)>) {
     let mut has_warned = false;
     loop {
         let path = file.clone();
-        let written = spawn_blocking(move || checkpoint::write(&path, content).map_err(|cause| (cause, path.exists())));
+        let written = blocking(move || checkpoint::write(&path, content).map_err(|cause| (cause, path.exists())));
         let Ok(Err((cause, exists))) = written.await else { return };
         if !std::mem::replace(&mut has_warned, true) {
             tracing::warn!(topic = "task", "cannot write {}: {cause}", file.display());

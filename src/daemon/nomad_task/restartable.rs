@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::task::spawn_blocking;
 
 use super::api::Reach;
 use super::reads::BlockReads;
+use crate::background::blocking;
 use crate::client::{Client, Request};
 use crate::config::Connection;
 use crate::model::Server;
@@ -63,7 +63,7 @@ async fn servers_read(task: &AllocatedTask, reach: &Reach) -> BTreeSet<Server> {
             .flat_map(|it| it.servers)
             .collect::<Vec<_>>()
     };
-    servers.extend(spawn_blocking(read).await.unwrap_or_default());
+    servers.extend(blocking(read).await.unwrap_or_default());
     servers.retain(|server| matches!(server, Server::Consul | Server::Vault));
     servers
 }

@@ -10,6 +10,7 @@ use crate::engine::event::Effect;
 use crate::engine::id::TemplateId;
 use crate::engine::watch::WatchContext;
 use crate::engine::watches::Watches;
+use crate::model::CollectMap;
 use crate::template::Picks;
 
 #[derive(Default)]
@@ -85,7 +86,7 @@ impl Templates {
             self.order.push(template.id);
             self.states.insert(template.id, template);
         }
-        let retired: BTreeMap<_, _> = unclaimed.into_values().flatten().map(|old| (old.id, old)).collect();
+        let retired: BTreeMap<_, _> = unclaimed.into_values().flatten().map(|old| (old.id, old)).collect_map();
         for (id, mut old) in retired {
             cx.out.push(Effect::Forget(id));
             old.stop_reading(watches, cx);

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 
 use super::format::{self, FormatError, MANIFEST, Manifest, SHARDS, Shard, ShardRef};
+use crate::background::blocking;
 use crate::client::Fault;
 use crate::fleet::store::{FleetStore, own_name};
 use crate::model::Server;
@@ -132,7 +133,7 @@ async fn write_shard(
     shard: Shard,
     before: Option<ShardRef>,
 ) -> Result<(u8, Option<ShardRef>), Fault> {
-    let Ok(Some(bytes)) = spawn_blocking(move || format::encode_shard(&shard)).await else { return Ok((number, None)) };
+    let Ok(Some(bytes)) = blocking(move || format::encode_shard(&shard)).await else { return Ok((number, None)) };
     let stored = ShardRef::new(&bytes, store.value_limit(), before.as_ref());
     for (name, part) in stored.names(number).zip(bytes.chunks(store.value_limit())) {
         store.write(&name, part).await?;
@@ -142,7 +143,7 @@ async fn write_shard(
 
 async fn read_shard(store: FleetStore, number: u8, stored: ShardRef) -> Result<(u8, String, Shard), TransferError> {
     let bytes = read_parts(&store, number, &stored).await?.ok_or(FormatError::Damaged)?;
-    let shard = spawn_blocking(move || format::decode_shard(&bytes)).await.map_err(|_| FormatError::Damaged)??;
+    let shard = blocking(move || format::decode_shard(&bytes)).await.map_err(|_| FormatError::Damaged)??;
     Ok((number, stored.checksum, shard))
 }
 

@@ -10,6 +10,7 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::watch::{MAX_DEBOUNCE, POLL, PathWatch, wait};
+use crate::background::{self, blocking};
 
 /// Sends a watched path, as it was given, after anything has touched it or, if it is a folder, a file in it. Only a
 /// hint: becalm's own writes count too, and one follows each `watch`, to cover the time before the watch held.
@@ -40,7 +41,7 @@ impl Hints {
     pub fn new() -> (Self, mpsc::UnboundedReceiver<PathBuf>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         let shared = Arc::<PathTable>::default();
-        (Self { task: tokio::spawn(follow(shared.clone(), sender)).abort_handle(), shared }, receiver)
+        (Self { task: background::spawn(follow(shared.clone(), sender)).abort_handle(), shared }, receiver)
     }
 
     /// Does nothing if the path is watched already.
@@ -75,7 +76,7 @@ async fn follow(shared: Arc<PathTable>, sender: mpsc::UnboundedSender<PathBuf>) 
             continue;
         }
         let arm = move || rearm.iter().map(|events| (events.path().to_owned(), events.arm())).collect::<Vec<_>>();
-        let Ok(armed) = tokio::task::spawn_blocking(arm).await else { return };
+        let Ok(armed) = blocking(arm).await else { return };
         for (path, has_events) in armed {
             if let Some(watch) = shared.watches.lock().get_mut(&path) {
                 watch.due = watch.due.or((!has_events).then(|| Instant::now() + POLL));

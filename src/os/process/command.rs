@@ -20,6 +20,7 @@ use super::launch::Launch;
 use super::procfs;
 use super::program::{Program, inherited_variables};
 use super::reaper::Processes;
+use crate::background;
 use crate::config::{self, Inherit};
 use crate::os::files::Preview;
 
@@ -200,7 +201,7 @@ impl CommandRun {
         }
         // A daemon that kept a pipe would die of SIGPIPE if nothing read it.
         for mut pipe in [self.stdout.pipe.take(), self.output.pipe.take()].into_iter().flatten() {
-            tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
+            background::spawn(async move { _ = tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
         }
         std::mem::take(&mut self.stdout.bytes)
     }

@@ -22,6 +22,7 @@ use super::inherited;
 use super::program::Program;
 use super::task::{Spawn, Tasks};
 use super::terminal::Terminal;
+use crate::background;
 use crate::model::{SpawnId, TaskEvent};
 use crate::os::signals::SignalStream;
 
@@ -71,7 +72,7 @@ impl Processes {
         let (events, received) = unbounded_channel();
         let children = ChildTable { tasks: Tasks::new(events, terminal), commands: HashMap::new() };
         let processes = Self { children: Arc::new(Mutex::new(children)), wake: Arc::default() };
-        tokio::spawn(processes.clone().reap_forever(signals));
+        background::spawn(processes.clone().reap_forever(signals));
         Ok((processes, received))
     }
 

@@ -40,15 +40,15 @@ pub fn from_version_1(
     }
 }
 
-/// Returns the pin for a pause of the target called `target`, and its end.
-pub fn pin((target, Pause { by, until, rolled_back_to, mut answers }): (String, Pause)) -> (StoredPin, Option<i64>) {
+/// Returns the pin for a pause of the target called `target`.
+pub fn pin((target, Pause { by, until, rolled_back_to, mut answers }): (String, Pause)) -> StoredPin<i64> {
     local_answers(&mut answers);
     // A rollback kept out whatever value its secrets had.
     let secrets = answers.iter().filter(|(query, _)| query.is_credential() && rolled_back_to.is_some());
     let refused = secrets.map(|(query, _)| (query.clone(), Answer::Absent)).collect();
     let answers = answers.into_iter().map(|(query, answer)| PinnedAnswer { place: None, query, answer }).collect();
     let reason = if by == "--rollback" { PinReason::Crashed } else { PinReason::Paused { by } };
-    (StoredPin { places: Vec::new(), target, reason, left: None, generation: rolled_back_to, answers, refused }, until)
+    StoredPin { places: Vec::new(), target, reason, until, generation: rolled_back_to, answers, refused }
 }
 
 /// Version 1 kept a local file as plain text, and did not say whether it was read as a template, an include or data. It

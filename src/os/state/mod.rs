@@ -35,13 +35,8 @@ pub struct Saved {
     pub picks: BTreeMap<String, Picks>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SavedPin {
-    #[serde(flatten)]
-    pub pin: StoredPin,
-    /// In seconds since the Unix epoch.
-    pub until: Option<i64>,
-}
+/// Its end is in seconds since the Unix epoch.
+pub type SavedPin = StoredPin<i64>;
 
 #[derive(Serialize, Deserialize)]
 struct Form {
@@ -72,7 +67,7 @@ pub fn load(state: &State) -> Result<Option<Saved>, Error> {
         let mut saved = Saved { answers, saved_at: saved_at.parse().ok()?, generations, ends, pins, picks };
         if version == 1 {
             migrate::from_version_1(&mut saved.generations, &saved.answers, &mut saved.ends, saved.saved_at);
-            saved.pins.extend(pauses.into_iter().map(migrate::pin).map(|(pin, until)| SavedPin { pin, until }));
+            saved.pins.extend(pauses.into_iter().map(migrate::pin));
         }
         Some(allowed(state, saved))
     })
@@ -98,10 +93,10 @@ fn allowed(state: &State, mut saved: Saved) -> Saved {
     let is_allowed = |query: &Query, answer: &Answer| state.with_secrets || answer.secrecy(query) == Secrecy::Public;
     saved.answers.retain(|(query, answer)| is_allowed(query, answer) && query.server() != Server::Local);
     saved.ends.retain(|(query, _)| state.with_secrets || !query.is_secret());
-    for saved in &mut saved.pins {
-        saved.pin.answers.retain(|pinned| is_allowed(&pinned.query, &pinned.answer));
+    for pin in &mut saved.pins {
+        pin.answers.retain(|pinned| is_allowed(&pinned.query, &pinned.answer));
         if !state.with_secrets {
-            saved.pin.refused.clear();
+            pin.refused.clear();
         }
     }
     saved

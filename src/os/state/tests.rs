@@ -96,12 +96,9 @@ fn version_1_gains_short_names_for_its_counters_ends_for_its_leases_and_pins_for
     assert_eq!(saved.generations, [("`curl -H ...`".to_owned(), 9), ("task".to_owned(), 7)].into());
     assert_eq!(saved.ends[0].1, saved.saved_at.as_second() + 60);
     let [paused, crashed] = &saved.pins[..] else { panic!("{:?}", saved.pins) };
-    assert_eq!(
-        (paused.pin.reason.by(), &*paused.pin.target, paused.until),
-        (Some("root"), "files", Some(1_900_000_000))
-    );
-    assert_eq!((&crashed.pin.reason, crashed.pin.generation), (&crate::engine::PinReason::Crashed, Some(6)));
-    assert!(crashed.pin.answers.len() == saved.answers.len() && !crashed.pin.refused.is_empty());
+    assert_eq!((paused.reason.by(), &*paused.target, paused.until), (Some("root"), "files", Some(1_900_000_000)));
+    assert_eq!((&crashed.reason, crashed.generation), (&crate::engine::PinReason::Crashed, Some(6)));
+    assert!(crashed.answers.len() == saved.answers.len() && !crashed.refused.is_empty());
     save(&state, &saved).unwrap();
     assert_eq!(load(&state).unwrap().unwrap().pins, saved.pins);
 }

@@ -6,13 +6,13 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::Batcher;
 use super::decode::{self, Decoder};
 use super::rights::{self, Grounds};
 use super::table::{QueryTable, RowGuard};
 use super::{api, sentinel};
+use crate::background::{OwnedTask, spawn_owned};
 use crate::client::{Fault, Response};
 use crate::model::Answer;
 use crate::model::consul::{Item, Query};
@@ -39,7 +39,7 @@ struct QueryTask {
 }
 
 /// The query counts towards the budget from now, so that hints can start before the first fetches.
-pub fn start(context: Arc<QueryContext>, query: Arc<Query>, reporter: Reporter) -> (AbortOnDropHandle<()>, Refetch) {
+pub fn start(context: Arc<QueryContext>, query: Arc<Query>, reporter: Reporter) -> (OwnedTask, Refetch) {
     let can_block = api::can_block(&query.item) && query.item != Item::Node { name: None };
     let watch = match can_block {
         true => api::subscribe(&context.watcher, &query),
@@ -49,12 +49,10 @@ pub fn start(context: Arc<QueryContext>, query: Arc<Query>, reporter: Reporter) 
     let row = can_block.then(|| context.table.insert(query.clone(), refetch.clone()));
     let task = Box::new(QueryTask { context, query: query.clone(), watch, reporter, row, last_full: None });
     let task = match query.item {
-        Item::Node { name: None } => AbortOnDropHandle::new(tokio::spawn(task.follow_own_node())),
-        Item::Datacenters { skip_failing: true } => {
-            AbortOnDropHandle::new(tokio::spawn(task.follow_live_datacenters()))
-        }
-        Item::Prefix { .. } => AbortOnDropHandle::new(tokio::spawn(task.follow_folder())),
-        _ => AbortOnDropHandle::new(tokio::spawn(task.follow(|_| {}))),
+        Item::Node { name: None } => spawn_owned(task.follow_own_node()),
+        Item::Datacenters { skip_failing: true } => spawn_owned(task.follow_live_datacenters()),
+        Item::Prefix { .. } => spawn_owned(task.follow_folder()),
+        _ => spawn_owned(task.follow(|_| {})),
     };
     (task, refetch)
 }

@@ -11,12 +11,12 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::Batcher;
 use super::plan::{self, Delta, Feed, Hint};
 use super::table::QueryTable;
 use super::{api, sentinel};
+use crate::background::{OwnedTask, spawn_owned};
 use crate::client::{Fault, Response};
 use crate::source::watch::{Deferral, Fresh, Subscription, Watcher};
 
@@ -53,7 +53,7 @@ pub struct ConsulHints {
 }
 
 struct RunningHint {
-    _task: AbortOnDropHandle<()>,
+    _task: OwnedTask,
     working: bool,
 }
 
@@ -161,8 +161,7 @@ impl ConsulHints {
         for hint in wanted {
             running.entry(hint).or_insert_with_key(|hint| {
                 let watch = api::subscribe_hint(&self.watcher, hint, need == Need::Youth);
-                let task =
-                    AbortOnDropHandle::new(tokio::spawn(self.clone().follow(hint.clone(), watch, reports.clone())));
+                let task = spawn_owned(self.clone().follow(hint.clone(), watch, reports.clone()));
                 RunningHint { _task: task, working: false }
             });
         }

@@ -14,7 +14,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio_util::task::AbortOnDropHandle;
 
 use self::batch::Batcher;
 use self::decode::Decoder;
@@ -26,6 +25,7 @@ use super::budget::most_connections;
 use super::report::Reporter;
 use super::watch::{ReadOptions, Refetch, Watcher};
 use super::{Sink, Source};
+use crate::background::{OwnedTask, spawn_owned};
 use crate::client::Client;
 use crate::config::{Config, Mistakes};
 use crate::model::consul::Item;
@@ -37,8 +37,8 @@ pub struct Consul {
     sink: Sink,
     namespace: Option<String>,
     partition: Option<String>,
-    tasks: BTreeMap<WatchId, (AbortOnDropHandle<()>, Refetch)>,
-    _helpers: Vec<AbortOnDropHandle<()>>,
+    tasks: BTreeMap<WatchId, (OwnedTask, Refetch)>,
+    _helpers: Vec<OwnedTask>,
 }
 
 impl Consul {
@@ -48,10 +48,7 @@ impl Consul {
         let watcher = Watcher::new(&consul.connection, options, most_connections(config, server))?;
         let (table, batcher) = (Arc::<QueryTable>::default(), Arc::<Batcher>::default());
         let hints = ConsulHints { watcher: watcher.clone(), table: table.clone(), batcher: batcher.clone() };
-        let helpers = vec![
-            AbortOnDropHandle::new(tokio::spawn(hints.supervise(once))),
-            AbortOnDropHandle::new(tokio::spawn(batcher.clone().run(table.clone()))),
-        ];
+        let helpers = vec![spawn_owned(hints.supervise(once)), spawn_owned(batcher.clone().run(table.clone()))];
         let decoder = Mutex::new(Decoder::new(config.agent.is_some()));
         let mut source = Self {
             context: Arc::new(QueryContext { watcher, table, batcher, decoder }),

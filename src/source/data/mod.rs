@@ -19,20 +19,20 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio_util::task::AbortOnDropHandle;
 
 pub use snapshot::snapshot;
 use store::Store;
 
 use super::file::{self, Files, Reading};
 use super::{Sink, Source};
+use crate::background::{OwnedTask, blocking, spawn_owned};
 use crate::config::{Config, Mistakes};
 use crate::model::{Answer, Query, Update, WatchId};
 
 /// Answers every Consul, Nomad and Vault query.
 pub struct Data {
     state: Arc<Mutex<DataState>>,
-    _task: AbortOnDropHandle<()>,
+    _task: OwnedTask,
     file: Files,
 }
 
@@ -71,7 +71,7 @@ impl Data {
         let (file_sink, edits) = Sink::channel();
         let mut file = Files::new(config, file_sink);
         file.watch(WatchId(0), Query::File(path.clone()));
-        Ok(Self { _task: AbortOnDropHandle::new(tokio::spawn(follow(path, bytes, edits, state.clone()))), state, file })
+        Ok(Self { _task: spawn_owned(follow(path, bytes, edits, state.clone())), state, file })
     }
 }
 
@@ -121,7 +121,7 @@ async fn follow(
             Update::Answer(Answer::Local(file)) => {
                 let bytes = file.bytes.clone();
                 let (path, text) = (path.clone(), bytes.clone());
-                let Ok(loaded) = tokio::task::spawn_blocking(move || load::load(&path, &text)).await else { return };
+                let Ok(loaded) = blocking(move || load::load(&path, &text)).await else { return };
                 loaded.map(|store| {
                     good = bytes;
                     state.lock().replace(store);

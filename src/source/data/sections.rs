@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::store::{self, DEFAULT_DATACENTER, DEFAULT_NODE, Place, SCOPES, Services, Store, VERSION};
 use super::tree::{DataFault, Entry, Fields, Node, NodeKind, Result};
-use crate::model::{Answer, Instance, Listed, Origin, Pair, Query, Status, consul, nomad, text, vault};
+use crate::model::{Answer, CollectMap, Instance, Listed, Origin, Pair, Query, Status, consul, nomad, text, vault};
 
 const ANYWHERE: [&str; 8] =
     ["services", "connect", "catalog", "nodes", "keys", "nomad_services", "nomad_catalog", "nomad_variables"];
@@ -32,7 +32,7 @@ pub fn store(root: &Node) -> Result<Store> {
     section(&mut store, &place, &fields)?;
     let secrets = fields.entries("secrets").and_then(|entries| by_path(entries, secret));
     store.places.entry(place).or_default().secrets = secrets.map_err(DataFault::near_secrets)?;
-    store.exact = fields.each("answers", exact).map_err(DataFault::near_secrets)?.into_iter().collect();
+    store.exact = fields.each("answers", exact).map_err(DataFault::near_secrets)?.into_iter().collect_map();
     Ok(store)
 }
 
@@ -52,9 +52,9 @@ fn section(store: &mut Store, place: &Place, fields: &Fields) -> Result<()> {
     }
     let around = Around { datacenter, namespace: place.namespace(), nodes: &nodes };
     let section = store.places.entry(place.clone()).or_default();
-    section.services.extend(services(fields.entries("services")?, |name, at| around.consul(name, at))?);
-    section.connect.extend(services(fields.entries("connect")?, |name, at| around.consul(name, at))?);
-    section.nomad_services.extend(services(fields.entries("nomad_services")?, |name, at| around.nomad(name, at))?);
+    section.services.extend(services(fields.entries("services")?, &|name, at| around.consul(name, at))?);
+    section.connect.extend(services(fields.entries("connect")?, &|name, at| around.consul(name, at))?);
+    section.nomad_services.extend(services(fields.entries("nomad_services")?, &|name, at| around.nomad(name, at))?);
     section.catalog = fields.optional("catalog", catalog)?.or(section.catalog.take());
     section.nomad_catalog = fields.optional("nomad_catalog", catalog)?.or(section.nomad_catalog.take());
     keys(&mut section.keys, "", fields.entries("keys")?)?;
@@ -75,7 +75,7 @@ fn section(store: &mut Store, place: &Place, fields: &Fields) -> Result<()> {
     Ok(())
 }
 
-fn services(entries: &[Entry], read: impl Fn(&str, &Node) -> Result<Instance>) -> Result<Services> {
+fn services(entries: &[Entry], read: &dyn Fn(&str, &Node) -> Result<Instance>) -> Result<Services> {
     let service = |Entry { name, value, .. }: &Entry| {
         let mut seen = HashSet::new();
         let mut instances = Vec::new();
@@ -209,7 +209,7 @@ fn check(at: &Node) -> Result<consul::Check> {
         partition: fields.string("partition")?,
         peer: fields.string("peer")?,
         exposed_port: fields.or_default("exposed_port", Node::whole)?,
-        definition: definition.collect(),
+        definition: definition.collect_map(),
     };
     Ok(consul::Check {
         id: fields.string("id")?.into(),
@@ -311,7 +311,7 @@ fn secret(path: &str, at: &Node) -> Result<vault::Secret> {
     const DETAILS: [&str; 8] =
         ["$metadata", "$request_id", "$lease_id", "$lease_duration", "$renewable", "$warnings", "$auth", "$wrap_info"];
     let object = |entries: Vec<&Entry>| -> Map<_, _> {
-        entries.into_iter().map(|entry| (entry.name.to_string(), entry.value.value())).collect()
+        entries.into_iter().map(|entry| (entry.name.to_string(), entry.value.value())).collect_map()
     };
     let inner = |at: &Node| Ok(object(at.entries()?.iter().collect()));
     let (details, fields) = at.details(&DETAILS)?;
@@ -338,6 +338,8 @@ fn exact(at: &Node) -> Result<(Query, Answer)> {
         return Err(at.fault("an entry of answers needs a query and an answer"));
     };
     let malformed = |at: &Node, what: &str| at.fault(format!("this is not {what} as becalm snapshot writes it"));
-    let query: Query = serde_json::from_value(query.value()).map_err(|_| malformed(query, "a query"))?;
-    Ok((query.unselected(), serde_json::from_value(answer.value()).map_err(|_| malformed(answer, "an answer"))?))
+    // As bytes, so that the state file's decoder serves here too.
+    let json = |at: &Node| at.value().to_string().into_bytes();
+    let query: Query = serde_json::from_slice(&json(query)).map_err(|_| malformed(query, "a query"))?;
+    Ok((query.unselected(), serde_json::from_slice(&json(answer)).map_err(|_| malformed(answer, "an answer"))?))
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::store::{self, Place, Store};
 use super::{load, write};
 use crate::model::mask::mask;
-use crate::model::{Answer, Instance, Origin, Pair, Query, Server, Snapshot, Update, consul, nomad, vault};
+use crate::model::{Answer, CollectMap, Instance, Origin, Pair, Query, Server, Snapshot, Update, consul, nomad, vault};
 
 /// The keys of `answers` are the queries as the templates made them. Local files and plugins are left out.
 pub fn snapshot(answers: &Snapshot, with_secrets: bool) -> String {
@@ -42,7 +42,7 @@ fn has_secret_arguments(query: &Query) -> bool {
 
 /// By the queries that a source is asked: the selections of one service are joined again.
 fn whole_answers(answers: &Snapshot) -> BTreeMap<Query, Answer> {
-    let sorted: BTreeMap<_, _> = answers.iter().filter(|(query, _)| query.server() != Server::Local).collect();
+    let sorted: BTreeMap<_, _> = answers.iter().filter(|(query, _)| query.server() != Server::Local).collect_map();
     let mut whole = BTreeMap::new();
     let mut selections = BTreeMap::<_, Vec<_>>::new();
     for (query, answer) in sorted {

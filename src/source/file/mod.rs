@@ -12,12 +12,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use debounce::Debounce;
 pub use read::{Reading, read};
 
 use super::{Sink, Source};
+use crate::background::{OwnedTask, blocking, spawn_owned};
 use crate::config::Config;
 use crate::model::{Query, Update, WatchId};
 use crate::os::inotify::{self, PathWatch, Touch, wait};
@@ -26,7 +26,7 @@ use crate::os::inotify::{self, PathWatch, Touch, wait};
 pub struct Files {
     shared: Arc<FileTable>,
     once: bool,
-    _task: AbortOnDropHandle<()>,
+    _task: OwnedTask,
 }
 
 #[derive(Default)]
@@ -52,11 +52,7 @@ struct Due {
 impl Files {
     pub fn new(config: &Config, sink: Sink) -> Self {
         let shared = Arc::<FileTable>::default();
-        Self {
-            _task: AbortOnDropHandle::new(tokio::spawn(follow(shared.clone(), sink, outputs_folder(config)))),
-            shared,
-            once: config.once,
-        }
+        Self { _task: spawn_owned(follow(shared.clone(), sink, outputs_folder(config))), shared, once: config.once }
     }
 }
 
@@ -120,7 +116,7 @@ async fn follow(shared: Arc<FileTable>, sink: Sink, outputs: Option<PathBuf>) {
             wait(&shared.wake, next).await;
             continue;
         }
-        let Ok(readings) = tokio::task::spawn_blocking(move || read_all(&due)).await else { return };
+        let Ok(readings) = blocking(move || read_all(&due)).await else { return };
         let now = Instant::now();
         let mut watches = shared.watches.lock();
         for (id, reading, has_events) in readings {

@@ -11,13 +11,13 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::decode;
 use super::location::Location;
+use crate::background::{OwnedTask, spawn_owned};
 use crate::client::{Fault, Request, Stream};
-use crate::model::WatchId;
 use crate::model::nomad::Item;
+use crate::model::{CollectMap, WatchId};
 use crate::source::watch::{Permit, Refetch, Staleness, Subscription, WatchKind, Watcher};
 
 /// A stream that is allowed says something at once. One that is denied gets a 200 too, and then silence.
@@ -38,8 +38,8 @@ enum HintTopic {
 pub struct NomadHints {
     watcher: Arc<Watcher>,
     wanted: watch::Receiver<bool>,
-    groups: HashMap<(Location, HintTopic), (HintGroup, AbortOnDropHandle<()>)>,
-    _supervisor: AbortOnDropHandle<()>,
+    groups: HashMap<(Location, HintTopic), (HintGroup, OwnedTask)>,
+    _supervisor: OwnedTask,
 }
 
 /// The watches that one hint stands in for.
@@ -56,7 +56,7 @@ impl NomadHints {
     pub fn new(watcher: Arc<Watcher>) -> Self {
         let (sender, wanted) = watch::channel(false);
         Self {
-            _supervisor: AbortOnDropHandle::new(tokio::spawn(supervise(watcher.clone(), sender))),
+            _supervisor: spawn_owned(supervise(watcher.clone(), sender)),
             watcher,
             wanted,
             groups: HashMap::default(),
@@ -70,16 +70,7 @@ impl NomadHints {
         };
         let (group, _) = self.groups.entry((scope.clone(), topic)).or_insert_with(|| {
             let group = HintGroup::default();
-            (
-                group.clone(),
-                AbortOnDropHandle::new(tokio::spawn(serve(
-                    self.watcher.clone(),
-                    self.wanted.clone(),
-                    scope,
-                    topic,
-                    group,
-                ))),
-            )
+            (group.clone(), spawn_owned(serve(self.watcher.clone(), self.wanted.clone(), scope, topic, group)))
         });
         let mut members = group.0.lock();
         refetch.set_hinted(members.hinted);
@@ -191,8 +182,9 @@ async fn hint_variables(watcher: &Arc<Watcher>, scope: &Location, group: &HintGr
     let mut last = None;
     loop {
         let listing = watch.next(|reply| decode::variables(&reply.response.body).map_err(Fault::Unreachable)).await;
-        let now: Option<BTreeMap<_, _>> =
-            listing.ok().map(|fresh| fresh.value.into_iter().map(|entry| (entry.path, entry.modify_index)).collect());
+        let now: Option<BTreeMap<_, _>> = listing
+            .ok()
+            .map(|fresh| fresh.value.into_iter().map(|entry| (entry.path, entry.modify_index)).collect_map());
         group.set_hinted(now.is_some());
         if let Some((now, last)) = now.as_ref().zip(last.as_ref()) {
             let changed = differences(last, now);

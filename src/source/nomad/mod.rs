@@ -21,7 +21,6 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
 
 use self::decode::Registration;
 use self::health::{HealthTracker, PollPolicy};
@@ -34,6 +33,7 @@ use super::budget::most_connections;
 use super::report::Reporter;
 use super::watch::{Fresh, ReadOptions, Refetch, Reply, Subscription, WatchKind, Watcher};
 use super::{Sink, Source};
+use crate::background::{OwnedTask, spawn_owned};
 use crate::client::{Client, Fault, Request, nomad_task};
 use crate::config::{Config, Mistakes};
 use crate::model::nomad::{Item, Query};
@@ -49,11 +49,11 @@ pub struct Nomad {
     watcher: Arc<Watcher>,
     /// For queries that name none.
     usual: Location,
-    watches: HashMap<WatchId, (AbortOnDropHandle<()>, Refetch)>,
+    watches: HashMap<WatchId, (OwnedTask, Refetch)>,
     hints: NomadHints,
     ranking: Arc<Ranking>,
     health: mpsc::UnboundedSender<HealthInput>,
-    _poller: AbortOnDropHandle<()>,
+    _poller: OwnedTask,
 }
 
 impl Nomad {
@@ -82,11 +82,7 @@ impl Nomad {
             hints: NomadHints::new(watcher.clone()),
             ranking: Ranking::new(watcher.clone()),
             health,
-            _poller: AbortOnDropHandle::new(tokio::spawn(poller::run(
-                HealthTracker::new(policy, fastrand::u64(..)),
-                watcher.clone(),
-                inputs,
-            ))),
+            _poller: spawn_owned(poller::run(HealthTracker::new(policy, fastrand::u64(..)), watcher.clone(), inputs)),
             watcher,
         })
     }
@@ -113,7 +109,7 @@ impl Source for Nomad {
                     }
                     Err(fault) => reporter.fault(fault),
                 };
-                AbortOnDropHandle::new(tokio::spawn(follow_registrations(watch, self.ranking.clone(), scope, report)))
+                spawn_owned(follow_registrations(watch, self.ranking.clone(), scope, report))
             }
             Item::Service { .. } => {
                 let (health, region) = (self.health.clone(), scope.region.clone());
@@ -124,13 +120,13 @@ impl Source for Nomad {
                         Err(fault) => HealthInput::Faulted(id, fault),
                     });
                 };
-                AbortOnDropHandle::new(tokio::spawn(follow_registrations(watch, self.ranking.clone(), scope, report)))
+                spawn_owned(follow_registrations(watch, self.ranking.clone(), scope, report))
             }
             Item::Variables { prefix } => {
                 let list = VariableList { watcher: self.watcher.clone(), prefix: prefix.clone(), scope };
-                AbortOnDropHandle::new(tokio::spawn(follow(watch, item, Some(list), reporter)))
+                spawn_owned(follow(watch, item, Some(list), reporter))
             }
-            _ => AbortOnDropHandle::new(tokio::spawn(follow(watch, item, None, reporter))),
+            _ => spawn_owned(follow(watch, item, None, reporter)),
         };
         self.watches.insert(id, (task, refetch));
     }

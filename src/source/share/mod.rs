@@ -12,13 +12,13 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio_util::task::AbortOnDropHandle;
 
 use self::local::LocalSources;
 use self::replica::Replica;
 use self::router::Role;
 use super::watch::{ReadOptions, Watcher, now};
 use super::{Sink, Source};
+use crate::background::{self, OwnedTask, spawn_owned};
 use crate::client::nomad_task;
 use crate::config::{Config, Connection, LockPlace, Mistakes, Retry};
 use crate::engine::status::Sharing;
@@ -37,7 +37,7 @@ pub struct SharedReads {
     store_name: String,
     /// The replica ends by itself once the sender is dropped, so that a reader can give back its lock.
     replica: Option<(watch::Sender<()>, JoinHandle<()>)>,
-    _own_updates: AbortOnDropHandle<()>,
+    _own_updates: OwnedTask,
 }
 
 impl SharedReads {
@@ -51,16 +51,16 @@ impl SharedReads {
         let ((own, mut updates), store_name) = (Sink::channel(), store.to_string());
         let local = Arc::new(LocalSources::new(config, store_name.clone(), sink, own));
         let routed = local.clone();
-        let own_updates = AbortOnDropHandle::new(tokio::spawn(async move {
+        let own_updates = spawn_owned(async move {
             let mut batch = Vec::new();
             while updates.recv_many(&mut batch, usize::MAX).await > 0 {
                 routed.route(|router| batch.drain(..).for_each(|(id, update)| router.own_update(id, update)));
             }
-        }));
+        });
         let nomad_poll = config.nomad.poll.as_millis().try_into().unwrap_or(u64::MAX);
         let (running, stop) = watch::channel(());
         let replica = Replica { local: local.clone(), store, watcher, settings: settings(config), nomad_poll, stop };
-        let replica = Some((running, tokio::spawn(replica.run())));
+        let replica = Some((running, background::spawn(replica.run())));
         Ok(Self { local, place: place.clone(), store_name, replica, _own_updates: own_updates })
     }
 }

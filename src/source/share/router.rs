@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use crate::fleet::share::election::STALE_AFTER;
 use crate::fleet::share::format::{QueryKey, SHARDS, Shard};
-use crate::model::{Answer, Query, Server, Update, WatchId};
+use crate::model::{Answer, CollectMap, Query, Server, Update, WatchId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RouterEffect {
@@ -207,7 +207,7 @@ impl Router {
     /// A query that fails here is left out, as the fault may be this replica's alone.
     pub fn take_unpublished(&mut self) -> Unpublished {
         let mut shards: BTreeMap<_, _> =
-            std::mem::take(&mut self.dirty).into_iter().map(|at| (at, Shard::new())).collect();
+            std::mem::take(&mut self.dirty).into_iter().map(|at| (at, Shard::new())).collect_map();
         for route in self.routes.values() {
             if let (Some(key), RouteState::Own(answer)) = (&route.key, &route.state)
                 && let Some(shard) = shards.get_mut(&key.shard)

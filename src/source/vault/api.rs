@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tracing::trace;
+use tracing::debug;
 
 use super::call::{Outcome, TokenFacts, VaultReply};
 use super::error::{VaultError, VaultErrorKind, says};
@@ -78,7 +78,7 @@ impl VaultApi {
             request = request.header("x-vault-namespace", namespace);
         }
         let response = self.client.send(&request).await.map_err(fault_of)?;
-        trace!("Vault answered a request with status {}", response.status);
+        debug!("Vault answered a request with status {}", response.status);
         let is_replay = response.header("x-cache").is_some_and(|word| word.eq_ignore_ascii_case("hit"));
         Ok(VaultResponse { status: response.status, body: response.json().unwrap_or_default(), is_replay })
     }

@@ -12,6 +12,7 @@ use super::cloud;
 use super::credentials::{Credentials, Login};
 use super::error::{VaultError, VaultErrorKind};
 use super::fetch::Fetcher;
+use crate::background::blocking;
 use crate::config::{Config, Delivery, LoginMethod, Token, VaultLogin};
 
 pub struct Caller {
@@ -37,7 +38,7 @@ impl Caller {
     /// `None` only while the runtime is shutting down.
     pub async fn read<T: Send + 'static>(self: &Arc<Self>, read: fn(&Credentials) -> T) -> Option<T> {
         let caller = self.clone();
-        tokio::task::spawn_blocking(move || read(&caller.credentials)).await.ok()
+        blocking(move || read(&caller.credentials)).await.ok()
     }
 
     pub async fn call(self: &Arc<Self>, job: &VaultJob) -> Outcome {

@@ -18,6 +18,7 @@ use super::error::{VaultError, VaultErrorKind};
 use super::fetch::names;
 use super::lifetime::Lifetime;
 use super::ttl;
+use crate::background::blocking;
 use crate::client::{Method, Request};
 use crate::config::{Config, Template, duration};
 use crate::model::Answer;
@@ -43,7 +44,7 @@ impl CertReuse {
         let wanted = CertRequest::of(query)?;
         let stored = self.stored.get_or_init(|| async {
             let templates = self.templates.clone();
-            Mutex::new(tokio::task::spawn_blocking(move || read_all(&templates)).await.unwrap_or_default())
+            Mutex::new(blocking(move || read_all(&templates)).await.unwrap_or_default())
         });
         let stored = stored.await;
         let mut found = stored.lock().claim(&wanted, Timestamp::now(), self.lead)?;

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::certificate::{Certificate, Name, PemBlock};
 use super::ttl::{self, Grant};
+use crate::model::CollectMap;
 use crate::model::vault::{Query, Secret};
 
 /// The arguments whose effect a certificate shows. With any other, there is no telling whether one suits.
@@ -198,7 +199,8 @@ impl StoredCert {
             ("issuing_ca", self.chain.first().map(|issuer| text(&issuer.block).into())),
             ("ca_chain", (!chain.is_empty()).then(|| chain.into())),
         ];
-        let data: Map<_, _> = fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+        let data: Map<_, _> =
+            fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect_map();
         Secret { data, ..Secret::default() }
     }
 }

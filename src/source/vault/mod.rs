@@ -34,7 +34,6 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
-use tokio_util::task::AbortOnDropHandle;
 
 use self::attempts::VaultTiming;
 use self::call::VaultJob;
@@ -47,6 +46,7 @@ use self::session::Offer;
 use self::store::{StorePlace, Stored};
 use super::budget::most_connections;
 use super::{Sink, Source};
+use crate::background::{self, OwnedTask, spawn_owned};
 use crate::config::{self, Config, Connection, Mistakes};
 use crate::model::vault::Query;
 use crate::model::{self, Server, WatchId};
@@ -57,7 +57,7 @@ pub struct Vault {
     orders: mpsc::UnboundedSender<VaultRequest>,
     revoke_on_exit: bool,
     has_store: bool,
-    _task: AbortOnDropHandle<()>,
+    _task: OwnedTask,
 }
 
 enum VaultRequest {
@@ -84,7 +84,7 @@ impl Vault {
         let store = StorePlace::of(config);
         let has_store = store.is_some();
         let scheduler = Scheduler::new(config, most_connections(config, Server::Vault), fastrand::u64(..));
-        let task = AbortOnDropHandle::new(tokio::spawn(drive(scheduler, caller, followed, store, received, sink)));
+        let task = spawn_owned(drive(scheduler, caller, followed, store, received, sink));
         Ok(Self { orders, revoke_on_exit: config.vault.revoke_on_exit, has_store, _task: task })
     }
 }
@@ -111,7 +111,7 @@ impl Source for Vault {
     fn close(&mut self) -> Option<JoinHandle<()>> {
         let (_done, finished) = (self.revoke_on_exit || self.has_store).then(oneshot::channel)?;
         let _ = self.orders.send(VaultRequest::Close { revoke: self.revoke_on_exit, _done });
-        Some(tokio::spawn(async { _ = finished.await }))
+        Some(background::spawn(async { _ = finished.await }))
     }
 
     fn is_outdated(&self, old: &Config, new: &Config) -> bool {

@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
 use super::credentials::Remembered;
 use super::handover::{HandedLease, HandedTerm, Handover};
 use super::lifetime::Renewable;
 use super::ttl;
+use crate::background::{self, blocking};
 use crate::config::{Config, Token};
 use crate::model::vault::{Query, Secret};
 use crate::os::state::StateFile;
@@ -87,14 +88,14 @@ impl StorePlace {
     pub async fn open(self, identity: Value, now: Instant) -> Option<(Store, Stored)> {
         let owner = HEXLOWER.encode(&Sha256::digest(json!([self.server, identity]).to_string()));
         let folder = self.folder.clone();
-        let form = spawn_blocking(move || FILE.load(&folder, |form: Form| Some(form))).await.ok()?;
+        let form = blocking(move || FILE.load(&folder, |form: Form| Some(form))).await.ok()?;
         let form = form.inspect_err(|error| warn!(topic = "state", "Vault's leases are not kept: {error}")).ok()?;
         if form.as_ref().is_some_and(|form| form.owner != owner) {
             info!(topic = "state", "the stored Vault token is for another server or role, and is not used");
         }
         let stored = form.filter(|form| form.owner == owner).map(|form| form.read(now)).unwrap_or_default();
         let (forms, received) = watch::channel(None);
-        let writer = tokio::spawn(write_each(self.folder, received));
+        let writer = background::spawn(write_each(self.folder, received));
         Some((Store { owner, last: stored.clone(), forms, writer }, stored))
     }
 }
@@ -118,7 +119,7 @@ async fn write_each(folder: PathBuf, mut forms: watch::Receiver<Option<Arc<Form>
     let (folder, mut last_fault): (Arc<Path>, _) = (folder.into(), None);
     while forms.changed().await.is_ok() {
         let (Some(form), folder) = (forms.borrow_and_update().clone(), folder.clone()) else { continue };
-        let Ok(saved) = spawn_blocking(move || FILE.save(&folder, &*form)).await else { return };
+        let Ok(saved) = blocking(move || FILE.save(&folder, &*form)).await else { return };
         let fault = saved.err().map(|error| error.to_string());
         if let Some(fault) = fault.as_ref().filter(|_| fault != last_fault) {
             warn!(topic = "state", "Vault's leases are not being saved: {fault}");

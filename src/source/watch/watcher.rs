@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::clock::{now, sleep_until};
 use super::failures::FailureKind;
 use super::permits::{ConnectionPermits, Permit};
 use super::state::{Pacing, ReadOptions, ServerHealth, WatchKind};
 use super::throttle::{Throttle, retry_after};
+use crate::background::{OwnedTask, spawn_owned};
 use crate::client::backoff::Pace;
 use crate::client::{Client, Error, Request, Response};
 use crate::config::{Config, Connection, Retry};
@@ -45,7 +45,7 @@ pub struct Watcher {
     hints: AtomicUsize,
     /// A subscription found no room for a blocking query.
     squeezed: Notify,
-    _token_task: Option<AbortOnDropHandle<()>>,
+    _token_task: Option<OwnedTask>,
 }
 
 impl Watcher {
@@ -55,9 +55,7 @@ impl Watcher {
         options.wait = options.wait.clamp(Duration::from_millis(100), Duration::from_secs(longest_wait));
         let client = Client::new(options.server, connection)?;
         let health = watch::Sender::new(ServerHealth::default());
-        let follow = |path| {
-            AbortOnDropHandle::new(tokio::spawn(follow_token(path, client.clone(), options.server, health.clone())))
-        };
+        let follow = |path| spawn_owned(follow_token(path, client.clone(), options.server, health.clone()));
         Ok(Arc::new(Self {
             _token_task: connection.token_file.clone().map(follow),
             permits: ConnectionPermits::new(ConnectionBudget::new(now(), most, stock_cap), client.clone()),

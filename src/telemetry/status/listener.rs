@@ -17,6 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::socket::{Connection, Remote, Socket, SocketFile};
+use crate::background;
 use crate::config::Listen;
 
 const MAX_CLIENTS: u64 = 32;
@@ -48,7 +49,7 @@ impl Listener {
         F: Future<Output = Response> + Send + 'static,
     {
         let (socket, file) = Socket::bind(at)?;
-        Ok(Self { accepting: tokio::spawn(accept(socket, handle)), _file: file })
+        Ok(Self { accepting: background::spawn(accept(socket, handle)), _file: file })
     }
 }
 
@@ -86,7 +87,7 @@ where
             .half_close(true)
             .title_case_headers(true)
             .serve_connection(TokioIo::new(stream), service);
-        let task = tokio::spawn(async { _ = timeout(CONNECTION_TIMEOUT, connection).await });
+        let task = background::spawn(async { _ = timeout(CONNECTION_TIMEOUT, connection).await });
         clients.push(Peer { accepted: Instant::now(), has_asked, task });
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::status::Detail;
 use crate::engine::{Generation, OutputChange};
+use crate::model::CollectMap;
 use crate::telemetry::diff::unified;
 use crate::telemetry::redact::{MASK, Redactor};
 use crate::template::{Host, Output};
@@ -106,7 +107,7 @@ fn variables(change: &OutputChange, redactor: Option<&Redactor>, detail: Detail)
 
 /// An output's files, by their name within the destination.
 pub fn files(output: &Output) -> BTreeMap<&str, &Bytes> {
-    output.items.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([("", &output.bytes)]).collect()
+    output.items.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([("", &output.bytes)]).collect_map()
 }
 
 fn diffs(change: &OutputChange, redactor: Option<&Redactor>, detail: Detail) -> Vec<FileDiff> {

@@ -8,12 +8,12 @@ use http_body_util::{BodyExt, Limited};
 use nix::unistd::{User, geteuid};
 use tokio::net::unix::UCred;
 use tokio::sync::oneshot;
-use tokio::task::spawn_blocking;
 
 use super::control::{ControlCall, ControlReply, Plans};
 use super::history::History;
 use super::listener::{Listener, Request, Response};
 use super::metrics;
+use crate::background::blocking;
 use crate::config::Listen;
 use crate::engine::status::{Detail, Status};
 use crate::telemetry::health::HealthHistory;
@@ -70,13 +70,13 @@ async fn call(request: Request, peer: UCred, ask: &impl Fn(Question)) -> Option<
     let Some(call) = body.ok().and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()) else {
         return Some(text(StatusCode::BAD_REQUEST, "the running becalm knows no such command"));
     };
-    let by = spawn_blocking(move || describe(peer)).await.ok()?;
+    let by = blocking(move || describe(peer)).await.ok()?;
     let (reply, replied) = oneshot::channel();
     ask(Question::Call { call, by, reply });
     Some(match replied.await.ok()? {
         Ok(ControlReply::Done(sentences)) => json(&sentences),
         Ok(ControlReply::Environment(variables)) => json(&variables),
-        Ok(ControlReply::Plans(plans, host)) => spawn_blocking(move || json(&Plans::new(plans, &host))).await.ok()?,
+        Ok(ControlReply::Plans(plans, host)) => blocking(move || json(&Plans::new(plans, &host))).await.ok()?,
         Err(refusal) => text(StatusCode::CONFLICT, &refusal),
     })
 }
@@ -107,7 +107,7 @@ async fn get(path: &str, detail: Detail, ask: &impl Fn(Question)) -> Option<Resp
                 let (reply, history) = oneshot::channel();
                 ask(Question::Health(reply));
                 let (history, now) = (history.await.ok()?, jiff::Timestamp::now().as_millisecond());
-                return spawn_blocking(move || json(&history.timeline(now))).await.ok();
+                return blocking(move || json(&history.timeline(now))).await.ok();
             }
             ("/status", _) => Box::new(|mut status, history| {
                 status.targets.iter_mut().for_each(|target| target.digest = history.digest(&target.name));
@@ -128,7 +128,7 @@ async fn get(path: &str, detail: Detail, ask: &impl Fn(Question)) -> Option<Resp
     let (reply, everything) = oneshot::channel();
     ask(Question::Everything(detail, reply));
     let (status, history) = everything.await.ok()?;
-    spawn_blocking(move || make(status, history)).await.ok()
+    blocking(move || make(status, history)).await.ok()
 }
 
 fn text(status: StatusCode, line: &str) -> Response {

@@ -23,5 +23,10 @@ pub fn from_json(json: &Json) -> Value {
 }
 
 pub fn from_json_map(map: &serde_json::Map<String, Json>) -> Value {
-    Value::from_pairs(map.iter().map(|(key, value)| (key, from_json(value))))
+    from_pairs(map.iter().map(|(key, value)| (key, from_json(value))))
+}
+
+/// All maps are made from one type of list, as each type would add a sorting routine to the program.
+pub fn from_pairs<K: Into<Value>, V: Into<Value>>(pairs: impl Iterator<Item = (K, V)>) -> Value {
+    Value::from_pairs(Vec::from_iter(pairs.map(|(key, value)| (key.into(), value.into()))))
 }

@@ -4,7 +4,7 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 
 use super::call::{Args, Signature, scalar};
-use super::convert::from_bytes;
+use super::convert::{from_bytes, from_json, from_pairs};
 use super::fault::JinjaFault;
 use super::unknown::UnknownKind;
 use super::values::pairs;
@@ -197,7 +197,7 @@ impl Lookup {
             Answer::Text(text) => from_bytes(&text),
             Answer::Local(text) => from_bytes(&text.bytes),
             Answer::Pairs(pairs) => keys(&pairs, &address(args, "path")?, self.signature.name == "tree"),
-            Answer::Document(document) => super::convert::from_json(&document),
+            Answer::Document(document) => from_json(&document),
             Answer::Variable(variable) => Value::from_object(objects::Variable(variable)),
             Answer::Variables(variables) => variables.iter().map(|variable| &variable.path).collect(),
             Answer::Secret(secret) => Value::from_object(objects::Secret(secret)),
@@ -208,7 +208,7 @@ impl Lookup {
 
 /// By their path below `folder`, without the folders.
 fn keys(pairs: &[Pair], folder: &str, deep: bool) -> Value {
-    Value::from_pairs(pairs.iter().filter_map(|pair| {
+    from_pairs(pairs.iter().filter_map(|pair| {
         let name = pair.path.strip_prefix(folder.trim_matches('/'))?;
         let name = name.strip_prefix('/').unwrap_or(name);
         let wanted = !name.is_empty() && !name.ends_with('/') && (deep || !name.contains('/'));

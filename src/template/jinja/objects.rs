@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value, context};
 
-use super::convert::{from_json, from_json_map};
+use super::convert::{from_json, from_json_map, from_pairs};
 use crate::model::{self, Labels, Origin, consul, nomad, vault};
 use crate::template::reuse::TurnKey;
 
@@ -97,7 +97,7 @@ impl Object for Instance {
 }
 
 fn labels(labels: &Labels) -> Value {
-    Value::from_pairs(labels.iter())
+    from_pairs(labels.iter())
 }
 
 pub fn services(catalog: &Arc<[model::Listed]>) -> Value {

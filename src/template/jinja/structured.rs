@@ -45,7 +45,9 @@ pub fn from_toml(value: &Value) -> Result<Value, JinjaFault> {
             toml::Value::Boolean(flag) => flag.into(),
             toml::Value::Datetime(time) => time.to_string().into(),
             toml::Value::Array(items) => items.into_iter().map(convert).collect(),
-            toml::Value::Table(table) => Value::from_pairs(table.into_iter().map(|(key, value)| (key, convert(value)))),
+            toml::Value::Table(table) => {
+                convert::from_pairs(table.into_iter().map(|(key, value)| (key, convert(value))))
+            }
         }
     }
     let table = parse(value, "TOML", |text| {
@@ -104,7 +106,7 @@ pub fn combine(value: &Value, args: &Args) -> Result<Value, JinjaFault> {
             }
             _ => (key, new),
         });
-        Value::from_pairs(pairs(base).chain(over))
+        convert::from_pairs(pairs(base).chain(over))
     }
     let other = args.get("other").filter(|other| other.kind() == ValueKind::Map && value.kind() == ValueKind::Map);
     let other = other.ok_or_else(|| JinjaFault::new("combine needs two maps"))?;

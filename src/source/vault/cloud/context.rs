@@ -11,6 +11,7 @@ use rustls::SignatureScheme;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 
+use crate::background::blocking;
 use crate::client::{cloud, signing_key};
 
 /// For one login. It starts no program, so a profile's `credential_process` gives nothing.
@@ -47,9 +48,9 @@ impl HttpSend for Host {
 impl FileRead for Host {
     async fn file_read(&self, path: &str) -> Result<Vec<u8>> {
         let path = path.to_owned();
-        let read = tokio::task::spawn_blocking(move || std::fs::read(path)).await;
+        let read = blocking(move || std::fs::read(path)).await;
         // reqsign tells a file that is missing by the source of the error.
-        let read = read.map_err(std::io::Error::from).flatten();
+        let read = read.map_err(std::io::Error::other).flatten();
         read.map_err(|error| Error::unexpected("a file can't be read").with_source(error))
     }
 }
