@@ -109,6 +109,23 @@ fn a_thousand_services_stay_right_on_a_stock_server() {
 }
 
 #[test]
+fn services_that_fit_under_the_cap_each_get_a_connection_until_there_are_too_many() {
+    let Some(consul) = Consul::start() else { return };
+    register_fleet(&consul, 150);
+    let becalm = patient(&consul.address, FLEET).start();
+    becalm.until("the whole fleet", || becalm.lines("out").len() == 150);
+    consul.apply([service(149, 81)]);
+    until_line(&becalm, "s0149@10.0.0.1:81", true);
+    becalm.until("a connection for each", || connections(&becalm, &consul.address) > 150);
+
+    consul.apply((150..300).flat_map(|number| [service(number, 80), check(number, "passing")]));
+    becalm.until("the larger fleet", || becalm.lines("out").len() == 300);
+    consul.apply([service(299, 81)]);
+    until_line(&becalm, "s0299@10.0.0.1:81", true);
+    becalm.until("the usual budget", || connections(&becalm, &consul.address) <= 128);
+}
+
+#[test]
 fn five_thousand_keys_stay_right_on_a_stock_server() {
     let Some(consul) = Consul::start() else { return };
     let mut values = put_numbers(&consul, 4999);

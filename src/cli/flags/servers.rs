@@ -33,7 +33,7 @@ pub const GROUPS: &[FlagGroup] = &[
         flag("consul-addr", "ADDR", "consul.address", EVERY, "HOST:PORT, a URL, or unix://PATH [env: CONSUL_HTTP_ADDR]"),
         flag("nomad-addr", "ADDR", "nomad.address", EVERY, "The same for Nomad [env: NOMAD_ADDR, NOMAD_UNIX_ADDR]"),
         flag("vault-addr", "ADDR", "vault.address", ANY, "The same for Vault [env: VAULT_AGENT_ADDR, VAULT_ADDR]"),
-        flag("max-connections", "N", "max_connections", EVERY, "The most connections to each server [default: 128 for Consul, 64 for Nomad, 8 for Vault]"),
+        flag("max-connections", "N", "max_connections", EVERY, "The most connections to each server [default: 128 to 184 for Consul, 64 for Nomad, 8 for Vault]"),
         flag("share", "consul:PREFIX|nomad:PATH", "share", LASTING, "Elect one replica to read Consul and Nomad for all, and publish its answers under this prefix or path"),
         flag("nomad-poll", "D", "nomad.poll", EVERY, "How often an allocation's check results are read [default: 1s]"),
         flag("nomad-require-checks", "", "nomad.require_checks", READING, "If the token may not read check results, fail the query instead of listing every instance. This is the default, except under `becalm consul-template`"),

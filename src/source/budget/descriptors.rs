@@ -11,6 +11,9 @@ use crate::model::Server;
 const RESERVE: usize = 64;
 const USUAL: [(Server, usize); 3] = [(Server::Consul, 128), (Server::Nomad, 64), (Server::Vault, 8)];
 
+/// Of Consul's 200 for each host. consul-template would take as many for the same queries.
+const STRETCHED: usize = 184;
+
 /// Counted before the first connection. A reload's new sources take the place of the old ones.
 static FREE: LazyLock<usize> = LazyLock::new(|| {
     let limit = getrlimit(Resource::RLIMIT_NOFILE).ok().and_then(|(soft, _)| soft.try_into().ok());
@@ -19,16 +22,43 @@ static FREE: LazyLock<usize> = LazyLock::new(|| {
     unused - RESERVE.min(unused / 2)
 });
 
+/// How many connections a budget may have.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    pub usual: usize,
+    /// Up to so many, if that gives every watch its own. Short of that, more would only be taken from the neighbours.
+    pub stretched: usize,
+}
+
+impl From<usize> for Allowance {
+    fn from(most: usize) -> Self {
+        Self { usual: most, stretched: most }
+    }
+}
+
 /// The most connections to use on `server`.
 pub fn most_connections(config: &Config, server: Server) -> usize {
-    let given = [&config.consul.connection, &config.nomad.connection, &config.vault.connection];
-    let wanted = [0, 1, 2].map(|at| given[at].max_connections.unwrap_or(USUAL[at].1));
+    let wanted = wanted(config);
     let own = USUAL.iter().position(|(of, _)| *of == server).map_or(1, |at| wanted[at]);
     let most = own.min(fair_share(wanted, *FREE)).max(1);
     if most < own {
         tracing::info!(topic = "source", "the open-file limit allows only {most} of {own} connections to {server}");
     }
     most
+}
+
+/// Only a default budget stretches. The agent's does not, as it needs the rest of the cap for what it passes on.
+pub fn consul_allowance(config: &Config) -> Allowance {
+    let usual = most_connections(config, Server::Consul);
+    let [_, nomad, vault] = wanted(config);
+    let is_default = config.consul.connection.max_connections.is_none() && config.agent.is_none();
+    Allowance { usual, stretched: if is_default && STRETCHED + nomad + vault <= *FREE { STRETCHED } else { usual } }
+}
+
+/// In the order of `USUAL`.
+fn wanted(config: &Config) -> [usize; 3] {
+    let given = [&config.consul.connection, &config.nomad.connection, &config.vault.connection];
+    [0, 1, 2].map(|at| given[at].max_connections.unwrap_or(USUAL[at].1))
 }
 
 /// The largest cap under which the budgets together stay within `free`.

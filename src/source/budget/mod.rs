@@ -7,10 +7,12 @@ mod descriptors;
 
 use std::time::{Duration, Instant};
 
-pub use self::descriptors::most_connections;
+pub use self::descriptors::{Allowance, consul_allowance, most_connections};
 
 /// More fetches at once only queue up in the server.
 const MOST_FETCHES: usize = 32;
+/// Ordinary watches leave so many connections for hints and fetches.
+const KEPT_SPARE: usize = 16;
 /// So few watches can be left behind by many restarts without harm.
 pub const HARMLESS: usize = 4;
 /// How many blocking queries a process that is restarted again and again may leave on the server at any time.
@@ -45,12 +47,14 @@ impl Use {
 
 #[derive(Debug)]
 pub struct ConnectionBudget {
-    most: usize,
-    /// In connections. Below `most` after the server turned one away.
+    allowance: Allowance,
+    /// In connections. Below the stretched allowance after the server turned one away.
     limit: usize,
     /// Requests per connection.
     width: usize,
+    watches: usize,
     holds: usize,
+    hints: usize,
     fetches: usize,
     /// When the server will let go of each query that was hung up on.
     hung_up: Vec<Instant>,
@@ -68,15 +72,17 @@ pub struct ConnectionBudget {
 
 impl ConnectionBudget {
     /// `stock_cap` is the server's default cap. An operator who allows more than that has lifted it.
-    pub fn new(now: Instant, most: usize, stock_cap: usize) -> Self {
+    pub fn new(now: Instant, allowance: Allowance, stock_cap: usize) -> Self {
         Self {
-            most,
-            limit: most,
+            allowance,
+            limit: allowance.stretched,
             width: 1,
+            watches: 0,
             holds: 0,
+            hints: 0,
             fetches: 0,
             hung_up: Vec::new(),
-            calm_since: (most <= stock_cap).then_some(now),
+            calm_since: (allowance.usual <= stock_cap).then_some(now),
             born: now,
             fewest: 0,
             patience: LEAST_PATIENCE,
@@ -93,7 +99,7 @@ impl ConnectionBudget {
         let allowed = match purpose {
             Use::Fetch => self.fetches < lanes,
             Use::Routine => self.fetches < lanes - lanes / 4,
-            Use::Hold if self.infancy(now).is_some() && self.holds >= INFANT_HOLDS => false,
+            Use::Hold if self.infancy(now).is_some() && self.holds + self.hints >= INFANT_HOLDS => false,
             Use::Hold | Use::Hint => self.blocked() < self.room(purpose) && self.spare() > 0,
         };
         *self.count(purpose) += usize::from(allowed);
@@ -115,7 +121,7 @@ impl ConnectionBudget {
     /// Whether each of this many watches can have a blocking query of its own.
     pub fn fits(&mut self, now: Instant, watches: usize) -> bool {
         self.advance(now);
-        watches + self.hung_up.len() <= self.room(Use::Hold)
+        self.has_room_for(watches)
     }
 
     /// How long a blocking query may wait. That grows with the time that there has been calm, so that a process which
@@ -138,6 +144,7 @@ impl ConnectionBudget {
     /// There are now this many watches. Many new ones start as warily as a new process, as they may not fit under the
     /// cap, or may not last.
     pub fn note_watches(&mut self, now: Instant, watches: usize) {
+        self.watches = watches;
         self.fewest = self.fewest.min(watches);
         if watches > 2 * self.fewest + INFANT_HOLDS {
             (self.born, self.fewest, self.calm_since) = (now, watches, self.calm_since.map(|_| now));
@@ -178,11 +185,11 @@ impl ConnectionBudget {
     fn advance(&mut self, now: Instant) {
         self.hung_up.retain(|until| *until > now);
         if self.raise_at.is_some_and(|at| at <= now) {
-            self.limit = self.limit.saturating_mul(2).min(self.most);
+            self.limit = self.limit.saturating_mul(2).min(self.allowance.stretched);
             // The server may not have the room, so the queries that try it are short.
             (self.raised, self.calm_since) = (true, Some(now));
             // Once a step has held, the next ones come quickly.
-            self.raise_at = (self.limit < self.most).then_some(now + 2 * LEAST_PATIENCE);
+            self.raise_at = (self.limit < self.allowance.stretched).then_some(now + 2 * LEAST_PATIENCE);
         }
     }
 
@@ -191,23 +198,46 @@ impl ConnectionBudget {
         self.young_until(now).map(|_| self.born + INFANCY).filter(|end| now < *end)
     }
 
+    fn has_room_for(&self, watches: usize) -> bool {
+        watches + self.hung_up.len() <= room_for_watches(self.requests(self.limit))
+    }
+
+    /// How many requests fit on so many connections, within the limit.
+    fn requests(&self, connections: usize) -> usize {
+        connections.min(self.limit).saturating_mul(self.width)
+    }
+
+    /// When the watches outgrow a stretched budget, it shrinks only as they let go, so that hints can start at once.
     fn capacity(&self) -> usize {
-        self.limit.saturating_mul(self.width)
+        let held = if self.has_room_for(self.watches) { self.watches } else { self.holds };
+        (held + self.hung_up.len() + KEPT_SPARE).clamp(self.requests(self.allowance.usual), self.requests(self.limit))
     }
 
     fn blocked(&self) -> usize {
-        self.holds + self.hung_up.len()
+        self.holds + self.hints + self.hung_up.len()
     }
 
-    /// Ordinary watches leave some connections for hints, and hints leave some for fetches.
+    /// Hints leave some connections for fetches.
     fn room(&self, purpose: Use) -> usize {
         let capacity = self.capacity();
-        capacity - if purpose == Use::Hint { capacity.div_ceil(4).min(8) } else { capacity.div_ceil(2).min(16) }
+        match purpose {
+            Use::Hint => capacity - capacity.div_ceil(4).min(KEPT_SPARE / 2),
+            _ if self.has_room_for(self.watches) => room_for_watches(capacity),
+            _ => room_for_watches(self.requests(self.allowance.usual)),
+        }
     }
 
     fn count(&mut self, purpose: Use) -> &mut usize {
-        if purpose.blocks() { &mut self.holds } else { &mut self.fetches }
+        match purpose {
+            Use::Hold => &mut self.holds,
+            Use::Hint => &mut self.hints,
+            Use::Fetch | Use::Routine => &mut self.fetches,
+        }
     }
+}
+
+fn room_for_watches(capacity: usize) -> usize {
+    capacity - capacity.div_ceil(2).min(KEPT_SPARE)
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ fn take_all(budget: &mut ConnectionBudget, now: Instant, purpose: Use) -> usize 
 /// A stock budget that is past its infancy.
 fn grown() -> (ConnectionBudget, Instant) {
     let born = Instant::now();
-    (ConnectionBudget::new(born, 128, 200), born + WAIT)
+    (ConnectionBudget::new(born, 128.into(), 200), born + WAIT)
 }
 
 /// A server that counts each blocking query until its wait ends, whoever is still listening.
@@ -27,7 +27,7 @@ struct Server {
 impl Server {
     /// Runs a process with a thousand watches for `life`, and kills it. Gives the queries that it held at its end.
     fn serve(&mut self, now: &mut Instant, life: Duration) -> usize {
-        let (mut budget, mut own, end) = (ConnectionBudget::new(*now, 128, 200), Vec::new(), *now + life);
+        let (mut budget, mut own, end) = (ConnectionBudget::new(*now, 128.into(), 200), Vec::new(), *now + life);
         while *now < end {
             self.held.retain(|until| until > now);
             for _ in own.extract_if(.., |until| *until <= *now) {
@@ -57,6 +57,36 @@ fn hints_and_fetches_find_room_when_watches_have_taken_all_they_may() {
     let taken = [Use::Hold, Use::Hint, Use::Routine, Use::Fetch].map(|purpose| take_all(&mut budget, now, purpose));
     assert_eq!(taken, [112, 8, 6, 2]);
     assert!(budget.may_keep(now, Use::Hold, 8));
+}
+
+fn stretchable(watches: usize) -> (ConnectionBudget, Instant) {
+    let born = Instant::now();
+    let mut budget = ConnectionBudget::new(born, Allowance { usual: 128, stretched: 184 }, 200);
+    budget.note_watches(born, watches);
+    (budget, born + WAIT)
+}
+
+#[test]
+fn a_budget_stretches_only_as_far_as_gives_every_watch_its_own_connection() {
+    for (watches, holds, fits) in [(50, 112, true), (150, 150, true), (168, 168, true), (169, 112, false)] {
+        let (mut budget, now) = stretchable(watches);
+        let taken = [Use::Hold, Use::Hint, Use::Fetch].map(|purpose| take_all(&mut budget, now, purpose));
+        assert_eq!((taken, budget.fits(now, watches)), ([holds, 8, 8], fits), "{watches}");
+    }
+}
+
+#[test]
+fn watches_that_outgrow_a_stretched_budget_leave_room_for_hints_and_go_back_to_the_usual_one() {
+    let (mut budget, now) = stretchable(168);
+    take_all(&mut budget, now, Use::Hold);
+    budget.note_watches(now, 200);
+    assert_eq!(take_all(&mut budget, now, Use::Hint), 8);
+    let mut holds = 168;
+    while !budget.may_keep(now, Use::Hold, 8) {
+        budget.give_back(Use::Hold, None);
+        holds -= 1;
+    }
+    assert_eq!((holds, take_all(&mut budget, now, Use::Fetch)), (112, 8));
 }
 
 #[test]
@@ -120,7 +150,8 @@ fn ten_quick_restarts_leave_room_for_the_next_start() {
 #[test]
 fn few_watches_and_a_lifted_cap_get_the_full_wait_from_the_start() {
     let now = Instant::now();
-    let (stock, mut lifted) = (ConnectionBudget::new(now, 128, 200), ConnectionBudget::new(now, 2000, 200));
+    let (stock, mut lifted) =
+        (ConnectionBudget::new(now, 128.into(), 200), ConnectionBudget::new(now, 2000.into(), 200));
     assert_eq!(
         [stock.wait(now, WAIT, 1), stock.wait(now, WAIT, 50), lifted.wait(now, WAIT, 1000)],
         [WAIT, INFANCY, WAIT]
@@ -131,7 +162,7 @@ fn few_watches_and_a_lifted_cap_get_the_full_wait_from_the_start() {
 #[test]
 fn a_process_that_has_outlived_its_youth_waits_in_full_and_fewer_watches_do_so_sooner() {
     let born = Instant::now();
-    let budget = ConnectionBudget::new(born, 128, 200);
+    let budget = ConnectionBudget::new(born, 128.into(), 200);
     assert_eq!([budget.young_until(born), budget.young_until(born + YOUTH)], [Some(born + YOUTH), None]);
     assert_eq!([budget.wait(born + YOUTH, WAIT, 100), budget.wait(born + 5 * SECOND, WAIT, 8)], [WAIT; 2]);
 }
@@ -139,7 +170,7 @@ fn a_process_that_has_outlived_its_youth_waits_in_full_and_fewer_watches_do_so_s
 #[test]
 fn a_leap_in_the_number_of_watches_makes_waits_short_again_and_a_drift_does_not() {
     let born = Instant::now();
-    let mut budget = ConnectionBudget::new(born, 128, 200);
+    let mut budget = ConnectionBudget::new(born, 128.into(), 200);
     let mut wait_after = |seconds: u32, counts: [usize; 2]| {
         let now = born + seconds * SECOND;
         counts.into_iter().for_each(|watches| budget.note_watches(now, watches));
@@ -163,9 +194,10 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::with_cases(100) })]
 
     #[test]
-    fn the_limit_is_never_passed_and_a_fetch_never_starves(most in 1..40_usize, steps in prop::collection::vec(0..64_usize, 500)) {
+    fn the_limit_is_never_passed_and_a_fetch_never_starves(usual in 1..40_usize, extra in 0..30_usize, steps in prop::collection::vec(0..64_usize, 500)) {
         let (mut now, mut taken, mut hung_up) = (Instant::now(), Vec::new(), Vec::new());
-        let mut budget = ConnectionBudget::new(now, most, 200);
+        let most = usual + extra;
+        let mut budget = ConnectionBudget::new(now, Allowance { usual, stretched: most }, 200);
         for step in steps {
             let purpose = [Use::Hold, Use::Hint, Use::Fetch, Use::Routine][step % 4];
             match step {
@@ -177,6 +209,7 @@ proptest! {
                     hung_up.extend(until);
                     budget.give_back(purpose, until);
                 }
+                61 | 62 => budget.note_watches(now, taken.len() * (step - 60)),
                 63 => budget.crowded(now),
                 _ => now += SECOND,
             }

@@ -21,7 +21,7 @@ use self::follow::QueryContext;
 use self::hints::ConsulHints;
 pub use self::rights::Rights;
 use self::table::QueryTable;
-use super::budget::most_connections;
+use super::budget::consul_allowance;
 use super::report::Reporter;
 use super::watch::{ReadOptions, Refetch, Watcher};
 use super::{Sink, Source};
@@ -45,7 +45,7 @@ impl Consul {
     pub fn new(config: &Config, sink: Sink) -> Result<Self, Mistakes> {
         let (consul, server, once) = (&config.consul, Server::Consul, config.once);
         let options = ReadOptions { server, wait: consul.wait, max_stale: consul.max_stale, once };
-        let watcher = Watcher::new(&consul.connection, options, most_connections(config, server))?;
+        let watcher = Watcher::new(&consul.connection, options, consul_allowance(config))?;
         let (table, batcher) = (Arc::<QueryTable>::default(), Arc::<Batcher>::default());
         let hints = ConsulHints { watcher: watcher.clone(), table: table.clone(), batcher: batcher.clone() };
         let helpers = vec![spawn_owned(hints.supervise(once)), spawn_owned(batcher.clone().run(table.clone()))];

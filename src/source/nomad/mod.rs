@@ -65,7 +65,7 @@ impl Nomad {
         let connection = nomad_task::connection(&config.nomad);
         let options = ReadOptions { server: Server::Nomad, max_stale: MAX_STALE, wait: WAIT, once: config.once };
         let most = most_connections(config, Server::Nomad);
-        let watcher = Watcher::new(&connection, options, most)?;
+        let watcher = Watcher::new(&connection, options, most.into())?;
         let job = policy::Job::from_env(config.task.as_ref().is_some_and(|task| task.external.is_some()));
         let policy = PollPolicy {
             poll: config.nomad.poll,

@@ -46,7 +46,7 @@ impl SharedReads {
         let (server, connection) = store::connection(config, place);
         let options = ReadOptions { server, wait: STALE_AFTER, max_stale: MAX_STALE, once: false };
         // Whatever becomes of the store, the replica goes on.
-        let watcher = Watcher::new(&Connection { retry: Retry::default(), ..connection }, options, CONNECTIONS)?;
+        let watcher = Watcher::new(&Connection { retry: Retry::default(), ..connection }, options, CONNECTIONS.into())?;
         let store = FleetStore::new(config, place, watcher.client().clone());
         let ((own, mut updates), store_name) = (Sink::channel(), store.to_string());
         let local = Arc::new(LocalSources::new(config, store_name.clone(), sink, own));

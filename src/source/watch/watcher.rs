@@ -18,7 +18,7 @@ use crate::client::backoff::Pace;
 use crate::client::{Client, Error, Request, Response};
 use crate::config::{Config, Connection, Retry};
 use crate::model::{Query, Server, WatchId};
-use crate::source::budget::{ConnectionBudget, HARMLESS, Use};
+use crate::source::budget::{Allowance, ConnectionBudget, HARMLESS, Use};
 use crate::source::file::Files;
 use crate::source::{Sink, Source};
 
@@ -49,8 +49,8 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Uses up to `most` connections. Call this inside the runtime. The error is a mistake in the settings.
-    pub fn new(connection: &Connection, mut options: ReadOptions, most: usize) -> Result<Arc<Self>, String> {
+    /// Call this inside the runtime. The error is a mistake in the settings.
+    pub fn new(connection: &Connection, mut options: ReadOptions, allowance: Allowance) -> Result<Arc<Self>, String> {
         let (stock_cap, longest_wait) = if options.server == Server::Nomad { (100, 300) } else { (200, 600) };
         options.wait = options.wait.clamp(Duration::from_millis(100), Duration::from_secs(longest_wait));
         let client = Client::new(options.server, connection)?;
@@ -58,7 +58,7 @@ impl Watcher {
         let follow = |path| spawn_owned(follow_token(path, client.clone(), options.server, health.clone()));
         Ok(Arc::new(Self {
             _token_task: connection.token_file.clone().map(follow),
-            permits: ConnectionPermits::new(ConnectionBudget::new(now(), most, stock_cap), client.clone()),
+            permits: ConnectionPermits::new(ConnectionBudget::new(now(), allowance, stock_cap), client.clone()),
             client,
             options,
             retry: connection.retry,

@@ -16,7 +16,7 @@ impl NodeWatch {
     /// The error is a mistake in the settings.
     pub fn new(config: &Config, node: &str) -> Result<Self, String> {
         let options = ReadOptions { server: Server::Nomad, max_stale: MAX_STALE, wait: WAIT, once: false };
-        let watcher = Watcher::new(&nomad_task::connection(&config.nomad), options, CONNECTIONS)?;
+        let watcher = Watcher::new(&nomad_task::connection(&config.nomad), options, CONNECTIONS.into())?;
         let request = Request::get("/v1/node").segment(node).segment("allocations");
         Ok(Self(Subscription::new(&watcher, request, WatchKind::Plain)))
     }
