@@ -1,6 +1,7 @@
 //! The one loop: events go into the engine, and its effects are carried out. Nothing here waits for a disk, a server
 //! or a template; such work is done elsewhere and reports back.
 
+mod batching;
 mod changes;
 mod children;
 mod commit;
@@ -27,6 +28,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::Instant;
 use tracing::Level;
 
+use self::batching::Batching;
 use self::children::Children;
 use self::commit::{CommitOrder, Commits};
 use self::guard::Guard;
@@ -210,6 +212,7 @@ impl Daemon {
         let timer = tokio::time::sleep_until(self.started);
         tokio::pin!(timer);
         let mut watchdog = Watchdog::from_env();
+        let mut batching = Batching::default();
         loop {
             let next_feed = watchdog.as_mut().map(|watchdog| watchdog.feed_if_due(self.now()));
             while let Some(effect) = self.engine.poll_effect() {
@@ -233,8 +236,9 @@ impl Daemon {
                 }
             }
             let next_look = self.look_at_first_start();
-            let wake =
-                [self.engine.poll_timeout(), self.saver.as_ref().and_then(StateSaver::due), next_feed, next_look];
+            let pause = batching.count(self.now(), self.loaded.config.templates.len());
+            let next_save = self.saver.as_ref().and_then(StateSaver::due);
+            let wake = [self.engine.poll_timeout(), next_save, next_feed, next_look, pause];
             let wake = wake.into_iter().flatten().min().map(|at| self.started + at);
             if let Some(wake) = wake.filter(|wake| *wake != timer.deadline() || timer.is_elapsed()) {
                 timer.as_mut().reset(wake);
@@ -243,8 +247,8 @@ impl Daemon {
                 biased;
                 signal = inbox.signals.recv() => self.signalled(signal),
                 Some((id, event)) = inbox.task.recv() => self.handle(Event::Task(id, event)),
-                Some(report) = inbox.reports.recv() => self.receive(report),
-                Some((id, update)) = inbox.updates.recv() => self.receive(Report::Update(id, update)),
+                Some(report) = inbox.reports.recv(), if pause.is_none() => self.receive(report),
+                Some((id, update)) = inbox.updates.recv(), if pause.is_none() => self.receive(Report::Update(id, update)),
                 () = &mut timer, if wake.is_some() => self.handle(Event::Tick),
             }
             // Whatever has arrived is decided on, and rendered, together.

@@ -1,0 +1,55 @@
+//! The engine looks at every template after each batch of events. When many templates cause many events, the loop lets
+//! the events gather, so that the cost does not grow with the square of the number of templates.
+
+use std::time::Duration;
+
+use crate::engine::Time;
+
+/// About ten times what a look at one template takes.
+const PER_TEMPLATE: Duration = Duration::from_micros(4);
+/// So many batches may follow each other at once. One change needs fewer, and so is never delayed.
+const BURST: u32 = 16;
+
+#[derive(Default)]
+pub struct Batching {
+    paid_until: Time,
+}
+
+impl Batching {
+    /// Counts a batch. Returns when the next may be taken in, if not now.
+    pub fn count(&mut self, now: Time, templates: usize) -> Option<Time> {
+        let cost = PER_TEMPLATE.saturating_mul(templates.try_into().unwrap_or(u32::MAX));
+        // Signals and the timer make batches during a pause too, and must not prolong it without end.
+        self.paid_until = (self.paid_until.max(now) + cost).min(now + cost * (BURST + 1));
+        // A timer could not keep a shorter pause.
+        Some(self.paid_until.saturating_sub(cost * BURST)).filter(|at| *at >= now + Duration::from_micros(500))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many batches are taken in during a second in which an event comes every 100 µs.
+    fn batches(templates: usize) -> usize {
+        let (mut batching, mut now, mut count) = (Batching::default(), Time::ZERO, 0);
+        while now < Duration::from_secs(1) {
+            now = batching.count(now, templates).unwrap_or(now + Duration::from_micros(100));
+            count += 1;
+        }
+        count
+    }
+
+    #[test]
+    fn ten_times_the_templates_get_a_tenth_of_the_batches_and_few_are_not_held_back() {
+        assert_eq!([10, 1000, 10_000].map(batches), [10_000, 250 + 16, 25 + 16]);
+    }
+
+    #[test]
+    fn the_steps_of_one_change_are_never_delayed() {
+        let mut batching = Batching::default();
+        for second in 0..3 {
+            assert!((0..BURST).all(|_| batching.count(Duration::from_secs(second), 10_000).is_none()));
+        }
+    }
+}
