@@ -140,6 +140,6 @@ fn pass(spec: &config::Template, template: &mut Template, inputs: &Inputs) -> Re
     catch_unwind(AssertUnwindSafe(|| template.render(inputs))).unwrap_or_else(|_| {
         *template = Template::new(spec.clone());
         let error = Error::at_run_time(spec.name(), "an internal fault in becalm");
-        Rendered { reads: inputs.answers.keys().cloned().collect(), outcome: Outcome::Failed(error) }
+        Rendered::new(inputs.answers.keys().cloned().collect(), Outcome::Failed(error))
     })
 }

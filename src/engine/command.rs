@@ -31,7 +31,7 @@ impl Commands {
     pub fn configure(&mut self, templates: &Templates, targets: &Targets, now: Time) {
         let mut old: HashMap<_, _> = self.list.drain(..).map(|it| (it.command.clone(), it)).collect();
         let mut indices = HashMap::default();
-        let with_commands = || templates.in_order().filter_map(|it| Some((it, it.spec.command.as_ref()?)));
+        let with_commands = || templates.values().filter_map(|it| Some((it, it.spec.command.as_ref()?)));
         for (template, command) in with_commands() {
             indices.entry(command).or_insert_with(|| {
                 let state = old.remove(command).unwrap_or_else(|| CommandState::new(command.clone()));

@@ -262,7 +262,7 @@ pub fn variables(state: &EngineState, name: Option<&str>) -> Result<(Arc<Vars>, 
         return Ok((Arc::clone(&inputs.vars), inputs.generation));
     }
     let own =
-        state.templates.in_order().filter(|it| state.targets.index_of(it.id).is_some_and(|at| indices.contains(&at)));
+        state.templates.values().filter(|it| state.targets.index_of(it.id).is_some_and(|at| indices.contains(&at)));
     let vars = super::variables::merge(own.filter_map(|template| Some(&template.live()?.output)));
     Ok((Arc::new(vars), indices.iter().map(|index| state.targets[*index].generation).max().unwrap_or(0)))
 }

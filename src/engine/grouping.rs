@@ -34,7 +34,7 @@ enum Tie<'a> {
 }
 
 pub fn group(config: &Config, templates: &Templates) -> Vec<TemplateGroup> {
-    let templates: Vec<_> = templates.in_order().collect();
+    let templates: Vec<_> = templates.values().collect();
     // A union-find over places in the config. Each set's root is its first template.
     let mut parents: Vec<usize> = (0..templates.len()).collect();
     let mut first_with = HashMap::default();

@@ -39,8 +39,10 @@ pub struct RenderRequest {
 pub struct RenderResult {
     pub template: TemplateId,
     pub kind: PassKind,
-    pub rendered: Rendered,
-    /// It was cut short, so `rendered` says nothing.
+    /// Every query that the pass asked for, in order, perhaps with repeats.
+    pub reads: Vec<Query>,
+    pub outcome: Outcome,
+    /// It was cut short, so its reads and its outcome say nothing.
     pub is_cancelled: bool,
     /// The answer to each read, where there was one.
     pub answers: Vec<Option<Answer>>,
@@ -56,13 +58,13 @@ impl RenderRequest {
             Arc::make_mut(&mut inputs.answers).extend(self.overrides.iter().cloned());
         }
         let rendered = render(&inputs);
-        let answers = rendered.reads.iter().map(|query| inputs.answers.get(query).cloned());
         RenderResult {
             is_cancelled: inputs.cancelled.load(Ordering::Relaxed),
             template: self.template,
             kind: self.kind,
-            answers: answers.collect(),
-            rendered,
+            answers: rendered.answers_in(&inputs.answers),
+            reads: rendered.reads,
+            outcome: rendered.outcome,
             real_paths: Vec::new(),
         }
     }
@@ -71,11 +73,11 @@ impl RenderRequest {
 impl RenderResult {
     /// The files that the pass read, and those that it writes.
     pub fn paths<'a>(&'a self, spec: &'a config::Template) -> impl Iterator<Item = &'a PathBuf> {
-        let side_files = match &self.rendered.outcome {
+        let side_files = match &self.outcome {
             Outcome::Ready(output) => output.side_files.as_slice(),
             _ => &[],
         };
-        let read = self.rendered.reads.iter().filter_map(|query| query.path());
+        let read = self.reads.iter().filter_map(|query| query.path());
         read.chain(spec.destination.iter().map(|it| &it.path)).chain(side_files.iter().map(|it| &it.path))
     }
 }

@@ -79,7 +79,7 @@ impl EngineState {
         let (mut touched, mut changed) = (BTreeSet::new(), BTreeSet::new());
         for mut result in results {
             self.local_files.locate(std::mem::take(&mut result.real_paths));
-            has_write |= result.rendered.reads.iter().any(Query::is_write);
+            has_write |= result.reads.iter().any(Query::is_write);
             let id = result.template;
             if let PassKind::Renewal(job) = result.kind {
                 let awaits = |target: &&mut Target| target.pins.fixed().is_some_and(|it| it.awaits(id, job).is_some());

@@ -244,7 +244,7 @@ impl Watches {
             for (query, answer) in std::mem::take(&mut self.unshared) {
                 match answer {
                     Some(answer) => snapshot.insert(query, answer),
-                    None => snapshot.remove(&query),
+                    None => snapshot.swap_remove(&query),
                 };
             }
         }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Instance, LocalText, Query, Secrecy, consul, nomad, vault};
 
-/// The answers that templates see at one moment.
-pub type Snapshot = foldhash::HashMap<Query, Answer>;
+/// The answers that templates see at one moment. An entry mostly keeps its index from one moment to the next.
+pub type Snapshot = indexmap::IndexMap<Query, Answer, foldhash::fast::RandomState>;
 
 /// The data for a query. Cheap to clone, and equal whenever the data is, so it holds no index of the server's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,12 +49,17 @@ impl Answer {
 
     /// Like `==`, but immediate for a copy.
     pub fn is_same(&self, other: &Self) -> bool {
+        self.shares_data_with(other) || self == other
+    }
+
+    /// Known only for the kinds that are often large.
+    pub fn shares_data_with(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Instances(own), Self::Instances(other)) if Arc::ptr_eq(own, other) => true,
-            (Self::Services(own), Self::Services(other)) if Arc::ptr_eq(own, other) => true,
-            (Self::Pairs(own), Self::Pairs(other)) if Arc::ptr_eq(own, other) => true,
-            (Self::Text(own), Self::Text(other)) if std::ptr::eq(&**own, &**other) => true,
-            _ => self == other,
+            (Self::Instances(own), Self::Instances(other)) => Arc::ptr_eq(own, other),
+            (Self::Services(own), Self::Services(other)) => Arc::ptr_eq(own, other),
+            (Self::Pairs(own), Self::Pairs(other)) => Arc::ptr_eq(own, other),
+            (Self::Text(own), Self::Text(other)) => std::ptr::eq(&**own, &**other),
+            _ => false,
         }
     }
 

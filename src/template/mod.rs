@@ -11,6 +11,7 @@ mod outcome;
 mod output;
 mod pass;
 mod program;
+mod read;
 mod reuse;
 mod sticky;
 #[cfg(test)]

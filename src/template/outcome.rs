@@ -1,14 +1,32 @@
 //! What running or inspecting a template comes to.
 
+use super::read::answer_at;
 use super::{Error, Output};
-use crate::model::Query;
+use crate::model::{Answer, Query, Snapshot};
 
 /// What one pass over a template came to.
 #[derive(Debug)]
 pub struct Rendered {
     /// Every query that the pass asked for, in order, perhaps with repeats.
     pub reads: Vec<Query>,
+    /// Where the snapshot had each of those, as far as that is known.
+    pub(super) indices: Vec<usize>,
     pub outcome: Outcome,
+}
+
+impl Rendered {
+    pub fn new(reads: Vec<Query>, outcome: Outcome) -> Self {
+        Self { reads, indices: Vec::new(), outcome }
+    }
+
+    /// The answer to each read, where there is one.
+    pub fn answers_in(&self, snapshot: &Snapshot) -> Vec<Option<Answer>> {
+        let answer = |(at, query)| {
+            let seen = self.indices.get(at).and_then(|index| answer_at(snapshot, *index, query));
+            seen.or_else(|| snapshot.get(query)).cloned()
+        };
+        self.reads.iter().enumerate().map(answer).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

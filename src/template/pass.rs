@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::functions::{is_addressable, service_name};
+use super::read::Read;
 use super::sticky::Picker;
 use super::{Error, Inputs, MAX_OUTPUT, Outcome, Output, Rendered, Wait};
 use crate::model::text::names_credential;
@@ -30,7 +31,7 @@ pub struct Pass {
     pub inputs: Inputs,
     /// The template's own text. What that spells out is no secret.
     pub(super) text: Bytes,
-    reads: Vec<Query>,
+    reads: Vec<Read>,
     /// How many of `reads` the picker has seen.
     reads_noted: usize,
     /// How many were left when the repeats were last shed.
@@ -39,7 +40,7 @@ pub struct Pass {
     /// The lists of services that were read.
     catalogs: Vec<Arc<[Listed]>>,
     /// The lookups since the first of the marks that are open, with their answers.
-    journal: Vec<(Query, Answer)>,
+    journal: Vec<(Read, Answer)>,
     open_marks: usize,
     effects: Cell<usize>,
     waits: Vec<Wait>,
@@ -61,33 +62,39 @@ impl Pass {
     /// The answer, or `None` if there is none yet. The pass should then go on with an unknown value, to find its
     /// other queries, and never build a query from that value.
     pub fn read(&mut self, query: Query) -> Option<Answer> {
-        // With the snapshot's copy of the query, later comparisons go by address.
-        let known = self.inputs.answers.get_key_value(&query);
-        let (query, answer) = known.map_or((query, None), |(query, answer)| (query.clone(), Some(answer.clone())));
-        if let Some(name) = answer.is_none().then(|| service_name(&query)).flatten()
+        let mut read = Read::from(query);
+        let answer = read.find(&self.inputs.answers).cloned();
+        if let Some(name) = answer.is_none().then(|| service_name(&read.query)).flatten()
             && !is_addressable(name)
         {
             let cause = "counts as having no instances, as no URL can name it";
             self.warn(format!("service {name:.200?} {cause}"), format!("a service {cause}"));
             return Some(Answer::Instances([].into()));
         }
-        let answer = answer.or_else(|| self.look_ahead(&query));
-        if let Some(Answer::Services(catalog)) = &answer {
+        let answer = answer.or_else(|| self.look_ahead(&read.query));
+        match &answer {
+            Some(answer) => self.note_answer(read, answer),
+            None => {
+                self.wait_for(Wait::Unanswered(read.query.clone()));
+                self.record_read(read);
+            }
+        }
+        answer
+    }
+
+    pub(super) fn note_answer(&mut self, read: Read, answer: &Answer) {
+        if let Answer::Services(catalog) = answer {
             self.catalogs.retain(|known| !Arc::ptr_eq(known, catalog));
             self.catalogs.insert(0, catalog.clone());
             self.catalogs.truncate(MAX_CATALOGS);
         }
-        match &answer {
-            Some(_) if self.journal.len() >= MAX_JOURNAL => self.note_effect(),
-            Some(answer) if self.open_marks > 0 => self.journal.push((query.clone(), answer.clone())),
-            _ => {}
+        if self.journal.len() >= MAX_JOURNAL {
+            self.note_effect();
+        } else if self.open_marks > 0 {
+            self.journal.push((read.clone(), answer.clone()));
         }
-        match &answer {
-            Some(answer) => self.secrecy = self.secrecy.max(answer.secrecy(&query)),
-            None => self.wait_for(Wait::Unanswered(query.clone())),
-        }
-        self.record_read(query);
-        answer
+        self.secrecy = self.secrecy.max(answer.secrecy(&read.query));
+        self.record_read(read);
     }
 
     /// Files and writes are left to the end of the pass, as they may tie the template to others.
@@ -119,7 +126,7 @@ impl Pass {
     }
 
     /// The lookups since the mark, if there was no effect and no wait.
-    pub(super) fn finish_journal(&mut self, JournalMark(start, effects): JournalMark) -> Option<Vec<(Query, Answer)>> {
+    pub(super) fn finish_journal(&mut self, JournalMark(start, effects): JournalMark) -> Option<Vec<(Read, Answer)>> {
         let reads = (effects == self.effects.get() && !self.is_waiting()).then(|| self.journal[start..].to_vec());
         self.open_marks -= 1;
         if self.open_marks == 0 {
@@ -134,8 +141,8 @@ impl Pass {
         self.inputs.now
     }
 
-    fn record_read(&mut self, query: Query) {
-        if record(&mut self.reads, query) {
+    fn record_read(&mut self, read: Read) {
+        if record(&mut self.reads, read) {
             (self.reads_noted, self.different_reads) = (0, self.reads.len() - 1);
         }
     }
@@ -163,7 +170,7 @@ impl Pass {
             }
         };
         self.warn(warning.clone(), warning);
-        self.record_read(query.clone());
+        self.record_read(query.clone().into());
         Some(spare)
     }
 
@@ -186,12 +193,12 @@ impl Pass {
     ) -> Result<Option<Vec<Arc<Instance>>>, &'static str> {
         self.note_effect();
         if list.is_empty() && count > 0 {
-            let latest = self.reads.iter().rfind(|query| query.selection().is_some());
+            let latest = self.reads.iter().map(|read| &read.query).rfind(|query| query.selection().is_some());
             let query = latest.ok_or("the list is empty, and comes from no service that could fill it")?.clone();
             self.wait_for(Wait::TooFew { query, have: 0, need: 1 });
             return Ok(None);
         }
-        self.picker.note_lookups(self.reads.get(self.reads_noted..).unwrap_or_default());
+        self.picker.note_lookups(self.reads.iter().skip(self.reads_noted).map(|read| &read.query));
         self.reads_noted = self.reads.len();
         Ok(Some(self.picker.pick(list, count, spread, &self.inputs)))
     }
@@ -223,7 +230,7 @@ impl Pass {
     pub fn require(&mut self, query: Query) -> Option<Answer> {
         let answer = self.read(query)?;
         if answer == Answer::Absent {
-            self.wait_for(Wait::Absent(self.reads.last()?.clone()));
+            self.wait_for(Wait::Absent(self.reads.last()?.query.clone()));
             return None;
         }
         Some(answer)
@@ -237,7 +244,7 @@ impl Pass {
     pub fn abandon(&mut self) {
         self.waits.clear();
         self.asked.clear();
-        self.reads.retain(|query| query.is_template_text() && self.inputs.answers.contains_key(query));
+        self.reads.retain(|Read { query, .. }| query.is_template_text() && self.inputs.answers.contains_key(query));
     }
 
     /// Adds a file to a destination that is a folder. The name comes from data, so it must be one plain file name.
@@ -288,7 +295,7 @@ impl Pass {
     }
 
     pub fn into_reads(self) -> Vec<Query> {
-        self.reads
+        self.reads.into_iter().map(|read| read.query).collect()
     }
 
     pub fn finish(mut self, result: Result<Output, Error>) -> Rendered {
@@ -305,7 +312,7 @@ impl Pass {
                 let mut warnings: Vec<_> = self.warnings.into_iter().map(shown).collect();
                 warnings.dedup();
                 let (items, picks) = (Arc::new(self.items), Arc::new(self.picker.picks));
-                let issue_paths = self.reads.iter().filter_map(|query| match query {
+                let issue_paths = self.reads.iter().filter_map(|read| match &read.query {
                     Query::Vault(query) if query.issues_certificate() => Some(query.path().to_owned()),
                     _ => None,
                 });
@@ -315,7 +322,8 @@ impl Pass {
             Err(error) if is_public => Outcome::Failed(error),
             Err(error) => Outcome::Failed(error.without_data()),
         };
-        Rendered { reads: self.reads, outcome }
+        let (indices, reads) = self.reads.into_iter().map(|read| (read.index, read.query)).unzip();
+        Rendered { reads, indices, outcome }
     }
 }
 

@@ -7,11 +7,12 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use indexmap::IndexMap;
 
 use super::pass::JournalMark;
+use super::read::Read;
 use super::{Host, MAX_OUTPUT, Pass};
-use crate::model::{Answer, Instance, Query};
+use crate::model::{Answer, Instance};
 
 /// With larger values, telling that they are the same could take longer than the turn.
 const MAX_KEY: usize = 4096;
@@ -29,7 +30,6 @@ pub struct TurnKey {
 impl TurnKey {
     /// `kind` tells this from the same number with another meaning.
     pub fn number(&mut self, kind: u8, number: usize) -> Option<()> {
-        self.bytes.reserve(256usize.saturating_sub(self.bytes.len()));
         self.bytes.push(kind);
         self.bytes.extend_from_slice(&number.to_le_bytes());
         (self.bytes.len() <= MAX_KEY).then_some(())
@@ -57,12 +57,32 @@ thread_local! {
     pub static REUSED: std::cell::Cell<Option<usize>> = const { std::cell::Cell::new(Some(0)) };
 }
 
-type Turns = HashMap<Box<[u8]>, Turn>;
+/// The turns at one level, by their keys, in the order in which they first ran.
+#[derive(Default)]
+struct Turns {
+    known: IndexMap<Box<[u8]>, Turn, foldhash::fast::RandomState>,
+    /// The index of the turn that is likely to come next.
+    next: usize,
+}
 
+impl Turns {
+    fn find(&mut self, key: &[u8]) -> Option<&mut Turn> {
+        let is_next = self.known.get_index(self.next).is_some_and(|(known, _)| **known == *key);
+        let index = if is_next { self.next } else { self.known.get_index_of(key)? };
+        self.next = index + 1;
+        Some(&mut self.known[index])
+    }
+
+    fn keep_those_of(&mut self, render: u64) {
+        self.known.retain(|_, turn| turn.render == render);
+    }
+}
+
+#[derive(Default)]
 struct Turn {
     _instances: Vec<Arc<Instance>>,
     /// Unset if it has to be run, and is kept only for the turns inside it.
-    reads: Option<Vec<(Query, Answer)>>,
+    reads: Option<Vec<(Read, Answer)>>,
     printed: Box<[u8]>,
     steps: usize,
     inner: Turns,
@@ -70,6 +90,22 @@ struct Turn {
     size: usize,
     /// The last render that came to it.
     render: u64,
+}
+
+impl Turn {
+    /// Whether each of its lookups has the same answer as when it ran.
+    fn is_current(&mut self, pass: &Pass) -> bool {
+        let Some(reads) = &mut self.reads else { return false };
+        for (read, was) in reads {
+            match read.find(&pass.inputs.answers) {
+                Some(now) if now.shares_data_with(was) => {}
+                // The old copy can go.
+                Some(now) if now == was => *was = now.clone(),
+                _ => return false,
+            }
+        }
+        true
+    }
 }
 
 /// A turn that is being run.
@@ -93,6 +129,8 @@ pub struct TurnCache {
     outermost: Turns,
     /// Outermost first. `None` for a turn that has no key.
     running: Vec<Option<Running>>,
+    /// That of the turn which is starting. Kept for its room.
+    key: TurnKey,
     host: Arc<Host>,
     render: u64,
     /// Of the turns that this render has come to.
@@ -110,13 +148,9 @@ impl TurnCache {
     /// A render that is `complete` has come to every turn that is still wanted.
     pub fn finish_render(&mut self, complete: bool) {
         self.running.clear();
-        if complete || self.outermost.values().map(|turn| turn.size).sum::<usize>() > MAX_OUTPUT {
-            self.outermost.retain(|_, turn| turn.render == self.render);
+        if complete || self.outermost.known.values().map(|turn| turn.size).sum::<usize>() > MAX_OUTPUT {
+            self.outermost.keep_those_of(self.render);
         }
-    }
-
-    fn siblings(&mut self) -> &mut Turns {
-        self.running.iter_mut().flatten().next_back().map_or(&mut self.outermost, |parent| &mut parent.inner)
     }
 
     /// Gives what the turn printed and the steps that it took, and makes its lookups again. Or else gives `None`: the
@@ -129,34 +163,33 @@ impl TurnCache {
     ) -> Option<(&[u8], usize)> {
         #[cfg(test)]
         let key = |made: &mut TurnKey| REUSED.get().and_then(|_| key(made));
-        let mut made = TurnKey::default();
+        self.key.bytes.clear();
+        self.key.instances.clear();
         // In a pass that waits, a value may be unknown without looking so.
-        if pass.is_waiting() || pass.inputs.is_last || self.running.len() >= MAX_DEPTH || key(&mut made).is_none() {
+        if pass.is_waiting() || pass.inputs.is_last || self.running.len() >= MAX_DEPTH || key(&mut self.key).is_none() {
             self.running.push(None);
             return None;
         }
-        let (key, render) = (made, self.render);
-        let is_current =
-            |(query, was): &(Query, Answer)| pass.inputs.answers.get(query).is_some_and(|now| was.is_same(now));
-        let known = self.siblings().get(&*key.bytes);
-        if let Some(size) = known
-            .filter(|turn| turn.reads.as_ref().is_some_and(|reads| reads.iter().all(is_current)))
-            .map(|turn| turn.size)
-        {
-            self.size += size;
-            let turn = self.siblings().get_mut(&*key.bytes)?;
-            turn.render = render;
-            for (query, answer) in turn.reads.iter_mut().flatten() {
-                // An equal answer may be another allocation, and then the old one can go.
-                *answer = pass.read(query.clone()).unwrap_or(Answer::Absent);
-            }
-            #[cfg(test)]
-            REUSED.set(REUSED.get().map(|count| count + 1));
-            return Some((&turn.printed, turn.steps));
+        let turns = siblings(&mut self.running, &mut self.outermost);
+        let inner = match turns.find(&self.key.bytes) {
+            Some(turn) => (!turn.is_current(pass)).then(|| std::mem::take(turn).inner),
+            None => Some(Turns::default()),
+        };
+        if let Some(inner) = inner {
+            let (key, journal) = (std::mem::take(&mut self.key), pass.start_journal());
+            self.running.push(Some(Running { key, inner, journal, start, size_before: self.size }));
+            return None;
         }
-        let inner = self.siblings().remove(&*key.bytes).map(|turn| turn.inner).unwrap_or_default();
-        self.running.push(Some(Running { key, inner, journal: pass.start_journal(), start, size_before: self.size }));
-        None
+        let turns = siblings(&mut self.running, &mut self.outermost);
+        let turn = &mut turns.known[turns.next - 1];
+        turn.render = self.render;
+        self.size += turn.size;
+        for (read, answer) in turn.reads.iter().flatten() {
+            pass.note_answer(read.clone(), answer);
+        }
+        #[cfg(test)]
+        REUSED.set(REUSED.get().map(|count| count + 1));
+        Some((&turn.printed, turn.steps))
     }
 
     /// How much had been printed when the innermost running turn began.
@@ -172,14 +205,19 @@ impl TurnCache {
         };
         let (printed, reads) =
             output.and_then(|output| output.get(start.printed..)).zip(pass.finish_journal(journal)).unzip();
-        inner.retain(|_, turn| turn.render == self.render);
+        inner.keep_those_of(self.render);
         let printed = printed.unwrap_or_default();
         self.size += size_of::<Turn>() + 2 * key.bytes.len() + printed.len();
         self.size += reads.as_ref().map_or(0, |reads| 2 * size_of_val(reads.as_slice()));
-        if self.size <= MAX_OUTPUT && (reads.is_some() || !inner.is_empty()) {
+        if self.size <= MAX_OUTPUT && (reads.is_some() || !inner.known.is_empty()) {
             let (steps, size, render) = (steps - start.steps, self.size - size_before, self.render);
             let turn = Turn { _instances: key.instances, reads, printed: printed.into(), steps, inner, size, render };
-            self.siblings().insert(key.bytes.as_slice().into(), turn);
+            siblings(&mut self.running, &mut self.outermost).known.insert(key.bytes.as_slice().into(), turn);
         }
     }
+}
+
+/// The turns among which the next one is kept.
+fn siblings<'a>(running: &'a mut [Option<Running>], outermost: &'a mut Turns) -> &'a mut Turns {
+    running.iter_mut().flatten().next_back().map_or(outermost, |parent| &mut parent.inner)
 }

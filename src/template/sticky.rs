@@ -28,9 +28,8 @@ fn identity(instance: &Instance) -> InstanceId {
 }
 
 impl Picker {
-    pub fn note_lookups(&mut self, reads: &[Query]) {
-        self.lookups
-            .extend(reads.iter().filter_map(|query| Some((service_name(query)?.to_lowercase(), query.clone()))));
+    pub fn note_lookups<'a>(&mut self, reads: impl Iterator<Item = &'a Query>) {
+        self.lookups.extend(reads.filter_map(|query| Some((service_name(query)?.to_lowercase(), query.clone()))));
     }
 
     /// At most `count` of `list`. An instance that stays keeps its position, so the first stays the first.

@@ -256,12 +256,12 @@ impl<'a> Player<'a> {
         let lists = self.lists.iter().filter(|list| list.is_read).map(|list| &list.query);
         let reads: Vec<_> = lists.chain([&self.roster.0]).cloned().collect();
         let waits: Vec<_> =
-            reads.iter().filter(|query| !inputs.answers.contains_key(query)).cloned().map(Wait::Unanswered).collect();
+            reads.iter().filter(|query| !inputs.answers.contains_key(*query)).cloned().map(Wait::Unanswered).collect();
         if !waits.is_empty() {
-            return Rendered { reads, outcome: Outcome::Waiting(waits) };
+            return Rendered::new(reads, Outcome::Waiting(waits));
         }
         let digest = self.digest.to_string();
-        Rendered { reads, outcome: Outcome::Ready(Output::env(digest.clone(), [("LISTS".to_owned(), digest)].into())) }
+        Rendered::new(reads, Outcome::Ready(Output::env(digest.clone(), [("LISTS".to_owned(), digest)].into())))
     }
 
     fn note(&mut self, query: Query, health: &Health) {

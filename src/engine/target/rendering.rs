@@ -81,13 +81,13 @@ impl Target {
         templates: &mut Templates,
         watches: &Watches,
     ) {
-        let RenderResult { template: id, rendered, answers, .. } = result;
+        let RenderResult { template: id, reads, outcome, answers, .. } = result;
         let Some(fixed) = self.pins.fixed_mut() else { return };
         let Some(spec) = fixed.awaits(id, job).cloned() else { return };
-        let answers = Answers::new(rendered.reads.into(), answers, |query| watches.is_expiring(query));
+        let answers = Answers::new(reads.into(), answers, |query| watches.is_expiring(query));
         fixed.end_render(
             id,
-            match rendered.outcome {
+            match outcome {
                 Outcome::Ready(output) => Some(RenderedOutput { spec, output, answers, as_of: now }),
                 _ => None,
             },

@@ -16,7 +16,7 @@ use crate::engine::time::{Alarm, Time};
 use crate::engine::watch::{Change, Reader, WatchContext};
 use crate::engine::watches::Watches;
 use crate::model::{Answer, Query};
-use crate::template::{Outcome, Picks, Rendered};
+use crate::template::{Outcome, Picks};
 
 /// Why a template's files must be written again even if its output is the live one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -293,7 +293,7 @@ impl TemplateState {
             self.schedule.end_cancelled(cx.now);
             return None;
         }
-        let RenderResult { rendered: Rendered { reads, outcome, .. }, answers, .. } = result;
+        let RenderResult { reads, outcome, answers, .. } = result;
         let queries = self.watch(reads, matches!(outcome, Outcome::Ready(_)), watches, cx);
         let awaited = match &outcome {
             Outcome::Waiting(waits) => Some(blocker::awaited(waits, watches)),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use indexmap::IndexMap;
 
 use super::state::TemplateState;
 use crate::config;
@@ -10,14 +11,12 @@ use crate::engine::event::Effect;
 use crate::engine::id::TemplateId;
 use crate::engine::watch::WatchContext;
 use crate::engine::watches::Watches;
-use crate::model::CollectMap;
 use crate::template::Picks;
 
 #[derive(Default)]
 pub struct Templates {
-    states: BTreeMap<TemplateId, TemplateState>,
-    /// As in the config.
-    order: Vec<TemplateId>,
+    /// In the order of the config.
+    states: IndexMap<TemplateId, TemplateState, foldhash::fast::FixedState>,
     /// What `sticky` picked in an earlier run, by destination, until the templates are made.
     stored_picks: BTreeMap<String, Picks>,
 }
@@ -35,16 +34,13 @@ impl Templates {
         self.states.get_mut(id)
     }
 
+    /// In the order of the config.
     pub fn values(&self) -> impl Iterator<Item = &TemplateState> {
         self.states.values()
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut TemplateState> {
         self.states.values_mut()
-    }
-
-    pub fn in_order(&self) -> impl Iterator<Item = &TemplateState> {
-        self.order.iter().filter_map(|id| self.states.get(id))
     }
 
     /// Calls `change` on each of these.
@@ -68,7 +64,6 @@ impl Templates {
         for old in std::mem::take(&mut self.states).into_values() {
             unclaimed.entry(old.spec.place()).or_default().push(old);
         }
-        self.order.clear();
         for spec in specs {
             let rivals = unclaimed.entry(spec.place()).or_default();
             let template = match rivals.iter().position(|old| *old.spec == *spec) {
@@ -83,12 +78,12 @@ impl Templates {
                     template
                 }
             };
-            self.order.push(template.id);
             self.states.insert(template.id, template);
         }
-        let retired: BTreeMap<_, _> = unclaimed.into_values().flatten().map(|old| (old.id, old)).collect_map();
-        for (id, mut old) in retired {
-            cx.out.push(Effect::Forget(id));
+        let mut retired: Vec<_> = unclaimed.into_values().flatten().collect();
+        retired.sort_unstable_by_key(|old| old.id);
+        for mut old in retired {
+            cx.out.push(Effect::Forget(old.id));
             old.stop_reading(watches, cx);
         }
     }

@@ -71,7 +71,7 @@ fn debugging_output_is_withheld_whenever_the_secret_becomes_known() {
 fn settle(template: &mut Template, mut inputs: Inputs, answer: impl Fn(&str) -> Option<Answer>) -> Outcome {
     loop {
         let rendered = template.render(&inputs);
-        let unanswered = rendered.reads.iter().filter(|query| !inputs.answers.contains_key(query));
+        let unanswered = rendered.reads.iter().filter(|query| !inputs.answers.contains_key(*query));
         let news: Vec<_> = unanswered.filter_map(|query| Some((query.clone(), answer(&query.to_string())?))).collect();
         if news.is_empty() {
             return rendered.outcome;

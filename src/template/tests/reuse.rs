@@ -210,7 +210,7 @@ fn check(language: &Language, rounds: usize) {
             let reused = REUSED.take();
             let fresh = loop {
                 let fresh = running.render(&inputs);
-                let unanswered = fresh.reads.iter().filter(|query| !inputs.answers.contains_key(query));
+                let unanswered = fresh.reads.iter().filter(|query| !inputs.answers.contains_key(*query));
                 let news: Vec<_> =
                     unanswered.filter_map(|it| Some((it.clone(), world.answer(&it.to_string())?))).collect();
                 if news.is_empty() {

@@ -27,7 +27,7 @@ fn render_with(text: &str, go: GoOptions, answer: impl Fn(&str) -> Option<Answer
     let (mut template, mut inputs) = (template(text, go), Inputs::default());
     loop {
         let rendered = template.render(&inputs);
-        let unanswered = rendered.reads.iter().filter(|query| !inputs.answers.contains_key(query));
+        let unanswered = rendered.reads.iter().filter(|query| !inputs.answers.contains_key(*query));
         let news: Vec<_> = unanswered.filter_map(|query| Some((query.clone(), answer(&query.to_string())?))).collect();
         if news.is_empty() {
             return rendered;
