@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use crate::model::{Answer, CollectMap, Instance, Origin, nomad};
+use crate::model::{Answer, CollectSorted, Instance, Origin, nomad};
 
 pub fn body(answer: &Answer) -> Bytes {
     match answer {
@@ -13,7 +13,7 @@ pub fn body(answer: &Answer) -> Bytes {
             format!("[{}]", list.iter().map(|it| entry(it)).collect::<Vec<_>>().join(",")).into()
         }
         Answer::Services(list) => {
-            let tags: BTreeMap<_, _> = list.iter().map(|service| (&service.name, &service.tags)).collect_map();
+            let tags: BTreeMap<_, _> = list.iter().map(|service| (&service.name, &service.tags)).collect_sorted();
             json!(tags).to_string().into()
         }
         _ => Bytes::from_static(b"[]"),

@@ -10,7 +10,7 @@ use super::policy;
 use crate::client::check_address;
 use crate::config::{Config, Fatal, Loaded, Template, TemplateSource};
 use crate::daemon::inspect;
-use crate::model::{Query, Server, text};
+use crate::model::{CollectSorted, Query, Server, text};
 use crate::source::data;
 use crate::template::{Inspection, STACK_SIZE};
 
@@ -18,7 +18,8 @@ use crate::template::{Inspection, STACK_SIZE};
 pub fn run(loaded: &Loaded, is_strict: bool) -> Result<String, Fatal> {
     let (mut report, mut warnings) = (String::new(), Warnings::default());
     for (template, inspection) in inspect_all(loaded, &mut warnings)? {
-        let reads: BTreeSet<_> = inspection.reads.iter().filter(|it| !template.is_read_by(it)).map(describe).collect();
+        let reads: BTreeSet<_> =
+            inspection.reads.iter().filter(|it| !template.is_read_by(it)).map(describe).collect_sorted();
         let computed =
             inspection.computed.iter().map(|(name, line)| format!("{name}(...) on line {line}, known at run time"));
         let lines: Vec<_> = reads.into_iter().chain(computed).collect();

@@ -10,7 +10,7 @@ use serde::Serialize;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::engine::{CommandChanges, RenderedOutput};
-use crate::model::{Answer, CollectMap, Instance, Labels, Origin, Query, Status};
+use crate::model::{Answer, CollectSorted, Instance, Labels, Origin, Query, Status};
 
 #[derive(Default, Serialize)]
 struct ChangesFile<'a> {
@@ -58,7 +58,7 @@ fn compare<'a>(before: &'a [RenderedOutput], after: &'a [RenderedOutput]) -> Cha
     let only_instances = before.iter().map(|it| &it.spec).eq(after.iter().map(|it| &it.spec));
     let files = differing(&files(before), &files(after)).map(|(path, ..)| path.display().to_string()).collect();
     let mut changes = ChangesFile { known: true, only_instances, files, ..ChangesFile::default() };
-    let [before, after] = [before, after].map(|side| side.iter().flat_map(|it| it.answers.iter()).collect_map());
+    let [before, after] = [before, after].map(|side| side.iter().flat_map(|it| it.answers.iter()).collect_sorted());
     for (query, before, after) in differing::<&Query, &Answer>(&before, &after) {
         let [before, after] = [before, after].map(|answer| match answer {
             Some(Answer::Instances(list)) => Some(by_identity(list)),
@@ -90,14 +90,14 @@ fn files(outputs: &[RenderedOutput]) -> BTreeMap<PathBuf, &Bytes> {
 }
 
 fn by_identity(list: &[Arc<Instance>]) -> BTreeMap<(&str, &str), &Instance> {
-    list.iter().map(|instance| ((&*instance.node, &*instance.id), &**instance)).collect_map()
+    list.iter().map(|instance| ((&*instance.node, &*instance.id), &**instance)).collect_sorted()
 }
 
 fn differing<'a, K: Ord, V: PartialEq>(
     before: &'a BTreeMap<K, V>,
     after: &'a BTreeMap<K, V>,
 ) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
-    let keys: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+    let keys: BTreeSet<_> = before.keys().chain(after.keys()).collect_sorted();
     keys.into_iter().map(|key| (key, before.get(key), after.get(key))).filter(|(_, before, after)| before != after)
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::config::Delivery;
 use crate::engine::StageRequest;
-use crate::model::{CollectMap, Snapshot, Vars};
+use crate::model::{CollectSorted, Snapshot, Vars};
 use crate::os::{files, stdout};
 use crate::source::data;
 use crate::template::{Host, envfile};
@@ -50,7 +50,7 @@ fn without_destination(requests: &[StageRequest]) -> Result<Vec<u8>, String> {
     let without_destination = || requests.iter().filter(|request| request.spec.destination.is_none());
     let envs: Vec<_> = without_destination().filter_map(|request| request.made.output.vars.as_deref()).collect();
     let mut merged: Option<Vars> =
-        Some(envs.iter().copied().flatten().map(|(k, v)| (k.clone(), v.clone())).collect_map());
+        Some(envs.iter().copied().flatten().map(|(k, v)| (k.clone(), v.clone())).collect_sorted());
     let is_public = |name: &str| {
         let mut defining =
             requests.iter().filter(|it| it.made.output.vars.as_ref().is_some_and(|vars| vars.contains_key(name)));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use super::output::RenderedOutput;
-use crate::model::{Answer, CollectMap, Instance, Labels, Query};
+use crate::model::{Answer, CollectSorted, Instance, Labels, Query};
 use crate::template::InstanceId;
 
 pub const KEEP_HINT: &str = "--on-missing keep would let those changes through";
@@ -84,31 +84,31 @@ pub fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<Cause> {
         (_, Answer::Absent) => vec!["deleted".to_owned().into()],
         (Answer::Instances(before), Answer::Instances(after)) => {
             let identity = |instance: &Instance| (instance.id.clone(), instance.node.clone());
-            let [before, after] = [before, after].map(|list| list.iter().map(|i| (identity(i), &**i)).collect_map());
+            let [before, after] = [before, after].map(|list| list.iter().map(|i| (identity(i), &**i)).collect_sorted());
             differing(&before, &after)
                 .flat_map(|(_, before, after)| instance(before.copied(), after.copied()))
                 .collect()
         }
         (Answer::Services(before), Answer::Services(after)) => {
-            by_name([before, after].map(|list| list.iter().map(|service| (&service.name, service)).collect_map()))
+            by_name([before, after].map(|list| list.iter().map(|service| (&service.name, service)).collect_sorted()))
         }
         (Answer::Nodes(before), Answer::Nodes(after)) => {
-            by_name([before, after].map(|list| list.iter().map(|node| (&node.name, node)).collect_map()))
+            by_name([before, after].map(|list| list.iter().map(|node| (&node.name, node)).collect_sorted()))
         }
         (Answer::Pairs(before), Answer::Pairs(after)) => {
-            by_name([before, after].map(|list| list.iter().map(|pair| (&pair.path, &pair.value)).collect_map()))
+            by_name([before, after].map(|list| list.iter().map(|pair| (&pair.path, &pair.value)).collect_sorted()))
         }
         (Answer::Variables(before), Answer::Variables(after)) => {
-            by_name([before, after].map(|list| list.iter().map(|variable| (&variable.path, variable)).collect_map()))
+            by_name([before, after].map(|list| list.iter().map(|variable| (&variable.path, variable)).collect_sorted()))
         }
         (Answer::Names(before), Answer::Names(after)) => {
-            by_name([before, after].map(|list| list.iter().map(|name| (name, ())).collect_map()))
+            by_name([before, after].map(|list| list.iter().map(|name| (name, ())).collect_sorted()))
         }
         (Answer::Variable(before), Answer::Variable(after)) => {
-            by_name([before, after].map(|variable| variable.items.iter().collect_map()))
+            by_name([before, after].map(|variable| variable.items.iter().collect_sorted()))
         }
         (Answer::Secret(before), Answer::Secret(after)) => {
-            by_name([before, after].map(|secret| secret.fields().iter().collect_map()))
+            by_name([before, after].map(|secret| secret.fields().iter().collect_sorted()))
         }
         _ => Vec::new(),
     };
@@ -123,7 +123,7 @@ pub fn differing<'a, K: Ord, V: PartialEq>(
     before: &'a BTreeMap<K, V>,
     after: &'a BTreeMap<K, V>,
 ) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
-    let keys: BTreeSet<&K> = before.keys().chain(after.keys()).collect();
+    let keys: BTreeSet<&K> = before.keys().chain(after.keys()).collect_sorted();
     keys.into_iter().map(|key| (key, before.get(key), after.get(key))).filter(|(_, before, after)| before != after)
 }
 
@@ -172,7 +172,7 @@ fn instance(before: Option<&Instance>, after: Option<&Instance>) -> Vec<Cause> {
     field("status", before.status.to_string(), after.status.to_string());
     field("tags", format!("[{}]", before.tags.join(", ")), format!("[{}]", after.tags.join(", ")));
     let value = |meta: &Labels, name: &str| meta.get(name).unwrap_or("(none)").to_owned();
-    for name in before.meta.iter().chain(after.meta.iter()).map(|(name, _)| name).collect::<BTreeSet<_>>() {
+    for name in before.meta.iter().chain(after.meta.iter()).map(|(name, _)| name).collect_sorted::<BTreeSet<_>>() {
         field(&format!("meta.{name}"), value(&before.meta, name), value(&after.meta, name));
     }
     if lines.is_empty() {

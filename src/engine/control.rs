@@ -11,7 +11,7 @@ use super::state::EngineState;
 use super::status;
 use super::target::{SAME_CHANGE, Target};
 use crate::config::duration;
-use crate::model::{Query, Secrecy, Vars, WatchId, text};
+use crate::model::{CollectSorted, Query, Secrecy, Vars, WatchId, text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Control {
@@ -223,7 +223,7 @@ fn queries_called<'a>(
     words: Option<&str>,
 ) -> Result<Vec<&'a Query>, ControlError> {
     let templates = indices.iter().flat_map(|index| state.targets[*index].templates(&state.templates));
-    let reads: BTreeSet<_> = templates.flat_map(|template| template.reads()).collect();
+    let reads: BTreeSet<_> = templates.flat_map(|template| template.reads()).collect_sorted();
     let Some(words) = words else { return Ok(Vec::from_iter(reads)) };
     let names: Vec<_> = reads.iter().map(ToString::to_string).collect();
     let found: Vec<_> =

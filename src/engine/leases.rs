@@ -7,7 +7,7 @@ use super::state::EngineState;
 use super::time::Alarm;
 use super::watch::Reader;
 use crate::config::duration;
-use crate::model::{Answer, Query};
+use crate::model::{Answer, CollectSorted, Query};
 
 #[derive(Default)]
 pub struct Leases {
@@ -21,12 +21,13 @@ impl Leases {
     pub fn keep_watched(&mut self, state: &mut EngineState, out: &mut Outbox) {
         let live = state.templates.values().filter_map(|it| it.live());
         let outputs = live.chain(state.task.iter().flat_map(|task| task.started_on()));
-        let mut wanted: BTreeSet<&Query> = outputs.flat_map(|it| it.answers.credentials()).map(|it| it.0).collect();
+        let mut wanted: BTreeSet<&Query> =
+            outputs.flat_map(|it| it.answers.credentials()).map(|it| it.0).collect_sorted();
         wanted.extend(state.targets.iter().flat_map(|target| target.pins.watched()));
         if wanted.iter().copied().eq(&self.watched) {
             return;
         }
-        let before = std::mem::replace(&mut self.watched, wanted.into_iter().cloned().collect());
+        let before = std::mem::replace(&mut self.watched, wanted.into_iter().cloned().collect_sorted());
         state.with_watches(out, |watches, _, cx| {
             for query in self.watched.difference(&before) {
                 watches.add_reader(query, Reader::Leases, cx);

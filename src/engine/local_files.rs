@@ -13,7 +13,7 @@ use super::template::{TemplateState, Templates};
 use super::watch::Reader;
 use super::watches::Watches;
 use crate::config::{Syntax, TemplateSource};
-use crate::model::{Answer, LocalText, Query, Secrecy, Update, WatchId};
+use crate::model::{Answer, CollectSorted, LocalText, Query, Secrecy, Update, WatchId};
 use crate::template::{SideFile, Wait};
 
 #[derive(Default)]
@@ -211,7 +211,7 @@ impl<'a> Writers<'a> {
         let mut writers =
             Self { known: HashMap::default(), unknown: Vec::new(), progressing: false, are_located: true };
         let data = files.values().filter(|it| !matches!(it.query, Query::Template(_)));
-        let withheld: BTreeSet<_> = data.filter(|it| it.shown.is_none()).map(|it| &it.query).collect();
+        let withheld: BTreeSet<_> = data.filter(|it| it.shown.is_none()).map(|it| &it.query).collect_sorted();
         for template in templates.values() {
             let outputs = template.live().into_iter().chain(template.next());
             let side_files = outputs.flat_map(|it| &it.output.side_files).map(|file| &file.path);

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::time::Time;
 use crate::config;
-use crate::model::{Answer, Query};
+use crate::model::{Answer, CollectSorted, Query};
 use crate::template::Output;
 
 /// Through how many templates' files a credential is traced.
@@ -35,7 +35,7 @@ impl RenderedOutput {
             return None;
         }
         let live = live.filter(|live| skipped.is_subset(&live.output.skipped));
-        Some(live.iter().flat_map(|live| live.output.items.keys().cloned()).collect())
+        Some(live.iter().flat_map(|live| live.output.items.keys().cloned()).collect_sorted())
     }
 
     /// Whether the two are copies of one result. Unlike a comparison of content, this costs nothing.
@@ -71,7 +71,7 @@ impl Contents {
 
     /// The same program with `outputs`. A task also keeps the outputs that have no counterpart among them.
     pub fn with(&self, outputs: Vec<RenderedOutput>) -> Self {
-        let places: BTreeSet<_> = outputs.iter().map(|output| output.spec.place()).collect();
+        let places: BTreeSet<_> = outputs.iter().map(|output| output.spec.place()).collect_sorted();
         let others = self.outputs.iter().filter(|it| self.program.is_some() && !places.contains(&it.spec.place()));
         Self { program: self.program.clone(), outputs: others.cloned().chain(outputs).collect() }
     }
@@ -122,7 +122,7 @@ impl Answers {
         let credentials: Arc<[usize]> = (0..answers.len()).filter(is_credential).collect();
         let expiring = credentials.iter().map(|place| &queries[*place]).filter(|query| expires(query)).cloned();
         Self {
-            expiring: Arc::new(expiring.collect()),
+            expiring: Arc::new(expiring.collect_sorted()),
             queries,
             answers: answers.into(),
             credentials,

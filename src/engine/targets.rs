@@ -15,7 +15,7 @@ use super::template::Templates;
 use super::time::{Alarm, Time};
 use super::watches::Watches;
 use crate::config::Config;
-use crate::model::CollectMap;
+use crate::model::CollectSorted;
 
 /// Of targets that have left the config, and may come back.
 const MOST_COUNTERS: usize = 1000;
@@ -68,7 +68,7 @@ impl Targets {
     /// The last generation of each target that there is or has been.
     pub fn counters(&self) -> BTreeMap<String, u64> {
         let present = self.iter().map(|target| (target.group.name.clone(), target.generation));
-        self.counters.clone().into_iter().chain(present).collect_map()
+        self.counters.clone().into_iter().chain(present).collect_sorted()
     }
 
     /// Whether a pass has shown that templates belong together in another way.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::output::RenderedOutput;
-use crate::model::{CollectMap, Vars, text};
+use crate::model::{CollectSorted, Vars, text};
 use crate::template::Output;
 
 /// Later outputs win.
 pub fn merge<'a>(outputs: impl IntoIterator<Item = &'a Output>) -> Vars {
     let each = outputs.into_iter().filter_map(|output| output.vars.as_deref()).flatten();
-    each.map(|(name, value)| (name.clone(), value.clone())).collect_map()
+    each.map(|(name, value)| (name.clone(), value.clone())).collect_sorted()
 }
 
 pub fn has_value(output: &Output, name: &str) -> bool {

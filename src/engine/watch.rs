@@ -12,7 +12,7 @@ use super::expiry::Expiries;
 use super::id::TemplateId;
 use super::time::{Stopwatch, Time};
 use crate::config::{Damping, duration};
-use crate::model::{Answer, CollectMap, Instance, Query, Update};
+use crate::model::{Answer, CollectSorted, Instance, Query, Update};
 
 /// Who keeps a query watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -199,7 +199,7 @@ impl Watch {
         let Some(Answer::Instances(all)) = &self.believed else { return self.believed.clone() };
         let holds = self.views.iter().flat_map(|view| self.holds(view, now));
         let held = holds.filter(|(_, reason, _)| !reason.keeps_out());
-        let mut held: BTreeMap<_, _> = held.map(|(it, ..)| ((&it.node, &it.id), Arc::new(it.clone()))).collect_map();
+        let mut held: BTreeMap<_, _> = held.map(|(it, ..)| ((&it.node, &it.id), Arc::new(it.clone()))).collect_sorted();
         if held.is_empty() {
             return self.believed.clone();
         }

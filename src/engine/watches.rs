@@ -12,7 +12,7 @@ use super::stored::StoredState;
 use super::time::{Alarm, Time};
 use super::watch::{Change, Reader, Watch, WatchContext, WatchFault, tell_health};
 use crate::config::duration;
-use crate::model::{Answer, CollectMap, Query, Server, Snapshot, Update, WatchId};
+use crate::model::{Answer, CollectSorted, Query, Server, Snapshot, Update, WatchId};
 use crate::template::Inputs;
 
 /// How long a server has to answer before its answers from an earlier run stand in.
@@ -111,7 +111,7 @@ impl Watches {
         let earlier = self.memory.iter().flat_map(|it| {
             it.answers.iter().map(|(query, answer)| (query, (answer.clone(), it.ends.get(query).copied())))
         });
-        let mut known: BTreeMap<_, _> = earlier.collect_map();
+        let mut known: BTreeMap<_, _> = earlier.collect_sorted();
         for watch in self.watches.values() {
             let end = watch.believed.as_ref().and_then(|answer| watch.expiries.of(answer));
             known.extend(watch.last_known(now).map(|answer| (&watch.query, (answer, end))));
@@ -228,9 +228,9 @@ impl Watches {
         let held = holding.flat_map(|watch| watch.views.iter().flat_map(move |view| watch.holds(view, now)));
         let failing = held.filter(|(_, reason, _)| !reason.keeps_out());
         Inputs {
-            refused: Arc::new(refused.collect_map()),
+            refused: Arc::new(refused.collect_sorted()),
             failing: Arc::new(
-                failing.map(|(instance, ..)| (instance.node.to_string(), instance.id.to_string())).collect(),
+                failing.map(|(instance, ..)| (instance.node.to_string(), instance.id.to_string())).collect_sorted(),
             ),
             answers: self.snapshot(),
             ..Inputs::default()

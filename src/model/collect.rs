@@ -1,12 +1,12 @@
-//! Collecting pairs into a sorted map.
+//! Collecting into a sorted map or set.
 
-pub trait CollectMap: Iterator + Sized {
-    /// Like `collect`, which for a sorted map adds a sorting routine of about 7 KB to the program at each call.
-    fn collect_map<M: Default + Extend<Self::Item>>(self) -> M {
-        let mut map = M::default();
-        map.extend(self);
-        map
+pub trait CollectSorted: Iterator + Sized {
+    /// Like `collect`, which for a `BTreeMap` or `BTreeSet` adds a sorting routine of several KB to the program.
+    fn collect_sorted<C: Default + Extend<Self::Item>>(self) -> C {
+        let mut collection = C::default();
+        collection.extend(self);
+        collection
     }
 }
 
-impl<I: Iterator> CollectMap for I {}
+impl<I: Iterator> CollectSorted for I {}

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
-use super::CollectMap;
+use super::CollectSorted;
 
 /// An immutable map sorted by name. Every instance has several, and a tree's first node would outweigh their content.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -76,12 +76,12 @@ impl From<BTreeMap<String, String>> for Labels {
 
 impl From<Labels> for BTreeMap<String, String> {
     fn from(labels: Labels) -> Self {
-        labels.0.into_iter().flatten().collect_map()
+        labels.0.into_iter().flatten().collect_sorted()
     }
 }
 
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect_map::<BTreeMap<_, _>>().into()
+        pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect_sorted::<BTreeMap<_, _>>().into()
     }
 }

@@ -16,7 +16,7 @@ pub mod text;
 pub mod vault;
 
 pub use answer::{Answer, Listed, Pair, Snapshot, Update};
-pub use collect::CollectMap;
+pub use collect::CollectSorted;
 pub use instance::{Instance, Origin};
 pub use labels::Labels;
 pub use query::{Query, Server};

@@ -8,7 +8,7 @@ use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::{LinkAddr, SockaddrStorage};
 
-use crate::model::CollectMap;
+use crate::model::CollectSorted;
 use crate::template::{Host, Interface};
 
 const FLAGS: [(InterfaceFlags, &str); 6] = [
@@ -24,7 +24,7 @@ const FLAGS: [(InterfaceFlags, &str); 6] = [
 pub fn read() -> Host {
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     Host {
-        env: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect_map(),
+        env: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect_sorted(),
         interfaces: LazyLock::new(Box::new(interfaces)),
         zone: LazyLock::new(Box::new(|| jiff::tz::TimeZone::try_system().ok())),
     }

@@ -14,7 +14,7 @@ use super::vault::Vault;
 use super::{Sink, Source};
 use crate::config::{Config, Mistakes};
 use crate::engine::status::Sharing;
-use crate::model::{Query, WatchId};
+use crate::model::{CollectSorted, Query, WatchId};
 use crate::os::process::Processes;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -122,7 +122,7 @@ impl Sources {
         // A mistake in a data file is reported even if no template reads from it.
         let data = config.data.as_ref().map(|_| SourceKind::Data);
         let mut kinds: BTreeSet<_> =
-            watched.into_iter().map(|(_, query)| SourceKind::of(query, config)).chain(data).collect();
+            watched.into_iter().map(|(_, query)| SourceKind::of(query, config)).chain(data).collect_sorted();
         kinds.retain(|kind| !self.is_kept(*kind, config));
         let (config, sink, processes) = (config.clone(), self.sink.clone(), self.processes.clone());
         Box::new(move || {

@@ -12,7 +12,7 @@ use super::read::Read;
 use super::sticky::Picker;
 use super::{Error, Inputs, MAX_OUTPUT, Outcome, Output, Rendered, Wait};
 use crate::model::text::names_credential;
-use crate::model::{Answer, Instance, Listed, Query, Secrecy};
+use crate::model::{Answer, CollectSorted, Instance, Listed, Query, Secrecy};
 
 /// Leaves room for the longer name that a file is staged under.
 const MAX_ITEM_NAME: usize = 200;
@@ -316,7 +316,7 @@ impl Pass {
                     Query::Vault(query) if query.issues_certificate() => Some(query.path().to_owned()),
                     _ => None,
                 });
-                let issue_paths = issue_paths.collect();
+                let issue_paths = issue_paths.collect_sorted();
                 Outcome::Ready(Output { items, picks, issue_paths, warnings, secrecy: self.secrecy, ..output })
             }
             Err(error) if is_public => Outcome::Failed(error),

@@ -26,7 +26,7 @@ use crate::client::{Client, Fault, nomad_task};
 use crate::config::{Config, Fatal, GuardMode};
 use crate::engine::status::GuardStatus;
 use crate::engine::{Action, Generation, Note, Topic};
-use crate::model::{Reply, Server, SpawnId};
+use crate::model::{CollectSorted, Reply, Server, SpawnId};
 use crate::source::nomad::task::NodeWatch;
 
 /// How often the files' times are read. Two renders of a file that are closer together than this look like one.
@@ -204,7 +204,7 @@ impl Guard {
                 missed.iter().map(|missed| cause(task, missed)).collect::<Vec<_>>().join("; ")
             }
             Verdict::Stale(missed) => {
-                let signals: BTreeSet<_> = missed.iter().filter_map(|it| it.block.signal.clone()).collect();
+                let signals: BTreeSet<_> = missed.iter().filter_map(|it| it.block.signal.clone()).collect_sorted();
                 if signals.is_empty() {
                     history.note_restart(run);
                 }

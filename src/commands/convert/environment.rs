@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::job::JobTask;
-use crate::model::{CollectMap, Vars};
+use crate::model::{CollectSorted, Vars};
 
 /// Each task gets its own.
 const TOKENS: [&str; 4] = ["NOMAD_TOKEN", "VAULT_TOKEN", "CONSUL_TOKEN", "CONSUL_HTTP_TOKEN"];
@@ -32,9 +32,9 @@ impl Environment {
         private.retain(|name| !given.contains_key(name));
         private.extend(hidden.into_keys().chain(hidden_meta.iter().map(|key| format!("NOMAD_META_{key}"))));
 
-        let meta = task.meta.iter().map(|(key, value)| (key.clone(), fill(value))).collect_map();
+        let meta = task.meta.iter().map(|(key, value)| (key.clone(), fill(value))).collect_sorted();
         let given: Vec<_> = given.iter().map(|(name, value)| (name.clone(), fill(value))).collect();
-        Self { variables: own.into_iter().chain(given).collect_map(), meta, private }
+        Self { variables: own.into_iter().chain(given).collect_sorted(), meta, private }
     }
 
     /// The node's attributes that a template names, each as a reference to itself. The error says what it can't be given.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::daemon::nomad_task::first_start::named_task;
-use crate::model::{CollectMap, Vars};
+use crate::model::{CollectSorted, Vars};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -182,7 +182,7 @@ fn normalize(value: &Value) -> Value {
                 key if ["env", "meta", "config"].contains(&&*key) => (key, value.clone()),
                 key => (key, normalize(value)),
             };
-            Value::Object(set.map(field).collect_map())
+            Value::Object(set.map(field).collect_sorted())
         }
         other => other.clone(),
     }
@@ -190,7 +190,7 @@ fn normalize(value: &Value) -> Value {
 
 fn strings<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vars, D::Error> {
     let map = BTreeMap::<String, Option<String>>::deserialize(deserializer)?;
-    Ok(map.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect_map())
+    Ok(map.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect_sorted())
 }
 
 /// A field in any letter case, or null.

@@ -12,7 +12,7 @@ use super::options::Options;
 use super::{flags, known, plan, sidecar};
 use crate::config::{Config, duration};
 use crate::daemon::nomad_task::policy::Workload;
-use crate::model::{Server, Vars};
+use crate::model::{CollectSorted, Server, Vars};
 
 /// Nomad makes no Task API socket if its path, which holds the task's name, is too long.
 const MAX_NAME: usize = 24;
@@ -64,7 +64,7 @@ pub fn rewrite(json: &mut Value, options: &Options, env: &Vars) -> Result<Findin
     for ((group, given), json) in
         job.groups.iter().zip(known::list(&original, "TaskGroups")).zip(items(json, "TaskGroups"))
     {
-        let mut names: BTreeSet<_> = group.tasks.iter().map(|task| task.name.clone()).collect();
+        let mut names: BTreeSet<_> = group.tasks.iter().map(|task| task.name.clone()).collect_sorted();
         let mut added = Vec::new();
         for (task, json) in
             group.tasks.iter().zip(items(json, "Tasks")).filter(|(task, _)| task.driven_task().is_none())
@@ -100,7 +100,7 @@ pub fn rewrite(json: &mut Value, options: &Options, env: &Vars) -> Result<Findin
             entry(json, "Tasks").as_array_mut().into_iter().for_each(|tasks| tasks.append(&mut added));
         }
     }
-    let abrupt: BTreeSet<_> = job.groups.iter().flat_map(services_without_delay).collect();
+    let abrupt: BTreeSet<_> = job.groups.iter().flat_map(services_without_delay).collect_sorted();
     if !abrupt.is_empty() {
         let names = Vec::from_iter(abrupt).join(", ");
         report.notes.push(format!(

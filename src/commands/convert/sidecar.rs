@@ -8,7 +8,7 @@ use super::flags;
 use super::job::{Block, entry, get};
 use super::options::{BecalmProgram, Options};
 use crate::daemon::nomad_task::shared::{ENV_PREFIX, LOADER_DELIMITER};
-use crate::model::{CollectMap, Server, Vars};
+use crate::model::{CollectSorted, Server, Vars};
 
 const SECOND: u64 = 1_000_000_000;
 /// Nomad's own. A container that is started while its engine is away fails for good, and takes the allocation with it.
@@ -51,7 +51,7 @@ pub fn watcher(
         watcher["Meta"] = json!(environment.meta);
     }
     let variables = moves.iter().flat_map(|(_, it)| &it.attributes).chain(&environment.variables);
-    let mut env: Vars = variables.map(|(name, value)| (format!("{ENV_PREFIX}{name}"), value.clone())).collect_map();
+    let mut env: Vars = variables.map(|(name, value)| (format!("{ENV_PREFIX}{name}"), value.clone())).collect_sorted();
     if options.driver != "docker" && group.is_isolated() {
         // The agent's own, which some drivers pass on, may be on the node's loopback.
         env.insert("NOMAD_ADDR".to_owned(), String::new());

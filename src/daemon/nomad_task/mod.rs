@@ -23,7 +23,7 @@ pub use self::api::{Reach, reach};
 use crate::background::{self, blocking};
 use crate::client::nomad_task::LONGEST_WAIT;
 use crate::config::{Config, NomadTask};
-use crate::model::{CollectMap, ExternalRun, Moment, Reply, SpawnId, SupervisorEvent, SupervisorRequest, Vars};
+use crate::model::{CollectSorted, ExternalRun, Moment, Reply, SpawnId, SupervisorEvent, SupervisorRequest, Vars};
 use crate::source::nomad::task::id_of;
 
 const AFTER_FAULT: Duration = Duration::from_secs(1);
@@ -185,7 +185,7 @@ impl Link {
             let _ = self.is_followed.subscribe().wait_for(|is_followed| *is_followed).await;
         }
         (self.report)(SupervisorEvent::Admitted {
-            changed: changed.into_iter().map(|(at, file)| (file, self.moment(at))).collect_map(),
+            changed: changed.into_iter().map(|(at, file)| (file, self.moment(at))).collect_sorted(),
             checkpoint: checkpoint.map(|(run, at)| (run, self.moment(at))),
         });
         if checkpoint.is_none() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::config::LockPlace;
-use crate::model::CollectMap;
+use crate::model::CollectSorted;
 use crate::source::nomad::policy::apply_command;
 
 /// The task that becalm runs as. A policy for a periodic or dispatched job is bound to its parent.
@@ -21,7 +21,8 @@ impl Workload<'_> {
             LockPlace::Nomad { path } => Some((format!("{path}/*"), "write")),
             LockPlace::Consul { .. } => None,
         });
-        let rights: BTreeMap<_, _> = variables.iter().map(|path| (path.clone(), "list")).chain(written).collect_map();
+        let rights: BTreeMap<_, _> =
+            variables.iter().map(|path| (path.clone(), "list")).chain(written).collect_sorted();
         let rule = |(path, right)| format!(" path {path:?} {{ capabilities = [\"read\", {right:?}] }}");
         let paths: String = rights.into_iter().map(rule).collect();
         let variables = if paths.is_empty() { paths } else { format!(" variables {{{paths} }}") };

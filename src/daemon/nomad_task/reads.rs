@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::config::{self, ConfigRequest, Mode, hcl};
 use crate::daemon::inspect::inspect;
-use crate::model::{Query, Server, Vars, consul, nomad};
+use crate::model::{CollectSorted, Query, Server, Vars, consul, nomad};
 use crate::template::Inspection;
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ impl BlockReads {
                 _ => {}
             }
         }
-        for function in inspection.computed.iter().map(|(function, _)| &**function).collect::<BTreeSet<_>>() {
+        for function in inspection.computed.iter().map(|(function, _)| &**function).collect_sorted::<BTreeSet<_>>() {
             reads.lookups.push(format!("{function} ..."));
             reads.servers.insert(match function {
                 "secret" | "secrets" | "pkiCert" => Server::Vault,

@@ -14,7 +14,7 @@ use crate::engine::output::{Contents, RenderedOutput};
 use crate::engine::render::{PassKind, RenderRequest};
 use crate::engine::template::TemplateState;
 use crate::engine::watches::Watches;
-use crate::model::{Answer, CollectMap, Query};
+use crate::model::{Answer, CollectSorted, Query};
 
 /// The answers as they are now.
 #[derive(Clone, Copy)]
@@ -68,7 +68,7 @@ impl Part {
 impl Fixed {
     pub fn new<'a>(contents: Contents, templates: impl Iterator<Item = &'a TemplateState>, out: &mut Outbox) -> Self {
         let mut ids: BTreeMap<_, _> =
-            templates.map(|it| ((it.spec.place(), it.spec.env.is_some()), it.id)).collect_map();
+            templates.map(|it| ((it.spec.place(), it.spec.env.is_some()), it.id)).collect_sorted();
         let mut own = Vec::new();
         for output in contents.outputs {
             match ids.remove(&(output.spec.place(), output.spec.env.is_some())) {

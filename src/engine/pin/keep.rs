@@ -12,7 +12,7 @@ use crate::engine::template::{TemplateState, describe_wait, is_lasting};
 use crate::engine::time::Time;
 use crate::engine::variables::has_value;
 use crate::engine::watches::Watches;
-use crate::model::{Answer, CollectMap, Query};
+use crate::model::{Answer, CollectSorted, Query};
 use crate::template::{Outcome, Output};
 
 /// A pass for a candidate that has just ended.
@@ -148,8 +148,8 @@ impl KeptAnswers {
     /// Those of the live output, or before there is one, those that an earlier becalm kept.
     fn good_answers(&self, template: &TemplateState) -> Vec<(Query, Answer)> {
         let answers: std::collections::BTreeMap<_, _> = match template.live() {
-            Some(live) => live.answers.iter().collect_map(),
-            None => self.pins.iter().flat_map(|pin| &pin.answers).map(|it| (&it.query, &it.answer)).collect_map(),
+            Some(live) => live.answers.iter().collect_sorted(),
+            None => self.pins.iter().flat_map(|pin| &pin.answers).map(|it| (&it.query, &it.answer)).collect_sorted(),
         };
         answers.into_iter().map(|(query, answer)| (query.clone(), answer.clone())).collect()
     }

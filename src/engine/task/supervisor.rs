@@ -13,7 +13,7 @@ use super::phase::{Next, Run};
 use crate::config::OnChange;
 use crate::engine::event::{Effect, Outbox, Topic};
 use crate::engine::time::{Alarm, ExponentialDelay, Time};
-use crate::model::{ExternalRun, Moment, Reply, RunState, SpawnId, SupervisorEvent, SupervisorRequest};
+use crate::model::{CollectSorted, ExternalRun, Moment, Reply, RunState, SpawnId, SupervisorEvent, SupervisorRequest};
 
 const AFTER_FAILURE: ExponentialDelay =
     ExponentialDelay { first: Duration::from_secs(1), most: Duration::from_secs(10) };
@@ -222,7 +222,7 @@ impl Supervisor {
         let since = Time::try_from(run.started).unwrap_or_default().min(now);
         Run {
             is_stale: missed().any(|action| action.is_none()),
-            owed: missed().flatten().collect(),
+            owed: missed().flatten().collect_sorted(),
             ..Run::new(run.id, since, newest)
         }
     }

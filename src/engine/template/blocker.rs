@@ -10,7 +10,7 @@ use crate::engine::output::{Answers, RenderedOutput};
 use crate::engine::time::{Alarm, Time};
 use crate::engine::watch::WatchFault;
 use crate::engine::watches::Watches;
-use crate::model::Answer;
+use crate::model::{Answer, CollectSorted};
 use crate::template::{Error, Wait};
 
 /// A wait for a first answer is normal, and is only logged once it has lasted this long.
@@ -59,7 +59,7 @@ impl Blocker {
         if self.has_warned_of_changes {
             return;
         }
-        let missing: BTreeSet<_> = self.waits.iter().map(Wait::query).collect();
+        let missing: BTreeSet<_> = self.waits.iter().map(Wait::query).collect_sorted();
         let changed = seen.changes_since(&live.answers).into_iter().map(|(query, ..)| query);
         let others = cause::abridge(changed.filter(|query| !query.is_credential() && !missing.contains(query)), ", ");
         if !others.is_empty() {

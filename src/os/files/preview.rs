@@ -30,7 +30,7 @@ use rustix::net::{
 
 use super::publish::Changes;
 use super::{nofollow, place};
-use crate::model::CollectMap;
+use crate::model::CollectSorted;
 
 /// The helper's `argv[0]`.
 pub const PREVIEW_HELPER: &str = "becalm-preview";
@@ -117,7 +117,7 @@ pub fn serve_preview() -> io::Result<()> {
     io::stdin().read_to_end(&mut request)?;
     let paths: Vec<_> = request.split(|byte| *byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path))).collect();
     let change = |[path, staged]: &[PathBuf; 2]| (path.clone(), staged.is_absolute().then(|| staged.clone()));
-    let (text, files) = match unshared(&paths.as_chunks().0.iter().map(change).collect_map()) {
+    let (text, files) = match unshared(&paths.as_chunks().0.iter().map(change).collect_sorted()) {
         Ok(files) => ("done".to_owned(), files),
         Err(cause) => (cause.to_string(), Vec::new()),
     };
@@ -166,7 +166,7 @@ fn new_user_namespace() -> io::Result<File> {
 fn relisted(changes: &Changes) -> BTreeSet<&Path> {
     let is_replaced = |path: &Path| path.symlink_metadata().is_ok_and(|found| found.is_file());
     let others = changes.iter().filter(|(path, staged)| staged.is_none() || !is_replaced(path));
-    others.map(|(path, _)| place::folder_of(path)).collect()
+    others.map(|(path, _)| place::folder_of(path)).collect_sorted()
 }
 
 /// A mount can't add or remove a name, so the folder is covered with an empty one, and each entry is mounted in that.
@@ -199,7 +199,7 @@ fn cover(folder: &Path, changes: &Changes) -> io::Result<()> {
 /// The names that `folder` will hold, and where the content of each is now.
 fn entries(folder: &Path, changes: &Changes) -> BTreeMap<OsString, PathBuf> {
     let listed = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut entries: BTreeMap<_, _> = listed.map(|entry| (entry.file_name(), entry.path())).collect_map();
+    let mut entries: BTreeMap<_, _> = listed.map(|entry| (entry.file_name(), entry.path())).collect_sorted();
     let inside = changes.range(folder.to_owned()..).take_while(|(path, _)| path.starts_with(folder));
     for (path, staged) in inside.filter(|(path, _)| path.parent() == Some(folder)) {
         let name = path.file_name().unwrap_or_default();

@@ -14,7 +14,7 @@ use super::stamp::{Stamp, Stamps};
 use super::trial::Trial;
 use super::write::{self, Temporary};
 use super::{nofollow, owed, place};
-use crate::model::CollectMap;
+use crate::model::CollectSorted;
 
 /// By resolved destination: the staged file that replaces it, or `None` if it is removed.
 pub type Changes = BTreeMap<PathBuf, Option<PathBuf>>;
@@ -105,7 +105,7 @@ impl Staged {
     pub fn changes(&self) -> Changes {
         let replaced = self.renames.iter().chain(self.copies.iter().filter(|(_, path)| !place::is_stream_at(path)));
         let replaced = replaced.map(|(staged, path)| (path.clone(), Some(staged.path().to_owned())));
-        replaced.chain(self.removals.iter().map(|path| (path.clone(), None))).collect_map()
+        replaced.chain(self.removals.iter().map(|path| (path.clone(), None))).collect_sorted()
     }
 
     /// After an error some files may be in place. Their commands are then owed, and staging again finishes the set.

@@ -19,6 +19,7 @@ use super::stamp::{Stamp, Stamps};
 use super::write::{self, Syncs, Temporary};
 use super::{issued, items, nofollow, owed};
 use crate::config::{self, Destination};
+use crate::model::CollectSorted;
 use crate::template::{Output, SideFile};
 
 /// Side files are not claimed, so what is staged for one is taken for a leftover only at this age.
@@ -40,7 +41,8 @@ pub struct CommitPart {
 /// Prepares each template's output for its destination. No destination changes until [`Staged::publish`].
 pub fn stage(parts: &[CommitPart]) -> Result<Staged, Error> {
     let destinations = parts.iter().filter_map(|it| it.template.destination.as_ref());
-    let destinations: BTreeSet<_> = destinations.map(|destination| place::for_writing(&destination.path)).collect();
+    let destinations: BTreeSet<_> =
+        destinations.map(|destination| place::for_writing(&destination.path)).collect_sorted();
     let validated = parts.iter().any(|it| it.template.validate.is_some());
     let mut stager = Stager { validated, ..Stager::default() };
     for part @ CommitPart { template, output, left, .. } in parts {
@@ -210,7 +212,7 @@ impl Stager {
         let lacking = known.iter().flatten().filter(|name| !files.contains_key(*name)).cloned();
         let (gone, spared): (items::Names, items::Names) =
             lacking.partition(|name| removable.is_none_or(|removable| removable.contains(name)));
-        let names: items::Names = files.keys().cloned().chain(spared).collect();
+        let names: items::Names = files.keys().cloned().chain(spared).collect_sorted();
         if known.is_none_or(|known| !known.is_superset(&names)) {
             self.staged.manifests_before.push((items::stage(folder, &(&names | &gone))?, manifest.clone()));
         }

@@ -16,7 +16,7 @@ use nix::sched::{CloneFlags, clone};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, fork};
 
-use crate::model::CollectMap;
+use crate::model::CollectSorted;
 use crate::os::signals::with_all_blocked;
 
 /// The child's stack, besides room for a copy of the list of arguments.
@@ -43,7 +43,7 @@ impl<'a> Launch<'a> {
     pub fn spawn(self, path: &Path, argv: &[OsString], env: &[(OsString, OsString)]) -> io::Result<Pid> {
         let path = CString::new(path.as_os_str().as_bytes())?;
         let argv = argv.iter().map(|arg| CString::new(arg.as_bytes())).collect::<Result<Vec<_>, _>>()?;
-        let env: BTreeMap<&OsStr, &OsStr> = env.iter().map(|(name, value)| (&**name, &**value)).collect_map();
+        let env: BTreeMap<&OsStr, &OsStr> = env.iter().map(|(name, value)| (&**name, &**value)).collect_sorted();
         let env = env.iter().map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()));
         let env = env.collect::<Result<Vec<_>, _>>()?;
         let (arg_pointers, env_pointers) = (pointers(&argv), pointers(&env));

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use super::plan;
 use crate::client::{Fault, Response};
 use crate::model::consul::{Check, CheckExtras, CheckIndexes, Details, Entry, Item, Node, TaggedAddress, Weights};
-use crate::model::{Answer, CollectMap, Instance, Labels, Listed, Origin, Pair, Status};
+use crate::model::{Answer, CollectSorted, Instance, Labels, Listed, Origin, Pair, Status};
 
 /// What decoding keeps from one answer to the next.
 #[derive(Default)]
@@ -136,7 +136,7 @@ fn keep_entries(list: &mut [Instance], response: &Response) -> Result<(), Fault>
     for (instance, fields) in list.iter_mut().zip(response.json::<Vec<BTreeMap<String, &RawValue>>>()?) {
         if let Origin::Consul(details) = &mut instance.origin {
             let fields = fields.into_iter().map(|(name, json)| (name, json.get().to_owned()));
-            details.entry = Some(Box::new(Entry(fields.collect_map())));
+            details.entry = Some(Box::new(Entry(fields.collect_sorted())));
         }
     }
     Ok(())
@@ -328,7 +328,7 @@ impl EntryJson {
         tagged_addresses.shrink_to_fit();
         let weights = service.weights.map(|WeightsJson { passing, warning }| Weights { passing, warning });
         let default_port = service.ports.iter().find(|port| port.default && service.port == 0).map(|port| port.port);
-        let ports = service.ports.into_iter().map(|PortJson { name, port, .. }| (name, port)).collect_map();
+        let ports = service.ports.into_iter().map(|PortJson { name, port, .. }| (name, port)).collect_sorted();
         Instance {
             id: service.id,
             name: service.service,

@@ -5,8 +5,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::Answer;
 use crate::model::consul::{Item, Query, Scope};
+use crate::model::{Answer, CollectSorted};
 use crate::source::watch::Staleness;
 
 /// The scopes with the most queries get hints. The others are swept.
@@ -56,7 +56,7 @@ pub fn plan<'a>(queries: impl Iterator<Item = &'a Query>, current: &[&Hint]) -> 
     scopes.sort_by_key(|(_, items)| Reverse(items.len()));
     let mut hints = BTreeSet::new();
     for (scope, items) in scopes.into_iter().take(MOST_SCOPES) {
-        let catalog: BTreeSet<_> = items.iter().flat_map(|item| catalog_feeds(item)).collect();
+        let catalog: BTreeSet<_> = items.iter().flat_map(|item| catalog_feeds(item)).collect_sorted();
         let kept = current.iter().filter(|hint| hint.scope == *scope).filter_map(|hint| match &hint.feed {
             Feed::Keys(prefix) => Some(prefix.as_str()),
             _ => None,

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use super::{api, plan};
 use crate::client::{Fault, Method, Request};
-use crate::model::Answer;
 use crate::model::consul::{Item, Query, Scope};
+use crate::model::{Answer, CollectSorted};
 use crate::source::watch::Watcher;
 
 /// Consul takes 64 questions at once.
@@ -50,13 +50,13 @@ struct Decision {
 /// The rights to what `answer` holds.
 fn witnesses(answer: &Answer) -> BTreeSet<Right> {
     match answer {
-        Answer::Instances(list) => list.iter().map(|it| ("node", it.node.to_string())).collect(),
+        Answer::Instances(list) => list.iter().map(|it| ("node", it.node.to_string())).collect_sorted(),
         Answer::Services(list) => {
-            list.iter().filter(|it| it.name != "consul").map(|it| ("service", it.name.clone())).collect()
+            list.iter().filter(|it| it.name != "consul").map(|it| ("service", it.name.clone())).collect_sorted()
         }
-        Answer::Nodes(list) => list.iter().map(|it| ("node", it.name.clone())).collect(),
-        Answer::Pairs(list) => list.iter().map(|it| ("key", it.path.clone())).collect(),
-        Answer::Document(node) => services_on(node).map(|name| ("service", name.to_owned())).collect(),
+        Answer::Nodes(list) => list.iter().map(|it| ("node", it.name.clone())).collect_sorted(),
+        Answer::Pairs(list) => list.iter().map(|it| ("key", it.path.clone())).collect_sorted(),
+        Answer::Document(node) => services_on(node).map(|name| ("service", name.to_owned())).collect_sorted(),
         _ => BTreeSet::new(),
     }
 }
@@ -180,7 +180,7 @@ async fn ask(watcher: &Watcher, scope: &Scope, rights: Vec<Right>) -> Result<All
     let response = watcher.fetch(&request.json(&rights.iter().map(question).collect())).await?;
     Ok(match (response.status, response.json::<Vec<Decision>>()) {
         (200, Ok(decisions)) if decisions.len() == rights.len() => Allowed::These(
-            rights.into_iter().zip(decisions).filter(|(_, it)| it.allow).map(|(right, _)| right).collect(),
+            rights.into_iter().zip(decisions).filter(|(_, it)| it.allow).map(|(right, _)| right).collect_sorted(),
         ),
         (401, _) if response.says("ACL support disabled") => Allowed::All,
         (403, _) if response.says("ACL not found") => return Err(Fault::of(&response)),

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::store::{self, DEFAULT_DATACENTER, DEFAULT_NODE, Place, SCOPES, Services, Store, VERSION};
 use super::tree::{DataFault, Entry, Fields, Node, NodeKind, Result};
-use crate::model::{Answer, CollectMap, Instance, Listed, Origin, Pair, Query, Status, consul, nomad, text, vault};
+use crate::model::{Answer, CollectSorted, Instance, Listed, Origin, Pair, Query, Status, consul, nomad, text, vault};
 
 const ANYWHERE: [&str; 8] =
     ["services", "connect", "catalog", "nodes", "keys", "nomad_services", "nomad_catalog", "nomad_variables"];
@@ -32,7 +32,7 @@ pub fn store(root: &Node) -> Result<Store> {
     section(&mut store, &place, &fields)?;
     let secrets = fields.entries("secrets").and_then(|entries| by_path(entries, secret));
     store.places.entry(place).or_default().secrets = secrets.map_err(DataFault::near_secrets)?;
-    store.exact = fields.each("answers", exact).map_err(DataFault::near_secrets)?.into_iter().collect_map();
+    store.exact = fields.each("answers", exact).map_err(DataFault::near_secrets)?.into_iter().collect_sorted();
     Ok(store)
 }
 
@@ -209,7 +209,7 @@ fn check(at: &Node) -> Result<consul::Check> {
         partition: fields.string("partition")?,
         peer: fields.string("peer")?,
         exposed_port: fields.or_default("exposed_port", Node::whole)?,
-        definition: definition.collect_map(),
+        definition: definition.collect_sorted(),
     };
     Ok(consul::Check {
         id: fields.string("id")?.into(),
@@ -311,7 +311,7 @@ fn secret(path: &str, at: &Node) -> Result<vault::Secret> {
     const DETAILS: [&str; 8] =
         ["$metadata", "$request_id", "$lease_id", "$lease_duration", "$renewable", "$warnings", "$auth", "$wrap_info"];
     let object = |entries: Vec<&Entry>| -> Map<_, _> {
-        entries.into_iter().map(|entry| (entry.name.to_string(), entry.value.value())).collect_map()
+        entries.into_iter().map(|entry| (entry.name.to_string(), entry.value.value())).collect_sorted()
     };
     let inner = |at: &Node| Ok(object(at.entries()?.iter().collect()));
     let (details, fields) = at.details(&DETAILS)?;

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use super::store::{self, Place, Store};
 use super::{load, write};
 use crate::model::mask::mask;
-use crate::model::{Answer, CollectMap, Instance, Origin, Pair, Query, Server, Snapshot, Update, consul, nomad, vault};
+use crate::model::{
+    Answer, CollectSorted, Instance, Origin, Pair, Query, Server, Snapshot, Update, consul, nomad, vault,
+};
 
 /// The keys of `answers` are the queries as the templates made them. Local files and plugins are left out.
 pub fn snapshot(answers: &Snapshot, with_secrets: bool) -> String {
@@ -42,7 +44,7 @@ fn has_secret_arguments(query: &Query) -> bool {
 
 /// By the queries that a source is asked: the selections of one service are joined again.
 fn whole_answers(answers: &Snapshot) -> BTreeMap<Query, Answer> {
-    let sorted: BTreeMap<_, _> = answers.iter().filter(|(query, _)| query.server() != Server::Local).collect_map();
+    let sorted: BTreeMap<_, _> = answers.iter().filter(|(query, _)| query.server() != Server::Local).collect_sorted();
     let mut whole = BTreeMap::new();
     let mut selections = BTreeMap::<_, Vec<_>>::new();
     for (query, answer) in sorted {
@@ -67,7 +69,7 @@ fn join(lists: &[&[Arc<Instance>]]) -> Arc<[Arc<Instance>]> {
         }
     }
     let mut ready: BTreeSet<_> =
-        waiting.iter().filter(|(_, (_, before, _))| *before == 0).map(|(rank, _)| *rank).collect();
+        waiting.iter().filter(|(_, (_, before, _))| *before == 0).map(|(rank, _)| *rank).collect_sorted();
     let mut joined = Vec::new();
     // Lists that contradict each other leave none ready.
     while let Some((instance, _, after)) =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use crate::model::{Answer, Instance, Listed, Origin, Pair, Query, Update, consul, nomad, vault};
+use crate::model::{Answer, CollectSorted, Instance, Listed, Origin, Pair, Query, Update, consul, nomad, vault};
 
 pub const VERSION: u64 = 1;
 pub const DEFAULT_DATACENTER: &str = "dc1";
@@ -115,7 +115,7 @@ impl Store {
     }
 
     fn datacenters(&self) -> BTreeSet<&str> {
-        self.places.keys().filter_map(Place::datacenter).chain([&*self.datacenter]).collect()
+        self.places.keys().filter_map(Place::datacenter).chain([&*self.datacenter]).collect_sorted()
     }
 
     fn consul(&self, section: &Section, item: &consul::Item) -> Answer {
@@ -214,7 +214,7 @@ impl Section {
                     let below = path.split('?').next()?.strip_prefix(&folder)?;
                     Some(below.split_inclusive('/').next()?.to_owned())
                 });
-                return Answer::Names(names.collect::<BTreeSet<_>>().into_iter().collect());
+                return Answer::Names(names.collect_sorted::<BTreeSet<_>>().into_iter().collect());
             }
         };
         secret.map_or(Answer::Absent, Answer::Secret)
@@ -257,7 +257,7 @@ fn starting<'a, T>(map: &'a BTreeMap<String, T>, prefix: &'a str) -> impl Iterat
 
 fn catalog(services: &Services) -> Arc<[Listed]> {
     let listed = services.iter().filter(|(_, instances)| !instances.is_empty()).map(|(name, instances)| {
-        let tags: BTreeSet<_> = instances.iter().flat_map(|instance| &instance.tags).collect();
+        let tags: BTreeSet<_> = instances.iter().flat_map(|instance| &instance.tags).collect_sorted();
         Listed { name: name.clone(), tags: tags.into_iter().cloned().collect() }
     });
     listed.collect()

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde_json::{Number, Value};
 
-use crate::model::{CollectMap, Labels, text};
+use crate::model::{CollectSorted, Labels, text};
 
 /// Above the 128 levels that a server's JSON may have, so that any snapshot can be read.
 pub const MAX_DEPTH: usize = 150;
@@ -214,9 +214,9 @@ impl Node {
                 }
             }
             NodeKind::List(items) => items.iter().map(Self::value).collect(),
-            NodeKind::Map(entries) => {
-                Value::Object(entries.iter().map(|entry| (entry.name.to_string(), entry.value.value())).collect_map())
-            }
+            NodeKind::Map(entries) => Value::Object(
+                entries.iter().map(|entry| (entry.name.to_string(), entry.value.value())).collect_sorted(),
+            ),
         }
     }
 }

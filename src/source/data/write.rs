@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::print::Json;
 use super::store::{DEFAULT_DATACENTER, DEFAULT_NODE, Place, SCOPES, Section, Services, Store, VERSION};
-use crate::model::{CollectMap, Instance, Listed, Origin, Pair, Status, consul, nomad, vault};
+use crate::model::{CollectSorted, Instance, Listed, Origin, Pair, Status, consul, nomad, vault};
 
 pub fn write(store: &Store) -> String {
     let top = Json::map([("version", Json::of(VERSION))]).unless("datacenter", &*store.datacenter, DEFAULT_DATACENTER);
@@ -23,7 +23,7 @@ fn without_nulls(value: Value) -> Value {
     match value {
         Value::Object(fields) => {
             let set = fields.into_iter().filter(|(_, value)| !value.is_null());
-            Value::Object(set.map(|(name, value)| (name, without_nulls(value))).collect_map())
+            Value::Object(set.map(|(name, value)| (name, without_nulls(value))).collect_sorted())
         }
         other => other,
     }

@@ -17,7 +17,7 @@ use super::location::Location;
 use crate::background::{OwnedTask, spawn_owned};
 use crate::client::{Fault, Request, Stream};
 use crate::model::nomad::Item;
-use crate::model::{CollectMap, WatchId};
+use crate::model::{CollectSorted, WatchId};
 use crate::source::watch::{Permit, Refetch, Staleness, Subscription, WatchKind, Watcher};
 
 /// A stream that is allowed says something at once. One that is denied gets a 200 too, and then silence.
@@ -184,7 +184,7 @@ async fn hint_variables(watcher: &Arc<Watcher>, scope: &Location, group: &HintGr
         let listing = watch.next(|reply| decode::variables(&reply.response.body).map_err(Fault::Unreachable)).await;
         let now: Option<BTreeMap<_, _>> = listing
             .ok()
-            .map(|fresh| fresh.value.into_iter().map(|entry| (entry.path, entry.modify_index)).collect_map());
+            .map(|fresh| fresh.value.into_iter().map(|entry| (entry.path, entry.modify_index)).collect_sorted());
         group.set_hinted(now.is_some());
         if let Some((now, last)) = now.as_ref().zip(last.as_ref()) {
             let changed = differences(last, now);
@@ -202,7 +202,7 @@ async fn hint_variables(watcher: &Arc<Watcher>, scope: &Location, group: &HintGr
 }
 
 fn differences<'a>(old: &'a BTreeMap<String, u64>, new: &'a BTreeMap<String, u64>) -> BTreeSet<&'a String> {
-    old.keys().chain(new.keys()).filter(|path| old.get(*path) != new.get(*path)).collect()
+    old.keys().chain(new.keys()).filter(|path| old.get(*path) != new.get(*path)).collect_sorted()
 }
 
 /// An event stream that is known to be allowed.
@@ -234,7 +234,7 @@ impl EventStream {
                 let whole = std::mem::replace(&mut self.unread, rest);
                 let lines = whole.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
                 let named: Result<Vec<_>, _> = lines.map(decode::changed_services).collect();
-                return Some(named.ok()?.into_iter().flatten().collect());
+                return Some(named.ok()?.into_iter().flatten().collect_sorted());
             }
             if self.unread.len() > LONGEST_LINE {
                 return None;

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use crate::fleet::share::election::STALE_AFTER;
 use crate::fleet::share::format::{QueryKey, SHARDS, Shard};
-use crate::model::{Answer, CollectMap, Query, Server, Update, WatchId};
+use crate::model::{Answer, CollectSorted, Query, Server, Update, WatchId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RouterEffect {
@@ -120,7 +120,7 @@ impl Router {
 
     /// The shards that hold its queries.
     pub fn shards(&self) -> BTreeSet<u8> {
-        self.routes.values().filter_map(|route| Some(route.key.as_ref()?.shard)).collect()
+        self.routes.values().filter_map(|route| Some(route.key.as_ref()?.shard)).collect_sorted()
     }
 
     /// Whether it has a query for this server that could be shared.
@@ -188,7 +188,7 @@ impl Router {
     pub fn lead(&mut self) {
         self.set_role(Role::Reader);
         self.routes.iter_mut().for_each(|(id, route)| route.take_back(*id, &mut self.effects));
-        (self.dirty, self.upsets) = ((0..SHARDS).collect(), BTreeSet::new());
+        (self.dirty, self.upsets) = ((0..SHARDS).collect_sorted(), BTreeSet::new());
     }
 
     /// Whether every query has an answer or a fault.
@@ -207,7 +207,7 @@ impl Router {
     /// A query that fails here is left out, as the fault may be this replica's alone.
     pub fn take_unpublished(&mut self) -> Unpublished {
         let mut shards: BTreeMap<_, _> =
-            std::mem::take(&mut self.dirty).into_iter().map(|at| (at, Shard::new())).collect_map();
+            std::mem::take(&mut self.dirty).into_iter().map(|at| (at, Shard::new())).collect_sorted();
         for route in self.routes.values() {
             if let (Some(key), RouteState::Own(answer)) = (&route.key, &route.state)
                 && let Some(shard) = shards.get_mut(&key.shard)

@@ -12,7 +12,7 @@ use super::lifetime::{Renewable, grant_of, seconds};
 use super::ttl::Grant;
 use crate::client::{self as http, Client, ErrorKind, Method, Request};
 use crate::config::{Config, Delivery, Token};
-use crate::model::Server;
+use crate::model::{CollectSorted, Server};
 
 /// Vault takes no request larger than this, so stores no larger secret.
 const BODY_LIMIT: usize = 32 << 20;
@@ -250,7 +250,7 @@ fn facts_of(fields: &Value, grant: Option<Grant>) -> TokenFacts {
         .map(|role| format!("of the role {role}"))
         .or_else(|| shown(&fields["display_name"]).map(|name| format!("\"{name}\"")));
     let policies = ["policies", "identity_policies"].into_iter().filter_map(|key| fields[key].as_array()).flatten();
-    let policies: BTreeSet<_> = policies.filter_map(shown).take(MOST_POLICIES).collect();
+    let policies: BTreeSet<_> = policies.filter_map(shown).take(MOST_POLICIES).collect_sorted();
     let holder = fields["policies"].is_array().then(|| {
         let name = name.map(|name| format!(" {name}")).unwrap_or_default();
         format!("the token{name}, whose policies are [{}]", Vec::from_iter(policies).join(", "))

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use super::cert_store::CertStore;
 use super::certificate::PemBlock;
 use crate::config::{Syntax, Template, TemplateSource};
+use crate::model::CollectSorted;
 use crate::model::text;
 use crate::os::files::issue_paths;
 use crate::source::file::{Reading, read};
@@ -28,7 +29,7 @@ pub fn read_all(templates: &[Template]) -> CertStore {
         let mut files: BTreeSet<_> = destination
             .into_iter()
             .flat_map(|to| if to.items { list(&to.path) } else { vec![to.path.clone()] })
-            .collect();
+            .collect_sorted();
         if let Some(named) = side_file_paths(template) {
             for path in named.iter().chain(destination.map(|to| &to.path)) {
                 folders.extend([path.clone(), Path::new(".").join(path.parent().unwrap_or(path))]);

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::certificate::{Certificate, Name, PemBlock};
 use super::ttl::{self, Grant};
-use crate::model::CollectMap;
+use crate::model::CollectSorted;
 use crate::model::vault::{Query, Secret};
 
 /// The arguments whose effect a certificate shows. With any other, there is no telling whether one suits.
@@ -59,7 +59,7 @@ impl CertRequest {
         }
         let is = |name| text(name).is_some_and(|text| ["true", "t", "1"].contains(&text.to_lowercase().as_str()));
         let list = |name| text(name).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty());
-        let mut names: BTreeSet<_> = list("alt_names").map(|name| Name::Text(name.to_lowercase())).collect();
+        let mut names: BTreeSet<_> = list("alt_names").map(|name| Name::Text(name.to_lowercase())).collect_sorted();
         names.extend(list("uri_sans").map(|uri| Name::Uri(uri.to_owned())));
         for address in list("ip_sans") {
             names.insert(Name::Address(address.parse().ok()?));
@@ -200,7 +200,7 @@ impl StoredCert {
             ("ca_chain", (!chain.is_empty()).then(|| chain.into())),
         ];
         let data: Map<_, _> =
-            fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect_map();
+            fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect_sorted();
         Secret { data, ..Secret::default() }
     }
 }

@@ -12,6 +12,7 @@ use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::ext::pkix::{AuthorityKeyIdentifier, SubjectAltName, SubjectKeyIdentifier};
 
 use crate::client::signing_key;
+use crate::model::CollectSorted;
 
 /// How far Vault sets a certificate's start back, unless the role says otherwise.
 const BACKDATING: Duration = Duration::from_secs(30);
@@ -140,7 +141,7 @@ impl Certificate {
                 .map_or(Name::Other, Name::Address),
             _ => Name::Other,
         };
-        names.into_iter().flat_map(|(_, names)| names.0).map(read).collect()
+        names.into_iter().flat_map(|(_, names)| names.0).map(read).collect_sorted()
     }
 
     /// As Vault writes it.

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::error::{VaultError, VaultErrorKind};
 use super::mount::{Mount, SecretsEngine};
-use crate::model::CollectMap;
+use crate::model::CollectSorted;
 use crate::model::mask::STAND_IN;
 use crate::model::vault::{Query, Secret};
 
@@ -68,5 +68,5 @@ fn with_stand_ins(fields: &str) -> Map<String, Value> {
         "plaintext" | "random_bytes" => BASE64.encode(STAND_IN.as_bytes()).into(),
         _ => STAND_IN.into(),
     };
-    fields.split(' ').map(|name| (name.to_owned(), value(name))).collect_map()
+    fields.split(' ').map(|name| (name.to_owned(), value(name))).collect_sorted()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{CollectMap, Instance, Query};
+use crate::model::{CollectSorted, Instance, Query};
 
 /// Since the Unix epoch.
 pub type Millis = i64;
@@ -36,7 +36,7 @@ pub fn compare<'a>(
         each(Some(old), Some(new));
     }
     let mut left: BTreeMap<_, &Instance> =
-        before[head..before.len() - tail].iter().map(|old| ((&old.node, &old.id), &**old)).collect_map();
+        before[head..before.len() - tail].iter().map(|old| ((&old.node, &old.id), &**old)).collect_sorted();
     for new in &after[head..after.len() - tail] {
         each(left.remove(&(&new.node, &new.id)), Some(new));
     }

@@ -11,7 +11,7 @@ use prometheus_client::registry::Registry;
 use super::history::Counts;
 use crate::engine::Topic;
 use crate::engine::status::{HoldStatus, Status};
-use crate::model::CollectMap;
+use crate::model::CollectSorted;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -134,7 +134,7 @@ pub fn page(status: &Status, counts: &Counts) -> String {
     }
     // Prometheus sees no increase in a series that begins at 1.
     let none = Topic::OF_ERRORS.map(|topic| (topic.name(), 0));
-    let errors: BTreeMap<_, _> = none.into_iter().chain(counts.errors.clone()).collect_map();
+    let errors: BTreeMap<_, _> = none.into_iter().chain(counts.errors.clone()).collect_sorted();
     page.counter("errors", "Errors that were logged", errors.iter().map(|(topic, n)| (labels([("topic", topic)]), *n)));
 
     let mut text = String::new();

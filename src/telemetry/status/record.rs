@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::status::Detail;
 use crate::engine::{Generation, OutputChange};
-use crate::model::CollectMap;
+use crate::model::CollectSorted;
 use crate::telemetry::diff::unified;
 use crate::telemetry::redact::{MASK, Redactor};
 use crate::template::{Host, Output};
@@ -107,7 +107,7 @@ fn variables(change: &OutputChange, redactor: Option<&Redactor>, detail: Detail)
 
 /// An output's files, by their name within the destination.
 pub fn files(output: &Output) -> BTreeMap<&str, &Bytes> {
-    output.items.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([("", &output.bytes)]).collect_map()
+    output.items.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([("", &output.bytes)]).collect_sorted()
 }
 
 fn diffs(change: &OutputChange, redactor: Option<&Redactor>, detail: Detail) -> Vec<FileDiff> {
@@ -115,7 +115,7 @@ fn diffs(change: &OutputChange, redactor: Option<&Redactor>, detail: Detail) -> 
         return Vec::new();
     };
     let (before, after) = (change.before.as_ref().map(files).unwrap_or_default(), files(&change.after));
-    let names: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+    let names: BTreeSet<&&str> = before.keys().chain(after.keys()).collect_sorted();
     let changed =
         names.into_iter().filter(|name| name.is_empty() != destination.items && before.get(*name) != after.get(*name));
     let file = |name: &&str| {

@@ -10,7 +10,7 @@ use super::variables::{NAME_EXTRAS, admit_computed_name, is_name};
 use super::write::dotenv;
 use super::{Error, Line, parse, write};
 use crate::config::{self, EnvFormat};
-use crate::model::Vars;
+use crate::model::{CollectSorted, Vars};
 use crate::template::{Error as TemplateError, Output, Pass};
 
 pub struct EnvTemplate {
@@ -33,7 +33,7 @@ impl EnvTemplate {
             format: spec.env.unwrap_or_default(),
             has_destination: spec.destination.is_some(),
             allowed_names: spec.allowed_names.clone(),
-            public_names: Arc::new(words.filter(|word| is_name(word, NAME_EXTRAS)).map(str::to_owned).collect()),
+            public_names: Arc::new(words.filter(|word| is_name(word, NAME_EXTRAS)).map(str::to_owned).collect_sorted()),
         }
     }
 

@@ -9,6 +9,7 @@ use minijinja::{AutoEscape, Error, State, Value};
 use super::loops::Loops;
 use super::names::MAIN;
 use super::{objects, sink, values};
+use crate::model::CollectSorted;
 use crate::template::Pass;
 use crate::template::reuse::{Progress, TurnCache, TurnKey};
 
@@ -93,11 +94,12 @@ fn variables(files: &[(&str, &Loops)]) -> Option<HashMap<String, Vec<Vec<String>
     }
     let is_variable = |name: &&String| *name == "loop" || totals.contains_key(name.as_str());
     let included = files.iter().filter(|(name, _)| *name != MAIN).flat_map(|(_, file)| &file.names);
-    let included: BTreeSet<_> = included.filter(is_variable).collect();
+    let included: BTreeSet<_> = included.filter(is_variable).collect_sorted();
     let of_file = |file: &Loops| {
         let bodies = file.bodies.iter().map(|body| {
             let others = captured.iter().chain(included.iter().filter(|_| body.includes)).copied();
-            let names: BTreeSet<_> = body.names.iter().filter(is_variable).chain(others.take(MAX_NAMES)).collect();
+            let names: BTreeSet<_> =
+                body.names.iter().filter(is_variable).chain(others.take(MAX_NAMES)).collect_sorted();
             names.into_iter().cloned().collect()
         });
         bodies.collect()

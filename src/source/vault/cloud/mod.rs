@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 
 use self::context::Host;
 use crate::config::{CloudIdentity, Token};
-use crate::model::CollectMap;
+use crate::model::CollectSorted;
 
 const CALLER_IDENTITY: &str = "Action=GetCallerIdentity&Version=2011-06-15";
 const GOOGLE_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
@@ -93,7 +93,7 @@ async fn aws_request(
     let header = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
         (as_go_spells(name.as_str()), json!([String::from_utf8_lossy(value.as_bytes())]))
     };
-    let headers: Map<_, _> = head.headers.iter().filter(|(name, _)| *name != "host").map(header).collect_map();
+    let headers: Map<_, _> = head.headers.iter().filter(|(name, _)| *name != "host").map(header).collect_sorted();
     Ok(json!({
         "iam_http_request_method": "POST",
         "iam_request_url": BASE64.encode(url.as_bytes()),

@@ -114,22 +114,25 @@ impl Interpreter<'_, '_> {
             if values.iter().any(Value::is_unknown) {
                 return this.skip_call(function).map(|()| Value::Unknown);
             }
-            let work = if function.special == Trait::Cheap { 0 } else { values.iter().map(weight).sum() };
-            this.context.call_path.call = at;
-            if function.special == Trait::Mutates {
-                this.context.pass.note_effect();
-            }
-            let result = match function.special {
-                Trait::RunsTemplate => this.capture(at, Args::new(values)),
-                _ => (function.run)(this.context, Args::new(values)),
-            };
-            let result = result.and_then(|value| match &mut this.origins {
-                Some(origins) => origins.note_call(function.name, args, values, &value).map(|()| value),
-                None => Ok(value),
-            });
-            let result = result.and_then(|value| this.context.spend(work).map(|()| value));
-            result.map(|value| this.or_unknown(value)).map_err(|fault| fault.in_call(function.name, at))
+            this.run_function(function, at, args, values).map_err(|fault| fault.in_call(function.name, at))
         })
+    }
+
+    fn run_function(&mut self, function: &Function, at: usize, args: &[Command], values: &[Value]) -> Result<Value> {
+        let work = if function.special == Trait::Cheap { 0 } else { values.iter().map(weight).sum() };
+        self.context.call_path.call = at;
+        if function.special == Trait::Mutates {
+            self.context.pass.note_effect();
+        }
+        let value = match function.special {
+            Trait::RunsTemplate => self.capture(at, Args::new(values))?,
+            _ => (function.run)(self.context, Args::new(values))?,
+        };
+        if let Some(origins) = &mut self.origins {
+            origins.note_call(function.name, args, values, &value)?;
+        }
+        self.context.spend(work)?;
+        Ok(self.or_unknown(value))
     }
 
     /// `and` and `or`: the first argument whose truth is `stop`, or else the last.

@@ -57,11 +57,13 @@ impl Str {
 }
 
 /// The characters of a Go string, each with its bytes. A byte that is not UTF-8 stands alone, as `None`.
-pub fn runes(bytes: &[u8]) -> impl Iterator<Item = (Option<char>, &[u8])> {
-    bytes.utf8_chunks().flat_map(|chunk| {
-        let valid = chunk.valid();
-        let chars = valid.char_indices().map(move |(at, c)| (Some(c), &valid.as_bytes()[at..at + c.len_utf8()]));
-        chars.chain(chunk.invalid().chunks(1).map(|byte| (None, byte)))
+pub fn runes(mut bytes: &[u8]) -> impl Iterator<Item = (Option<char>, &[u8])> {
+    std::iter::from_fn(move || {
+        let c = match *bytes.first()? {
+            byte if byte.is_ascii() => Some(char::from(byte)),
+            _ => bytes[..bytes.len().min(4)].utf8_chunks().next()?.valid().chars().next(),
+        };
+        Some((c, bytes.split_off(..c.map_or(1, char::len_utf8))?))
     })
 }
 

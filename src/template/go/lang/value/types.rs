@@ -12,8 +12,9 @@ use crate::model::Instance;
 use crate::template::Host;
 use crate::template::go::lang::Result;
 
-/// Cheap to clone.
+/// Cheap to clone. Its tag takes a whole word, as copying a value in odd pieces stalls the processor.
 #[derive(Clone, Default)]
+#[repr(u64)]
 pub enum Value {
     /// Go's untyped nil, which prints as `<no value>`.
     #[default]
@@ -71,6 +72,7 @@ pub(super) struct MapParts {
 
 /// A map's key. Only `byPort` and `parseYAML` make keys that are not strings.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u64)]
 pub enum Key {
     Nil,
     Bool(bool),
