@@ -110,7 +110,7 @@ impl Callers {
         for (feed, _) in self.table.lock().feeds.values() {
             feed.look(|lists, now| queries.extend(lists.status(now)));
         }
-        queries.sort_by(|a, b| a.query.cmp(&b.query));
+        queries.sort_by_cached_key(|it| it.query.clone());
         queries
     }
 

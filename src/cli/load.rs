@@ -105,7 +105,7 @@ fn walk(folder: &Path, mode: Mode, depth: usize, files: &mut Vec<PathBuf>) -> Re
     }
     let listed = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let mut listed = listed.map_err(|error| format!("{}: {}", folder.display(), cause(&error)))?;
-    listed.sort_by_key(fs::DirEntry::file_name);
+    listed.sort_unstable_by_key(fs::DirEntry::file_name);
     for entry in listed {
         let (path, name) = (entry.path(), entry.file_name().to_string_lossy().to_ascii_lowercase());
         // These two read every file, whatever it is called.

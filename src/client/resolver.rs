@@ -52,7 +52,7 @@ impl Resolve for Resolver {
         let last_good = *self.last_good.lock();
         Box::pin(async move {
             let mut addresses = look_up(host, |host| Ok((host, 0).to_socket_addrs()?.collect())).await?;
-            addresses.sort_by_key(|address| Some(address.ip()) != last_good);
+            addresses.sort_by_cached_key(|address| Some(address.ip()) != last_good);
             Ok(Box::new(addresses.into_iter()) as Addrs)
         })
     }

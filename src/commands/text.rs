@@ -66,7 +66,9 @@ pub fn status(status: &Status, all: bool, style: Style) -> String {
     lines.extend((listed.len() < well.len()).then(|| (Tone::Plain, format!("{} targets are current", well.len()))));
 
     let mut queries: Vec<_> = status.queries.iter().collect();
-    queries.sort_by_key(|it| [Tone::Bad, Tone::Notable, Tone::Plain].iter().position(|tone| *tone == query_tone(it)));
+    queries.sort_by_cached_key(|it| {
+        [Tone::Bad, Tone::Notable, Tone::Plain].iter().position(|tone| *tone == query_tone(it))
+    });
     let (listed, fresh): (Vec<_>, Vec<_>) = queries.into_iter().partition(|it| all || query_tone(it) != Tone::Plain);
     if !listed.is_empty() {
         lines.extend(toned(Tone::Plain, [String::new(), format!("{:<12} {:>7}  QUERY", "STATE", "AGE")]));
@@ -105,7 +107,7 @@ pub fn trouble(status: &Status) -> Option<&'static str> {
 /// Newest first. With `is_overview`, each gets one line, and only the newest of a few targets is then told in full.
 pub fn why(why: &Why, is_overview: bool, style: Style) -> String {
     let mut records: Vec<_> = why.rejected.iter().chain(&why.generations).collect();
-    records.sort_by_key(|record| &record.time);
+    records.sort_by_cached_key(|record| record.time.clone());
     records.reverse();
     let mut lines = Lines::new();
     if is_overview && records.len() > 1 {

@@ -3,10 +3,12 @@
 
 use std::time::Duration;
 
+use tokio::time::{Instant, sleep_until};
+
 use crate::engine::Time;
 
 /// About ten times what a look at one template takes.
-const PER_TEMPLATE: Duration = Duration::from_micros(4);
+const PER_TEMPLATE: Duration = Duration::from_micros(10);
 /// So many batches may follow each other at once. One change needs fewer, and so is never delayed.
 const BURST: u32 = 16;
 
@@ -26,6 +28,14 @@ impl Batching {
     }
 }
 
+/// The end of a pause is no event itself, or each pause would cause the next.
+pub async fn after<T>(pause: Option<Instant>, event: impl Future<Output = T>) -> T {
+    if let Some(end) = pause {
+        sleep_until(end).await;
+    }
+    event.await
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -42,7 +52,7 @@ mod tests {
 
     #[test]
     fn ten_times_the_templates_get_a_tenth_of_the_batches_and_few_are_not_held_back() {
-        assert_eq!([10, 1000, 10_000].map(batches), [10_000, 250 + 16, 25 + 16]);
+        assert_eq!([10, 1000, 10_000].map(batches), [10_000, 100 + 16, 10 + 16]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The file that `BECALM_CHANGES` names: what has changed since a command last succeeded. It is a released format.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::engine::{CommandChanges, RenderedOutput};
+use crate::engine::{CommandChanges, RenderedOutput, differing};
 use crate::model::{Answer, CollectSorted, Instance, Labels, Origin, Query, Status};
 
 #[derive(Default, Serialize)]
@@ -91,14 +91,6 @@ fn files(outputs: &[RenderedOutput]) -> BTreeMap<PathBuf, &Bytes> {
 
 fn by_identity(list: &[Arc<Instance>]) -> BTreeMap<(&str, &str), &Instance> {
     list.iter().map(|instance| ((&*instance.node, &*instance.id), &**instance)).collect_sorted()
-}
-
-fn differing<'a, K: Ord, V: PartialEq>(
-    before: &'a BTreeMap<K, V>,
-    after: &'a BTreeMap<K, V>,
-) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
-    let keys: BTreeSet<_> = before.keys().chain(after.keys()).collect_sorted();
-    keys.into_iter().map(|key| (key, before.get(key), after.get(key))).filter(|(_, before, after)| before != after)
 }
 
 impl<'a> InstanceRecord<'a> {

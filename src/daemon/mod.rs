@@ -28,7 +28,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::Instant;
 use tracing::Level;
 
-use self::batching::Batching;
+use self::batching::{Batching, after};
 use self::children::Children;
 use self::commit::{CommitOrder, Commits};
 use self::guard::Guard;
@@ -236,9 +236,9 @@ impl Daemon {
                 }
             }
             let next_look = self.look_at_first_start();
-            let pause = batching.count(self.now(), self.loaded.config.templates.len());
+            let pause = batching.count(self.now(), self.loaded.config.templates.len()).map(|at| self.started + at);
             let next_save = self.saver.as_ref().and_then(StateSaver::due);
-            let wake = [self.engine.poll_timeout(), next_save, next_feed, next_look, pause];
+            let wake = [self.engine.poll_timeout(), next_save, next_feed, next_look];
             let wake = wake.into_iter().flatten().min().map(|at| self.started + at);
             if let Some(wake) = wake.filter(|wake| *wake != timer.deadline() || timer.is_elapsed()) {
                 timer.as_mut().reset(wake);
@@ -247,8 +247,8 @@ impl Daemon {
                 biased;
                 signal = inbox.signals.recv() => self.signalled(signal),
                 Some((id, event)) = inbox.task.recv() => self.handle(Event::Task(id, event)),
-                Some(report) = inbox.reports.recv(), if pause.is_none() => self.receive(report),
-                Some((id, update)) = inbox.updates.recv(), if pause.is_none() => self.receive(Report::Update(id, update)),
+                Some(report) = after(pause, inbox.reports.recv()) => self.receive(report),
+                Some((id, update)) = after(pause, inbox.updates.recv()) => self.receive(Report::Update(id, update)),
                 () = &mut timer, if wake.is_some() => self.handle(Event::Tick),
             }
             // Whatever has arrived is decided on, and rendered, together.

@@ -50,7 +50,7 @@ impl Catalog {
         }
         let arrived = listed.iter().filter(|service| !self.arriving.contains_key(&service.name));
         let mut all: Vec<_> = arrived.chain(&self.kept).cloned().collect();
-        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all.sort_by_cached_key(|it| it.name.clone());
         all.into()
     }
 }

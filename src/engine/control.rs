@@ -249,7 +249,7 @@ pub fn refreshable(
     queries.retain(|query| words.is_some() || !query.is_write() && !state.watches.is_expiring(query));
     let mut watches: Vec<_> =
         queries.into_iter().filter_map(|it| Some((state.watches.id_of(it)?, it.clone()))).collect();
-    watches.sort();
+    watches.sort_unstable();
     watches.dedup_by_key(|(id, _)| *id);
     Ok(watches)
 }

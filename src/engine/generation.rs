@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 use super::cause::{self, Cause};
 use super::output::RenderedOutput;
 use crate::config;
+use crate::model::Vars;
 use crate::template::Output;
 
 #[derive(Clone, Debug, Default)]
@@ -62,8 +63,25 @@ impl OutputChange {
         self.after.is_public() && self.before.as_ref().is_none_or(Output::is_public)
     }
 
+    /// Drops what the record of a public change never shows: its answers, and the variables that stayed the same.
+    pub fn shed_if_public(&mut self) {
+        if !self.is_public() {
+            return;
+        }
+        self.rendered = Vec::new();
+        let (mut old, mut new) = (Vars::new(), Vars::new());
+        for VariableChange { name, before, after } in self.variables() {
+            old.extend(before.map(|value| (name.to_owned(), value.to_owned())));
+            new.extend(after.map(|value| (name.to_owned(), value.to_owned())));
+        }
+        for (output, vars) in [(&mut self.after, new)].into_iter().chain(self.before.as_mut().zip(Some(old))) {
+            output.vars = output.vars.is_some().then(|| Arc::new(vars));
+            output.public_names = Arc::default();
+        }
+    }
+
     pub fn variables<'a>(&'a self) -> Vec<VariableChange<'a>> {
-        static NONE: crate::model::Vars = crate::model::Vars::new();
+        static NONE: Vars = Vars::new();
         let [before, after] = [self.before.as_ref(), Some(&self.after)].map(|output| output?.vars.as_deref());
         let is_public =
             |name, is_new: bool| self.before.as_ref().filter(|_| !is_new).unwrap_or(&self.after).is_public_name(name);

@@ -193,7 +193,7 @@ impl Answers {
             let pairs = entries(self).filter_map(|(query, after)| Some((query, *before.get(query)?, after)));
             pairs.filter(|(_, a, b)| !a.is_same(b)).collect()
         };
-        changes.sort_by_key(|(query, ..)| *query);
+        changes.sort_by_cached_key(|(query, ..)| (*query).clone());
         changes.dedup_by_key(|(query, ..)| *query);
         changes
     }

@@ -29,7 +29,7 @@ pub fn of(state: &EngineState, index: usize, now: Time) -> Plan {
             next.outputs.push(OutputChange::new(&template.spec, live, output));
         }
     }
-    next.causes.sort();
+    next.causes.sort_unstable();
     next.causes.dedup();
     // With no new output, what is left to do is the live generation's.
     next.number = target.generation + u64::from(!next.outputs.is_empty() || !target.started);

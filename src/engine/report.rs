@@ -12,7 +12,7 @@ use crate::model::Answer;
 pub fn status(state: &EngineState, ready: bool, now: Time, detail: Detail) -> Status {
     let views = state.watches.iter().flat_map(|(_, watch)| watch.views.iter().map(move |view| (watch, view)));
     let mut queries: Vec<_> = views.map(|(watch, view)| query_status(watch, view, now)).collect();
-    queries.sort_by(|a, b| a.query.cmp(&b.query));
+    queries.sort_by_cached_key(|it| it.query.clone());
     Status {
         version: 1,
         ready,

@@ -102,7 +102,7 @@ impl Targets {
         // A target is known again by its name, or else by a destination, so an edit of its command does not end it.
         let mut known: Vec<Option<Target>> = groups.iter().map(|_| None).collect();
         let mut old: Vec<_> = std::mem::take(&mut self.list);
-        old.sort_by_key(|target| !finder.by_name.contains_key(&*target.group.name));
+        old.sort_by_cached_key(|target| !finder.by_name.contains_key(&*target.group.name));
         for mut target in old {
             let by_name = finder.by_name.get(&*target.group.name).copied();
             match by_name.into_iter().chain(finder.find(&target.group.places, "")).find(|index| known[*index].is_none())

@@ -23,6 +23,7 @@ pub enum EnvError {
     Missing(Vec<String>),
     TooLarge {
         largest: String,
+        budget: usize,
     },
 }
 
@@ -63,15 +64,19 @@ fn env_error(outputs: &[&Output], require: &[String], budget: usize) -> Option<E
     let size = |(name, value): (&&String, &&String)| name.len() + value.len() + 2 + size_of::<usize>();
     let largest = vars.iter().max_by_key(|var| size(*var))?.0;
     let largest = if is_public(largest) { largest.as_str() } else { "***" };
-    (vars.iter().map(size).sum::<usize>() > budget).then(|| EnvError::TooLarge { largest: largest.to_owned() })
+    (vars.iter().map(size).sum::<usize>() > budget).then(|| EnvError::TooLarge { largest: largest.to_owned(), budget })
 }
 
 impl std::fmt::Display for EnvError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Missing(names) => write!(f, "a value for the required {}", names.join(", ")),
-            Self::TooLarge { largest } => {
-                write!(f, "variables that are small enough together to start a program with (the largest is {largest})")
+            Self::TooLarge { largest, budget } => {
+                let room = budget / 1024;
+                write!(
+                    f,
+                    "variables that are small enough together to start a program with (the limit is {room} KiB, and the largest is {largest})"
+                )
             }
         }
     }

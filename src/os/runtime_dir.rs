@@ -103,7 +103,7 @@ pub fn live_sockets(folder: &Path) -> Vec<PathBuf> {
             let _ = fs::remove_file(entry.path());
         }
     }
-    live.sort();
+    live.sort_unstable();
     live
 }
 

@@ -303,7 +303,7 @@ impl Pass {
         self.waits.extend(self.asked.drain(..).map(Wait::Unanswered));
         let outcome = match result {
             _ if self.is_waiting() => {
-                self.waits.sort();
+                self.waits.sort_unstable();
                 self.waits.dedup();
                 Outcome::Waiting(self.waits)
             }

@@ -152,7 +152,7 @@ impl TaskHistory {
         let all = self.blocks.iter().flat_map(|(_, renders)| renders).copied();
         // Those that a start has waited for cause no pass, but taking them for causes only errs on the safe side.
         let mut renders: Vec<_> = all.filter(|time| *time <= rendered).collect();
-        renders.sort();
+        renders.sort_unstable();
         let mut last: Option<Pass> = None;
         for time in renders {
             if last.is_some_and(|pass| after(time, RENDER_LAG) <= pass.earliest) {

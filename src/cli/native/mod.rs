@@ -184,7 +184,7 @@ fn given(matches: &ArgMatches) -> Vec<Given<'_>> {
             given.extend(places.map(|place| (place, (flag, None))));
         }
     }
-    given.sort_by_key(|(place, _)| *place);
+    given.sort_by_cached_key(|(place, _)| *place);
     given.into_iter().map(|(_, given)| given).collect()
 }
 

@@ -85,7 +85,7 @@ fn process(top: &Section, request: &ConfigRequest, has_task: bool) -> Process {
     } else {
         process.stop_signals.extend(kill.flatten());
     }
-    process.stop_signals.sort_by_key(|signal| *signal as i32);
+    process.stop_signals.sort_unstable_by_key(|signal| *signal as i32);
     process.stop_signals.dedup();
     let reloads = request.mode.is_older_tool() || (request.mode == Mode::Watch && !request.config_paths.is_empty());
     let usual = Some(Signal::SIGHUP).filter(|hangup| reloads && !process.stop_signals.contains(hangup));

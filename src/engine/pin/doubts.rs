@@ -43,7 +43,7 @@ impl Doubts {
 
     /// An output that was good has failed with these new secrets in it.
     pub fn blame(&mut self, mut suspects: Vec<NewSecret>, until: Option<Time>, out: &mut Outbox) {
-        suspects.sort_by(|a, b| a.0.cmp(&b.0));
+        suspects.sort_by_cached_key(|(query, _)| query.clone());
         suspects.dedup_by(|a, b| a.0 == b.0);
         if let [(query, answer)] = &suspects[..] {
             if self.admits(query, answer) {

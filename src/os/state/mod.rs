@@ -75,7 +75,7 @@ pub fn load(state: &State) -> Result<Option<Saved>, Error> {
 
 pub fn save(state: &State, saved: &Saved) -> Result<(), Error> {
     let Saved { mut answers, saved_at, generations, ends, pins, picks } = allowed(state, saved.clone());
-    answers.sort_by(|(a, _), (b, _)| a.cmp(b));
+    answers.sort_by_cached_key(|(query, _)| query.clone());
     let (version, saved_at, pauses) = (FILE.version, saved_at.to_string(), BTreeMap::new());
     FILE.save(&state.folder, &Form { version, saved_at, generations, answers, ends, pins, pauses, picks })
 }

@@ -53,7 +53,7 @@ pub fn plan<'a>(queries: impl Iterator<Item = &'a Query>, current: &[&Hint]) -> 
         scopes.entry(&query.scope).or_default().push(&query.item);
     }
     let mut scopes: Vec<_> = scopes.into_iter().collect();
-    scopes.sort_by_key(|(_, items)| Reverse(items.len()));
+    scopes.sort_by_cached_key(|(_, items)| Reverse(items.len()));
     let mut hints = BTreeSet::new();
     for (scope, items) in scopes.into_iter().take(MOST_SCOPES) {
         let catalog: BTreeSet<_> = items.iter().flat_map(|item| catalog_feeds(item)).collect_sorted();

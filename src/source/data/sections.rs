@@ -113,7 +113,7 @@ impl Around<'_> {
         };
         let tagged = fields.entries("tagged_addresses")?.iter().map(tagged_address);
         let mut tagged_addresses = tagged.collect::<Result<Vec<_>>>()?;
-        tagged_addresses.sort_by(|a, b| a.name.cmp(&b.name));
+        tagged_addresses.sort_by_cached_key(|it| it.name.clone());
         let instance = instance(service, at, &fields, node.name.clone(), &node.address)?;
         let (checks, weights) = (fields.each("checks", check)?, fields.or_default("weights", weights)?);
         let ports = fields.entries("ports")?.iter().map(|entry| Ok((entry.name.to_string(), entry.value.whole()?)));
@@ -246,7 +246,7 @@ fn catalog(at: &Node) -> Result<Arc<[Listed]>> {
         tags.sort();
         services.push(Listed { name: name.to_string(), tags });
     }
-    services.sort_by(|a, b| a.name.cmp(&b.name));
+    services.sort_by_cached_key(|it| it.name.clone());
     Ok(services.into())
 }
 

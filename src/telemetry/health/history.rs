@@ -160,7 +160,7 @@ impl HealthHistory {
             let changes = by_list.remove(&present.number).unwrap_or_default();
             lists.push(present.timeline(key, present.since.max(self.since), &changes));
         }
-        lists.sort_by(|a, b| a.query.cmp(&b.query));
+        lists.sort_by_cached_key(|it| it.query.clone());
         Timeline { version: 1, from: self.since, to: now.max(self.since), lists, acts }
     }
 }

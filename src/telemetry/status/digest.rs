@@ -15,7 +15,12 @@ pub type Digest = Arc<LazyLock<String, Box<dyn FnOnce() -> String + Send>>>;
 /// Of the content alone, as paths differ between replicas. A hash of a secret could be searched for, so output that
 /// holds one counts in its masked form.
 pub fn digest(mut outputs: Vec<RenderedOutput>, host: Arc<Host>) -> Digest {
-    outputs.iter_mut().filter(|it| it.output.is_public()).for_each(|it| it.answers = Answers::default());
+    // The rest only serves to mask a secret.
+    for public in outputs.iter_mut().filter(|it| it.output.is_public()) {
+        public.answers = Answers::default();
+        public.output.vars = None;
+        public.output.public_names = Arc::default();
+    }
     Arc::new(LazyLock::new(Box::new(move || {
         let mut hash = Sha256::new();
         for output in outputs.iter().map(|it| masked(it, &host).unwrap_or_default()) {

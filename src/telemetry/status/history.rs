@@ -145,10 +145,7 @@ impl HistoryEntry {
         let (mut bytes, mut answer_bytes) = (0, 0);
         for change in &mut generation.outputs {
             bytes += change.before.iter().flat_map(files).map(|(_, content)| content.len()).sum::<usize>();
-            // The answers only serve to mask a secret output.
-            if change.is_public() {
-                change.rendered = Vec::new();
-            }
+            change.shed_if_public();
             if let (Some(before), Some(after)) = (change.rendered.first(), change.rendered.last()) {
                 answer_bytes += before.answers.size_beside(&after.answers);
             }
@@ -196,6 +193,25 @@ mod tests {
         let answers = Answers::new([Query::File("big".into())].into(), vec![Some(answer.clone())], |_| false);
         let output = Output { secrecy: Secrecy::Secret, ..Output::text(number.to_string()) };
         (RenderedOutput { spec: spec.into(), output, answers, as_of: Duration::ZERO }, answer)
+    }
+
+    #[test]
+    fn of_a_public_change_only_the_variables_that_differ_are_kept() {
+        let [before, after] =
+            [[("A", "1"), ("B", "1"), ("C", "1")], [("A", "1"), ("B", "2"), ("D", "1")]].map(|pairs| {
+                let vars = pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+                RenderedOutput { output: Output::env("", vars), ..output(0).0 }
+            });
+        let mut history = History::new(1 << 20, Arc::default());
+        let outputs = vec![OutputChange::new(&after.spec, Some(&before), &after)];
+        history.generation(Timestamp::UNIX_EPOCH, Generation { outputs, ..Generation::default() }, vec![after.clone()]);
+        assert_eq!([before, after].map(|it| it.output.vars.as_ref().map(Arc::strong_count)), [Some(1); 2]);
+        let record = history.why(None, Detail::Values).generations.remove(0);
+        let shown = record.variables.iter().map(|it| (&*it.name, it.before.as_deref(), it.after.as_deref()));
+        assert_eq!(
+            Vec::from_iter(shown),
+            [("B", Some("1"), Some("2")), ("C", Some("1"), None), ("D", None, Some("1"))]
+        );
     }
 
     #[test]

@@ -52,7 +52,7 @@ pub fn inspect(tree: &Tree, options: &GoOptions, source: &Source) -> Inspection 
         fields::check(&body.nodes, &mut faults);
     }
 
-    faults.sort_by_key(|GoFault(fault)| fault.at);
+    faults.sort_by_cached_key(|GoFault(fault)| fault.at);
     let mistakes = faults.into_iter().take(MAX_MISTAKES).map(|fault| source.mistake(fault)).collect();
     computed.sort_unstable();
     let (mut line, mut counted) = (1, 0);

@@ -63,7 +63,7 @@ impl Inspector {
             found.extend(self.unknown_names(file).take(MAX_MISTAKES));
             let findings = file.analysis.findings.iter().chain(&file.analysis.advice);
             found.extend(findings.filter(|it| it.is_mistake).take(MAX_MISTAKES).map(|it| (it.offset, it.text.clone())));
-            found.sort();
+            found.sort_unstable();
             found.into_iter().map(|(offset, cause)| file.mistake(offset, cause))
         });
         self.broken.iter().cloned().chain(in_files).take(MAX_MISTAKES)

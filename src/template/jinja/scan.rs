@@ -66,7 +66,7 @@ pub fn scan(tree: &Stmt, text: &str, tokens: &[(Token, Span)], env: bool) -> Ana
         scan.analysis.loops = scan.loops.found;
         scan.analysis.hooks.append(&mut scan.loops.hooks);
     }
-    scan.analysis.hooks.sort_by_key(|(offset, _)| *offset);
+    scan.analysis.hooks.sort_by_cached_key(|(offset, _)| *offset);
     scan.analysis
 }
 
