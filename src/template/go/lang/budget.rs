@@ -29,7 +29,7 @@ impl Budget {
     }
 
     /// Counts steps that make no values.
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self, steps: usize) -> Result<()> {
         self.steps = self.steps.saturating_add(steps);
         if self.steps > MAX_STEPS || self.cancelled.load(Ordering::Relaxed) { Err(self.stop()) } else { Ok(()) }

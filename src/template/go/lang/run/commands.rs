@@ -67,10 +67,12 @@ impl Interpreter<'_, '_> {
         }
     }
 
+    #[inline(always)]
     fn or_unknown(&self, value: Value) -> Value {
         if self.is_unknown(&value) { Value::Unknown } else { value }
     }
 
+    #[inline(always)]
     fn is_unknown(&self, value: &Value) -> bool {
         match value {
             Value::Map(map) => {
@@ -92,7 +94,9 @@ impl Interpreter<'_, '_> {
         for arg in args {
             values.push(self.command(arg, false, dot, None)?);
         }
-        values.extend(piped);
+        if let Some(piped) = piped {
+            values.push(piped);
+        }
         let result = call(self, &values);
         values.clear();
         self.spare_args.push(values);

@@ -20,8 +20,16 @@ pub struct Str(Repr);
 
 #[derive(Clone)]
 enum Repr {
-    Inline { len: u8, bytes: [u8; INLINE] },
+    Inline(Inline),
     Shared(Bytes),
+}
+
+/// Aligned, so that it is copied in whole words.
+#[derive(Clone, Copy)]
+#[repr(align(8))]
+struct Inline {
+    bytes: [u8; INLINE],
+    len: u8,
 }
 
 /// Bytes that count against the render's memory for as long as any string refers to them.
@@ -40,7 +48,7 @@ impl Drop for Metered {
 }
 
 impl Str {
-    pub const EMPTY: Self = Self(Repr::Inline { len: 0, bytes: [0; INLINE] });
+    pub const EMPTY: Self = Self(Repr::Inline(Inline { len: 0, bytes: [0; INLINE] }));
 
     /// The string as Rust text, with U+FFFD for what is not UTF-8.
     pub fn text(&self) -> Cow<'_, str> {
@@ -74,10 +82,10 @@ pub fn push_char(out: &mut Vec<u8>, c: char) {
 impl Deref for Str {
     type Target = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
         match &self.0 {
-            Repr::Inline { len, bytes } => &bytes[..usize::from(*len)],
+            Repr::Inline(Inline { len, bytes }) => &bytes[..usize::from(*len)],
             Repr::Shared(bytes) => bytes,
         }
     }
@@ -90,7 +98,7 @@ impl From<&[u8]> for Str {
         }
         let mut bytes = [0; INLINE];
         bytes[..source.len()].copy_from_slice(source);
-        Self(Repr::Inline { len: source.len() as u8, bytes })
+        Self(Repr::Inline(Inline { len: source.len() as u8, bytes }))
     }
 }
 
