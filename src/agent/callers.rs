@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -47,7 +48,7 @@ pub struct Callers {
 }
 
 struct CallerTable {
-    feeds: BTreeMap<String, (Arc<Feed>, OwnedTask)>,
+    feeds: HashMap<String, (Arc<Feed>, OwnedTask)>,
     /// From an earlier run, until their tokens are seen again.
     stored: StoredCallers,
     has_overflowed: bool,
@@ -59,7 +60,7 @@ impl Callers {
         if config.agent.as_ref().is_some_and(|agent| agent.nomad_services) {
             Client::new(Server::Nomad, &nomad_task::connection(&config.nomad))?;
         }
-        let table = Mutex::new(CallerTable { feeds: BTreeMap::new(), stored, has_overflowed: false });
+        let table = Mutex::new(CallerTable { feeds: HashMap::default(), stored, has_overflowed: false });
         let callers = Self { config: config.clone(), clock, news, table };
         callers.prune();
         Ok(callers)

@@ -3,11 +3,12 @@
 //! The system's lookup blocks its thread, for as long as a name server is silent. So it has a thread of its own and not
 //! one of the runtime's few, and all connections to a name share the lookup that is under way.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use tokio::sync::watch;
@@ -21,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 type Found = Result<Vec<SocketAddr>, String>;
 
 /// By name. Only the settings and redirects to trusted hosts add to it.
-static NAMES: Mutex<BTreeMap<String, KnownName>> = Mutex::new(BTreeMap::new());
+static NAMES: LazyLock<Mutex<HashMap<String, KnownName>>> = LazyLock::new(Mutex::default);
 
 #[derive(Default)]
 struct KnownName {

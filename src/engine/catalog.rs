@@ -1,10 +1,9 @@
 //! Damping for a list of services. A template that walks the catalog reads a service only while it is listed, so
 //! without this it would see a new one with no `rise`, and lose one with its last instance despite `hold`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::time::Time;
 use crate::model::Listed;
@@ -14,7 +13,7 @@ pub struct Catalog {
     /// Services that have left, but of which damping may still show instances.
     pub kept: Vec<Listed>,
     /// Services that are new, and when they will be listed.
-    arriving: BTreeMap<String, Time>,
+    arriving: HashMap<String, Time>,
 }
 
 impl Catalog {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::event::{Outbox, Topic};
 use super::time::Time;
 use super::watch::{Watch, WatchFault};
@@ -17,7 +19,7 @@ const SAME_OUTAGE: Duration = Duration::from_secs(60);
 pub struct Faults {
     /// How many watches have each fault.
     counts: BTreeMap<(Server, WatchFault), usize>,
-    warned_at: BTreeMap<Server, Time>,
+    warned_at: HashMap<Server, Time>,
 }
 
 impl Faults {

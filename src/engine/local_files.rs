@@ -1,11 +1,11 @@
 //! What a template sees of a file that another one writes: that template's output, not the disk. So the two can't wait
 //! for each other, and a secret stays one on its way through a file, whichever answer comes first.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::id::TemplateId;
 use super::output::RenderedOutput;
@@ -13,7 +13,7 @@ use super::template::{TemplateState, Templates};
 use super::watch::Reader;
 use super::watches::Watches;
 use crate::config::{Syntax, TemplateSource};
-use crate::model::{Answer, CollectSorted, LocalText, Query, Secrecy, Update, WatchId};
+use crate::model::{Answer, LocalText, Query, Secrecy, Update, WatchId};
 use crate::template::{SideFile, Wait};
 
 #[derive(Default)]
@@ -211,7 +211,7 @@ impl<'a> Writers<'a> {
         let mut writers =
             Self { known: HashMap::default(), unknown: Vec::new(), progressing: false, are_located: true };
         let data = files.values().filter(|it| !matches!(it.query, Query::Template(_)));
-        let withheld: BTreeSet<_> = data.filter(|it| it.shown.is_none()).map(|it| &it.query).collect_sorted();
+        let withheld: HashSet<_> = data.filter(|it| it.shown.is_none()).map(|it| &it.query).collect();
         for template in templates.values() {
             let outputs = template.live().into_iter().chain(template.next());
             let side_files = outputs.flat_map(|it| &it.output.side_files).map(|file| &file.path);

@@ -28,7 +28,7 @@ pub struct Watches {
     ids: HashMap<Query, WatchId>,
     timers: BTreeSet<(Time, WatchId)>,
     faults: Faults,
-    distrust_until: BTreeMap<Server, Time>,
+    distrust_until: HashMap<Server, Time>,
     /// Renders share it, so changes gather beside it until the next one starts. `None` removes an entry.
     snapshot: Arc<Snapshot>,
     unshared: HashMap<Query, Option<Answer>>,
@@ -53,7 +53,7 @@ struct StoredAnswers {
     /// Watches that could use one of the answers, by when they may.
     due: BTreeSet<(Time, WatchId)>,
     /// Servers that have been stood in for, and have not answered since.
-    silent: BTreeSet<Server>,
+    silent: HashSet<Server>,
     /// Unset for a run that renders once, and so would never end a hold.
     resumes_holds: bool,
 }
@@ -65,7 +65,7 @@ impl Watches {
             answers,
             ends: memory.lifetimes.drain(..).collect(),
             due: BTreeSet::new(),
-            silent: BTreeSet::new(),
+            silent: HashSet::default(),
             resumes_holds: !once,
         };
         Self {
@@ -228,9 +228,9 @@ impl Watches {
         let held = holding.flat_map(|watch| watch.views.iter().flat_map(move |view| watch.holds(view, now)));
         let failing = held.filter(|(_, reason, _)| !reason.keeps_out());
         Inputs {
-            refused: Arc::new(refused.collect_sorted()),
+            refused: Arc::new(refused.collect()),
             failing: Arc::new(
-                failing.map(|(instance, ..)| (instance.node.to_string(), instance.id.to_string())).collect_sorted(),
+                failing.map(|(instance, ..)| (instance.node.to_string(), instance.id.to_string())).collect(),
             ),
             answers: self.snapshot(),
             ..Inputs::default()

@@ -1,9 +1,11 @@
 //! What a pass is given.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::model::{Answer, Query, Snapshot, Vars};
 
@@ -23,9 +25,9 @@ pub struct Inputs {
     /// For functions that pick at random. The same for every pass of one process, so output holds still.
     pub seed: u64,
     /// The queries that have no answer because their server refuses them, each with its spare answer if it has one.
-    pub refused: Arc<BTreeMap<Query, Option<Answer>>>,
+    pub refused: Arc<HashMap<Query, Option<Answer>>>,
     /// The instances that are listed though they fail or are gone.
-    pub failing: Arc<BTreeSet<InstanceId>>,
+    pub failing: Arc<HashSet<InstanceId>>,
     /// Tells this becalm from others that run the same template, so that their picks spread.
     pub replica: String,
     /// What this template picked in its last output.

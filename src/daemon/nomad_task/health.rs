@@ -1,7 +1,6 @@
 //! Whether the task's own checks, in Nomad or Consul, have passed since it was started.
 
-use std::collections::BTreeMap;
-
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
@@ -52,7 +51,7 @@ pub async fn check(reach: &Reach) -> Result<(), String> {
         let consul = Client::new(Server::Consul, &reach.consul)?;
         let response =
             consul.send(&Request::get("/v1/agent/checks")).await.map_err(|error| format!("Consul: {error}"))?;
-        let checks: BTreeMap<String, ConsulCheck> =
+        let checks: HashMap<String, ConsulCheck> =
             response.json().map_err(|_| format!("Consul: {}", response.complaint()))?;
         let starts = [&*api.task, "group"].map(|owner| format!("_nomad-task-{}-{owner}-", api.allocation));
         let own = checks.values().filter(|check| starts.iter().any(|start| check.service_id.starts_with(start)));

@@ -6,6 +6,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::cause;
@@ -17,7 +18,7 @@ use super::time::{Alarm, Time};
 use super::watch::{Changes, Reader, WatchContext, WatchFault};
 use super::watches::Watches;
 use crate::config::Damping;
-use crate::model::{Answer, CollectSorted, Query, Server, Update, WatchId};
+use crate::model::{Answer, Query, Server, Update, WatchId};
 
 /// How long a list outlasts its last request, so that a caller which polls or restarts finds its history.
 const LINGER: Duration = Duration::from_secs(60);
@@ -200,7 +201,7 @@ impl Lists {
                 // One that waits to be added can be a part of a last list that is being held.
                 let (kept_out, kept_in): (Vec<_>, Vec<_>) =
                     watch.holds(view, now).into_iter().partition(|it| it.1.keeps_out());
-                let kept_in: BTreeSet<_> = kept_in.into_iter().map(|(it, ..)| (&it.node, &it.id)).collect_sorted();
+                let kept_in: HashSet<_> = kept_in.into_iter().map(|(it, ..)| (&it.node, &it.id)).collect();
                 let kept_out = kept_out.into_iter().filter(|(it, ..)| !kept_in.contains(&(&it.node, &it.id)));
                 let kept_out = kept_out.map(|(it, _, left)| (it.node.to_string(), it.id.to_string(), left)).collect();
                 let answer = match &view.answer {

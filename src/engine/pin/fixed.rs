@@ -5,6 +5,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::doubts::{Doubts, NewSecret, is_same_secret};
 use crate::config;
 use crate::engine::event::Outbox;
@@ -14,7 +16,7 @@ use crate::engine::output::{Contents, RenderedOutput};
 use crate::engine::render::{PassKind, RenderRequest};
 use crate::engine::template::TemplateState;
 use crate::engine::watches::Watches;
-use crate::model::{Answer, CollectSorted, Query};
+use crate::model::{Answer, Query};
 
 /// The answers as they are now.
 #[derive(Clone, Copy)]
@@ -67,8 +69,7 @@ impl Part {
 
 impl Fixed {
     pub fn new<'a>(contents: Contents, templates: impl Iterator<Item = &'a TemplateState>, out: &mut Outbox) -> Self {
-        let mut ids: BTreeMap<_, _> =
-            templates.map(|it| ((it.spec.place(), it.spec.env.is_some()), it.id)).collect_sorted();
+        let mut ids: HashMap<_, _> = templates.map(|it| ((it.spec.place(), it.spec.env.is_some()), it.id)).collect();
         let mut own = Vec::new();
         for output in contents.outputs {
             match ids.remove(&(output.spec.place(), output.spec.env.is_some())) {

@@ -9,12 +9,12 @@ mod fixed;
 mod keep;
 pub mod reason;
 
-use std::collections::BTreeMap;
-
 pub use self::doubts::{Doubts, NewSecret};
 pub use self::fixed::{Fixed, Present};
 pub use self::keep::{KeptPass, lapse_kept, review_kept_pass};
 pub use self::reason::{KeptState, PinReason, PinnedAnswer};
+use foldhash::HashMap;
+
 use super::output::Contents;
 use super::time::Time;
 use crate::model::{Answer, Query};
@@ -56,7 +56,7 @@ impl Pin {
     /// What a later becalm needs in order to make this pin again.
     pub fn lasting_answers(&self) -> Vec<PinnedAnswer> {
         let mut answers = self.answers.clone();
-        let mut shared = BTreeMap::new();
+        let mut shared = HashMap::default();
         for output in self.fixed.iter().flat_map(Fixed::outputs) {
             for (query, answer) in output.answers.iter().filter(|(query, _)| !output.answers.expires(query)) {
                 let place = match shared.get(query) {

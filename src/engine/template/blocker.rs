@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use foldhash::HashSet;
+
 use crate::config::OnMissing;
 use crate::engine::cause;
 use crate::engine::event::{Outbox, Topic};
@@ -22,7 +24,7 @@ pub struct Blocker {
     pub waits: Vec<Wait>,
     /// What the last pass failed of.
     pub error: Option<Error>,
-    logged: BTreeSet<Wait>,
+    logged: HashSet<Wait>,
     log_at: Option<Time>,
     has_warned_of_changes: bool,
 }

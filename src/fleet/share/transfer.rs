@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use tokio::task::JoinSet;
 
 use super::format::{self, FormatError, MANIFEST, Manifest, SHARDS, Shard, ShardRef};
@@ -88,7 +89,7 @@ impl Publisher {
 
 /// A follower's copy of the shards, each with its checksum.
 #[derive(Default)]
-pub struct ShardCache(BTreeMap<u8, (String, Shard)>);
+pub struct ShardCache(HashMap<u8, (String, Shard)>);
 
 impl ShardCache {
     /// Fetches the `wanted` shards that differ from the manifest's. After an error the cache holds parts of several updates,

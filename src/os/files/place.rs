@@ -1,6 +1,5 @@
 //! Where a destination really is, and the names of the hidden files beside it.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata};
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
 use nix::unistd::geteuid;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, openat2};
 use rustix::io::Errno;
@@ -170,7 +170,7 @@ impl Naming {
 
 /// Removes what a becalm that died had staged for the files at `paths`, at least `age` ago. Each folder is read once.
 pub fn clear_leftovers<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, age: Duration) {
-    let mut folders = BTreeMap::<_, BTreeSet<_>>::new();
+    let mut folders = HashMap::<_, HashSet<_>>::default();
     for path in paths {
         folders.entry(folder_of(path)).or_default().extend([label(path), label(&backup_of(path))]);
     }

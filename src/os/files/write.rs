@@ -1,12 +1,12 @@
 //! The ways of putting bytes on disk.
 
-use std::collections::BTreeSet;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use foldhash::HashSet;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{Resource, getrlimit};
@@ -107,7 +107,7 @@ impl Syncs {
         self.files.push((device, file, path.to_owned()));
         self.are_many |= self.files.len() >= Self::MANY || is_short;
         if self.are_many {
-            let mut seen = BTreeSet::new();
+            let mut seen = HashSet::default();
             self.files.retain(|(device, ..)| seen.insert(*device));
         }
         Ok(())

@@ -1,9 +1,9 @@
 //! Notice that a file may have changed.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::AbortHandle;
@@ -27,7 +27,7 @@ impl Drop for Hints {
 
 #[derive(Default)]
 struct PathTable {
-    watches: Mutex<BTreeMap<PathBuf, Watched>>,
+    watches: Mutex<HashMap<PathBuf, Watched>>,
     wake: Arc<Notify>,
 }
 

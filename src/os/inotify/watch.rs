@@ -1,11 +1,12 @@
 //! A watch on one path. All of them share one inotify instance, as a user may have only about a hundred.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use notify::event::{AccessKind, EventKindMask, ModifyKind};
 use notify::{Event, EventKind, PathOp, RecommendedWatcher, UpdatePathsError, Watcher};
 use parking_lot::Mutex;
@@ -23,14 +24,15 @@ pub const POLL: Duration = Duration::from_secs(2);
 const ARM_ATTEMPTS: usize = 4;
 
 /// Held while waiting for notify's thread, which therefore never takes it.
-static INOTIFY: Mutex<Inotify> = Mutex::new(Inotify { watcher: None, users: BTreeMap::new() });
+static INOTIFY: LazyLock<Mutex<Inotify>> = LazyLock::new(Mutex::default);
 /// The subscribers to each path.
-static SUBSCRIBERS: Mutex<BTreeMap<PathBuf, Vec<Subscriber>>> = Mutex::new(BTreeMap::new());
+static SUBSCRIBERS: LazyLock<Mutex<HashMap<PathBuf, Vec<Subscriber>>>> = LazyLock::new(Mutex::default);
 
+#[derive(Default)]
 struct Inotify {
     watcher: Option<RecommendedWatcher>,
     /// How many path watches need each watched path.
-    users: BTreeMap<PathBuf, usize>,
+    users: HashMap<PathBuf, usize>,
 }
 
 struct Subscriber {

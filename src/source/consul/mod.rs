@@ -10,9 +10,9 @@ mod rights;
 mod sentinel;
 mod table;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use self::batch::Batcher;
@@ -37,7 +37,7 @@ pub struct Consul {
     sink: Sink,
     namespace: Option<String>,
     partition: Option<String>,
-    tasks: BTreeMap<WatchId, (OwnedTask, Refetch)>,
+    tasks: HashMap<WatchId, (OwnedTask, Refetch)>,
     _helpers: Vec<OwnedTask>,
 }
 
@@ -55,7 +55,7 @@ impl Consul {
             sink,
             namespace: consul.connection.namespace.clone().filter(|name| !name.is_empty()),
             partition: consul.partition.clone().filter(|name| !name.is_empty()),
-            tasks: BTreeMap::new(),
+            tasks: HashMap::default(),
             _helpers: helpers,
         };
         source.reconfigure(config);

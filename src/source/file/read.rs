@@ -1,14 +1,15 @@
 //! Reading a file that may be huge, missing, or no file at all.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::Mutex;
@@ -22,7 +23,7 @@ const PIPE_TIME: Duration = Duration::from_secs(10);
 const DEV_NULL: libc::dev_t = libc::makedev(1, 3);
 
 /// A pipe can be read only once, so what it held is kept, by inode.
-static PIPES: Mutex<BTreeMap<u64, Reading>> = Mutex::new(BTreeMap::new());
+static PIPES: LazyLock<Mutex<HashMap<u64, Reading>>> = LazyLock::new(Mutex::default);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reading {

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::decode::{self, Registration, nullable};
@@ -131,7 +132,7 @@ struct CheckedTask {
     services: Vec<Service>,
     /// Set on every task but the group's main ones.
     #[serde(default)]
-    lifecycle: Option<BTreeMap<String, serde::de::IgnoredAny>>,
+    lifecycle: Option<HashMap<String, serde::de::IgnoredAny>>,
 }
 
 #[derive(Default, Deserialize)]

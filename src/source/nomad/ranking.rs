@@ -3,9 +3,10 @@
 //! Nomad hashed with MD5 until 2.0.5, and with SHA-256 since. A task's token may not read the server's version, so
 //! Nomad is asked for one pick on which the two hashes disagree.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use super::decode::{self, Registration};
 use super::location::Location;
@@ -22,7 +23,7 @@ const MOST_KEYS: usize = 32;
 pub struct Ranking {
     watcher: Arc<Watcher>,
     /// By region: whether it hashes with SHA-256, and when it was asked.
-    known: tokio::sync::Mutex<BTreeMap<Option<String>, (bool, Instant)>>,
+    known: tokio::sync::Mutex<HashMap<Option<String>, (bool, Instant)>>,
 }
 
 impl Ranking {

@@ -7,6 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use foldhash::HashSet;
+
 use crate::fleet::share::election::STALE_AFTER;
 use crate::fleet::share::format::{QueryKey, SHARDS, Shard};
 use crate::model::{Answer, CollectSorted, Query, Server, Update, WatchId};
@@ -61,7 +63,7 @@ pub struct Router {
     dirty: BTreeSet<u8>,
     upsets: BTreeSet<Server>,
     /// Servers that have not answered this replica lately. Others may still reach them.
-    silent: BTreeSet<Server>,
+    silent: HashSet<Server>,
     effects: Vec<RouterEffect>,
 }
 
@@ -73,7 +75,7 @@ impl Router {
             confirmed_at: None,
             dirty: BTreeSet::new(),
             upsets: BTreeSet::new(),
-            silent: BTreeSet::new(),
+            silent: HashSet::default(),
             effects: Vec::new(),
         }
     }

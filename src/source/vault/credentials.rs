@@ -1,9 +1,9 @@
 //! Where becalm's token comes from: the settings, a file, or a login.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ const NOMAD_IDENTITIES: [&str; 2] = ["nomad_vault_default.jwt", "nomad_token"];
 const LONGEST: usize = 64 << 10;
 
 /// What was in the files that have been removed, by their paths. A reload may replace the source that read them.
-static REMOVED: Mutex<BTreeMap<PathBuf, Arc<Mutex<Remembered>>>> = Mutex::new(BTreeMap::new());
+static REMOVED: LazyLock<Mutex<HashMap<PathBuf, Arc<Mutex<Remembered>>>>> = LazyLock::new(Mutex::default);
 
 /// Its methods read files, so they may block.
 pub struct Credentials {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracing::Level;
@@ -27,7 +28,7 @@ pub struct History {
     /// Old outputs are kept, so that a diff costs nothing until it is asked for.
     max_bytes: usize,
     /// Of each target's live generation.
-    digests: BTreeMap<String, Digest>,
+    digests: HashMap<String, Digest>,
     pub counts: Counts,
     /// For rendering with secrets masked.
     host: Arc<Host>,

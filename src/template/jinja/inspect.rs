@@ -1,7 +1,8 @@
 //! What can be told of a template together with the files that it names.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use super::fault::JinjaFault;
 use super::files::Loaded;
@@ -34,7 +35,7 @@ impl Inspector {
     pub fn new(shared: &Shared) -> Self {
         let files = Vec::from_iter(shared.files().get(MAIN).cloned());
         let mut inspector = Self { files, broken: Vec::new(), missing: Vec::new(), complete: true };
-        let (mut seen, mut next) = (BTreeSet::new(), 0);
+        let (mut seen, mut next) = (HashSet::default(), 0);
         while let Some(file) = inspector.files.get(next).cloned() {
             next += 1;
             for include in file.analysis.includes.iter().filter(|include| seen.insert(include.name.clone())) {

@@ -1,8 +1,9 @@
 //! The loops of a file whose turns are worth reusing, and the names that those may read. The walk of the syntax tree tells
 //! this what it meets. It errs towards too many names.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use minijinja::machinery::ast::{ForLoop, Spanned};
 use minijinja::machinery::{Span, Token};
 
@@ -15,7 +16,7 @@ pub struct Loops {
     pub bodies: Vec<Body>,
     /// What the whole file may read of the file that includes it.
     pub names: BTreeSet<String>,
-    pub assigned: BTreeMap<String, Assignments>,
+    pub assigned: HashMap<String, Assignments>,
     /// What its macros may read beside their parameters.
     pub macro_names: BTreeSet<String>,
     /// It has state that no hook sees, or a macro that may read more than it names.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use foldhash::HashSet;
 use minijinja::Value;
 use minijinja::machinery::ast::{BinOpKind, Call, CallArg, CompareOpKind, Expr, ForLoop, Macro, Spanned, Stmt};
 use minijinja::machinery::{Span, Token};
@@ -76,7 +77,7 @@ struct Scan<'a> {
     env: bool,
     analysis: Analysis,
     loops: LoopFinder,
-    seen: BTreeSet<(String, bool)>,
+    seen: HashSet<(String, bool)>,
     conditional: bool,
     /// The innermost scope is a loop's.
     can_break: bool,

@@ -137,7 +137,7 @@ fn new_picks_spread_over_the_instances_that_really_pass() {
     for (syntax, text) in SYNTAXES.into_iter().zip(STICKY) {
         let pick = |number| {
             let mut replica = Replica::named(number);
-            replica.0.failing = Arc::new([("n".into(), "b".into())].into());
+            replica.0.failing = Arc::new([("n".into(), "b".into())].into_iter().collect());
             replica.render(syntax, text, |_| instances("abcd"))
         };
         let picks: String = (0..60).map(pick).collect();
@@ -176,7 +176,7 @@ fn sticky_waits_on_an_empty_list() {
 fn an_item_whose_lookup_is_refused_can_be_skipped() {
     let text = |more| format!("{{% for p in 'ab' %}}{{{{ secret(p{more}) is none }}}} {{% endfor %}}");
     let refused = Query::Vault(vault::Query::Read { path: "a".into(), params: Default::default() });
-    let inputs = Inputs { refused: Arc::new([(refused.clone(), None)].into()), ..Inputs::default() };
+    let inputs = Inputs { refused: Arc::new([(refused.clone(), None)].into_iter().collect()), ..Inputs::default() };
     let answer = |query: &str| (query == "secret b").then(|| Answer::Secret(Arc::default()));
     let mut skipping = template(Syntax::Jinja, &text(", if_refused=none"), None);
 

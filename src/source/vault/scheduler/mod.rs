@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use foldhash::HashMap;
+
 use super::attempts::VaultTiming;
 use super::call::{Outcome, Owner, Revocation, VaultJob};
 use super::entry::SecretEntry;
@@ -20,7 +22,7 @@ pub struct Scheduler {
     timing: VaultTiming,
     session: Session,
     entries: BTreeMap<Query, SecretEntry>,
-    watches: BTreeMap<WatchId, Query>,
+    watches: HashMap<WatchId, Query>,
     pub most_requests: usize,
     requests: usize,
     /// What an earlier run left, until this one has a token.
@@ -33,7 +35,7 @@ impl Scheduler {
             timing: VaultTiming::new(config, seed),
             session: Session::new(config),
             entries: BTreeMap::new(),
-            watches: BTreeMap::new(),
+            watches: HashMap::default(),
             most_requests,
             requests: 0,
             inherited: None,

@@ -1,8 +1,7 @@
 //! Remembers the keys, certificates and password hashes that a template has made. New keys at each render would restart
 //! the task each time, and the hashes are slow by design.
 
-use std::collections::BTreeMap;
-
+use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
 /// Renders that wait or fail forget nothing, until there are this many different calls.
@@ -26,7 +25,7 @@ pub struct Pair {
 }
 
 #[derive(Default)]
-pub struct KeyCache(BTreeMap<Call, Repeats>);
+pub struct KeyCache(HashMap<Call, Repeats>);
 
 /// What each repeat of one call gives, as in a loop over equal items, and how many this render has made so far.
 #[derive(Default)]

@@ -1,7 +1,6 @@
 //! Reads the first document of a YAML text.
 
-use std::collections::BTreeMap;
-
+use foldhash::HashMap;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
 
 use super::resolve::resolve;
@@ -23,7 +22,7 @@ struct Open {
 pub fn read(text: &[u8]) -> Result<Value> {
     let invalid = || GoFault::new("this is not YAML that can be read");
     let text = decode(text).map_err(|error| invalid().detail(error))?;
-    let (mut open, mut anchors, meter) = (Vec::<Open>::new(), BTreeMap::new(), Meter::start());
+    let (mut open, mut anchors, meter) = (Vec::<Open>::new(), HashMap::default(), Meter::start());
     let (end, unended_line) = (text.chars().count(), text.rsplit('\n').next().unwrap_or_default().trim_start());
     for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|error| invalid().detail(error))?;
