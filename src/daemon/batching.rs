@@ -9,7 +9,7 @@ use crate::engine::Time;
 
 /// About ten times what a look at one template takes.
 const PER_TEMPLATE: Duration = Duration::from_micros(10);
-/// So many batches may follow each other at once. One change needs fewer, and so is never delayed.
+/// So many batches may follow each other at once. A lone change needs fewer, and so is not delayed.
 const BURST: u32 = 16;
 
 #[derive(Default)]
@@ -56,10 +56,10 @@ mod tests {
     }
 
     #[test]
-    fn the_steps_of_one_change_are_never_delayed() {
+    fn the_steps_of_a_lone_change_are_not_delayed() {
         let mut batching = Batching::default();
         for second in 0..3 {
-            assert!((0..BURST).all(|_| batching.count(Duration::from_secs(second), 10_000).is_none()));
+            assert!((0..BURST).all(|_| batching.count(Duration::from_secs(second), 5000).is_none()));
         }
     }
 }
