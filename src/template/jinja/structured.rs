@@ -17,7 +17,11 @@ use crate::model::text;
 /// Parsed data takes many times the memory of its text.
 const MAX_DOCUMENT: usize = 16 << 20;
 
-fn parse<T, E: ToString>(value: &Value, format: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, JinjaFault> {
+fn parse<T, E: ToString>(
+    value: &Value,
+    format: &str,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Result<T, JinjaFault> {
     let bytes = bytes(value)?;
     if bytes.len() > MAX_DOCUMENT {
         return Err(JinjaFault::new(format!("at most 16 MiB can be read as {format}")));
@@ -33,7 +37,9 @@ pub fn from_json(value: &Value) -> Result<Value, JinjaFault> {
 }
 
 pub fn from_yaml(value: &Value) -> Result<Value, JinjaFault> {
-    Ok(convert::from_json(&parse(value, "YAML", |text| serde_saphyr::from_str(text))?))
+    // Otherwise a mode such as 0644 would be the float 644.0.
+    let options = serde_saphyr::options! { legacy_octal_numbers: true };
+    Ok(convert::from_json(&parse(value, "YAML", |text| serde_saphyr::from_str_with_options(text, options))?))
 }
 
 pub fn from_toml(value: &Value) -> Result<Value, JinjaFault> {

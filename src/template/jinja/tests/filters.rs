@@ -11,6 +11,8 @@ fn filters_give_what_other_tools_give() {
         ("('{\"a\": [1.5]}' | fromjson).a[0]", "1.5"),
         ("{'a': {'b': 'no', 'c': '1'}} | toyaml", "a:\n  b: \"no\"\n  c: \"1\""),
         ("('a:\\n- b: 1' | fromyaml).a[0].b + 1", "2"),
+        ("'[0644, 007, 0o644, 0, 0.5, 10]' | fromyaml | join(' ')", "420 7 420 0 0.5 10"),
+        ("['0644', '089'] | toyaml | fromyaml | join(' ')", "0644 089"),
         ("{'a': 1, 't': {'b': 'x'}} | totoml", "a = 1\n\n[t]\nb = \"x\""),
         ("['a', 1] | totoml", "[\"a\", 1]"),
         ("'[t]\\nd = 2020-01-02' | fromtoml | tojson", r#"{"t":{"d":"2020-01-02"}}"#),
