@@ -54,7 +54,7 @@ pub struct ConnectionBudget {
     width: usize,
     watches: usize,
     holds: usize,
-    hints: usize,
+    hint_holds: usize,
     fetches: usize,
     /// When the server will let go of each query that was hung up on.
     hung_up: Vec<Instant>,
@@ -79,7 +79,7 @@ impl ConnectionBudget {
             width: 1,
             watches: 0,
             holds: 0,
-            hints: 0,
+            hint_holds: 0,
             fetches: 0,
             hung_up: Vec::new(),
             calm_since: (allowance.usual <= stock_cap).then_some(now),
@@ -99,7 +99,7 @@ impl ConnectionBudget {
         let allowed = match purpose {
             Use::Fetch => self.fetches < lanes,
             Use::Routine => self.fetches < lanes - lanes / 4,
-            Use::Hold if self.infancy(now).is_some() && self.holds + self.hints >= INFANT_HOLDS => false,
+            Use::Hold if self.infancy(now).is_some() && self.holds + self.hint_holds >= INFANT_HOLDS => false,
             Use::Hold | Use::Hint => self.blocked() < self.room(purpose) && self.spare() > 0,
         };
         *self.count(purpose) += usize::from(allowed);
@@ -139,6 +139,11 @@ impl ConnectionBudget {
     /// The end of the time in which waits are short because the process is new, while it lasts.
     pub fn young_until(&self, now: Instant) -> Option<Instant> {
         Some(self.born + YOUTH).filter(|end| now < *end && self.calm_since.is_some() && self.width == 1)
+    }
+
+    /// How many ordinary watches there are.
+    pub fn watches(&self) -> usize {
+        self.watches
     }
 
     /// There are now this many watches. Many new ones start as warily as a new process, as they may not fit under the
@@ -214,7 +219,7 @@ impl ConnectionBudget {
     }
 
     fn blocked(&self) -> usize {
-        self.holds + self.hints + self.hung_up.len()
+        self.holds + self.hint_holds + self.hung_up.len()
     }
 
     /// Hints leave some connections for fetches.
@@ -230,7 +235,7 @@ impl ConnectionBudget {
     fn count(&mut self, purpose: Use) -> &mut usize {
         match purpose {
             Use::Hold => &mut self.holds,
-            Use::Hint => &mut self.hints,
+            Use::Hint => &mut self.hint_holds,
             Use::Fetch | Use::Routine => &mut self.fetches,
         }
     }

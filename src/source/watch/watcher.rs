@@ -41,7 +41,6 @@ pub struct Watcher {
     rate_limited_at: Mutex<Option<Instant>>,
     /// By [`Pacing`].
     paces: Mutex<[Pace; 3]>,
-    plain: AtomicUsize,
     hints: AtomicUsize,
     /// A subscription found no room for a blocking query.
     squeezed: Notify,
@@ -67,7 +66,6 @@ impl Watcher {
             throttle_queue: tokio::sync::Mutex::default(),
             rate_limited_at: Mutex::default(),
             paces: Mutex::new([SWEEP_GAP, RETRY_GAP, RETRY_GAP].map(Pace::new)),
-            plain: AtomicUsize::new(0),
             hints: AtomicUsize::new(0),
             squeezed: Notify::new(),
         }))
@@ -90,7 +88,9 @@ impl Watcher {
 
     /// Whether some subscriptions must do without a blocking query, so that hints are worth their cost.
     pub fn is_over_budget(&self) -> bool {
-        !self.permits.budget.lock().fits(now(), self.plain.load(Relaxed))
+        let mut budget = self.permits.budget.lock();
+        let watches = budget.watches();
+        !budget.fits(now(), watches)
     }
 
     /// Returns when `is_over_budget` may have become true. For one caller.
@@ -106,8 +106,9 @@ impl Watcher {
     pub(super) fn count(&self, kind: WatchKind, change: isize) {
         match kind {
             WatchKind::Plain => {
-                self.plain.fetch_add(change.cast_unsigned(), Relaxed);
-                self.permits.budget.lock().note_watches(now(), self.plain.load(Relaxed));
+                let mut budget = self.permits.budget.lock();
+                let watches = budget.watches().saturating_add_signed(change);
+                budget.note_watches(now(), watches);
             }
             WatchKind::Hint => _ = self.hints.fetch_add(change.cast_unsigned(), Relaxed),
             WatchKind::Polled(_) => {}
@@ -115,7 +116,7 @@ impl Watcher {
     }
 
     pub(super) fn has_few(&self) -> bool {
-        self.plain.load(Relaxed) <= HARMLESS
+        self.permits.budget.lock().watches() <= HARMLESS
     }
 
     /// A subscription would like a blocking query.
@@ -131,7 +132,9 @@ impl Watcher {
 
     /// How long a blocking query that starts now may wait.
     pub(super) fn wait(&self, now: Instant) -> Duration {
-        let wait = self.permits.budget.lock().wait(now, self.options.wait, self.plain.load(Relaxed));
+        let budget = self.permits.budget.lock();
+        let wait = budget.wait(now, self.options.wait, budget.watches());
+        drop(budget);
         self.client.longest_wait().map_or(wait, |longest| longest.min(wait))
     }
 
