@@ -69,6 +69,10 @@ impl OutputChange {
             return;
         }
         self.rendered = Vec::new();
+        if self.before.is_none() {
+            // Every variable is new.
+            return;
+        }
         let (mut old, mut new) = (Vars::new(), Vars::new());
         for VariableChange { name, before, after } in self.variables() {
             old.extend(before.map(|value| (name.to_owned(), value.to_owned())));

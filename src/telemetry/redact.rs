@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::config::{self, TemplateSource};
 use crate::engine::RenderedOutput;
 use crate::model::mask::{STAND_IN, mask};
-use crate::model::{Answer, CollectSorted, Query, Secrecy};
+use crate::model::{Answer, Query, Secrecy};
 use crate::template::{Host, Inputs, Outcome, Output, Template};
 
 pub const MASK: &str = "***";
@@ -32,7 +32,7 @@ pub fn masked(made: &RenderedOutput, host: &Arc<Host>) -> Option<Output> {
     });
     let inputs = Inputs {
         answers: Arc::new(answers.collect()),
-        refused: Arc::new(made.answers.unanswered().map(|query| (query.clone(), None)).collect_sorted()),
+        refused: Arc::new(made.answers.unanswered().map(|query| (query.clone(), None)).collect()),
         picks: made.output.picks.clone(),
         host: host.clone(),
         is_last: true,

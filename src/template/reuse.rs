@@ -214,6 +214,7 @@ impl TurnCache {
             let turn = Turn { _instances: key.instances, reads, printed: printed.into(), steps, inner, size, render };
             siblings(&mut self.running, &mut self.outermost).known.insert(key.bytes.as_slice().into(), turn);
         }
+        self.key.bytes = key.bytes;
     }
 }
 
