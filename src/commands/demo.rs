@@ -36,12 +36,12 @@ const STEPS: [Step; 5] = [
 ];
 const END: f64 = 11.0;
 
+#[inline(never)]
 pub fn run() -> Result<(), String> {
     let folder = tempfile::Builder::new().prefix("becalm-demo-").tempdir().map_err(cannot)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot)?;
     runtime.block_on(async {
-        let (mut signals, (processes, _)) =
-            (signals::listen().map_err(cannot)?, Processes::start(false).map_err(cannot)?);
+        let (mut signals, (processes, _)) = (signals::listen().map_err(cannot)?, Processes::start().map_err(cannot)?);
         fs::write(folder.path().join("redis.env.j2"), TEMPLATE).map_err(cannot)?;
         publish(folder.path(), &STEPS[0])?;
         let interrupted = async {

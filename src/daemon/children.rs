@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::sync::{Arc, Once};
+use std::sync::Once;
 
 use nix::sys::signal::{SigSet, Signal};
 use tempfile::TempPath;
@@ -74,15 +74,15 @@ impl Children {
     }
 
     /// Answered by `Event::Ran`.
-    pub fn check_spawn(&self, job: JobId, task: Arc<config::Task>, vars: &Vars) {
-        let (processes, reports, account) = (self.processes().clone(), self.reports.clone(), self.account.clone());
+    pub fn check_spawn(&self, job: JobId, task: &config::Task, vars: &Vars) {
         // Only the search for the program looks at the variables.
         let custom = task.inherit.custom.iter().rfind(|(name, _)| name == PATH).map(|(_, value)| value);
         let env = Vec::from_iter(custom.or(vars.get(PATH)).map(|path| (PATH.into(), path.into())));
-        background::spawn(async move {
-            let result = blocking(move || processes.check_spawn(&task.argv, &env, account.as_ref())).await.flatten();
-            reports.event(Event::Ran(job, result));
-        });
+        let (reports, name) = (self.reports.clone(), task.argv.first().cloned().unwrap_or_default());
+        let report = move |result: Result<(), String>| {
+            reports.event(Event::Ran(job, result.map_err(|cause| format!("cannot run {}: {cause}", name.display()))));
+        };
+        self.processes().check_spawn(task.argv.clone(), env, self.account.clone(), report);
     }
 
     pub fn run(&mut self, job: JobId, command: Command, purpose: Purpose, vars: &Vars, generation: u64) {

@@ -106,6 +106,7 @@ struct Daemon {
 }
 
 /// Runs until the work is done or becalm is stopped, and returns the exit status.
+#[inline(never)]
 pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
     // glibc gives each worker a heap of its own, and each would keep the room of its largest render.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -142,8 +143,7 @@ impl Daemon {
         let failure = Fatal::Failure;
         let signals = signals::listen().map_err(|error| failure(format!("cannot handle signals: {error}")))?;
         let has_child = config.task.as_ref().is_some_and(|task| task.external.is_none());
-        let (processes, task) =
-            Processes::start(has_child).map_err(|error| failure(format!("cannot start: {error}")))?;
+        let (processes, task) = Processes::start().map_err(|error| failure(format!("cannot start: {error}")))?;
         log::init(&config.log, files::open_to_append).map_err(failure)?;
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
@@ -402,7 +402,7 @@ impl Daemon {
                 self.listeners.acted(if self.ready { Act::Restart } else { Act::Start });
                 self.children.spawn(id, &task, &vars, generation);
             }
-            Effect::CheckSpawn { job, task, vars } => self.children.check_spawn(job, task, &vars),
+            Effect::CheckSpawn { job, task, vars } => self.children.check_spawn(job, &task, &vars),
             Effect::SignalLeader(id, signal) => self.children.processes().signal_leader(id, signal),
             Effect::SignalGroup(id, signal) => self.children.processes().signal_group(id, signal),
             Effect::Supervisor(request) => {

@@ -21,6 +21,7 @@ const LOG_OUT: Duration = Duration::from_secs(1);
 const USUAL_FILE: &str = "becalm-recording.jsonl";
 
 /// Runs until becalm is stopped.
+#[inline(never)]
 pub fn run(loaded: &Loaded, services: &[Query]) -> Result<(), Fatal> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
     let result = runtime.block_on(record(loaded, services));
@@ -30,7 +31,7 @@ pub fn run(loaded: &Loaded, services: &[Query]) -> Result<(), Fatal> {
 
 async fn record(Loaded { config, warnings, .. }: &Loaded, services: &[Query]) -> Result<(), Fatal> {
     let mut signals = signals::listen().map_err(cannot_start)?;
-    let (processes, _) = Processes::start(false).map_err(cannot_start)?;
+    let (processes, _) = Processes::start().map_err(cannot_start)?;
     log::init(&config.log, files::open_to_append).map_err(Fatal::Failure)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let (sink, mut updates) = Sink::channel();

@@ -1,4 +1,4 @@
-//! The signals that becalm receives.
+//! The signals that becalm receives. They are blocked in every thread, and read from a descriptor.
 
 use std::fs::File;
 use std::io;
@@ -6,10 +6,9 @@ use std::io;
 use nix::libc::{self, c_int};
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow};
-use tokio::signal::unix::{self, SignalKind};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-
-use crate::background;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 /// All but those that can't be caught, or that tell of becalm's own faults, limits, pipes and children.
 const WRAPPED: [Signal; 14] = [
@@ -23,17 +22,13 @@ const JOB_CONTROL: [Signal; 4] = [SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT];
 /// Every signal that becalm should act on, or pass to the task.
 pub struct Signals(SignalStream);
 
-/// Call it inside the runtime. From then on none of these signals ends becalm by itself.
+/// Call it inside the runtime, before any thread is started. From then on none of these signals ends becalm by itself.
 pub fn listen() -> io::Result<Signals> {
     let job_control: &[Signal] = if controlling_terminal().is_some() { &[] } else { &JOB_CONTROL };
-    let listener = SignalStream::new();
-    for &signal in WRAPPED.iter().chain(job_control) {
-        listener.add(signal as c_int)?;
-    }
     // A write past `ulimit -f` should fail as one to a full disk does.
     // SAFETY: this installs no handler.
     unsafe { nix::sys::signal::signal(SIGXFSZ, SigHandler::SigIgn) }?;
-    Ok(Signals(listener))
+    SignalStream::new(WRAPPED.iter().chain(job_control).map(|signal| *signal as c_int)).map(Signals)
 }
 
 impl Signals {
@@ -48,34 +43,34 @@ impl Signals {
 }
 
 /// Several signals, by number, as one stream.
-pub(super) struct SignalStream {
-    sender: UnboundedSender<c_int>,
-    received: UnboundedReceiver<c_int>,
-}
+pub(super) struct SignalStream(AsyncFd<SignalFd>);
 
 impl SignalStream {
-    pub fn new() -> Self {
-        let (sender, received) = unbounded_channel();
-        Self { sender, received }
-    }
-
-    /// Each signal gets a task, so that a turn of the reader's loop does not have to poll them all.
-    pub fn add(&self, signal: c_int) -> io::Result<()> {
-        let (mut stream, sender) = (unix::signal(SignalKind::from_raw(signal))?, self.sender.clone());
-        background::spawn(async move { while stream.recv().await.is_some() && sender.send(signal).is_ok() {} });
-        // becalm may have been started with it blocked.
+    /// Threads that are started later inherit the mask. Linux keeps a blocked signal even if it is ignored, as after
+    /// `nohup`, and even for PID 1.
+    pub fn new(signals: impl IntoIterator<Item = c_int>) -> io::Result<Self> {
+        // `SigSet` can't name the real-time signals.
         let mut set = *SigSet::empty().as_ref();
         // SAFETY: the set is initialised, and stays so.
         let set = unsafe {
-            libc::sigaddset(&raw mut set, signal);
+            for signal in signals {
+                libc::sigaddset(&raw mut set, signal);
+            }
             SigSet::from_sigset_t_unchecked(set)
         };
-        Ok(set.thread_unblock()?)
+        set.thread_block()?;
+        let descriptor = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        // SAFETY: `SignalFd` owns its descriptor, and keeps it until it is dropped.
+        Ok(Self(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?))
     }
 
     pub async fn recv(&mut self) -> c_int {
-        // It holds a sender itself, so the channel never closes.
-        self.received.recv().await.unwrap_or_default()
+        let read = |descriptor: &SignalFd| descriptor.read_signal()?.ok_or(io::ErrorKind::WouldBlock.into());
+        match self.0.async_io(Interest::READABLE, read).await {
+            Ok(info) => info.ssi_signo.cast_signed(),
+            // The runtime is ending.
+            Err(_) => std::future::pending().await,
+        }
     }
 }
 
@@ -87,7 +82,15 @@ pub(super) fn controlling_terminal() -> Option<File> {
 }
 
 pub(super) fn with_all_blocked<T>(action: impl FnOnce() -> T) -> T {
-    let previous = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    with_mask(SigmaskHow::SIG_BLOCK, SigSet::all(), action)
+}
+
+pub(super) fn with_unblocked<T>(signal: Signal, action: impl FnOnce() -> T) -> T {
+    with_mask(SigmaskHow::SIG_UNBLOCK, signal.into(), action)
+}
+
+fn with_mask<T>(how: SigmaskHow, signals: SigSet, action: impl FnOnce() -> T) -> T {
+    let previous = signals.thread_swap_mask(how);
     let result = action();
     let _ = previous.and_then(|mask| mask.thread_set_mask());
     result

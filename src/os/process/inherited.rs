@@ -10,8 +10,11 @@ use nix::sys::signal::SigSet;
 
 use super::launch::Launch;
 
+/// The signals whose dispositions Rust or becalm sets.
+const CHANGED: [c_int; 3] = [libc::SIGPIPE, libc::SIGXFSZ, libc::SIGCHLD];
+
 struct Inherited {
-    /// Each signal, with `SIG_IGN` or `SIG_DFL`.
+    /// Each of `CHANGED`, with `SIG_IGN` or `SIG_DFL`.
     dispositions: Vec<(c_int, libc::sighandler_t)>,
     mask: SigSet,
     descriptor_limits: Option<(rlim_t, rlim_t)>,
@@ -31,7 +34,7 @@ static AT_LOAD: extern "C" fn() = {
 
 fn inherited() -> &'static Inherited {
     INHERITED.get_or_init(|| Inherited {
-        dispositions: (1..=libc::SIGRTMAX()).filter_map(|signal| Some((signal, disposition(signal)?))).collect(),
+        dispositions: CHANGED.into_iter().filter_map(|signal| Some((signal, disposition(signal)?))).collect(),
         mask: SigSet::thread_get_mask().unwrap_or_else(|_| SigSet::empty()),
         descriptor_limits: getrlimit(Resource::RLIMIT_NOFILE).ok(),
     })

@@ -60,7 +60,6 @@ impl<'a> Launch<'a> {
             let _ = nix::unistd::write(&writer, &(errno as i32).to_ne_bytes());
             127
         };
-        // Until the child has its dispositions back, a signal would run becalm's handler there.
         let pid = with_all_blocked(|| start(&child, self.forks, STACK + size_of_val(&*arg_pointers)))?;
         drop(writer);
         let mut errno = [0; 4];

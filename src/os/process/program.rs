@@ -45,15 +45,18 @@ impl<'a> Program<'a> {
     }
 
     pub fn explain(&self, error: &io::Error) -> String {
-        match (error.kind(), &self.path, error.raw_os_error()) {
-            (io::ErrorKind::NotFound, None, _) => "not found in PATH".to_owned(),
-            (io::ErrorKind::NotFound, Some(path), _) if path.exists() => {
+        match (error.kind(), &self.path) {
+            (io::ErrorKind::NotFound, None) => "not found in PATH".to_owned(),
+            (io::ErrorKind::NotFound, Some(path)) if path.exists() => {
                 "its interpreter was not found; check its #! line, and that it has no CRLF line ends".to_owned()
             }
-            (_, _, Some(code)) => nix::Error::from_raw(code).desc().to_lowercase(),
-            (_, _, None) => error.to_string(),
+            _ => describe(error),
         }
     }
+}
+
+pub fn describe(error: &io::Error) -> String {
+    error.raw_os_error().map_or_else(|| error.to_string(), |code| nix::Error::from_raw(code).desc().to_lowercase())
 }
 
 /// The program that a script's `#!` line names, read as the kernel does: a carriage return is part of the name.

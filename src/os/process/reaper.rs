@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use nix::libc;
 use nix::sys::prctl::set_child_subreaper;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::Pid;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -19,7 +19,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::account::Account;
 use super::inherited;
-use super::program::Program;
+use super::program::{Program, describe};
 use super::task::{Spawn, Tasks};
 use super::terminal::Terminal;
 use crate::background;
@@ -45,29 +45,20 @@ pub(super) struct ChildTable {
 }
 
 impl Processes {
-    /// Call it once, inside the runtime. From then on every child of this process is reaped here. With
-    /// `has_task`, real-time signals are passed on to the task; otherwise they are ignored.
-    pub fn start(has_task: bool) -> io::Result<(Self, UnboundedReceiver<(SpawnId, TaskEvent)>)> {
+    /// Call it once, inside the runtime, before any thread is started. From then on every child of this process is
+    /// reaped here, and real-time signals are passed on to the task, if there is one.
+    pub fn start() -> io::Result<(Self, UnboundedReceiver<(SpawnId, TaskEvent)>)> {
         inherited::raise_descriptor_limit();
         // Where this is refused, orphans go to init and the leftover check notices their end.
         let _ = set_child_subreaper(true);
 
         let terminal = Terminal::open();
-        let signals = SignalStream::new();
-        signals.add(libc::SIGCHLD)?;
-        if terminal.is_some() {
-            signals.add(libc::SIGTSTP)?;
-            signals.add(libc::SIGCONT)?;
-        }
-        for signal in libc::SIGRTMIN()..=libc::SIGRTMAX() {
-            if has_task {
-                // Emulators and debuggers keep some real-time signals for themselves.
-                let _ = signals.add(signal);
-            } else {
-                // SAFETY: this installs no handler.
-                unsafe { libc::signal(signal, libc::SIG_IGN) };
-            }
-        }
+        // If becalm was started with it ignored, the kernel would reap the children itself, and tell nobody.
+        // SAFETY: this installs no handler.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+        let job_control = terminal.iter().flat_map(|_| [libc::SIGTSTP, libc::SIGCONT]);
+        let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
+        let signals = SignalStream::new(job_control.chain(real_time).chain([libc::SIGCHLD]))?;
 
         let (events, received) = unbounded_channel();
         let children = ChildTable { tasks: Tasks::new(events, terminal), commands: HashMap::new() };
@@ -81,20 +72,26 @@ impl Processes {
         self.wake.notify_one();
     }
 
-    /// Whether a task could be started now. Ask it before stopping the one that runs. Blocks.
+    /// Finds out whether a task could be started now, and calls `report` with the result. Ask it before stopping the
+    /// task that runs.
     pub fn check_spawn(
         &self,
-        argv: &[OsString],
-        env: &[(OsString, OsString)],
-        account: Option<&Account>,
-    ) -> Result<(), String> {
-        let program = Program::find(argv, env);
-        let check = || account.map_or(Ok(()), Account::assume_in_thread).and_then(|()| program.check());
+        argv: Vec<OsString>,
+        env: Vec<(OsString, OsString)>,
+        account: Option<Account>,
+        report: impl Fn(Result<(), String>) + Clone + Send + 'static,
+    ) {
+        let checked = report.clone();
+        let check = move || {
+            let program = Program::find(&argv, &env);
+            let result = account.as_ref().map_or(Ok(()), Account::assume_in_thread).and_then(|()| program.check());
+            checked(result.map_err(|error| program.explain(&error)));
+        };
+        let reserved = self.children().tasks.fill_reserve();
         // A new thread also shows that there is room, as it counts against the same limits as a process.
-        let checked =
-            thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, check)?.join().unwrap_or(Ok(())));
-        let checked = checked.and_then(|()| self.children().tasks.fill_reserve());
-        checked.map_err(|error| format!("cannot run {}: {}", program.name().display(), program.explain(&error)))
+        if let Err(error) = reserved.and_then(|()| thread::Builder::new().spawn(check)) {
+            report(Err(describe(&error)));
+        }
     }
 
     /// Does nothing once the leader has exited.

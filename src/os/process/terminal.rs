@@ -11,7 +11,7 @@ use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
 use super::launch::Launch;
-use crate::os::signals::{controlling_terminal, with_all_blocked};
+use crate::os::signals::{controlling_terminal, with_all_blocked, with_unblocked};
 
 pub struct Terminal {
     device: File,
@@ -93,7 +93,7 @@ impl Terminal {
         let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
         // SAFETY: this installs no handler.
         let Ok(previous) = (unsafe { sigaction(signal, &default) }) else { return };
-        let _ = if whole_group { killpg(Pid::from_raw(0), signal) } else { raise(signal) };
+        let _ = with_unblocked(signal, || if whole_group { killpg(Pid::from_raw(0), signal) } else { raise(signal) });
         // SAFETY: this puts back what was there.
         let _ = unsafe { sigaction(signal, &previous) };
     }
