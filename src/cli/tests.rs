@@ -378,7 +378,7 @@ fn help_completions_and_the_man_page_have_the_flags() {
 #[test]
 fn no_command_line_causes_a_panic() {
     let mut pieces: Vec<String> = flags::all().map(|flag| format!(" --{}", flag.name)).collect();
-    pieces.extend(older::flags::own(Mode::Envconsul).iter().map(|flag| format!(" -{}", flag.name)));
+    pieces.extend(older::flags::own(Mode::Envconsul).iter().map(|flag| format!(" -{}", flag.name())));
     let values = [" -t a:b", " -e é", " -template a:b", " --", " -", " -é", "=", ":", " 1s", " 0", " x", " {{", "/"];
     let pieces: Vec<&str> = pieces.iter().map(String::as_str).chain(values.repeat(20)).collect();
     let subcommands = ["run", "watch", "render", "snapshot", "check", "why", "consul-template", "envconsul"];

@@ -117,17 +117,13 @@ pub fn table(mode: Mode) -> impl Iterator<Item = &'static (&'static str, &'stati
 
 /// An empty variable counts as unset.
 pub fn entries(mode: Mode, env: &Vars) -> Vec<Entry> {
-    let mut env = env.clone();
-    if mode == Mode::VaultAgent {
-        // That address would be its own.
-        env.retain(|name, _| !name.ends_with("_AGENT_ADDR"));
-    }
+    // An agent's address would be its own.
+    let is_read = |name: &str| mode != Mode::VaultAgent || !name.ends_with("_AGENT_ADDR");
+    let value = |name: &str| env.get(name).filter(|text| !text.trim().is_empty() && is_read(name));
     let entry = |&(name, key): &(&'static str, &str)| {
-        let text = env.get(name).filter(|text| !text.trim().is_empty())?;
-        Some(Entry::nested(key, Value::Text(text.clone()), Origin::Variable(name)))
+        Some(Entry::nested(key, Value::Text(value(name)?.clone()), Origin::Variable(name)))
     };
-    let address =
-        |names: [&str; 2]| names.iter().find_map(|name| env.get(*name).filter(|text| !text.trim().is_empty()));
+    let address = |names: [&str; 2]| names.into_iter().find_map(value);
     let (ours, openbaos) = (table(mode).filter_map(entry), OPENBAO.iter().filter_map(entry));
     // The names that give the address come last, to win. One server's token never goes to the other.
     match (address(["VAULT_AGENT_ADDR", "VAULT_ADDR"]), address(["BAO_AGENT_ADDR", "BAO_ADDR"])) {

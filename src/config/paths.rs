@@ -1,10 +1,12 @@
 //! Variables in the paths of settings. No shell has seen a config file, so `${OUT}/f` would otherwise name a folder.
 
+use std::sync::Arc;
+
 use crate::model::Vars;
 
 #[derive(Default)]
 pub struct PathVariables {
-    pub env: Vars,
+    pub env: Arc<Vars>,
     /// The config is only checked, perhaps on another host, so a variable that is not set stands for its own name.
     pub may_be_unset: bool,
 }
@@ -64,7 +66,7 @@ mod tests {
     fn a_variable_in_a_path_is_filled_in_or_is_an_error() {
         let env =
             [("OUT", "/srv/$X"), ("HOME", "/home/a"), ("EMPTY", "")].map(|(name, value)| (name.into(), value.into()));
-        let variables = PathVariables { env: env.into(), may_be_unset: false };
+        let variables = PathVariables { env: Arc::new(env.into()), may_be_unset: false };
         for (path, expanded) in [
             ("${OUT}/f", "/srv/$X/f"),
             ("$OUT/f", "/srv/$X/f"),

@@ -3,16 +3,38 @@
 use crate::cli::flags as native;
 use crate::config::Mode;
 
+#[derive(Clone, Copy)]
 pub struct OlderFlag {
-    pub name: String,
+    /// If set, it comes before the name and before each key.
+    server: Option<&'static str>,
+    name: &'static str,
     /// What help calls the value. Empty for a switch.
     pub value: &'static str,
-    /// None if the flag is dealt with by name.
-    pub keys: Vec<String>,
+    /// With spaces between. None if the flag is dealt with by name.
+    keys: &'static str,
     /// For a flag with no key.
     pub help: &'static str,
     /// The switch turns its key off.
     pub negative: bool,
+}
+
+impl OlderFlag {
+    pub fn is_called(&self, name: &str) -> bool {
+        let rest = self.server.map_or(Some(name), |server| name.strip_prefix(server)?.strip_prefix('-'));
+        rest == Some(self.name)
+    }
+
+    pub fn name(&self) -> String {
+        self.qualified('-', self.name)
+    }
+
+    pub fn keys(&self) -> Vec<String> {
+        self.keys.split_whitespace().map(|key| self.qualified('.', key)).collect()
+    }
+
+    fn qualified(&self, separator: char, word: &str) -> String {
+        self.server.map_or_else(|| word.to_owned(), |server| format!("{server}{separator}{word}"))
+    }
 }
 
 /// A name, its value, and the keys that it sets, with spaces between.
@@ -160,17 +182,15 @@ pub fn own(mode: Mode) -> Vec<OlderFlag> {
         Mode::VaultAgent => (NAMED_IN_VAULT_AGENT, VAULT_AGENT),
         _ => (NAMED_IN_CONSUL_TEMPLATE, CONSUL_TEMPLATE),
     };
-    let flag = |name: &str, value, keys: &str, help| {
-        let keys = keys.split_whitespace().map(str::to_owned).collect();
-        OlderFlag { name: name.to_owned(), value, keys, help, negative: false }
-    };
+    let flag = |name, value, keys, help| OlderFlag { server: None, name, value, keys, help, negative: false };
     let (named_in_both, both, each_server): (Named, Keyed, Keyed) =
         if mode == Mode::VaultAgent { (&[], &[], &[]) } else { (NAMED_IN_BOTH, BOTH, EACH_SERVER) };
-    let named = named.iter().chain(named_in_both).map(|(name, value, help)| flag(name, *value, "", *help));
-    let keyed = both.iter().chain(keyed).map(|(name, value, keys)| flag(name, *value, keys, ""));
+    let named = named.iter().chain(named_in_both).map(|&(name, value, help)| flag(name, value, "", help));
+    let keyed = both.iter().chain(keyed).map(|&(name, value, keys)| flag(name, value, keys, ""));
     let of_servers = ["consul", "vault"].into_iter().flat_map(|server| {
-        let each = each_server.iter();
-        each.map(move |(name, value, key)| flag(&format!("{server}-{name}"), *value, &format!("{server}.{key}"), ""))
+        each_server
+            .iter()
+            .map(move |&(name, value, key)| OlderFlag { server: Some(server), ..flag(name, value, key, "") })
     });
     named.chain(keyed).chain(of_servers).collect()
 }
@@ -179,9 +199,10 @@ pub fn own(mode: Mode) -> Vec<OlderFlag> {
 pub fn all(mode: Mode) -> Vec<OlderFlag> {
     let becalms = native::all().filter(|flag| !flag.key.is_empty() && !flag.key.starts_with("template."));
     let becalms = becalms.map(|flag| OlderFlag {
-        name: flag.name.to_owned(),
+        server: None,
+        name: flag.name,
         value: flag.value,
-        keys: vec![flag.key.to_owned()],
+        keys: flag.key,
         help: flag.help,
         negative: flag.is_negative(),
     });

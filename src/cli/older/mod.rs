@@ -62,8 +62,9 @@ fn split<'a>(known: &'a [OlderFlag], mut args: &'a [&'a str]) -> Result<ParsedLi
             "v" | "version" => return Ok(ParsedLine::Version),
             _ => {}
         }
-        let flag = known.iter().find(|flag| flag.name == name).ok_or_else(|| {
-            let near = text::nearest(name, known.iter().map(|flag| flag.name.as_str()));
+        let flag = known.iter().find(|flag| flag.is_called(name)).ok_or_else(|| {
+            let names: Vec<_> = known.iter().map(OlderFlag::name).collect();
+            let near = text::nearest(name, names.iter().map(String::as_str));
             format!(
                 "unknown flag -{name}; {}",
                 near.map_or("see -help".to_owned(), |near| format!("did you mean -{near}?"))
@@ -92,12 +93,12 @@ fn layers(mode: Mode, given: &[Given], rest: &[&str], env: &Vars) -> Result<Laye
         Some(text) => hcl::parse(LOCAL_CONFIG, text)?,
         None => Vec::new(),
     };
-    let last = |name: &str| given.iter().rev().find(|(flag, _)| flag.name == name).map(|(_, value)| *value);
+    let last = |name: &str| given.iter().rev().find(|(flag, _)| flag.is_called(name)).map(|(_, value)| *value);
     for &(flag, value) in given {
-        let origin = Origin::Flag(format!("-{}", flag.name));
+        let origin = Origin::Flag(format!("-{}", flag.name()));
         let entry = |key: &str, text: &str| Entry::nested(key, Value::Text(text.to_owned()), origin.clone());
         let block = |key: &str, body| Entry::nested(key, Value::Block(body), origin.clone());
-        match flag.name.as_str() {
+        match flag.name().as_str() {
             "config" => request.config_paths.push(value.into()),
             "dry" => request.delivery = if value == "true" { Delivery::Dry } else { Delivery::Write },
             "parse-only" => request.check_only = value == "true",
@@ -121,7 +122,7 @@ fn layers(mode: Mode, given: &[Given], rest: &[&str], env: &Vars) -> Result<Laye
                 }
                 _ => return Err(format!("{origin} must follow the -service-query that it is for")),
             },
-            _ => entries.extend(flag.keys.iter().map(|key| entry(key, value))),
+            _ => entries.extend(flag.keys().iter().map(|key| entry(key, value))),
         }
     }
     if mode == Mode::VaultAgent && !rest.is_empty() {
@@ -130,7 +131,7 @@ fn layers(mode: Mode, given: &[Given], rest: &[&str], env: &Vars) -> Result<Laye
         return Err("no config is given: name it with -config".to_owned());
     } else if !rest.is_empty() {
         if mode == Mode::ConsulTemplate || last("exec").is_some() {
-            let after = given.last().map_or_else(String::new, |(flag, _)| format!(" after -{}", flag.name));
+            let after = given.last().map_or_else(String::new, |(flag, _)| format!(" after -{}", flag.name()));
             return Err(format!(
                 "the word{after} belongs to no flag: a switch takes its value after =, and the task goes in -exec, quoted"
             ));
@@ -154,9 +155,10 @@ fn help(mode: Mode) -> String {
         "becalm, in place of {name}: the same flags, config files and exit statuses.\n\n\
          Usage: becalm {name} [FLAG...]{operands}\n\nExample:\n  becalm {name} {example}\n\nFlags:\n"
     );
-    for OlderFlag { name, value, keys, help: about, .. } in flags::own(mode) {
+    for flag in flags::own(mode) {
+        let (name, value, keys) = (flag.name(), flag.value, flag.keys());
         let usage = format!("-{name}{}{value}", if value.is_empty() { "" } else { "=" });
-        let about = if keys.is_empty() { about.to_owned() } else { format!("Sets {}", keys.join(", ")) };
+        let about = if keys.is_empty() { flag.help.to_owned() } else { format!("Sets {}", keys.join(", ")) };
         let _ = writeln!(help, "  {usage:<45}  {about}");
     }
     help + "\nbecalm's own flags work here too, such as -no-damping and -listen: see `becalm run --help`.\n"

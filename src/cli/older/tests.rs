@@ -154,7 +154,7 @@ fn every_flag_with_a_key_changes_the_config_or_warns() {
     {
         let base =
             format!("VAULT_K8S_AUTH_ROLE_NAME=r CONSUL_CLIENT_CERT=c VAULT_CLIENT_CERT=c {} {base}", mode.name());
-        for flag in flags::own(mode).iter().filter(|flag| !flag.keys.is_empty()) {
+        for flag in flags::own(mode).iter().filter(|flag| !flag.keys().is_empty()) {
             let values: &[&str] = match flag.value {
                 "" => &["true", "false"],
                 "D" | "MIN[:MAX]" => &["7s"],
@@ -166,9 +166,9 @@ fn every_flag_with_a_key_changes_the_config_or_warns() {
             };
             let has_effect = values
                 .iter()
-                .map(|value| loaded(&format!("{base} -{}={value}", flag.name)))
+                .map(|value| loaded(&format!("{base} -{}={value}", flag.name())))
                 .any(|with| !with.warnings.is_empty() || with.config != config(&base));
-            assert!(has_effect, "{} -{}", mode.name(), flag.name);
+            assert!(has_effect, "{} -{}", mode.name(), flag.name());
         }
     }
 }
@@ -179,7 +179,7 @@ fn help_has_every_flag_and_the_manual_every_variable() {
         [include_str!("../../../docs/guides/migrating.md"), include_str!("../../../docs/reference/flags.md")].concat();
     for mode in [Mode::ConsulTemplate, Mode::Envconsul] {
         let help = printed(&format!("becalm {} -h", mode.name()));
-        assert!(flags::own(mode).iter().all(|flag| help.contains(&format!("  -{}", flag.name))));
+        assert!(flags::own(mode).iter().all(|flag| help.contains(&format!("  -{}", flag.name()))));
         variables::table(mode).for_each(|(name, _)| assert!(manual.contains(&format!("`{name}`")), "{name}"));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::config::Delivery;
 use crate::model::Vars;
@@ -57,7 +58,7 @@ pub struct ConfigRequest {
     /// The task from the command line, if there is one.
     pub task: Vec<OsString>,
     pub config_paths: Vec<PathBuf>,
-    pub env: Vars,
+    pub env: Arc<Vars>,
 }
 
 impl ConfigRequest {
@@ -69,7 +70,7 @@ impl ConfigRequest {
             check_only: mode == Mode::Check,
             task: Vec::new(),
             config_paths: Vec::new(),
-            env: env.clone(),
+            env: Arc::new(env.clone()),
         }
     }
 }
