@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
 
 use super::event::{Effect, Health, Topic};
 use super::faults::Faults;
@@ -29,9 +31,10 @@ pub struct Watches {
     timers: BTreeSet<(Time, WatchId)>,
     faults: Faults,
     distrust_until: HashMap<Server, Time>,
-    /// Renders share it, so changes gather beside it until the next one starts. `None` removes an entry.
+    /// Renders share it, so changes gather beside it until the next one starts. `None` removes an entry. They keep
+    /// their order, which is roughly that in which a template reads them: a large one then reads through memory in turn.
     snapshot: Arc<Snapshot>,
-    unshared: HashMap<Query, Option<Answer>>,
+    unshared: IndexMap<Query, Option<Answer>, RandomState>,
     /// Watches that have had no answer, and that a template may go on without.
     refused: BTreeSet<WatchId>,
     /// Until this time an outage is waited out, and from then on it counts as a refusal. Unset: it is always waited out.

@@ -16,6 +16,7 @@ mod reuse;
 mod sticky;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 pub use error::Error;
 pub use inputs::{Host, Inputs, InstanceId, Interface, Lookahead, Picks};

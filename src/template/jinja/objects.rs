@@ -8,7 +8,7 @@ use minijinja::{Error, ErrorKind, State, Value, context};
 
 use super::convert::{from_json, from_json_map, from_pairs};
 use crate::model::{self, Labels, Origin, consul, nomad, vault};
-use crate::template::reuse::TurnKey;
+use crate::template::turns::TurnKey;
 
 pub const INSTANCE_FIELDS: &[&str] =
     &["id", "name", "node", "address", "port", "endpoint", "tags", "meta", "status", "datacenter", "weight", "ports"];

@@ -11,7 +11,8 @@ use super::names::MAIN;
 use super::{objects, sink, values};
 use crate::model::CollectSorted;
 use crate::template::Pass;
-use crate::template::reuse::{Progress, TurnCache, TurnKey};
+use crate::template::reuse::{Progress, TurnCache};
+use crate::template::turns::TurnKey;
 
 /// More than a key has room for.
 const MAX_NAMES: usize = 1024;

@@ -6,7 +6,8 @@ use super::blocks::Flow;
 use super::interpreter::Interpreter;
 use crate::template::go::lang::syntax::Loop;
 use crate::template::go::lang::{Result, Value};
-use crate::template::reuse::{Progress, TurnKey};
+use crate::template::reuse::Progress;
+use crate::template::turns::TurnKey;
 
 impl Interpreter<'_, '_> {
     /// Runs the body of `range` for `item`, unless the last render did the same.
