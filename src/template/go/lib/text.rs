@@ -14,8 +14,8 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new("replaceAll", 3, |_, args| Ok(replace(args.str(2)?, args.str(0)?, args.str(1)?)?.into())),
     Function::new("split", 2, |_, args| Ok(List::strings(split_trimmed(args.str(1)?, args.str(0)?)?).into())),
     Function::new("splitToMap", 3, split_to_map),
-    Function::new("toLower", 1, |_, args| Ok(map_chars(args.str(0)?, to_lower)?.into())),
-    Function::new("toUpper", 1, |_, args| Ok(map_chars(args.str(0)?, to_upper)?.into())),
+    Function::new("toLower", 1, |_, args| Ok(lower(args.str(0)?)?.into())),
+    Function::new("toUpper", 1, |_, args| Ok(upper(args.str(0)?)?.into())),
     Function::new("toTitle", 1, |_, args| to_title(args.str(0)?)),
     Function::new("trim", 2, |_, args| Ok(trim_any(args.str(1)?, &args.text(0)?).into())),
     Function::new("trimSpace", 1, |_, args| Ok(trim_space(args.str(0)?).into())),
@@ -134,6 +134,14 @@ pub fn map_chars(text: &[u8], change: fn(char) -> char) -> Result<Str> {
         out.push(change(c.unwrap_or(char::REPLACEMENT_CHARACTER)));
     }
     check_bytes(out.len()).map(|()| out.into())
+}
+
+pub fn upper(text: &[u8]) -> Result<Str> {
+    if text.is_ascii() { Ok(text.to_ascii_uppercase().into()) } else { map_chars(text, to_upper) }
+}
+
+pub fn lower(text: &[u8]) -> Result<Str> {
+    if text.is_ascii() { Ok(text.to_ascii_lowercase().into()) } else { map_chars(text, to_lower) }
 }
 
 /// Go changes case one character for one, so `ß` stays as it is.

@@ -7,11 +7,11 @@ use regex::Regex;
 
 use crate::template::go::lang::limits::check_bytes;
 use crate::template::go::lang::{Args, Context, Function, Result, Value};
-use crate::template::go::lib::text::{map_chars, to_lower, to_upper};
+use crate::template::go::lib::text::{lower, map_chars, to_lower, to_upper, upper};
 
 pub const FUNCTIONS: &[Function] = &[
-    Function::new("sprig_upper", 1, |_, args| Ok(map_chars(args.str(0)?, to_upper)?.into())),
-    Function::new("sprig_lower", 1, |_, args| Ok(map_chars(args.str(0)?, to_lower)?.into())),
+    Function::new("sprig_upper", 1, |_, args| Ok(upper(args.str(0)?)?.into())),
+    Function::new("sprig_lower", 1, |_, args| Ok(lower(args.str(0)?)?.into())),
     Function::new("sprig_swapcase", 1, |_, args| {
         Ok(map_chars(args.str(0)?, |c| if c.is_lowercase() { to_upper(c) } else { to_lower(c) })?.into())
     }),
