@@ -44,6 +44,7 @@ pub fn of(state: &EngineState, index: usize, now: Time) -> Plan {
 
     let status = report::target_status(state, index, now, Detail::Values);
     let hold = status.hold.iter().map(|hold| match hold.paused_by {
+        Some(_) if hold.seconds_left.is_some() => format!("the pause to run out, or `becalm resume`, as it is {hold}"),
         Some(_) => format!("`becalm resume`, as it is {hold}"),
         None => format!("other output, or `becalm resume` to try the same again, as it is {hold}"),
     });

@@ -186,6 +186,7 @@ fn one_target_can_be_paused_for_a_time() {
     becalm.until_file("two", "V=b\n");
     becalm.until("the plan", || ask(&folder, &["plan", "--target", "one"]).contains("+V=b"));
     assert_eq!(folder.read("one"), "V=a\n");
+    assert!(ask(&folder, &["plan", "--target", "one"]).contains("waits for the pause to run out, or `becalm resume`"));
     ask(&folder, &["pause", "--target", "one", "--for", "10ms"]);
     becalm.until_file("one", "V=b\n");
 }
