@@ -14,6 +14,7 @@ use crate::config;
 use crate::engine::{Event, LOOKAHEAD_WAIT, PassKind, RenderRequest, RenderResult, TemplateId};
 use crate::model::{Answer, Query};
 use crate::os::files;
+use crate::source::file;
 use crate::template::{Error, Host, Inputs, Lookahead, Outcome, Rendered, Template};
 
 pub struct Renderer {
@@ -74,14 +75,16 @@ impl Renderer {
             }
             (Arc::clone(compiled), request, inputs)
         };
+        let is_quick = requests.iter().all(|request| is_quick(&request.spec));
         let jobs: Vec<_> = requests.into_iter().map(compiled).collect();
         let reports = self.reports.clone();
-        detach_blocking(move || {
+        let work = move || {
             // With all inputs dropped by the end, the engine can change the snapshot without copying it.
             let results =
                 jobs.into_iter().map(|(compiled, request, inputs)| run(&compiled, &request, &inputs)).collect();
             reports.event(Event::Rendered(results));
-        });
+        };
+        if is_quick { work() } else { detach_blocking(work) }
     }
 
     pub fn supply(&self, template: TemplateId, answer: Answer) {
@@ -102,14 +105,22 @@ impl Renderer {
     }
 }
 
+/// A mapping runs no template, and takes less time than decoding its answers took. Waking a worker would cost more.
+fn is_quick(spec: &config::Template) -> bool {
+    matches!(spec.source, config::TemplateSource::Mapping(_)) && spec.destination.is_none()
+}
+
 /// A pass asks no more once an answer has not come, so a late one is never taken for another's.
 fn lookahead(request: &RenderRequest, reports: &Reports) -> Option<(mpsc::Sender<Answer>, Lookahead)> {
-    if request.lookahead == 0 {
+    if request.lookahead == 0 || is_quick(&request.spec) {
         return None;
     }
     let (sender, answers) = mpsc::channel();
     let (template, reports, answers) = (request.template, reports.clone(), Mutex::new(answers));
     let ask = move |query: &Query| {
+        if query.path().is_some() {
+            return file::read_for(query).answer(query, None).ok();
+        }
         reports.event(Event::Asked(template, query.clone()));
         answers.lock().recv_timeout(LOOKAHEAD_WAIT).ok()
     };

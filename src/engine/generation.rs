@@ -80,7 +80,6 @@ impl OutputChange {
         }
         for (output, vars) in [(&mut self.after, new)].into_iter().chain(self.before.as_mut().zip(Some(old))) {
             output.vars = output.vars.is_some().then(|| Arc::new(vars));
-            output.public_names = Arc::default();
         }
     }
 

@@ -20,7 +20,7 @@ pub struct Output {
     pub bytes: Bytes,
     /// An env template's variables.
     pub vars: Option<Arc<Vars>>,
-    /// Names of variables that are known not to be made from a secret.
+    /// Names of variables that are known not to be made from a secret. Empty if all of the output is public.
     pub public_names: Arc<BTreeSet<String>>,
     /// That of the most secret thing that the pass read, as any part of the output may be made from it.
     pub secrecy: Secrecy,

@@ -46,6 +46,8 @@ pub struct Pass {
     waits: Vec<Wait>,
     /// The queries that were answered by looking ahead.
     asked: Vec<Query>,
+    /// One of those is a file. What it holds on disk may be an old output of another template.
+    has_read_ahead_on_disk: bool,
     secrecy: Secrecy,
     skipped: BTreeSet<Query>,
     items: BTreeMap<String, Bytes>,
@@ -70,6 +72,12 @@ impl Pass {
             let cause = "counts as having no instances, as no URL can name it";
             self.warn(format!("service {name:.200?} {cause}"), format!("a service {cause}"));
             return Some(Answer::Instances([].into()));
+        }
+        // Such a lookup waits until the files that have led to it are known for sure.
+        let has_effect = read.query.is_credential() || matches!(read.query, Query::Plugin { .. });
+        if answer.is_none() && self.has_read_ahead_on_disk && has_effect {
+            self.waits.extend(self.asked.drain(..).map(Wait::Unanswered));
+            return None;
         }
         let answer = answer.or_else(|| self.look_ahead(&read.query));
         match &answer {
@@ -97,15 +105,16 @@ impl Pass {
         self.record_read(read);
     }
 
-    /// Files and writes are left to the end of the pass, as they may tie the template to others.
+    /// Writes are left to the end of the pass, as they may tie the template to others.
     fn look_ahead(&mut self, query: &Query) -> Option<Answer> {
         let lookahead = self.inputs.lookahead.as_ref()?;
-        if self.is_waiting() || self.asked.len() >= lookahead.lookups || query.path().is_some() || query.is_write() {
+        if self.is_waiting() || self.asked.len() >= lookahead.lookups || query.is_write() {
             return None;
         }
         let answer = (lookahead.ask)(query)?;
         Arc::make_mut(&mut self.inputs.answers).insert(query.clone(), answer.clone());
         self.asked.push(query.clone());
+        self.has_read_ahead_on_disk |= query.path().is_some();
         Some(answer)
     }
 
@@ -317,7 +326,9 @@ impl Pass {
                     _ => None,
                 });
                 let issue_paths = issue_paths.collect_sorted();
-                Outcome::Ready(Output { items, picks, issue_paths, warnings, secrecy: self.secrecy, ..output })
+                let public_names = if is_public { Arc::default() } else { output.public_names };
+                let secrecy = self.secrecy;
+                Outcome::Ready(Output { items, picks, issue_paths, warnings, public_names, secrecy, ..output })
             }
             Err(error) if is_public => Outcome::Failed(error),
             Err(error) => Outcome::Failed(error.without_data()),

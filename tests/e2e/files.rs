@@ -331,3 +331,36 @@ fn without_inotify_files_are_polled() {
     folder.set_value("two");
     becalm.until_file("out", "two");
 }
+
+#[test]
+fn a_chain_of_files_that_each_name_the_next_is_followed_to_its_end_and_through_a_shortcut() {
+    let folder = folder();
+    (0..=400).for_each(|link| _ = folder.write(&format!("link/{link}"), (link + 1).to_string()));
+    folder.write(
+        "in.tpl",
+        r#"{{ $at := "0" }}{{ range loop 400 }}{{ $at = file (print "link/" $at) }}{{ end }}{{ $at }}"#,
+    );
+    let becalm = watch(&folder, "in.tpl:out").start();
+    becalm.until_file("out", "400");
+    folder.replace("link/200", "202");
+    becalm.until_file("out", "401");
+}
+
+#[test]
+fn with_many_templates_the_loop_still_comes_to_rest() {
+    let folder = folder();
+    let templates = (0..300).flat_map(|number| ["-t".to_owned(), format!("in.j2:out/{number}")]);
+    let becalm = watch(&folder, "in.j2:out/last").args(templates).start();
+    becalm.until_file("out/last", "one");
+    folder.set_value("two");
+    becalm.until_file("out/last", "two");
+    let switches = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", becalm.pid())).unwrap();
+        status.lines().filter(|line| line.contains("ctxt_switches")).collect::<String>()
+    };
+    becalm.until("a second in which it does not wake", || {
+        let before = switches();
+        sleep(Duration::from_secs(1));
+        switches() == before
+    });
+}

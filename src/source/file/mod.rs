@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use debounce::Debounce;
-pub use read::{Reading, read};
+pub use read::{Reading, read, read_for};
 
 use super::{Sink, Source};
 use crate::background::{OwnedTask, blocking, spawn_owned};
@@ -131,11 +131,7 @@ async fn follow(shared: Arc<FileTable>, sink: Sink, outputs: Option<PathBuf>) {
 /// Each path watch is armed before its file is read, so no write falls between the two unnoticed.
 fn read_all(due: &[Due]) -> Vec<(WatchId, Reading, bool)> {
     let armed: Vec<_> = due.iter().map(|due| due.wants_events && due.events.arm()).collect();
-    let reading = |due: &Due| match &due.query {
-        Query::SandboxedFile { sandbox, .. } => read::read_inside(due.events.path(), sandbox),
-        _ => read(due.events.path()),
-    };
-    let readings = due.iter().zip(armed).map(|(due, armed)| (due.id, reading(due), armed)).collect();
+    let readings = due.iter().zip(armed).map(|(due, armed)| (due.id, read_for(&due.query), armed)).collect();
     inotify::flush();
     readings
 }

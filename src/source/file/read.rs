@@ -68,6 +68,13 @@ impl Reading {
     }
 }
 
+pub fn read_for(query: &Query) -> Reading {
+    match query {
+        Query::SandboxedFile { path, sandbox } => read_inside(path, sandbox),
+        _ => query.path().map_or(Reading::Absent, |path| read(path)),
+    }
+}
+
 pub fn read(path: &Path) -> Reading {
     let found = match fs::metadata(path) {
         Ok(found) => found,
@@ -88,7 +95,7 @@ pub fn read(path: &Path) -> Reading {
 }
 
 /// Reads a file only if it really is below the folder `sandbox`, whatever links lead to it.
-pub fn read_inside(path: &Path, sandbox: &Path) -> Reading {
+pub(super) fn read_inside(path: &Path, sandbox: &Path) -> Reading {
     let real = match fs::canonicalize(path) {
         Ok(real) => real,
         Err(cause) => return reading(Err(cause)),

@@ -19,7 +19,6 @@ pub fn digest(mut outputs: Vec<RenderedOutput>, host: Arc<Host>) -> Digest {
     for public in outputs.iter_mut().filter(|it| it.output.is_public()) {
         public.answers = Answers::default();
         public.output.vars = None;
-        public.output.public_names = Arc::default();
     }
     Arc::new(LazyLock::new(Box::new(move || {
         let mut hash = Sha256::new();

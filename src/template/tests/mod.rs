@@ -6,7 +6,7 @@ mod reuse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{Host, Inputs, Outcome, Output, Template, Wait};
+use super::{Host, Inputs, Lookahead, Outcome, Output, Template, Wait};
 use crate::config::{self, EnvFormat, Syntax, TemplateSource};
 use crate::model::{Answer, Instance, Listed, Query, Secrecy, vault};
 
@@ -298,5 +298,18 @@ fn a_service_lookup_takes_a_floor() {
         assert_eq!(Vec::from_iter(reads.iter().map(Query::to_string)), wanted);
         let inspection = template(syntax, &text.replace("50", "101"), None).inspect(&mut Default::default());
         assert!(inspection.mistakes[0].to_string().contains("from 0% to 100%"));
+    }
+}
+
+#[test]
+fn a_file_that_was_read_ahead_leads_to_more_files_but_to_no_credential_or_plugin() {
+    let file = |name: &str| Query::File(name.into());
+    let ask = |query: &Query| Some(Answer::local(format!("{}x", query.path().unwrap().display()), Secrecy::Public));
+    let inputs = Inputs { lookahead: Some(Lookahead { lookups: 10, ask: Arc::new(ask) }), ..Inputs::default() };
+    for last in ["secret", "pkiCert", "plugin"] {
+        let text = format!("{{{{ {last} (file (file \"a\")) }}}}");
+        let rendered = template(Syntax::Go, &text, None).render(&inputs);
+        assert_eq!(rendered.reads, [file("a"), file("ax")], "{last}");
+        assert_eq!(rendered.outcome, Outcome::Waiting(["a", "ax"].map(|name| Wait::Unanswered(file(name))).into()));
     }
 }
