@@ -1,18 +1,28 @@
 //! One lookup that a pass has made.
 
+use std::hash::{Hash, Hasher};
+
 use crate::model::{Answer, Query, Snapshot};
 
 /// The index comes first, so that telling two apart seldom has to look at the queries.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Read {
     /// Where the snapshot had the query. It only saves a search.
     pub index: usize,
     pub query: Query,
 }
 
+const NOT_FOUND: usize = usize::MAX;
+
+impl Hash for Read {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        if self.index == NOT_FOUND { self.query.hash(state) } else { self.index.hash(state) }
+    }
+}
+
 impl From<Query> for Read {
     fn from(query: Query) -> Self {
-        Self { index: usize::MAX, query }
+        Self { index: NOT_FOUND, query }
     }
 }
 

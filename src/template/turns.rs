@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::Pass;
 use super::read::Read;
-use crate::model::{Answer, Instance};
+use crate::model::{Answer, Instance, Listed};
 
 /// With larger values, telling that they are the same could take longer than the turn.
 const MAX_KEY: usize = 4096;
@@ -36,9 +36,10 @@ impl TurnKey {
         self.number(kind, text.len()).filter(|()| text.len() <= MAX_KEY).map(|()| self.bytes.extend_from_slice(text))
     }
 
-    pub fn texts(&mut self, kind: u8, texts: &[String]) -> Option<()> {
-        self.number(kind, texts.len())?;
-        texts.iter().try_for_each(|text| self.text(kind, text))
+    pub fn listed(&mut self, Listed { name, tags }: &Listed) -> Option<()> {
+        self.text(b'L', name)?;
+        self.number(b'L', tags.len())?;
+        tags.iter().try_for_each(|tag| self.text(b'L', tag))
     }
 
     pub fn instance(&mut self, instance: &Arc<Instance>) -> Option<()> {

@@ -20,7 +20,7 @@ pub fn is_answer(value: &Value) -> bool {
 /// Adds one of these objects to `key`, as far as it can. `None` for any other value.
 pub fn identify(value: &Value, key: &mut TurnKey) -> Option<Option<()>> {
     if let Some(Listed(catalog, index)) = value.downcast_object_ref() {
-        Some(key.text(b'L', &catalog[*index].name).and_then(|()| key.texts(b'L', &catalog[*index].tags)))
+        Some(key.listed(&catalog[*index]))
     } else if let Some(Instance(instance)) = value.downcast_object_ref() {
         Some(key.instance(instance))
     } else if let Some(Instances(all)) = value.downcast_object_ref() {

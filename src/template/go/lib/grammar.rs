@@ -1,10 +1,9 @@
 //! Takes query strings apart, from the right: `tag.name?ns=x@dc~near|status`.
 
-use super::data::CatalogEntry;
 use crate::model::consul::Scope;
 use crate::model::{Floor, Selection, StatusSet};
 use crate::template::functions::clean_path;
-use crate::template::go::lang::{Context, GoFault, Result, Value};
+use crate::template::go::lang::{Context, GoFault, Result};
 
 /// Stands in a query string for a name that is taken literally.
 pub const LITERAL: &str = "_literal_name_";
@@ -16,7 +15,7 @@ pub fn with_odd_name<T>(
     text: &str,
     parse: impl Fn(&str) -> Result<(String, T)>,
 ) -> Result<(String, T)> {
-    let walked = context.call_path.items().filter_map(Value::downcast).map(CatalogEntry::name);
+    let walked = context.call_path.items().filter_map(|item| Some(item.as_object()?.listed()?.name.as_str()));
     let mut walked = walked.peekable();
     // A dot reads as the end of a tag only where the template has written it.
     let is_odd = |name: &str| !(is_word(name, "-") || is_tagged(name) && context.pass.is_written(text));

@@ -61,6 +61,7 @@ fn identify(value: &Value, key: &mut TurnKey) -> Option<()> {
                 .iter()
                 .try_for_each(|(name, item)| identify(&name.value(), key).and_then(|()| identify(item, key)))
         }
+        Value::Object(object) if let Some(listed) = object.listed() => key.listed(listed),
         Value::Object(object) if object.is_plain_data() => {
             object.entries().try_for_each(|(_, field)| identify(&field, key))
         }

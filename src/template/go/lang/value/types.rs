@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Str;
-use crate::model::Instance;
+use crate::model::{Instance, Listed};
 use crate::template::Host;
 use crate::template::go::lang::Result;
 
@@ -109,6 +109,11 @@ pub trait Object: Any {
     /// Whether its type and its fields are all that there is to it.
     fn is_plain_data(&self) -> bool {
         false
+    }
+
+    /// Set if it is an entry of a catalog, which is then all that there is to it.
+    fn listed(&self) -> Option<&Listed> {
+        None
     }
 
     /// What the `String` method gives, if there is one. It is then how the value prints.

@@ -77,16 +77,10 @@ pub fn catalog(answer: Answer, list_type: &'static str) -> Value {
     List::typed(list_type, (0..services.len()).map(entry)).into()
 }
 
-pub struct CatalogEntry {
+struct CatalogEntry {
     type_name: &'static str,
     services: Arc<[Listed]>,
     index: usize,
-}
-
-impl CatalogEntry {
-    pub fn name(&self) -> &str {
-        &self.services[self.index].name
-    }
 }
 
 impl Object for CatalogEntry {
@@ -94,8 +88,8 @@ impl Object for CatalogEntry {
         self.type_name
     }
 
-    fn is_plain_data(&self) -> bool {
-        true
+    fn listed(&self) -> Option<&Listed> {
+        self.services.get(self.index)
     }
 
     fn fields(&self) -> &'static [&'static str] {

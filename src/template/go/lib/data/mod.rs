@@ -6,5 +6,5 @@ mod methods;
 pub mod secrets;
 pub mod variables;
 
-pub use listings::{CatalogEntry, KEY_PAIR, KeyPair, catalog, nodes};
+pub use listings::{KEY_PAIR, KeyPair, catalog, nodes};
 pub use methods::method;
