@@ -7,7 +7,7 @@ use super::report::{Report, Reports};
 use crate::background::{self, blocking};
 use crate::engine::{StageRequest, TargetId, TemplateId};
 use crate::os::files::{self, Stamps};
-use crate::os::inotify::Hints;
+use crate::os::inotify::{Hints, Writers};
 
 pub struct Guard {
     enabled: bool,
@@ -53,7 +53,9 @@ impl Guard {
             let Some(destination) = &request.spec.destination else { continue };
             self.guarded.entry(request.template).or_insert_with(|| {
                 if !files::is_stream(&destination.path) {
-                    self.hints.get_or_insert_with(|| listen(self.reports.clone())).watch(&destination.path);
+                    let writers =
+                        if destination.in_place || destination.items { Writers::All } else { Writers::Others };
+                    self.hints.get_or_insert_with(|| listen(self.reports.clone())).watch(&destination.path, writers);
                 }
                 self.by_path.entry(destination.path.clone()).or_default().push(request.template);
                 Guarded {

@@ -202,6 +202,25 @@ fn a_deleted_or_edited_destination_is_restored() {
     becalm.until_file("etc/out", "one");
     fs::rename(becalm.path("etc"), becalm.path("gone")).unwrap();
     becalm.until_file("etc/out", "one");
+    becalm.set_value("two");
+    becalm.until_file("etc/out", "two");
+    becalm.replace("etc/out", "by an editor");
+    becalm.until_file("etc/out", "two");
+}
+
+#[test]
+fn a_destination_that_is_edited_where_it_is_mounted_is_restored() {
+    let folder = folder();
+    folder.write("container/file", "");
+    let Some(launch) = mounted(&folder, "true") else { return };
+    let becalm = launch.args(["watch", "-t", "in.j2:etc/out"]).args(DATA).start();
+    becalm.until_file("etc/out", "one");
+    folder.set_value("two");
+    becalm.until_file("etc/out", "two");
+    // The first look at the file is over by then, so only an event can lead to another.
+    sleep(Duration::from_millis(600));
+    inside(&becalm, "mount --bind etc/out container/file; echo by hand >container/file");
+    becalm.until_file("etc/out", "two");
 }
 
 #[test]

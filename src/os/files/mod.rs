@@ -29,7 +29,7 @@ pub use error::Error;
 pub use issued::issue_paths;
 pub use opened::OpenWatch;
 pub use owed::{clear_owed, is_owed};
-pub use place::{for_writing, is_stream, is_unnamed_pipe, resolve};
+pub use place::{for_writing, is_staged, is_stream, is_unnamed_pipe, resolve};
 pub use preview::{PREVIEW_HELPER, Preview, serve_preview};
 pub use publish::{Changes, Published, Staged};
 pub use stage::{CommitPart, stage};

@@ -168,6 +168,11 @@ impl Naming {
     }
 }
 
+/// Whether `path` has the name of a file that is staged for a destination.
+pub fn is_staged(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| Naming::File.label_in(name).is_some())
+}
+
 /// Removes what a becalm that died had staged for the files at `paths`, at least `age` ago. Each folder is read once.
 pub fn clear_leftovers<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, age: Duration) {
     let mut folders = HashMap::<_, HashSet<_>>::default();

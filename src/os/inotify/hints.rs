@@ -9,11 +9,11 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::watch::{MAX_DEBOUNCE, POLL, PathWatch, wait};
+use super::watch::{MAX_DEBOUNCE, POLL, PathWatch, Writers, wait};
 use crate::background::{self, blocking};
 
 /// Sends a watched path, as it was given, after anything has touched it or, if it is a folder, a file in it. Only a
-/// hint: becalm's own writes count too, and one follows each `watch`, to cover the time before the watch held.
+/// hint: one also follows each `watch`, to cover the time before the watch held.
 pub struct Hints {
     shared: Arc<PathTable>,
     task: AbortHandle,
@@ -45,9 +45,9 @@ impl Hints {
     }
 
     /// Does nothing if the path is watched already.
-    pub fn watch(&mut self, path: impl AsRef<Path>) {
+    pub fn watch(&mut self, path: impl AsRef<Path>, writers: Writers) {
         self.shared.watches.lock().entry(path.as_ref().to_owned()).or_insert_with_key(|path| Watched {
-            events: Arc::new(PathWatch::new(path.clone(), self.shared.wake.clone())),
+            events: Arc::new(PathWatch::new(path.clone(), writers, self.shared.wake.clone())),
             due: Some(Instant::now()),
         });
         self.shared.wake.notify_one();

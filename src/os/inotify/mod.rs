@@ -5,4 +5,4 @@ mod symlink_chain;
 mod watch;
 
 pub use hints::Hints;
-pub use watch::{MAX_DEBOUNCE, POLL, PathWatch, Touch, flush, wait};
+pub use watch::{MAX_DEBOUNCE, POLL, PathWatch, Touch, Writers, flush, wait};

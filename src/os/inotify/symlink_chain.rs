@@ -25,12 +25,13 @@ pub struct SymlinkChain {
 }
 
 impl SymlinkChain {
-    pub fn of(path: &Path) -> Self {
+    /// Without `watches_end`, the end is heard of only through its folder.
+    pub fn of(path: &Path, watches_end: bool) -> Self {
         let mut chain = Self::default();
         let mut links = MAX_LINKS;
         let exists = chain.walk(&std::path::absolute(path).unwrap_or_default(), &mut links);
         chain.watch_folder_of(&chain.end.clone());
-        if exists && chain.end.metadata().is_ok_and(|found| found.is_file() || found.is_dir()) {
+        if watches_end && exists && chain.end.metadata().is_ok_and(|found| found.is_file() || found.is_dir()) {
             // A file that is mounted alone is written through another folder, so only its own watch hears of it.
             chain.watched.insert(chain.end.clone());
         }

@@ -7,14 +7,14 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use notify::event::{AccessKind, EventKindMask, ModifyKind};
+use notify::event::{AccessKind, EventKindMask, ModifyKind, RenameMode};
 use notify::{Event, EventKind, PathOp, RecommendedWatcher, UpdatePathsError, Watcher};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::symlink_chain::SymlinkChain;
-use crate::os::files::is_unnamed_pipe;
+use crate::os::files::{is_staged, is_unnamed_pipe};
 
 /// The longest that a run of finished saves puts off a read.
 pub const MAX_DEBOUNCE: Duration = Duration::from_millis(250);
@@ -44,6 +44,16 @@ struct Subscriber {
 struct Mailbox {
     touch: Mutex<Option<Touch>>,
     wake: Arc<Notify>,
+    writers: Writers,
+}
+
+/// Whose changes a path watch hears of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writers {
+    All,
+    /// All but becalm's own, for a file that it replaces by renaming. The watch then holds through a commit, with no
+    /// work after it.
+    Others,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,8 +74,8 @@ pub struct PathWatch {
 
 impl PathWatch {
     /// Gets no events until it is armed.
-    pub fn new(path: PathBuf, wake: Arc<Notify>) -> Self {
-        Self { path, mailbox: Arc::new(Mailbox { touch: Mutex::new(None), wake }), chain: Mutex::default() }
+    pub fn new(path: PathBuf, writers: Writers, wake: Arc<Notify>) -> Self {
+        Self { path, mailbox: Arc::new(Mailbox { touch: Mutex::new(None), wake, writers }), chain: Mutex::default() }
     }
 
     pub fn path(&self) -> &Path {
@@ -83,9 +93,10 @@ impl PathWatch {
         if is_unnamed_pipe(&self.path) {
             return true;
         }
+        let walk = || SymlinkChain::of(&self.path, self.mailbox.writers == Writers::All);
         for _ in 0..ARM_ATTEMPTS {
-            let subscribed = self.subscribe(SymlinkChain::of(&self.path));
-            let chain = SymlinkChain::of(&self.path);
+            let subscribed = self.subscribe(walk());
+            let chain = walk();
             if chain == *self.chain.lock() {
                 return subscribed.inspect_err(|cause| report(&self.path, cause)).is_ok() && !chain.lacks_events();
             }
@@ -193,11 +204,26 @@ fn dispatch(event: notify::Result<Event>) {
         _ => Touch::Other,
     };
     let of_path = |path: Option<&Path>| path.and_then(|path| subscribers.get(path)).into_iter().flatten();
+    let is_own = is_own_rename(&event);
+    let hears =
+        |subscriber: &&Subscriber| !(is_own && subscriber.is_end && subscriber.mailbox.writers == Writers::Others);
     for path in &event.paths {
-        of_path(Some(path)).for_each(|subscriber| subscriber.mailbox.post(touch));
+        of_path(Some(path)).filter(hears).for_each(|subscriber| subscriber.mailbox.post(touch));
         let of_folder = of_path(path.parent()).filter(|subscriber| subscriber.is_end);
         of_folder.for_each(|subscriber| subscriber.mailbox.post(Touch::Other));
     }
+}
+
+/// Whether the event is part of putting a staged file in place. The first event of a rename has the old name, and the
+/// others have the same tracker.
+fn is_own_rename(event: &Event) -> bool {
+    static LATEST: Mutex<Option<usize>> = Mutex::new(None);
+    let mut latest = LATEST.lock();
+    if event.kind == EventKind::Modify(ModifyKind::Name(RenameMode::From)) && event.paths.iter().any(|it| is_staged(it))
+    {
+        *latest = event.tracker();
+    }
+    latest.is_some() && *latest == event.tracker()
 }
 
 impl Mailbox {

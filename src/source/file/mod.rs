@@ -20,7 +20,7 @@ use super::{Sink, Source};
 use crate::background::{OwnedTask, blocking, spawn_owned};
 use crate::config::Config;
 use crate::model::{Query, Update, WatchId};
-use crate::os::inotify::{self, PathWatch, Touch, wait};
+use crate::os::inotify::{self, PathWatch, Touch, Writers, wait};
 
 /// Answers the queries for files. Events are only hints that it is time to read again.
 pub struct Files {
@@ -68,7 +68,7 @@ fn outputs_folder(config: &Config) -> Option<PathBuf> {
 impl Source for Files {
     fn watch(&mut self, id: WatchId, query: Query) {
         let Some(path) = query.path().cloned() else { return };
-        let events = Arc::new(PathWatch::new(path, self.shared.wake.clone()));
+        let events = Arc::new(PathWatch::new(path, Writers::All, self.shared.wake.clone()));
         self.shared
             .watches
             .lock()

@@ -180,9 +180,25 @@ fn an_unnamed_pipe_is_read_to_its_end_and_remembered() {
 async fn a_hint_follows_a_watch_and_a_touch_inside_a_watched_folder() {
     let folder = tempfile::tempdir().unwrap();
     let (mut hints, mut receiver) = crate::os::inotify::Hints::new();
-    hints.watch(folder.path());
+    hints.watch(folder.path(), Writers::All);
     for _ in 0..2 {
         assert_eq!(tokio::time::timeout(PATIENCE, receiver.recv()).await.unwrap().unwrap(), folder.path());
         write(folder.path().join("item"), "x");
     }
+}
+
+#[test]
+fn a_watch_for_other_writers_misses_only_the_renames_of_staged_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let out = folder.path().join("out");
+    let watches = [Writers::All, Writers::Others].map(|writers| PathWatch::new(out.clone(), writers, Arc::default()));
+    assert!(watches.iter().all(PathWatch::arm));
+    let heard_of_rename = |name: &str| {
+        write(folder.path().join(name), "x");
+        fs::rename(folder.path().join(name), &out).unwrap();
+        inotify::flush();
+        watches.each_ref().map(|watch| watch.take().is_some())
+    };
+    let heard = [".becalm-a1b2c3d4.out", "out.new", ".becalm-a1b2c3d4.out"].map(heard_of_rename);
+    assert_eq!(heard, [[true, false], [true, true], [true, false]]);
 }

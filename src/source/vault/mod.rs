@@ -50,7 +50,7 @@ use crate::background::{self, OwnedTask, spawn_owned};
 use crate::config::{self, Config, Connection, Mistakes};
 use crate::model::vault::Query;
 use crate::model::{self, Server, WatchId};
-use crate::os::inotify::Hints;
+use crate::os::inotify::{Hints, Writers};
 
 /// Dropping it ends all renewals. Nothing is revoked unless the config says so, as files may outlast becalm.
 pub struct Vault {
@@ -138,7 +138,7 @@ async fn drive(
 ) {
     let mut clock = Clock::new();
     let (mut hints, mut touched) = Hints::new();
-    followed.iter().for_each(|file| hints.watch(file));
+    followed.iter().for_each(|file| hints.watch(file, Writers::All));
     let (mut store, mut is_resuming) = (None, false);
     if let Some(place) = place
         && let Some(identity) = caller.read(Credentials::identity).await
