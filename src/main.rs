@@ -28,7 +28,6 @@ fn main() -> ExitCode {
     }))
 }
 
-/// The entry points with large stack frames are never inlined here, where their frames would stay for the whole run.
 fn run() -> Result<u8, Refusal> {
     let failure = |message| Refusal { message, status: 1 };
     if std::env::args_os().next().is_some_and(|name| name == os::files::PREVIEW_HELPER) {

@@ -56,7 +56,6 @@ struct Agent {
 }
 
 /// Runs until becalm is stopped.
-#[inline(never)]
 pub fn run(loaded: &Loaded, env: &Vars) -> Result<(), Fatal> {
     // Before anything else opens a descriptor that could be taken for it.
     let passed = service::passed_socket(env).map_err(|error| Fatal::Mistake(format!("systemd's socket: {error}")))?;

@@ -19,7 +19,6 @@ use crate::config::Mode;
 use crate::model::Vars;
 
 /// `args` begins with the name that the program was called by.
-#[inline(never)]
 pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
     // A link may carry a version, as in `consul-template_0.42.1`.
     let called = args.first().and_then(|path| Path::new(path).file_name()).unwrap_or_default().to_string_lossy();

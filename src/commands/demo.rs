@@ -36,7 +36,6 @@ const STEPS: [Step; 5] = [
 ];
 const END: f64 = 11.0;
 
-#[inline(never)]
 pub fn run() -> Result<(), String> {
     let folder = tempfile::Builder::new().prefix("becalm-demo-").tempdir().map_err(cannot)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot)?;

@@ -106,7 +106,6 @@ struct Daemon {
 }
 
 /// Runs until the work is done or becalm is stopped, and returns the exit status.
-#[inline(never)]
 pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
     // glibc gives each worker a heap of its own, and each would keep the room of its largest render.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -121,7 +120,8 @@ pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
         .thread_keep_alive(WORKER_KEEP_ALIVE)
         .build();
     let runtime = runtime.map_err(|error| Fatal::Failure(format!("cannot start: {error}")))?;
-    let (result, held) = runtime.block_on(async {
+    // Boxed, or each call on the way in would keep a copy of it on the stack.
+    let (result, held) = runtime.block_on(Box::pin(async {
         match Daemon::start(loaded, host) {
             Ok((mut daemon, inbox)) => {
                 let result = daemon.serve(inbox).await;
@@ -131,7 +131,7 @@ pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
             }
             Err(fatal) => (Err(fatal), None),
         }
-    });
+    }));
     runtime.shutdown_timeout(WORKERS_AT_EXIT);
     drop(held);
     result

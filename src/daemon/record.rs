@@ -21,7 +21,6 @@ const LOG_OUT: Duration = Duration::from_secs(1);
 const USUAL_FILE: &str = "becalm-recording.jsonl";
 
 /// Runs until becalm is stopped.
-#[inline(never)]
 pub fn run(loaded: &Loaded, services: &[Query]) -> Result<(), Fatal> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
     let result = runtime.block_on(record(loaded, services));

@@ -22,7 +22,6 @@ use crate::config::tree::{Entry, Origin, Value};
 use crate::config::{ConfigRequest, Delivery, Mode, mapping};
 use crate::model::{Query, Selection, Server, StatusSet, Vars, consul, nomad, text};
 
-#[inline(never)]
 pub fn parse(args: Vec<OsString>, env: &Vars) -> Result<Invocation, Refusal> {
     if let Some(mode) = args.get(1).and_then(|name| mode_named(name.to_str()?))
         && let Some(word) = long_flag_with_one_dash(&args)
