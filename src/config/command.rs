@@ -14,7 +14,7 @@ pub struct Command {
 
 impl Command {
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-    const SHELL: [&str; 2] = ["/bin/sh", "-c"];
+    pub(super) const SHELL: [&str; 2] = ["/bin/sh", "-c"];
 
     pub fn new(argv: Vec<String>) -> Self {
         Self { argv, timeout: Some(Self::DEFAULT_TIMEOUT), inherit: Inherit::default() }

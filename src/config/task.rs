@@ -68,6 +68,15 @@ impl Task {
             rollback: None,
         }
     }
+
+    /// The program that a shell is told to replace itself with, if a plain word names it.
+    pub fn program_behind_shell(&self) -> Option<&str> {
+        let [shell, flag, line] = self.argv.as_slice() else { return None };
+        let line = line.to_str().filter(|_| [shell, flag] == Command::SHELL)?;
+        let word = line.strip_prefix("exec ")?.split_ascii_whitespace().next()?;
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-+".contains(&byte);
+        (word.bytes().all(is_plain) && !word.starts_with(|c: char| c == '-' || c.is_ascii_digit())).then_some(word)
+    }
 }
 
 /// What follows when the task exits by itself.

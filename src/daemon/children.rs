@@ -78,11 +78,17 @@ impl Children {
         // Only the search for the program looks at the variables.
         let custom = task.inherit.custom.iter().rfind(|(name, _)| name == PATH).map(|(_, value)| value);
         let env = Vec::from_iter(custom.or(vars.get(PATH)).map(|path| (PATH.into(), path.into())));
-        let (reports, name) = (self.reports.clone(), task.argv.first().cloned().unwrap_or_default());
+        // With no PATH, a shell searches folders of its own.
+        let has_path = || process::inherited_variables(&task.inherit).any(|(name, _)| name == PATH);
+        let name = match task.program_behind_shell() {
+            Some(name) if name.contains('/') || has_path() => name.into(),
+            _ => task.argv.first().cloned().unwrap_or_default(),
+        };
+        let (reports, argv) = (self.reports.clone(), vec![name.clone()]);
         let report = move |result: Result<(), String>| {
             reports.event(Event::Ran(job, result.map_err(|cause| format!("cannot run {}: {cause}", name.display()))));
         };
-        self.processes().check_spawn(task.argv.clone(), env, self.account.clone(), report);
+        self.processes().check_spawn(argv, env, self.account.clone(), report);
     }
 
     pub fn run(&mut self, job: JobId, command: Command, purpose: Purpose, vars: &Vars, generation: u64) {

@@ -379,15 +379,20 @@ fn a_restart_that_finds_no_descriptor_waits_for_one() {
 
 #[test]
 fn a_task_whose_program_is_gone_runs_on_until_it_is_back() {
-    let folder = folder();
-    folder.script("task", "echo $VALUE >>life; exec sleep 600");
-    let mut becalm = folder.becalm(RUN).args(["--", "./task"]).start();
-    becalm.until_file("life", "a\n");
-    fs::rename(folder.path("task"), folder.path("moved")).unwrap();
-    folder.set_value("b");
-    becalm.until_logged("the task keeps running, as a new task could not be started: cannot run ./task: no such file");
-    fs::rename(folder.path("moved"), folder.path("task")).unwrap();
-    becalm.stop_at_file("life", "a\nb\n");
+    for task in [["--", "./task"], ["-c", "line.hcl"]] {
+        let folder = folder();
+        folder.script("task", "echo $VALUE >>life; exec sleep 600");
+        folder.write("line.hcl", "exec { command = \"./task --flag\" }");
+        let mut becalm = folder.becalm(RUN).args(task).start();
+        becalm.until_file("life", "a\n");
+        fs::rename(folder.path("task"), folder.path("moved")).unwrap();
+        folder.set_value("b");
+        becalm.until_logged(
+            "the task keeps running, as a new task could not be started: cannot run ./task: no such file",
+        );
+        fs::rename(folder.path("moved"), folder.path("task")).unwrap();
+        becalm.stop_at_file("life", "a\nb\n");
+    }
 }
 
 #[test]
