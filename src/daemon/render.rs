@@ -133,6 +133,8 @@ fn run(compiled: &Mutex<Compiled>, request: &RenderRequest, inputs: &Inputs) -> 
         if Arc::ptr_eq(spec, &request.spec) { template } else { &mut Template::new((*request.spec).clone()) };
     let result = request.run(inputs, |inputs| pass(&request.spec, template, inputs));
     let (mut real_paths, mut known) = (Vec::new(), std::mem::take(located));
+    let folder = request.spec.destination.as_ref().filter(|to| to.items && known.is_empty());
+    let old_items = folder.map(|to| files::item_names(&to.path)).unwrap_or_default();
     if request.locates_anew {
         known.clear();
     }
@@ -143,7 +145,7 @@ fn run(compiled: &Mutex<Compiled>, request: &RenderRequest, inputs: &Inputs) -> 
         }
         located.insert(was_known.unwrap_or_else(|| path.clone()));
     }
-    RenderResult { real_paths, ..result }
+    RenderResult { real_paths, old_items, ..result }
 }
 
 /// A bug in a template function costs that render, not the task.

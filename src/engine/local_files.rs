@@ -1,7 +1,7 @@
 //! What a template sees of a file that another one writes: that template's output, not the disk. So the two can't wait
 //! for each other, and a secret stays one on its way through a file, whichever answer comes first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,6 +24,8 @@ pub struct LocalFiles {
     files: BTreeMap<WatchId, LocalFile>,
     /// For each of those that is shown as a template's output, that output.
     written: HashMap<Query, RenderedOutput>,
+    /// The items that an earlier run has left in each template's folder, until that template is live.
+    old_items: HashMap<TemplateId, BTreeSet<String>>,
 }
 
 struct LocalFile {
@@ -32,6 +34,8 @@ struct LocalFile {
     shown: Option<Update>,
     /// It has changed on disk, perhaps because its path now leads elsewhere.
     may_have_moved: bool,
+    /// What is on disk is an item of its writer's, and goes with an output that lacks it.
+    is_item: bool,
 }
 
 /// What templates see of a file has changed.
@@ -61,10 +65,17 @@ impl LocalFiles {
         self.real_paths.extend(real_paths);
     }
 
+    pub fn note_old_items(&mut self, template: TemplateId, names: BTreeSet<String>) {
+        if !names.is_empty() {
+            self.old_items.insert(template, names);
+        }
+    }
+
     pub fn read_from_disk(&mut self, id: WatchId, query: &Query, update: Update) {
         let shown = self.files.remove(&id).and_then(|file| file.shown);
         let may_have_moved = shown.as_ref().is_some_and(|shown| text_of(shown) != text_of(&update));
-        self.files.insert(id, LocalFile { query: query.clone(), on_disk: update, shown, may_have_moved });
+        self.files
+            .insert(id, LocalFile { query: query.clone(), on_disk: update, shown, may_have_moved, is_item: false });
     }
 
     /// The templates that must find out again where their files are.
@@ -113,6 +124,7 @@ impl LocalFiles {
     ) -> Vec<FileChange> {
         self.files.retain(|id, _| watches.get(*id).is_some());
         self.written.clear();
+        self.old_items.retain(|id, _| templates.get(id).is_some_and(|template| template.live().is_none()));
         if self.files.is_empty() {
             return Vec::new();
         }
@@ -140,6 +152,11 @@ impl LocalFiles {
                 Some(writer) if let Some(next) = writer.next() => {
                     let is_near = readers.iter().any(|reader| together(*reader, writer.id));
                     let seen = if is_near { next } else { writer.live().unwrap_or(next) };
+                    let item = item_name(writer, path, &self.real_paths);
+                    file.is_item |= item.is_some_and(|name| match writer.live() {
+                        Some(live) => live.output.items.contains_key(name),
+                        None => self.old_items.get(&writer.id).is_some_and(|names| names.contains(name)),
+                    });
                     // A sandbox's refusal stands.
                     if let (Update::Answer(on_disk), Some(text)) = (&update, content(seen, path, &self.real_paths)) {
                         let is_private = on_disk.secrecy(&file.query) == Secrecy::Secret;
@@ -147,6 +164,9 @@ impl LocalFiles {
                         update = Update::Answer(Answer::Local(Arc::new(LocalText { secrecy, ..text })));
                         output = Some(seen);
                         self.written.insert(file.query.clone(), seen.clone());
+                    } else if file.is_item && seen.output.skipped.is_empty() && matches!(update, Update::Answer(_)) {
+                        update = Update::Answer(Answer::Absent);
+                        output = Some(seen);
                     } else {
                         raise(&mut update, Some(left_by(writer)));
                     }
@@ -241,6 +261,12 @@ impl<'a> Writers<'a> {
 
 fn real<'a>(real_paths: &'a HashMap<PathBuf, PathBuf>, path: &'a PathBuf) -> &'a Path {
     real_paths.get(path).unwrap_or(path)
+}
+
+/// The name that the file at `path` has in the writer's folder of items, if it is in there.
+fn item_name<'a>(writer: &TemplateState, path: &'a Path, real_paths: &HashMap<PathBuf, PathBuf>) -> Option<&'a str> {
+    let folder = &writer.spec.destination.as_ref().filter(|to| to.items)?.path;
+    path.strip_prefix(real(real_paths, folder)).ok()?.to_str()
 }
 
 /// All that the file at `path` holds once this output is live, if that is known.

@@ -1,5 +1,6 @@
 //! A request for one pass over a template, and what comes of it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -48,6 +49,8 @@ pub struct RenderResult {
     pub answers: Vec<Option<Answer>>,
     /// Where the files that it reads or writes really are, for paths that the last result has not told of.
     pub real_paths: Vec<(PathBuf, PathBuf)>,
+    /// With a template's first result, the items that an earlier run has left in its folder.
+    pub old_items: BTreeSet<String>,
 }
 
 impl RenderRequest {
@@ -66,6 +69,7 @@ impl RenderRequest {
             reads: rendered.reads,
             outcome: rendered.outcome,
             real_paths: Vec::new(),
+            old_items: BTreeSet::new(),
         }
     }
 }

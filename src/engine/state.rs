@@ -79,6 +79,7 @@ impl EngineState {
         let (mut touched, mut changed) = (BTreeSet::new(), BTreeSet::new());
         for mut result in results {
             self.local_files.locate(std::mem::take(&mut result.real_paths));
+            self.local_files.note_old_items(result.template, std::mem::take(&mut result.old_items));
             has_write |= result.reads.iter().any(Query::is_write);
             let id = result.template;
             if let PassKind::Renewal(job) = result.kind {

@@ -50,6 +50,27 @@ fn one_render_writes_a_file_and_the_template_that_reads_it() {
 }
 
 #[test]
+fn an_item_that_goes_is_absent_for_its_reader_in_the_same_generation() {
+    let folder = Folder::new();
+    folder.write("writer", r#"{{ range key "value" | split "," }}{{ emit . "item" }}{{ end }}"#);
+    folder.write("reader.j2", "SEEN={% for name in 'abc' %}{{ file('out/' ~ name, default='none') }},{% endfor %}");
+    folder.write("out/c", "foreign").set_value("a,b");
+    let templates = ["--data", "data.json", "-t", "writer:out/", "-e", "reader.j2:seen"];
+    folder.becalm(["render"]).args(templates).finish().expect_status(0);
+    folder.set_value("b");
+    folder.becalm(["render"]).args(templates).finish().expect_status(0);
+    assert!(folder.read("seen").contains("none,item,foreign,"), "{}", folder.read("seen"));
+
+    let becalm = folder.becalm(["run", "--settle", "0"]).args(templates).recorder().start();
+    becalm.until_starts(1);
+    folder.set_value("a");
+    becalm.until_starts(2);
+    folder.replace("out/b", "by hand");
+    becalm.until_starts(3);
+    assert_eq!(becalm.saw("SEEN"), ["none,item,foreign,", "item,none,foreign,", "item,by hand,foreign,"]);
+}
+
+#[test]
 fn a_line_of_a_secret_that_reads_as_a_variable_is_never_named() {
     let folder = with_secret("first\nhunter2==");
     folder.write("env", "KEY={{ (secret `secret/app`).Data.p }}\n");

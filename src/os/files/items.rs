@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Doing, Error};
 use super::nofollow;
-use super::place::Naming;
+use super::place::{self, Naming};
 use super::write::{self, Temporary};
 
 const VERSION: u64 = 1;
@@ -26,6 +26,11 @@ struct ItemManifest<F> {
 
 pub fn manifest_path(folder: &Path) -> PathBuf {
     folder.join(".becalm-items")
+}
+
+/// The items in a destination, as far as they can be known. Staging reports what is wrong with their list.
+pub fn item_names(destination: &Path) -> Names {
+    read(&place::for_writing(destination)).ok().flatten().unwrap_or_default()
 }
 
 /// The names that becalm has written in `folder`, or `None` if the manifest is damaged.

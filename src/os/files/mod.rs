@@ -27,6 +27,7 @@ pub use claim::{Claim, claim_all};
 pub use diff::diff;
 pub use error::Error;
 pub use issued::issue_paths;
+pub use items::item_names;
 pub use opened::OpenWatch;
 pub use owed::{clear_owed, is_owed};
 pub use place::{for_writing, is_staged, is_stream, is_unnamed_pipe, resolve};
