@@ -10,6 +10,8 @@ use crate::telemetry::status::{Absorbed, GenerationRecord, PlanRecord, Plans, Wh
 
 /// More targets than this are summed up, where they are current.
 const FEW_TARGETS: usize = 5;
+/// More are only counted, as a loop that looks up keys with defaults may find thousands absent.
+const FEW_ABSENT: usize = 20;
 const TOLD_IN_FULL: usize = 3;
 const CRASH_LOOP: u32 = 3;
 
@@ -69,10 +71,17 @@ pub fn status(status: &Status, all: bool, style: Style) -> String {
     queries.sort_by_cached_key(|it| {
         [Tone::Bad, Tone::Notable, Tone::Plain].iter().position(|tone| *tone == query_tone(it))
     });
-    let (listed, fresh): (Vec<_>, Vec<_>) = queries.into_iter().partition(|it| all || query_tone(it) != Tone::Plain);
+    let (mut listed, fresh): (Vec<_>, Vec<_>) =
+        queries.into_iter().partition(|it| all || query_tone(it) != Tone::Plain);
+    let absent = listed.iter().filter(|it| it.state == "absent").count();
+    let hides_absent = !all && absent > FEW_ABSENT;
+    listed.retain(|it| !hides_absent || it.state != "absent");
     if !listed.is_empty() {
         lines.extend(toned(Tone::Plain, [String::new(), format!("{:<12} {:>7}  QUERY", "STATE", "AGE")]));
         lines.extend(listed.into_iter().flat_map(|it| toned(query_tone(it), query(it))));
+    }
+    if hides_absent {
+        lines.push((Tone::Notable, format!("{absent} queries are absent; --all lists every one")));
     }
     if !fresh.is_empty() {
         let expiry = fresh.iter().filter_map(|it| it.expires_in_seconds).reduce(f64::min);

@@ -79,8 +79,10 @@ pub fn carry_out(
 
 fn pause(state: &mut EngineState, index: usize, time: Option<Duration>, by: &str) -> String {
     let target = &mut state.targets[index];
+    let earlier = target.pins.hold().and_then(|pin| pin.reason.by());
+    let earlier = earlier.map(|by| format!(", in place of the pause by {by}")).unwrap_or_default();
     target.pause(by, time.map(|time| state.now.saturating_add(time)), state.now, &mut state.templates);
-    format!("paused {} {}", target.group.name, how_long(time, "resumed"))
+    format!("paused {} {}{earlier}", target.group.name, how_long(time, "resumed"))
 }
 
 fn resume(state: &mut EngineState, index: usize) -> String {

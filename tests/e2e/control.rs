@@ -187,7 +187,7 @@ fn one_target_can_be_paused_for_a_time() {
     becalm.until("the plan", || ask(&folder, &["plan", "--target", "one"]).contains("+V=b"));
     assert_eq!(folder.read("one"), "V=a\n");
     assert!(ask(&folder, &["plan", "--target", "one"]).contains("waits for the pause to run out, or `becalm resume`"));
-    ask(&folder, &["pause", "--target", "one", "--for", "10ms"]);
+    assert!(ask(&folder, &["pause", "--target", "one", "--for", "10ms"]).contains(", in place of the pause by "));
     becalm.until_file("one", "V=b\n");
 }
 
@@ -330,4 +330,15 @@ fn public_values_show_beside_a_secret_and_the_digest_follows_them_alone() {
     ] {
         assert!(why.contains(part), "{part} in:\n{why}");
     }
+}
+
+#[test]
+fn status_only_counts_absent_queries_if_there_are_many() {
+    let folder = folder();
+    folder.write("many.j2", "{% for n in range(30) %}{{ key('no/' ~ n, default='') }}{% endfor %}done");
+    let becalm = folder.becalm(["watch", "--data", "data.json", "-t", "many.j2:out"]).start();
+    becalm.until_file("out", "done");
+    let status = ask(&folder, &["status"]);
+    assert!(status.contains("30 queries are absent") && !status.contains("key no/"), "{status}");
+    assert_eq!(ask(&folder, &["status", "--all"]).matches("key no/").count(), 30);
 }
