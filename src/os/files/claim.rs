@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -47,19 +47,47 @@ impl Drop for Lock {
     }
 }
 
+/// The folders above the file that was claimed last, nearest first. The next file is mostly beside it.
+#[derive(Default)]
+struct Ancestors {
+    parent: Option<PathBuf>,
+    opened: Vec<(PathBuf, Arc<File>, Identity)>,
+}
+
+impl Ancestors {
+    /// Each folder above `resolved` that can be opened, and the byte that stands for the file in it.
+    fn places(&mut self, resolved: &Path) -> Vec<(Arc<File>, Identity, libc::off_t)> {
+        if self.parent.as_deref() != resolved.parent() {
+            let open = |folder: &Path| {
+                let file = File::open(folder.join(".")).ok()?;
+                let found = file.metadata().ok()?;
+                Some((folder.to_owned(), Arc::new(file), (found.dev(), found.ino())))
+            };
+            self.opened.clear();
+            self.opened.extend(resolved.ancestors().skip(1).filter_map(open));
+            self.parent = resolved.parent().map(Path::to_owned);
+        }
+        let place = |(folder, file, identity): &(PathBuf, Arc<File>, Identity)| {
+            let hash = place::hash(resolved.strip_prefix(folder).ok()?.as_os_str());
+            Some((file.clone(), *identity, (hash % libc::off_t::MAX as u64) as libc::off_t))
+        };
+        self.opened.iter().filter_map(place).collect()
+    }
+}
+
 /// Refuses a destination that another becalm writes, and clears what an earlier one left staged or on trial.
 pub fn claim_all<'a>(templates: impl IntoIterator<Item = &'a config::Template>) -> Result<Vec<Claim>, Error> {
     HELD.lock().retain(|_, lock| lock.strong_count() > 0);
-    let (mut claims, mut new) = (Vec::new(), Vec::new());
+    let (mut claims, mut new, mut ancestors) = (Vec::new(), Vec::new(), Ancestors::default());
     for destination in templates.into_iter().filter_map(|template| template.destination.as_ref()) {
         let path = place::for_writing(&destination.path);
         if destination.items {
-            claims.push(take(&items::manifest_path(&path), &destination.path, || {
+            claims.push(take(&mut ancestors, &items::manifest_path(&path), &destination.path, || {
                 trial::undo_items(&path);
                 place::clear_leftover_items(&path);
             })?);
         } else if !place::is_stream_at(&path) {
-            claims.push(take(&path, &destination.path, || new.push(path.clone()))?);
+            claims.push(take(&mut ancestors, &path, &destination.path, || new.push(path.clone()))?);
         }
     }
     new.iter().for_each(|path| trial::undo(path));
@@ -69,17 +97,17 @@ pub fn claim_all<'a>(templates: impl IntoIterator<Item = &'a config::Template>) 
 
 pub fn claim_file(path: &Path) -> Result<Claim, Error> {
     let resolved = place::for_writing(path);
-    take(&resolved, path, || place::clear_leftovers([&resolved], Duration::ZERO))
+    take(&mut Ancestors::default(), &resolved, path, || place::clear_leftovers([&resolved], Duration::ZERO))
 }
 
-fn take(resolved: &Path, shown: &Path, clear_leftovers: impl FnOnce()) -> Result<Claim, Error> {
+fn take(
+    ancestors: &mut Ancestors,
+    resolved: &Path,
+    shown: &Path,
+    clear_leftovers: impl FnOnce(),
+) -> Result<Claim, Error> {
     // While the folder is missing, the nearest one above stands in. So those above are asked too.
-    let mut places = resolved.ancestors().skip(1).filter_map(|folder| {
-        let file = File::open(folder.join(".")).ok()?;
-        let found = file.metadata().ok()?;
-        let hash = place::hash(resolved.strip_prefix(folder).ok()?.as_os_str());
-        Some((file, (found.dev(), found.ino()), (hash % libc::off_t::MAX as u64) as libc::off_t))
-    });
+    let mut places = ancestors.places(resolved).into_iter();
     let Some((file, identity, offset)) = places.next() else { return Ok(Claim::default()) };
     let above: Vec<_> = places.take_while(|(_, (device, _), _)| *device == identity.0).collect();
 
@@ -91,7 +119,7 @@ fn take(resolved: &Path, shown: &Path, clear_leftovers: impl FnOnce()) -> Result
         return Ok(Claim { _lock: Some(lock) });
     }
     let mut in_folder = held.range((identity, 0)..=(identity, libc::off_t::MAX));
-    let folder = in_folder.find_map(|(_, lock)| lock.upgrade()).map_or(Arc::new(file), |lock| lock.folder.clone());
+    let folder = in_folder.find_map(|(_, lock)| lock.upgrade()).map_or(file, |lock| lock.folder.clone());
 
     for _ in 0..ATTEMPTS {
         if let Err(cause) = fcntl(&*folder, FcntlArg::F_OFD_SETLK(&byte(libc::F_RDLCK, offset))) {

@@ -1,5 +1,6 @@
 //! The first half of a commit: finding what differs from the disk, and writing it under hidden names.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::Metadata;
 use std::io::ErrorKind;
@@ -41,8 +42,9 @@ pub struct CommitPart {
 /// Prepares each template's output for its destination. No destination changes until [`Staged::publish`].
 pub fn stage(parts: &[CommitPart]) -> Result<Staged, Error> {
     let destinations = parts.iter().filter_map(|it| it.template.destination.as_ref());
-    let destinations: BTreeSet<_> =
-        destinations.map(|destination| place::for_writing(&destination.path)).collect_sorted();
+    // Only side files are checked against them.
+    let destinations =
+        LazyCell::new(|| destinations.map(|to| place::for_writing(&to.path)).collect_sorted::<BTreeSet<_>>());
     let validated = parts.iter().any(|it| it.template.validate.is_some());
     let mut stager = Stager { validated, ..Stager::default() };
     for part @ CommitPart { template, output, left, .. } in parts {
