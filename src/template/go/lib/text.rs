@@ -137,11 +137,18 @@ pub fn map_chars(text: &[u8], change: fn(char) -> char) -> Result<Str> {
 }
 
 pub fn upper(text: &[u8]) -> Result<Str> {
-    if text.is_ascii() { Ok(text.to_ascii_uppercase().into()) } else { map_chars(text, to_upper) }
+    change_case(text, <[u8]>::to_ascii_uppercase, to_upper)
 }
 
 pub fn lower(text: &[u8]) -> Result<Str> {
-    if text.is_ascii() { Ok(text.to_ascii_lowercase().into()) } else { map_chars(text, to_lower) }
+    change_case(text, <[u8]>::to_ascii_lowercase, to_lower)
+}
+
+fn change_case(text: &[u8], of_ascii: fn(&[u8]) -> Vec<u8>, of_char: fn(char) -> char) -> Result<Str> {
+    if !text.is_ascii() {
+        return map_chars(text, of_char);
+    }
+    check_bytes(text.len()).map(|()| of_ascii(text).into())
 }
 
 /// Go changes case one character for one, so `ß` stays as it is.
