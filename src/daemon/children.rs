@@ -80,15 +80,15 @@ impl Children {
         let env = Vec::from_iter(custom.or(vars.get(PATH)).map(|path| (PATH.into(), path.into())));
         // With no PATH, a shell searches folders of its own.
         let has_path = || process::inherited_variables(&task.inherit).any(|(name, _)| name == PATH);
-        let name = match task.program_behind_shell() {
+        let name: OsString = match task.program_behind_shell() {
             Some(name) if name.contains('/') || has_path() => name.into(),
             _ => task.argv.first().cloned().unwrap_or_default(),
         };
-        let (reports, argv) = (self.reports.clone(), vec![name.clone()]);
+        let (reports, shown) = (self.reports.clone(), name.display().to_string());
         let report = move |result: Result<(), String>| {
-            reports.event(Event::Ran(job, result.map_err(|cause| format!("cannot run {}: {cause}", name.display()))));
+            reports.event(Event::Ran(job, result.map_err(|cause| format!("cannot run {shown}: {cause}"))));
         };
-        self.processes().check_spawn(argv, env, self.account.clone(), report);
+        self.processes().check_spawn(name, env, self.account.clone(), report);
     }
 
     pub fn run(&mut self, job: JobId, command: Command, purpose: Purpose, vars: &Vars, generation: u64) {

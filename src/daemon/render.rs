@@ -18,7 +18,7 @@ use crate::source::file;
 use crate::template::{Error, Host, Inputs, Lookahead, Outcome, Rendered, Template};
 
 pub struct Renderer {
-    /// Only workers take these locks.
+    /// The loop takes one of these locks only for a template that `is_quick`, which no worker holds for long.
     compiled: HashMap<TemplateId, Arc<Mutex<Compiled>>>,
     /// The newest pass of each template.
     passes: HashMap<TemplateId, PassHandle>,

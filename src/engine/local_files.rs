@@ -12,7 +12,7 @@ use super::output::RenderedOutput;
 use super::template::{TemplateState, Templates};
 use super::watch::Reader;
 use super::watches::Watches;
-use crate::config::{Syntax, TemplateSource};
+use crate::config::{Destination, Syntax, TemplateSource};
 use crate::model::{Answer, LocalText, Query, Secrecy, Update, WatchId};
 use crate::template::{SideFile, Wait};
 
@@ -152,7 +152,8 @@ impl LocalFiles {
                 Some(writer) if let Some(next) = writer.next() => {
                     let is_near = readers.iter().any(|reader| together(*reader, writer.id));
                     let seen = if is_near { next } else { writer.live().unwrap_or(next) };
-                    let item = item_name(writer, path, &self.real_paths);
+                    let folder = writer.spec.destination.as_ref().filter(|to| to.items);
+                    let item = folder.and_then(|to| name_within(to, path, &self.real_paths));
                     file.is_item |= item.is_some_and(|name| match writer.live() {
                         Some(live) => live.output.items.contains_key(name),
                         None => self.old_items.get(&writer.id).is_some_and(|names| names.contains(name)),
@@ -263,10 +264,9 @@ fn real<'a>(real_paths: &'a HashMap<PathBuf, PathBuf>, path: &'a PathBuf) -> &'a
     real_paths.get(path).unwrap_or(path)
 }
 
-/// The name that the file at `path` has in the writer's folder of items, if it is in there.
-fn item_name<'a>(writer: &TemplateState, path: &'a Path, real_paths: &HashMap<PathBuf, PathBuf>) -> Option<&'a str> {
-    let folder = &writer.spec.destination.as_ref().filter(|to| to.items)?.path;
-    path.strip_prefix(real(real_paths, folder)).ok()?.to_str()
+/// The name of the file at `path` within a destination. It is empty for the destination itself.
+fn name_within<'a>(to: &Destination, path: &'a Path, real_paths: &HashMap<PathBuf, PathBuf>) -> Option<&'a str> {
+    path.strip_prefix(real(real_paths, &to.path)).ok()?.to_str()
 }
 
 /// All that the file at `path` holds once this output is live, if that is known.
@@ -277,7 +277,7 @@ fn content(rendered: &RenderedOutput, path: &Path, real_paths: &HashMap<PathBuf,
         Some(file) => (&file.bytes, file.mode),
         None => {
             let to = rendered.spec.destination.as_ref()?;
-            match path.strip_prefix(real(real_paths, &to.path)).ok()?.to_str()? {
+            match name_within(to, path, real_paths)? {
                 "" if to.items => return None,
                 "" => (&output.bytes, to.mode),
                 name => (output.items.get(name)?, to.mode),

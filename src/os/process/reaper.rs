@@ -72,18 +72,18 @@ impl Processes {
         self.wake.notify_one();
     }
 
-    /// Finds out whether a task could be started now, and calls `report` with the result. Ask it before stopping the
-    /// task that runs.
+    /// Finds out whether the program `name` could be started now, and calls `report` with the result. Ask it before
+    /// stopping the task that runs.
     pub fn check_spawn(
         &self,
-        argv: Vec<OsString>,
+        name: OsString,
         env: Vec<(OsString, OsString)>,
         account: Option<Account>,
         report: impl Fn(Result<(), String>) + Clone + Send + 'static,
     ) {
         let checked = report.clone();
         let check = move || {
-            let program = Program::find(&argv, &env);
+            let program = Program::find(std::slice::from_ref(&name), &env);
             let result = account.as_ref().map_or(Ok(()), Account::assume_in_thread).and_then(|()| program.check());
             checked(result.map_err(|error| program.explain(&error)));
         };
