@@ -26,6 +26,18 @@ fn long_chains_are_not_nesting() {
 }
 
 #[test]
+fn a_call_costs_no_more_among_many_definitions_whether_it_runs_or_is_skipped() {
+    let all = |call: &str| -> String {
+        (0..20_000)
+            .map(|n| format!(r#"{{{{ define "{n}" }}}}x{{{{ end }}}}{}"#, call.replace('N', &n.to_string())))
+            .collect()
+    };
+    assert_eq!(printed(render(&all(r#"{{ executeTemplate "N" }}"#))).len(), 20_000);
+    let skipped = all(r#"{{ if key "a" }}{{ template "N" }}{{ end }}"#) + r#"{{ key "last" }}"#;
+    assert_eq!(shown(&render(&skipped).reads).last(), shown(&render(r#"{{ key "last" }}"#).reads).last());
+}
+
+#[test]
 fn endless_recursion_gets_a_message() {
     on_render_stack(|| {
         for call in

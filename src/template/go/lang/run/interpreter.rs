@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use super::unknown::Reach;
 use crate::config::GoOptions;
 use crate::template::go::lang::origins::Origins;
 use crate::template::go::lang::syntax::{self, Dialect, Tree};
@@ -19,6 +20,8 @@ pub struct Interpreter<'a, 'c> {
     pub spare_args: Vec<Vec<Value>>,
     /// Code that changes maps was skipped for lack of data, so every map that it could reach is unknown.
     pub maps_unknown: bool,
+    /// What any defined template could do, once a call of one has been skipped.
+    pub definitions_reach: Option<Reach>,
     /// How often something was left unprinted for lack of data.
     pub gaps: usize,
     /// Set for an env template.
@@ -34,10 +37,21 @@ pub fn run(
     dot: Value,
     size: usize,
 ) -> Result<Vec<u8>> {
-    let (variables, frame, spare_args, maps_unknown, gaps) = Default::default();
+    let (variables, frame, spare_args, maps_unknown, definitions_reach, gaps) = Default::default();
     let out = Vec::with_capacity(size);
-    let mut interpreter =
-        Interpreter { context, tree, turns, out, variables, frame, spare_args, maps_unknown, gaps, origins };
+    let mut interpreter = Interpreter {
+        context,
+        tree,
+        turns,
+        out,
+        variables,
+        frame,
+        spare_args,
+        maps_unknown,
+        definitions_reach,
+        gaps,
+        origins,
+    };
     interpreter.call_template(0, dot).map(|()| interpreter.out)
 }
 
@@ -58,9 +72,8 @@ pub fn evaluate(context: &mut Context, source: &[u8], functions: &'static Table,
 impl Interpreter<'_, '_> {
     /// What the defined template that the first argument names prints, with the second as its dot.
     pub fn capture(&mut self, at: usize, args: Args) -> Result<Value> {
-        let (name, dot, definitions) = (args.str(0)?, args.get(1).cloned().unwrap_or_default(), &self.tree.definitions);
-        self.context.spend(definitions.len() / 8)?;
-        let index = definitions.iter().position(|definition| definition.name == *name && definition.body.is_some());
+        let (name, dot) = (args.str(0)?, args.get(1).cloned().unwrap_or_default());
+        let index = self.tree.indexes.get(name).copied().filter(|index| self.tree.definitions[*index].body.is_some());
         let index = index.ok_or_else(|| GoFault::new("no such template").detail(format_args!("{name:?}")))?;
         self.context.budget.reserve(self.out.len())?;
         let (outer, gaps) = (mem::take(&mut self.out), self.gaps);

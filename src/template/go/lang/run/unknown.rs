@@ -7,12 +7,12 @@ use super::blocks::Flow;
 use super::interpreter::Interpreter;
 use crate::template::go::lang::Trait;
 use crate::template::go::lang::scratch::Scratch;
-use crate::template::go::lang::syntax::{Arm, Command, Loop, Node, Part, Term, walk};
+use crate::template::go::lang::syntax::{Arm, Command, Loop, Node, Part, Term, Tree, walk};
 use crate::template::go::lang::{Function, Result, Value};
 
 /// What some code could do if it ran.
 #[derive(Default)]
-struct Reach {
+pub struct Reach {
     parts: usize,
     slots: Vec<usize>,
     changes_scratch: bool,
@@ -22,6 +22,14 @@ struct Reach {
 }
 
 impl Reach {
+    fn of_definitions(tree: &Tree) -> Self {
+        let mut reach = Self::default();
+        for body in tree.definitions.iter().skip(1).filter_map(|definition| definition.body.as_ref()) {
+            walk(&body.nodes, true, &mut |part| reach.note(part));
+        }
+        reach
+    }
+
     fn note(&mut self, part: Part) {
         self.parts += 1;
         match part {
@@ -80,9 +88,9 @@ impl Interpreter<'_, '_> {
         }
         let flow = if reach.jumps { Flow::Unknown } else { Flow::Done };
         if reach.calls_templates {
-            for body in self.tree.definitions.iter().skip(1).filter_map(|definition| definition.body.as_ref()) {
-                walk(&body.nodes, true, &mut |part| reach.note(part));
-            }
+            let called = self.definitions_reach.get_or_insert_with(|| Reach::of_definitions(self.tree));
+            reach.changes_scratch |= called.changes_scratch;
+            reach.changes_maps |= called.changes_maps;
         }
         if reach.changes_scratch {
             self.context.scratch.make_unknown();

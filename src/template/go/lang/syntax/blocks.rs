@@ -36,11 +36,13 @@ pub fn parse(source: &[u8], dialect: Dialect) -> Result<Tree> {
         return Err(GoFault::mistake(stop.at, format!("this {} belongs to no block", parser.text(stop))));
     }
     parser.define(main, 0, Body { nodes, slots: parser.scope.most_slots })?;
-    let (definitions, mut calls_may_loop) = (parser.definitions, false);
+    let Parser { definitions, indexes, .. } = parser;
+    let mut calls_may_loop = false;
     for body in definitions.iter().skip(1).filter_map(|definition| definition.body.as_ref()) {
         walk(&body.nodes, false, &mut |part| calls_may_loop |= matches!(part, Part::Node(Node::Loop(_), _)));
     }
-    Ok(Tree { definitions, functions: dialect.functions, strict: dialect.options.error_on_missing_key, calls_may_loop })
+    let strict = dialect.options.error_on_missing_key;
+    Ok(Tree { definitions, indexes, functions: dialect.functions, strict, calls_may_loop })
 }
 
 pub(super) struct Parser<'a> {

@@ -1,11 +1,15 @@
 //! A compiled template. Every `at` is a byte offset in its text.
 
+use foldhash::HashMap;
+
 use crate::template::go::lang::instance::InstanceField;
 use crate::template::go::lang::{Function, GoFault, Result, Str, Table, Trait, Value};
 
 pub struct Tree {
     /// Every template that is defined or called. The first is the file itself.
     pub definitions: Vec<Definition>,
+    /// Where each of those is in the list, by name.
+    pub indexes: HashMap<Str, usize>,
     pub functions: &'static Table,
     /// A map's missing key is an error.
     pub strict: bool,
