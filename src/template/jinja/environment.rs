@@ -1,5 +1,7 @@
 //! Sets minijinja up with becalm's functions, filters, hooks and loader.
 
+use std::sync::LazyLock;
+
 use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, Error, Output, State, TemplateSource, UndefinedBehavior, Value};
 
@@ -20,8 +22,14 @@ use super::{compare, fuel, methods, patterns, sink, source, values};
 type Arguments = Rest<ValueOrKwargs>;
 type Function = dyn Fn(&Shared, &mut State, &[Value]) -> Result<Value, Error> + Send + Sync;
 
-pub fn build(shared: &Shared) -> Environment<'static> {
-    let is_env = shared.lock().is_env();
+/// One with no template yet. It shares its tables of callbacks with all others of its kind.
+pub fn new(is_env: bool) -> Environment<'static> {
+    static FOR_TEXT: LazyLock<Environment> = LazyLock::new(|| build(false));
+    static FOR_ENV: LazyLock<Environment> = LazyLock::new(|| build(true));
+    if is_env { FOR_ENV.clone() } else { FOR_TEXT.clone() }
+}
+
+fn build(is_env: bool) -> Environment<'static> {
     let mut env = Environment::new();
     env.set_syntax(source::syntax());
     env.set_undefined_behavior(UndefinedBehavior::Strict);
@@ -31,24 +39,20 @@ pub fn build(shared: &Shared) -> Environment<'static> {
     // With any escaping on, minijinja marks the text that it captures, which is how `EnvValues` knows it.
     env.set_auto_escape_callback(move |_| if is_env { AutoEscape::Custom("env".into()) } else { AutoEscape::None });
     env.remove_global("debug");
-    add_functions(&mut env, shared);
-    add_filters(&mut env, shared, is_env);
-    add_tests(&mut env, shared);
+    add_functions(&mut env);
+    add_filters(&mut env, is_env);
+    add_tests(&mut env);
 
-    let session = shared.clone();
-    env.set_formatter(move |out, state, value| {
-        if is_env { write_reference(&session, out, state, value) } else { write_value(out, state, value) }
-    });
-    let session = shared.clone();
-    env.set_unknown_method_callback(move |state, value, method, args| {
-        if has_unknown(&session, std::slice::from_ref(value)) || has_unknown(&session, args) {
+    env.set_formatter(if is_env { write_reference } else { write_value });
+    env.set_unknown_method_callback(|state, value, method, args| {
+        let shared = Shared::current()?;
+        if has_unknown(&shared, std::slice::from_ref(value)) || has_unknown(&shared, args) {
             return Ok(UnknownKind::Any.unknown());
         }
         let result = methods::call(state, value, method, args);
         fuel::pay(state, result)
     });
-    let session = shared.clone();
-    env.set_loader(move |name| load(&session, name));
+    env.set_loader(|name| load(&Shared::current()?, name));
     env
 }
 
@@ -64,13 +68,12 @@ fn defined(state: &State, args: &[Value]) -> Result<(), Error> {
     named.into_iter().flat_map(pairs).try_for_each(|(_, value)| check(&value).map(drop))
 }
 
-fn add_functions(env: &mut Environment, shared: &Shared) {
+fn add_functions(env: &mut Environment) {
     let mut add = |name, function: Box<Function>| {
-        let shared = shared.clone();
         env.add_function(name, move |state: &mut State, args: Arguments| {
             let args = args.into_values();
             defined(state, &args)?;
-            let result = function(&shared, state, &args);
+            let result = function(&Shared::current()?, state, &args);
             fuel::pay(state, result)
         });
     };
@@ -82,15 +85,16 @@ fn add_functions(env: &mut Environment, shared: &Shared) {
     add(RANGE.name, Box::new(range));
     add(EMIT.name, Box::new(emit));
     add(COMPARE_HOOK, Box::new(comparison));
-    let session = shared.clone();
-    env.add_function(START_TURN_HOOK, move |state: &State, number: usize| {
-        let (version, session) = (session.files().version(), &mut *session.lock());
+    env.add_function(START_TURN_HOOK, |state: &State, number: usize| {
+        let shared = Shared::current()?;
+        let (version, session) = (shared.files().version(), &mut *shared.lock());
         session.reuse.start_turn(state, number, version, &mut session.pass)
     });
-    let session = shared.clone();
-    env.add_function(FINISH_TURN_HOOK, move |state: &State| {
-        let session = &mut *session.lock();
+    env.add_function(FINISH_TURN_HOOK, |state: &State| {
+        let shared = Shared::current()?;
+        let session = &mut *shared.lock();
         session.reuse.finish_turn(state, &mut session.pass);
+        Ok::<_, Error>(())
     });
 }
 
@@ -152,55 +156,49 @@ fn emit(shared: &Shared, state: &mut State, args: &[Value]) -> Result<Value, Err
     Ok(session.emit(&content, &args)?)
 }
 
-fn add_filters(env: &mut Environment, shared: &Shared, is_env: bool) {
+fn add_filters(env: &mut Environment, is_env: bool) {
     for filter in FILTERS {
         let name = filter.signature.name;
         if let Some(apply) = filter.apply {
-            let shared = shared.clone();
             env.add_filter(name, move |state: &State, value: &Value, args: Arguments| {
                 let args = filter.signature.bind(&args.into_values(), false)?;
-                fuel::pay(state, apply(value, &args, &mut shared.lock()))
+                fuel::pay(state, apply(value, &args, &mut Shared::current()?.lock()))
             });
         }
-        let shared = shared.clone();
         env.add_filter(format!("{FILTER_HOOK}{name}"), move |state: &mut State, args: Arguments| {
-            let result = apply(&shared, state, filter, args.into_values(), is_env);
+            let result = apply(&Shared::current()?, state, filter, args.into_values(), is_env);
             fuel::pay(state, result)
         });
     }
-    let session = shared.clone();
-    env.add_filter(CAPTURE_HOOK, move |value: &Value| Ok::<_, Error>(session.lock().env_values.capture(value)?));
-    let session = shared.clone();
-    env.add_filter(STORE_HOOK, move |state: &State, value: &Value, namespace: &Value| {
-        session.lock().pass.note_effect();
+    env.add_filter(CAPTURE_HOOK, |value: &Value| Ok::<_, Error>(Shared::current()?.lock().env_values.capture(value)?));
+    env.add_filter(STORE_HOOK, |state: &State, value: &Value, namespace: &Value| {
+        Shared::current()?.lock().pass.note_effect();
         fuel::pay(state, values::check_stored(value, namespace)).map(|()| value.clone())
     });
-    let session = shared.clone();
-    env.add_filter(CONDITION_HOOK, move |state: &State, value: &Value, offset: usize| {
+    env.add_filter(CONDITION_HOOK, |state: &State, value: &Value, offset: usize| {
         let warning = compare::check_condition(value);
-        let warned = warning.map_or(Ok(()), |warning| session.warn(state.name(), Some(offset), warning));
+        let warned = warning.map_or(Ok(()), |warning| Shared::current()?.warn(state.name(), Some(offset), warning));
         fuel::pay(state, warned).map(|()| value.clone())
     });
 }
 
-fn add_tests(env: &mut Environment, shared: &Shared) {
+fn add_tests(env: &mut Environment) {
     env.add_test("containing", |state: &State, all: &Value, one: &Value| minijinja::tests::is_in(state, one, all));
-    let session = shared.clone();
-    env.add_test("matching", move |state: &State, value: &Value, pattern: &Value| {
-        if has_unknown(&session, &[value.clone(), pattern.clone()]) {
+    env.add_test("matching", |state: &State, value: &Value, pattern: &Value| {
+        let shared = Shared::current()?;
+        if has_unknown(&shared, &[value.clone(), pattern.clone()]) {
             return Ok(false);
         }
-        fuel::pay(state, patterns::is_match(value, pattern, &mut session.lock().patterns))
+        fuel::pay(state, patterns::is_match(value, pattern, &mut shared.lock().patterns))
     });
     for (operator, names) in compare::TESTS {
         for name in names {
-            let session = shared.clone();
             env.add_test(*name, move |state: &State, left: &Value, right: &Value| {
                 // Picking by a field that some items lack is ordinary.
                 if left.is_undefined() {
                     return Ok(operator == "!=" || operator.starts_with('<'));
                 }
-                fuel::pay(state, compared(&session, left, operator, right))
+                fuel::pay(state, compared(&Shared::current()?, left, operator, right))
             });
         }
     }
@@ -276,7 +274,8 @@ fn write_value(out: &mut Output, state: &mut State, value: &Value) -> Result<(),
     minijinja::escape_formatter(out, state, value)
 }
 
-fn write_reference(shared: &Shared, out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
+fn write_reference(out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
+    let shared = Shared::current()?;
     let mut session = shared.lock();
     let text = match value.kind() {
         ValueKind::Undefined => return Ok(()),

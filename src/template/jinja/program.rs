@@ -31,7 +31,7 @@ impl Program {
         let source = main.with_hooks();
         let env = spec.env.map(|_| EnvTemplate::new(spec, main.text.as_bytes()));
         let shared = Shared::new(Session::new(env), Files::new(spec.clone(), main));
-        let mut environment = environment::build(&shared);
+        let mut environment = environment::new(spec.env.is_some());
         environment.add_template_owned(MAIN, source).map_err(|error| report(&shared.files(), &error))?;
         Ok(Self { environment, shared, last_size: 0 })
     }
@@ -54,7 +54,7 @@ impl Program {
         // Any removal also frees what minijinja has replaced: the empty files that stood in for unanswered includes.
         self.environment.remove_template("/");
         let inspector = Inspector::new(&self.shared);
-        let result = work(self, inspector);
+        let result = self.shared.clone().enter(|| work(self, inspector));
         self.shared.lock().exchange(pass);
         result
     }

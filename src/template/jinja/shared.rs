@@ -1,5 +1,6 @@
 //! The state that minijinja's callbacks reach.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use minijinja::Value;
@@ -11,6 +12,11 @@ use super::fuel;
 use super::lookups::Lookup;
 use super::session::Session;
 
+thread_local! {
+    /// That of the template which this thread is rendering. All templates have the same callbacks, which find it here.
+    static CURRENT: RefCell<Option<Shared>> = const { RefCell::new(None) };
+}
+
 /// minijinja wants its callbacks to be `Sync`. Only the rendering thread ever takes the locks.
 #[derive(Clone)]
 pub struct Shared(Arc<(Mutex<Session>, Mutex<Files>)>);
@@ -18,6 +24,18 @@ pub struct Shared(Arc<(Mutex<Session>, Mutex<Files>)>);
 impl Shared {
     pub fn new(session: Session, files: Files) -> Self {
         Self(Arc::new((Mutex::new(session), Mutex::new(files))))
+    }
+
+    pub fn current() -> Result<Self, JinjaFault> {
+        CURRENT.with_borrow(Clone::clone).ok_or_else(|| JinjaFault::new("no template is being rendered"))
+    }
+
+    /// Makes this the current one while `work` runs.
+    pub fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
+        CURRENT.set(Some(self.clone()));
+        let result = work();
+        CURRENT.set(None);
+        result
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Session> {
