@@ -118,18 +118,18 @@ impl ConnectionBudget {
         self.blocked() <= self.room(Use::Hint).min(self.room(purpose) + hints)
     }
 
-    /// Whether each of this many watches can have a blocking query of its own.
-    pub fn fits(&mut self, now: Instant, watches: usize) -> bool {
+    /// Whether each watch can have a blocking query of its own.
+    pub fn fits(&mut self, now: Instant) -> bool {
         self.advance(now);
-        self.has_room_for(watches)
+        self.has_room_for_all()
     }
 
     /// How long a blocking query may wait. That grows with the time that there has been calm, so that a process which
     /// is restarted again and again leaves only short-lived queries behind.
-    pub fn wait(&self, now: Instant, full: Duration, watches: usize) -> Duration {
+    pub fn wait(&self, now: Instant, full: Duration) -> Duration {
         match self.calm_since {
-            Some(since) if self.width == 1 && watches > HARMLESS => {
-                let factor = (MOST_LEFT_BEHIND / watches).max(if now < since + YOUTH { 1 } else { 2 });
+            Some(since) if self.width == 1 && self.watches > HARMLESS => {
+                let factor = (MOST_LEFT_BEHIND / self.watches).max(if now < since + YOUTH { 1 } else { 2 });
                 ((now - since).max(INFANCY) * factor as u32).min(full)
             }
             _ => full,
@@ -203,8 +203,8 @@ impl ConnectionBudget {
         self.young_until(now).map(|_| self.born + INFANCY).filter(|end| now < *end)
     }
 
-    fn has_room_for(&self, watches: usize) -> bool {
-        watches + self.hung_up.len() <= room_for_watches(self.requests(self.limit))
+    fn has_room_for_all(&self) -> bool {
+        self.watches + self.hung_up.len() <= room_for_watches(self.requests(self.limit))
     }
 
     /// How many requests fit on so many connections, within the limit.
@@ -214,7 +214,7 @@ impl ConnectionBudget {
 
     /// When the watches outgrow a stretched budget, it shrinks only as they let go, so that hints can start at once.
     fn capacity(&self) -> usize {
-        let held = if self.has_room_for(self.watches) { self.watches } else { self.holds };
+        let held = if self.has_room_for_all() { self.watches } else { self.holds };
         (held + self.hung_up.len() + KEPT_SPARE).clamp(self.requests(self.allowance.usual), self.requests(self.limit))
     }
 
@@ -227,7 +227,7 @@ impl ConnectionBudget {
         let capacity = self.capacity();
         match purpose {
             Use::Hint => capacity - capacity.div_ceil(4).min(KEPT_SPARE / 2),
-            _ if self.has_room_for(self.watches) => room_for_watches(capacity),
+            _ if self.has_room_for_all() => room_for_watches(capacity),
             _ => room_for_watches(self.requests(self.allowance.usual)),
         }
     }

@@ -11,10 +11,16 @@ fn take_all(budget: &mut ConnectionBudget, now: Instant, purpose: Use) -> usize 
     (0..100_000).take_while(|_| budget.take(now, purpose)).count()
 }
 
-/// A stock budget that is past its infancy.
+fn budget(born: Instant, allowance: impl Into<Allowance>, watches: usize) -> ConnectionBudget {
+    let mut budget = ConnectionBudget::new(born, allowance.into(), 200);
+    budget.note_watches(born, watches);
+    budget
+}
+
+/// A stock budget that is past its infancy, with as many watches as it has room for.
 fn grown() -> (ConnectionBudget, Instant) {
     let born = Instant::now();
-    (ConnectionBudget::new(born, 128.into(), 200), born + WAIT)
+    (budget(born, 128, 112), born + WAIT)
 }
 
 /// A server that counts each blocking query until its wait ends, whoever is still listening.
@@ -27,7 +33,7 @@ struct Server {
 impl Server {
     /// Runs a process with a thousand watches for `life`, and kills it. Gives the queries that it held at its end.
     fn serve(&mut self, now: &mut Instant, life: Duration) -> usize {
-        let (mut budget, mut own, end) = (ConnectionBudget::new(*now, 128.into(), 200), Vec::new(), *now + life);
+        let (mut budget, mut own, end) = (budget(*now, 128, 1000), Vec::new(), *now + life);
         while *now < end {
             self.held.retain(|until| until > now);
             for _ in own.extract_if(.., |until| *until <= *now) {
@@ -35,7 +41,7 @@ impl Server {
             }
             while budget.take(*now, Use::Hold) {
                 if self.held.len() < self.cap {
-                    let until = *now + budget.wait(*now, WAIT, 1000);
+                    let until = *now + budget.wait(*now, WAIT);
                     self.held.push(until);
                     own.push(until);
                     budget.served(1);
@@ -61,9 +67,7 @@ fn hints_and_fetches_find_room_when_watches_have_taken_all_they_may() {
 
 fn stretchable(watches: usize) -> (ConnectionBudget, Instant) {
     let born = Instant::now();
-    let mut budget = ConnectionBudget::new(born, Allowance { usual: 128, stretched: 184 }, 200);
-    budget.note_watches(born, watches);
-    (budget, born + WAIT)
+    (budget(born, Allowance { usual: 128, stretched: 184 }, watches), born + WAIT)
 }
 
 #[test]
@@ -71,7 +75,7 @@ fn a_budget_stretches_only_as_far_as_gives_every_watch_its_own_connection() {
     for (watches, holds, fits) in [(50, 112, true), (150, 150, true), (168, 168, true), (169, 112, false)] {
         let (mut budget, now) = stretchable(watches);
         let taken = [Use::Hold, Use::Hint, Use::Fetch].map(|purpose| take_all(&mut budget, now, purpose));
-        assert_eq!((taken, budget.fits(now, watches)), ([holds, 8, 8], fits), "{watches}");
+        assert_eq!((taken, budget.fits(now)), ([holds, 8, 8], fits), "{watches}");
     }
 }
 
@@ -94,7 +98,7 @@ fn a_query_that_was_hung_up_on_keeps_its_place_until_its_wait_ends() {
     let (mut budget, now) = grown();
     take_all(&mut budget, now, Use::Hold);
     budget.give_back(Use::Hold, Some(now + WAIT));
-    assert!(!budget.take(now, Use::Hold) && !budget.fits(now, 112));
+    assert!(!budget.take(now, Use::Hold) && !budget.fits(now));
     assert_eq!(budget.next_change(now), Some(now + WAIT));
     assert!(budget.take(now + WAIT, Use::Hold));
 }
@@ -109,9 +113,9 @@ fn being_turned_away_lowers_the_limit_below_what_is_in_use_and_calm_restores_it(
     assert_eq!(take_all(&mut budget, now, Use::Fetch), 1);
     while let Some(next) = budget.next_change(now) {
         now = next;
-        budget.fits(now, 0);
+        budget.fits(now);
     }
-    assert!(budget.fits(now, 112));
+    assert!(budget.fits(now));
 }
 
 #[test]
@@ -123,7 +127,7 @@ fn a_long_outage_behind_a_proxy_does_not_slow_the_return_of_the_budget() {
         budget.crowded(now);
         budget.give_back(Use::Routine, None);
     }
-    assert!((0..15).any(|seconds| budget.fits(now + seconds * SECOND, 112)));
+    assert!((0..15).any(|seconds| budget.fits(now + seconds * SECOND)));
 }
 
 #[test]
@@ -150,21 +154,17 @@ fn ten_quick_restarts_leave_room_for_the_next_start() {
 #[test]
 fn few_watches_and_a_lifted_cap_get_the_full_wait_from_the_start() {
     let now = Instant::now();
-    let (stock, mut lifted) =
-        (ConnectionBudget::new(now, 128.into(), 200), ConnectionBudget::new(now, 2000.into(), 200));
-    assert_eq!(
-        [stock.wait(now, WAIT, 1), stock.wait(now, WAIT, 50), lifted.wait(now, WAIT, 1000)],
-        [WAIT, INFANCY, WAIT]
-    );
+    let (few, many, mut lifted) = (budget(now, 128, 1), budget(now, 128, 50), budget(now, 2000, 1000));
+    assert_eq!([&few, &many, &lifted].map(|budget| budget.wait(now, WAIT)), [WAIT, INFANCY, WAIT]);
     assert!(take_all(&mut lifted, now, Use::Hold) > 1900);
 }
 
 #[test]
 fn a_process_that_has_outlived_its_youth_waits_in_full_and_fewer_watches_do_so_sooner() {
     let born = Instant::now();
-    let budget = ConnectionBudget::new(born, 128.into(), 200);
-    assert_eq!([budget.young_until(born), budget.young_until(born + YOUTH)], [Some(born + YOUTH), None]);
-    assert_eq!([budget.wait(born + YOUTH, WAIT, 100), budget.wait(born + 5 * SECOND, WAIT, 8)], [WAIT; 2]);
+    let (many, few) = (budget(born, 128, 100), budget(born, 128, 8));
+    assert_eq!([many.young_until(born), many.young_until(born + YOUTH)], [Some(born + YOUTH), None]);
+    assert_eq!([many.wait(born + YOUTH, WAIT), few.wait(born + 5 * SECOND, WAIT)], [WAIT; 2]);
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn a_leap_in_the_number_of_watches_makes_waits_short_again_and_a_drift_does_not(
     let mut wait_after = |seconds: u32, counts: [usize; 2]| {
         let now = born + seconds * SECOND;
         counts.into_iter().for_each(|watches| budget.note_watches(now, watches));
-        budget.wait(now, WAIT, counts[1])
+        budget.wait(now, WAIT)
     };
     assert_eq!(
         [wait_after(0, [0, 80]), wait_after(100, [60, 100]), wait_after(200, [2, 100])],
@@ -184,10 +184,10 @@ fn a_leap_in_the_number_of_watches_makes_waits_short_again_and_a_drift_does_not(
 
 #[test]
 fn a_connection_that_carries_many_requests_counts_once() {
-    let (mut budget, now) = grown();
-    assert!(!budget.fits(now, 10_000));
+    let (mut budget, now) = stretchable(10_000);
+    assert!(!budget.fits(now));
     budget.served(200);
-    assert!(budget.fits(now, 10_000));
+    assert!(budget.fits(now));
 }
 
 proptest! {

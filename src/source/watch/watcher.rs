@@ -88,9 +88,7 @@ impl Watcher {
 
     /// Whether some subscriptions must do without a blocking query, so that hints are worth their cost.
     pub fn is_over_budget(&self) -> bool {
-        let mut budget = self.permits.budget.lock();
-        let watches = budget.watches();
-        !budget.fits(now(), watches)
+        !self.permits.budget.lock().fits(now())
     }
 
     /// Returns when `is_over_budget` may have become true. For one caller.
@@ -132,9 +130,7 @@ impl Watcher {
 
     /// How long a blocking query that starts now may wait.
     pub(super) fn wait(&self, now: Instant) -> Duration {
-        let budget = self.permits.budget.lock();
-        let wait = budget.wait(now, self.options.wait, budget.watches());
-        drop(budget);
+        let wait = self.permits.budget.lock().wait(now, self.options.wait);
         self.client.longest_wait().map_or(wait, |longest| longest.min(wait))
     }
 
