@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-/// Each call uses up some time, and calls wait only once more than this is owed. So a lone change is never delayed.
+use crate::model::Pacer;
+
+/// Enough that a lone change is never delayed.
 const CREDIT: Duration = Duration::from_millis(300);
 const COST: Duration = Duration::from_millis(25);
 /// A watch on something absent is woken by unrelated writes.
@@ -19,7 +21,7 @@ pub struct Cursor {
     /// The next call may block on `last`.
     trusted: bool,
     woke_idle: bool,
-    paid_until: Option<Instant>,
+    pacer: Pacer<Instant>,
 }
 
 /// A successful call.
@@ -59,7 +61,7 @@ impl Cursor {
 
     /// When the next call may start, if not now.
     pub fn not_before(&self, now: Instant) -> Option<Instant> {
-        self.paid_until.filter(|paid| *paid > now + CREDIT).map(|paid| paid - CREDIT)
+        self.pacer.not_before(now, CREDIT)
     }
 
     /// After a failure or a change of token. A server that was replaced would hold a call on the old index in full.
@@ -79,7 +81,7 @@ impl Cursor {
             woke_idle_again = std::mem::replace(&mut self.woke_idle, idle && early) && self.woke_idle;
         }
         if woke_idle_again {
-            self.pay(call.started, HIGHEST_COST);
+            self.pacer.pay(call.started, HIGHEST_COST);
         } else {
             self.pace(call);
         }
@@ -90,11 +92,7 @@ impl Cursor {
     pub fn pace(&mut self, call: Call) {
         let cost = if call.changed { COST } else { FRUITLESS_COST };
         let by_size = COST_PER_BYTE.saturating_mul(call.bytes.try_into().unwrap_or(u32::MAX));
-        self.pay(call.started, cost.max(by_size).min(HIGHEST_COST));
-    }
-
-    fn pay(&mut self, started: Instant, cost: Duration) {
-        self.paid_until = Some(self.paid_until.map_or(started, |paid| paid.max(started)) + cost);
+        self.pacer.pay(call.started, cost.max(by_size).min(HIGHEST_COST));
     }
 }
 

@@ -6,25 +6,28 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use crate::engine::Time;
+use crate::model::Pacer;
 
 /// About ten times what a look at one template takes.
 const PER_TEMPLATE: Duration = Duration::from_micros(10);
 /// So many batches may follow each other at once. A lone change needs fewer, and so is not delayed.
 const BURST: u32 = 16;
+/// A timer could not keep a shorter pause.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
-pub struct Batching {
-    paid_until: Time,
-}
+pub struct Batching(Pacer<Time>);
 
 impl Batching {
     /// Counts a batch. Returns when the next may be taken in, if not now.
     pub fn count(&mut self, now: Time, templates: usize) -> Option<Time> {
         let cost = PER_TEMPLATE.saturating_mul(templates.try_into().unwrap_or(u32::MAX));
+        let pause = |pacer: &Pacer<Time>| pacer.not_before(now + SHORTEST_PAUSE, cost * BURST);
         // Signals and the timer make batches during a pause too, and must not prolong it without end.
-        self.paid_until = (self.paid_until.max(now) + cost).min(now + cost * (BURST + 1));
-        // A timer could not keep a shorter pause.
-        Some(self.paid_until.saturating_sub(cost * BURST)).filter(|at| *at >= now + Duration::from_micros(500))
+        if pause(&self.0).is_none() {
+            self.0.pay(now, cost);
+        }
+        pause(&self.0)
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::config::{Config, OnChange, Window};
 use crate::engine::template::{RenderReason, TemplateState};
 use crate::engine::time::{Alarm, Time};
+use crate::model::Pacer;
 
 /// Whatever its window, a commit waits at least this long for a template whose first answers are on their way.
 pub const FOR_FIRST_ANSWERS: Duration = Duration::from_secs(1);
@@ -23,16 +24,15 @@ pub struct TargetTiming {
     /// When it will have settled, if it holds still.
     pub due: Time,
     repair_after: Time,
-    /// The time that the renders so far would have taken at the steady pace.
-    paced_until: Time,
+    renders: Pacer<Time>,
 }
 
 impl TargetTiming {
     /// If it may, the render is counted.
     pub fn may_render(&mut self, alarm: &mut Alarm) -> bool {
-        let may = alarm.rung(self.paced_until.saturating_sub(RENDER_CREDIT));
+        let may = self.renders.not_before(alarm.now, RENDER_CREDIT).is_none_or(|at| alarm.rung(at));
         if may {
-            self.paced_until = self.paced_until.max(alarm.now) + RENDER_EVERY;
+            self.renders.pay(alarm.now, RENDER_EVERY);
         }
         may
     }
