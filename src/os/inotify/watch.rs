@@ -25,8 +25,7 @@ const ARM_ATTEMPTS: usize = 4;
 
 /// Held while waiting for notify's thread, which therefore never takes it.
 static INOTIFY: LazyLock<Mutex<Inotify>> = LazyLock::new(Mutex::default);
-/// The subscribers to each path.
-static SUBSCRIBERS: LazyLock<Mutex<HashMap<PathBuf, Vec<Subscriber>>>> = LazyLock::new(Mutex::default);
+static SUBSCRIBERS: LazyLock<Mutex<HashMap<PathBuf, Subscribers>>> = LazyLock::new(Mutex::default);
 
 #[derive(Default)]
 struct Inotify {
@@ -35,10 +34,13 @@ struct Inotify {
     users: HashMap<PathBuf, usize>,
 }
 
-struct Subscriber {
-    mailbox: Arc<Mailbox>,
-    /// The path is the end of the symlink chain, so its entries matter too if it is a folder.
-    is_end: bool,
+/// The mailboxes that subscribe to one path, by their addresses. A folder may be on the way to many thousands of files.
+#[derive(Default)]
+struct Subscribers {
+    /// The path is a step in their symlink chains.
+    passing: HashMap<usize, Arc<Mailbox>>,
+    /// It is the end of their chains, so its entries matter too if it is a folder.
+    ending: HashMap<usize, Arc<Mailbox>>,
 }
 
 struct Mailbox {
@@ -107,17 +109,20 @@ impl PathWatch {
     fn subscribe(&self, new: SymlinkChain) -> notify::Result<()> {
         let mut old = self.chain.lock();
         let mut subscribers = SUBSCRIBERS.lock();
+        let address = Arc::as_ptr(&self.mailbox).addr();
         for step in &old.steps {
             if let Some(of_path) = subscribers.get_mut(step) {
-                of_path.retain(|subscriber| !Arc::ptr_eq(&subscriber.mailbox, &self.mailbox));
-                if of_path.is_empty() {
+                of_path.passing.remove(&address);
+                of_path.ending.remove(&address);
+                if of_path.passing.is_empty() && of_path.ending.is_empty() {
                     subscribers.remove(step);
                 }
             }
         }
         for step in &new.steps {
-            let subscriber = Subscriber { mailbox: self.mailbox.clone(), is_end: *step == new.end };
-            subscribers.entry(step.clone()).or_default().push(subscriber);
+            let Subscribers { passing, ending } = subscribers.entry(step.clone()).or_default();
+            let mailboxes = if *step == new.end { ending } else { passing };
+            mailboxes.insert(address, self.mailbox.clone());
         }
         drop(subscribers);
         let result = INOTIFY.lock().exchange(&old.watched, &new);
@@ -194,7 +199,8 @@ fn dispatch(event: notify::Result<Event>) {
     let subscribers = SUBSCRIBERS.lock();
     let Some(event) = event.ok().filter(|event| !event.need_rescan()) else {
         // Events were lost.
-        return subscribers.values().flatten().for_each(|subscriber| subscriber.mailbox.post(Touch::Finished));
+        let all = subscribers.values().flat_map(|of_path| of_path.passing.values().chain(of_path.ending.values()));
+        return all.for_each(|mailbox| mailbox.post(Touch::Finished));
     };
     let touch = match event.kind {
         EventKind::Modify(ModifyKind::Data(_)) => Touch::Writing,
@@ -203,14 +209,15 @@ fn dispatch(event: notify::Result<Event>) {
         }
         _ => Touch::Other,
     };
-    let of_path = |path: Option<&Path>| path.and_then(|path| subscribers.get(path)).into_iter().flatten();
     let is_own = is_own_rename(&event);
-    let hears =
-        |subscriber: &&Subscriber| !(is_own && subscriber.is_end && subscriber.mailbox.writers == Writers::Others);
     for path in &event.paths {
-        of_path(Some(path)).filter(hears).for_each(|subscriber| subscriber.mailbox.post(touch));
-        let of_folder = of_path(path.parent()).filter(|subscriber| subscriber.is_end);
-        of_folder.for_each(|subscriber| subscriber.mailbox.post(Touch::Other));
+        if let Some(Subscribers { passing, ending }) = subscribers.get(path) {
+            let hearing = ending.values().filter(|mailbox| !is_own || mailbox.writers == Writers::All);
+            passing.values().chain(hearing).for_each(|mailbox| mailbox.post(touch));
+        }
+        if let Some(of_folder) = path.parent().and_then(|folder| subscribers.get(folder)) {
+            of_folder.ending.values().for_each(|mailbox| mailbox.post(Touch::Other));
+        }
     }
 }
 
