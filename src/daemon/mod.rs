@@ -121,19 +121,19 @@ pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
         .build();
     let runtime = runtime.map_err(|error| Fatal::Failure(format!("cannot start: {error}")))?;
     // Boxed, or each call on the way in would keep a copy of it on the stack.
-    let (result, held) = runtime.block_on(Box::pin(async {
+    let (result, pid_file) = runtime.block_on(Box::pin(async {
         match Daemon::start(loaded, host) {
             Ok((mut daemon, inbox)) => {
                 let result = daemon.serve(inbox).await;
-                // The engine owns only memory, which the exit frees at once.
-                std::mem::forget(daemon.engine);
-                (result, Some((daemon.claims, daemon.pid_file)))
+                // The exit frees the memory and the locks at once.
+                std::mem::forget((daemon.engine, daemon.claims));
+                (result, daemon.pid_file)
             }
             Err(fatal) => (Err(fatal), None),
         }
     }));
     runtime.shutdown_timeout(WORKERS_AT_EXIT);
-    drop(held);
+    drop(pid_file);
     result
 }
 
