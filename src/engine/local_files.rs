@@ -20,8 +20,12 @@ use crate::template::{SideFile, Wait};
 pub struct LocalFiles {
     real_paths: HashMap<PathBuf, PathBuf>,
     prune_at: usize,
-    /// The files that templates read, but for their own texts where those are known to be nobody's output.
+    /// The files that templates read, and that a template writes or may write.
     files: BTreeMap<WatchId, LocalFile>,
+    /// The others, which are looked at again only when they change, or templates take up new paths.
+    plain: BTreeMap<WatchId, LocalFile>,
+    /// A pass has ended, so some of those may no longer be read.
+    has_rendered: bool,
     /// For each of those that is shown as a template's output, that output.
     written: HashMap<Query, RenderedOutput>,
     /// The items that an earlier run has left in each template's folder, until that template is live.
@@ -61,8 +65,18 @@ struct Writers<'a> {
 }
 
 impl LocalFiles {
+    /// Takes in the new paths of a pass that has ended.
     pub fn locate(&mut self, real_paths: Vec<(PathBuf, PathBuf)>) {
+        self.has_rendered = true;
+        if !real_paths.is_empty() {
+            self.review_all();
+        }
         self.real_paths.extend(real_paths);
+    }
+
+    /// Any file may have a writer now.
+    pub fn review_all(&mut self) {
+        self.files.extend(std::mem::take(&mut self.plain));
     }
 
     pub fn note_old_items(&mut self, template: TemplateId, names: BTreeSet<String>) {
@@ -72,7 +86,7 @@ impl LocalFiles {
     }
 
     pub fn read_from_disk(&mut self, id: WatchId, query: &Query, update: Update) {
-        let shown = self.files.remove(&id).and_then(|file| file.shown);
+        let shown = self.files.remove(&id).or_else(|| self.plain.remove(&id)).and_then(|file| file.shown);
         let may_have_moved = shown.as_ref().is_some_and(|shown| text_of(shown) != text_of(&update));
         self.files
             .insert(id, LocalFile { query: query.clone(), on_disk: update, shown, may_have_moved, is_item: false });
@@ -123,13 +137,16 @@ impl LocalFiles {
         together: impl Fn(TemplateId, TemplateId) -> bool,
     ) -> Vec<FileChange> {
         self.files.retain(|id, _| watches.get(*id).is_some());
+        if std::mem::take(&mut self.has_rendered) {
+            self.plain.retain(|id, _| watches.get(*id).is_some());
+        }
         self.written.clear();
         self.old_items.retain(|id, _| templates.get(id).is_some_and(|template| template.live().is_none()));
         if self.files.is_empty() {
             return Vec::new();
         }
         let writers = Writers::new(&self.real_paths, &self.files, templates, watches);
-        let (mut changes, mut plain_texts) = (Vec::new(), Vec::new());
+        let (mut changes, mut plain) = (Vec::new(), Vec::new());
         for (id, file) in &mut self.files {
             let Some(path) = file.query.path().map(|path| real(&self.real_paths, path)) else { continue };
             let readers = watches.get(*id).into_iter().flat_map(|watch| &watch.views).flat_map(|view| &view.readers);
@@ -140,7 +157,7 @@ impl LocalFiles {
                 writer if matches!(file.query, Query::Template(_)) => {
                     raise(&mut update, writer.map(left_by));
                     if writer.is_none() && writers.are_located {
-                        plain_texts.push(*id);
+                        plain.push(*id);
                     }
                 }
                 // One that reads its own file wants what is there now.
@@ -178,6 +195,9 @@ impl LocalFiles {
                     if writers.progressing && silent.iter().any(|it| !it.blocker.is_lasting(watches)) {
                         continue;
                     }
+                    if silent.is_empty() {
+                        plain.push(*id);
+                    }
                     raise(&mut update, silent.into_iter().map(left_by).max());
                 }
             }
@@ -193,9 +213,7 @@ impl LocalFiles {
                 changes.push(FileChange { id: *id, update, inconsistent, relays_lease });
             }
         }
-        for id in plain_texts {
-            self.files.remove(&id);
-        }
+        self.plain.extend(plain.iter().filter_map(|id| self.files.remove_entry(id)));
         changes
     }
 }

@@ -4,6 +4,7 @@ mod histories;
 mod incidents;
 mod promises;
 mod reference;
+mod relays;
 mod rules;
 mod seeds;
 mod shape;

@@ -1,6 +1,7 @@
 //! Carries out the engine's effects in virtual time, and keeps a diary of what an observer would see.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -107,6 +108,8 @@ pub struct World {
     data: BTreeMap<Query, Answer>,
     staged: BTreeMap<TargetId, Vec<StageRequest>>,
     jobs: BTreeMap<JobId, String>,
+    /// The paths of each template's last pass.
+    located: BTreeMap<TemplateId, Vec<(PathBuf, PathBuf)>>,
     agenda: BTreeMap<(Time, u64), Due>,
     counter: u64,
     exited: bool,
@@ -145,6 +148,7 @@ impl World {
             data: BTreeMap::new(),
             staged: BTreeMap::new(),
             jobs: BTreeMap::new(),
+            located: BTreeMap::new(),
             agenda: BTreeMap::new(),
             counter: 0,
             exited: false,
@@ -175,6 +179,7 @@ impl World {
         self.watched.clear();
         self.staged.clear();
         self.jobs.clear();
+        self.located.clear();
         self.has_lease = false;
     }
 
@@ -369,7 +374,18 @@ impl World {
             }
             Due::Event(event) => self.send(event),
             Due::Work(mut worker) => match worker.run() {
-                Ok(passes) => self.after(self.pace.render, Due::Event(Event::Rendered(passes))),
+                Ok(mut passes) => {
+                    for (pass, request) in passes.iter_mut().zip(&worker.requests) {
+                        let known = self.located.insert(pass.template, pass.real_paths.clone()).unwrap_or_default();
+                        pass.real_paths.retain(|path| request.locates_anew || !known.contains(path));
+                    }
+                    self.after(self.pace.render, Due::Event(Event::Rendered(passes)));
+                }
+                // A worker reads a file for itself.
+                Err((_, query)) if query.path().is_some() => {
+                    worker.asked.last_mut().unwrap().2 = Some(self.data.get(&query).cloned().unwrap_or(Answer::Absent));
+                    self.happen(Due::Work(worker));
+                }
                 Err((template, query)) => {
                     self.send(Event::Asked(template, query));
                     self.at(self.now + LOOKAHEAD_WAIT, Due::Work(worker));
@@ -392,7 +408,7 @@ impl World {
             Due::Published(target, began) => {
                 let (requests, torn) = (self.staged.remove(&target).unwrap(), std::mem::take(&mut self.tear));
                 let written = requests.iter().take(if torn { 1 } else { usize::MAX });
-                let changed = written.map(|it| self.files.insert(it.spec.name(), text(it)) != Some(text(it))).collect();
+                let changed = written.map(|request| self.write(request)).collect();
                 self.see(Seen::Published { began, files: self.files.clone() });
                 self.send(Event::Published(
                     target,
@@ -416,6 +432,20 @@ impl World {
                 self.send(Event::Ran(job, if passed { Ok(()) } else { Err("exited with status 1".into()) }));
             }
         }
+    }
+
+    /// Returns whether a file has changed.
+    fn write(&mut self, request: &StageRequest) -> bool {
+        let name = request.spec.name();
+        if !request.spec.destination.as_ref().is_some_and(|destination| destination.items) {
+            return self.files.insert(name, text(request)) != Some(text(request));
+        }
+        let old: Files = self.files.extract_if(.., |path, _| path.starts_with(&format!("{name}/"))).collect();
+        let items = request.made.output.items.iter();
+        let new: Files =
+            items.map(|(item, bytes)| (format!("{name}/{item}"), String::from_utf8_lossy(bytes).into())).collect();
+        self.files.extend(new.clone());
+        old != new
     }
 
     fn is_spawning(&self, id: SpawnId) -> bool {
