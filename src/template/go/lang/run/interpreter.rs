@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::unknown::Reach;
+use super::reach::Reach;
 use crate::config::GoOptions;
 use crate::template::go::lang::origins::Origins;
 use crate::template::go::lang::syntax::{self, Dialect, Tree};

@@ -3,6 +3,7 @@
 mod blocks;
 mod commands;
 mod interpreter;
+mod reach;
 mod reuse;
 mod unknown;
 

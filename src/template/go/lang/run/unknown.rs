@@ -5,51 +5,9 @@
 
 use super::blocks::Flow;
 use super::interpreter::Interpreter;
-use crate::template::go::lang::Trait;
-use crate::template::go::lang::scratch::Scratch;
-use crate::template::go::lang::syntax::{Arm, Command, Loop, Node, Part, Term, Tree, walk};
+use super::reach::Reach;
+use crate::template::go::lang::syntax::{Arm, Command, Loop, Node, walk};
 use crate::template::go::lang::{Function, Result, Value};
-
-/// What some code could do if it ran.
-#[derive(Default)]
-pub struct Reach {
-    parts: usize,
-    slots: Vec<usize>,
-    changes_scratch: bool,
-    changes_maps: bool,
-    calls_templates: bool,
-    jumps: bool,
-}
-
-impl Reach {
-    fn of_definitions(tree: &Tree) -> Self {
-        let mut reach = Self::default();
-        for body in tree.definitions.iter().skip(1).filter_map(|definition| definition.body.as_ref()) {
-            walk(&body.nodes, true, &mut |part| reach.note(part));
-        }
-        reach
-    }
-
-    fn note(&mut self, part: Part) {
-        self.parts += 1;
-        match part {
-            Part::Node(Node::Break | Node::Continue, in_loop) => self.jumps |= !in_loop,
-            Part::Node(node, _) => self.calls_templates |= matches!(node, Node::Call { .. }),
-            Part::Pipeline(pipeline) => self.slots.extend(&pipeline.slots),
-            Part::Command(command, _) => {
-                self.changes_scratch |= command.fields.iter().any(|name| Scratch::WRITERS.contains(&&*name.text));
-                if let Term::Function(function) = command.head {
-                    self.note_call(function);
-                }
-            }
-        }
-    }
-
-    fn note_call(&mut self, function: &Function) {
-        self.changes_maps |= function.special == Trait::Mutates;
-        self.calls_templates |= function.special == Trait::RunsTemplate;
-    }
-}
 
 impl Interpreter<'_, '_> {
     /// The first arm's condition has been evaluated, and is unknown.
