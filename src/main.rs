@@ -20,6 +20,11 @@ use cli::{Invocation, Refusal};
 use commands::{ask, check, convert, demo, replay};
 use daemon::nomad_task::first_start;
 
+// With the unwinder built in, the program needs no libgcc_s, whose loading takes a twentieth of a small job.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}
+
 fn main() -> ExitCode {
     ExitCode::from(run().unwrap_or_else(|Refusal { message, status }| {
         let _ = writeln!(std::io::stderr(), "becalm: {message}");
