@@ -1,5 +1,6 @@
 //! Consul's JSON, turned into answers.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -186,7 +187,10 @@ fn port<'de, D: Deserializer<'de>>(from: D) -> Result<u16, D::Error> {
 }
 
 fn base64<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
-    let text: String = or_empty(from)?;
+    #[derive(Default, Deserialize)]
+    struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+    let Text(text) = or_empty(from)?;
     data_encoding::BASE64.decode(text.as_bytes()).map(Bytes::from).map_err(D::Error::custom)
 }
 

@@ -30,8 +30,9 @@ pub(super) struct ReplyMeta {
 }
 
 impl Reply {
-    /// Endpoints that are `polled` leave the headers about the leader unfilled.
-    pub(super) fn new(server: Server, response: Response, polled: bool) -> Result<Self, Fault> {
+    /// Endpoints that are `polled` leave the headers about the leader unfilled. With `has_stream`, another reply to the
+    /// same request may come from a stream.
+    pub(super) fn new(server: Server, response: Response, polled: bool, has_stream: bool) -> Result<Self, Fault> {
         let [index, leader, contact] = match server {
             Server::Nomad => ["x-nomad-index", "x-nomad-knownleader", "x-nomad-lastcontact"],
             _ => ["x-consul-index", "x-consul-knownleader", "x-consul-lastcontact"],
@@ -46,10 +47,11 @@ impl Reply {
         let first_hand = !polled && !streamed && response.header("x-cache").is_none();
         let leaderless = first_hand && response.header(leader) == Some("false");
         let read_alike = (response.status, leaderless, is_filtered(&response), &response.body[..]);
+        let digest = foldhash::quality::FixedState::default().hash_one(read_alike);
         let meta = ReplyMeta {
             index,
-            digest: foldhash::quality::FixedState::default().hash_one(read_alike),
-            content: if server == Server::Consul { unordered_digest(&response.body) } else { 0 },
+            digest,
+            content: if has_stream { unordered_digest(&response.body) } else { digest },
             bytes: response.body.len(),
             leaderless,
             lag: Duration::from_millis(number(contact).filter(|_| first_hand).unwrap_or(0)),

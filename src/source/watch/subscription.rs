@@ -37,8 +37,8 @@ pub struct Subscription {
     watcher: Arc<Watcher>,
     request: Request,
     index_probe: Option<Box<IndexProbe>>,
-    /// Makes a request one that the agent does not answer from a stream.
-    without_stream: fn(Request) -> Request,
+    /// Makes a request one that the agent does not answer from a stream. Unset if it never does.
+    without_stream: Option<fn(Request) -> Request>,
     machine: WatchMachine,
     refetch: Refetch,
     /// The connection for its blocking queries.
@@ -51,12 +51,12 @@ impl Subscription {
         watcher.count(kind, 1);
         let machine = WatchMachine::new(now(), kind, watcher.options, watcher.retry, fastrand::u64(..));
         let (watcher, refetch) = (watcher.clone(), Refetch::default());
-        Self { watcher, request, index_probe: None, without_stream: |request| request, machine, refetch, hold: None }
+        Self { watcher, request, index_probe: None, without_stream: None, machine, refetch, hold: None }
     }
 
     /// For a request that a Consul agent may answer from a stream. `change` makes it one that a server answers.
     pub fn with_stream_bypass(mut self, change: fn(Request) -> Request) -> Self {
-        self.without_stream = change;
+        self.without_stream = Some(change);
         self
     }
 
@@ -247,7 +247,8 @@ impl Subscription {
             hold.held_until = None;
         }
         let (kind, polled) = (self.watcher.classify(&outcome), matches!(self.machine.kind(), WatchKind::Polled(_)));
-        let reply = outcome.map_err(Fault::from).and_then(|ok| Reply::new(self.watcher.options.server, ok, polled));
+        let (server, has_stream) = (self.watcher.options.server, self.without_stream.is_some());
+        let reply = outcome.map_err(Fault::from).and_then(|ok| Reply::new(server, ok, polled, has_stream));
         reply.map_err(|fault| {
             self.refetch.raise(reported);
             if let WatchAction::Report(fault) = self.step(WatchEvent::Failed(kind, fault)) { Some(fault) } else { None }
@@ -266,7 +267,10 @@ impl Subscription {
     fn next_request(&mut self, started: Instant) -> (Request, Option<Duration>) {
         let request = self.with_consistency(self.request.clone());
         if let (Some(hold), Some((index, longest))) = (&mut self.hold, self.machine.blocking(started)) {
-            let request = if self.machine.may_stream(started) { request } else { (self.without_stream)(request) };
+            let request = match self.without_stream {
+                Some(bypass) if !self.machine.may_stream(started) => bypass(request),
+                _ => request,
+            };
             let wait = self.watcher.wait(started).min(longest);
             hold.held_until = Some(started + wait + wait / 16);
             // A fetch that is under way will leave its own connection idle.
@@ -280,7 +284,7 @@ impl Subscription {
     /// Uses the connection of the call that has just ended.
     async fn probe_index(&self) -> Option<u64> {
         let response = self.watcher.send_in_turn(&self.probe(IndexOf::Store)?).await.ok()?;
-        Reply::new(self.watcher.options.server, response, false).ok()?.meta.index
+        Reply::new(self.watcher.options.server, response, false, false).ok()?.meta.index
     }
 }
 
