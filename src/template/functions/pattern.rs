@@ -4,13 +4,15 @@
 //! for each. The `regex` crate can't be stopped and tells nothing of its work. So each search is first traced on a lazy
 //! DFA of our own, which shows how far it will read and how many states it will build.
 
-use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use foldhash::HashMap;
-use regex::bytes::{Captures, Regex, RegexBuilder};
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use regex::bytes::{CaptureLocations, Regex, RegexBuilder};
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson;
-use regex_automata::util::{start, syntax};
+use regex_automata::util::{interpolate, start, syntax};
 
 const MAX_CACHED: usize = 64;
 const BYTES_PER_STEP: usize = 32;
@@ -22,7 +24,7 @@ pub type Spend<'a, E> = &'a mut dyn FnMut(usize) -> Result<(), E>;
 
 /// The patterns that a template has compiled, by their text.
 #[derive(Default)]
-pub struct Patterns(HashMap<Box<[u8]>, Pattern>);
+pub struct Patterns(IndexMap<Box<[u8]>, Pattern, RandomState>);
 
 impl Patterns {
     pub fn get<E>(
@@ -31,23 +33,45 @@ impl Patterns {
         spend: Spend<E>,
         compile: impl FnOnce() -> Result<Pattern, E>,
     ) -> Result<&mut Pattern, E> {
-        if self.0.len() >= MAX_CACHED && !self.0.contains_key(text) {
+        if let Some(index) = self.0.get_index_of(text) {
+            return Ok(&mut self.0[index]);
+        }
+        if self.0.len() >= MAX_CACHED {
             self.0.clear();
         }
-        Ok(match self.0.entry(text.into()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                // One that fails may have grown to the crate's limit on size first.
-                let compiled = compile();
-                spend(compiled.as_ref().map_or(50_000, |pattern| 200 + 4 * pattern.states()) + text.len())?;
-                place.insert(compiled?)
-            }
-        })
+        // One that fails may have grown to the crate's limit on size first.
+        let compiled = compile();
+        spend(compiled.as_ref().map_or(50_000, |pattern| 200 + 4 * pattern.states()) + text.len())?;
+        Ok(self.0.entry(text.into()).or_insert(compiled?))
+    }
+}
+
+/// One match of a pattern.
+pub struct Match<'a> {
+    pub range: Range<usize>,
+    pattern: &'a Pattern,
+    text: &'a [u8],
+}
+
+impl Match<'_> {
+    /// Empty if the group took no part.
+    pub fn group(&self, index: usize) -> &[u8] {
+        self.pattern.groups.get(index).map_or(b"", |(start, end)| &self.text[start..end])
+    }
+
+    /// Adds `replacement` to `out`, with groups in place of `$1`, `$name` and `${name}`.
+    pub fn expand(&self, replacement: &[u8], out: &mut Vec<u8>) {
+        let append = |index, out: &mut Vec<u8>| out.extend_from_slice(self.group(index));
+        interpolate::bytes(replacement, append, |name| self.pattern.group_named(name), out);
     }
 }
 
 pub struct Pattern {
-    pub regex: Regex,
+    regex: Regex,
+    /// Those of the last match.
+    groups: CaptureLocations,
+    /// The number of each group that has a name.
+    names: HashMap<String, usize>,
     dfa: DFA,
     cache: Cache,
 }
@@ -63,7 +87,18 @@ impl Pattern {
             .thompson(thompson::Config::new().utf8(false))
             .build(text)
             .map_err(|error| reason(error.to_string()))?;
-        Ok(Self { regex, cache: dfa.create_cache(), dfa })
+        let names =
+            regex.capture_names().enumerate().filter_map(|(index, name)| Some((name?.to_owned(), index))).collect();
+        Ok(Self { groups: regex.capture_locations(), names, regex, cache: dfa.create_cache(), dfa })
+    }
+
+    /// The whole match counts as the first.
+    pub fn group_count(&self) -> usize {
+        self.groups.len()
+    }
+
+    pub fn group_named(&self, name: &str) -> Option<usize> {
+        self.names.get(name).copied()
     }
 
     fn states(&self) -> usize {
@@ -84,22 +119,21 @@ impl Pattern {
         &mut self,
         text: &[u8],
         spend: Spend<E>,
-        mut visit: impl FnMut(&Captures) -> Result<bool, E>,
+        mut visit: impl FnMut(Match) -> Result<bool, E>,
     ) -> Result<(), E> {
         let (mut from, mut last_end) = (0, None);
         while from <= text.len() {
             self.trace(text, from, false, spend)?;
-            if self.regex.captures_len() > 1 {
+            if self.group_count() > 1 {
                 let Some(found) = self.regex.find_at(text, from) else { break };
                 spend(self.steps_without_dfa(found.len()))?;
                 from = found.start();
             }
-            let Some(groups) = self.regex.captures_at(text, from) else { break };
-            let found = groups.get_match();
+            let Some(found) = self.regex.captures_read_at(&mut self.groups, text, from) else { break };
             from = found.end();
             if found.is_empty() && (last_end == Some(from) || text.get(from).is_some_and(|byte| byte & 0xc0 == 0x80)) {
                 from += 1;
-            } else if visit(&groups)? {
+            } else if visit(Match { range: found.range(), pattern: self, text })? {
                 last_end = Some(from);
             } else {
                 break;
@@ -141,14 +175,14 @@ mod tests {
     use crate::config::fuzz;
 
     /// The matches, and the steps that they took.
-    fn search(pattern: &str, text: &str) -> (Vec<std::ops::Range<usize>>, usize) {
+    fn search(pattern: &str, text: &str) -> (Vec<Range<usize>>, usize) {
         let (mut pattern, mut found, mut steps) = (Pattern::new(pattern, false).unwrap(), Vec::new(), 0);
         let mut spend = |more| {
             steps += more;
             Ok::<_, ()>(())
         };
-        let visit = |groups: &Captures| {
-            found.push(groups.get_match().range());
+        let visit = |one: Match| {
+            found.push(one.range);
             Ok(true)
         };
         pattern.for_each(text.as_bytes(), &mut spend, visit).unwrap();

@@ -28,13 +28,12 @@ pub fn is_match(value: &Value, pattern: &Value, patterns: &mut Patterns) -> Resu
 /// The text of `group`, by number or name, in each match.
 fn matches(value: &Value, args: &Args, patterns: &mut Patterns, most: usize) -> Result<Vec<Value>, JinjaFault> {
     let pattern = get(patterns, &args.required_text("pattern")?)?;
-    let named = |group: &str| pattern.regex.capture_names().position(|name| name == Some(group));
-    let index = args.text("group")?.map_or(Some(0), |group| group.parse().ok().or_else(|| named(&group)));
-    let index = index.filter(|index| *index < pattern.regex.captures_len());
+    let index = args.text("group")?.map_or(Some(0), |group| group.parse().ok().or_else(|| pattern.group_named(&group)));
+    let index = index.filter(|index| *index < pattern.group_count());
     let index = index.ok_or_else(|| args.wrong("group", "the number or name of a group in the pattern"))?;
     let mut found = Vec::new();
-    pattern.for_each(text(value)?.as_bytes(), &mut spend, |groups| {
-        found.push(from_bytes(groups.get(index).map_or(b"", |group| group.as_bytes())));
+    pattern.for_each(text(value)?.as_bytes(), &mut spend, |one| {
+        found.push(from_bytes(one.group(index)));
         Ok(found.len() < most)
     })?;
     Ok(found)
@@ -54,14 +53,13 @@ pub fn replace(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<Va
     let (text, replacement) = (text(value)?, args.required_text("replacement")?);
     let (text, references) = (text.as_bytes(), replacement.matches('$').count());
     let (mut result, mut done) = (Vec::new(), 0);
-    pattern.for_each(text, &mut spend, |groups| {
-        let whole = groups.get_match();
-        if result.len() + references * whole.len() > MAX_OUTPUT {
+    pattern.for_each(text, &mut spend, |found| {
+        if result.len() + references * found.range.len() > MAX_OUTPUT {
             return Err(too_large());
         }
-        result.extend_from_slice(&text[done..whole.start()]);
-        groups.expand(replacement.as_bytes(), &mut result);
-        done = whole.end();
+        result.extend_from_slice(&text[done..found.range.start]);
+        found.expand(replacement.as_bytes(), &mut result);
+        done = found.range.end;
         spend(references / 4).map(|()| true)
     })?;
     result.extend_from_slice(&text[done..]);

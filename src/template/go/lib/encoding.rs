@@ -62,7 +62,7 @@ pub fn parse_bool(text: &str) -> Option<bool> {
     }
 }
 
-fn parse_document(text: &Str, read: fn(&[u8]) -> Result<Value>) -> Result<Value> {
+fn parse_document(text: &Str, read: fn(&Str) -> Result<Value>) -> Result<Value> {
     if text.is_empty() { Ok(Map::empty().into()) } else { read(text) }
 }
 

@@ -1,7 +1,5 @@
 //! Regular expressions, in Go's syntax.
 
-use regex::bytes::Regex;
-
 use crate::template::functions::{Pattern, Spend};
 use crate::template::go::lang::limits::{check_bytes, check_items};
 use crate::template::go::lang::{Args, Context, Function, GoFault, Result, Str, Value};
@@ -141,17 +139,17 @@ pub fn replace(context: &mut Context, pattern: &Str, text: &[u8], replacement: &
     check_items(memchr::memchr_iter(b'$', replacement).count())?;
     let (mut out, mut copied, mut work) = (Vec::with_capacity(text.len()), 0, 0);
     with_pattern(context, pattern, |pattern, spend| {
-        let pieces = pieces(&pattern.regex, replacement);
-        pattern.for_each(text, spend, |groups| {
-            out.extend_from_slice(&text[copied..groups.get_match().start()]);
+        let pieces = pieces(pattern, replacement);
+        pattern.for_each(text, spend, |found| {
+            out.extend_from_slice(&text[copied..found.range.start]);
             for (literal, group) in &pieces {
                 out.extend_from_slice(literal);
-                out.extend_from_slice(group.and_then(|group| groups.get(group)).map_or(b"", |group| group.as_bytes()));
+                out.extend_from_slice(group.map_or(b"", |group| found.group(group)));
                 // A group that is empty counts as a byte, or endless numbers of them would be free.
                 work += 1;
                 check_bytes(out.len().max(work))?;
             }
-            copied = groups.get_match().end();
+            copied = found.range.end;
             Ok(true)
         })
     })?;
@@ -161,7 +159,7 @@ pub fn replace(context: &mut Context, pattern: &Str, text: &[u8], replacement: &
 }
 
 /// Cuts a replacement into runs of text, each with the group that follows it, if the pattern has that group.
-fn pieces<'a>(regex: &Regex, replacement: &'a [u8]) -> Vec<(&'a [u8], Option<usize>)> {
+fn pieces<'a>(pattern: &Pattern, replacement: &'a [u8]) -> Vec<(&'a [u8], Option<usize>)> {
     let (mut pieces, mut rest) = (Vec::new(), replacement);
     while let Some(dollar) = memchr::memchr(b'$', rest) {
         let after = &rest[dollar + 1..];
@@ -175,7 +173,7 @@ fn pieces<'a>(regex: &Regex, replacement: &'a [u8]) -> Vec<(&'a [u8], Option<usi
             continue;
         }
         let number = name.parse().ok().filter(|_| name == "0" || !name.starts_with('0'));
-        pieces.push((&rest[..dollar], number.or_else(|| regex.capture_names().position(|known| known == Some(name)))));
+        pieces.push((&rest[..dollar], number.or_else(|| pattern.group_named(name))));
         rest = &after[name.len() + 2 * brace..];
     }
     pieces.push((rest, None));

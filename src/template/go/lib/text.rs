@@ -45,7 +45,7 @@ fn indent(_: &mut Context, args: Args) -> Result<Value> {
 /// Go's `strings.Join`.
 pub fn join(separator: &[u8], parts: &[Str]) -> Result<Str> {
     check_bytes(parts.iter().map(|part| part.len() + separator.len()).sum())?;
-    Ok(parts.iter().map(|part| &**part).collect::<Vec<_>>().join(separator).into())
+    Ok(parts.join(separator).into())
 }
 
 /// Go's `strings.ReplaceAll`.

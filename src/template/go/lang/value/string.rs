@@ -1,6 +1,6 @@
 //! Go's strings: any bytes, which are usually UTF-8.
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -52,7 +52,7 @@ impl Str {
 
     /// The string as Rust text, with U+FFFD for what is not UTF-8.
     pub fn text(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(self)
+        encoding_rs::UTF_8.decode_without_bom_handling(self).0
     }
 
     /// A part of the string, without copying it. `range` must lie within the string.
@@ -88,6 +88,12 @@ impl Deref for Str {
             Repr::Inline(Inline { len, bytes }) => &bytes[..usize::from(*len)],
             Repr::Shared(bytes) => bytes,
         }
+    }
+}
+
+impl Borrow<[u8]> for Str {
+    fn borrow(&self) -> &[u8] {
+        self
     }
 }
 

@@ -13,8 +13,8 @@ use crate::template::go::lang::value::{Meter, runes};
 use crate::template::go::lang::{GoFault, Key, List, Map, Result, Str, Value};
 
 /// Every number becomes a float.
-pub fn read(text: &[u8]) -> Result<Value> {
-    let text = String::from_utf8_lossy(text);
+pub fn read(text: &Str) -> Result<Value> {
+    let text = text.text();
     let mut parser = serde_json::Deserializer::from_str(&text);
     let value = JsonReader(Meter::start()).deserialize(&mut parser).and_then(|value| parser.end().map(|()| value));
     value.map_err(|error| GoFault::new("this is not JSON that can be read").detail(error))

@@ -31,8 +31,8 @@ pub const FUNCTIONS: &[Function] = &[
 fn matches(context: &mut Context, args: Args, most: i64) -> Result<Vec<Range<usize>>> {
     let (text, most, mut found) = (args.str(1)?, usize::try_from(most).unwrap_or(usize::MAX), Vec::new());
     regexes::with_pattern(context, args.str(0)?, |pattern, spend| {
-        pattern.for_each(text, spend, |groups| {
-            found.push(groups.get_match().range());
+        pattern.for_each(text, spend, |one| {
+            found.push(one.range);
             check_items(found.len()).map(|()| found.len() < most)
         })
     })?;

@@ -7,7 +7,7 @@ use super::resolve::resolve;
 use crate::model::text::decode;
 use crate::template::go::lang::limits::{MAX_HELD, check_items, deeper};
 use crate::template::go::lang::value::Meter;
-use crate::template::go::lang::{GoFault, Key, List, Map, Result, Value};
+use crate::template::go::lang::{GoFault, Key, List, Map, Result, Str, Value};
 use crate::template::go::lib::codec::base64::{self, STANDARD};
 
 const MAP: &str = "map[interface {}]interface {}";
@@ -19,7 +19,7 @@ struct Open {
 }
 
 /// An alias shares its anchor's value, so a document can't grow by them.
-pub fn read(text: &[u8]) -> Result<Value> {
+pub fn read(text: &Str) -> Result<Value> {
     let invalid = || GoFault::new("this is not YAML that can be read");
     let text = decode(text).map_err(|error| invalid().detail(error))?;
     let (mut open, mut anchors, meter) = (Vec::<Open>::new(), HashMap::default(), Meter::start());
