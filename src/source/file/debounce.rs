@@ -15,8 +15,7 @@ const OPEN_QUIET: Duration = Duration::from_secs(5);
 const LOSS_DELAY: Duration = Duration::from_secs(2);
 /// How long a change that no event announced must hold still.
 const CONFIRM: Duration = Duration::from_millis(500);
-/// A one-off render asks for events only at a file's second read, since closing inotify takes longer than rendering.
-/// That read comes this soon if there is nothing in the file, as the render may well be waiting for it.
+/// A one-off render asks for events only if it lasts this long, since closing inotify takes longer than rendering.
 const LATE_START: Duration = Duration::from_millis(250);
 
 pub struct Debounce {
@@ -72,8 +71,7 @@ impl Debounce {
         meanwhile: Option<Touch>,
     ) -> Option<Reading> {
         let announced = std::mem::replace(&mut self.had_events, has_events) && has_events;
-        let has_text = matches!(&found, Reading::Text { bytes, .. } if !bytes.is_empty());
-        let pause = if std::mem::replace(&mut self.wants_events, true) || has_text { POLL } else { LATE_START };
+        let pause = if std::mem::replace(&mut self.wants_events, true) { POLL } else { LATE_START };
         let confirmed = self.unconfirmed.take().is_some_and(|unconfirmed| unconfirmed == found);
         self.due = (!has_events).then(|| now + pause);
         self.deferred_since = None;
@@ -85,11 +83,11 @@ impl Debounce {
                 return None;
             }
         }
-        let delay = match &self.delivered {
-            Some(delivered) if *delivered == found => return None,
-            None => None,
+        let delay = match (&self.delivered, &found) {
+            (Some(delivered), _) if *delivered == found => return None,
+            (None, _) => None,
             _ if confirmed => None,
-            _ if has_text => (!announced).then_some(CONFIRM),
+            (_, Reading::Text { bytes, .. }) if !bytes.is_empty() => (!announced).then_some(CONFIRM),
             _ => Some(LOSS_DELAY),
         };
         if let Some(delay) = delay {
@@ -174,11 +172,9 @@ mod tests {
     #[test]
     fn a_one_off_render_asks_for_events_only_if_it_lasts() {
         let now = Instant::now();
-        for (found, pause) in [(Reading::Absent, LATE_START), (text(""), LATE_START), (text("a"), POLL)] {
-            let mut debounce = Debounce::new(now, true);
-            assert!(!debounce.wants_events());
-            assert_eq!(debounce.read(now, found.clone(), false, None), Some(found));
-            assert_eq!((debounce.wants_events(), debounce.due()), (true, Some(now + pause)));
-        }
+        let mut debounce = Debounce::new(now, true);
+        assert!(!debounce.wants_events());
+        assert_eq!(debounce.read(now, Reading::Absent, false, None), Some(Reading::Absent));
+        assert_eq!((debounce.wants_events(), debounce.due()), (true, Some(now + LATE_START)));
     }
 }
