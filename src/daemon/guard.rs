@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::report::{Report, Reports};
 use crate::background::{self, blocking};
+use crate::config::Destination;
 use crate::engine::{StageRequest, TargetId, TemplateId};
 use crate::os::files::{self, Stamps};
 use crate::os::inotify::{Hints, Writers};
@@ -22,7 +23,7 @@ pub struct Guard {
 }
 
 struct Guarded {
-    path: PathBuf,
+    destination: Destination,
     /// As the last commit left the files.
     stamps: Stamps,
     /// Unset while becalm itself is changing the files, or is about to restore them.
@@ -59,7 +60,7 @@ impl Guard {
                 }
                 self.by_path.entry(destination.path.clone()).or_default().push(request.template);
                 Guarded {
-                    path: destination.path.clone(),
+                    destination: destination.clone(),
                     stamps: Stamps::default(),
                     is_armed: false,
                     check: None,
@@ -109,12 +110,12 @@ impl Guard {
 
     pub fn forget(&mut self, template: TemplateId) {
         let Some(gone) = self.guarded.remove(&template) else { return };
-        let others = self.by_path.entry(gone.path.clone()).or_default();
+        let others = self.by_path.entry(gone.destination.path.clone()).or_default();
         others.retain(|other| *other != template);
         if others.is_empty() {
-            self.by_path.remove(&gone.path);
+            self.by_path.remove(&gone.destination.path);
             if let Some(hints) = &mut self.hints {
-                hints.unwatch(&gone.path);
+                hints.unwatch(&gone.destination.path);
             }
         }
     }
@@ -130,13 +131,25 @@ impl Guard {
         if guarded.is_due {
             return;
         }
-        let stamps = guarded.stamps.clone();
+        let (stamps, destination) = (guarded.stamps.clone(), guarded.destination.clone());
         self.last_check += 1;
         let (check, reports) = (*guarded.check.insert(self.last_check), self.reports.clone());
         background::spawn(async move {
             let intact = blocking(move || stamps.intact()).await.unwrap_or(true);
+            if !intact {
+                claim_again(destination, &reports).await;
+            }
             reports.send(Report::Verified { template, check, intact });
         });
+    }
+}
+
+/// A claim is on a folder, and does not pass to one that has taken its place.
+async fn claim_again(destination: Destination, reports: &Reports) {
+    let path = destination.path.clone();
+    match blocking(move || files::claim_again(&destination).map_err(|error| error.to_string())).await.flatten() {
+        Ok(claim) => reports.send(Report::Claimed(path, claim)),
+        Err(cause) => tracing::warn!("{cause}"),
     }
 }
 

@@ -46,7 +46,7 @@ use crate::engine::status::{Detail, Refused, Status};
 use crate::engine::{CommitError, Effect, Engine, Event, Generation, PinReason, Setup, StageRequest, Time};
 use crate::fleet::slot::{self, RestartSlots};
 use crate::model::{Query, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent, Update, Vars, WatchId};
-use crate::os::files::{self, Claim};
+use crate::os::files::{self, Claims};
 use crate::os::listeners::Listeners;
 use crate::os::process::Processes;
 use crate::os::service::{self, PidFile, ServicePhase, Watchdog};
@@ -101,7 +101,7 @@ struct Daemon {
     has_forgotten: bool,
     /// `--diff` has printed something.
     has_diff: Arc<AtomicBool>,
-    claims: Vec<Claim>,
+    claims: Claims,
     pid_file: Option<PidFile>,
 }
 
@@ -316,6 +316,7 @@ impl Daemon {
             }
             Report::Stamped(stamps) => self.guard.stamped(stamps),
             Report::Touched(path) => self.guard.touched(&path),
+            Report::Claimed(path, claim) => _ = self.claims.entry(path).and_modify(|old| *old = claim),
             Report::Verified { template, check, intact } => {
                 if self.guard.is_tampered(template, check, intact) {
                     self.handle(Event::Tampered(template));

@@ -10,13 +10,13 @@ use super::nomad_task::{self, Reach};
 use crate::config::{Config, Delivery, Loaded, NomadTask};
 use crate::fleet::slot;
 use crate::model::Vars;
-use crate::os::files::{self, Claim};
+use crate::os::files::{self, Claims};
 use crate::os::service::PidFile;
 use crate::telemetry::log::{self, LogOutputs};
 
 pub struct Reload {
     pub loaded: Loaded,
-    pub claims: Vec<Claim>,
+    pub claims: Claims,
     pub slots: slot::Settings,
     pub log: LogOutputs,
     pub reach: Option<Reach>,
@@ -82,9 +82,9 @@ pub fn external(config: &Config) -> Option<&NomadTask> {
     config.task.as_ref()?.external.as_ref()
 }
 
-pub fn claim(config: &Config) -> Result<Vec<Claim>, String> {
+pub fn claim(config: &Config) -> Result<Claims, String> {
     if config.delivery != Delivery::Write {
-        return Ok(Vec::new());
+        return Ok(Claims::new());
     }
     files::claim_all(config.templates.iter()).map_err(|error| error.to_string())
 }

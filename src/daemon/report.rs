@@ -1,11 +1,13 @@
 //! How work that is done off the loop reports back to it.
 
+use std::path::PathBuf;
+
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::reload::Reload;
 use crate::engine::{Event, TemplateId};
 use crate::model::{Update, WatchId};
-use crate::os::files::Stamps;
+use crate::os::files::{Claim, Stamps};
 use crate::source::NewSources;
 use crate::telemetry::status::Question;
 
@@ -15,7 +17,9 @@ pub enum Report {
     Update(WatchId, Update),
     /// These templates' files were left like this.
     Stamped(Vec<(TemplateId, Stamps)>),
-    Touched(std::path::PathBuf),
+    Touched(PathBuf),
+    /// For a destination that may have moved.
+    Claimed(PathBuf, Claim),
     Verified {
         template: TemplateId,
         check: u64,

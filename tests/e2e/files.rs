@@ -238,6 +238,34 @@ fn a_second_becalm_is_refused_until_the_first_dies_even_if_its_command_lives_on(
 }
 
 #[test]
+fn a_claim_follows_its_destination_into_a_new_folder() {
+    let folder = folder();
+    folder.write("blue/other", "").write("green/other", "");
+    symlink("blue", folder.path("live")).unwrap();
+    let first = watch(&folder, "in.j2:live/out").start();
+    first.until_file("blue/out", "one");
+    symlink("green", folder.path("next")).unwrap();
+    fs::rename(folder.path("next"), folder.path("live")).unwrap();
+    first.until_file("green/out", "one");
+    assert!(render(&folder, "in.j2:green/out").finish().stderr.contains("another becalm"));
+    render(&folder, "in.j2:blue/out").finish().expect_status(0);
+    fs::rename(folder.path("green"), folder.path("old")).unwrap();
+    first.until_file("green/out", "one");
+    assert!(render(&folder, "in.j2:green/out").finish().stderr.contains("another becalm"));
+}
+
+#[test]
+fn a_destination_that_another_becalm_replaces_is_restored() {
+    let folder = folder();
+    folder.write("side", "{{ `theirs` | writeToFile `out` `` `` `0644` }}");
+    let first = watch(&folder, "in.j2:out").start();
+    first.until_file("out", "one");
+    render(&folder, "side:other").finish().expect_status(0);
+    first.until_logged("restored");
+    first.until_file("out", "one");
+}
+
+#[test]
 fn what_a_killed_becalm_had_staged_is_cleared() {
     let folder = folder();
     let mut first = watch(&folder, "in.j2:etc/out.conf").args(["--validate", "echo $$ >pid; sleep 30"]).start();

@@ -4,7 +4,7 @@
 //! seen through any mount of the folder, and ends with the process. A folder can only be locked for reading, which
 //! excludes nobody; each claimant therefore locks first, and then asks whether anyone else has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -34,6 +34,9 @@ static HELD: Mutex<BTreeMap<(Identity, libc::off_t), Weak<Lock>>> = Mutex::new(B
 pub struct Claim {
     _lock: Option<Arc<Lock>>,
 }
+
+/// By the destination's path as the config gives it.
+pub type Claims = HashMap<PathBuf, Claim>;
 
 struct Lock {
     /// Shared by all claims in one folder.
@@ -76,23 +79,45 @@ impl Ancestors {
 }
 
 /// Refuses a destination that another becalm writes, and clears what an earlier one left staged or on trial.
-pub fn claim_all<'a>(templates: impl IntoIterator<Item = &'a config::Template>) -> Result<Vec<Claim>, Error> {
+pub fn claim_all<'a>(templates: impl IntoIterator<Item = &'a config::Template>) -> Result<Claims, Error> {
     HELD.lock().retain(|_, lock| lock.strong_count() > 0);
-    let (mut claims, mut new, mut ancestors) = (Vec::new(), Vec::new(), Ancestors::default());
+    let (mut claims, mut new, mut ancestors) = (Claims::new(), Vec::new(), Ancestors::default());
     for destination in templates.into_iter().filter_map(|template| template.destination.as_ref()) {
         let path = place::for_writing(&destination.path);
-        if destination.items {
-            claims.push(take(&mut ancestors, &items::manifest_path(&path), &destination.path, || {
+        let clear_leftovers = || {
+            if destination.items {
                 trial::undo_items(&path);
                 place::clear_leftover_items(&path);
-            })?);
-        } else if !place::is_stream_at(&path) {
-            claims.push(take(&mut ancestors, &path, &destination.path, || new.push(path.clone()))?);
-        }
+            } else {
+                new.push(path.clone());
+            }
+        };
+        claims.insert(destination.path.clone(), take_destination(&mut ancestors, destination, &path, clear_leftovers)?);
     }
     new.iter().for_each(|path| trial::undo(path));
     place::clear_leftovers(&new, Duration::ZERO);
     Ok(claims)
+}
+
+/// Claims where the destination is now, as its folder may have been replaced. A commit may be under way, so nothing is
+/// cleared.
+pub fn claim_again(destination: &config::Destination) -> Result<Claim, Error> {
+    take_destination(&mut Ancestors::default(), destination, &place::for_writing(&destination.path), || {})
+}
+
+fn take_destination(
+    ancestors: &mut Ancestors,
+    destination: &config::Destination,
+    resolved: &Path,
+    clear_leftovers: impl FnOnce(),
+) -> Result<Claim, Error> {
+    if destination.items {
+        take(ancestors, &items::manifest_path(resolved), &destination.path, clear_leftovers)
+    } else if place::is_stream_at(resolved) {
+        Ok(Claim::default())
+    } else {
+        take(ancestors, resolved, &destination.path, clear_leftovers)
+    }
 }
 
 pub fn claim_file(path: &Path) -> Result<Claim, Error> {

@@ -23,14 +23,14 @@ mod trial;
 mod write;
 
 pub use access::UMASK;
-pub use claim::{Claim, claim_all};
+pub use claim::{Claim, Claims, claim_again, claim_all};
 pub use diff::diff;
 pub use error::Error;
 pub use issued::issue_paths;
 pub use items::item_names;
 pub use opened::OpenWatch;
 pub use owed::{clear_owed, is_owed};
-pub use place::{for_writing, is_staged, is_stream, is_unnamed_pipe, resolve};
+pub use place::{for_writing, is_staged_here, is_stream, is_unnamed_pipe, resolve};
 pub use preview::{PREVIEW_HELPER, Preview, serve_preview};
 pub use publish::{Changes, Published, Staged};
 pub use stage::{CommitPart, stage};

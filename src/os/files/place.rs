@@ -22,6 +22,9 @@ const MAX_LINKS: usize = 40;
 const MAX_LABEL: usize = 220;
 const RANDOM_LENGTH: usize = 8;
 
+/// The first half of the random part of each name that this process stages a file under.
+static OWN_MARK: LazyLock<String> = LazyLock::new(random_half);
+
 /// In a user namespace, the host's root may show under another number.
 static ROOT_OWNER: LazyLock<u32> = LazyLock::new(|| fs::metadata("/").map_or(0, |root| root.uid()));
 
@@ -155,8 +158,7 @@ impl Naming {
     }
 
     pub fn fresh(self, path: &Path) -> OsString {
-        let random: String = std::iter::repeat_with(fastrand::alphanumeric).take(RANDOM_LENGTH).collect();
-        let mut name = OsString::from(format!("{}{random}.", self.prefix()));
+        let mut name = OsString::from(format!("{}{}{}.", self.prefix(), *OWN_MARK, random_half()));
         name.push(label(path));
         name
     }
@@ -168,9 +170,14 @@ impl Naming {
     }
 }
 
-/// Whether `path` has the name of a file that is staged for a destination.
-pub fn is_staged(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| Naming::File.label_in(name).is_some())
+fn random_half() -> String {
+    std::iter::repeat_with(fastrand::alphanumeric).take(RANDOM_LENGTH / 2).collect()
+}
+
+/// Whether `path` has the name of a file that this process has staged for a destination.
+pub fn is_staged_here(path: &Path) -> bool {
+    let random = path.file_name().and_then(|name| name.as_bytes().strip_prefix(Naming::File.prefix().as_bytes()));
+    random.is_some_and(|random| random.starts_with(OWN_MARK.as_bytes()))
 }
 
 /// Removes what a becalm that died had staged for the files at `paths`, at least `age` ago. Each folder is read once.

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::symlink_chain::SymlinkChain;
-use crate::os::files::{is_staged, is_unnamed_pipe};
+use crate::os::files::{is_staged_here, is_unnamed_pipe};
 
 /// The longest that a run of finished saves puts off a read.
 pub const MAX_DEBOUNCE: Duration = Duration::from_millis(250);
@@ -226,7 +226,8 @@ fn dispatch(event: notify::Result<Event>) {
 fn is_own_rename(event: &Event) -> bool {
     static LATEST: Mutex<Option<usize>> = Mutex::new(None);
     let mut latest = LATEST.lock();
-    if event.kind == EventKind::Modify(ModifyKind::Name(RenameMode::From)) && event.paths.iter().any(|it| is_staged(it))
+    if event.kind == EventKind::Modify(ModifyKind::Name(RenameMode::From))
+        && event.paths.iter().any(|it| is_staged_here(it))
     {
         *latest = event.tracker();
     }
