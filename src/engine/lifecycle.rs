@@ -104,6 +104,7 @@ impl Lifecycle {
                 {
                     self.fail(state, state.config.process.mistake_status, out);
                 } else if state.config.once {
+                    out.error(Topic::Source, format!("giving up, as a template needs {query}"));
                     self.fail(state, state.config.process.failure_status, out);
                 }
             }
