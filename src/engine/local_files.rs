@@ -201,6 +201,11 @@ impl LocalFiles {
                     raise(&mut update, silent.into_iter().map(left_by).max());
                 }
             }
+            if let (Query::Include(_), Update::Answer(Answer::Local(text))) = (&file.query, &mut update)
+                && writers.known.contains_key(path)
+            {
+                Arc::make_mut(text).is_output = true;
+            }
             let before = file.shown.replace(update.clone());
             if before.as_ref() != Some(&update) {
                 let secrecy = |update: &Update| match update {
@@ -304,7 +309,7 @@ fn content(rendered: &RenderedOutput, path: &Path, real_paths: &HashMap<PathBuf,
     };
     let is_private = mode.map_or(rendered.spec.env.is_some(), |mode| mode & 0o004 == 0);
     let secrecy = if is_private { Secrecy::Secret } else { output.secrecy };
-    Some(LocalText { bytes: bytes.clone(), secrecy, relays_secret: output.is_secret() })
+    Some(LocalText { bytes: bytes.clone(), secrecy, relays_secret: output.is_secret(), is_output: true })
 }
 
 fn may_write_side_files(template: &TemplateState, watches: &Watches) -> bool {

@@ -23,11 +23,14 @@ pub struct LocalText {
     /// Another template has made it from a secret, which may be a lease.
     #[serde(default)]
     pub relays_secret: bool,
+    /// Another template writes it, so it may hold anything that a server has sent.
+    #[serde(default)]
+    pub is_output: bool,
 }
 
 impl LocalText {
     pub fn new(bytes: impl Into<Bytes>, secrecy: Secrecy) -> Self {
-        Self { bytes: bytes.into(), secrecy, relays_secret: false }
+        Self { bytes: bytes.into(), secrecy, relays_secret: false, is_output: false }
     }
 }
 

@@ -50,6 +50,27 @@ fn one_render_writes_a_file_and_the_template_that_reads_it() {
 }
 
 #[test]
+fn an_include_of_another_templates_output_runs_no_tag_in_it_and_errors_show_no_line_of_a_private_one() {
+    let render = |value| {
+        let folder = with_secret(value);
+        folder.write("writer.j2", "pw={{ secret('secret/app').p }}").write("reader.j2", "{% include 'part' %}");
+        let templates = ["render", "--data", "data.json", "-t", "writer.j2:part", "-t", "reader.j2:out"];
+        (folder.becalm(templates).finish(), folder)
+    };
+    let (run, folder) = render("hunter{x}");
+    assert_eq!((run.status, &*folder.read("out")), (0, "pw=hunter{x}"));
+    for value in ["hunter{{x", "{{ key('hunter') }}"] {
+        let (run, _) = render(value);
+        assert!(run.status > 0 && run.stderr.contains("file()") && !run.stderr.contains("hunter"), "{run:?}");
+    }
+
+    folder.write("part", "pw=hunter{{ +");
+    let check = folder.becalm(["check", "-t", "reader.j2:out"]).finish();
+    let said = check.stdout + &check.stderr;
+    assert!(check.status > 0 && said.contains("part:1:") && !said.contains("hunter"), "{said}");
+}
+
+#[test]
 fn an_item_that_goes_is_absent_for_its_reader_in_the_same_generation() {
     let folder = Folder::new();
     folder.write("writer", r#"{{ range key "value" | split "," }}{{ emit . "item" }}{{ end }}"#);

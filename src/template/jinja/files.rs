@@ -8,10 +8,12 @@ use super::fault::JinjaFault;
 use super::names::MAIN;
 use super::source::File;
 use crate::config::{self, TemplateSource};
-use crate::model::{Answer, Query, Snapshot};
-use crate::template::Pass;
+use crate::model::{Answer, Query, Secrecy, Snapshot};
+use crate::template::{Error, Pass};
 
 const MAX_FILES: usize = 10_000;
+const OUTPUT_WITH_TAGS: &str = "this is another template's output, and an include would run the Jinja tags in it; \
+    read it with file() instead";
 
 pub struct Files {
     spec: config::Template,
@@ -67,8 +69,12 @@ impl Files {
         if self.files.len() > MAX_FILES {
             return Err(JinjaFault::new("the template includes over 10,000 files"));
         }
-        let mut file =
-            File::read(path.display().to_string(), &text.bytes, self.spec.env.is_some()).map_err(JinjaFault::Placed)?;
+        if text.is_output && text.bytes.windows(2).any(|pair| matches!(pair, [b'{', b'{' | b'%' | b'#'])) {
+            return Err(JinjaFault::Placed(Error::at_run_time(path.display().to_string(), OUTPUT_WITH_TAGS)));
+        }
+        let is_secret = text.secrecy == Secrecy::Secret;
+        let file = File::read(path.display().to_string(), &text.bytes, self.spec.env.is_some(), is_secret);
+        let mut file = file.map_err(JinjaFault::Placed)?;
         self.version += 1;
         file.origin = Some((Query::Include(path), Answer::Local(text)));
         Ok(Loaded::File(self.files.entry(name.to_owned()).or_insert(Arc::new(file)).clone()))

@@ -27,7 +27,7 @@ pub struct Program {
 impl Program {
     /// Fails on a syntax error. Other mistakes may depend on included files, so each pass looks for them before it runs.
     pub fn compile(spec: &config::Template, text: &[u8]) -> Result<Self, Error> {
-        let main = File::read(spec.name(), text, spec.env.is_some())?;
+        let main = File::read(spec.name(), text, spec.env.is_some(), false)?;
         let source = main.with_hooks();
         let env = spec.env.map(|_| EnvTemplate::new(spec, main.text.as_bytes()));
         let shared = Shared::new(Session::new(env), Files::new(spec.clone(), main));

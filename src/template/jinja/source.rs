@@ -22,6 +22,8 @@ pub struct File {
     /// What messages call it.
     name: String,
     pub text: String,
+    /// Errors don't show its lines.
+    is_secret: bool,
     pub analysis: Analysis,
     /// For an include, the answer that it was read from.
     pub origin: Option<(Query, Answer)>,
@@ -32,15 +34,16 @@ pub fn syntax() -> SyntaxConfig {
 }
 
 impl File {
-    pub fn read(name: String, bytes: &[u8], env: bool) -> Result<Self, Error> {
+    pub fn read(name: String, bytes: &[u8], env: bool, is_secret: bool) -> Result<Self, Error> {
         if bytes.len() > MAX_SIZE {
             return Err(Error::mistake(name, "a template can have at most 4 MiB"));
         }
         let text = decode(bytes).map_err(|at| {
-            Error::mistake(&name, "the template is not UTF-8").at(&String::from_utf8_lossy(bytes), at.line, at.column)
+            let shown = String::from_utf8_lossy(if is_secret { b"" } else { bytes });
+            Error::mistake(&name, "the template is not UTF-8").at(&shown, at.line, at.column)
         })?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let mut file = Self { name, text, analysis: Analysis::default(), origin: None };
+        let mut file = Self { name, text, is_secret, analysis: Analysis::default(), origin: None };
         if let Some(offset) = file.text.find(MARK).filter(|_| env) {
             return Err(file.mistake(offset, "an env template can't hold the noncharacter U+FDD0"));
         }
@@ -137,6 +140,6 @@ impl File {
 
     fn place(&self, error: Error, offset: usize) -> Error {
         let (line, column) = position(&self.text, offset);
-        error.at(&self.text, line, column)
+        error.at(if self.is_secret { "" } else { &self.text }, line, column)
     }
 }
