@@ -1,6 +1,7 @@
 //! Pure helpers that both syntaxes share.
 
 mod choose;
+mod haystack;
 mod paths;
 mod pattern;
 

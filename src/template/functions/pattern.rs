@@ -14,6 +14,8 @@ use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson;
 use regex_automata::util::{interpolate, start, syntax};
 
+use super::haystack::Haystack;
+
 const MAX_CACHED: usize = 64;
 const BYTES_PER_STEP: usize = 32;
 /// How much is read between two counts.
@@ -50,18 +52,19 @@ impl Patterns {
 pub struct Match<'a> {
     pub range: Range<usize>,
     pattern: &'a Pattern,
-    text: &'a [u8],
+    haystack: &'a Haystack<'a>,
 }
 
 impl Match<'_> {
-    /// Empty if the group took no part.
-    pub fn group(&self, index: usize) -> &[u8] {
-        self.pattern.groups.get(index).map_or(b"", |(start, end)| &self.text[start..end])
+    /// Unset if the group took no part.
+    pub fn group(&self, index: usize) -> Option<&[u8]> {
+        let (start, end) = self.pattern.groups.get(index)?;
+        Some(&self.haystack.original[self.haystack.original_range(start..end)])
     }
 
     /// Adds `replacement` to `out`, with groups in place of `$1`, `$name` and `${name}`.
     pub fn expand(&self, replacement: &[u8], out: &mut Vec<u8>) {
-        let append = |index, out: &mut Vec<u8>| out.extend_from_slice(self.group(index));
+        let append = |index, out: &mut Vec<u8>| out.extend_from_slice(self.group(index).unwrap_or_default());
         interpolate::bytes(replacement, append, |name| self.pattern.group_named(name), out);
     }
 }
@@ -101,6 +104,15 @@ impl Pattern {
         self.names.get(name).copied()
     }
 
+    /// Whether each group that `replacement` names exists. See [`Match::expand`].
+    pub fn has_groups_of(&self, replacement: &str) -> bool {
+        let mut has_all = true;
+        let check = |index, _: &mut String| has_all &= index < self.group_count();
+        let index_of = |name: &str| self.group_named(name).or(Some(usize::MAX));
+        interpolate::string(replacement, check, index_of, &mut String::new());
+        has_all
+    }
+
     fn states(&self) -> usize {
         self.dfa.get_nfa().states().len()
     }
@@ -111,7 +123,8 @@ impl Pattern {
     }
 
     pub fn is_match<E>(&mut self, text: &[u8], spend: Spend<E>) -> Result<bool, E> {
-        self.trace(text, 0, true, spend).map(|()| self.regex.is_match(text))
+        let haystack = Haystack::new(text, &mut *spend)?;
+        self.trace(&haystack.valid, 0, true, spend).map(|()| self.regex.is_match(&haystack.valid))
     }
 
     /// Gives each match to `visit`, until that returns false. No empty match is found inside a character.
@@ -121,7 +134,8 @@ impl Pattern {
         spend: Spend<E>,
         mut visit: impl FnMut(Match) -> Result<bool, E>,
     ) -> Result<(), E> {
-        let (mut from, mut last_end) = (0, None);
+        let haystack = Haystack::new(text, &mut *spend)?;
+        let (text, mut from, mut last_end) = (&*haystack.valid, 0, None);
         while from <= text.len() {
             self.trace(text, from, false, spend)?;
             if self.group_count() > 1 {
@@ -133,7 +147,11 @@ impl Pattern {
             from = found.end();
             if found.is_empty() && (last_end == Some(from) || text.get(from).is_some_and(|byte| byte & 0xc0 == 0x80)) {
                 from += 1;
-            } else if visit(Match { range: found.range(), pattern: self, text })? {
+            } else if visit(Match {
+                range: haystack.original_range(found.range()),
+                pattern: self,
+                haystack: &haystack,
+            })? {
                 last_end = Some(from);
             } else {
                 break;

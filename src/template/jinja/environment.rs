@@ -223,6 +223,18 @@ fn apply(shared: &Shared, state: &mut State, filter: &Filter, mut args: Vec<Valu
     if name == "join" {
         joinable(state, filter, &args)?;
     }
+    // minijinja would not pass the named arguments on.
+    if let ("map", [items, inner, rest @ ..]) = (name, &args[..])
+        && split(rest).1.is_some()
+        && let Some(inner) = inner.as_str().and_then(Filter::named)
+    {
+        let items = state.apply_filter("list", std::slice::from_ref(items))?;
+        let mapped = items.try_iter()?.map(|item| {
+            let result = apply(shared, state, inner, [&[item], rest].concat(), false);
+            fuel::pay(state, result)
+        });
+        return mapped.collect();
+    }
     let Some(input) = args.first_mut().filter(|_| env) else { return state.apply_filter(name, &args) };
     *input = shared.lock().env_values.capture(input)?;
     let block = shared.lock().env_values.block(input);

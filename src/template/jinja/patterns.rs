@@ -33,7 +33,7 @@ fn matches(value: &Value, args: &Args, patterns: &mut Patterns, most: usize) -> 
     let index = index.ok_or_else(|| args.wrong("group", "the number or name of a group in the pattern"))?;
     let mut found = Vec::new();
     pattern.for_each(text(value)?.as_bytes(), &mut spend, |one| {
-        found.push(from_bytes(one.group(index)));
+        found.push(from_bytes(one.group(index).unwrap_or_default()));
         Ok(found.len() < most)
     })?;
     Ok(found)
@@ -51,6 +51,11 @@ pub fn find_all(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<V
 pub fn replace(value: &Value, args: &Args, patterns: &mut Patterns) -> Result<Value, JinjaFault> {
     let pattern = get(patterns, &args.required_text("pattern")?)?;
     let (text, replacement) = (text(value)?, args.required_text("replacement")?);
+    if !pattern.has_groups_of(&replacement) {
+        let wanted =
+            "text whose groups are in the pattern; write ${1}a for group 1 before a letter, and $$ for a dollar";
+        return Err(args.wrong("replacement", wanted));
+    }
     let (text, references) = (text.as_bytes(), replacement.matches('$').count());
     let (mut result, mut done) = (Vec::new(), 0);
     pattern.for_each(text, &mut spend, |found| {

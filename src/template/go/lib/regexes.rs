@@ -1,5 +1,7 @@
 //! Regular expressions, in Go's syntax.
 
+use foldhash::HashMap;
+
 use crate::template::functions::{Pattern, Spend};
 use crate::template::go::lang::limits::{check_bytes, check_items};
 use crate::template::go::lang::{Args, Context, Function, GoFault, Result, Str, Value};
@@ -32,12 +34,20 @@ pub fn is_match(context: &mut Context, pattern: &Str, text: &[u8]) -> Result<boo
 }
 
 /// Rewrites what Go and the regex crate read differently: Go's `\d`, `\s`, `\w` and `\b` are ASCII, its classes have
-/// no nesting or operators, a brace that is no repetition is a brace, and it has `\Q...\E`.
+/// no nesting or operators, a brace that is no repetition is a brace, it has `\Q...\E`, and groups may share
+/// a name.
 fn translate(pattern: &str) -> String {
     let (mut out, mut rest) = (String::with_capacity(pattern.len()), pattern);
+    let mut names = HashMap::<&str, usize>::default();
     while let Some(c) = rest.chars().next() {
         rest = &rest[c.len_utf8()..];
         match c {
+            '(' if let Some((name, after)) = group_name(rest) => {
+                let count = names.entry(name).or_default();
+                out += &format!("(?<{}>", unique_name(name, *count));
+                *count += 1;
+                rest = after;
+            }
             '\\' => rest = translate_escape(rest, &mut out),
             '[' => rest = translate_class(rest, &mut out),
             '{' if !near(rest).split_once('}').is_some_and(|(inside, _)| is_repetition(inside)) => out.push_str(r"\{"),
@@ -45,6 +55,18 @@ fn translate(pattern: &str) -> String {
         }
     }
     out
+}
+
+/// The name of the group whose bracket `inside` follows, and the rest.
+fn group_name(inside: &str) -> Option<(&str, &str)> {
+    let named = inside.strip_prefix("?P<").or_else(|| inside.strip_prefix("?<"))?;
+    let (name, after) = named.split_at(named.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')?);
+    after.strip_prefix('>').filter(|_| !name.is_empty()).map(|after| (name, after))
+}
+
+/// What the crate calls a group of this name that has so many namesakes before it.
+fn unique_name(name: &str, earlier: usize) -> String {
+    format!("_{earlier}.{name}")
 }
 
 /// As much of `text` as a repetition or the name of a class can take.
@@ -139,14 +161,14 @@ pub fn replace(context: &mut Context, pattern: &Str, text: &[u8], replacement: &
     check_items(memchr::memchr_iter(b'$', replacement).count())?;
     let (mut out, mut copied, mut work) = (Vec::with_capacity(text.len()), 0, 0);
     with_pattern(context, pattern, |pattern, spend| {
-        let pieces = pieces(pattern, replacement);
+        let pieces = pieces(pattern, replacement, spend)?;
         pattern.for_each(text, spend, |found| {
             out.extend_from_slice(&text[copied..found.range.start]);
-            for (literal, group) in &pieces {
+            for (literal, groups) in &pieces {
                 out.extend_from_slice(literal);
-                out.extend_from_slice(group.map_or(b"", |group| found.group(group)));
+                out.extend_from_slice(groups.iter().find_map(|group| found.group(*group)).unwrap_or_default());
                 // A group that is empty counts as a byte, or endless numbers of them would be free.
-                work += 1;
+                work += groups.len().max(1);
                 check_bytes(out.len().max(work))?;
             }
             copied = found.range.end;
@@ -158,8 +180,10 @@ pub fn replace(context: &mut Context, pattern: &Str, text: &[u8], replacement: &
     check_bytes(out.len()).map(|()| out.into())
 }
 
-/// Cuts a replacement into runs of text, each with the group that follows it, if the pattern has that group.
-fn pieces<'a>(pattern: &Pattern, replacement: &'a [u8]) -> Vec<(&'a [u8], Option<usize>)> {
+/// A run of text in a replacement, and the groups that the name or number after it stands for.
+type Piece<'a> = (&'a [u8], Vec<usize>);
+
+fn pieces<'a>(pattern: &Pattern, replacement: &'a [u8], spend: Spend<GoFault>) -> Result<Vec<Piece<'a>>> {
     let (mut pieces, mut rest) = (Vec::new(), replacement);
     while let Some(dollar) = memchr::memchr(b'$', rest) {
         let after = &rest[dollar + 1..];
@@ -168,14 +192,17 @@ fn pieces<'a>(pattern: &Pattern, replacement: &'a [u8]) -> Vec<(&'a [u8], Option
         let word = after[brace..until].utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let name = word.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
         if name.is_empty() || (brace == 1 && !word[name.len()..].starts_with('}')) {
-            pieces.push((&rest[..=dollar], None));
+            pieces.push((&rest[..=dollar], Vec::new()));
             rest = after.strip_prefix(b"$").unwrap_or(after);
             continue;
         }
         let number = name.parse().ok().filter(|_| name == "0" || !name.starts_with('0'));
-        pieces.push((&rest[..dollar], number.or_else(|| pattern.group_named(name))));
+        let named = (0..).map_while(|earlier| pattern.group_named(&unique_name(name, earlier)));
+        let groups = number.map_or_else(|| named.collect(), |number| vec![number]);
+        spend(4 * groups.len())?;
+        pieces.push((&rest[..dollar], groups));
         rest = &after[name.len() + 2 * brace..];
     }
-    pieces.push((rest, None));
-    pieces
+    pieces.push((rest, Vec::new()));
+    Ok(pieces)
 }

@@ -43,6 +43,8 @@ fn a_mistake_is_found_with_its_place_before_any_wait() {
 
 #[test]
 fn a_fault_in_the_data_is_placed_in_the_text_as_written() {
+    const UNKNOWN_GROUP: &str = "1:10: the argument \"replacement\" of regex_replace must be text whose groups are in \
+        the pattern; write ${1}a for group 1 before a letter, and $$ for a dollar";
     let cases = [
         ("{{ 'a' | upper | lower | fromjson }}", "1:26: the text is not JSON: expected value at line 1 column 1"),
         (
@@ -50,6 +52,8 @@ fn a_fault_in_the_data_is_placed_in_the_text_as_written() {
             r#"1:49: `i.adress` is undefined; did you mean "address"?"#,
         ),
         ("{% include 'part' %}", "t/part:2:4: the template refuses its data: no"),
+        ("{{ 'a' | regex_replace('(a)', '$1_') }}", UNKNOWN_GROUP),
+        ("{{ 'b' | regex_replace('(a)', '$2') }}", UNKNOWN_GROUP),
     ];
     for make in [bench, env_bench] {
         assert_cases(&cases, |text| {

@@ -50,9 +50,10 @@ impl Drop for Metered {
 impl Str {
     pub const EMPTY: Self = Self(Repr::Inline(Inline { len: 0, bytes: [0; INLINE] }));
 
-    /// The string as Rust text, with U+FFFD for what is not UTF-8.
+    /// The string as Rust text, with U+FFFD for each byte that is not UTF-8.
     pub fn text(&self) -> Cow<'_, str> {
-        encoding_rs::UTF_8.decode_without_bom_handling(self).0
+        let replaced = |_| runes(self).map(|(c, _)| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
+        str::from_utf8(self).map_or_else(replaced, Cow::Borrowed)
     }
 
     /// A part of the string, without copying it. `range` must lie within the string.
