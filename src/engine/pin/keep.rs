@@ -1,9 +1,12 @@
 //! `on_missing = "keep"`: pins the live answers that a template can't do without, and no others.
 //!
 //! A lookup that is absent names itself. A required variable that has gone, or a new lookup that fails, does not. Then
-//! all the answers that have changed are pinned, and each is lifted for one pass to see whether it was the cause.
+//! all the answers that have changed are pinned, and some are lifted for a pass to see whether the cause is among them.
+//! Their number doubles after a good pass and halves after a bad one. No output of that search counts.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
 
 use super::{KeptState, Pin, PinReason, PinnedAnswer, Pins};
 use crate::engine::event::{Outbox, Topic};
@@ -27,9 +30,9 @@ pub struct KeptPass<'a> {
 /// Lifts the kept answers that `should_lapse`, given their conditions. Returns the destinations of their templates.
 pub fn lapse_kept(
     pins: &mut Pins,
-    should_lapse: impl Fn(&PinnedAnswer, &[(Query, Option<Answer>)]) -> bool,
-) -> Vec<String> {
-    let mut places = Vec::new();
+    mut should_lapse: impl FnMut(&PinnedAnswer, &[(Query, Option<Answer>)]) -> bool,
+) -> HashSet<String> {
+    let mut places = HashSet::default();
     for pin in &mut pins.single {
         if let (PinReason::Kept { state, conditions, .. }, [pinned]) = (&mut pin.reason, &pin.answers[..])
             && *state != KeptState::Lapsed
@@ -51,7 +54,7 @@ pub fn review_kept_pass(
     out: &mut Outbox,
 ) -> (bool, bool) {
     let place = pass.template.spec.place();
-    let overridden: Vec<_> = pins.overrides(&place).into_iter().map(|(query, _)| query).collect();
+    let overridden: HashSet<_> = pins.overrides(&place).into_iter().map(|(query, _)| query).collect();
     let is_own = |pin: &mut Pin| pin.answers.iter().any(|pinned| pinned.place.as_ref() == Some(&place));
     let mut kept = KeptAnswers { pins: pins.single.extract_if(.., is_own).collect(), place: place.clone() };
     let verdict = kept.review(&pass, &overridden, watches, now, out);
@@ -71,14 +74,14 @@ struct KeptAnswers {
 struct Lack<'a> {
     variable: Option<&'a String>,
     /// Each lookup that it waits for in vain, and why.
-    lookups: Vec<(&'a Query, String)>,
+    lookups: BTreeMap<&'a Query, String>,
 }
 
 impl KeptAnswers {
     fn review(
         &mut self,
         pass: &KeptPass,
-        overridden: &[Query],
+        overridden: &HashSet<Query>,
         watches: &Watches,
         now: Time,
         out: &mut Outbox,
@@ -88,47 +91,54 @@ impl KeptAnswers {
             Outcome::Ready(output) => lack.variable = self.lost_variable(pass, output),
             Outcome::Waiting(waits) => {
                 let lasting = waits.iter().filter(|wait| is_lasting(wait, watches));
-                lack.lookups = lasting.map(|wait| (wait.query(), describe_wait(wait, watches))).collect();
+                lack.lookups = lasting.map(|wait| (wait.query(), describe_wait(wait, watches))).collect_sorted();
             }
             Outcome::Failed(_) => {}
         }
         let is_lacking = lack.variable.is_some() || !lack.lookups.is_empty();
-        let on_trial = self.find(KeptState::OnTrial);
+        let on_trial: Vec<_> = self.find(KeptState::OnTrial).collect();
         let seen: HashMap<_, _> =
-            if is_lacking || on_trial.is_some() { pass.seen.iter().collect() } else { HashMap::default() };
-        let conditions = |query: &Query| {
-            let all = lack.lookups.iter().map(|(query, _)| *query).chain([query]);
-            let own = all.filter(|query| !overridden.contains(query));
+            if is_lacking || !on_trial.is_empty() { pass.seen.iter().collect() } else { HashMap::default() };
+        let conditions = |query: &Query, with_lookups: bool| {
+            let all = lack.lookups.keys().copied().take_while(|_| with_lookups).chain([query]);
+            let own = all.filter(|query| !overridden.contains(*query));
             own.map(|query| (query.clone(), seen.get(query).copied().cloned())).collect::<Vec<_>>()
         };
-        match (pass.outcome, on_trial) {
+        match (pass.outcome, &on_trial[..]) {
             (Outcome::Ready(_), _) if !is_lacking => {
                 self.pins.retain(|pin| pin.reason.is_in_force());
-                (self.begin_trial(), true)
+                let goes_on = self.begin_trial(2 * on_trial.len());
+                (goes_on, !goes_on)
             }
             (Outcome::Waiting(_), _) if !is_lacking => (false, true),
-            (_, Some(index)) => {
-                let conditions = self.pins[index].query().map(conditions).unwrap_or_default();
-                self.hold(index, KeptState::Needed, &lack, conditions, pass.template, out);
-                self.begin_trial();
-                (true, false)
-            }
-            (Outcome::Failed(_), None) => (false, true),
-            (_, None) => {
+            (Outcome::Failed(_), []) => (false, true),
+            (_, []) => {
                 let mut changed = self.good_answers(pass.template);
                 changed.retain(|(query, good)| {
                     !overridden.contains(query)
                         && !pass.seen.expires(query)
                         && seen.get(query).is_some_and(|it| *it != good)
                 });
-                let is_named = |(query, _): &(Query, Answer)| lack.lookups.iter().any(|(named, _)| *named == query);
+                let is_named = |(query, _): &(Query, Answer)| lack.lookups.contains_key(query);
                 let state = if changed.iter().any(is_named) { KeptState::Needed } else { KeptState::Suspected };
                 changed.retain(|change| state == KeptState::Suspected || is_named(change));
-                for (query, answer) in &changed {
-                    let index = self.add(query, answer, now);
-                    self.hold(index, state, &lack, conditions(query), pass.template, out);
+                let indices = self.add(&changed, now);
+                // The suspect that is tried last keeps the failing lookups watched for all.
+                let last = indices.iter().max().copied().filter(|_| state == KeptState::Suspected);
+                for (index, (query, _)) in indices.into_iter().zip(&changed) {
+                    self.hold(index, state, &lack, conditions(query, last == Some(index)), pass.template, out);
                 }
                 (!changed.is_empty(), changed.is_empty())
+            }
+            (_, &[index]) => {
+                let conditions = self.pins[index].query().map(|query| conditions(query, true)).unwrap_or_default();
+                self.hold(index, KeptState::Needed, &lack, conditions, pass.template, out);
+                self.begin_trial(1);
+                (true, false)
+            }
+            (_, several) => {
+                several[several.len() / 2..].iter().for_each(|index| self.set_state(*index, KeptState::Suspected));
+                (true, false)
             }
         }
     }
@@ -147,35 +157,44 @@ impl KeptAnswers {
 
     /// Those of the live output, or before there is one, those that an earlier becalm kept.
     fn good_answers(&self, template: &TemplateState) -> Vec<(Query, Answer)> {
-        let answers: std::collections::BTreeMap<_, _> = match template.live() {
+        let answers: BTreeMap<_, _> = match template.live() {
             Some(live) => live.answers.iter().collect_sorted(),
             None => self.pins.iter().flat_map(|pin| &pin.answers).map(|it| (&it.query, &it.answer)).collect_sorted(),
         };
         answers.into_iter().map(|(query, answer)| (query.clone(), answer.clone())).collect()
     }
 
-    fn find(&self, state: KeptState) -> Option<usize> {
-        self.pins.iter().position(|pin| pin.reason.kept_state() == Some(state))
+    fn find(&self, state: KeptState) -> impl Iterator<Item = usize> {
+        (0..self.pins.len()).filter(move |index| self.pins[*index].reason.kept_state() == Some(state))
     }
 
-    /// Returns whether there was a pin to try.
-    fn begin_trial(&mut self) -> bool {
-        let Some(index) = self.find(KeptState::Suspected) else { return false };
+    fn set_state(&mut self, index: usize, new: KeptState) {
         if let PinReason::Kept { state, .. } = &mut self.pins[index].reason {
-            *state = KeptState::OnTrial;
+            *state = new;
         }
-        true
     }
 
-    /// Returns the index of the pin, which may be one that had lapsed.
-    fn add(&mut self, query: &Query, answer: &Answer, now: Time) -> usize {
-        let index = self.pins.iter().position(|pin| pin.query() == Some(query)).unwrap_or_else(|| {
-            self.pins.push(Pin::new(PinReason::lapsed(None), now));
-            self.pins.len() - 1
-        });
-        let pinned = PinnedAnswer { place: Some(self.place.clone()), query: query.clone(), answer: answer.clone() };
-        self.pins[index].answers = vec![pinned];
-        index
+    /// Lifts up to `count` suspects, and at least one. Returns whether there was any.
+    fn begin_trial(&mut self, count: usize) -> bool {
+        let suspects: Vec<_> = self.find(KeptState::Suspected).take(count.max(1)).collect();
+        suspects.iter().for_each(|index| self.set_state(*index, KeptState::OnTrial));
+        !suspects.is_empty()
+    }
+
+    /// Returns the index of each answer's pin, which may be one that had lapsed.
+    fn add(&mut self, answers: &[(Query, Answer)], now: Time) -> Vec<usize> {
+        let known: HashMap<_, _> = self.pins.iter().map(Pin::query).zip(0..).collect();
+        let known: Vec<_> = answers.iter().map(|(query, _)| known.get(&Some(query)).copied()).collect();
+        let mut indices = Vec::new();
+        for ((query, answer), known) in answers.iter().cloned().zip(known) {
+            let index = known.unwrap_or_else(|| {
+                self.pins.push(Pin::new(PinReason::lapsed(None), now));
+                self.pins.len() - 1
+            });
+            self.pins[index].answers = vec![PinnedAnswer { place: Some(self.place.clone()), query, answer }];
+            indices.push(index);
+        }
+        indices
     }
 
     fn hold(
@@ -193,11 +212,10 @@ impl KeptAnswers {
         };
         let mut description = before.clone();
         if state == KeptState::Needed {
-            let own = lack.lookups.iter().find(|(lookup, _)| *lookup == query);
-            let text = match (own, lack.variable, lack.lookups.first()) {
-                (Some((_, why)), ..) => why.clone(),
+            let text = match (lack.lookups.get(query), lack.variable, lack.lookups.values().next()) {
+                (Some(why), ..) => why.clone(),
                 (_, Some(name), _) => format!("{query}, without which {name} has no value"),
-                (_, _, Some((_, why))) => format!("{query}, as its new value leads to {why}"),
+                (_, _, Some(why)) => format!("{query}, as its new value leads to {why}"),
                 _ => format!("{query}, as the template fails on its new value"),
             };
             if before.is_none() {

@@ -108,6 +108,11 @@ impl Pins {
         self.hold().is_some_and(|pin| pin.reason == *reason)
     }
 
+    /// Whether passes are being made to find which of some answers did harm.
+    pub fn is_searching(&self) -> bool {
+        self.single.iter().any(|pin| matches!(pin.reason.kept_state(), Some(KeptState::Suspected | KeptState::OnTrial)))
+    }
+
     pub fn pinned_by_operators(&self) -> impl Iterator<Item = &Query> {
         self.single.iter().filter(|pin| pin.reason.by().is_some()).filter_map(Pin::query)
     }

@@ -39,7 +39,7 @@ pub enum KeptState {
     Needed,
     /// It is one of several answers that changed together, and may not be the one that did the harm.
     Suspected,
-    /// It is lifted for one pass, to find that out.
+    /// It is lifted for one pass, perhaps with others, to find that out.
     OnTrial,
     /// It is lifted because the data has changed, and is dropped if the next pass does without it.
     #[default]

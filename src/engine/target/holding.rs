@@ -1,6 +1,9 @@
 //! When a target gains and loses its pins.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use super::Target;
 use crate::config::Config;
@@ -173,10 +176,14 @@ impl Target {
 
     /// After a rollback, another value is the last good one.
     pub(super) fn lapse_kept_answers(&mut self, now: Time, templates: &mut Templates) {
-        let last = &self.last;
+        let outputs = LazyCell::new(|| self.last.by_place());
+        let mut answers = HashMap::<_, HashMap<_, _>>::default();
         let lapsed = pin::lapse_kept(&mut self.pins, |pinned, _| {
-            let output = last.outputs.iter().find(|output| Some(output.spec.place()) == pinned.place);
-            output.and_then(|output| output.answers.get(&pinned.query)).is_some_and(|live| *live != pinned.answer)
+            let Some((place, output)) = pinned.place.as_ref().and_then(|it| outputs.get_key_value(it)) else {
+                return false;
+            };
+            let live = answers.entry(place).or_insert_with(|| output.answers.iter().collect());
+            live.get(&pinned.query).is_some_and(|live| **live != pinned.answer)
         });
         self.invalidate_places(&lapsed, now, templates);
     }
@@ -185,7 +192,7 @@ impl Target {
         self.last.with(self.templates(templates).filter_map(TemplateState::live).cloned().collect())
     }
 
-    fn invalidate_places(&self, places: &[String], now: Time, templates: &mut Templates) {
+    fn invalidate_places(&self, places: &HashSet<String>, now: Time, templates: &mut Templates) {
         if !places.is_empty() {
             templates.change(&self.group.templates, |template| {
                 if places.contains(&template.spec.place()) {

@@ -26,10 +26,10 @@ impl Target {
         let is_due = !self.templates(templates).any(|it| it.schedule.is_running())
             && (is_renewal_due || self.templates(templates).any(|it| it.schedule.is_due(it.live().is_some(), alarm)));
         let mut requests = Vec::new();
-        // A pass that only takes in first answers belongs to a change that has been paced already.
+        // A pass that only takes in first answers, or goes on with a search, belongs to a change that has been paced.
         let is_paced = || {
-            is_renewal_due
-                || self.templates(templates).any(|it| it.schedule.staleness() > Some(RenderReason::Incomplete))
+            let has_change = |it: &TemplateState| it.schedule.staleness() > Some(RenderReason::Incomplete);
+            is_renewal_due || self.templates(templates).any(has_change) && !self.pins.is_searching()
         };
         if is_due && (!self.started || !is_paced() || self.timing.may_render(alarm)) {
             templates.change(&self.group.templates, |template| {
@@ -63,7 +63,8 @@ impl Target {
         }
         let Some(template) = templates.get_mut(&id) else { return false };
         if needs_another {
-            template.schedule.invalidate(RenderReason::Changed, now);
+            // The other templates have seen data that it has yet to take in.
+            template.schedule.invalidate(RenderReason::Inconsistent, now);
         }
         if counts {
             template.accept(pass, watches, now, out);

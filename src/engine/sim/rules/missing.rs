@@ -40,6 +40,45 @@ fn keep_lets_the_rest_go_on_past_a_lookup_or_a_required_variable() {
 }
 
 #[test]
+fn keep_finds_the_harmful_among_many_changes_in_few_passes_and_restarts_once() {
+    super::super::seeds::each(100, |seed| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let names: Vec<_> = (0..rng.choice([3, 20, 50]).unwrap()).map(|number| format!("n{number}")).collect();
+        let mut config = keeping(&names.iter().map(|name| format!("k:{name} ")).collect::<String>());
+        config.require = rng.choose_multiple(names[1..].iter().cloned(), 1 + seed as usize % 3);
+        config.templates[0].settle = rng.bool().then_some(crate::config::Window { min: secs(0.0), max: secs(0.0) });
+        let harmful = config.require.clone();
+        let mut world = world(config);
+        world.pace.render = secs(rng.choice([0.0, 0.01]).unwrap());
+        names.iter().for_each(|name| world.put(&format!("k:{name}"), "old"));
+        world.run_for(10.0);
+        let before = world.renders;
+        for name in &names {
+            match harmful.contains(name) {
+                true if rng.u8(..4) == 0 => world.set(&format!("k:{name}"), Answer::Absent),
+                is_harmful => world.put(&format!("k:{name}"), if is_harmful { "blank" } else { "new" }),
+            }
+        }
+        world.run_for(2.5);
+        for name in &names {
+            assert_eq!(world.saw(name), ["old", if harmful.contains(name) { "old" } else { "new" }]);
+        }
+        assert!(world.renders - before <= 25 * harmful.len(), "{} passes", world.renders - before);
+        assert_eq!(world.status().targets[0].kept.len(), harmful.len());
+    });
+}
+
+#[test]
+fn a_kept_lookup_that_comes_back_is_let_go_alone() {
+    let mut world = started(keeping("k:x k:y"));
+    ["k:x", "k:y"].into_iter().for_each(|word| world.set(word, Answer::Absent));
+    world.run_for(10.0);
+    world.put_then("k:y", "1", 10.0);
+    assert_eq!([world.saw("x"), world.saw("y")], [["0", "0"], ["0", "1"]]);
+    assert_eq!((world.logged("keeps the last good value"), world.status().targets[0].kept.len()), (2, 1));
+}
+
+#[test]
 fn a_lookup_that_comes_back_during_the_render_is_not_kept() {
     let mut world = world(keeping("k:x"));
     world.pace.render = secs(1.0);
