@@ -33,10 +33,10 @@ use crate::config::{Config, Fatal, Loaded};
 use crate::engine::status::{AgentStatus, Detail, GuardStatus, Status};
 use crate::engine::{Action, Generation};
 use crate::model::{Server, Vars};
-use crate::os::files;
 use crate::os::listeners::Listeners;
 use crate::os::service::{self, PidFile, ServicePhase, Watchdog};
 use crate::os::signals::{self, Signals};
+use crate::os::{files, heap};
 use crate::telemetry::health::Act;
 use crate::telemetry::log;
 use crate::telemetry::status::Question;
@@ -64,6 +64,7 @@ pub fn run(loaded: &Loaded, env: &Vars) -> Result<(), Fatal> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build();
     let runtime = runtime.map_err(|error| Fatal::Failure(format!("cannot start: {error}")))?;
     let result = runtime.block_on(async {
+        let _trimming = heap::start();
         let signals = signals::listen().map_err(|error| Fatal::Failure(format!("cannot handle signals: {error}")))?;
         let (agent, news) = Agent::start(loaded, env, passed).await?;
         agent.serve(signals, news).await;
@@ -131,6 +132,7 @@ impl Agent {
     }
 
     fn take_in(&mut self, news: News) {
+        heap::note_work();
         match news {
             News::Note(note) => self.listeners.note(&note),
             News::Generation(generation) => self.record(*generation),

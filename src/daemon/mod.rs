@@ -47,6 +47,7 @@ use crate::engine::{CommitError, Effect, Engine, Event, Generation, PinReason, S
 use crate::fleet::slot::{self, RestartSlots};
 use crate::model::{Query, SpawnId, SupervisorEvent, SupervisorRequest, TaskEvent, Update, Vars, WatchId};
 use crate::os::files::{self, Claims};
+use crate::os::heap;
 use crate::os::listeners::Listeners;
 use crate::os::process::Processes;
 use crate::os::service::{self, PidFile, ServicePhase, Watchdog};
@@ -107,12 +108,6 @@ struct Daemon {
 
 /// Runs until the work is done or becalm is stopped, and returns the exit status.
 pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
-    // glibc gives each worker a heap of its own, and each would keep the room of its largest render.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: this only sets a parameter of the allocator.
-    unsafe {
-        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
-    }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .thread_stack_size(STACK_SIZE)
@@ -122,6 +117,7 @@ pub fn run(loaded: Loaded, host: Host) -> Result<u8, Fatal> {
     let runtime = runtime.map_err(|error| Fatal::Failure(format!("cannot start: {error}")))?;
     // Boxed, or each call on the way in would keep a copy of it on the stack.
     let (result, pid_file) = runtime.block_on(Box::pin(async {
+        let _trimming = heap::start();
         match Daemon::start(loaded, host) {
             Ok((mut daemon, inbox)) => {
                 let result = daemon.serve(inbox).await;
@@ -297,6 +293,7 @@ impl Daemon {
     }
 
     fn receive(&mut self, report: Report) {
+        heap::note_work();
         match report {
             Report::Event(event) => {
                 match event {

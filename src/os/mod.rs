@@ -1,6 +1,7 @@
 //! The operating system: files, processes and signals.
 
 pub mod files;
+pub mod heap;
 pub mod host;
 pub mod inotify;
 pub mod listeners;
