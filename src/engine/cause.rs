@@ -31,6 +31,11 @@ impl Cause {
         if detail == Detail::Values { self.to_string() } else { self.what.clone() }
     }
 
+    /// In bytes.
+    pub fn rough_size(&self) -> usize {
+        size_of::<Self>() + self.what.len() + self.values.len()
+    }
+
     fn within(self, subject: impl Display) -> Self {
         Self { what: format!("{subject}: {}", self.what), ..self }
     }
@@ -53,6 +58,7 @@ pub fn between(before: &RenderedOutput, after: &RenderedOutput) -> Vec<Cause> {
     let changes = after.answers.changes_since(&before.answers).into_iter();
     let moved = differing(&before.output.picks, &after.output.picks).filter_map(|(list, before, after)| {
         let only_in = |own: &[InstanceId], other: &[InstanceId]| {
+            let other: foldhash::HashSet<_> = other.iter().collect();
             abridge(own.iter().filter(|it| !other.contains(it)).map(|it| &it.1), ", ")
         };
         let (left, joined) = (only_in(before?, after?), only_in(after?, before?));

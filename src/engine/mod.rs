@@ -44,7 +44,7 @@ mod sim;
 
 use std::sync::Arc;
 
-pub use cause::differing;
+pub use cause::{Cause, differing};
 pub use control::{Control, ControlError};
 pub use event::{CommandChanges, CommitError, Effect, Event, Health, Note, Purpose, StageRequest, Topic};
 pub use generation::{Action, Generation, OutputChange};

@@ -12,6 +12,8 @@ use crate::template::Output;
 
 /// Through how many templates' files a credential is traced.
 const MOST_RELAYS: usize = 4;
+/// About how many bytes a query takes.
+const QUERY_SIZE: usize = 200;
 
 /// Cheap to clone.
 #[derive(Clone, Debug)]
@@ -174,8 +176,18 @@ impl Answers {
 
     /// About how many bytes these answers take that `other` does not share.
     pub fn size_beside(&self, other: &Self) -> usize {
-        let own = other.changes_since(self).into_iter().map(|(_, own, _)| own.rough_size());
-        own.sum::<usize>() + size_of_val(&*self.answers)
+        let size = |own: &Answer, other: Option<&Answer>| match other {
+            Some(other) if own.is_same(other) => 0,
+            _ => own.rough_size(),
+        };
+        let unshared: usize = if Arc::ptr_eq(&self.queries, &other.queries) {
+            let pairs = self.answers.iter().zip(other.answers.iter());
+            pairs.filter_map(|(own, other)| Some(size(own.as_ref()?, other.as_ref()))).sum()
+        } else {
+            let (own, other): (HashMap<_, _>, HashMap<_, _>) = (self.iter().collect(), other.iter().collect());
+            own.into_iter().map(|(query, own)| QUERY_SIZE + size(own, other.get(query).copied())).sum()
+        };
+        unshared + size_of_val(&*self.answers)
     }
 
     /// Each query that both have read with another answer, once and in order, with the answers before and after.

@@ -62,6 +62,19 @@ impl Output {
     }
 
     /// Whether the two are the same to whoever reads them.
+    /// In bytes, with its items and side files.
+    pub fn file_size(&self) -> usize {
+        let files = self.items.values().chain(self.side_files.iter().map(|file| &file.bytes));
+        files.chain([&self.bytes]).map(Bytes::len).sum()
+    }
+
+    /// About how many bytes its variables and picks take.
+    pub fn size_beside_files(&self) -> usize {
+        let variables = self.vars.iter().flat_map(|vars| vars.iter());
+        let picks = self.picks.values().flatten().map(|(node, id)| (node, id));
+        variables.chain(picks).map(|(first, second)| 2 * size_of::<String>() + first.len() + second.len()).sum()
+    }
+
     pub fn has_content_of(&self, other: &Self) -> bool {
         let Self { bytes, vars, side_files, items, skipped, .. } = self;
         (bytes, vars, side_files, items) == (&other.bytes, &other.vars, &other.side_files, &other.items)

@@ -2,12 +2,14 @@
 
 use std::ops::RangeInclusive;
 
-use crate::engine::output::{Contents, RenderedOutput};
+use crate::engine::output::{Answers, Contents};
 use crate::engine::time::Time;
 
 const MAX_GENERATIONS: usize = 10;
-/// For all but the last three, which may be the good one, the bad one and a change of health since.
-const MAX_BYTES: usize = 1 << 20;
+/// These may be the good one, the bad one and a change of health since. The limits on size are for the others.
+const ALWAYS_KEPT: usize = 3;
+const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_OTHER_BYTES: usize = 8 << 20;
 
 /// What set a generation apart from the one before, from the least to the most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +33,8 @@ pub struct Earlier {
     /// From the first change in the data to the last that it holds.
     pub span: (Time, Time),
     pub has_failed: bool,
+    /// Of its variables and picks, and of the answers that the next generation no longer had.
+    other_bytes: usize,
 }
 
 impl Earlier {
@@ -46,17 +50,27 @@ impl History {
                 last.numbers = *last.numbers.start()..=number;
                 last.contents = contents;
             }
-            _ => self.0.push(Earlier { numbers: number..=number, contents, kind, span, has_failed: false }),
+            last => {
+                if let Some(last) = last {
+                    last.other_bytes = other_bytes(&last.contents, &contents);
+                }
+                let numbers = number..=number;
+                self.0.push(Earlier { numbers, contents, kind, span, has_failed: false, other_bytes: 0 });
+            }
         }
-        let size =
-            |it: &RenderedOutput| it.output.items.values().chain([&it.output.bytes]).map(|it| it.len()).sum::<usize>();
-        while self.0.len() > MAX_GENERATIONS
-            || self.0.iter().rev().skip(3).flat_map(|it| &it.contents.outputs).map(size).sum::<usize>() > MAX_BYTES
-        {
+        while self.is_too_large() {
             // A change of health that another has followed is missed the least.
             let passing = self.0.windows(2).position(|pair| pair.iter().all(|it| it.kind == ChangeKind::Health));
             self.0.remove(passing.unwrap_or(0));
         }
+    }
+
+    fn is_too_large(&self) -> bool {
+        let older = || self.0.iter().rev().skip(ALWAYS_KEPT);
+        self.0.len() > MAX_GENERATIONS
+            || older().flat_map(|it| &it.contents.outputs).map(|it| it.output.file_size()).sum::<usize>()
+                > MAX_FILE_BYTES
+            || older().map(|it| it.other_bytes).sum::<usize>() > MAX_OTHER_BYTES
     }
 
     pub fn get(&self, number: u64) -> Option<&Earlier> {
@@ -100,4 +114,14 @@ impl History {
             |(first, last): (u64, u64)| if first == last { first.to_string() } else { format!("{first} to {last}") };
         runs.into_iter().map(show).collect::<Vec<_>>().join(", ")
     }
+}
+
+/// Outputs are compared in order. Where a reload has moved them, that counts too much.
+fn other_bytes(old: &Contents, new: &Contents) -> usize {
+    let none = Answers::default();
+    let sizes = old.outputs.iter().enumerate().map(|(index, old)| match new.outputs.get(index) {
+        Some(new) if new.is_same_pass(old) => 0,
+        new => old.output.size_beside_files() + old.answers.size_beside(new.map_or(&none, |it| &it.answers)),
+    });
+    sizes.sum()
 }

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use tracing::Level;
 
 use super::digest::{Digest, digest};
-use super::record::{Absorbed, GenerationRecord, files};
+use super::record::{Absorbed, GenerationRecord};
 use crate::engine::status::Detail;
-use crate::engine::{Generation, Note, RenderedOutput, Topic};
+use crate::engine::{Cause, Generation, Note, RenderedOutput, Topic};
 use crate::template::Host;
 
 const MAX_GENERATIONS: usize = 50;
@@ -51,7 +51,7 @@ struct HistoryEntry {
     rejection: Option<String>,
     absorbed: Vec<Absorbed>,
     digest: Option<Digest>,
-    /// Of its old files, and of the old answers that it keeps in order to mask secrets.
+    /// Of its causes and old outputs, and of the old answers that it keeps in order to mask secrets.
     bytes: usize,
     answer_bytes: usize,
     /// With values. It is made when it is first asked for.
@@ -143,10 +143,10 @@ impl History {
 
 impl HistoryEntry {
     fn new(time: Timestamp, mut generation: Generation) -> Self {
-        let (mut bytes, mut answer_bytes) = (0, 0);
+        let (mut bytes, mut answer_bytes) = (generation.causes.iter().map(Cause::rough_size).sum(), 0);
         for change in &mut generation.outputs {
-            bytes += change.before.iter().flat_map(files).map(|(_, content)| content.len()).sum::<usize>();
             change.shed_if_public();
+            bytes += change.before.as_ref().map_or(0, |before| before.file_size() + before.size_beside_files());
             if let (Some(before), Some(after)) = (change.rendered.first(), change.rendered.last()) {
                 answer_bytes += before.answers.size_beside(&after.answers);
             }
@@ -187,11 +187,14 @@ mod tests {
     use crate::model::{Answer, Query, Secrecy};
     use crate::template::Output;
 
-    /// A small secret output, made from a large answer.
+    /// A small secret output, made from a large answer. Every other one reads a new file.
     fn output(number: u8) -> (RenderedOutput, Answer) {
         let spec = config::Template::new(TemplateSource::Inline { name: String::new(), text: String::new() });
         let answer = Answer::local(vec![number; 600_000], Secrecy::Secret);
-        let answers = Answers::new([Query::File("big".into())].into(), vec![Some(answer.clone())], |_| false);
+        let answers =
+            Answers::new([Query::File(format!("big{}", number / 2).into())].into(), vec![Some(answer.clone())], |_| {
+                false
+            });
         let output = Output { secrecy: Secrecy::Secret, ..Output::text(number.to_string()) };
         (RenderedOutput { spec: spec.into(), output, answers, as_of: Duration::ZERO }, answer)
     }

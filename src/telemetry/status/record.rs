@@ -106,7 +106,7 @@ fn variables(change: &OutputChange, redactor: Option<&Redactor>, detail: Detail)
 }
 
 /// An output's files, by their name within the destination.
-pub fn files(output: &Output) -> BTreeMap<&str, &Bytes> {
+fn files(output: &Output) -> BTreeMap<&str, &Bytes> {
     output.items.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([("", &output.bytes)]).collect_sorted()
 }
 

@@ -71,6 +71,15 @@ fn each_rollback_goes_one_further_back_and_pauses_there() {
 }
 
 #[test]
+fn few_generations_are_kept_of_a_small_output_that_is_made_from_large_answers() {
+    for (size, oldest) in [(10, 2), (5 << 20, 8)] {
+        let mut world = started(jinja_wrapper("X={{ key('x')[:2] }}"));
+        (10..20).for_each(|number| world.put_then("k:x", &format!("{number}{}", " ".repeat(size)), 10.0));
+        assert_eq!([oldest - 1, oldest].map(|number| world.control(Control::Rollback(Some(number)))), [false, true]);
+    }
+}
+
+#[test]
 fn a_rollback_passes_over_generations_that_only_renewed_a_lease() {
     let mut world = world(wrapper("k:x l:db"));
     world.lease_term = Some(secs(60.0));
