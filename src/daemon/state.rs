@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
@@ -18,17 +19,21 @@ use crate::os::state::{self, Saved, pin_folder};
 const AFTER_CHANGE: Duration = Duration::from_secs(1);
 /// Answers that don't change are saved again this often, so that their age stays near the truth.
 const WHEN_STILL: Duration = Duration::from_secs(600);
+/// While a save is being written, the next is put off by this long, so that copies of the state don't pile up.
+const WHILE_WRITING: Duration = Duration::from_millis(20);
 /// How long an operator's answer waits for a slow disk.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(2);
 
 /// The sender is dropped once the state, or a newer one, is written.
-type Save = (Saved, Option<oneshot::Sender<()>>);
+type Save = (Saved, oneshot::Sender<()>);
 
 pub struct StateSaver {
     due: Option<Time>,
     /// Without a state folder: whether a pin is stored.
     has_pins: Option<bool>,
     saves: mpsc::UnboundedSender<Save>,
+    /// For the last save that was due.
+    written: Option<oneshot::Receiver<()>>,
     worker: JoinHandle<()>,
 }
 
@@ -57,7 +62,8 @@ impl StateSaver {
         };
         let has_pins = config.state.is_none().then_some(saved.is_some());
         let (saves, received) = mpsc::unbounded_channel();
-        let saver = Self { due: None, has_pins, saves, worker: background::spawn(save_each(store, received)) };
+        let worker = background::spawn(save_each(store, received));
+        let saver = Self { due: None, has_pins, saves, written: None, worker };
         Ok(Some((saver, saved.map(|saved| from_saved(saved, Timestamp::now())).unwrap_or_default())))
     }
 
@@ -79,15 +85,19 @@ impl StateSaver {
     }
 
     pub fn save_if_due(&mut self, now: Time, engine: &Engine) {
-        if self.due.is_some_and(|due| due <= now) {
-            self.save(now, engine, None);
+        if self.due.is_none_or(|due| due > now) {
+            return;
+        }
+        if self.written.as_mut().is_some_and(|written| written.try_recv() == Err(TryRecvError::Empty)) {
+            self.due = Some(now + WHILE_WRITING);
+        } else {
+            self.written = Some(self.save(now, engine));
         }
     }
 
     /// Saves now, and calls `then` when that is done.
     pub fn save_then(&mut self, now: Time, engine: &Engine, then: impl FnOnce() + Send + 'static) {
-        let (pending, done) = oneshot::channel();
-        self.save(now, engine, Some(pending));
+        let done = self.save(now, engine);
         background::spawn(async move {
             let _ = tokio::time::timeout(CONFIRM_WITHIN, done).await;
             then();
@@ -95,17 +105,21 @@ impl StateSaver {
     }
 
     pub async fn close(mut self, now: Time, engine: &Engine) {
-        self.due = self.due.map(|_| now);
-        self.save_if_due(now, engine);
+        if self.due.is_some() {
+            self.save(now, engine);
+        }
         drop(self.saves);
         let _ = self.worker.await;
     }
 
-    fn save(&mut self, now: Time, engine: &Engine, pending: Option<oneshot::Sender<()>>) {
+    /// The result ends once the state is written.
+    fn save(&mut self, now: Time, engine: &Engine) -> oneshot::Receiver<()> {
         let stored = if self.has_pins.is_some() { engine.operators_pins(now) } else { engine.memory(now) };
         self.has_pins = self.has_pins.and(Some(!stored.pins.is_empty()));
         self.due = (self.has_pins != Some(false)).then(|| now + WHEN_STILL);
+        let (pending, written) = oneshot::channel();
         let _ = self.saves.send((to_saved(stored, Timestamp::now()), pending));
+        written
     }
 }
 
