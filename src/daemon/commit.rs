@@ -28,7 +28,8 @@ pub enum CommitOrder {
 }
 
 pub struct Commits {
-    workers: HashMap<TargetId, (UnboundedSender<CommitOrder>, JoinHandle<()>)>,
+    /// The orders are boxed, as each channel makes room for dozens.
+    workers: HashMap<TargetId, (UnboundedSender<Box<CommitOrder>>, JoinHandle<()>)>,
     reports: Reports,
 }
 
@@ -49,6 +50,7 @@ impl Commits {
     }
 
     pub fn order(&mut self, target: TargetId, order: CommitOrder) {
+        let order = Box::new(order);
         let order = match self.workers.get(&target) {
             Some((orders, _)) => match orders.send(order) {
                 Ok(()) => return,
@@ -74,10 +76,10 @@ impl Commits {
 }
 
 /// Ends when it has nothing left to do, so that an idle or removed target costs nothing.
-async fn work(target: TargetId, mut orders: UnboundedReceiver<CommitOrder>, reports: Reports) {
+async fn work(target: TargetId, mut orders: UnboundedReceiver<Box<CommitOrder>>, reports: Reports) {
     let mut pending = None;
     while let Some(order) = orders.recv().await {
-        match order {
+        match *order {
             CommitOrder::Stage { requests, left, printer, validator } => {
                 // The engine gives no order while it waits for this one's answer, so this is becalm ending.
                 let result = tokio::select! {

@@ -34,6 +34,7 @@ impl Parser<'_> {
         if declares {
             slots.iter().for_each(|slot| self.scope.give_value(*slot));
         }
+        commands.shrink_to_fit();
         Ok(Pipeline { at, slots, commands })
     }
 
@@ -73,6 +74,7 @@ impl Parser<'_> {
                 }
                 command.args.push(self.operand()?);
             }
+            command.args.shrink_to_fit();
             commands.push(command);
             let mut after = self.advance();
             // Go lets a pipeline end in a bar.
