@@ -74,12 +74,21 @@ pub fn between(before: &RenderedOutput, after: &RenderedOutput) -> Vec<Cause> {
 /// Whether instances have only come, gone or changed their health.
 pub fn is_health_only(before: &Answer, after: &Answer) -> bool {
     let (Answer::Instances(before), Answer::Instances(after)) = (before, after) else { return false };
+    let [before, after] = without_equal_ends(before, after);
     let before: foldhash::HashMap<_, _> = before.iter().map(|it| ((&it.node, &it.id), it)).collect();
     after.iter().all(|new| {
         before.get(&(&new.node, &new.id)).is_none_or(|old| {
             (&old.address, old.port, &old.tags, &old.meta) == (&new.address, new.port, &new.tags, &new.meta)
         })
     })
+}
+
+/// A change mostly touches few items of a long list.
+fn without_equal_ends<'a, T: PartialEq>(before: &'a [T], after: &'a [T]) -> [&'a [T]; 2] {
+    let head = before.iter().zip(after).take_while(|(old, new)| old == new).count();
+    let (before, after) = (&before[head..], &after[head..]);
+    let tail = before.iter().rev().zip(after.iter().rev()).take_while(|(old, new)| old == new).count();
+    [before, after].map(|list| &list[..list.len() - tail])
 }
 
 /// One line for each thing that differs.
@@ -90,7 +99,8 @@ pub fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<Cause> {
         (_, Answer::Absent) => vec!["deleted".to_owned().into()],
         (Answer::Instances(before), Answer::Instances(after)) => {
             let identity = |instance: &Instance| (instance.id.clone(), instance.node.clone());
-            let [before, after] = [before, after].map(|list| list.iter().map(|i| (identity(i), &**i)).collect_sorted());
+            let [before, after] =
+                without_equal_ends(before, after).map(|list| list.iter().map(|i| (identity(i), &**i)).collect_sorted());
             differing(&before, &after)
                 .flat_map(|(_, before, after)| instance(before.copied(), after.copied()))
                 .collect()
@@ -101,9 +111,10 @@ pub fn describe(query: &Query, before: &Answer, after: &Answer) -> Vec<Cause> {
         (Answer::Nodes(before), Answer::Nodes(after)) => {
             by_name([before, after].map(|list| list.iter().map(|node| (&node.name, node)).collect_sorted()))
         }
-        (Answer::Pairs(before), Answer::Pairs(after)) => {
-            by_name([before, after].map(|list| list.iter().map(|pair| (&pair.path, &pair.value)).collect_sorted()))
-        }
+        (Answer::Pairs(before), Answer::Pairs(after)) => by_name(
+            without_equal_ends(before, after)
+                .map(|list| list.iter().map(|pair| (&pair.path, &pair.value)).collect_sorted()),
+        ),
         (Answer::Variables(before), Answer::Variables(after)) => {
             by_name([before, after].map(|list| list.iter().map(|variable| (&variable.path, variable)).collect_sorted()))
         }
