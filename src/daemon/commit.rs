@@ -59,11 +59,15 @@ impl Commits {
             None => order,
         };
         if self.workers.len() == self.workers.capacity() {
-            self.workers.retain(|_, (orders, _)| !orders.is_closed());
+            self.drop_idle_workers();
         }
         let (orders, received) = mpsc::unbounded_channel();
         let _ = orders.send(order);
         self.workers.insert(target, (orders, background::spawn(work(target, received, self.reports.clone()))));
+    }
+
+    pub fn drop_idle_workers(&mut self) {
+        self.workers.retain(|_, (orders, _)| !orders.is_closed());
     }
 
     /// Waits for the orders that were given, so that a command which has run is not left marked as owed.

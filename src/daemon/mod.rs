@@ -227,6 +227,7 @@ impl Daemon {
             }
             if std::mem::take(&mut self.has_forgotten) {
                 self.guard.drop_forgotten_targets();
+                self.commits.drop_idle_workers();
                 if let Some(history) = &mut self.listeners.history {
                     history.retain_targets(&self.engine.target_names().collect());
                 }

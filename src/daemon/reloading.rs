@@ -7,6 +7,7 @@ use super::reload::{self, Reload, effective};
 use super::report::Report;
 use crate::background::{self, blocking, detach_blocking};
 use crate::engine::{Event, Note, Topic};
+use crate::os::files;
 use crate::os::service::{self, ServicePhase};
 use crate::source::NewSources;
 use crate::telemetry::log;
@@ -67,12 +68,13 @@ impl Daemon {
         }
         self.children.reconfigure(&config);
         self.loaded = loaded;
-        // Dropping these removes files.
-        let old = (
-            std::mem::replace(&mut self.claims, claims),
-            pid_file.map(|new| std::mem::replace(&mut self.pid_file, new)),
-        );
-        detach_blocking(move || drop(old));
+        let old_claims = std::mem::replace(&mut self.claims, claims);
+        let old_pid_file = pid_file.map(|new| std::mem::replace(&mut self.pid_file, new));
+        detach_blocking(move || {
+            files::release(old_claims);
+            // This removes the file.
+            drop(old_pid_file);
+        });
         if config.process.reload_reads_secrets {
             let watches = self.engine.refreshable(None, None).unwrap_or_default();
             watches.iter().filter(|(_, query)| query.is_secret()).for_each(|(id, _)| self.sources.refresh(*id));

@@ -74,8 +74,14 @@ impl LocalFiles {
         self.real_paths.extend(real_paths);
     }
 
+    /// The templates have changed.
+    pub fn reconfigured(&mut self) {
+        self.review_all();
+        self.prune_at = 0;
+    }
+
     /// Any file may have a writer now.
-    pub fn review_all(&mut self) {
+    fn review_all(&mut self) {
         self.files.extend(std::mem::take(&mut self.plain));
     }
 

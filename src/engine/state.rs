@@ -62,7 +62,7 @@ impl EngineState {
         let specs = std::mem::take(&mut self.config.templates);
         self.with_watches(out, |watches, templates, cx| templates.replace(&specs, is_reload, watches, cx));
         self.config.templates = specs;
-        self.local_files.review_all();
+        self.local_files.reconfigured();
         if let (Some(task), Some(spec)) = (&mut self.task, &self.config.task) {
             task.spec = spec.clone().into();
         }

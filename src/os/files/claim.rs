@@ -80,7 +80,7 @@ impl Ancestors {
 
 /// Refuses a destination that another becalm writes, and clears what an earlier one left staged or on trial.
 pub fn claim_all<'a>(templates: impl IntoIterator<Item = &'a config::Template>) -> Result<Claims, Error> {
-    HELD.lock().retain(|_, lock| lock.strong_count() > 0);
+    forget_released();
     let (mut claims, mut new, mut ancestors) = (Claims::new(), Vec::new(), Ancestors::default());
     for destination in templates.into_iter().filter_map(|template| template.destination.as_ref()) {
         let path = place::for_writing(&destination.path);
@@ -99,9 +99,20 @@ pub fn claim_all<'a>(templates: impl IntoIterator<Item = &'a config::Template>) 
     Ok(claims)
 }
 
+/// Ends the claims that a reload has replaced.
+pub fn release(claims: Claims) {
+    drop(claims);
+    forget_released();
+}
+
+fn forget_released() {
+    HELD.lock().retain(|_, lock| lock.strong_count() > 0);
+}
+
 /// Claims where the destination is now, as its folder may have been replaced. A commit may be under way, so nothing is
 /// cleared.
 pub fn claim_again(destination: &config::Destination) -> Result<Claim, Error> {
+    forget_released();
     take_destination(&mut Ancestors::default(), destination, &place::for_writing(&destination.path), || {})
 }
 

@@ -23,7 +23,7 @@ mod trial;
 mod write;
 
 pub use access::UMASK;
-pub use claim::{Claim, Claims, claim_again, claim_all};
+pub use claim::{Claim, Claims, claim_again, claim_all, release};
 pub use diff::diff;
 pub use error::Error;
 pub use issued::issue_paths;
