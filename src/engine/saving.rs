@@ -3,6 +3,7 @@
 use super::pin::{KeptState, PinReason};
 use super::state::EngineState;
 use super::stored::{StoredPin, StoredState};
+use super::template::TemplateState;
 use super::time::Time;
 
 pub fn memory(state: &EngineState, now: Time) -> StoredState {
@@ -35,7 +36,7 @@ pub fn pins(state: &EngineState, now: Time) -> Vec<StoredPin> {
                 reason: pin.reason.as_stored(),
                 until: pin.until.map(|until| until.saturating_sub(now)),
                 generation: pin.generation,
-                answers: pin.lasting_answers(),
+                answers: pin.lasting_answers(target.templates(&state.templates).filter_map(TemplateState::live)),
                 refused: if pin.reason.is_pause_or_rollback() {
                     target.pins.doubts.refused().cloned().collect()
                 } else {

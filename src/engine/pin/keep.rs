@@ -2,7 +2,8 @@
 //!
 //! A lookup that is absent names itself. A required variable that has gone, or a new lookup that fails, does not. Then
 //! all the answers that have changed are pinned, and some are lifted for a pass to see whether the cause is among them.
-//! Their number doubles after a good pass and halves after a bad one. No output of that search counts.
+//! Their number doubles after a good pass and halves after a bad one. The search sees the data as it was when it began,
+//! so that no answer is blamed for a later change. None of its outputs counts.
 
 use std::collections::BTreeMap;
 
@@ -36,6 +37,7 @@ pub fn lapse_kept(
     for pin in &mut pins.single {
         if let (PinReason::Kept { state, conditions, .. }, [pinned]) = (&mut pin.reason, &pin.answers[..])
             && *state != KeptState::Lapsed
+            && pinned.place.as_ref().is_none_or(|place| !pins.searches.contains_key(place))
             && should_lapse(pinned, conditions)
         {
             *state = KeptState::Lapsed;
@@ -54,12 +56,24 @@ pub fn review_kept_pass(
     out: &mut Outbox,
 ) -> (bool, bool) {
     let place = pass.template.spec.place();
-    let overridden: HashSet<_> = pins.overrides(&place).into_iter().map(|(query, _)| query).collect();
+    let overridden: HashSet<_> = pins.pinned_for(&place).map(|pinned| pinned.query.clone()).collect();
     let is_own = |pin: &mut Pin| pin.answers.iter().any(|pinned| pinned.place.as_ref() == Some(&place));
     let mut kept = KeptAnswers { pins: pins.single.extract_if(.., is_own).collect(), place: place.clone() };
     let verdict = kept.review(&pass, &overridden, watches, now, out);
+    let has_suspects = kept.find(KeptState::Suspected).chain(kept.find(KeptState::OnTrial)).next().is_some();
     // An operator's pins come last, and so win.
     pins.single.splice(..0, kept.pins);
+    let awaits_answers =
+        matches!(pass.outcome, Outcome::Waiting(waits) if !waits.iter().any(|wait| is_lasting(wait, watches)));
+    if verdict.0 && has_suspects {
+        pins.searches.entry(place).or_insert_with(|| {
+            let data = pass.seen.iter().filter(|(query, _)| !overridden.contains(*query) && !pass.seen.expires(query));
+            data.map(|(query, answer)| (query.clone(), answer.clone())).collect()
+        });
+    } else if !awaits_answers && pins.searches.remove(&place).is_some() {
+        // The data may have moved on.
+        return (true, false);
+    }
     verdict
 }
 

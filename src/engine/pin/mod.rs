@@ -15,7 +15,7 @@ pub use self::keep::{KeptPass, lapse_kept, review_kept_pass};
 pub use self::reason::{KeptState, PinReason, PinnedAnswer};
 use foldhash::HashMap;
 
-use super::output::Contents;
+use super::output::{Contents, RenderedOutput};
 use super::time::Time;
 use crate::model::{Answer, Query};
 
@@ -53,11 +53,12 @@ impl Pin {
         Self { until, generation, answers: self.answers.clone(), ..Self::new(self.reason.clone(), self.since) }
     }
 
-    /// What a later becalm needs in order to make this pin again.
-    pub fn lasting_answers(&self) -> Vec<PinnedAnswer> {
+    /// What a later becalm needs in order to make this pin again. A whole pin that is new is about to fix what is `live`.
+    pub fn lasting_answers<'a>(&'a self, live: impl Iterator<Item = &'a RenderedOutput>) -> Vec<PinnedAnswer> {
         let mut answers = self.answers.clone();
         let mut shared = HashMap::default();
-        for output in self.fixed.iter().flat_map(Fixed::outputs) {
+        let is_new = self.fixed.is_none() && self.answers.is_empty();
+        for output in self.fixed.iter().flat_map(Fixed::outputs).chain(live.take_while(|_| is_new)) {
             for (query, answer) in output.answers.iter().filter(|(query, _)| !output.answers.expires(query)) {
                 let place = match shared.get(query) {
                     Some(known) if answer.is_same(known) => continue,
@@ -78,6 +79,8 @@ pub struct Pins {
     pub whole: Option<Pin>,
     /// Each is on one answer.
     pub single: Vec<Pin>,
+    /// For each template that is being searched for a harmful answer, by its place: the data that the search sees.
+    pub searches: HashMap<String, Vec<(Query, Answer)>>,
     /// They outlast a whole pin, as the next one would meet the same secrets.
     pub doubts: Doubts,
 }
@@ -108,11 +111,6 @@ impl Pins {
         self.hold().is_some_and(|pin| pin.reason == *reason)
     }
 
-    /// Whether passes are being made to find which of some answers did harm.
-    pub fn is_searching(&self) -> bool {
-        self.single.iter().any(|pin| matches!(pin.reason.kept_state(), Some(KeptState::Suspected | KeptState::OnTrial)))
-    }
-
     pub fn pinned_by_operators(&self) -> impl Iterator<Item = &Query> {
         self.single.iter().filter(|pin| pin.reason.by().is_some()).filter_map(Pin::query)
     }
@@ -124,9 +122,14 @@ impl Pins {
 
     /// What the pass for a candidate of the template at `place` sees in place of the present answers. Later wins.
     pub fn overrides(&self, place: &str) -> Vec<(Query, Answer)> {
+        let mut overrides = self.searches.get(place).cloned().unwrap_or_default();
+        overrides.extend(self.pinned_for(place).map(|pinned| (pinned.query.clone(), pinned.answer.clone())));
+        overrides
+    }
+
+    fn pinned_for(&self, place: &str) -> impl Iterator<Item = &PinnedAnswer> {
         let answers = self.iter().filter(|pin| pin.reason.is_in_force()).flat_map(|pin| &pin.answers);
-        let own = answers.filter(|pinned| pinned.place.as_ref().is_none_or(|own| own == place));
-        own.map(|pinned| (pinned.query.clone(), pinned.answer.clone())).collect()
+        answers.filter(move |pinned| pinned.place.as_ref().is_none_or(|own| own == place))
     }
 
     /// The queries that must stay watched, even if no template reads them.

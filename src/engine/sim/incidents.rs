@@ -232,6 +232,12 @@ impl Incident {
         if !can_start || self.held.is_some() && self.task()["program"] != self.shape.program {
             return;
         }
+        if self.is_flowing() && self.rng.bool() {
+            // The state is saved at once, with a change on its way.
+            self.renew("y");
+            self.pause();
+            self.held = Some(self.plain());
+        }
         let (side, is_cut_off) = (self.world.files["side"].clone(), self.rng.bool());
         self.world.outage = is_cut_off;
         self.world.restart(self.shape.config());

@@ -40,6 +40,7 @@ impl Target {
         let own = self.group.templates.iter().filter_map(|id| templates.get(id));
         let keeping: Vec<_> = own.clone().filter(|it| it.keeps()).map(|it| it.spec.place()).collect();
         self.pins.single.retain(|pin| pin.answers.iter().flat_map(|it| &it.place).all(|place| keeping.contains(place)));
+        self.pins.searches.retain(|place, _| keeping.contains(place));
         if let Some(fixed) = self.pins.fixed_mut() {
             *fixed = Fixed::new(fixed.base(), own, out);
         }

@@ -29,7 +29,7 @@ impl Target {
         // A pass that only takes in first answers, or goes on with a search, belongs to a change that has been paced.
         let is_paced = || {
             let has_change = |it: &TemplateState| it.schedule.staleness() > Some(RenderReason::Incomplete);
-            is_renewal_due || self.templates(templates).any(has_change) && !self.pins.is_searching()
+            is_renewal_due || self.templates(templates).any(has_change) && self.pins.searches.is_empty()
         };
         if is_due && (!self.started || !is_paced() || self.timing.may_render(alarm)) {
             templates.change(&self.group.templates, |template| {

@@ -69,6 +69,36 @@ fn keep_finds_the_harmful_among_many_changes_in_few_passes_and_restarts_once() {
 }
 
 #[test]
+fn keep_blames_no_answer_for_a_change_that_comes_during_its_search() {
+    super::super::seeds::each(300, |seed| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut names: Vec<_> = (0..30).map(|number| format!("n{number}")).collect();
+        let mut config = keeping(&names.iter().map(|name| format!("k:{name} ")).collect::<String>());
+        config.require = names.iter().step_by(rng.usize(2..10)).cloned().collect();
+        let required = config.require.clone();
+        let mut world = world(config);
+        world.pace.render = secs(0.002);
+        names.iter().for_each(|name| world.put(&format!("k:{name}"), "0"));
+        world.run_for(10.0);
+        let mut good = "0".to_owned();
+        for round in 1..4 {
+            let (value, is_harmful) = (round.to_string(), rng.u8(..4) > 0);
+            rng.shuffle(&mut names);
+            for name in &names {
+                let value = if is_harmful && required.contains(name) { "blank" } else { &value };
+                world.put_then(&format!("k:{name}"), value, rng.choice([0.0, 0.0, 0.001, 0.01]).unwrap());
+            }
+            world.run_for(10.0);
+            good = if is_harmful { good } else { value.clone() };
+            for name in &names {
+                let wanted = if required.contains(name) { &good } else { &value };
+                assert_eq!((world.saw(name).len(), world.saw(name).last()), (round + 1, Some(&&**wanted)), "{name}");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_kept_lookup_that_comes_back_is_let_go_alone() {
     let mut world = started(keeping("k:x k:y"));
     ["k:x", "k:y"].into_iter().for_each(|word| world.set(word, Answer::Absent));
