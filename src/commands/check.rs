@@ -64,7 +64,7 @@ fn check<'a>(config: &'a Config, warnings: &mut Warnings) -> Result<Vec<(&'a Tem
     ];
     mistakes.extend(servers.into_iter().filter_map(|(server, connection)| check_address(server, connection).err()));
     for template in &config.templates {
-        let inspection = inspect(template);
+        let inspection = inspect(template, &config.templates);
         inspection.warnings.iter().for_each(|warning| warnings.print(&format!("{}: {warning}", template.name())));
         job_advice(template).into_iter().for_each(|advice| warnings.print(&format!("{}: {advice}", template.name())));
         mistakes.extend(inspection.mistakes.iter().map(ToString::to_string));

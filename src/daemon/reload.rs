@@ -39,7 +39,7 @@ pub fn read(running: &Loaded, env: &Vars) -> Result<Box<Reload>, String> {
         return Err(format!("{what} takes a restart of becalm"));
     }
     let changed = new.templates.iter().filter(|template| !old.templates.contains(template));
-    if let Some(mistake) = changed.flat_map(|template| inspect(template).mistakes).next() {
+    if let Some(mistake) = changed.flat_map(|template| inspect(template, &new.templates).mistakes).next() {
         return Err(mistake.to_string());
     }
     let [before, after] = [old, new].map(|config| config.task.as_ref().and_then(|task| task.argv.first()));

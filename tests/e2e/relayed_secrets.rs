@@ -64,8 +64,12 @@ fn an_include_of_another_templates_output_runs_no_tag_in_it_and_errors_show_no_l
         assert!(run.status > 0 && run.stderr.contains("file()") && !run.stderr.contains("hunter"), "{run:?}");
     }
 
+    let check = |more: &[&str]| folder.becalm(["check", "-t", "reader.j2:out"]).args(more).finish();
+    std::fs::remove_file(folder.path("part")).unwrap();
+    assert_eq!([check(&["-t", "writer.j2:part"]).status, check(&[]).status], [0, 2]);
     folder.write("part", "pw=hunter{{ +");
-    let check = folder.becalm(["check", "-t", "reader.j2:out"]).finish();
+    std::fs::set_permissions(folder.path("part"), PermissionsExt::from_mode(0o600)).unwrap();
+    let check = check(&[]);
     let said = check.stdout + &check.stderr;
     assert!(check.status > 0 && said.contains("part:1:") && !said.contains("hunter"), "{said}");
 }

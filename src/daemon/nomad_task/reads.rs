@@ -33,7 +33,7 @@ impl BlockReads {
         let entries = hcl::parse("template", &json!({"template": inline}).to_string())?;
         let (config, _) =
             config::resolve(&entries, &ConfigRequest::new(Mode::Check, &Vars::new())).map_err(|it| it.message)?;
-        let inspection = config.templates.first().map(inspect).unwrap_or_default();
+        let inspection = config.templates.first().map(|template| inspect(template, &[])).unwrap_or_default();
         match inspection.mistakes.first().map(ToString::to_string) {
             Some(mistake) => Err(mistake.lines().next().unwrap_or_default().replacen("(template:1):", "line ", 1)),
             None => Ok(Self::found_in(inspection)),
