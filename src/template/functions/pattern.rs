@@ -12,6 +12,7 @@ use indexmap::IndexMap;
 use regex::bytes::{CaptureLocations, Regex, RegexBuilder};
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson;
+use regex_automata::util::look::Look;
 use regex_automata::util::{interpolate, start, syntax};
 
 use super::haystack::Haystack;
@@ -123,6 +124,11 @@ impl Pattern {
     }
 
     pub fn is_match<E>(&mut self, text: &[u8], spend: Spend<E>) -> Result<bool, E> {
+        if self.dfa.get_nfa().look_set_any().contains(Look::WordAsciiNegate) {
+            // That would also match inside a character.
+            let mut has_match = false;
+            return self.for_each(text, spend, |_| Ok(std::mem::replace(&mut has_match, true))).map(|()| has_match);
+        }
         let haystack = Haystack::new(text, &mut *spend)?;
         self.trace(&haystack.valid, 0, true, spend).map(|()| self.regex.is_match(&haystack.valid))
     }

@@ -114,7 +114,7 @@ impl Filter {
 
     /// Jinja2 lets these name their arguments, and minijinja does not.
     pub fn takes_positions_only(&self) -> bool {
-        matches!(self.signature.name, "attr" | "batch" | "d" | "default" | "slice" | "split" | "trim")
+        matches!(self.signature.name, "attr" | "batch" | "d" | "default" | "replace" | "slice" | "split" | "trim")
     }
 }
 

@@ -34,6 +34,7 @@ fn filters_give_what_other_tools_give() {
         ("['a1', 'b'] | select('matching', '[0-9]') | join", "a1"),
         ("[{'t': ['x']}, {'t': []}] | selectattr('t', 'containing', 'x') | length", "1"),
         ("['a1', 'b2'] | map('regex_search', '(.)(.)', group=2) | join", "12"),
+        ("'aaa' | replace(old='a', new='b') ~ 'aaa' | replace('a', 'c', count=1)", "bbbcaa"),
         ("['10'] | map('int', base=16) | first", "16"),
         ("['a,b'] | map('split', sep=',') | tojson", r#"[["a","b"]]"#),
         ("[[{'n': 1}, {'n': 2}]] | map('join', '-', attribute='n') | first", "1-2"),
