@@ -30,6 +30,8 @@ pub use issued::issue_paths;
 pub use items::item_names;
 pub use opened::OpenWatch;
 pub use owed::{clear_owed, is_owed};
+#[cfg(test)]
+pub use place::Naming;
 pub use place::{for_writing, is_staged_here, is_stream, is_unnamed_pipe, resolve};
 pub use preview::{PREVIEW_HELPER, Preview, serve_preview};
 pub use publish::{Changes, Published, Staged};

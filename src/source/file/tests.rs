@@ -188,7 +188,7 @@ async fn a_hint_follows_a_watch_and_a_touch_inside_a_watched_folder() {
 }
 
 #[test]
-fn a_watch_for_other_writers_misses_only_the_renames_of_staged_files() {
+fn a_watch_for_other_writers_misses_only_the_renames_of_files_that_this_process_has_staged() {
     let folder = tempfile::tempdir().unwrap();
     let out = folder.path().join("out");
     let watches = [Writers::All, Writers::Others].map(|writers| PathWatch::new(out.clone(), writers, Arc::default()));
@@ -199,6 +199,7 @@ fn a_watch_for_other_writers_misses_only_the_renames_of_staged_files() {
         inotify::flush();
         watches.each_ref().map(|watch| watch.take().is_some())
     };
-    let heard = [".becalm-a1b2c3d4.out", "out.new", ".becalm-a1b2c3d4.out"].map(heard_of_rename);
-    assert_eq!(heard, [[true, false], [true, true], [true, false]]);
+    let own = crate::os::files::Naming::File.fresh(&out).into_string().unwrap();
+    let heard = [&own, "out.new", ".becalm-a1b2c3d4.out", &own].map(heard_of_rename);
+    assert_eq!(heard, [[true, false], [true, true], [true, true], [true, false]]);
 }
