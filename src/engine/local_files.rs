@@ -26,7 +26,7 @@ pub struct LocalFiles {
     plain: BTreeMap<WatchId, LocalFile>,
     /// A pass has ended, so some of those may no longer be read.
     has_rendered: bool,
-    /// For each of those that is shown as a template's output, that output.
+    /// For each of `files` that is shown as a template's output, that output.
     written: HashMap<Query, RenderedOutput>,
     /// The items that an earlier run has left in each template's folder, until that template is live.
     old_items: HashMap<TemplateId, BTreeSet<String>>,

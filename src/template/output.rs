@@ -61,7 +61,6 @@ impl Output {
         Self { bytes: bytes.into(), ..Self::default() }
     }
 
-    /// Whether the two are the same to whoever reads them.
     /// In bytes, with its items and side files.
     pub fn file_size(&self) -> usize {
         let files = self.items.values().chain(self.side_files.iter().map(|file| &file.bytes));
@@ -75,6 +74,7 @@ impl Output {
         variables.chain(picks).map(|(first, second)| 2 * size_of::<String>() + first.len() + second.len()).sum()
     }
 
+    /// Whether the two are the same to whoever reads them.
     pub fn has_content_of(&self, other: &Self) -> bool {
         let Self { bytes, vars, side_files, items, skipped, .. } = self;
         (bytes, vars, side_files, items) == (&other.bytes, &other.vars, &other.side_files, &other.items)

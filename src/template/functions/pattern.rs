@@ -127,7 +127,11 @@ impl Pattern {
         if self.dfa.get_nfa().look_set_any().contains(Look::WordAsciiNegate) {
             // That would also match inside a character.
             let mut has_match = false;
-            return self.for_each(text, spend, |_| Ok(std::mem::replace(&mut has_match, true))).map(|()| has_match);
+            self.for_each(text, spend, |_| {
+                has_match = true;
+                Ok(false)
+            })?;
+            return Ok(has_match);
         }
         let haystack = Haystack::new(text, &mut *spend)?;
         self.trace(&haystack.valid, 0, true, spend).map(|()| self.regex.is_match(&haystack.valid))
@@ -150,14 +154,11 @@ impl Pattern {
                 from = found.start();
             }
             let Some(found) = self.regex.captures_read_at(&mut self.groups, text, from) else { break };
+            let range = haystack.original_range(found.range());
             from = found.end();
             if found.is_empty() && (last_end == Some(from) || text.get(from).is_some_and(|byte| byte & 0xc0 == 0x80)) {
                 from += 1;
-            } else if visit(Match {
-                range: haystack.original_range(found.range()),
-                pattern: self,
-                haystack: &haystack,
-            })? {
+            } else if visit(Match { range, pattern: self, haystack: &haystack })? {
                 last_end = Some(from);
             } else {
                 break;
